@@ -13,11 +13,6 @@ import registry
 
 PACKAGE = Path(registry.__file__).parent
 
-_ON_THE_PATH_OF_A_TRIAL = (
-    *("client", "content", "runner", "trust"),
-    *("workflow/cases", "workflow/cohorts", "workflow/graphs", "workflow/models"),
-)
-
 
 def runner_items() -> dict[str, str]:
     """Return the frozen items that describe what measures."""
@@ -48,9 +43,9 @@ def _version() -> str:
 
 
 def _code_digest() -> str:
+    """Hash every module of the package, so that a new or renamed one cannot go unseen."""
     digest = hashlib.sha256()
-    for part in _ON_THE_PATH_OF_A_TRIAL:
-        for path in sorted((PACKAGE / part).rglob("*.py"), key=str):
-            data = path.read_bytes()
-            digest.update(f"{part} {path.name} {len(data)}\n".encode() + data)
+    for path in sorted(PACKAGE.rglob("*.py"), key=str):
+        data = path.read_bytes()
+        digest.update(f"{path.relative_to(PACKAGE)} {len(data)}\n".encode() + data)
     return f"sha256:{digest.hexdigest()}"

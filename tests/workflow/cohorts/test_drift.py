@@ -144,6 +144,18 @@ def test_each_frozen_item_in_turn_invalidates_the_cohort_and_is_named(bench, mon
     assert {each.conclusion for each in bench.report().comparisons} == {"invalid"}
 
 
+def test_code_in_any_folder_of_the_package_is_frozen_with_its_path(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "PACKAGE", tmp_path)
+    module = tmp_path / "new_folder/module.py"
+    module.parent.mkdir()
+    module.write_text("one")
+    first = machine.runner_items()["runner code"]
+    module.write_text("two")
+    edited = machine.runner_items()["runner code"]
+    module.parent.rename(tmp_path / "renamed")
+    assert len({first, edited, machine.runner_items()["runner code"]}) == 3
+
+
 def test_a_run_refuses_to_start_on_what_has_moved_and_spoils_nothing(bench):
     bench.freeze()
     with moving(bench, "arm old: graph"), refused("cohort_drifted") as caught:
