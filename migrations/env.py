@@ -5,9 +5,9 @@ from contextlib import closing
 from alembic import context
 from sqlalchemy import Connection
 
+from registry.server.db.engine import Database
+from registry.server.db.migrations import complete_metadata
 from registry.server.settings import read_settings
-from registry.server.store.database import Database
-from registry.server.store.schema import complete_metadata
 
 
 def _is_declared(name: str | None, _kind: object, _parents: object) -> bool:

@@ -41,9 +41,9 @@ __all__ = [
 
 # Every command imports this package, so the API is loaded only when one of its names is asked for.
 if TYPE_CHECKING:
-    from registry.api.async_client import AsyncClient
-    from registry.api.client import Client
-    from registry.api.results import (
+    from registry.sdk.async_client import AsyncClient
+    from registry.sdk.client import Client
+    from registry.sdk.results import (
         Approval,
         Details,
         Match,
@@ -60,7 +60,7 @@ else:
         from importlib import import_module
 
         module = {"Client": "client", "AsyncClient": "async_client"}.get(name, "results")
-        return getattr(import_module(f"registry.api.{module}"), name)
+        return getattr(import_module(f"registry.sdk.{module}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

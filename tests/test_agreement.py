@@ -6,9 +6,9 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from registry.client.examination import check
+from registry.client.verifier import check
 from registry.errors import RegistryError
-from registry.testing.local_registry import LocalRegistry
+from registry.testing.registry import LocalRegistry
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import parse_reference
 from registry.trust.statements import Entry

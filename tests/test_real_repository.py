@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import select
 
 from registry import Client
-from registry.server.store.schema import metadata
-from registry.testing.local_registry import LocalRegistry
+from registry.server.db.schema import metadata
+from registry.testing.registry import LocalRegistry
 from tests.support.agents import connected_agent
 from tests.support.registries import head_seq
 from tests.support.skill_trees import write_skill_tree

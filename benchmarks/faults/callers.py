@@ -6,15 +6,14 @@ import time
 from typing import Any, NamedTuple, Self
 
 from benchmarks.faults.command import Site
-from registry.client.lean_transport import LeanTransport
+from registry.client.http import LeanTransport
 from registry.client.settings import read_saved
-from registry.client.signing import signer_for
 from registry.home import Home
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import NONCE_BYTES, Approve, Genesis
+from registry.operations.approve import signer_for
+from registry.testing.keys import SoftwareKey
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Entry, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Approve, Entry, Genesis, Signer, Statement
 
 
 class Reply(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.faults.callers import Caller
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
-from registry.server.rates import BURST
+from registry.server.http.rate_limit import BURST
 
 # The processor's time is not the machine's, so only a refusal that crawls is a miss.
 _SLOWEST_SECONDS = 20

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import pkgutil
 import re
 import sys
 import time
@@ -11,14 +10,9 @@ from typing import Self
 
 from benchmarks.faults.command import Site
 from registry.cli.main import main
-from registry.server import api
-from registry.server.web import pages
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["registry.cli.serving", "psycopg", "sqlalchemy.dialects.postgresql"]
-    + [m.name for p in (api, pages) for m in pkgutil.iter_modules(p.__path__, f"{p.__name__}.")]
-)
+_FORKS.set_forkserver_preload(["registry.server.app", "psycopg", "sqlalchemy.dialects.postgresql"])
 
 
 class Command:

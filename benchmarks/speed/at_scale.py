@@ -13,7 +13,7 @@ from benchmarks.speed.beside_peers import run_script
 from benchmarks.speed.figures import Figure, at_most, duration, expect, interleaved
 from benchmarks.speed.filling import VERSIONS_A_NAME, name_of
 from benchmarks.speed.stage import Served, Stage
-from registry.client.lean_transport import LeanTransport
+from registry.client.http import LeanTransport
 from tests.support.skill_trees import write_skill_tree
 
 _PEER = "a tenth"

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table, insert
 
-from registry.client.signing import signer_for
-from registry.content.about import about
+from registry.bundles.metadata import about
+from registry.operations.approve import signer_for
+from registry.server.catalogue import search
+from registry.server.catalogue import store as catalogue_store
+from registry.server.catalogue.search import save_text
 from registry.server.context import Context, Transaction
-from registry.server.services import search
-from registry.server.services.entries import store_entry
-from registry.server.store import content, names
-from registry.server.store.schema import insert_into
-from registry.server.store.search import save_text
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import NONCE_BYTES, Approve, Genesis
+from registry.server.db.schema import insert_into
+from registry.server.log.entries import store_entry
+from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import Bundle, File
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Entry, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Approve, Entry, Genesis, Signer, Statement
 from tests.support.skill_trees import THINGS, VERBS
 
 VERSIONS_A_NAME = 10
@@ -96,22 +95,27 @@ def _store(tx: Transaction, histories: dict[str, list[Bundle]]) -> None:
     publisher = {"published_by": "benchmark", "published_at": int(tx.now)}
     for name, history in histories.items():
         description = about(history[-1]).description
-        rows[names.names].append({"name": name, "digest": history[-1].digest})
+        rows[catalogue_store.names].append({"name": name, "digest": history[-1].digest})
         for number, bundle in enumerate(history, 1):
             digest, listing = bundle.digest, bundle.listing
             stored = {"digest": digest, "listing": listing.text, "description": description}
-            rows[content.bundles].append(stored)
-            rows[names.versions].append(
+            rows[catalogue_store.bundles].append(stored)
+            rows[catalogue_store.versions].append(
                 {"name": name, "digest": digest, "number": number, **publisher}
             )
             for listed, file in zip(listing.files, bundle, strict=True):
                 blobs[listed.digest] = file.data
-                rows[content.bundle_blobs].append({"bundle": digest, "blob": listed.digest})
+                rows[catalogue_store.bundle_blobs].append({"bundle": digest, "blob": listed.digest})
     files = [{"digest": digest, "data": data} for digest, data in blobs.items()]
     # With RETURNING the rows go as one statement, so PostgreSQL runs its triggers once.
-    add_files = insert_into(tx.db, content.blobs).on_conflict_do_nothing()
-    tx.db.execute(add_files.returning(content.blobs.c.digest), files)
-    for table in (content.bundles, content.bundle_blobs, names.names, names.versions):
+    add_files = insert_into(tx.db, catalogue_store.blobs).on_conflict_do_nothing()
+    tx.db.execute(add_files.returning(catalogue_store.blobs.c.digest), files)
+    for table in (
+        catalogue_store.bundles,
+        catalogue_store.bundle_blobs,
+        catalogue_store.names,
+        catalogue_store.versions,
+    ):
         tx.db.execute(insert(table).returning(*table.primary_key), rows[table])
 
 

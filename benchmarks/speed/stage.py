@@ -15,13 +15,12 @@ from fastapi import Response
 from benchmarks.speed.figures import expect
 from benchmarks.speed.filling import Filled, fill
 from registry import Client
-from registry.server.callers import OPERATOR
+from registry.server.auth.sessions import open_session
+from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
-from registry.server.services.sessions import open_session
-from registry.server.services.tokens import create_token
+from registry.server.db.migrations import migrate
+from registry.server.http.pages import set_session
 from registry.server.settings import Settings
-from registry.server.store.migrating import migrate
-from registry.server.web.cookies import set_session
 from tests.support.commands import server_process
 from tests.support.databases import Postgres
 

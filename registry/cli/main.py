@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if is_brief:
         # Imports make many objects and little garbage, so this comes before them.
         gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
-    from registry.cli.dispatching import run_command_line
+    from registry.cli.app import run_command_line
 
     code = run_command_line(list(sys.argv[1:] if argv is None else argv))
     if is_brief:

@@ -1,7 +1,18 @@
 """Options that several commands take."""
 
 import argparse
+import re
 from pathlib import Path
+from typing import Any
+
+from registry.cli import output
+from registry.client.lockfile import LOCK_NAME, Lock, find_lock, read_lock
+from registry.client.offline import DEFAULT_MAX_AGE
+from registry.errors import InputError
+from registry.runner.run import Terms
+from registry.trust.names import Reference, parse_reference
+from registry.trust.times import MINUTE, format_duration, parse_duration
+from registry.trust.verdict import Verdict
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -31,4 +42,125 @@ def add_follow_links(parser: argparse.ArgumentParser) -> None:
 def add_reason(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument(
         "--reason", metavar="TEXT", required=required, help="kept in the log for ever"
+    )
+
+
+# MERGED References as people type them, and telling one from a path.
+
+REFERENCE_HELP = "NAME, NAME@approved or NAME@sha256:..."
+
+
+def add_reference(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF", help=REFERENCE_HELP)
+
+
+def add_references(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "refs", metavar="REF", nargs="*", action="extend", default=[], help=REFERENCE_HELP
+    )
+
+
+def is_path(text: str) -> bool:
+    """Tell `./folder` from a reference. A bare word is a name, even if a folder has it too."""
+    return text.startswith((".", "/", "~")) or text.endswith("/")
+
+
+def read_reference(text: str) -> Reference:
+    if is_path(text):
+        raise InputError(
+            f"{text!r} is a path, where the name of something published belongs.",
+            code="bad_name",
+            hint="`registry search` lists the names, and `registry publish PATH` makes one.",
+        )
+    return parse_reference(text)
+
+
+# MERGED The options that say how references are judged: locked, offline, or waiting for approval.
+
+_DEFAULT_WAIT = 10 * MINUTE
+
+_LIKE_A_SPAN = re.compile(r"-?[0-9][0-9.]* ?[a-zA-Z]*|([0-9]+[a-z]){2,}")
+
+
+class _Wait(argparse.Action):
+    """The word after `--wait` is its span if it looks like one, and else a reference."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, word: Any, _: Any = None
+    ) -> None:
+        if word is not None and _LIKE_A_SPAN.fullmatch(word):
+            args.wait = _span(word)
+        else:
+            args.wait, args.refs = _DEFAULT_WAIT, [*args.refs, *filter(None, [word])]
+
+
+def add_locked(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--locked", action="store_true", help=f"use the digests, pin and log head in {LOCK_NAME}"
+    )
+
+
+def add_offline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--offline", action="store_true", help="verify what is cached, without asking the server"
+    )
+    parser.add_argument(
+        "--max-age",
+        metavar="SPAN",
+        type=_span,
+        help=f"how long to go on offline (default {format_duration(DEFAULT_MAX_AGE)})",
+    )
+
+
+def add_terms(parser: argparse.ArgumentParser) -> None:
+    """Add the references, and every option that `terms_of` reads."""
+    add_references(parser)
+    add_locked(parser)
+    add_offline(parser)
+    parser.add_argument(
+        "--wait",
+        metavar="SPAN",
+        nargs="?",
+        action=_Wait,
+        help=f"wait for an approval: 30, 5m, 2h (default {format_duration(_DEFAULT_WAIT)})",
+    )
+
+
+def offline_terms(args: argparse.Namespace) -> Terms:
+    if args.max_age is None:
+        return Terms(args.offline)
+    if not args.offline:
+        args.parser.error("only --offline has a --max-age")
+    return Terms(args.offline, args.max_age)
+
+
+def terms_of(args: argparse.Namespace) -> Terms:
+    lock = nearest_lock() if args.locked else None
+    return offline_terms(args)._replace(lock=lock, wait=args.wait, on_wait=_announce)
+
+
+def nearest_lock() -> Lock:
+    return read_lock(find_lock(Path.cwd()))
+
+
+def references_of(args: argparse.Namespace, lock: Lock | None) -> list[Reference]:
+    """Return the typed references, or without any, all of the lock's. There is at least one."""
+    references = [read_reference(text) for text in args.refs]
+    if not references and lock is None:
+        args.parser.error("give a REF, or --locked")
+    if not references and lock is not None and not (references := lock.references()):
+        hint = "Add one with: registry lock REF"
+        raise InputError(f"{lock.path} lists no names.", code="bad_lock", hint=hint)
+    return references
+
+
+def _span(text: str) -> int:
+    return parse_duration(f"{text}s" if text.isdecimal() else text)
+
+
+def _announce(verdict: Verdict) -> None:
+    output.tell(
+        f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
+        f"  {verdict.detail}",
+        *([f"  review: {verdict.review_url}"] if verdict.review_url else []),
     )

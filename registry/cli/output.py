@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from registry.client.examination import RefusedError
-from registry.content.visible import visible, visible_lines
+from registry.client.verifier import RefusedError
 from registry.errors import InputError, RegistryError, UnreachableError
+from registry.text.escape import visible, visible_lines
 from registry.trust.names import Reference
 from registry.trust.verdict import Verdict
 

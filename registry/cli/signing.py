@@ -1,13 +1,19 @@
 """Signing in a terminal. If the log grows meanwhile, show what came in and offer to go again."""
 
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Iterator
 
 from registry.cli import output
+from registry.cli.options import add_ssh_key
 from registry.client.session import Session
-from registry.content.narration import describe
 from registry.errors import ConflictError, InputError
+from registry.operations import approve
+from registry.operations.approve import SshKey
+from registry.review.describe import describe
+from registry.review.trust_changes import Effects, effects_of, require_signable
+from registry.trust.governance import people_in
 from registry.trust.log import Log
-from registry.trust.statements import Statement
+from registry.trust.statements import Statement, TrustChange
 
 
 def until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
@@ -28,3 +34,91 @@ def until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
                 output.confirm("Sign again?", "Run the command again.")
             except InputError:
                 raise error from None
+
+
+# MERGED Signing a trust change in a terminal, after showing what the verified log says that it does.
+
+
+def add_signing(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    add_ssh_key(parser)
+    parser.add_argument("--yes", action="store_true", help="do not ask before the touch")
+    return parser
+
+
+def key_from(args: argparse.Namespace, page: str) -> SshKey:
+    """Return the key to sign with. `page` is where a passkey does the same."""
+    if args.ssh_key is None:
+        hint = f"Add --ssh-key KEY, or use a passkey at {page}"
+        raise InputError("This takes a person's key, and none was given.", code="no_key", hint=hint)
+    return SshKey(args.ssh_key)
+
+
+def ask(args: argparse.Namespace, question: str) -> None:
+    if not args.yes:
+        output.confirm(question, "Add --yes to sign without this question.")
+
+
+def sign_change(
+    session: Session, args: argparse.Namespace, make: Callable[[Log], TrustChange], page: str
+) -> int:
+    """Show the change that `make` drafts, ask, sign it, and report whether it is complete."""
+    key = key_from(args, session.settings.url + page)
+    shown: list[Effects] = []
+
+    def attempt() -> Log:
+        log = session.whole_log()
+        signer, change = approve.signer_for(log, key), make(log)
+        require_signable(log, change, signer)
+        effects = effects_of(log, change)
+        if [effects] != shown:
+            shown[:] = [effects]
+            output.preview(args, *effect_lines(effects), "")
+            ask(args, f"Sign as {signer.name}?")
+        return approve.append(session, log, key, change)
+
+    log = until_stored(session, attempt)
+    (effects,) = shown
+    waiting = log.trust.proposals.get(effects.id)
+    lines = [f"Done, as entry {log.head.seq}."]
+    if waiting:
+        lines = [
+            f"Signed: {len(people_in(waiting.signatures))} of {effects.needed}. Nothing changes "
+            f"until enough governors have signed, at {session.settings.url}/people or with:",
+            f"  registry approver sign {effects.id} --ssh-key KEY",
+        ]
+    value = {"complete": waiting is None, "change": effects.to_json(), "head": log.head._asdict()}
+    output.report(args, value, lines)
+    return 0
+
+
+def effect_lines(effects: Effects) -> Iterator[str]:
+    """Say what a change does, and who has signed it."""
+    yield f"{effects.title}."
+    signed = f"; signed so far by {', '.join(effects.signed)}" if effects.signed else ""
+    yield from _table([*effects.facts, ("Signatures", f"{effects.needed} needed{signed}")])
+    if effects.policy:
+        marked = [("*" if s.before != s.after else "", *s) for s in effects.policy]
+        yield "Policy (* marks what changes):"
+        yield from _table([("", "FOR", "SETTING", "BEFORE", "AFTER"), *marked])
+    if effects.approvals:
+        yield "Approvals that lose a signature:"
+        yield from _table(
+            [
+                (
+                    "VOID" if each.void else "stands",
+                    f"{each.name}@{each.digest}",
+                    f"entry {each.seq}",
+                )
+                for each in effects.approvals
+            ]
+        )
+    if effects.descendants:
+        yield "Keys that it helped to enrol:"
+        yield from _table(
+            [(d.fate, d.person, d.key, f"entry {d.seq}") for d in effects.descendants]
+        )
+    yield from (f"warning: {warning}" for warning in effects.warnings)
+
+
+def _table(rows: list[tuple[str, ...]]) -> list[str]:
+    return [f"  {line}" for line in output.columns(rows)]

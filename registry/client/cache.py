@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from registry.client.files import write_atomically
-from registry.client.remote import Remote, text_in
+from registry.client.http import Remote, text_in
 from registry.errors import CorruptError, NotFoundError
 from registry.trust.bundle import Bundle, File, Listing, digest_of
 

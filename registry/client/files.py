@@ -1,7 +1,10 @@
 """Writing a file so that readers see all of it or none of it."""
 
 import os
+import sys
 from pathlib import Path
+
+from registry.errors import InputError
 
 
 def draft_beside(path: Path) -> Path:
@@ -22,3 +25,18 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+# MERGED A bundle's paths are UTF-8, and Python spells the names of files in the locale's encoding.
+
+
+def require_spellable(path: str) -> str:
+    """Refuse a path that this locale would turn into other bytes, and so into another digest."""
+    encoding = sys.getfilesystemencoding()
+    if encoding != "utf-8" and not path.isascii():
+        raise InputError(
+            f"The name {path!a} needs UTF-8, and this locale's encoding is {encoding}.",
+            code="bad_locale",
+            hint="Set PYTHONUTF8=1, or use a UTF-8 locale.",
+        )
+    return path

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import httpx
 
-from registry.client import transport
-from registry.client.transport import Response
+from registry.client import http
+from registry.client.http import Response
 
 
 class HttpxTransport:
@@ -13,9 +13,9 @@ class HttpxTransport:
         self._url = url
         self._client = httpx.Client(
             base_url=url,
-            proxy=transport.proxy_for(url),
+            proxy=http.proxy_for(url),
             # Loading the authorities is slow, and plain HTTP has no use for them.
-            verify=transport.tls_context() if url.startswith("https:") else False,
+            verify=http.tls_context() if url.startswith("https:") else False,
             trust_env=False,
             headers={"Accept-Encoding": "identity"},
         )
@@ -23,7 +23,7 @@ class HttpxTransport:
     def send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
     ) -> Response:
-        timeout = httpx.Timeout(transport.timeout_for(method), connect=transport.CONNECT_TIMEOUT)
+        timeout = httpx.Timeout(http.timeout_for(method), connect=http.CONNECT_TIMEOUT)
         try:
             with self._client.stream(
                 method, target, headers=headers, content=body, timeout=timeout
@@ -31,11 +31,11 @@ class HttpxTransport:
                 data = bytearray()
                 for chunk in response.iter_raw():
                     data += chunk
-                    if len(data) > transport.MAX_RESPONSE_BYTES:
-                        raise transport.unreachable(self._url, "its answer is too large")
+                    if len(data) > http.MAX_RESPONSE_BYTES:
+                        raise http.unreachable(self._url, "its answer is too large")
                 return Response(response.status_code, bytes(data))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise transport.unreachable(self._url, str(error) or type(error).__name__) from error
+            raise http.unreachable(self._url, str(error) or type(error).__name__) from error
 
     def close(self) -> None:
         self._client.close()

@@ -6,14 +6,11 @@ from types import TracebackType
 from typing import Self
 
 from registry.client.cache import Cache
-from registry.client.following import follow
-from registry.client.kept_log import KeptLog
-from registry.client.last_seen import LastSeen
-from registry.client.lock import Lock
-from registry.client.offline import NoTransport
-from registry.client.remote import Remote
+from registry.client.http import Remote, Transport
+from registry.client.lockfile import Lock
+from registry.client.log import KeptLog, follow
+from registry.client.offline import LastSeen, NoTransport
 from registry.client.settings import Settings
-from registry.client.transport import Transport
 from registry.trust.bundle import Bundle
 from registry.trust.log import Log
 from registry.trust.statements import Head

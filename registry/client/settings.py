@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.client.files import write_atomically
-from registry.content.documents import decode_text, parse_toml
-from registry.content.tables import Table
-from registry.content.urls import DEFAULT_URL, normal_url
 from registry.errors import InputError, TrustError
 from registry.home import Home, find_home
+from registry.text.config import Table, decode_text, parse_toml
+from registry.text.urls import DEFAULT_URL, normal_url
 from registry.trust.names import parse_digest
 
 #: Where it exists, it lists the only registries that this machine accepts. Nothing moves it.

@@ -14,11 +14,10 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
 from pydantic import ValidationError
 
-from registry.api.async_client import AsyncClient
 from registry.errors import InputError, RegistryError
-from registry.mcp import answers
-from registry.mcp.answers import Answer
-from registry.mcp.tools import Tools
+from registry.mcp import tools as answers
+from registry.mcp.tools import Answer, Tools
+from registry.sdk.async_client import AsyncClient
 
 _INSTRUCTIONS = (
     "This registry holds scripts and skills whose exact bytes a person has approved. Before you "

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.content.scripts import Entry, choose_entry
-from registry.content.step import Check, Neuter
+from registry.bundles.scripts import Entry, choose_entry
+from registry.bundles.step import Check, Neuter
 from registry.errors import InputError
-from registry.runner.execution import Captured, Outcome, execute_copy, require_needs
-from registry.runner.needs import missing_to_start
+from registry.runner.environment import missing_to_start
+from registry.runner.execute import Captured, Outcome, execute_copy, require_needs
 from registry.runner.neuter import (
     NeuterError,
     apply_neuter,
@@ -17,8 +17,7 @@ from registry.runner.neuter import (
     crash_of,
     require_valid_syntax,
 )
-from registry.runner.private_copy import PrivateCopy, private_copy
-from registry.runner.program import Program
+from registry.runner.program import PrivateCopy, Program, private_copy
 
 _DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 16 * 2**20

@@ -2,7 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from registry.bundles.scripts import (
+    Entry,
+    Interpreter,
+    choose_entry,
+    entry_source,
+    interpreter_of,
+    packages_of,
+    scripts_in,
+)
+from registry.errors import RegistryError, TimedOutError
+from registry.runner.process import Captured, Command, launch
+from registry.runner.program import PrivateCopy, Program, dependency_digests
+from registry.trust.bundle import Bundle, File, digest_of
+from registry.trust.names import short
 
 _SECRETS = frozenset({"REGISTRY_TOKEN", "REGISTRY_DATABASE_URL"})
 _LOADING_PREFIXES = (
@@ -47,3 +64,225 @@ def _search_path(env: Mapping[str, str]) -> str:
     # An empty PATH, like an empty or relative part, means the caller's folder.
     parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
     return os.pathsep.join(parts) or os.defpath
+
+
+# MERGED Turns an entry into a command: its interpreter, `python -m`, and packages through uv.
+
+_SYSTEM_UV_SETTINGS = Path("/etc/uv/uv.toml")
+_PLAIN_UV_WORDS = frozenset(
+    {"run", "--script", "-s", "--quiet", "-q", "-qs", "--locked", "--frozen", "--no-project"}
+)
+# `python -m` would put the caller's folder first on the path. This puts the bundle there.
+_MODULE_STARTER = """\
+import runpy, sys
+sys.path[0] = {folder!a}
+runpy.run_module({module!a}, run_name="__main__", alter_sys=True)
+"""
+
+
+def program_for(bundle: Bundle, file: File, interpreter: Interpreter) -> str:
+    """Return the program that this machine must have to start a script."""
+    return "uv" if interpreter.name != "uv" and packages_of(bundle, file) else interpreter.program
+
+
+def programs_of(bundle: Bundle) -> set[str]:
+    """Return every program that some script of the bundle could need to start."""
+    programs = set()
+    for file in bundle:
+        if interpreter := interpreter_of(file):
+            programs.add(interpreter.program)
+            if interpreter.name == "uv" or b"# /// script" in file.data:
+                programs |= {"uv", "python3"}
+    return programs
+
+
+def find_interpreter(name: str, env: Mapping[str, str]) -> str | None:
+    """Find a program on PATH. uv also counts when it is installed beside the runner."""
+    found = find_program(name, env)
+    if found is None and name == "uv":
+        return find_program(str(Path(sys.executable).with_name("uv")), env)
+    return found
+
+
+def uv_variables() -> dict[str, str]:
+    """Keep uv to the script's own settings and the machine's, and to Pythons already there."""
+    variables = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
+    if _SYSTEM_UV_SETTINGS.is_file():
+        variables["UV_CONFIG_FILE"] = str(_SYSTEM_UV_SETTINGS)
+    return variables
+
+
+def command_for(
+    copy: PrivateCopy, entry: Entry, env: Mapping[str, str], timeout: float | None
+) -> tuple[list[str], str]:
+    """Return the words that start an entry, and the interpreter among them.
+
+    A script's packages are installed first, within `timeout`.
+    """
+    bundle = copy.program.bundle
+    file, interpreter = entry_source(bundle, entry)
+    name = program_for(bundle, file, interpreter)
+    program = find_interpreter(name, env) or name
+    arguments = list(interpreter.arguments)
+    is_uv = interpreter.name == "uv"
+    if packages_of(bundle, file) and (not is_uv or _PLAIN_UV_WORDS.issuperset(arguments)):
+        program = _install_packages(copy, file, program, env, timeout)
+        arguments = [] if is_uv else arguments
+    elif is_uv and arguments[:1] == ["run"]:
+        wanted = ["--no-project", "--isolated"]
+        if bundle.get(f"{file.path}.lock") and "--frozen" not in arguments:
+            wanted.append("--locked")
+        arguments[1:1] = [option for option in wanted if option not in arguments]
+    env_words = ["/usr/bin/env", *interpreter.env_words] if interpreter.env_words else []
+    return [*env_words, program, *arguments, str(_starting_file(copy, entry, file))], program
+
+
+def _starting_file(copy: PrivateCopy, entry: Entry, file: File) -> Path:
+    if entry.module is None:
+        return copy.bundle_folder / file.path
+    starter = copy.root / "start-module.py"
+    starter.write_text(_MODULE_STARTER.format(folder=str(copy.bundle_folder), module=entry.module))
+    return starter
+
+
+def _install_packages(
+    copy: PrivateCopy, file: File, uv: str, env: Mapping[str, str], timeout: float | None
+) -> str:
+    """Build the script's environment inside the private folder, and return its Python.
+
+    `uv run` would leave one environment in uv's cache for every run, since each has a new path,
+    and it would need the network inside the sandbox.
+    """
+    packages = copy.root / "packages"
+    words = [uv, "sync", "--quiet", "--active", "--script", str(copy.bundle_folder / file.path)]
+    if copy.program.bundle.get(f"{file.path}.lock"):
+        words.append("--locked")
+    if copy.program.step.sandbox:
+        # Building a source package would run its code outside the sandbox.
+        words.append("--no-build")
+    outcome = launch(
+        Command(words),
+        # uv takes a Python from any .venv in or above the folder where it starts.
+        cwd=Path("/"),
+        env={**env, **uv_variables(), "VIRTUAL_ENV": str(packages)},
+        streams=Captured(),
+        timeout=timeout,
+        folder=copy.root,
+    )
+    if outcome.timed_out:
+        raise TimedOutError(f"Installing the packages of {file.path!r} took too long.")
+    if outcome.exit_code != 0:
+        said = " ".join(outcome.stderr.decode(errors="replace").split())[-1000:]
+        raise RegistryError(
+            f"uv cannot install the packages of {file.path!r}: {said}",
+            code="needs_missing",
+            hint="Check that this machine reaches the package index. After a change to the "
+            "script's packages, its author runs `uv lock --script` again.",
+        )
+    return str(packages / "bin" / "python")
+
+
+# MERGED What a program needs of this machine: whether it is there, and a fingerprint of it.
+
+
+def missing_needs(program: Program, entry: Entry | None, env: Mapping[str, str]) -> list[str]:
+    """Name, one phrase each, what keeps this entry and the program's checks from running here.
+
+    Without an entry, every declared one counts.
+    """
+    checked = [choose_entry(program.bundle, program.step, c.entry) for c in program.step.checks]
+    return _missing(program, [*([entry] if entry else _usual_entries(program)), *checked], env)
+
+
+def missing_to_start(program: Program, entry: Entry, env: Mapping[str, str]) -> list[str]:
+    """Name what keeps this one entry from running here."""
+    return _missing(program, [entry], env)
+
+
+def fingerprint(program: Program, env: Mapping[str, str]) -> str:
+    """Return a digest of what the program's health depends on here, less variables' values."""
+    system = os.uname()
+    lines = [ascii(("registry-environment-v1", system.sysname, system.machine))]
+    for name, path in sorted(found_programs(program, env).items()):
+        lines.append(ascii((name, path, path and _identity(path))))
+    variables = {name for member in program.closure() for name in member.step.needs.env}
+    lines += [ascii((name, bool(env.get(name)))) for name in sorted(variables)]
+    return digest_of("\n".join(lines).encode())
+
+
+def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | None]:
+    """Map every interpreter and needed command, dependencies' too, to its path on this machine."""
+    names: set[str] = set()
+    for member in program.closure():
+        names |= programs_of(member.bundle) | set(member.step.needs.commands)
+    return {name: find_interpreter(name, env) for name in names}
+
+
+def _identity(path: str) -> tuple[str, int, int]:
+    real = Path(path).resolve()
+    status = real.stat()
+    return str(real), status.st_size, status.st_mtime_ns
+
+
+def _missing(program: Program, entries: list[Entry], env: Mapping[str, str]) -> list[str]:
+    missing = [*_missing_for(program, entries, env), *_sandbox_needs(program, env)]
+    names = _dependency_names(program)
+    for dependency in program.closure()[1:]:
+        name = names[dependency.bundle.digest]
+        found = _missing_for(dependency, _usual_entries(dependency), env)
+        missing += [f"{problem} (for the dependency {name})" for problem in found]
+        if dependency.step.sandbox and not program.step.sandbox:
+            missing.append(f"the dependency {name} requires a sandbox, and this step declares none")
+    for variable, digests in dependency_digests(program).items():
+        if len(digests) > 1:
+            rivals = " and ".join(sorted(names[digest] for digest in digests))
+            missing.append(f"${variable} cannot name both {rivals}: one needs another alias")
+    return list(dict.fromkeys(missing))
+
+
+def _missing_for(program: Program, entries: list[Entry], env: Mapping[str, str]) -> Iterator[str]:
+    for entry in dict.fromkeys(entries):
+        file, interpreter = entry_source(program.bundle, entry)
+        name = program_for(program.bundle, file, interpreter)
+        if interpreter.crlf:
+            yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
+        elif find_interpreter(name, env) is None:
+            yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
+    for command in program.step.needs.commands:
+        if find_program(command, env) is None:
+            yield f"the command {command!r} is not {_where(command)}"
+    for variable in program.step.needs.env:
+        if is_withheld(variable):
+            yield f"the variable {variable} is never passed to a step"
+        elif not env.get(variable):
+            yield f"the variable {variable} is not set"
+    for alias in program.step.needs.steps:
+        if alias not in program.dependencies:
+            yield f"the dependency {alias!r} is not loaded"
+
+
+def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:
+    if program.step.sandbox:
+        from registry.runner.sandbox import sandbox_problem
+
+        if problem := sandbox_problem(env):
+            yield f"a sandbox is required, but {problem}"
+
+
+def _usual_entries(program: Program) -> list[Entry]:
+    scripts = [] if program.step.entries else scripts_in(program.bundle)
+    only = [Entry(path, script=path) for path in scripts] if len(scripts) == 1 else []
+    return [*program.step.entries.values(), *only]
+
+
+def _dependency_names(program: Program) -> dict[str, str]:
+    names = {}
+    for member in program.closure():
+        for alias, dependency in member.dependencies.items():
+            reference, digest = member.step.needs.steps.get(alias), dependency.bundle.digest
+            names[digest] = f"{reference.name if reference else alias}@{short(digest)}"
+    return names
+
+
+def _where(program: str) -> str:
+    return "installed" if "/" in program else "on PATH"

@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client.examination import TRUSTED, Examination, RefusedError, examine, refusal_for
+from registry.bundles.scripts import Entry, choose_entry
 from registry.client.session import Session
-from registry.content.scripts import Entry, choose_entry
+from registry.client.verifier import TRUSTED, Examination, RefusedError, examine, refusal_for
 from registry.errors import InputError, RegistryError
-from registry.runner import own_health
-from registry.runner.execution import execute
-from registry.runner.needs import fingerprint, missing_needs
-from registry.runner.own_health import OwnResult
+from registry.runner import health
+from registry.runner.environment import fingerprint, missing_needs
+from registry.runner.execute import execute
+from registry.runner.health import OwnResult
 from registry.runner.process import Outcome, Streams
 from registry.runner.program import Program
-from registry.runner.stopwatch import Stopwatch
+from registry.runner.receipts import Stopwatch
 from registry.trust.names import Reference
 from registry.trust.verdict import Verdict
 
@@ -68,7 +68,7 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Ver
     if not (session.is_offline and trusted.program.step.checks):
         return trusted.verdict
     digest = trusted.program.bundle.digest
-    own = own_health.fresh_result(session, digest, fingerprint(trusted.program, env))
+    own = health.fresh_result(session, digest, fingerprint(trusted.program, env))
     verdict = trusted.examination.verdict(own.observed) if own else trusted.verdict
     if verdict.reason in ("health_unknown", "health_failing"):
         return verdict._replace(next=f"{verdict.next} --offline")
@@ -105,8 +105,8 @@ def check_health(
     _require_needs(trusted, None, env)
     if not trusted.program.step.checks:
         return trusted.verdict, None
-    result = own_health.observe(session, trusted.program, fingerprint(trusted.program, env), env)
-    return trusted.verdict, own_health.report(session, result)
+    result = health.observe(session, trusted.program, fingerprint(trusted.program, env), env)
+    return trusted.verdict, health.report(session, result)
 
 
 def require_trusted(
@@ -130,11 +130,11 @@ def require_trusted(
 def _with_own_health(session: Session, trusted: Trusted, env: Mapping[str, str]) -> Verdict:
     program, examination = trusted.program, trusted.examination
     environment = fingerprint(program, env)
-    result = own_health.fresh_pass(session, program.bundle.digest, environment)
+    result = health.fresh_pass(session, program.bundle.digest, environment)
     if result and examination.reported_health != "healthy" and not session.is_offline:
         result = _reconciled(session, examination.reference, result)
     if result is None:
-        result = own_health.report(session, own_health.observe(session, program, environment, env))
+        result = health.report(session, health.observe(session, program, environment, env))
         # Checks take time, and a revocation that came meanwhile must still stop the run.
         examination = _trusted_again(session, trusted)
     verdict = examination.verdict(result.observed)
@@ -147,7 +147,7 @@ def _with_own_health(session: Session, trusted: Trusted, env: Mapping[str, str])
 def _reconciled(session: Session, reference: Reference, passed: OwnResult) -> OwnResult | None:
     """Keep a pass unless the server has since heard worse of this very environment, or nothing."""
     if passed.unreported:
-        return own_health.report(session, passed)
+        return health.report(session, passed)
     with _refusing(reference):
         heard = examine(session, reference, passed.fingerprint).reported_health
     return passed if heard == "healthy" else None

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.content.documents import parse_json, parse_toml
-from registry.content.scripts import interpreter_of
-from registry.content.step import Neuter, Step
+from registry.bundles.scripts import interpreter_of
+from registry.bundles.step import Neuter, Step
 from registry.errors import InputError
 from registry.runner.environment import find_program, step_environment
-from registry.runner.private_copy import private_copy
 from registry.runner.process import Captured, Command, Outcome, launch
-from registry.runner.program import Program
+from registry.runner.program import Program, private_copy
+from registry.text.config import parse_json, parse_toml
 from registry.trust.bundle import Bundle, File
 
 _SYNTAX_SECONDS = 60

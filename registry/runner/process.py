@@ -10,12 +10,38 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import IO, NamedTuple
 
 from registry.errors import InputError, RegistryError, TimedOutError
-from registry.runner import cancelling, cleanup
+from registry.runner import cleanup
+
+# MERGED Stopping a run from another thread, whichever command it has reached: a check or the step.
+
+_REQUEST: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+class Cancelled(BaseException):
+    """Unwinds a run as Ctrl-C does. It is not an error, so nothing takes it for a failed check."""
+
+
+@contextmanager
+def cancelled_by(request: threading.Event) -> Iterator[None]:
+    """Let this event cancel what the calling thread does inside the block."""
+    before = _REQUEST.set(request)
+    try:
+        yield
+    finally:
+        _REQUEST.reset(before)
+
+
+def pause(seconds: float = 0) -> None:
+    """Sleep, but raise Cancelled as soon as this thread's work is cancelled."""
+    if (_REQUEST.get() or threading.Event()).wait(seconds):
+        raise Cancelled
+
 
 _FORWARDED = (
     signal.SIGHUP,
@@ -82,7 +108,7 @@ def launch(
     folder: Path | None = None,
 ) -> Outcome:
     """Run a command to its end. If the runner dies first, the tree ends and `folder` goes."""
-    cancelling.pause()
+    pause()
     began = time.monotonic()
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
@@ -183,7 +209,7 @@ class _Output:
             selector.register(process.stdout, selectors.EVENT_READ, self._stdout)
             selector.register(process.stderr, selectors.EVENT_READ, self._stderr)
             while selector.get_map() and (left := deadline - time.monotonic()) > 0:
-                cancelling.pause()
+                pause()
                 for key, _ in selector.select(min(left, _POLL_SECONDS)):
                     if process.stdin and key.data is None and not self._feed(key.fd):
                         selector.unregister(key.fd)
@@ -220,7 +246,7 @@ class _Output:
 
 def _wait(process: subprocess.Popen[bytes], deadline: float) -> bool:
     while process.poll() is None and (left := deadline - time.monotonic()) > 0:
-        cancelling.pause()
+        pause()
         with suppress(subprocess.TimeoutExpired):
             process.wait(min(left, _POLL_SECONDS))
     return process.returncode is not None

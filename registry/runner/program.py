@@ -1,10 +1,17 @@
 """What the engine may execute: a bundle, its step and its dependencies, all in memory."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from registry.content.step import Step
+from registry.bundles.scripts import interpreter_of
+from registry.bundles.step import Step, step_variable
+from registry.client.files import require_spellable
+from registry.errors import RegistryError
+from registry.runner.cleanup import remove_folder
 from registry.trust.bundle import Bundle
 
 
@@ -27,3 +34,99 @@ class Program(NamedTuple):
                     seen.add(dependency.bundle.digest)
                     programs.append(dependency)
         return programs
+
+
+# MERGED The private folder that holds a program's files for the length of one run.
+
+
+class PrivateCopy(NamedTuple):
+    """A program on disk. `variables` name the folders of its dependencies."""
+
+    program: Program
+    root: Path
+    variables: Mapping[str, str]
+
+    @property
+    def bundle_folder(self) -> Path:
+        return self.root / "step"
+
+
+@contextmanager
+def private_copy(program: Program, env: Mapping[str, str]) -> Iterator[PrivateCopy]:
+    """Write a program and its dependencies to a new folder that only this user can enter."""
+    root = _temporary_folder(program, env) / f"registry-run-{os.urandom(8).hex()}"
+    try:
+        try:
+            copy = _write_program(program, root)
+        except OSError as error:
+            raise RegistryError(
+                f"Cannot write the step's private copy in {root.parent}: {error.strerror}.",
+                code="needs_missing",
+                hint="Set TMPDIR to a folder with free space.",
+            ) from error
+        yield copy
+    finally:
+        remove_folder(root)
+
+
+def dependency_digests(program: Program) -> dict[str, set[str]]:
+    """Map each dependency's variable, at any depth, to the digests that claim it."""
+    claims: dict[str, set[str]] = {}
+    for member in program.closure():
+        for alias, dependency in member.dependencies.items():
+            claims.setdefault(step_variable(alias), set()).add(dependency.bundle.digest)
+    return claims
+
+
+def uses_interpreter(program: Program, name: str) -> bool:
+    """Say whether any script of the program or its dependencies names this interpreter."""
+    interpreters = (interpreter_of(file) for member in program.closure() for file in member.bundle)
+    return any(interpreter and interpreter.name == name for interpreter in interpreters)
+
+
+def _write_program(program: Program, root: Path) -> PrivateCopy:
+    root.mkdir(mode=0o700)
+    # Node takes a file's module type from the nearest package.json above it.
+    (root / "package.json").write_bytes(b"{}")
+    folders = {}
+    for number, dependency in enumerate(program.closure()[1:], 1):
+        folders[dependency.bundle.digest] = root / f"dependency-{number}"
+        _write_bundle(dependency.bundle, folders[dependency.bundle.digest])
+    claims = dependency_digests(program)
+    copy = PrivateCopy(program, root, {name: str(folders[d]) for name, (d,) in claims.items()})
+    _write_bundle(program.bundle, copy.bundle_folder)
+    return copy
+
+
+def _write_bundle(bundle: Bundle, folder: Path) -> None:
+    folder.mkdir()
+    for file in bundle:
+        # Python would load bytecode in place of the source that the approver read.
+        if file.path.lower().endswith(".pyc"):
+            continue
+        path = folder / require_spellable(file.path)
+        if "/" in file.path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as output:
+            output.write(file.data)
+            os.fchmod(output.fileno(), 0o755 if file.executable else 0o644)
+
+
+def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:
+    """Prefer a folder that allows executing, and keep Node away from any node_modules above."""
+    names = [name for name in (env.get("TMPDIR", ""), "/tmp", "/var/tmp") if name.startswith("/")]
+    folders = [Path(name).resolve() for name in names if os.access(name, os.W_OK | os.X_OK)]
+    folders = sorted((folder for folder in folders if folder.is_dir()), key=_forbids_executing)
+    for folder in folders:
+        above = (parent / "node_modules" for parent in (folder, *folder.parents))
+        if not any(map(os.path.lexists, above)) or not uses_interpreter(program, "node"):
+            return folder
+    raise RegistryError(
+        "No temporary folder can hold the step's private copy.",
+        code="needs_missing",
+        hint="Set TMPDIR to a writable folder with no node_modules in it or above it.",
+    )
+
+
+def _forbids_executing(folder: Path) -> bool:
+    return bool(os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0))

@@ -1,28 +1,115 @@
 """Putting the routes and pages together as one ASGI application."""
 
-import importlib
-import pkgutil
-from collections.abc import AsyncIterator
+import json
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
+from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
-from registry.errors import RegistryError
-from registry.server import api
-from registry.server.api.problems import Problem, problem_for
-from registry.server.api.status import VERSION
+from registry.errors import InputError, RegistryError
+from registry.server.admin import routes as admin_routes
+from registry.server.admin.routes import VERSION
+from registry.server.admin.webhook import announcing
+from registry.server.auth import pages as auth_pages
+from registry.server.auth import routes as auth_routes
+from registry.server.bench import pages as bench_pages
+from registry.server.bench import routes as bench_routes
+from registry.server.catalogue import pages as catalogue_pages
+from registry.server.catalogue import routes as catalogue_routes
+from registry.server.catalogue import skills
 from registry.server.context import Context
-from registry.server.middleware.admission import Admission
-from registry.server.middleware.body_limits import BodyLimits
-from registry.server.middleware.fast_check import FastCheck
-from registry.server.middleware.observing import Observing
-from registry.server.web.mounting import mount_pages
-from registry.server.webhook import announcing
+from registry.server.http.middleware import Admission, BodyLimits, Observing
+from registry.server.http.pages import HEADERS, ElsewhereError, render
+from registry.server.http.routing import Problem, problem_for
+from registry.server.log import pages as log_pages
+from registry.server.log import routes as log_routes
+from registry.server.review import governance_pages
+from registry.server.review import pages as review_pages
+from registry.server.runs import pages as runs_pages
+from registry.server.runs import routes as runs_routes
+from registry.server.verdicts import routes as verdicts_routes
+from registry.server.verdicts.routes import FastCheck
 from registry.server.worker import Worker
+
+# MERGED Adding the pages, their static files and their error pages to the application.
+
+_Handler = Callable[[Request, Exception], Awaitable[Response]]
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+def mount_pages(app: FastAPI) -> None:
+    """Call this once the error handlers are in place: it shows their answers as pages."""
+    for router in _PAGE_ROUTERS:
+        app.include_router(router)
+    app.add_api_route("/static/{name}", _static_file, include_in_schema=False)
+    handlers: dict[Any, Any] = app.exception_handlers
+    handlers.update({kind: _with_pages(handler) for kind, handler in handlers.items()})
+
+
+def _static_file(name: str) -> Response:
+    """Served at any host, so that the page about a wrong host has its style."""
+    for file in (files("registry.server") / "static").iterdir():
+        if file.name == name and (media_type := _MEDIA_TYPES.get(PurePath(name).suffix)):
+            return Response(file.read_bytes(), headers=HEADERS, media_type=media_type)
+    raise HTTPException(404)
+
+
+def _with_pages(answer: _Handler) -> _Handler:
+    async def handler(request: Request, error: Exception) -> Response:
+        response = await answer(request, error)
+        if request.scope["type"] != "http" or request.scope["path"].startswith("/v1/"):
+            return response
+        if request.method == "GET" and isinstance(error, ElsewhereError):
+            response = RedirectResponse(error.location, 303)
+        elif request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            problem = json.loads(bytes(response.body))
+            response = render(request, "error.html", response.status_code, problem=problem)
+        response.headers.update(HEADERS)
+        return response
+
+    return handler
+
+
+_ROUTERS = (
+    admin_routes.probes_router,
+    admin_routes.metrics_router,
+    admin_routes.status_router,
+    admin_routes.repairs_router,
+    auth_routes.tokens_router,
+    auth_routes.people_router,
+    auth_routes.joining_router,
+    bench_routes.router,
+    catalogue_routes.router,
+    catalogue_routes.purge_router,
+    skills.router,
+    log_routes.log_router,
+    log_routes.activity_router,
+    log_routes.refusals_router,
+    runs_routes.receipts_router,
+    runs_routes.graph_runs_router,
+    verdicts_routes.check_router,
+    verdicts_routes.health_router,
+)
+_PAGE_ROUTERS = (
+    auth_pages.public,
+    auth_pages.router,
+    bench_pages.router,
+    catalogue_pages.router,
+    log_pages.router,
+    governance_pages.router,
+    review_pages.router,
+    runs_pages.router,
+)
 
 
 def create_app(context: Context) -> FastAPI:
@@ -40,9 +127,8 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     app.state.worker = worker = Worker(context)
-    for module in pkgutil.iter_modules(api.__path__, f"{api.__name__}."):
-        if router := getattr(importlib.import_module(module.name), "router", None):
-            app.include_router(router)
+    for router in _ROUTERS:
+        app.include_router(router)
     for kind in (RegistryError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)
     mount_pages(app)
@@ -70,3 +156,46 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     return problem_for(error)
+
+
+# MERGED The listening socket, and how uvicorn serves it.
+
+_GRACE_SECONDS = 20
+# A proxy should be the one to close an idle connection, and most do so after a minute.
+_KEEP_ALIVE_SECONDS = 75
+# A busy machine must not make the supervisor kill a worker that is only slow.
+_WORKER_SILENCE_SECONDS = 60
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind now, so that a busy port is reported before anything is set up."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error}.",
+            code="cannot_listen",
+            hint="If a registry is running there, use it. Otherwise give another --port.",
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def uvicorn_config(app: ASGIApp | str, workers: int = 1) -> uvicorn.Config:
+    """Configure uvicorn for an application, or for the import path of a function that makes one."""
+    return uvicorn.Config(
+        app,
+        factory=isinstance(app, str),
+        workers=workers,
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )

@@ -8,14 +8,11 @@ from functools import cached_property
 from sqlalchemy import Connection
 
 from registry.errors import ConflictError
-from registry.server.inspected import TRUSTED_FOR, InspectedBundles
-from registry.server.replayed import ReplayedLogs
+from registry.server.db.cache import Validity
+from registry.server.db.engine import Database
+from registry.server.db.replay import TRUSTED_FOR, InspectedBundles, ReplayedLogs
+from registry.server.db.state import State, add_event, read_stamp, read_state
 from registry.server.settings import Settings
-from registry.server.stamped import Validity
-from registry.server.store.database import Database
-from registry.server.store.events import add_event
-from registry.server.store.stamp import read_stamp
-from registry.server.store.state import State, read_state
 from registry.trust.log import Log
 from registry.trust.verdict import Declared
 

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from registry.content.urls import DEFAULT_URL, normal_url
 from registry.errors import InputError
 from registry.home import find_home
+from registry.text.urls import DEFAULT_URL, normal_url
 from registry.trust.names import parse_prefix
 from registry.trust.times import DAY
 

@@ -1,12 +1,12 @@
 """What one application keeps on its event loop, beside the context that threads share."""
 
-from registry.server.answers import Answers
-from registry.server.authentication import Authenticator
+from registry.server.auth.tokens import Authenticator
+from registry.server.catalogue.uploads import Uploads
 from registry.server.context import Context
-from registry.server.metrics import Metrics
-from registry.server.rates import Allowances
-from registry.server.stamp_reader import StampReader
-from registry.server.uploads import Uploads
+from registry.server.db.cache import StampReader
+from registry.server.http.rate_limit import Allowances
+from registry.server.telemetry import Metrics
+from registry.server.verdicts.services import Answers
 
 
 class Worker:

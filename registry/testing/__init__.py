@@ -6,12 +6,12 @@ __all__ = ["ThrowawayRegistry"]
 
 # pytest imports this package for its plugin in every project, so the server is loaded on demand.
 if TYPE_CHECKING:
-    from registry.testing.throwaway import ThrowawayRegistry
+    from registry.testing.registry import ThrowawayRegistry
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from registry.testing.throwaway import ThrowawayRegistry
+        from registry.testing.registry import ThrowawayRegistry
 
         return ThrowawayRegistry

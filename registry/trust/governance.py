@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from registry.errors import TrustError
 from registry.trust import signatures
-from registry.trust.bodies import (
+from registry.trust.keys import Key
+from registry.trust.names import short
+from registry.trust.policy import Policy, Rule
+from registry.trust.statements import (
     Compromise,
     Enrol,
     Retire,
     SetPolicy,
+    Signer,
     TrustChange,
     enrolment_message,
     proposal_id,
 )
-from registry.trust.keys import Key
-from registry.trust.names import short
-from registry.trust.policy import Policy, Rule
-from registry.trust.statements import Signer
 
 
 class Signed(NamedTuple):

@@ -4,11 +4,21 @@ from collections.abc import Collection, Iterable, Mapping
 
 from registry.errors import TrustError
 from registry.trust import signatures
-from registry.trust.bodies import Approve, Body, Genesis, Item, Refuse, TrustChange
+from registry.trust.approvals import Record, Refusal
 from registry.trust.governance import Enrolled, Signed, Trust, is_own_marking
 from registry.trust.policy import Policy
-from registry.trust.records import Record, Refusal
-from registry.trust.statements import Entry, Head, Signer, Statement
+from registry.trust.statements import (
+    Approve,
+    Body,
+    Entry,
+    Genesis,
+    Head,
+    Item,
+    Refuse,
+    Signer,
+    Statement,
+    TrustChange,
+)
 
 
 class Log:

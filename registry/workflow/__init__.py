@@ -6,7 +6,7 @@ __all__ = ["Attempt", "CheckedGraph", "Finding", "GraphResult", "Graphs", "Shake
 
 # A name is loaded only when it is asked for, so that using one part does not import the others.
 if TYPE_CHECKING:
-    from registry.workflow.graphs.public import (
+    from registry.workflow.client import (
         Attempt,
         CheckedGraph,
         Finding,
@@ -20,9 +20,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from registry.workflow.graphs import public
+        from registry.workflow import client
 
-        return getattr(public, name)
+        return getattr(client, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

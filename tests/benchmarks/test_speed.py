@@ -9,10 +9,10 @@ from benchmarks.speed.beside_peers import run_script
 from benchmarks.speed.figures import FailedError, at_most, interleaved, table
 from benchmarks.speed.filling import fill
 from benchmarks.speed.stage import Size, Stage
+from registry.server.admin.recovery import find_problems
 from registry.server.context import Context
-from registry.server.services.fsck import find_problems
+from registry.server.db.migrations import migrate
 from registry.server.settings import Settings
-from registry.server.store.migrating import migrate
 
 
 def test_a_database_filled_in_bulk_is_sound(database_url):

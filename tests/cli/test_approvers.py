@@ -3,11 +3,11 @@
 import threading
 import time
 
-from registry.client.ssh_key import SshKey
-from registry.server.services import invitations
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import enrolment_message
+from registry.operations.approve import SshKey
+from registry.server.auth import invitations
+from registry.testing.keys import SoftwareKey
 from registry.trust.signatures import ENROL_NAMESPACE
+from registry.trust.statements import enrolment_message
 from tests.support.registries import EDITED, HELLO, head_seq, reasons, set_rule
 from tests.support.teams import key_id, trust_of
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from registry.client.ssh_key import SshKey
+from registry.operations.approve import SshKey
 from registry.trust.times import DAY, parse_time
 from tests.support.registries import EDITED, HELLO, head_seq, reasons, set_rule
 from tests.support.teams import trust_of

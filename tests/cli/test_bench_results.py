@@ -15,7 +15,7 @@ RESULTS, SHOWN, TASK = (
 
 
 def test_the_documented_comparison_and_task(cli, saved):
-    from registry.workflow.cases import read_cases
+    from registry.bench.cases import read_cases
 
     saved("results.csv", RESULTS)
     command, _, shown = SHOWN.partition("\n")

@@ -5,7 +5,7 @@ import pty
 import subprocess
 from contextlib import suppress
 
-from registry.cli.parsing import command_names
+from registry.cli.parser import command_names
 from tests.support.programs import require
 
 #: What is typed before Tab, and the words that the command then gets.

@@ -4,8 +4,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.cli.diff_view import print_comparison
-from registry.content.diff import compare
+from registry.cli.views import print_comparison
+from registry.review.diff import compare
 from registry.trust.bundle import Bundle, File
 
 

@@ -6,12 +6,12 @@ import stat
 
 import pytest
 
-from registry.cli.parsing import command_names
+from registry.cli.parser import command_names
 from registry.client.settings import load_settings, read_saved, save, settings_path
 from registry.home import find_home
-from registry.testing.local_registry import LocalRegistry
+from registry.testing.registry import LocalRegistry
 from tests.support.commands import server_process
-from tests.support.stand_in_servers import answering
+from tests.support.stub_servers import answering
 
 OTHER_PIN = "sha256:" + "1" * 64
 

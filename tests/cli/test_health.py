@@ -3,10 +3,10 @@
 import json
 import time
 
-from registry.content.step import MAX_CHECK_NAME_LENGTH
-from registry.runner import own_health
+from registry.bundles.step import MAX_CHECK_NAME_LENGTH
+from registry.runner import health
 from registry.runner.checks import MAX_DETAIL_LENGTH
-from registry.server.api.health import MAX_CHECKS_BYTES
+from registry.server.verdicts.routes import MAX_CHECKS_BYTES
 from tests.support.projects import CHECK, Project
 from tests.support.registries import HELLO, reasons
 
@@ -52,9 +52,9 @@ def test_the_largest_report_is_taken(sqlite_registry):
     assert (
         200 * len(json.dumps(check, ensure_ascii=False).encode(errors="replace")) > MAX_CHECKS_BYTES
     )
-    result = own_health.OwnResult(digest, "here", "failing", [check] * 200, time.time())
+    result = health.OwnResult(digest, "here", "failing", [check] * 200, time.time())
     with sqlite_registry.session() as session:
-        assert own_health.report(session, result).unreported is None
+        assert health.report(session, result).unreported is None
         (stored,) = session.remote.get("/v1/health", ref="hello")["items"]
     assert [each["cause"] for each in stored["checks"]] == ["neuter_breaks_script"] * 200
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from registry.cli.commands import hook
-from registry.client import installing
-from registry.client.folders import read_path
+from registry.cli.commands import agents
+from registry.operations import install
+from registry.operations.publish import read_path
 from tests.support.databases import free_port
 from tests.support.skill_trees import skill_doc, write_files
 
@@ -57,7 +57,7 @@ def test_only_approved_content_replaces_an_untouched_version(
     command, folder, sqlite_registry, monkeypatch, can_exchange
 ):
     if not can_exchange:
-        monkeypatch.setattr(installing, "_exchange", lambda *_: False)
+        monkeypatch.setattr(install, "_exchange", lambda *_: False)
     digest = sqlite_registry.publish("team/pdf", {"SKILL.md": "two"})
     done = command("install", "team/pdf", "--to", folder, "--force", "--json")
     assert (done.code, done.json["reason"]) == (77, "content_changed")
@@ -165,8 +165,8 @@ def test_every_failure_of_the_hook_blocks(command, monkeypatch):
         "could not be verified": command("hook", "claude-code", stdin="{"),
     }
     release = threading.Event()
-    monkeypatch.setattr(hook, "DEADLINE_SECONDS", 0.01)
-    monkeypatch.setattr(hook, "_problems", lambda _: release.wait() and [])
+    monkeypatch.setattr(agents, "DEADLINE_SECONDS", 0.01)
+    monkeypatch.setattr(agents, "_problems", lambda _: release.wait() and [])
     failures["no answer within"] = claude(command, TYPED)
     release.set()
     for cause, done in failures.items():

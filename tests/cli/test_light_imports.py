@@ -30,4 +30,10 @@ def test_nothing_heavy_is_imported(project, words):
     assert "registry.runner.gate" in modules
     assert packages - sys.stdlib_module_names <= ALLOWED_PACKAGES
     assert packages & HEAVY == set()
-    assert [m for m in modules if m.startswith(("registry.server", "registry.workflow"))] == []
+    assert [
+        m
+        for m in modules
+        if m.startswith(
+            ("registry.server", "registry.workflow", "registry.bench", "registry.models")
+        )
+    ] == []

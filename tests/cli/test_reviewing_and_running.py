@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from registry.client.ssh_key import SshKey
+from registry.operations.approve import SshKey
 from tests.support.commands import COMMAND, run_command
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, reasons
 

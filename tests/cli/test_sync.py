@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.client.folders import read_path
-from registry.client.sync_names import name_for
-from registry.server.store.events import events_before
+from registry.operations.publish import read_path
+from registry.operations.sync import name_for
+from registry.server.db.state import events_before
 from registry.trust.names import is_name
 from tests.support.skill_trees import skill_doc, write_files, write_skill_tree
 

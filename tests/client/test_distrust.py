@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from registry.client import settings
-from registry.testing.local_registry import LocalRegistry
+from registry.testing.registry import LocalRegistry
 from registry.trust.bundle import digest_of
 from tests.support.databases import free_port
 from tests.support.registries import EDITED, HELLO, http_client
-from tests.support.stand_in_servers import answering
+from tests.support.stub_servers import answering
 
 EVIL = b"#!/bin/sh\necho evil > ran.txt\n"
 OTHER_PIN = "sha256:" + "1" * 64

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from registry.client.kept_log import KeptLog
+from registry.client.log import KeptLog
 from registry.client.settings import read_saved, save, settings_path
 from registry.errors import InputError, TrustError
 from registry.home import Home

@@ -17,14 +17,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from registry.client import publishing
-from registry.client.examination import check
+from registry.client.http import LeanTransport
 from registry.client.httpx_transport import HttpxTransport
-from registry.client.lean_transport import LeanTransport
 from registry.client.session import Session
 from registry.client.settings import load_settings
+from registry.client.verifier import check
 from registry.errors import UnreachableError
-from registry.testing.local_registry import LocalRegistry
+from registry.operations import publish
+from registry.testing.registry import LocalRegistry
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import Reference
 from tests.support.commands import ROOT
@@ -127,7 +127,7 @@ def test_tls_behind_nginx(served, tls_port, certificate, transport, proxied, mon
     over_nginx_default_limit = Bundle([File("data.bin", bytes(2**21))])
     with session_at(f"https://localhost:{tls_port}", served, transport) as session:
         assert check(session, Reference("hello")).allowed
-        stored = publishing.publish(session, "large", over_nginx_default_limit)
+        stored = publish.publish(session, "large", over_nginx_default_limit)
     assert stored.digest == over_nginx_default_limit.digest
     assert proxied == []
 

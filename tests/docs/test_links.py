@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from registry.cli.parsing import build_parser, command_names
+from registry.cli.parser import build_parser, command_names
 from registry.errors import InputError
 
 ROOT = Path(__file__).parents[2]

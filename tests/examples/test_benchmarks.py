@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from registry.workflow.cohorts.bench_file import read_bench
+from registry.bench.config import read_bench
 from tests.support.manual import examples
 from tests.support.programs import ROOT
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from registry.testing.local_registry import LocalRegistry
+from registry.testing.registry import LocalRegistry
 from tests.support.agents import connected_agent
 from tests.support.lingering import LINGERING, living
 from tests.support.registries import HELLO

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from registry.client.settings import save
 from registry.home import Home
-from registry.testing.authenticator import SoftwareKey
-from registry.testing.local_registry import LocalRegistry
+from registry.testing.keys import SoftwareKey
+from registry.testing.registry import LocalRegistry
 from tests.support.commands import ROOT, run_command
 from tests.support.registries import EDITED, HELLO, enrol, set_rule
 

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from registry.cli.parsing import build_parser, command_names
+from registry.cli.parser import build_parser, command_names
 from registry.server.app import create_app
 from registry.server.context import Context
 from registry.server.settings import Settings

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from registry.errors import RegistryError
-from registry.runner.needs import fingerprint
+from registry.runner.environment import fingerprint
 from tests.support.programs import ROOT, require
 from tests.support.steps import program_of, run_step, step_env, wait_until
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.runner.running import run_step
+from registry.runner.run import run_step
 from registry.trust.names import Reference
 from registry.trust.times import DAY, HOUR
 from registry.trust.verdict import MAX_DEPENDENCY_DEPTH

@@ -2,7 +2,7 @@
 
 import stat
 
-from registry.runner.private_copy import private_copy
+from registry.runner.program import private_copy
 from tests.support.registries import HELLO
 from tests.support.steps import program_of
 

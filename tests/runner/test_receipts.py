@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from registry.cli.connecting import connect
+from registry.cli.context import connect
 from registry.client.settings import load_settings
-from registry.runner import outbox
+from registry.runner import receipts
 from registry.runner.process import Captured
-from registry.runner.running import check_step, run_step
-from registry.runner.stopwatch import PHASES
+from registry.runner.receipts import PHASES
+from registry.runner.run import check_step, run_step
 from registry.trust.names import Reference
 from tests.support.projects import CHECK, SCRIPTS, read_json
 
@@ -19,7 +19,7 @@ from tests.support.projects import CHECK, SCRIPTS, read_json
 @pytest.fixture
 def patient(monkeypatch):
     """A loaded machine may answer late, and a late answer leaves a receipt to send again."""
-    monkeypatch.setattr(outbox, "PATIENCE", (60, 60))
+    monkeypatch.setattr(receipts, "PATIENCE", (60, 60))
 
 
 def kept():
@@ -92,7 +92,7 @@ def test_a_warm_run_makes_two_requests_on_one_connection_and_no_fsync(
 
 
 def test_receipts_wait_for_the_server_up_to_a_limit(project, patient, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_KEPT", 3)
+    monkeypatch.setattr(receipts, "MOST_KEPT", 3)
     name, _ = project.add()
     project("fetch", name)
     project.front.away = True
@@ -138,7 +138,7 @@ def test_a_server_that_sits_on_a_receipt_holds_nothing_up_and_stores_it_once(pro
         assert check_step(session, Reference(name)).allowed
         project.front.stalling = False
         project.receipts(name, 1)
-        outbox.flush(session)
+        receipts.flush(session)
     assert ([r["id"] for r in project.receipts(name, 1)], kept()) == ([run.receipt.id], [])
 
 

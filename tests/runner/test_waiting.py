@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from registry.cli.parsing import build_parser
+from registry.cli.parser import build_parser
 from tests.support.projects import CHECK, needs, read_json
 from tests.support.steps import wait_until
 

@@ -9,16 +9,16 @@ import httpx
 import pytest
 
 from registry.errors import RateLimitError
-from registry.server import rates, uploads
-from registry.server.middleware import body_limits
-from registry.server.services.sessions import open_session
+from registry.server.auth.sessions import open_session
+from registry.server.catalogue import uploads
+from registry.server.http import middleware, rate_limit
 from tests.support.registries import http_client
 
 
 @pytest.fixture
 def three_tries(monkeypatch):
-    monkeypatch.setattr(rates, "BURST", 3)
-    monkeypatch.setattr(rates, "PER_SECOND", 1e-6)
+    monkeypatch.setattr(rate_limit, "BURST", 3)
+    monkeypatch.setattr(rate_limit, "PER_SECOND", 1e-6)
 
 
 def answer_without_a_body(registry, path, token):
@@ -38,7 +38,7 @@ def test_a_caller_is_refused_before_the_body_is_read(sqlite_registry):
 
 
 def test_a_body_that_stalls_is_given_up(sqlite_registry, monkeypatch):
-    monkeypatch.setattr(body_limits, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(middleware, "STALL_SECONDS", 0.05)
     for path in ("/v1/versions", "/v1/check"):
         assert answer_without_a_body(sqlite_registry, path, sqlite_registry.token) == "body_stalled"
 
@@ -69,7 +69,7 @@ def test_anonymous_posts_are_rationed_and_a_session_is_not(sqlite_registry, thre
 
 def test_one_ipv6_network_is_one_address():
     hosts = ("2001:db8::1", "2001:db8::2", "2001:db8:1::1", "::ffff:192.0.2.1", "192.0.2.1")
-    first, second, third, mapped, plain = (rates.address_of({"client": (h, 1)}) for h in hosts)
+    first, second, third, mapped, plain = (rate_limit.address_of({"client": (h, 1)}) for h in hosts)
     assert first == second != third
     assert mapped == plain
 

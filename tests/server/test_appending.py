@@ -4,16 +4,15 @@ import time
 
 import pytest
 
-from registry.client import signing
-from registry.client.reviewing import prepare_review
 from registry.errors import RegistryError
-from registry.testing.authenticator import SoftwareKey
-from registry.testing.local_registry import LocalRegistry
+from registry.operations import approve
+from registry.operations.approve import prepare_review
+from registry.testing.keys import SoftwareKey
+from registry.testing.registry import LocalRegistry
 from registry.trust import ssh
-from registry.trust.bodies import Refuse
 from registry.trust.names import Reference
 from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE, ssh_signature
-from registry.trust.statements import Entry, Signer, Statement
+from registry.trust.statements import Entry, Refuse, Signer, Statement
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, http_client, reasons
 from tests.support.security_keys import ssh_sign
 
@@ -138,7 +137,7 @@ def test_a_refusal_cannot_be_appended_around_its_scope(registry, statement):
 
 def test_a_genesis_over_an_existing_log_is_refused(registry, http):
     with registry.session() as session, pytest.raises(RegistryError) as refusal:
-        signing.begin(session, "Eve", SoftwareKey())
+        approve.begin(session, "Eve", SoftwareKey())
     assert refusal.value.code == "already_initialised"
     assert http.post("/v1/setup-links").json()["code"] == "already_initialised"
     assert http.get("/v1/status").json()["head"] == {"seq": 1, "hash": registry.pin}
@@ -149,6 +148,6 @@ def test_a_genesis_needs_an_admin(database_url):
         token = registry.create_token("publish", "report", "revoke")
         with registry.session(token=token) as session:
             with pytest.raises(RegistryError) as refusal:
-                signing.begin(session, "Eve", SoftwareKey())
+                approve.begin(session, "Eve", SoftwareKey())
             assert refusal.value.code == "missing_scope"
             assert session.remote.get("/v1/status")["head"] is None

@@ -6,15 +6,13 @@ import time
 import pytest
 from sqlalchemy import update
 
-from registry.client.reviewing import prepare_review
-from registry.server.store.invitations import invitations
-from registry.server.store.tokens import tokens
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Enrol, SetPolicy, enrolment_message
+from registry.operations.approve import prepare_review
+from registry.server.auth.store import invitations, tokens
+from registry.testing.keys import SoftwareKey
 from registry.trust.names import parse_reference
 from registry.trust.policy import Policy
 from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
-from registry.trust.statements import Entry, Signer
+from registry.trust.statements import Enrol, Entry, SetPolicy, Signer, enrolment_message
 from registry.trust.times import DAY
 from tests.support.registries import (
     EDITED,

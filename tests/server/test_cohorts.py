@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from registry.content.cohorts import json_digest
-from registry.server.store.attempts import count_records
+from registry.schemas.trial import json_digest
+from registry.server.bench.store import count_records
 from tests.support.registries import http_client
 
 COHORT = {

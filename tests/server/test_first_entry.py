@@ -5,12 +5,11 @@ import time
 import pytest
 
 from registry.errors import ForbiddenError
-from registry.server.callers import OPERATOR
-from registry.server.services import genesis
-from registry.testing.local_registry import LocalRegistry
-from registry.trust.bodies import NONCE_BYTES, Genesis
+from registry.server.auth.tokens import OPERATOR
+from registry.server.log import append
+from registry.testing.registry import LocalRegistry
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Entry, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Entry, Genesis, Signer, Statement
 
 
 def test_a_genesis_needs_an_open_link():
@@ -19,10 +18,10 @@ def test_a_genesis_needs_an_open_link():
         body = Genesis(bytes(NONCE_BYTES), key)
         data = Statement(None, 1, None, Signer("Ada", key.id), int(time.time()), body).encode()
         entry = Entry(data, registry.key.sign(LOG_NAMESPACE, data))
-        code = genesis.create_setup_link(registry.context, OPERATOR).partition("code=")[2]
+        code = append.create_setup_link(registry.context, OPERATOR).partition("code=")[2]
 
         for wrong in ("", code[:-1]):
             with pytest.raises(ForbiddenError) as refusal:
-                genesis.begin_with_link(registry.context, wrong, entry)
+                append.begin_with_link(registry.context, wrong, entry)
             assert refusal.value.code == "bad_link"
-        assert genesis.begin_with_link(registry.context, code, entry) == (1, entry.hash)
+        assert append.begin_with_link(registry.context, code, entry) == (1, entry.hash)

@@ -13,7 +13,7 @@ OPTIONS = (
 
 
 def test_no_generated_request_gives_a_5xx(new_database, tmp_path):
-    from registry.testing.local_registry import LocalRegistry
+    from registry.testing.registry import LocalRegistry
 
     # PostgreSQL refuses more values than SQLite does.
     with LocalRegistry(new_database("postgresql")) as registry, http_client(registry) as http:

@@ -2,9 +2,9 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from registry.client.reviewing import changes_in, prepare_review
-from registry.server.store.schema import complete_metadata
-from registry.testing.local_registry import LocalRegistry
+from registry.operations.approve import changes_in, prepare_review
+from registry.server.db.migrations import complete_metadata
+from registry.testing.registry import LocalRegistry
 from registry.trust.bundle import digest_of
 from registry.trust.names import Reference
 from tests.support.registries import HELLO, head_seq, http_client, reasons

@@ -3,7 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from registry.server.services import impact, receipts
+from registry.server.log import revocations
+from registry.server.runs import services as runs_services
 from registry.trust.times import DAY, format_time
 from tests.support.registries import HELLO, http_client
 
@@ -80,7 +81,7 @@ def test_recent_runs_and_uses_go_by_when_they_started(registry, http):
         receipt(5, -400, digest=digest),
     ]
     http.post("/v1/receipts/batch", json={"items": items})
-    runs = receipts.recent_runs(registry.context, "team/a")
+    runs = runs_services.recent_runs(registry.context, "team/a")
     assert ([int(run.id) for run in runs], runs[1].overhead) == ([5, 1, 3, 4, 2], 3)
-    (use,) = impact.read_impact(registry.context, [digest]).uses
+    (use,) = revocations.read_impact(registry.context, [digest]).uses
     assert (use.runs, use.reported_by, use.last_at <= time.time()) == (2, "token admin", True)

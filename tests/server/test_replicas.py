@@ -6,12 +6,14 @@ from contextlib import closing
 import pytest
 from sqlalchemy import text
 
-from registry.server.callers import OPERATOR
+from registry.server.auth import tokens
+from registry.server.auth.tokens import OPERATOR
 from registry.server.context import Context
-from registry.server.services import refusing, tokens, verdicts
-from registry.server.store.database import Database
-from registry.server.store.stamp import read_stamp
-from registry.testing.local_registry import LocalRegistry
+from registry.server.db.engine import Database
+from registry.server.db.state import read_stamp
+from registry.server.log import revocations
+from registry.server.verdicts import services as verdicts_services
+from registry.testing.registry import LocalRegistry
 from registry.trust.names import Reference
 from tests.support.registries import EDITED, HELLO, http_client
 
@@ -36,12 +38,12 @@ def test_a_revocation_ends_a_kept_verdict(registry, replica):
 
 def test_a_server_that_wrote_nothing_judges_by_the_newest_entry(registry):
     def reason():
-        return verdicts.check(registry.context, [Reference("hello")])[0].reason
+        return verdicts_services.check(registry.context, [Reference("hello")])[0].reason
 
     registry.publish("hello", HELLO)
     assert reason() == "not_approved"
     with closing(Context(registry.context.settings)) as other:
-        refusing.refuse(other, OPERATOR, ["hello"], "unsafe")
+        revocations.refuse(other, OPERATOR, ["hello"], "unsafe")
     assert reason() == "revoked"
 
 

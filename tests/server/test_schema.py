@@ -11,9 +11,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
 from registry.errors import InputError
-from registry.server.store.database import Database
-from registry.server.store.migrating import migrate, upgrade
-from registry.server.store.reflected import revision_of
+from registry.server.db.engine import Database
+from registry.server.db.migrations import migrate, revision_of, upgrade
 from tests.support.commands import ROOT
 
 

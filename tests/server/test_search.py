@@ -3,10 +3,10 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import delete, insert, select
 
-from registry.client import signing
-from registry.client.reviewing import prepare_review
-from registry.client.searching import search
-from registry.server.store.search import search_texts
+from registry.operations import approve
+from registry.operations.approve import prepare_review
+from registry.operations.catalogue import search
+from registry.server.catalogue.search import search_texts
 from registry.trust.names import Reference
 from tests.support.commands import ROOT
 from tests.support.registries import HELLO
@@ -153,7 +153,7 @@ def test_content_approved_after_a_later_publish_is_found(sqlite_registry):
     with sqlite_registry.session() as session:
         review = prepare_review(session, [Reference("tool")])
         sqlite_registry.publish("tool", skill("Counts pears"))
-        signing.append(session, review.log, sqlite_registry.key, review.approval())
+        approve.append(session, review.log, sqlite_registry.key, review.approval())
         assert [hit.ref for hit in search(session, "apples", runnable=True)] == ["tool@approved"]
 
 

@@ -13,15 +13,15 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from registry.cli.connecting import open_database
+from registry.cli.context import open_database
 from registry.client.settings import read_saved
 from registry.errors import InputError
 from registry.home import find_home
-from registry.server.logs import JsonFormatter
-from registry.server.services.entries import AFTER_RESTORE
+from registry.server.db.engine import Database
+from registry.server.db.state import set_restored
+from registry.server.log.entries import AFTER_RESTORE
 from registry.server.settings import read_settings
-from registry.server.store.database import Database
-from registry.server.store.state import set_restored
+from registry.server.telemetry import JsonFormatter
 from tests.support.commands import server_process
 
 

@@ -4,7 +4,7 @@ import tarfile
 import httpx
 import pytest
 
-from registry.content.archives import read_archive
+from registry.bundles.archives import read_archive
 from registry.trust.bundle import digest_of
 from tests.support.registries import HELLO
 from tests.support.skill_trees import skill_doc

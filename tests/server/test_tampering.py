@@ -6,8 +6,8 @@ import time
 import pytest
 from sqlalchemy import text
 
-from registry.client.reviewing import prepare_review
-from registry.testing.authenticator import SoftwareKey
+from registry.operations.approve import prepare_review
+from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import digest_of
 from registry.trust.names import Reference
 from registry.trust.signatures import LOG_NAMESPACE

@@ -8,12 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from registry.server import webhook
+from registry.server.admin import webhook
+from registry.server.admin.webhook import announcing, deliver_next
 from registry.server.context import Context
-from registry.server.services import announcements
-from registry.server.webhook import announcing, deliver_next
 from tests.support.registries import EDITED, HELLO
-from tests.support.stand_in_servers import answering
+from tests.support.stub_servers import answering
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ def test_a_failed_message_is_tried_again_as_it_was(registry, worker, received, s
 
 def test_a_claimed_message_is_left_to_its_worker(registry, worker, received):
     registry.publish("first", HELLO)
-    assert announcements.claim(worker).items[0]["name"] == "first"
+    assert webhook.claim(worker).items[0]["name"] == "first"
     deliver_next(worker)
     assert received == []
 
@@ -89,7 +88,7 @@ def test_an_unexpected_failure_does_not_end_deliveries(
 ):
     registry.publish("first", HELLO)
     monkeypatch.setattr(webhook, "_POLL_SECONDS", 0.02)
-    monkeypatch.setattr(announcements, "_CLAIMED_FOR", 0)
+    monkeypatch.setattr(webhook, "_CLAIMED_FOR", 0)
     monkeypatch.setenv("SSL_CERT_FILE", str(registry.folder / "missing.pem"))
     with announcing(worker):
         while not caplog.records:

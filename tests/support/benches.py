@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from registry.bench.cohort import fetch_cohort, read_bench_lock
+from registry.bench.freeze import freeze
+from registry.bench.ledger import Ledger
+from registry.bench.results.report import build_report
+from registry.bench.run import Options, Runner, fetch_evidence
 from registry.errors import RegistryError
-from registry.workflow.cohorts.cohort import fetch_cohort, read_bench_lock
-from registry.workflow.cohorts.freezing import freeze
-from registry.workflow.cohorts.gathering import fetch_evidence
-from registry.workflow.cohorts.ledger import Ledger
-from registry.workflow.cohorts.running import Options, Runner
-from registry.workflow.results.reporting import build_report
-from tests.support.stand_in_provider import Say
+from tests.support.stub_provider import Say
 
 JUDGE = """#!/bin/sh
 case "$(cat)" in
@@ -146,7 +145,7 @@ def refused(code):
 @pytest.fixture
 def bench(provider, tmp_path):
     """A benchmark that is ready to freeze, in a folder of its own."""
-    from registry.testing.local_registry import LocalRegistry
+    from registry.testing.registry import LocalRegistry
 
     meddler = Meddler()
     with LocalRegistry(wrap=meddler.around) as registry, registry.session() as session:

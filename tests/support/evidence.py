@@ -8,9 +8,8 @@ def make_evidence(scores, *, each=lambda trial: trial, **plan):
 
     An item is a score, an outcome, or a tuple of those for the repeats. `each` edits every trial.
     """
-    from registry.workflow.models import Usage
-    from registry.workflow.results.evidence import Evidence, Plan
-    from registry.workflow.results.trials import Trial
+    from registry.bench.results.records import Evidence, Plan, Trial
+    from registry.models.reply import Usage
 
     trials = []
     for arm, items in scores.items():

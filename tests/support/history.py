@@ -6,25 +6,27 @@ from contextlib import contextmanager
 import pytest
 
 from registry.errors import TrustError
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import (
-    Approve,
-    Compromise,
-    Enrol,
-    Genesis,
-    Pair,
-    Refuse,
-    Retire,
-    SetPolicy,
-    enrolment_message,
-)
+from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import digest_of
 from registry.trust.encoding import canonical
 from registry.trust.log import Log
 from registry.trust.names import parse_reference
 from registry.trust.policy import Policy, Rule
 from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
-from registry.trust.statements import Entry, Signer, Statement
+from registry.trust.statements import (
+    Approve,
+    Compromise,
+    Enrol,
+    Entry,
+    Genesis,
+    Pair,
+    Refuse,
+    Retire,
+    SetPolicy,
+    Signer,
+    Statement,
+    enrolment_message,
+)
 from registry.trust.verdict import Declared, decide
 
 ORIGIN = "https://registry.example"

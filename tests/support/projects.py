@@ -113,7 +113,7 @@ def read_json(path):
 
 @pytest.fixture(scope="module")
 def fronted_registry():
-    from registry.testing.local_registry import LocalRegistry
+    from registry.testing.registry import LocalRegistry
 
     front = Front()
     with LocalRegistry(wrap=front.wrap) as running:

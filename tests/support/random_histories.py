@@ -21,8 +21,8 @@ from hypothesis.stateful import (
 )
 
 from registry.errors import RegistryError
-from registry.trust.bodies import Approve, Compromise, Item, Retire, SetPolicy
 from registry.trust.policy import Policy, Rule
+from registry.trust.statements import Approve, Compromise, Item, Retire, SetPolicy
 from registry.trust.times import DAY
 from tests.support.model import Model, Terms, owner
 

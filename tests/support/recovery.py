@@ -14,7 +14,7 @@ class Site:
     """Ada's key, the pin, the admin token and each runner's home outlast the server."""
 
     def __init__(self, cli, folder, new_database, kind):
-        from registry.testing.local_registry import LocalRegistry
+        from registry.testing.registry import LocalRegistry
 
         self._cli, self._folder, self._new_database, self._kind = cli, folder, new_database, kind
         self._serving = ExitStack()
@@ -51,7 +51,7 @@ class Site:
         return file
 
     def restore(self, file, kind=None):
-        from registry.testing.local_registry import LocalRegistry
+        from registry.testing.registry import LocalRegistry
 
         old = self.registry
         self.close()

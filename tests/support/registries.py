@@ -3,20 +3,20 @@
 import httpx
 import pytest
 
-from registry.client import signing
-from registry.client.examination import check
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Enrol, SetPolicy, enrolment_message
+from registry.client.verifier import check
+from registry.operations import approve
+from registry.testing.keys import SoftwareKey
 from registry.trust.names import parse_reference
 from registry.trust.policy import Rule
 from registry.trust.signatures import ENROL_NAMESPACE
+from registry.trust.statements import Enrol, SetPolicy, enrolment_message
 
 HELLO = {"hello.sh": '#!/bin/sh\necho "hello $*" | tee -a ran.txt\n', "README.md": "# Hello\n"}
 EDITED = HELLO | {"README.md": "# Hello!\n"}
 
 
 def _running(database_url):
-    from registry.testing.local_registry import LocalRegistry
+    from registry.testing.registry import LocalRegistry
 
     return LocalRegistry(database_url)
 
@@ -64,7 +64,7 @@ def change_trust(registry, make_change, *keys):
     with registry.session() as session:
         change = make_change(session.log().trust)
         for key in keys or [registry.key]:
-            signing.append(session, session.log(), key, change)
+            approve.append(session, session.log(), key, change)
 
 
 def enrol(registry, person, *signers, key=None):

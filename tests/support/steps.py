@@ -5,9 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from registry.content.scripts import choose_entry
-from registry.content.step import read_step
-from registry.runner.execution import Captured, execute
+from registry.bundles.scripts import choose_entry
+from registry.bundles.step import read_step
+from registry.runner.execute import Captured, execute
 from registry.runner.program import Program
 from registry.trust.bundle import Bundle, File
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.client.ssh_key import SshKey
+from registry.operations.approve import SshKey
 from tests.support.registries import enrol, head_seq
 
 

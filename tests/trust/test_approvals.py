@@ -2,9 +2,9 @@
 
 import pytest
 
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Approve
+from registry.testing.keys import SoftwareKey
 from registry.trust.policy import Rule
+from registry.trust.statements import Approve
 from registry.trust.times import DAY, LATEST
 from tests.support.history import NAME, START, V1, V2, V3, History, refused
 

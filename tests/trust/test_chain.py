@@ -2,11 +2,10 @@
 
 import pytest
 
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Approve, Genesis, Pair, Refuse, proposal_id
+from registry.testing.keys import SoftwareKey
 from registry.trust.log import Log
 from registry.trust.policy import Rule
-from registry.trust.statements import Head, Signer
+from registry.trust.statements import Approve, Genesis, Head, Pair, Refuse, Signer, proposal_id
 from tests.support.history import NAME, ORIGIN, V1, V2, History, refused
 
 

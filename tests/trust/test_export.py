@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from registry.testing.authenticator import SoftwareKey
+from registry.operations.log_export import ssh_export
+from registry.testing.keys import SoftwareKey
 from registry.trust import signatures, ssh
-from registry.trust.export import ssh_export
 from registry.trust.signatures import LOG_NAMESPACE
 from tests.support.history import ORIGIN, V1, History
 from tests.support.programs import require

@@ -2,10 +2,10 @@
 
 import pytest
 
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Compromise, Refuse, Retire, enrolment_message, proposal_id
+from registry.testing.keys import SoftwareKey
 from registry.trust.policy import Policy, Rule
 from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
+from registry.trust.statements import Compromise, Refuse, Retire, enrolment_message, proposal_id
 from tests.support.history import NAME, ORIGIN, V1, V2, History, refused
 
 

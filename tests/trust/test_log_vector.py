@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from registry.errors import TrustError
-from registry.trust.bodies import BODY_TYPES
 from registry.trust.encoding import canonical
 from registry.trust.log import Log
 from registry.trust.names import parse_reference
-from registry.trust.statements import Entry, Head, Statement
+from registry.trust.statements import BODY_TYPES, Entry, Head, Statement
 from registry.trust.times import parse_time
 from registry.trust.verdict import decide
 from tests.support.history import Content, assert_worded

@@ -13,10 +13,10 @@ from webauthn.helpers import encode_cbor
 from webauthn.helpers.exceptions import WebAuthnException
 
 from registry.errors import TrustError
-from registry.testing.authenticator import SoftwareKey
+from registry.operations.log_export import ssh_export
+from registry.testing.keys import SoftwareKey
 from registry.trust import signatures, ssh
 from registry.trust.encoding import to_base64
-from registry.trust.export import ssh_export
 from registry.trust.log import Log
 from registry.trust.policy import Rule
 from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE, SIGN_IN_NAMESPACE, verify

@@ -6,12 +6,23 @@ import sys
 import pytest
 
 from registry.errors import TrustError
-from registry.testing.authenticator import SoftwareKey
-from registry.trust.bodies import Approve, Compromise, Genesis, Item, Pair, Refuse, SetPolicy
+from registry.testing.keys import SoftwareKey
 from registry.trust.encoding import canonical, to_base64
 from registry.trust.keys import Key
 from registry.trust.policy import Policy, Rule
-from registry.trust.statements import Entry, Head, Signer, Statement
+from registry.trust.statements import (
+    Approve,
+    Compromise,
+    Entry,
+    Genesis,
+    Head,
+    Item,
+    Pair,
+    Refuse,
+    SetPolicy,
+    Signer,
+    Statement,
+)
 from tests.support.history import NAME, ORIGIN, V1, V2, History, refused
 
 ITEM = Item(NAME, V1, None, True)

@@ -1,48 +1,187 @@
-"""Invite people, and add, retire or disown their keys.
-
-Each change is signed into the log by as many governors as the highest quorum in the policy.
-"""
+"""The `approver` command."""
 
 import argparse
+import shlex
+import time
 from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
-from registry.cli import enrolling, output
-from registry.cli.connecting import connect
+from registry.cli import output
+from registry.cli.context import connect
 from registry.cli.options import add_reason
-from registry.cli.parsing import Actions
-from registry.cli.trust_changes import add_signing, effect_lines, sign_change
+from registry.cli.parser import Actions
+from registry.cli.signing import add_signing, ask, effect_lines, key_from, sign_change
 from registry.client.session import Session
-from registry.content import consequences, governing
-from registry.content.narration import describe_key
-from registry.errors import InputError
-from registry.trust.bodies import Compromise, Retire
-from registry.trust.encoding import Json
+from registry.client.settings import load_settings, parse_pin
+from registry.errors import InputError, NotFoundError, TimedOutError, TrustError
+from registry.operations.approve import SshKey, signer_for
+from registry.review import trust_changes
+from registry.review.describe import describe_key
+from registry.trust.encoding import Json, read_person
 from registry.trust.governance import Enrolled, Trust
 from registry.trust.log import Log
 from registry.trust.names import parse_digest
 from registry.trust.policy import Policy
+from registry.trust.signatures import ENROL_NAMESPACE
+from registry.trust.statements import Compromise, Enrol, Retire, enrolment_message
+
+# MERGED The actions of `registry approver` that bring in a key.
+
+_OWN_INVITATION_LIFE = "15m"
+_POLL_SECONDS = 0.5
+
+
+def invite(args: argparse.Namespace) -> int:
+    """Make a one-time link at which a person offers a key. It needs an admin token."""
+    with connect() as session:
+        made = session.remote.post(
+            "/v1/invitations", {"person": args.person, "expires": args.expires}
+        )
+    lines = [
+        f"Send {made['person']} this link. It works once, until {made['expires_at']}.",
+        *_ways_to_answer(made["link"]),
+        "It enrols nothing. Get the key id that they are shown, in person or on a call, then run:",
+        "  registry approver enrol KEY_ID --ssh-key KEY",
+    ]
+    output.report(args, made, lines)
+    return 0
+
+
+def uninvite(args: argparse.Namespace) -> int:
+    """Withdraw an invitation, answered or not. It needs an admin token."""
+    if not (args.id.isascii() and args.id.isalnum()):
+        args.parser.error("give the invitation's id, as `registry approver pending` shows it")
+    with connect() as session:
+        ended = session.remote.delete(f"/v1/invitations/{args.id}")
+    output.report(args, ended, [f"Withdrew the invitation for {ended['person']}."])
+    return 0
+
+
+def join(args: argparse.Namespace) -> int:
+    """Answer an invitation with an sk- key. It needs no token."""
+    url, code = _read_link(args.link)
+    key, settings = key_from(args, "the link"), load_settings(url=url, token=code)
+    with connect(settings) as session:
+        invitation = session.remote.get("/v1/invitation")
+        pin = parse_pin(str(invitation.get("pin")), "The server's answer")
+        pin = settings.with_pin("the invitation", pin).pin()
+        person = read_person(invitation.get("person"))
+        offer = f"Offer your {describe_key(key.key)} as {person}'s key at {url}."
+        output.preview(args, offer, f"  pin: {pin}")
+        ask(args, "Sign the key's proof?")
+        session.remote.post("/v1/invitation", _offer(key, pin, person))
+    lines = [
+        "The key waits for the governors. Give them its id, in person or on a call:",
+        f"  {key.key.id}",
+        f"Ask them for a token and the pin, then run: registry login {url} --pin PIN",
+    ]
+    output.report(args, {"url": url, "pin": pin, "person": person, "key_id": key.key.id}, lines)
+    return 0
+
+
+def enrol(args: argparse.Namespace) -> int:
+    """Sign for the key that answered an invitation. Get its id from its holder."""
+    key_id = parse_digest(args.key_id)
+    with connect() as session:
+        for invitation in session.remote.items("/v1/invitations"):
+            # The id is worked out here, so the server cannot put another key in its place.
+            if invitation["key"] and _enrolment(session.log(), invitation).key.id == key_id:
+                return _sign_for(session, args, invitation)
+    hint = "Compare the id again, with: registry approver pending"
+    raise NotFoundError("No key with this id waits to be enrolled.", code="unknown_key", hint=hint)
+
+
+def add_key(args: argparse.Namespace) -> int:
+    """Add another key of your own: this sk- key, or else a passkey made at a link.
+
+    --ssh-key is a key of yours that is already enrolled. The link needs an admin token.
+    """
+    with connect() as session:
+        log = session.log()
+        person = signer_for(log, key_from(args, f"{session.settings.url}/people")).name
+        if not log.trust.policy.governing_rule.admits(person):
+            hint = f"Ask a governor to run: registry approver invite {shlex.quote(person)}"
+            raise TrustError(f"{person} is not a governor.", code="not_eligible", hint=hint)
+        if args.new_key is None:
+            if args.yes:
+                args.parser.error("a passkey's id must be compared, so --yes needs NEW_KEY")
+            return _sign_for(session, args, _await_own_answer(session, person))
+        new = SshKey(args.new_key)
+        output.tell(f"First the new key proves that it is yours, {person}.")
+        return _sign_for(session, args, {"person": person} | _offer(new, log.pin, person))
+
+
+def _await_own_answer(session: Session, person: str) -> dict[str, Any]:
+    request = {"person": person, "expires": _OWN_INVITATION_LIFE}
+    made = session.remote.post("/v1/invitations", request)
+    output.tell(
+        "Open this link where the new key is.", *_ways_to_answer(made["link"]), "Waiting..."
+    )
+    while True:
+        listed = {each["id"]: each for each in session.remote.items("/v1/invitations")}
+        if made["id"] not in listed:
+            message = "The link expired, or was withdrawn, before a key answered."
+            raise TimedOutError(message, hint="Run the command again.")
+        if listed[made["id"]]["key"]:
+            return listed[made["id"]] | {"person": person}
+        time.sleep(_POLL_SECONDS)
+
+
+def _ways_to_answer(link: str) -> list[str]:
+    return [
+        f"  for a passkey:  {link}",
+        f"  for an sk- key: registry approver join {shlex.quote(link)} --ssh-key KEY",
+    ]
+
+
+def _offer(key: SshKey, pin: str, person: str) -> Json:
+    proof = key.sign(ENROL_NAMESPACE, enrolment_message(pin, person, key.key))
+    return {"key": key.key.to_json(), "proof": proof}
+
+
+def _enrolment(log: Log, offer: dict[str, Any]) -> Enrol:
+    fields = {name: offer.get(name) for name in ("person", "key", "proof")}
+    return Enrol.from_json(fields | {"after": log.trust.last_change})
+
+
+def _sign_for(session: Session, args: argparse.Namespace, offer: dict[str, Any]) -> int:
+    return sign_change(session, args, lambda log: _enrolment(log, offer), "/people")
+
+
+def _read_link(link: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(link.strip())
+        (code,) = parse_qs(parts.query)["code"]
+    except (ValueError, KeyError):
+        hint = "Give the whole link in quotes, from http to the end of its code."
+        raise InputError("This is not an invitation's link.", code="bad_link", hint=hint) from None
+    return f"{parts.scheme}://{parts.netloc}", code
+
 
 _LISTED = "as `registry approver list` shows it"
 _PENDING = "as `registry approver pending` shows it"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_approver(parser: argparse.ArgumentParser) -> None:
+    """Invite people, and add, retire or disown their keys.
+
+    Each change is signed into the log by as many governors as the highest quorum in the policy.
+    """
     actions = Actions(parser)
     actions.add("list", list_keys)
     actions.add("pending", pending)
-    inviting = actions.add("invite", enrolling.invite)
+    inviting = actions.add("invite", invite)
     inviting.add_argument("person", metavar="PERSON", help="as approvals will show it")
     inviting.add_argument("--expires", metavar="WHEN", default="7d", help="default 7d, at most 30d")
-    actions.add("uninvite", enrolling.uninvite).add_argument(
-        "id", metavar="INVITATION_ID", help=_PENDING
-    )
-    add_signing(actions.add("join", enrolling.join)).add_argument(
+    actions.add("uninvite", uninvite).add_argument("id", metavar="INVITATION_ID", help=_PENDING)
+    add_signing(actions.add("join", join)).add_argument(
         "link", metavar="LINK", help="the whole link, in quotes"
     )
-    add_signing(actions.add("enrol", enrolling.enrol)).add_argument(
+    add_signing(actions.add("enrol", enrol)).add_argument(
         "key_id", metavar="KEY_ID", help="as its holder gave it"
     )
-    adding = add_signing(actions.add("add-key", enrolling.add_key))
+    adding = add_signing(actions.add("add-key", add_key))
     adding.add_argument(
         "new_key", metavar="NEW_KEY", type=Path, nargs="?", help="the sk- key to add"
     )
@@ -83,7 +222,7 @@ def list_keys(args: argparse.Namespace) -> int:
         lines.append(f"{person} (governor)" if governs else person)
         for each in (each for each in keys if each.person == person):
             lines += [f"  {each.key.id}  {_standing(each)}", f"    {describe_key(each.key)}"]
-    warnings = consequences.lone_key_warnings(trust)
+    warnings = trust_changes.lone_key_warnings(trust)
     value = {"items": [_key_json(trust, each) for each in keys], "warnings": warnings}
     output.report(args, value, [*lines, *(f"warning: {warning}" for warning in warnings)])
     return 0
@@ -94,7 +233,7 @@ def pending(args: argparse.Namespace) -> int:
     with connect() as session:
         log = session.whole_log()
         invitations = list(session.remote.items("/v1/invitations"))
-    changes = consequences.waiting_changes(log)
+    changes = trust_changes.waiting_changes(log)
     lines = []
     for effects in changes:
         lines += [*effect_lines(effects), f"next: registry approver sign {effects.id}", ""]
@@ -111,7 +250,7 @@ def retire(args: argparse.Namespace) -> int:
     """Stop a key from signing. Its past approvals stand."""
 
     def make(log: Log) -> Retire:
-        return Retire(log.trust.last_change, governing.find_key(log.trust, args.key_id).key.id)
+        return Retire(log.trust.last_change, trust_changes.find_key(log.trust, args.key_id).key.id)
 
     with connect() as session:
         return sign_change(session, args, make, "/people")
@@ -129,7 +268,10 @@ def sign(args: argparse.Namespace) -> int:
     """Add your signature to a half-signed trust change."""
     with connect() as session:
         return sign_change(
-            session, args, lambda log: governing.find_proposal(log.trust, args.change_id), "/people"
+            session,
+            args,
+            lambda log: trust_changes.find_proposal(log.trust, args.change_id),
+            "/people",
         )
 
 
@@ -144,16 +286,16 @@ def reject(args: argparse.Namespace) -> int:
 
 def _marking(session: Session, log: Log, args: argparse.Namespace) -> Compromise:
     trust = log.trust
-    earlier = governing.policy_before(log, session.kept_log().entries(), args.since)
+    earlier = trust_changes.policy_before(log, session.kept_log().entries(), args.since)
     change = Compromise(
-        trust.last_change, governing.find_key(trust, args.key_id).key.id, args.since
+        trust.last_change, trust_changes.find_key(trust, args.key_id).key.id, args.since
     )
     if args.alone:
         return change
     kept, void = (tuple(sorted(set(map(parse_digest, ids)))) for ids in (args.keep, args.void))
     change = change._replace(kept=kept, void=void)
     unmarked = [
-        each for each in consequences.descendants_of(trust, change) if each.fate == "unmarked"
+        each for each in trust_changes.descendants_of(trust, change) if each.fate == "unmarked"
     ]
     if unmarked:
         listed = "".join(f"\n{each.key}  {each.person}, entry {each.seq}" for each in unmarked)
@@ -167,7 +309,7 @@ def _marking(session: Session, log: Log, args: argparse.Namespace) -> Compromise
 
 def _restated(now: Policy, earlier: Policy, args: argparse.Namespace) -> Policy:
     if args.policy is None and earlier != now:
-        rows = consequences.settings_compared(earlier, now, whole=False)
+        rows = trust_changes.settings_compared(earlier, now, whole=False)
         changed = (row for row in rows if row.before != row.after)
         listed = "".join("\n{}: {} was {}, and is {}".format(*row) for row in changed)
         raise InputError(

@@ -1,23 +1,121 @@
-"""Find out whether one change helps, on fixed cases.
-
-Freeze a bench.toml, then run it. The result says plainly when the run cannot tell.
-"""
+"""The `bench` command."""
 
 import argparse
+import json
 import math
 import re
+import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
-from registry.cli import bench_results, output
-from registry.cli.parsing import Actions
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from registry.bench.trial import Attempted
+from registry.cli import output
+from registry.cli.context import connect
+from registry.cli.output import columns, report, tell
+from registry.cli.parser import Actions
 from registry.client.session import Session
 from registry.client.settings import load_settings
-from registry.errors import UnreachableError
+from registry.errors import InputError, RegistryError, UnreachableError
+from registry.schemas.trial import SCORED
+
+# MERGED The `report` and `compare` actions of `registry bench`.
 
 if TYPE_CHECKING:
-    from registry.workflow.cohorts.reconciling import Standing
+    from registry.bench.results.records import Evidence
+    from registry.schemas.report import Report
+
+
+def add_actions(actions: Actions) -> None:
+    parser = actions.add("report", _report)
+    about = "a bench.toml, a name, a digest or an export (default: here)"
+    parser.add_argument("cohort", metavar="COHORT|EXPORT", nargs="?", default=".", help=about)
+    parser.add_argument("--format", choices=("markdown", "csv"), help="print this instead of text")
+    parser.add_argument(
+        "--export", metavar="FILE", type=Path, help="also save all that the result is computed from"
+    )
+    parser = actions.add("compare", _compare)
+    parser.add_argument("file", metavar="FILE", type=Path, help="CSV or JSON Lines")
+    parser.add_argument("--baseline", metavar="A", required=True, help="the arm to beat")
+    parser.add_argument("--candidate", metavar="B", required=True, help="the arm with the change")
+
+
+def show_report(args: argparse.Namespace, session: Session | None, evidence: "Evidence") -> int:
+    """Print a cohort's report, store it for the registry's page, and return the exit code."""
+    from dataclasses import asdict
+
+    from registry.bench.results import render
+    from registry.bench.results.report import build_report
+
+    result = build_report(evidence)
+    document = asdict(result)
+    if form := getattr(args, "format", None):
+        sys.stdout.write({"markdown": render.as_markdown, "csv": render.as_csv}[form](result))
+    else:
+        report(args, document, render.as_lines(result, columns))
+    if session:
+        if result.problems:
+            tell(f"To see what can be done: registry bench reconcile {result.cohort}")
+        try:
+            session.remote.post(f"/v1/cohorts/{result.cohort}/report", {"report": document})
+        except RegistryError as error:
+            tell(f"The registry's page was not updated ({error.code}): {error.message}")
+        else:
+            tell(f"Page: {session.remote.url}/benchmarks/{result.cohort}")
+    return _exit_code(result)
+
+
+def _report(args: argparse.Namespace) -> int:
+    """Say whether each arm of a cohort beat the baseline.
+
+    Exits 1 if one is worse, or the cohort is invalid. An export needs no registry.
+    """
+    from registry.bench.results.records import read_export, write_export
+
+    if args.json and args.format:
+        raise InputError("Give --json or --format, not both.", code="bad_usage")
+
+    def finish(session: Session | None, evidence: "Evidence") -> int:
+        if args.export:
+            write_export(args.export, evidence)
+        return show_report(args, session, evidence)
+
+    path = Path(args.cohort)
+    is_file = path.exists() and not path.is_dir()
+    if path.suffix.lower() == ".json" or (is_file and path.suffix != ".toml"):
+        return finish(None, read_export(path))
+
+    from registry.bench.run import fetch_evidence
+
+    with connect() as session:
+        return finish(session, fetch_evidence(session, args.cohort))
+
+
+def _compare(args: argparse.Namespace) -> int:
+    """Compare two arms in results that were recorded elsewhere.
+
+    FILE has the columns case, arm and score (higher is better), and optionally repeat, outcome and
+    category. Exits 1 if the candidate is worse, or rows are missing or in conflict.
+    """
+    from registry.bench.results.recorded import compare_file, comparison_json
+    from registry.bench.results.render import as_lines
+
+    result = compare_file(args.file, args.baseline, args.candidate)
+    report(args, comparison_json(result), as_lines(result, columns))
+    return _exit_code(result)
+
+
+def _exit_code(result: "Report") -> int:
+    return int(any(each.conclusion in ("worse", "invalid") for each in result.comparisons))
+
+
+if TYPE_CHECKING:
+    from registry.bench.ledger import Standing
 
 _MOST_WORKERS = 64
 _MOST_LISTED = 20
@@ -31,7 +129,11 @@ _PROPOSALS = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_bench(parser: argparse.ArgumentParser) -> None:
+    """Find out whether one change helps, on fixed cases.
+
+    Freeze a bench.toml, then run it. The result says plainly when the run cannot tell.
+    """
     actions = Actions(parser)
     freezing = _with_bench(actions.add("freeze", freeze))
     freezing.add_argument("--new", action="store_true", help="start afresh, even if nothing moved")
@@ -47,15 +149,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions.add("reconcile", reconcile).add_argument(
         "cohort", metavar="COHORT", nargs="?", default=".", help="a bench.toml, a name or a digest"
     )
-    bench_results.add_actions(actions)
+    add_actions(actions)
 
 
 def freeze(args: argparse.Namespace) -> int:
     """Shake out each arm, and store everything that must not move under one digest."""
-    from registry.workflow.cohorts import freezing
+    from registry.bench import freeze as bench_freeze
 
     with Session(load_settings()) as session:
-        cohort, created = freezing.freeze(session, args.bench, new=args.new, warn=output.tell)
+        cohort, created = bench_freeze.freeze(session, args.bench, new=args.new, warn=output.tell)
     body, trials = cohort.body, len(cohort.slots(fast=False))
     lines = [
         f"{'Frozen' if created else 'Unchanged'}: {body['name']} {cohort.digest}",
@@ -70,7 +172,7 @@ def freeze(args: argparse.Namespace) -> int:
 
 def warmup(args: argparse.Namespace) -> int:
     """Clone and set up each coding task's workspace once, for its trials to copy."""
-    from registry.workflow.cohorts.warming import warm_up
+    from registry.bench.workspace import warm_up
 
     prepared = {}
     with Session(load_settings()) as session:
@@ -87,11 +189,10 @@ def run_cohort(args: argparse.Namespace) -> int:
 
     Exits 1 if an arm is worse or the cohort is invalid, and 75 if trials are left to others.
     """
-    from registry.cli.bench_progress import watching
-    from registry.workflow.cohorts.gathering import fetch_evidence
-    from registry.workflow.cohorts.order import Shard
-    from registry.workflow.cohorts.running import Options, Runner
-    from registry.workflow.results.statistics import require_scipy
+
+    from registry.bench.cohort import Shard
+    from registry.bench.results.statistics import require_scipy
+    from registry.bench.run import Options, Runner, fetch_evidence
 
     require_scipy()
     shard = Shard(*args.shard)
@@ -105,7 +206,7 @@ def run_cohort(args: argparse.Namespace) -> int:
         actions = {each.action for each in standings}
         if "refreeze" in actions or actions == {"none"}:
             evidence = fetch_evidence(session, runner.cohort.digest, fast=args.fast)
-            return bench_results.show_report(args, session, evidence)
+            return show_report(args, session, evidence)
     _show_standings(args, runner.cohort.digest, standings)
     left = any(each.action != "none" and each.slot.case in runner.cases for each in standings)
     return UnreachableError.exit_code if left else 0
@@ -116,9 +217,9 @@ def reconcile(args: argparse.Namespace) -> int:
 
     It changes nothing, and exits 1 if anything is left to do.
     """
-    from registry.workflow.cohorts import reconciling
-    from registry.workflow.cohorts.cohort import find_cohort
-    from registry.workflow.cohorts.ledger import Ledger
+    from registry.bench import ledger as reconciling
+    from registry.bench.cohort import find_cohort
+    from registry.bench.ledger import Ledger
 
     with Session(load_settings()) as session:
         ledger = Ledger(session, find_cohort(session, args.cohort))
@@ -129,7 +230,7 @@ def reconcile(args: argparse.Namespace) -> int:
 
 
 def _show_standings(args: argparse.Namespace, digest: str, standings: "list[Standing]") -> None:
-    from registry.workflow.cohorts.reconciling import STATES
+    from registry.bench.ledger import STATES
 
     counts = Counter(each.state for each in standings)
     actions = Counter(each.action for each in standings if each.action != "none")
@@ -178,3 +279,49 @@ def _dollars(text: str) -> float:
     if not 0 <= amount < math.inf:
         raise argparse.ArgumentTypeError("give US dollars, such as 2.50")
     return amount
+
+
+# MERGED Following a cohort as it runs: a bar on a terminal, and a line an attempt anywhere else.
+
+
+class Watcher:
+    """`outputs`, if there is one, gets what the registry is never told."""
+
+    def __init__(self, name: str, progress: Progress, outputs: IO[str] | None) -> None:
+        self._progress, self._outputs = progress, outputs
+        self._task = progress.add_task(name, total=0)
+        self._done = self._total = 0
+
+    def on_round(self, attempts: int) -> None:
+        self._total = self._done + attempts
+        self._progress.update(self._task, total=self._total)
+
+    def on_attempt(self, attempted: Attempted) -> None:
+        record = attempted.record
+        self._done += 1
+        self._progress.advance(self._task)
+        line = f"[{self._done}/{self._total}] {record.case}, {record.arm}: {record.outcome}"
+        if record.drift:
+            tell(f"{line}, but this moved: {'; '.join(record.drift)}")
+        elif record.outcome not in SCORED:
+            tell(f"{line}. {attempted.detail}")
+        elif self._progress.disable:
+            tell(line)
+        if self._outputs:
+            keys = ("case", "arm", "repeat", "attempt", "outcome")
+            said = {"output": attempted.output, "reason": attempted.detail}
+            row = {key: getattr(record, key) for key in keys} | said
+            print(json.dumps(row), file=self._outputs, flush=True)
+
+
+@contextmanager
+def watching(name: str, outputs: Path | None) -> Iterator[Watcher]:
+    """Yield a watcher that writes to standard error."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with ExitStack() as stack:
+        file = stack.enter_context(outputs.open("a")) if outputs else None
+        if not bar.disable:
+            stack.enter_context(bar)
+        yield Watcher(name, bar, file)

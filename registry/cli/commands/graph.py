@@ -1,4 +1,4 @@
-"""Check, shake out, run, resume and show graphs of steps, gates, models and agents."""
+"""The `graph` command."""
 
 import argparse
 import json
@@ -9,18 +9,92 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from registry.cli import output
-from registry.cli.connecting import connect
-from registry.cli.parsing import Actions
-from registry.cli.terms import add_locked, nearest_lock
-from registry.cli.trace_view import ending_lines, said, trace_lines
+from registry.cli.context import connect
+from registry.cli.options import add_locked, nearest_lock
+from registry.cli.output import columns
+from registry.cli.parser import Actions
 from registry.client.session import Session
-from registry.content.documents import parse_json
-from registry.content.traces import Attempt, span
-from registry.content.visible import visible_lines
 from registry.errors import InputError, RegistryError, TimedOutError, UnreachableError
+from registry.schemas.trace import FINAL, PHASES, Attempt, Trace, span, summary
+from registry.text.config import parse_json
+from registry.text.escape import visible_lines
+
+# MERGED A graph's run in a terminal: the route taken, a timeline of phases, and the totals.
+
+_WIDTH = 40
+_MARKS = dict(zip(PHASES, "lvhs#~.", strict=True))
+_OFTEN_NEEDS_A_CHANGE = ("failed", "bad_output", "provider_error", "timeout")
+
+
+def said(attempt: Attempt) -> str:
+    """Spell how an attempt ended."""
+    if attempt.outcome == "succeeded":
+        return attempt.code or "ok"
+    return f"{attempt.outcome} ({attempt.code})" if attempt.code else attempt.outcome
+
+
+def trace_lines(trace: Trace) -> list[str]:
+    """Return all of a run."""
+    untaken = [route for n, route in enumerate(trace.routes) if n not in trace.taken]
+    ways = ", ".join(f"{route['source']} → {route['to']}" for route in untaken)
+    facts = {"Route": " → ".join(trace.path), **({"Not taken": ways} if ways else {})}
+    legend = (f"{_MARKS[phase]} {phase} {span(spent)}" for phase, spent in trace.seconds.items())
+    return [
+        f"Run {trace.id} of {trace.name} ({trace.graph})",
+        "",
+        *_timeline(trace),
+        "  ".join(legend),
+        "",
+        *columns([[f"{label}:", value] for label, value in (facts | summary(trace)).items()]),
+        *ending_lines(trace),
+    ]
+
+
+def ending_lines(trace: Trace) -> list[str]:
+    """Return how a run ended, and what to do next."""
+    resume = f"registry graph resume {trace.id}"
+    lines = [f"note: {note}" for note in trace.notes]
+    lines += [f"unmetered: {reason}" for reason in trace.unmetered]
+    if trace.code:
+        lines.append(f"{trace.outcome} ({trace.code}): {' '.join(trace.detail.split())}")
+    else:
+        lines.append(
+            "interrupted, or still under way" if trace.outcome not in FINAL else "succeeded"
+        )
+    if trace.outcome == "needs_answer":
+        lines += [
+            "  next: look at the destination, then run one of these:",
+            f"    {resume} --effect present",
+            f"    {resume} --effect absent",
+        ]
+    elif trace.outcome not in FINAL:
+        lines.append(f"  next: remove the cause, then run: {resume}")
+    if trace.outcome in _OFTEN_NEEDS_A_CHANGE:
+        lines.append("        A change to the graph, a step or the model map needs a new run.")
+    return lines
+
+
+def _timeline(trace: Trace) -> list[str]:
+    rows, elapsed, scale = [], 0.0, _WIDTH / max(trace.total_seconds, 1e-6)
+    for attempt in trace.attempts:
+        bar = " " * round(elapsed * scale)
+        for phase in PHASES:
+            elapsed += attempt.seconds.get(phase, 0)
+            bar = bar.ljust(round(elapsed * scale), _MARKS[phase])
+        took = span(attempt.total_seconds) if attempt.seconds else None
+        rows.append([attempt.node or None, attempt.kind, f"|{bar:{_WIDTH}}|", took, said(attempt)])
+    lines = []
+    for attempt, line in zip(trace.attempts, columns(rows), strict=True):
+        lines.append(line)
+        for each in attempt.commands:
+            code = "unknown" if each["exit_code"] is None else each["exit_code"]
+            lines.append(f"  ran (exit {code}): {each['command']}")
+        lines += [f"  {each['change']}: {each['path']}" for each in attempt.edits]
+    return lines
+
 
 if TYPE_CHECKING:
-    from registry.workflow.graphs import GraphResult
+    from registry.workflow.run import GraphResult
 
 _GRAPH = "a graph.toml, its folder, or the reference of an approved graph"
 _EXIT_CODES = {
@@ -31,7 +105,8 @@ _EXIT_CODES = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_graph(parser: argparse.ArgumentParser) -> None:
+    """Check, shake out, run, resume and show graphs of steps, gates, models and agents."""
     actions = Actions(parser)
     checking, shaking = actions.add("check", check), actions.add("shakeout", shakeout)
     starting, resuming = actions.add("run", start), actions.add("resume", resume)
@@ -57,20 +132,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def check(args: argparse.Namespace) -> int:
     """Find the mistakes in a graph and a model map, and see that its steps are approved."""
-    from registry.workflow import graphs, models
+    from registry.models.config import read_model_map
+    from registry.workflow.loader import check_roles, load_graph, resolve_steps
 
     if args.no_registry and args.locked:
         args.parser.error("--locked needs the registry, so it cannot go with --no-registry")
     if args.no_registry:
-        graph, digests = graphs.load_graph(None, args.graph), {}
+        graph, digests = load_graph(None, args.graph), {}
     else:
         # A mistake in a file is told even where no registry is set up.
-        local = graphs.load_graph(None, args.graph) if Path(args.graph).exists() else None
+        local = load_graph(None, args.graph) if Path(args.graph).exists() else None
         with _connect(args) as session:
-            graph = local or graphs.load_graph(session, args.graph)
-            digests = graphs.resolve_steps(session, graph)
+            graph = local or load_graph(session, args.graph)
+            digests = resolve_steps(session, graph)
     if args.models:
-        graphs.check_roles(graph, models.read_model_map(args.models))
+        check_roles(graph, read_model_map(args.models))
     steps = {step: digests.get(step) for step in graph.references}
     rows = [["  step", step, digest or "not looked up"] for step, digest in steps.items()]
     rows += [["  role", role, "mapped" if args.models else "no map given"] for role in graph.roles]
@@ -81,10 +157,11 @@ def check(args: argparse.Namespace) -> int:
 
 def shakeout(args: argparse.Namespace) -> int:
     """Take every route on fixtures, and prove that each gate holds. It needs no model."""
-    from registry.workflow import graphs
+    from registry.workflow.loader import load_graph
+    from registry.workflow.shakeout import shake_out
 
     with _connect(args) as session:
-        found = graphs.shake_out(session, graphs.load_graph(session, args.graph))
+        found = shake_out(session, load_graph(session, args.graph))
     lines = [f"{'ok  ' if each.passed else 'FAIL'}  {each.text}" for each in found.findings]
     lines.append(f"The shakeout {'passed' if found.passed else 'failed'}.")
     output.report(args, found.to_json(), lines)
@@ -93,13 +170,15 @@ def shakeout(args: argparse.Namespace) -> int:
 
 def start(args: argparse.Namespace) -> int:
     """Run a graph, print its output, and store its trace."""
-    from registry.workflow import graphs, models
+    from registry.models.config import read_model_map
+    from registry.workflow.loader import load_graph
+    from registry.workflow.run import new_run_id, run_graph
 
-    model_map = models.read_model_map(args.models) if args.models else None
-    inputs, run_id = _inputs(args), graphs.new_run_id()
+    model_map = read_model_map(args.models) if args.models else None
+    inputs, run_id = _inputs(args), new_run_id()
     with _connect(args) as session:
-        graph = graphs.load_graph(session, args.graph)
-        result = graphs.run_graph(
+        graph = load_graph(session, args.graph)
+        result = run_graph(
             session,
             graph,
             inputs,
@@ -114,19 +193,19 @@ def start(args: argparse.Namespace) -> int:
 
 def resume(args: argparse.Namespace) -> int:
     """Go on with a run that stopped or crashed, with its own graph, prompts and digests."""
-    from registry.workflow import graphs
+    from registry.workflow.run import resume_graph
 
     with connect() as session:
-        result = graphs.resume_graph(session, args.id, effect=args.effect, on_attempt=_progress)
+        result = resume_graph(session, args.id, effect=args.effect, on_attempt=_progress)
     return _finish(args, result)
 
 
 def show(args: argparse.Namespace) -> int:
     """Print a run's route, timeline and totals."""
-    from registry.workflow import graphs
+    from registry.workflow.run import read_run
 
     with connect() as session:
-        trace = graphs.read_run(session, args.id)
+        trace = read_run(session, args.id)
     output.report(args, trace.to_json(), trace_lines(trace))
     return 0
 

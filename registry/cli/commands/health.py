@@ -1,7 +1,4 @@
-"""Run a step's checks in this environment, and report the result.
-
-A reference must be approved first. To try content before that, name its folder as ./FOLDER.
-"""
+"""The `health`, `lock`, `fetch` commands."""
 
 import argparse
 import os
@@ -10,23 +7,39 @@ from pathlib import Path
 from typing import Any
 
 from registry.cli import output
-from registry.cli.connecting import connect
-from registry.cli.local_bundles import read_local
-from registry.cli.options import add_follow_links, add_json
-from registry.cli.references import is_path, read_reference
-from registry.cli.terms import add_offline, offline_terms
-from registry.client.examination import RefusedError
+from registry.cli.commands.publish import read_local
+from registry.cli.context import connect
+from registry.cli.options import (
+    add_follow_links,
+    add_json,
+    add_locked,
+    add_offline,
+    add_references,
+    is_path,
+    nearest_lock,
+    offline_terms,
+    read_reference,
+    references_of,
+)
+from registry.client.lockfile import find_lock
 from registry.client.session import Session
+from registry.client.verifier import RefusedError
 from registry.errors import RegistryError
-from registry.runner import gate
-from registry.runner.local_health import check_local
-from registry.runner.own_health import OwnResult
-from registry.runner.sweep import Swept, sweep
+from registry.operations.catalogue import update_lock
+from registry.runner import gate, receipts
+from registry.runner.health import OwnResult
+from registry.runner.health_jobs import Swept, check_local, sweep
+from registry.runner.run import Fetched, fetch
+from registry.trust.names import short
 
 _PERHAPS_A_FOLDER = ("unknown", "bad_name", "no_pin", "unreachable")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_health(parser: argparse.ArgumentParser) -> None:
+    """Run a step's checks in this environment, and report the result.
+
+    A reference must be approved first. To try content before that, name its folder as ./FOLDER.
+    """
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument(
         "target", metavar="REF|./FOLDER", nargs="?", help="an approved step, or a local folder"
@@ -35,9 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_offline(parser)
     add_follow_links(parser)
     add_json(parser)
+    parser.set_defaults(run=_health_command)
 
 
-def run(args: argparse.Namespace) -> int:
+def _health_command(args: argparse.Namespace) -> int:
     terms = offline_terms(args)
     if args.all:
         return _of_all(args)
@@ -117,3 +131,65 @@ def _lines(result: dict[str, Any]) -> list[str]:
             proof = "proven able to fail" if check["proven"] else "not proven"
             lines.append(f"  ok    {check['name']} ({proof})")
     return lines
+
+
+def configure_lock(parser: argparse.ArgumentParser) -> None:
+    """Write the digests of approved references, the pin and the log's head to registry.lock.
+
+    It adds to a file that exists. With no REF, it moves every name in it to its approved content.
+    """
+    add_references(parser)
+    add_json(parser)
+    parser.set_defaults(run=_lock_command)
+
+
+def _lock_command(args: argparse.Namespace) -> int:
+    references = [read_reference(text) for text in args.refs]
+    with connect() as session:
+        lock, before = update_lock(session, find_lock(Path.cwd()), references)
+    items = [
+        {"name": name, "digest": digest, "previous": before.get(name)}
+        for name, digest in sorted(lock.digests.items())
+    ]
+    lines = [
+        f"moved: {name}@{digest} (was {short(before[name])})"
+        if name in before
+        else f"added: {name}@{digest}"
+        for name, digest in sorted(lock.digests.items())
+        if before.get(name) != digest
+    ]
+    value = {"path": str(lock.path), "pin": lock.pin, "head": lock.head._asdict(), "items": items}
+    output.report(args, value, [*lines, f"Wrote {lock.path}, at entry {lock.head.seq} of the log."])
+    return 0
+
+
+def configure_fetch(parser: argparse.ArgumentParser) -> None:
+    """Cache approved references and their dependencies, for `check --offline` and `run --offline`.
+
+    With no REF, it fetches all of the lock file. It also sends the receipts that this client has kept.
+    """
+    add_references(parser)
+    add_locked(parser)
+    add_json(parser)
+    parser.set_defaults(run=_fetch_command)
+
+
+def _fetch_command(args: argparse.Namespace) -> int:
+    lock = nearest_lock() if args.locked or not args.refs else None
+    references = references_of(args, lock)
+    with connect() as session:
+        results = [fetch(session.under(lock), reference) for reference in references]
+        refusals = [verdict for verdict, bundles in results if not bundles]
+        if len(refusals) < len(results):
+            receipts.flush(session)
+    output.tell(*(line for verdict in refusals for line in output.verdict_lines(verdict)))
+    items = [{"fetched": bool(b), "bundles": b} | verdict.to_json() for verdict, b in results]
+    lines = (_line(result) for result in results if result.bundles)
+    output.report(args, {"fetched": not refusals, "items": items}, lines)
+    return output.exit_code(refusals)
+
+
+def _line(result: Fetched) -> str:
+    needed = len(result.bundles) - 1
+    more = f", and {needed} that it needs" if needed else ""
+    return f"fetched: {result.verdict.name}@{result.verdict.digest}{more}"

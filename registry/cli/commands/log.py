@@ -1,18 +1,18 @@
-"""Read, verify and export the signed log, and repair it after a restore."""
+"""The `log` command."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.connecting import connect
-from registry.cli.parsing import Actions
-from registry.client import exports, pushing, rejoining
-from registry.client.following import verify_afresh
+from registry.cli.context import connect
+from registry.cli.parser import Actions
+from registry.client.log import verify_afresh
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
-from registry.content.narration import describe
 from registry.errors import TrustError
+from registry.operations import log_export, recovery
+from registry.review.describe import describe
 from registry.trust.log import Log
 from registry.trust.names import parse_digest
 from registry.trust.statements import Entry, Head, Statement
@@ -21,7 +21,8 @@ from registry.trust.times import format_time
 _SHOWN = 50
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_log(parser: argparse.ArgumentParser) -> None:
+    """Read, verify and export the signed log, and repair it after a restore."""
     actions = Actions(parser)
     actions.add("show", show).add_argument(
         "--after", metavar="SEQ", type=int, help=f"start after this entry (default: last {_SHOWN})"
@@ -59,7 +60,7 @@ def verify(args: argparse.Namespace) -> int:
     pin = settings.pin()
     try:
         if args.folder:
-            log = exports.verify_export(args.folder, pin)
+            log = log_export.verify_export(args.folder, pin)
         else:
             with connect(settings) as session:
                 log = verify_afresh(session.remote, session.kept_log())
@@ -76,7 +77,7 @@ def export(args: argparse.Namespace) -> int:
     """Write the verified log to a new folder, with signatures that ssh-keygen can check."""
     with connect() as session:
         log, entries = _whole(session)
-    exports.write_export(args.folder, log, entries)
+    log_export.write_export(args.folder, log, entries)
     value = {"folder": str(args.folder), "pin": log.pin, "head": log.head._asdict()}
     lines = [
         f"Exported the log to {args.folder}",
@@ -90,7 +91,7 @@ def export(args: argparse.Namespace) -> int:
 def push(args: argparse.Namespace) -> int:
     """Send a restored server the entries that it lacks. It needs the `revoke` scope."""
     with connect() as session:
-        pushed = pushing.push(session)
+        pushed = recovery.push(session)
     last_step = (
         f"When all runners have pushed, an admin runs: registry log confirm {pushed.head.hash}"
     )
@@ -107,7 +108,7 @@ def push(args: argparse.Namespace) -> int:
 def rejoin(args: argparse.Namespace) -> int:
     """After a fork, repeat this client's refusals on the server, then follow the server's log."""
     with connect() as session:
-        done = rejoining.rejoin(session)
+        done = recovery.rejoin(session)
     folder = done.abandoned and str(done.abandoned)
     lines = [
         f"Rejoined. The abandoned branch is in {folder}" if folder else "The log has not forked.",
@@ -123,7 +124,7 @@ def rejoin(args: argparse.Namespace) -> int:
 def confirm(args: argparse.Namespace) -> int:
     """Declare a restored log complete at exactly this head. It needs the `admin` scope."""
     with connect() as session:
-        answer = pushing.confirm(session, parse_digest(args.head))
+        answer = recovery.confirm(session, parse_digest(args.head))
     said = "Confirmed. Checks are answered again." if answer["changed"] else "Already confirmed."
     output.report(args, answer, [said])
     return 0

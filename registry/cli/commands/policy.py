@@ -1,29 +1,30 @@
-"""Show or change who may approve which names, and who governs.
-
-The rule with the longest matching prefix applies. A change is signed into the log by governors.
-"""
+"""The `policy` command."""
 
 import argparse
 from collections.abc import Callable
 from typing import Any
 
 from registry.cli import output
-from registry.cli.connecting import connect
-from registry.cli.parsing import Actions
-from registry.cli.trust_changes import add_signing, sign_change
-from registry.content import consequences, governing
-from registry.content.narration import describe_prefix, governing_settings, rule_settings
-from registry.trust.bodies import SetPolicy
+from registry.cli.context import connect
+from registry.cli.parser import Actions
+from registry.cli.signing import add_signing, sign_change
+from registry.review import trust_changes
+from registry.review.describe import describe_prefix, governing_settings, rule_settings
 from registry.trust.encoding import typed
 from registry.trust.governance import Trust
 from registry.trust.log import Log
 from registry.trust.names import parse_prefix
 from registry.trust.policy import CHECK_LEVELS
+from registry.trust.statements import SetPolicy
 
 _PREFIX = "such as team/ops; / is every name"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_policy(parser: argparse.ArgumentParser) -> None:
+    """Show or change who may approve which names, and who governs.
+
+    The rule with the longest matching prefix applies. A change is signed into the log by governors.
+    """
     actions = Actions(parser)
     actions.add("show", show).add_argument(
         "name", metavar="NAME", nargs="?", help="show only the rule that covers this"
@@ -53,7 +54,7 @@ def show(args: argparse.Namespace) -> int:
     """Show the policy in the verified log."""
     with connect() as session:
         trust = session.log().trust
-    policy, warnings = trust.policy, consequences.lone_key_warnings(trust)
+    policy, warnings = trust.policy, trust_changes.lone_key_warnings(trust)
     rules = policy.rules if args.name is None else (policy.rule_for(parse_prefix(args.name)),)
     heading = ["FOR", *(name.upper() for name in rule_settings(rules[0]))]
     rows = [[describe_prefix(rule.prefix), *rule_settings(rule).values()] for rule in rules]
@@ -80,23 +81,23 @@ def set_rule(args: argparse.Namespace) -> int:
     if args.max_life == "":
         args.parser.error("--max-life is empty. For no limit, write none")
     if args.max_life is not None:
-        settings["max_life"] = governing.parse_life(args.max_life)
+        settings["max_life"] = trust_changes.parse_life(args.max_life)
     if not settings:
         args.parser.error("give at least one setting")
-    return _sign(args, lambda trust: governing.set_rule(trust, prefix, **settings))
+    return _sign(args, lambda trust: trust_changes.set_rule(trust, prefix, **settings))
 
 
 def remove(args: argparse.Namespace) -> int:
     """Remove a prefix's rule, so that the next shorter one covers its names."""
     prefix = parse_prefix(args.prefix)
-    return _sign(args, lambda trust: governing.remove_rule(trust, prefix))
+    return _sign(args, lambda trust: trust_changes.remove_rule(trust, prefix))
 
 
 def governors(args: argparse.Namespace) -> int:
     """Name all the people who sign changes to keys and policy."""
     if bool(args.people) == args.everyone:
         args.parser.error("give one or more PERSONs, or --everyone")
-    return _sign(args, lambda trust: governing.set_governors(trust, args.people or None))
+    return _sign(args, lambda trust: trust_changes.set_governors(trust, args.people or None))
 
 
 def _sign(args: argparse.Namespace, make: Callable[[Trust], SetPolicy]) -> int:

@@ -1,8 +1,4 @@
-"""Run one approved step in this folder. Its own arguments go after `--`.
-
-It gets this command's standard streams and signals, and its exit code is this command's. A refusal
-exits with 77, or 75 if the server cannot be reached.
-"""
+"""The `check`, `run` commands."""
 
 import argparse
 import json
@@ -11,15 +7,54 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.connecting import connect
-from registry.cli.references import read_reference
-from registry.cli.terms import add_terms, terms_of
+from registry.cli.context import connect
+from registry.cli.options import add_json, add_terms, read_reference, references_of, terms_of
 from registry.runner.process import Captured, PassThrough
 from registry.runner.receipts import Receipt
-from registry.runner.running import run_step
+from registry.runner.run import WaitTimedOutError, check_steps, run_step
+from registry.trust.verdict import Verdict
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_check(parser: argparse.ArgumentParser) -> None:
+    """Say whether references may run, verifying the log against the pin.
+
+    It runs nothing, and exits with 0 only when every answer is yes. With --locked and no REF, it checks
+    all of the lock file.
+    """
+    add_terms(parser)
+    add_json(parser)
+    parser.set_defaults(run=_check_command)
+
+
+def _check_command(args: argparse.Namespace) -> int:
+    terms = terms_of(args)
+    references = references_of(args, terms.lock)
+    try:
+        with connect() as session:
+            verdicts = check_steps(session, references, terms=terms)
+    except WaitTimedOutError as error:
+        if len(args.refs) == 1:
+            raise
+        _report(args, error.verdicts)
+        return output.fail(error, as_json=False)
+    _report(args, verdicts)
+    return output.exit_code(verdicts)
+
+
+def _report(args: argparse.Namespace, verdicts: list[Verdict]) -> None:
+    output.tell(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
+    shown = [verdict.to_json() for verdict in verdicts]
+    value = shown[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": shown}
+    allowed = (line for v in verdicts if v.allowed for line in output.verdict_lines(v))
+    output.report(args, value, allowed)
+
+
+def configure_run(parser: argparse.ArgumentParser) -> None:
+    """Run one approved step in this folder. Its own arguments go after `--`.
+
+    It gets this command's standard streams and signals, and its exit code is this command's. A refusal
+    exits with 77, or 75 if the server cannot be reached.
+    """
     parser.usage = "%(prog)s [options] REF [-- ARGS ...]"
     add_terms(parser)
     parser.add_argument("--entry", help="an entry, a script's path or a module")
@@ -29,9 +64,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print the verdict and the output as one JSON value"
     )
+    parser.set_defaults(run=_run_command)
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_command(args: argparse.Namespace) -> int:
     if len(args.refs) != 1:
         args.parser.error("give one REF. Put the step's own arguments after --")
     with _receipt_writer(args.receipt) as write, connect() as session:

@@ -1,25 +1,46 @@
-"""Start the server.
-
-It applies migrations, and prints a set-up link until there is a first approver. It reads
-REGISTRY_HOME, REGISTRY_DATABASE_URL and REGISTRY_PUBLIC_URL.
-"""
+"""The `serve`, `demo` commands."""
 
 import argparse
 
-from registry.content.urls import DEFAULT_PORT
 from registry.errors import InputError
+from registry.text.urls import DEFAULT_PORT
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_serve(parser: argparse.ArgumentParser) -> None:
+    """Start the server.
+
+    It applies migrations, and prints a set-up link until there is a first approver. It reads
+    REGISTRY_HOME, REGISTRY_DATABASE_URL and REGISTRY_PUBLIC_URL.
+    """
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     parser.add_argument("--workers", metavar="N", type=int, default=1, help="default: 1 process")
+    parser.set_defaults(run=_serve_command)
 
 
-def run(args: argparse.Namespace) -> int:
-    from registry.cli.serving import serve
+def _serve_command(args: argparse.Namespace) -> int:
+    from registry.cli.server import serve
 
     if args.workers < 1:
         raise InputError("--workers must be 1 or more.", code="bad_usage")
     serve(args.host, args.port, args.workers)
+    return 0
+
+
+def configure_demo(parser: argparse.ArgumentParser) -> None:
+    """Watch the whole story on a throw-away registry.
+
+    It publishes, approves, runs, edits and revokes a step, with a software key in place of a person's.
+    It touches none of your settings, and leaves nothing behind.
+    """
+    parser.add_argument(
+        "--keep", action="store_true", help="stay up afterwards, to browse and approve in"
+    )
+    parser.set_defaults(run=_demo_command)
+
+
+def _demo_command(args: argparse.Namespace) -> int:
+    from registry.cli.demo import tell_story
+
+    tell_story(keep=args.keep)
     return 0

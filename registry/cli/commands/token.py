@@ -1,17 +1,18 @@
-"""Create, list and revoke tokens.
-
-No token can approve anything. These need an admin token, or --local on the server's own database.
-"""
+"""The `token` command."""
 
 import argparse
 from urllib.parse import quote
 
 from registry.cli import output
-from registry.cli.connecting import connect, open_database
-from registry.cli.parsing import Actions
+from registry.cli.context import connect, open_database
+from registry.cli.parser import Actions
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_token(parser: argparse.ArgumentParser) -> None:
+    """Create, list and revoke tokens.
+
+    No token can approve anything. These need an admin token, or --local on the server's own database.
+    """
     actions = Actions(parser)
     creating = actions.add("create", create)
     creating.add_argument("name", metavar="NAME", help="as activity and receipts will show it")
@@ -36,9 +37,8 @@ def create(args: argparse.Namespace) -> int:
     scopes = [scope for given in args.scope for scope in given.split(",")]
     limits = {"prefix": args.prefix, "owner": args.owner, "expires": args.expires}
     if args.local:
-        from registry.server.api.tokens import TokenOut
-        from registry.server.callers import OPERATOR
-        from registry.server.services.tokens import create_token
+        from registry.server.auth.routes import TokenOut
+        from registry.server.auth.tokens import OPERATOR, create_token
 
         with open_database() as context:
             token, secret = create_token(context, OPERATOR, args.name, scopes, **limits)

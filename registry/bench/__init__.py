@@ -1,0 +1,1 @@
+"""Benchmarks: cases, frozen cohorts and their trials."""

@@ -1,0 +1,146 @@
+"""A frozen cohort: its document in the registry, and the lock file beside its bench.toml."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bench.config import TOML, find_bench
+from registry.client.files import write_atomically
+from registry.client.session import Session
+from registry.errors import CorruptError, InputError, NotFoundError
+from registry.schemas.trial import json_digest
+from registry.text.config import Table, parse_json
+from registry.trust.names import DIGEST, parse_digest
+
+# MERGED The order of trials. It comes from hashes, so every machine and Python version agrees on it.
+
+
+class Slot(NamedTuple):
+    """One planned trial."""
+
+    case: str
+    arm: str
+    repeat: int
+
+
+class Shard(NamedTuple):
+    """Part `number` of `of`, counting from 1."""
+
+    number: int = 1
+    of: int = 1
+
+
+def trial_order(cases: Iterable[str], arms: Iterable[str], repeats: int, seed: int) -> list[Slot]:
+    """Return every trial. A case's arms run side by side, so a slow hour falls on them alike."""
+    cases, arms = list(cases), list(arms)
+    return [
+        Slot(case, arm, repeat)
+        for repeat in range(1, repeats + 1)
+        for case in _shuffled(cases, seed, repeat)
+        for arm in _shuffled(arms, seed, repeat, case)
+    ]
+
+
+def fast_cases(cases: Mapping[str, str], seed: int) -> dict[str, str]:
+    """Return one case of each category, with its category."""
+    chosen = {cases[case]: case for case in _shuffled(cases, seed, "fast")}
+    return {case: category for case, category in cases.items() if chosen[category] == case}
+
+
+def shard_cases(cases: Iterable[str], shard: Shard, seed: int) -> list[str]:
+    """Return a shard's cases. The shards share none, and leave none out."""
+    return _shuffled(cases, seed, "shard")[shard.number - 1 :: shard.of]
+
+
+def _shuffled(items: Iterable[str], *salt: object) -> list[str]:
+    return sorted(
+        items, key=lambda item: hashlib.sha256(json.dumps([*salt, item]).encode()).digest()
+    )
+
+
+_SHORTEST_PREFIX = 6
+
+
+class Cohort(NamedTuple):
+    """`body` is the document that `digest` covers."""
+
+    digest: str
+    body: Mapping[str, Any]
+
+    @property
+    def route(self) -> str:
+        return f"/v1/cohorts/{self.digest}"
+
+    @property
+    def items(self) -> Mapping[str, Any]:
+        return dict(self.body["frozen"])
+
+    def cases(self, fast: bool) -> dict[str, str]:
+        """Return each case's category: for all of them, or for those of a fast run."""
+        cases = dict(self.body["cases"])
+        return fast_cases(cases, self.body["seed"]) if fast else cases
+
+    def slots(self, fast: bool) -> list[Slot]:
+        """Return the planned trials, in their order."""
+        body = self.body
+        return trial_order(self.cases(fast), body["arms"], body["repeats"], body["seed"])
+
+
+class BenchLock(NamedTuple):
+    """`salt` keys the fingerprints of inputs and answers, and never goes to the registry."""
+
+    cohort: str
+    salt: bytes
+
+
+def fetch_cohort(session: Session, digest: str) -> Cohort:
+    """Return a cohort that is verified against its digest."""
+    body = session.remote.get(f"/v1/cohorts/{parse_digest(digest)}").get("body")
+    if not isinstance(body, dict) or json_digest(body) != digest:
+        raise CorruptError(f"What the registry holds as {digest} does not have that digest.")
+    return Cohort(digest, body)
+
+
+def find_cohort(session: Session, wanted: str) -> Cohort:
+    """Find a cohort by its bench.toml, its digest or a prefix of that, or the latest by name."""
+    if DIGEST.fullmatch(wanted):
+        return fetch_cohort(session, wanted)
+    path = Path(wanted)
+    if path.suffix == ".toml" or wanted[:1] in "./" or (path / TOML).is_file():
+        return fetch_cohort(session, read_bench_lock(find_bench(path)).cohort)
+    listed = list(session.remote.items("/v1/cohorts", limit=1000))
+    found = [each["digest"] for each in listed if each["name"] == wanted][:1]
+    if not found and len(prefix := wanted.removeprefix("sha256:")) >= _SHORTEST_PREFIX:
+        found = [each["digest"] for each in listed if each["digest"].startswith(f"sha256:{prefix}")]
+    if len(found) > 1:
+        raise InputError(f"{wanted} begins {len(found)} digests.", hint="Give more of the digest.")
+    if not found:
+        hint = f"Give a cohort's name or digest, or the path of a frozen {TOML}."
+        raise NotFoundError(f"There is no cohort {wanted[:200]!r}.", hint=hint)
+    return fetch_cohort(session, found[0])
+
+
+def lock_path(bench: Path) -> Path:
+    return bench.with_suffix(".lock")
+
+
+def read_bench_lock(bench: Path) -> BenchLock:
+    """Read the lock that `freeze` left beside a bench.toml."""
+    path = lock_path(bench)
+    if not path.is_file():
+        hint = f"Run: registry bench freeze {bench}"
+        raise InputError(f"{bench} has not been frozen.", code="not_frozen", hint=hint)
+    try:
+        table = Table(parse_json(path.read_bytes(), str(path)), str(path))
+        return BenchLock(parse_digest(table.text("cohort")), bytes.fromhex(table.text("salt")))
+    except (InputError, ValueError):
+        hint = f"Restore it, or start another cohort: registry bench freeze {bench} --new"
+        raise InputError(f"{path} is damaged.", code="bad_lock", hint=hint) from None
+
+
+def write_bench_lock(bench: Path, lock: BenchLock) -> None:
+    """Leave the lock beside a bench.toml."""
+    text = json.dumps({"cohort": lock.cohort, "salt": lock.salt.hex()}, indent=2)
+    write_atomically(lock_path(bench), f"{text}\n".encode(), mode=0o644, durable=True)

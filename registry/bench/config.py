@@ -1,0 +1,338 @@
+"""bench.toml, checked whole before anything is read or run."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bench.results.records import read_measure, read_weights
+from registry.client.session import Session
+from registry.errors import InputError
+from registry.models.config import ModelMap, read_model_map
+from registry.models.roles import Role
+from registry.text.config import Table, decode_text, did_you_mean, parse_json, parse_toml
+from registry.trust.bundle import Bundle, File
+from registry.trust.encoding import MAX_INTEGER
+from registry.trust.names import is_name, parse_reference
+from registry.workflow.graph import Graph, build_graph
+from registry.workflow.loader import check_roles, load_graph
+from registry.workflow.run import NO_MODELS
+
+TOML, CODE = "bench.toml", "bad_bench"
+_KINDS = ("graph", "step", "function", "agent")
+FACETS = ("graph", "step", "function", "prompt", "provider", "model", "parameters", "home", "tool")
+MAX_SECONDS = 604_800
+
+_KEYS = (
+    *("name", "description", "cases", "evaluator", "models", "baseline", "varies", "repeats"),
+    *("seed", "effects", "workspaces", "measure", "weights", "budgets", "arms"),
+)
+_MEANT = {"arm": "arms", "judge": "evaluator", "tasks": "cases", "runs": "repeats"}
+_ARM_KEYS = {
+    "graph": ("models", "replies"),
+    "step": ("entry", "args"),
+    "function": ("files",),
+    "agent": ("models",),
+}
+
+
+class StepCall(NamedTuple):
+    """A step of the registry, and how it is started."""
+
+    step: str
+    entry: str | None
+    args: tuple[str, ...]
+
+
+class ArmEntry(NamedTuple):
+    """`target` is the value of the key that `kind` names. Paths are relative to bench.toml."""
+
+    kind: str
+    target: str
+    call: StepCall | None
+    files: tuple[str, ...]
+    models: str | None
+    replies: str | None
+
+
+class Budgets(NamedTuple):
+    """`seconds` bounds an arm's attempt, and `command_seconds` each set-up or judging command."""
+
+    seconds: float
+    command_seconds: float
+    attempts: int
+    cost: float | None
+
+
+class BenchFile(NamedTuple):
+    """What the file says, with its defaults filled in."""
+
+    path: Path
+    name: str
+    cases: str
+    evaluator: StepCall | None
+    arms: Mapping[str, ArmEntry]
+    baseline: str
+    varies: tuple[str, ...]
+    repeats: int
+    seed: int
+    effects: str
+    workspaces: str
+    measure: str
+    weights: Mapping[str, float]
+    budgets: Budgets
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def cases_path(self) -> Path:
+        return self.folder / self.cases
+
+    def error(self, key: str, problem: str, hint: str, code: str = CODE) -> InputError:
+        """Return, to be raised, an error about one key."""
+        return InputError(f"{self.path}: {key} {problem}.", code=code, hint=hint, key=key)
+
+
+def find_bench(path: Path) -> Path:
+    """Return the file that a path means: itself, or the bench.toml in that folder."""
+    file = path / TOML if path.is_dir() else path
+    if not file.is_file():
+        hint = f"Give a {TOML}, or its folder."
+        raise InputError(f"{str(file)!r} does not exist.", code="no_such_path", hint=hint)
+    return file
+
+
+def read_bench(path: Path) -> BenchFile:
+    """Read and check a bench.toml."""
+    file = find_bench(path)
+    top = Table(parse_toml(file.read_bytes(), str(file), code=CODE), str(file), code=CODE)
+    top.only(*_KEYS, instead=_MEANT)
+    top.text("description", "")
+    if not is_name(top.text("name")):
+        raise top.error("name", "is not a name", "Use a-z 0-9 . _ - and up to three '/'.")
+    arms = _arms(top)
+    return BenchFile(
+        path=file,
+        name=top.text("name"),
+        cases=_path(top, "cases", top.text("cases")),
+        evaluator=_evaluator(top),
+        arms=arms,
+        baseline=_choice(top, "baseline", tuple(arms)),
+        varies=_varies(top),
+        repeats=top.integer("repeats", 1, low=1, high=1000),
+        seed=top.integer("seed", 0, low=0, high=MAX_INTEGER),
+        effects=_choice(top, "effects", ("stand-ins", "real")),
+        workspaces=_choice(top, "workspaces", ("warm", "cold")),
+        measure=read_measure(top),
+        weights=read_weights(top),
+        budgets=_budgets(top.table("budgets")),
+    )
+
+
+def _choice(table: Table, key: str, choices: tuple[str, ...]) -> str:
+    """The first choice is the default."""
+    value = table.text(key, choices[0])
+    if value not in choices:
+        hint = did_you_mean(value, choices) or f"Use one of: {', '.join(choices)}."
+        raise table.error(key, f"cannot be {value[:100]!r}", hint)
+    return value
+
+
+def _varies(top: Table) -> tuple[str, ...]:
+    known = f"The choices are: {', '.join(FACETS)}."
+    if "varies" not in top:
+        hint = f'Say what the arms may differ in, such as varies = ["prompt"]. {known}'
+        raise top.error("varies", "is missing", hint)
+    for facet in top.texts("varies"):
+        if facet not in FACETS:
+            hint = did_you_mean(facet, FACETS) or known
+            raise top.error("varies", f"cannot hold {facet[:100]!r}", hint)
+    return tuple(sorted(set(top.texts("varies"))))
+
+
+def _budgets(table: Table) -> Budgets:
+    table.only(*Budgets._fields, instead={"timeout": "seconds", "retries": "attempts"})
+    return Budgets(
+        table.number("seconds", 1800.0, low=0.001, high=MAX_SECONDS),
+        table.number("command_seconds", 600.0, low=0.001, high=MAX_SECONDS),
+        table.integer("attempts", 3, low=1, high=100),
+        table.number("cost", None, low=0),
+    )
+
+
+def _evaluator(top: Table) -> StepCall | None:
+    if "evaluator" not in top:
+        return None
+    if isinstance(top.values["evaluator"], str):
+        return StepCall(_reference(top, "evaluator"), None, ())
+    return _call(top.table("evaluator").only(*StepCall._fields))
+
+
+def _call(table: Table) -> StepCall:
+    return StepCall(_reference(table, "step"), table.text("entry", None), table.texts("args"))
+
+
+def _reference(table: Table, key: str) -> str:
+    written = table.text(key)
+    try:
+        return str(parse_reference(written))
+    except InputError as error:
+        hint = f"Give the name of a published step, not a path. {error.hint or ''}".strip()
+        raise table.error(key, f"cannot be {written[:300]!r}", hint) from None
+
+
+def _arms(top: Table) -> dict[str, ArmEntry]:
+    if isinstance(top.values.get("arms"), list):
+        raise top.error("arms", "is a list", "Start each arm with [arms.NAME].")
+    tables = top.table("arms")
+    if not 2 <= len(tables.values) <= 100:
+        raise top.error("arms", "must hold 2 to 100 arms", "Start each arm with [arms.NAME].")
+    return {name: _arm(tables, name, top) for name in tables}
+
+
+def _arm(tables: Table, name: str, top: Table) -> ArmEntry:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", name, re.ASCII):
+        raise tables.error(name, "is not a name for an arm", "Use up to 40 of a-z 0-9 . _ -")
+    table = tables.table(name)
+    table.only(*_KINDS, *dict.fromkeys(key for keys in _ARM_KEYS.values() for key in keys))
+    kinds = [kind for kind in _KINDS if kind in table]
+    if len(kinds) != 1:
+        problem = f"has both {kinds[0]} and {kinds[1]}" if kinds else "does not say what runs"
+        raise tables.error(name, problem, f"Give it one of: {', '.join(_KINDS)}.")
+    (kind,) = kinds
+    table.only(kind, *_ARM_KEYS[kind])
+    target = _path(table, kind, table.text(kind))
+    if kind == "function" and not re.fullmatch(r".+\.py:[^\W\d]\w*", target):
+        raise table.error(kind, f"cannot be {target[:300]!r}", 'Write it as "FILE.py:NAME".')
+    models = table.text("models", top.text("models", None))
+    replies = table.text("replies", None)
+    return ArmEntry(
+        kind=kind,
+        target=target,
+        call=_call(table) if kind == "step" else None,
+        files=tuple(_path(table, "files", each) for each in table.texts("files")),
+        models=models and _path(table if "models" in table else top, "models", models),
+        replies=replies and _path(table, "replies", replies),
+    )
+
+
+def _path(table: Table, key: str, text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        hint = "Write it on one line, with / between folders."
+        raise table.error(key, f"cannot be {text[:300]!r}", hint)
+    return text
+
+
+# MERGED Arms, read into memory. A step or an agent becomes a graph of one node.
+
+#: For each case, what each model node said.
+Replies = Mapping[str, Mapping[str, str]]
+
+_STATE_THEIR_COST = ("claude-code", "pi")
+
+
+class Function(NamedTuple):
+    """The user's own code, which no one has approved. `source` is all that it is run from."""
+
+    source: Bundle
+    file: str
+    name: str
+
+
+class Arm(NamedTuple):
+    """It has a `graph` or a `function`. With `replies`, no model is called."""
+
+    name: str
+    kind: str
+    graph: Graph | None = None
+    function: Function | None = None
+    models: ModelMap = NO_MODELS
+    replies: Replies | None = None
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.graph.references if self.graph else ()
+
+    @property
+    def roles(self) -> list[Role]:
+        """The roles that it really calls."""
+        live = self.graph.roles if self.graph and self.replies is None else ()
+        return [self.models.role(name) for name in live]
+
+    @property
+    def unpriced_roles(self) -> list[Role]:
+        """The roles whose calls have no known cost."""
+        return [r for r in self.roles if r.prices is None and r.provider not in _STATE_THEIR_COST]
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.graph and any(node.effect for node in self.graph.nodes.values()))
+
+
+def load_arm(session: Session, bench: BenchFile, name: str) -> Arm:
+    """Read an arm's files as they are now."""
+    entry = bench.arms[name]
+    arm = Arm(name, entry.kind)
+    if entry.models:
+        arm = arm._replace(models=read_model_map(bench.folder / entry.models))
+    if entry.kind == "function":
+        return arm._replace(function=_function(bench, name, entry))
+    if entry.kind == "graph":
+        graph = load_graph(session, entry.target, bench.folder)
+    else:
+        graph = _one_node(entry)
+    if entry.replies:
+        return arm._replace(graph=graph, replies=_replies(bench, name, entry.replies))
+    if graph.roles and not entry.models:
+        hint = f'Add models = "models.toml", with [roles.{graph.roles[0]}] in that file.'
+        raise bench.error("models", f"is missing, and the arm {name} needs a model", hint)
+    if entry.kind == "agent" and not arm.models.role(entry.target).is_agent:
+        hint = "Name a role whose provider is a coding agent, or call the model from a graph."
+        raise bench.error(f"arms.{name}.agent", "names a model, not an agent", hint)
+    check_roles(graph, arm.models)
+    return arm._replace(graph=graph)
+
+
+def _one_node(entry: ArmEntry) -> Graph:
+    node: dict[str, Any] = {"kind": "agent", "role": entry.target, "prompt": "{{input}}"}
+    if call := entry.call:
+        node = {"kind": "step", "step": call.step, "args": list(call.args), "input": "{{input}}"}
+        node |= {"entry": call.entry} if call.entry else {}
+    # The cohort's budget is the limit that counts.
+    node |= {"timeout": MAX_SECONDS, "next": "end"}
+    return build_graph({"name": "arm", "start": entry.kind, "nodes": {entry.kind: node}})
+
+
+def _function(bench: BenchFile, arm: str, entry: ArmEntry) -> Function:
+    file, _, name = entry.target.rpartition(":")
+    keys = dict.fromkeys(entry.files, "files") | {file: "function"}
+    places = {each: Path(os.path.normpath(bench.folder.absolute() / each)) for each in keys}
+    root = os.path.commonpath([path.parent for path in places.values()])
+    files = {
+        path: File(str(path.relative_to(root)), _read(bench, f"arms.{arm}.{keys[each]}", each))
+        for each, path in places.items()
+    }
+    return Function(Bundle(files.values()), files[places[file]].path, name)
+
+
+def _replies(bench: BenchFile, arm: str, path: str) -> Replies:
+    text = decode_text(_read(bench, f"arms.{arm}.replies", path), path, code=CODE)
+    replies = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            source = f"{path}, line {number}"
+            row = Table(parse_json(line.encode(), source, code=CODE), source, code=CODE)
+            if row.only("case", "replies").text("case") in replies:
+                raise InputError(f"{source} repeats a case.", code=CODE, hint="Keep one line.")
+            replies[row.text("case")] = row.text_map("replies")
+    return replies
+
+
+def _read(bench: BenchFile, key: str, path: str) -> bytes:
+    if not (bench.folder / path).is_file():
+        hint = f"Give the path of a file, relative to {bench.path.name}."
+        raise bench.error(key, f"names {path!r}, which is not there", hint)
+    return (bench.folder / path).read_bytes()

@@ -1,0 +1,1 @@
+"""From trial records to scores, statistics and reports."""

@@ -1,0 +1,177 @@
+"""One arm against the baseline: repeats are averaged within a case, and cases are paired."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from registry.bench.results.records import Plan
+from registry.bench.results.scores import Sheet, mean_of
+from registry.bench.results.statistics import ALPHA, FEWEST_WINS, estimate
+from registry.schemas.report import Bounds, Comparison, Estimate, chance, figure, signed
+
+# MERGED A comparison's conclusion in sentences, which every format shows.
+
+_VERBS = {
+    "better": "is better than",
+    "worse": "is worse than",
+    "inconclusive": "cannot be told apart from",
+}
+
+
+def summary(
+    plan: Plan,
+    candidate: str,
+    scores: Mapping[str, Estimate | None],
+    bounds: Bounds | None,
+    *,
+    paired: int,
+) -> list[str]:
+    """Say what the run shows, and what it cannot."""
+    found, measure = scores[plan.measure], score_name(plan.measure, plan.cohort)
+    if found is None:
+        why = f"{measure} was not measured" if paired else "no case has a score on both"
+        return [f"{candidate} cannot be compared with {plan.baseline}: {why}."]
+    interval = ""
+    if found.ci_low is not None:
+        interval = f" (95% interval {signed(found.ci_low)} to {signed(found.ci_high)})"
+    lines = [
+        f"{candidate} {_VERBS[found.conclusion]} {plan.baseline} in {measure}: "
+        f"lift {signed(found.lift)}{interval} over {_cases(found.cases)}.",
+        *_tests(found),
+    ]
+    if found.conclusion == "inconclusive":
+        lines.append(_reach(found))
+    if plan.fast:
+        lines.append(f"This is a quick signal only, with a margin of ±{figure(found.margin)}.")
+    if paired < len(plan.cases):
+        lines.append(f"Left out, with no score on an arm: {_cases(len(plan.cases) - paired)}.")
+    if bounds:
+        lines.append(_bounded(bounds))
+    correctness = scores["correctness"]
+    if plan.measure != "correctness" and correctness and correctness.conclusion == "worse":
+        lines.append(f"Its correctness is worse: lift {signed(correctness.lift)}.")
+    return lines
+
+
+def score_name(measure: str, cohort: str | None) -> str:
+    """Results recorded elsewhere have one score, and it need not be correctness."""
+    return measure.replace("_", " ") if cohort else "score"
+
+
+def _cases(number: int) -> str:
+    return "1 case" if number == 1 else f"{number:,} cases"
+
+
+def _tests(found: Estimate) -> Iterator[str]:
+    tally = f"It won {found.wins:,}, lost {found.losses:,} and tied {found.ties:,}."
+    sign, t = f"exact sign test (p {chance(found.sign_p_value)})", chance(found.p_value)
+    if found.p_value is None:
+        yield f"{tally} The differences have no spread, so t is undefined and the {sign} decides."
+    elif found.decided_by == "t":
+        yield f"{tally} The paired t-test (p {t}) decides; beside it is the {sign}."
+    else:
+        yield f"{tally} All wins and losses have one size, so McNemar's {sign} decides."
+        if found.p_value < ALPHA <= found.sign_p_value:
+            yield f"The t interval and its p of {t} overstate the evidence in such data."
+
+
+def _reach(found: Estimate) -> str:
+    if found.detectable is None:
+        return (
+            "This does not show that they are equal: "
+            f"at least {FEWEST_WINS} cases must differ for any conclusion."
+        )
+    return (
+        "This does not show that they are equal: the smallest lift that this run could detect, "
+        f"4 times in 5, is about {figure(found.detectable)}."
+    )
+
+
+def _bounded(bounds: Bounds) -> str:
+    worst, best = bounds.worst, bounds.best
+    return (
+        f"Trials without a score {'could' if bounds.could_change else 'could not'} change the "
+        f"conclusion: the lift is {signed(worst.lift)} at worst ({worst.conclusion}) "
+        f"and {signed(best.lift)} at best ({best.conclusion})."
+    )
+
+
+#: For each case that both arms have a score for, their two means. None was not measured.
+_Pairs = dict[str, tuple[float | None, float | None]]
+
+
+def compare_arm(
+    plan: Plan, candidate: str, sheets: Mapping[str, Sheet], measures: Sequence[str]
+) -> Comparison:
+    """Estimate the lift in each measure: over all cases, by category and by case."""
+    old, new = sheets[plan.baseline], sheets[candidate]
+    pairs = {measure: _pairs(plan, old, new, measure) for measure in measures}
+    categories = defaultdict(list)
+    for case, category in plan.cases.items():
+        categories[category].append(case)
+
+    def over(cases: Iterable[str]) -> dict[str, Estimate | None]:
+        return {measure: _estimate(pairs[measure], cases, measure) for measure in measures}
+
+    scores = over(plan.cases)
+    headline = scores[plan.measure]
+    bounds = _bounds(plan, old, new, headline)
+    return Comparison(
+        candidate=candidate,
+        conclusion=headline.conclusion if headline else "inconclusive",
+        summary=summary(plan, candidate, scores, bounds, paired=len(pairs[plan.measure])),
+        scores=scores,
+        by_category={name: over(cases) for name, cases in sorted(categories.items())}
+        if len(categories) > 1
+        else {},
+        by_case={
+            case: {measure: _lift(pairs[measure], case) for measure in measures}
+            for case in plan.cases
+        },
+        bounds=bounds,
+    )
+
+
+def _pairs(
+    plan: Plan, old: Sheet, new: Sheet, measure: str, fill: tuple[float, float] | None = None
+) -> _Pairs:
+    """`fill` has the scores that each arm gets for its unscored repeats, which are else dropped."""
+    pairs = {}
+    for case in plan.cases:
+        sides = [
+            [each[measure] if each else instead for each in sheet[case] if each or fill]
+            for sheet, instead in zip((old, new), fill or (None, None), strict=True)
+        ]
+        if all(sides):
+            pairs[case] = mean_of(sides[0]), mean_of(sides[1])
+    return pairs
+
+
+def _estimate(pairs: _Pairs, cases: Iterable[str], measure: str) -> Estimate | None:
+    chosen = [pairs[case] for case in cases if case in pairs]
+    known = [(old, new) for old, new in chosen if old is not None and new is not None]
+    # A task without a linter has no code quality on any arm, and leaving it out favours neither.
+    # A gap on one side may be a crash, and a composite stands for every case.
+    gaps_allowed = 0 if measure == "composite" else chosen.count((None, None))
+    if not known or len(chosen) - len(known) > gaps_allowed:
+        return None
+    return estimate([old for old, _ in known], [new for _, new in known])
+
+
+def _lift(pairs: _Pairs, case: str) -> float | None:
+    old, new = pairs.get(case, (None, None))
+    return None if old is None or new is None else new - old
+
+
+def _bounds(plan: Plan, old: Sheet, new: Sheet, headline: Estimate | None) -> Bounds | None:
+    repeats = [each for sheet in (old, new) for case in sheet.values() for each in case]
+    if headline is None or all(repeats):
+        return None
+    seen = [score for each in repeats if each and (score := each[plan.measure]) is not None]
+    low, high = min(0.0, *seen), max(1.0, *seen)
+    worst, best = (
+        _estimate(_pairs(plan, old, new, plan.measure, fill), plan.cases, plan.measure)
+        for fill in ((high, low), (low, high))
+    )
+    if worst is None or best is None:
+        return None
+    return Bounds(worst, best, {worst.conclusion, best.conclusion} != {headline.conclusion})

@@ -1,0 +1,179 @@
+"""Comparing results that were recorded elsewhere."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bench.results.records import Plan, Trial, listed
+from registry.bench.results.report import assemble
+from registry.bench.tables import Columns, Row, read_numbers, read_rows
+from registry.errors import InputError
+from registry.schemas.report import Estimate, Report
+from registry.schemas.trial import OUTCOMES, UNSCORED
+from registry.text.config import did_you_mean
+
+_NOT_FROZEN = (
+    "No cohort froze these runs, so nothing shows that the arms differed only as intended, "
+    "or that every run was recorded."
+)
+
+_COLUMNS = Columns(
+    "bad_results",
+    required=("case", "arm", "score"),
+    optional=("repeat", "outcome", "category"),
+    aliases={"case_id": "case"},
+    nullable=("score",),
+)
+_OUTCOMES = {
+    "pass": "passed",
+    "fail": "incorrect",
+    "failed": "incorrect",
+    "timed_out": "timeout",
+    "ok": "",
+    "success": "",
+    "": "",
+} | {outcome: outcome for outcome in OUTCOMES}
+
+
+class _Result(NamedTuple):
+    """`outcome` and `repeat` are empty where the file gives none."""
+
+    case: str
+    arm: str
+    repeat: str
+    outcome: str
+    score: float | None
+
+
+def compare_file(path: Path, baseline: str, candidate: str) -> Report:
+    """Compare two arms of a CSV or JSON Lines file. Rows of other arms are passed over."""
+    notes = [_NOT_FROZEN]
+    rows = read_rows(path, _COLUMNS, notes.append)
+    arms = _choose_arms(rows, baseline, candidate, path)
+    others = sorted({row.label("arm") for row in rows} - set(arms))
+    notes += listed("Rows of other arms were passed over", others)
+    rows = [row for row in rows if row.label("arm") in arms]
+    scores = read_numbers(rows, "score")
+    graded = not set(scores) <= {0, 1, None}
+    implied = _implied_scores(scores, graded)
+    results = [_result(row, score, implied) for row, score in zip(rows, scores, strict=True)]
+    trials, conflicts = _as_trials(rows, results, graded)
+    cases: dict[str, str] = {}
+    for row in rows:
+        case = row.label("case")
+        cases[case] = cases.get(case) or row.label("category", "")
+    present = {(trial.case, trial.arm) for trial in trials}
+    missing = [f"{case} on {arm}" for case in cases for arm in arms if (case, arm) not in present]
+    problems = [*listed("Missing rows", missing), *listed("Conflicting rows", conflicts)]
+    notes += _recorded_notes(results, trials)
+    plan = Plan("", path.name, arms, arms[0], cases, weights={})
+    return assemble(plan, trials, ["correctness"], problems, notes)
+
+
+def comparison_json(report: Report) -> dict[str, Any]:
+    """Return the one comparison of `compare_file` with its figures at the top."""
+    [comparison] = report.comparisons
+    found = comparison.scores[report.measure]
+    blank = {field.name: None for field in fields(Estimate)} | {"cases": 0}
+    return (asdict(found) if found else blank) | {
+        "conclusion": comparison.conclusion,
+        "baseline": report.baseline,
+        "candidate": comparison.candidate,
+        "frozen": False,
+        "summary": comparison.summary,
+        "problems": report.problems,
+        "notes": report.notes,
+        "bounds": comparison.bounds and asdict(comparison.bounds),
+        "arms": [asdict(arm) for arm in report.arms],
+        "by_category": {
+            name: each and asdict(each)
+            for name, scores in comparison.by_category.items()
+            for each in scores.values()
+        },
+        "by_case": {case: lifts[report.measure] for case, lifts in comparison.by_case.items()},
+    }
+
+
+def _choose_arms(rows: Sequence[Row], baseline: str, candidate: str, path: Path) -> tuple[str, ...]:
+    known = list(dict.fromkeys(row.label("arm") for row in rows))
+    chosen = []
+    for wanted in (baseline, candidate):
+        alike = [arm for arm in known if arm.casefold() == wanted.casefold()]
+        if wanted not in known and len(alike) != 1:
+            hint = f"{did_you_mean(wanted, known) or ''} {listed('Its arms are', known)[0]}"
+            raise InputError(
+                f"{path} has no arm {wanted!r}.", code="unknown_arm", hint=hint.strip()
+            )
+        chosen.append(wanted if wanted in known else alike[0])
+    if chosen[0] == chosen[1]:
+        raise InputError("The baseline and the candidate are the same arm.", code="bad_usage")
+    # Passing these over as other arms would drop some of an arm's repeats without a word.
+    folded = {arm.casefold(): arm for arm in chosen}
+    for row in rows:
+        if (arm := row.label("arm")) not in chosen and arm.casefold() in folded:
+            problem = f"the arm {arm!r} differs from {folded[arm.casefold()]!r} only in case"
+            raise row.error(problem, "Spell each arm in one way.")
+    return tuple(chosen)
+
+
+def _implied_scores(scores: Sequence[float | None], graded: bool) -> dict[str, float]:
+    """Return the outcomes that can stand in for a score on this file's scale."""
+    if not graded:
+        return {"passed": 1.0, "incorrect": 0.0, "timeout": 0.0}
+    return {} if any(score and score < 0 for score in scores) else {"timeout": 0.0}
+
+
+def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _Result:
+    said = row.label("outcome", "")
+    outcome = _OUTCOMES.get(re.sub(r"[\s-]+", "_", said.lower()))
+    if outcome is None:
+        raise row.error(f"{said!r} is not an outcome", f"Write one of: {', '.join(OUTCOMES)}.")
+    if outcome in UNSCORED:
+        score = None
+    elif score is None and (score := implied.get(outcome)) is None:
+        hint = (
+            "Fill it in. If the run gave no result, give it the outcome provider_error or unknown."
+        )
+        raise row.error("score is empty or not a number", hint)
+    repeat = re.sub(r"[.,]0+$", "", row.label("repeat", ""))
+    return _Result(row.label("case"), row.label("arm"), repeat, outcome, score)
+
+
+def _as_trials(
+    rows: Sequence[Row], results: Sequence[_Result], graded: bool
+) -> tuple[list[Trial], list[str]]:
+    """Rows of one repeat are its attempts, and only one of them may have a score."""
+    groups: dict[tuple[str, str], dict[str, dict[_Result, Row]]] = defaultdict(dict)
+    for row, result in zip(rows, results, strict=True):
+        repeats = groups[result.case, result.arm]
+        repeats.setdefault(result.repeat or row.place, {}).setdefault(result, row)
+    trials, conflicts = [], []
+    for (case, arm), repeats in groups.items():
+        for repeat, attempts in enumerate(repeats.values(), 1):
+            places = [row.place for result, row in attempts.items() if result.score is not None]
+            if len(places) > 1:
+                lines = " and ".join(place.rpartition(", ")[2] for place in places[:2])
+                conflicts.append(f"{case} on {arm}, at {lines}")
+            for attempt, result in enumerate(attempts, 1):
+                implied = "scored" if graded else "passed" if result.score else "incorrect"
+                outcome = result.outcome or implied
+                trials.append(Trial("", case, arm, repeat, attempt, outcome, score=result.score))
+    return trials, conflicts
+
+
+def _recorded_notes(results: Sequence[_Result], trials: Sequence[Trial]) -> Iterator[str]:
+    if twice := len(results) - len(trials):
+        yield f"Rows that repeat an earlier row exactly, and count once: {twice:,}."
+    unnumbered = Counter((result.case, result.arm) for result in results if not result.repeat)
+    several = [f"{case} on {arm}" for (case, arm), rows in unnumbered.items() if rows > 1]
+    yield from listed("Several rows without a `repeat` were averaged as repeats", several)
+    repeats = {(trial.case, trial.arm): trial.repeat for trial in trials}
+    most: dict[str, int] = defaultdict(int)
+    for (_, arm), number in repeats.items():
+        most[arm] = max(most[arm], number)
+    fewer = [f"{case} on {arm}" for (case, arm), number in repeats.items() if number < most[arm]]
+    if not several:
+        yield from listed("Fewer repeats than the arm's other cases have", fewer)

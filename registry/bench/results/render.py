@@ -1,0 +1,157 @@
+"""A report for a terminal, as Markdown and as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from registry.bench.results.compare import score_name
+from registry.schemas.report import (
+    ARM_HEADINGS,
+    ESTIMATE_HEADINGS,
+    Comparison,
+    Estimate,
+    Report,
+    signed,
+)
+from registry.text.escape import visible
+
+_Grid = list[list[str]]
+
+_MOST_CASES_IN_A_TERMINAL = 10
+_FIGURES = (
+    *("cases", "baseline_score", "candidate_score", "lift", "ci_low", "ci_high"),
+    *("p_value", "sign_p_value", "detectable", "margin"),
+)
+
+
+class _Section(NamedTuple):
+    heading: str
+    sentences: Sequence[str] = ()
+    table: Sequence[Sequence[str]] = ()
+
+
+def as_lines(report: Report, columns: Callable[[Sequence[Sequence[str]]], list[str]]) -> list[str]:
+    """Return the report for a terminal, with only the cases that moved most."""
+    lines = []
+    for heading, sentences, table in _sections(report, _MOST_CASES_IN_A_TERMINAL):
+        lines += ["", heading, *(f"  {line}" for line in (*sentences, *columns(table)))]
+    return lines[1:]
+
+
+def as_markdown(report: Report) -> str:
+    """Return the whole report. No name in it can become a link, a mention or a tag."""
+    lines = [f"# {_escaped(report.name)}"]
+    for heading, sentences, table in _sections(report, len(report.grid)):
+        lines += ["", f"## {_escaped(heading)}", ""]
+        lines += [f"- {_escaped(sentence)}" for sentence in sentences]
+        rows = [f"| {' | '.join(map(_escaped, row))} |" for row in table]
+        if rows:
+            lines += [
+                *([""] if sentences else []),
+                rows[0],
+                "|" + "---|" * len(table[0]),
+                *rows[1:],
+            ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(report: Report) -> str:
+    """Return one row for each lift: over all cases, in each category and in each case."""
+    out = io.StringIO()
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(
+        ("baseline", "candidate", "scope", "name", "score", *_FIGURES, "conclusion", "note")
+    )
+    for comparison in report.comparisons:
+        for row in _lifts(report, comparison):
+            cells = (report.baseline, comparison.candidate, *row)
+            writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
+    return out.getvalue()
+
+
+def _lifts(report: Report, comparison: Comparison) -> Iterator[tuple[object, ...]]:
+    quick = "quick signal" if report.fast else ""
+    said = " ".join([*comparison.summary, *report.problems, *report.notes])
+    scopes = {("all", report.name): comparison.scores}
+    scopes |= {("category", name): scores for name, scores in comparison.by_category.items()}
+    for (scope, name), scores in scopes.items():
+        for score, found in scores.items():
+            figures = [getattr(found, figure) if found else None for figure in _FIGURES]
+            if (scope, score) == ("all", report.measure):
+                yield scope, name, score, *figures, comparison.conclusion, said
+            else:
+                yield scope, name, score, *figures, "", quick
+    for case, lifts in comparison.by_case.items():
+        for score, lift in lifts.items():
+            figures = [lift if figure == "lift" else None for figure in _FIGURES]
+            if lift is not None:
+                yield "case", case, score, *figures, "", quick
+
+
+def _sections(report: Report, most_cases: int) -> Iterator[_Section]:
+    for comparison in report.comparisons:
+        quick = " (quick signal)" if report.fast else ""
+        heading = (
+            f"{comparison.conclusion}{quick}: {comparison.candidate} against {report.baseline}"
+        )
+        yield _Section(heading, [*comparison.summary, *report.problems])
+        if not report.problems:
+            yield from _details(report, comparison, most_cases)
+    arms = [["Arm", *ARM_HEADINGS, "Attempts"]]
+    for arm in report.arms:
+        outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in arm.outcomes.items())
+        arms.append([arm.name, *arm.written(), outcomes or "none"])
+    yield _Section("Arms", table=_without_empty_columns(arms))
+    cohort = [f"Cohort {report.cohort}, {report.records:,} records."] if report.cohort else []
+    yield _Section("Notes", [*report.notes, *cohort])
+
+
+def _details(report: Report, comparison: Comparison, most_cases: int) -> Iterator[_Section]:
+    measured = [name for name, found in comparison.scores.items() if found]
+    names = {name: score_name(name, report.cohort) for name in comparison.scores}
+    if report.cohort:
+        absent = ", ".join(names[name] for name in names if name not in measured)
+        rows = _estimates("Score", {names[name]: comparison.scores[name] for name in measured})
+        yield _Section("Scores", [f"Not measured: {absent}."] if absent else [], rows)
+    if report.measure not in measured:
+        return
+    if comparison.by_category:
+        others = [name for name in measured if name != report.measure]
+        categories = {name or "(none)": each for name, each in comparison.by_category.items()}
+        rows = _estimates("Category", {n: each[report.measure] for n, each in categories.items()})
+        rows[0] += [f"{names[name].capitalize()} lift" for name in others]
+        for row, scores in zip(rows[1:], categories.values(), strict=True):
+            row += [signed(found.lift if (found := scores[name]) else None) for name in others]
+        yield _Section(f"By category, in {names[report.measure]}", table=rows)
+    cases = list(comparison.by_case.items())
+    heading = "Lift by case"
+    if len(cases) > most_cases:
+        heading += f" (the {most_cases} of {len(cases):,} that moved most)"
+        cases = sorted(cases, key=lambda item: -abs(item[1][report.measure] or 0))[:most_cases]
+    rows = [["Case", *(names[name].capitalize() for name in measured)]]
+    rows += [[case, *(signed(lifts[name]) for name in measured)] for case, lifts in cases]
+    yield _Section(heading, table=rows)
+
+
+def _estimates(heading: str, estimates: Mapping[str, Estimate | None]) -> _Grid:
+    blank = ["-"] * len(ESTIMATE_HEADINGS)
+    rows = [[name, *(found.written() if found else blank)] for name, found in estimates.items()]
+    return [[heading, *ESTIMATE_HEADINGS], *rows] if rows else []
+
+
+def _without_empty_columns(table: _Grid) -> _Grid:
+    kept = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
+    return [list(row) for row in zip(*kept, strict=True)]
+
+
+def _escaped(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))
+    # A backslash does not stop a forge from linking an address or a mention, and a comment does.
+    return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", r"\g<0><!---->", text)
+
+
+def _inert(text: str) -> str:
+    """Keep a cell from being a formula, also where a spreadsheet splits at semicolons."""
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", visible(text))

@@ -1,0 +1,138 @@
+"""From records to a report. Every format shows this one result."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from registry.bench.results.compare import compare_arm
+from registry.bench.results.records import (
+    MEASURES,
+    Evidence,
+    Plan,
+    Trial,
+    counted,
+    distinct,
+    find_problems,
+    is_planned,
+    listed,
+)
+from registry.bench.results.scores import AMOUNTS, mean_of, score_sheets
+from registry.bench.results.statistics import require_scipy, wilson
+from registry.schemas.report import Arm, Attempt, CaseRow, Comparison, Report
+from registry.schemas.trial import SCORED, UNSCORED
+
+
+def build_report(evidence: Evidence) -> Report:
+    """Compare each arm of a cohort with its baseline."""
+    plan, trials = evidence.plan, distinct(evidence.trials)
+    problems = find_problems(plan, trials)
+    planned = [trial for trial in trials if is_planned(plan, trial)]
+    labels = evidence.frozen.get("notes")
+    notes = list(map(str, labels)) if isinstance(labels, list) else []
+    if not problems:
+        notes += _notes(plan, counted(planned))
+    if plan.fast:
+        notes.insert(0, "A quick signal: one case of each category. Run all before you decide.")
+    report = assemble(plan, planned, MEASURES, problems, notes)
+    return replace(report, records=sum(trial.is_recorded for trial in evidence.trials))
+
+
+def assemble(
+    plan: Plan,
+    trials: Sequence[Trial],
+    measures: Sequence[str],
+    problems: list[str],
+    notes: list[str],
+) -> Report:
+    """With any problem nothing is computed, so no format has a figure to show."""
+    require_scipy()
+    counting = counted(trials)
+    candidates = [arm for arm in plan.arms if arm != plan.baseline]
+    arms = [_tally(arm, trials, counting) for arm in (plan.baseline, *candidates)]
+    if problems:
+        comparisons = [_invalid(plan, candidate, measures) for candidate in candidates]
+    else:
+        sheets = score_sheets(counting, plan.weights)
+        comparisons = [compare_arm(plan, candidate, sheets, measures) for candidate in candidates]
+        arms = [_measured(arm, counting) for arm in arms]
+    return Report(
+        cohort=plan.cohort or None,
+        name=plan.name,
+        baseline=plan.baseline,
+        measure=plan.measure,
+        weights=dict(plan.weights),
+        fast=plan.fast,
+        records=len(trials),
+        problems=problems,
+        notes=notes,
+        comparisons=comparisons,
+        arms=arms,
+        grid=_grid(plan, trials, counting),
+    )
+
+
+def _invalid(plan: Plan, candidate: str, measures: Sequence[str]) -> Comparison:
+    said = f"These records support no comparison of {candidate} with {plan.baseline}."
+    return Comparison(candidate, "invalid", [said], dict.fromkeys(measures), {}, {}, None)
+
+
+def _tally(arm: str, trials: Sequence[Trial], counting: Sequence[Trial]) -> Arm:
+    outcomes = Counter(trial.outcome for trial in trials if trial.arm == arm)
+    unscored = [trial.outcome in UNSCORED for trial in counting if trial.arm == arm]
+    return Arm(arm, dict(sorted(outcomes.items())), unscored.count(False), unscored.count(True))
+
+
+def _measured(arm: Arm, counting: Sequence[Trial]) -> Arm:
+    scored = [t for t in counting if t.arm == arm.name and t.outcome not in UNSCORED]
+    means = {name: mean_of([amount(t) for t in scored]) for name, amount in AMOUNTS.items()}
+    arm = replace(
+        arm,
+        seconds=means["speed"],
+        overhead=mean_of([trial.overhead for trial in scored]),
+        cost=means["cost"],
+        tokens=means["efficiency"],
+    )
+    if not scored or any(trial.outcome not in SCORED for trial in scored):
+        return arm
+    # Repeats of a case are not independent, so the interval counts cases.
+    passes = defaultdict(list)
+    for trial in scored:
+        passes[trial.case].append(trial.outcome == "passed")
+    passed = sum(sum(each) / len(each) for each in passes.values())
+    low, high = wilson(passed, len(passes))
+    return replace(arm, pass_rate=passed / len(passes), pass_low=low, pass_high=high)
+
+
+def _grid(plan: Plan, trials: Sequence[Trial], counting: Sequence[Trial]) -> list[CaseRow]:
+    rows = {
+        case: CaseRow(case, category, {arm: [] for arm in plan.arms})
+        for case, category in plan.cases.items()
+    }
+    counts = {id(trial) for trial in counting}
+    for t in trials:
+        attempt = Attempt(t.repeat, t.attempt, t.outcome, id(t) in counts, t.run_id)
+        rows[t.case].attempts[t.arm].append(attempt)
+    return list(rows.values())
+
+
+def _notes(plan: Plan, counting: Sequence[Trial]) -> Iterator[str]:
+    scored = [trial for trial in counting if trial.outcome not in UNSCORED]
+    unmetered = {trial.arm for trial in scored if trial.unmetered}
+    unknown = {trial.arm for trial in scored if trial.usage.cost is None} - unmetered
+    yield from listed("No cost is claimed for arms that ran unmetered", sorted(unmetered))
+    yield from listed("No cost is claimed for arms with a trial of unknown cost", sorted(unknown))
+    if len(machines := sorted({trial.hardware for trial in scored if trial.hardware})) > 1:
+        yield from listed("Times come from different hardware", machines)
+    if _any_overlap(scored):
+        yield (
+            "Some trials ran at the same time, which slows them if they shared a machine "
+            "or a provider. To compare speed, use one worker."
+        )
+    if len(plan.arms) > 2:
+        yield "Each arm is tested at 5% by itself, so more arms bring more chance findings."
+
+
+def _any_overlap(trials: Sequence[Trial]) -> bool:
+    spans = sorted((t.started_at, t.seconds or 0) for t in trials if t.started_at is not None)
+    return any(start + seconds > following for (start, seconds), (following, _) in pairwise(spans))

@@ -1,0 +1,212 @@
+"""Everything that a cohort freezes, read as it is now. Freezing and each trial both use this."""
+
+import hashlib
+import hmac
+import json
+import os
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import registry
+from registry.bench.cases import Case, Verification, read_cases, task_files
+from registry.bench.cohort import trial_order
+from registry.bench.config import Arm, BenchFile, load_arm, read_bench
+from registry.client.session import Session
+from registry.client.verifier import RefusedError
+from registry.errors import RegistryError, UnreachableError
+from registry.models.call import snapshot
+from registry.runner.gate import require_trusted
+from registry.schemas.trial import MAX_TRIALS, json_digest
+from registry.trust.names import parse_reference
+
+# MERGED The runner and the machine, as a cohort freezes them.
+
+PACKAGE = Path(registry.__file__).parent
+
+
+def runner_items() -> dict[str, str]:
+    """Return the frozen items that describe what measures."""
+    return {
+        "runner version": _version(),
+        "runner code": _code_digest(),
+        "Python version": f"{platform.python_implementation()} {platform.python_version()}",
+        "hardware class": hardware_class(),
+    }
+
+
+def hardware_class() -> str:
+    """Name the kind of machine, loosely enough that a pool of CI machines is one class."""
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} processors"
+
+
+def hardware() -> str:
+    """Describe this very machine, for a record."""
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return f"{hardware_class()} ({found[1].strip()})"
+    return hardware_class()
+
+
+@cache
+def _version() -> str:
+    return version("script-registry")
+
+
+def _code_digest() -> str:
+    """Hash every module of the package, so that a new or renamed one cannot go unseen."""
+    digest = hashlib.sha256()
+    for path in sorted(PACKAGE.rglob("*.py"), key=str):
+        data = path.read_bytes()
+        digest.update(f"{path.relative_to(PACKAGE)} {len(data)}\n".encode() + data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+_SETTINGS = ("name", "baseline", "varies", "repeats", "seed", "effects", "workspaces", "measure")
+
+_Cases = tuple[Mapping[str, Case], dict[str, str], tuple[str, ...]]
+
+
+class Setup(NamedTuple):
+    """A benchmark at one moment. `items` is what gets frozen, under the names that drift gives.
+
+    `digests` holds the digest behind each reference of an arm or the evaluator.
+    """
+
+    bench: BenchFile
+    cases: Mapping[str, Case]
+    arms: Mapping[str, Arm]
+    digests: Mapping[str, str]
+    items: Mapping[str, Any]
+    warnings: tuple[str, ...]
+
+    def items_of(self, arm: str) -> dict[str, Any]:
+        return {key: value for key, value in self.items.items() if key.startswith(f"arm {arm}: ")}
+
+
+def observe(session: Session, path: Path, salt: bytes, env: Mapping[str, str]) -> Setup:
+    """Read a benchmark afresh. An error says in `details["item"]` what could not be read."""
+    with _reading(path.name):
+        bench = read_bench(path)
+    with _reading("cases"):
+        cases, case_items, warnings = _cases(bench, salt)
+    if len(cases) * len(bench.arms) * bench.repeats > MAX_TRIALS:
+        raise bench.error("repeats", f"makes over {MAX_TRIALS:,} trials", "Use fewer.")
+    items: dict[str, Any] = {key: getattr(bench, key) for key in _SETTINGS}
+    items |= {"weights": dict(bench.weights), "budgets": bench.budgets._asdict(), **case_items}
+    items["trial order"] = _order_digest(tuple(cases), tuple(bench.arms), bench.repeats, bench.seed)
+    items |= runner_items()
+    arms, digests = {}, dict[str, str]()
+    for name in bench.arms:
+        with _reading(f"arm {name}"):
+            arm = arms[name] = load_arm(session, bench, name)
+            _resolve(session, arm.references, digests)
+            items |= {f"arm {name}: {k}": v for k, v in _arm_items(arm, digests, salt, env)}
+    if call := bench.evaluator:
+        with _reading("evaluator"):
+            _resolve(session, (call.step,), digests)
+        items["evaluator"] = call._asdict() | {"digest": digests[call.step]}
+    return Setup(bench, cases, arms, digests, json.loads(json.dumps(items)), warnings)
+
+
+def moved(frozen: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[str, ...]:
+    """Name the items that differ."""
+    return tuple(sorted(key for key in {*frozen, *now} if frozen.get(key) != now.get(key)))
+
+
+def keyed_digest(salt: bytes, value: Any) -> str:
+    """Fingerprint a value. A plain hash would let any reader of the registry confirm a guess."""
+    # Keys stay in their order, since an arm is shown them in it.
+    text = json.dumps(value)
+    return f"hmac-sha256:{hmac.new(salt, text.encode(), 'sha256').hexdigest()}"
+
+
+def case_files(bench: BenchFile) -> list[Path]:
+    """Return the files that hold the expected answers."""
+    path = bench.cases_path
+    if not path.exists():
+        hint = f"Give a CSV, JSON Lines or YAML file, or a folder, relative to {bench.path.name}."
+        raise bench.error("cases", f"names {bench.cases!r}, which is not there", hint)
+    return list(task_files(path)) if path.is_dir() else [path]
+
+
+@contextmanager
+def _reading(item: str) -> Iterator[None]:
+    try:
+        yield
+    except RegistryError as error:
+        error.details.setdefault("item", item)
+        raise
+    except OSError as error:
+        message = f"{error.filename} cannot be read: {error.strerror}."
+        raise RegistryError(message, code="unreadable", item=item) from error
+
+
+def _cases(bench: BenchFile, salt: bytes) -> _Cases:
+    files = case_files(bench)
+    content = tuple((file, hashlib.sha256(file.read_bytes()).digest()) for file in files)
+    return _parsed_cases(bench.cases_path, content, salt)
+
+
+@lru_cache(maxsize=2)
+def _parsed_cases(path: Path, _content: object, salt: bytes) -> _Cases:
+    """The files are hashed around every trial, and parsed again only when they differ."""
+    warnings: list[str] = []
+    cases = {case.id: case for case in read_cases(path, warnings.append)}
+    given, expected = {}, {}
+    for case in sorted(cases.values(), key=lambda case: case.id):
+        task = case.task
+        given[case.id] = case.input, task and task._replace(verification=Verification())
+        expected[case.id] = case.expected, task and task.verification
+    items = {
+        "task scope": json_digest({case.id: case.category for case in cases.values()}),
+        "inputs": keyed_digest(salt, given),
+        "expected answers": keyed_digest(salt, expected),
+    }
+    return cases, items, tuple(warnings)
+
+
+@lru_cache(maxsize=2)
+def _order_digest(cases: tuple[str, ...], arms: tuple[str, ...], repeats: int, seed: int) -> str:
+    return json_digest(trial_order(cases, arms, repeats, seed))
+
+
+def _resolve(session: Session, references: tuple[str, ...], digests: dict[str, str]) -> None:
+    for reference in references:
+        if reference not in digests:
+            digests[reference] = _digest_behind(session, reference)
+
+
+def _digest_behind(session: Session, reference: str) -> str:
+    """A step that has lost its approval has not moved: the gate refuses it when its turn comes."""
+    try:
+        return require_trusted(session, parse_reference(reference)).program.bundle.digest
+    except RefusedError as refusal:
+        verdict = refusal.verdict
+        if verdict.reason == "unreachable":
+            raise UnreachableError(verdict.detail, hint=verdict.next) from refusal
+        if verdict.digest is None:
+            raise
+        return verdict.digest
+
+
+def _arm_items(
+    arm: Arm, digests: Mapping[str, str], salt: bytes, env: Mapping[str, str]
+) -> Iterator[tuple[str, Any]]:
+    if function := arm.function:
+        yield "function", {"name": function.name, "source": function.source.digest}
+    if arm.graph:
+        yield "graph", arm.graph.digest
+    for reference in arm.references:
+        yield f"step {reference}", digests[reference]
+    if arm.replies is not None:
+        yield "recorded replies", keyed_digest(salt, json_digest(arm.replies))
+    for role in arm.roles:
+        for key, value in (role.to_json() | snapshot(role, env)).items():
+            if value is not None:
+                yield f"role {role.name} {key.replace('_', ' ')}", value

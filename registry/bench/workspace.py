@@ -1,0 +1,278 @@
+"""A coding task's workspace: prepared once, and copied for each attempt."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bench.cases import Case, Task, Verification
+from registry.bench.config import find_bench
+from registry.bench.snapshot import Setup, observe
+from registry.client.files import write_atomically
+from registry.client.session import Session
+from registry.errors import RegistryError
+from registry.runner.cleanup import remove_folder
+from registry.runner.environment import step_environment
+from registry.runner.execute import Captured, Outcome, run_command
+from registry.schemas.trial import json_digest
+
+_GIT = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+_LARGEST_REWRITTEN = 4 * 2**20
+
+
+class Workspaces(NamedTuple):
+    """`cache` keeps prepared workspaces. A repository's relative path starts from `base`."""
+
+    cache: Path
+    base: Path
+    env: Mapping[str, str]
+    seconds: float
+
+    def warm_up(self, task: Task) -> bool:
+        """Have the task's workspace ready, and say whether it had to be prepared."""
+        with self._ready(task) as (_, built):
+            return built
+
+    def copy(self, task: Task, target: Path) -> None:
+        """Fill an empty folder from the prepared workspace."""
+        with self._ready(task) as (tree, _):
+            shutil.copytree(tree, target, symlinks=True, dirs_exist_ok=True)
+            for path in json.loads(tree.with_name("ready.json").read_bytes())["naming_itself"]:
+                _repoint(target / path, tree, target)
+
+    def prepare(self, task: Task, target: Path) -> None:
+        """Fill an empty folder from the repository, and run the task's set-up in it."""
+        with tempfile.TemporaryDirectory(prefix="registry-clone-") as mirror:
+            self._git(target, "clone", "--quiet", "--bare", "--", self._origin(task), mirror)
+            commit = self._git(Path(mirror), "rev-parse", "--verify", f"{task.commit}^{{commit}}")
+            # A whole clone would hold the later commits, and the solution among them.
+            self._git(target, "init", "--quiet")
+            self._git(target, "fetch", "--quiet", "--no-tags", mirror, commit)
+        self._git(target, "checkout", "--quiet", "--detach", commit)
+        for command in task.setup_commands:
+            _require_success(f"The set-up command {command[:200]!r}", self.shell(command, target))
+
+    def shell(self, command: str, workspace: Path) -> Outcome:
+        """Run one of a task's commands."""
+        return self._run(["bash", "-c", command], workspace, self.env)
+
+    @contextmanager
+    def _ready(self, task: Task) -> Iterator[tuple[Path, bool]]:
+        key = json_digest([self._origin(task), task.commit, task.setup_commands])[-32:]
+        folder = self.cache.resolve() / key
+        tree, marker = folder / "tree", folder / "ready.json"
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                # The marker comes last. If it no longer fits, something has touched the tree.
+                seen = marker.exists() and json.loads(marker.read_bytes())["seen"]
+                stale = seen != _seen(tree)
+                if stale:
+                    marker.unlink(missing_ok=True)
+                    remove_folder(tree)
+                    tree.mkdir()
+                    self.prepare(task, tree)
+                    ready = {"naming_itself": _naming_itself(tree), "seen": _seen(tree)}
+                    write_atomically(marker, json.dumps(ready).encode(), durable=True)
+                yield tree, stale
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _origin(self, task: Task) -> str:
+        local = self.base / task.url
+        return str(local.resolve()) if os.path.exists(local) else task.url  # noqa: PTH110
+
+    def _git(self, folder: Path, *words: str) -> str:
+        # Under a git hook, these would point every command at the caller's own repository.
+        own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env = {name: value for name, value in self.env.items() if name not in own} | _GIT
+        outcome = self._run(["git", *words], folder, env)
+        _require_success(f"git {words[0]}", outcome)
+        return outcome.stdout.decode(errors="replace").strip()
+
+    def _run(self, words: list[str], cwd: Path, env: Mapping[str, str]) -> Outcome:
+        return run_command(words, cwd=cwd, env=env, streams=Captured(), timeout=self.seconds)
+
+
+def _require_success(what: str, outcome: Outcome) -> None:
+    if outcome.exit_code:
+        ending = "ran out of time" if outcome.timed_out else f"exited with {outcome.exit_code}"
+        said = outcome.stderr.decode(errors="replace").strip()[-500:]
+        hint = "Check the task's repo.url, commit and setup_commands, and budgets.command_seconds."
+        raise RegistryError(f"{what} {ending}. {said}".strip(), code="setup_failed", hint=hint)
+
+
+def _paths(tree: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(tree):
+        yield from (Path(parent, name) for name in (*folders, *files))
+
+
+def _seen(tree: Path) -> str:
+    listed = ((path, path.lstat()) for path in _paths(tree))
+    return json_digest(sorted((ascii(p), s.st_mode, s.st_size, s.st_mtime_ns) for p, s in listed))
+
+
+def _naming_itself(tree: Path) -> list[str]:
+    """A virtual environment or an editable install would lead a copy back to the original."""
+    own = os.fsencode(tree)
+
+    def names_tree(path: Path) -> bool:
+        if path.is_symlink():
+            return path.readlink().is_relative_to(tree)
+        if not path.is_file() or path.stat().st_size > _LARGEST_REWRITTEN:
+            return False
+        data = path.read_bytes()
+        return own in data and b"\0" not in data
+
+    return [str(path.relative_to(tree)) for path in _paths(tree) if names_tree(path)]
+
+
+def _repoint(path: Path, tree: Path, target: Path) -> None:
+    if path.is_symlink():
+        destination = target / path.readlink().relative_to(tree)
+        path.unlink()
+        path.symlink_to(destination)
+    else:
+        data = path.read_bytes().replace(os.fsencode(tree), os.fsencode(target))
+        write_atomically(path, data, mode=path.stat().st_mode & 0o777)
+
+
+# MERGED A coding task's tests, lint, security commands and partial credit.
+
+Shell = Callable[[str], Outcome]
+
+_NOT_STARTED = (126, 127)
+_PLACE = re.compile(rb"(?m)^.*?[\w/-]\.\w+:\d+")
+
+
+class Checked(NamedTuple):
+    """`tests` says whether each command passed. A count is None if nothing could measure it."""
+
+    tests: tuple[bool, ...]
+    lint: int | None
+    security: int | None
+    partial_credit: float | None = None
+
+    def since(self, before: "Checked") -> dict[str, Any]:
+        """Return, as a record has them, the figures that the arm is answerable for."""
+        broken = [was and not now for was, now in zip(before.tests, self.tests, strict=True)]
+        return {
+            "partial_credit": self.partial_credit,
+            "regressions": sum(broken) if broken else None,
+            "lint_findings": _added(before.lint, self.lint),
+            "security_findings": _added(before.security, self.security),
+        }
+
+
+def check(verification: Verification, shell: Shell) -> Checked:
+    """Run the tests, lint and security commands."""
+    return Checked(
+        tuple(shell(command).exit_code == 0 for command in verification.test_commands),
+        _findings(verification.lint_commands, shell),
+        _findings(verification.security_commands, shell),
+    )
+
+
+def partial_credit(verification: Verification, shell: Shell) -> float | None:
+    """Return the share of the points that was earned."""
+    criteria = verification.partial_credit
+    earned = sum(each.points for each in criteria if shell(each.check).exit_code == 0)
+    total = sum(each.points for each in criteria)
+    return earned / total if total else None
+
+
+def _findings(commands: Sequence[str], shell: Shell) -> int | None:
+    """Count the lines that name a FILE:LINE. A command that fails has found at least one thing."""
+    outcomes = [shell(command) for command in commands]
+    if not outcomes or any(each.timed_out or each.exit_code in _NOT_STARTED for each in outcomes):
+        return None
+    return sum(
+        max(len(_PLACE.findall(each.stdout + b"\n" + each.stderr)), int(each.exit_code != 0))
+        for each in outcomes
+    )
+
+
+def _added(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None else after - before
+
+
+# MERGED What every attempt of one run shares, and the fresh folders that each attempt gets.
+
+_PREFIX = "registry-trial-"
+# They would tell an arm where the cases are.
+_WHEREABOUTS = ("PWD", "OLDPWD")
+
+
+class Stage:
+    """`env` is what arms start from, and `keyless` what any other code gets. `stop` cancels."""
+
+    def __init__(self, session: Session, setup: Setup, env: Mapping[str, str]) -> None:
+        self.session, self.setup, self.stop = session, setup, threading.Event()
+        self.env = {name: value for name, value in env.items() if name not in _WHEREABOUTS}
+        self.keys = {key for arm in setup.arms.values() for key in arm.models.key_variables}
+        self.keyless = {name: value for name, value in self.env.items() if name not in self.keys}
+        cases = setup.bench.cases_path
+        self.workspaces = Workspaces(
+            cache=session.settings.home.cache / "workspaces",
+            base=cases if cases.is_dir() else cases.parent,
+            env=step_environment(self.keyless),
+            seconds=setup.bench.budgets.command_seconds,
+        )
+        self.warm = setup.bench.workspaces == "warm"
+        self._untouched: dict[Task, Checked] = {}
+
+    @contextmanager
+    def workspace(self, case: Case, attempt_id: str = "") -> Iterator[Path]:
+        """Yield a new workspace. Its parent is the attempt's own too, and both go afterwards."""
+        root = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{attempt_id}")).resolve()
+        try:
+            workspace = root / "workspace"
+            workspace.mkdir()
+            if case.task:
+                fill = self.workspaces.copy if self.warm else self.workspaces.prepare
+                fill(case.task, workspace)
+            yield workspace
+        finally:
+            remove_folder(root)
+
+    def untouched(self, case: Case, task: Task) -> Checked:
+        """Check the task before any arm's work, in a workspace that no arm gets."""
+        if task not in self._untouched:
+            with self.workspace(case) as workspace:
+                shell = partial(self.workspaces.shell, workspace=workspace)
+                self._untouched[task] = check(task.verification, shell)
+        return self._untouched[task]
+
+
+def remove_left_behind(attempt_id: str) -> None:
+    """Remove a killed attempt's workspace, in which its retry could find the work half done."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}{attempt_id}*"):
+        with suppress(FileNotFoundError):
+            if folder.lstat().st_uid == os.getuid():
+                remove_folder(folder)
+
+
+# MERGED Preparing a benchmark's workspaces ahead of its trials.
+
+
+def warm_up(
+    session: Session, path: Path, env: Mapping[str, str] = os.environ
+) -> Iterator[tuple[str, bool]]:
+    """Yield each coding task's id, and whether its workspace had to be prepared."""
+    setup = observe(session, find_bench(path), b"", env)
+    stage = Stage(session, setup, env)
+    if not stage.warm:
+        hint = 'Remove that line, or write workspaces = "warm".'
+        raise setup.bench.error("workspaces", "is cold, so no trial would use a prepared one", hint)
+    for case in setup.cases.values():
+        if case.task:
+            yield case.id, stage.workspaces.warm_up(case.task)

@@ -1,0 +1,257 @@
+"""What a bundle says about itself: its description, its docs, and what its publisher should fix."""
+
+import re
+from collections.abc import Iterator
+from itertools import dropwhile, islice, takewhile
+from typing import NamedTuple
+
+import yaml
+
+from registry.bundles.file_types import has_doc_name, is_binary, suffix_of
+from registry.bundles.ignore import IGNORE_FILE
+from registry.bundles.scripts import interpreter_of, packages_of, scripts_in
+from registry.bundles.step import read_step
+from registry.errors import InputError
+from registry.text.escape import visible
+from registry.trust.bundle import Bundle, File
+
+# MERGED The YAML block at the top of a doc. Nothing in it can stop a publish: problems are reported.
+
+MAX_CHARACTERS = 16 * 2**10
+MAX_DEPTH = 20
+
+_OPENING = re.compile(r"\s*+---[ \t]*+\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*+$", re.MULTILINE)
+_PLAIN_FIELD = re.compile(r"^([\w-]++):[ \t]*+(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
+
+
+class FrontMatter(NamedTuple):
+    """`fields` has each top-level key, with its value as typed, or None if that is not text."""
+
+    fields: dict[str, str | None]
+    body: str
+    problem: str | None = None
+
+
+def read_front_matter(text: str) -> FrontMatter:
+    """Split a doc, whose lines end in LF, into its front matter and the rest."""
+    opening = _OPENING.match(text)
+    if not opening:
+        return FrontMatter({}, text)
+    closing = _CLOSING.search(text, opening.end())
+    if not closing:
+        return FrontMatter({}, text, "has no closing '---' line")
+    block, body = text[opening.end() : closing.start()], text[closing.end() + 1 :]
+    try:
+        return FrontMatter(_fields(block), body)
+    except yaml.MarkedYAMLError as error:
+        line = text.count("\n", 0, opening.end()) + 1
+        line += error.problem_mark.line if error.problem_mark else 0
+        problem = f"is not valid YAML at line {line} ({error.problem}); quote a value with ': '"
+    except (yaml.YAMLError, OverflowError):
+        problem = "is not valid YAML: it holds a character that YAML does not allow"
+    except ValueError as error:
+        problem = str(error)
+    return FrontMatter(_salvaged(block[:MAX_CHARACTERS]), body, problem)
+
+
+def _fields(block: str) -> dict[str, str | None]:
+    """Read events rather than objects, so that no alias expands and no tag or date is built."""
+    if len(block) > MAX_CHARACTERS:
+        raise ValueError(f"is over {MAX_CHARACTERS:,} characters")
+    items = list(_top_level(block))
+    pairs = zip(items[::2], items[1::2], strict=True)
+    return {key: value for key, value in pairs if key is not None}
+
+
+def _top_level(block: str) -> Iterator[str | None]:
+    depth = 0
+    anchors: dict[str | None, str] = {}
+    for event in yaml.parse(block, Loader=yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if not isinstance(event, yaml.NodeEvent):
+            continue
+        if depth == 0 and not isinstance(event, yaml.MappingStartEvent):
+            raise ValueError("is not a set of 'key: value' lines")
+        if isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = event.value
+        is_collection = isinstance(event, yaml.CollectionStartEvent)
+        if depth == 1:
+            yield None if is_collection else anchors.get(event.anchor)
+        depth += is_collection
+        if depth > MAX_DEPTH:
+            raise ValueError(f"is nested over {MAX_DEPTH} deep")
+
+
+def _salvaged(block: str) -> dict[str, str | None]:
+    """Read `key: value` lines as people mean them, since an unquoted colon is the usual mistake."""
+    fields = _PLAIN_FIELD.findall(block)
+    return {key: " ".join(value.lstrip("|>+-").split()).strip("\"'") for key, value in fields}
+
+
+MAX_DESCRIPTION_CHARACTERS = 1024
+# PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
+MAX_DOCS_CHARACTERS = 100_000
+MAX_WARNINGS = 50
+
+_SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
+_SKILL_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
+_NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
+_DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
+
+
+class About(NamedTuple):
+    """Text for people and for search. None of it holds a NUL or a surrogate."""
+
+    description: str
+    docs_path: str | None
+    docs: str
+    warnings: list[str]
+
+
+def about(bundle: Bundle) -> About:
+    """Describe any bundle. Whatever cannot be read becomes a warning, never an error."""
+    docs = sorted((file for file in bundle if _is_searchable(file)), key=_prominence)
+    main = next((file for file in docs if has_doc_name(file.path) and _rank(file) < 3), None)
+    matter = read_front_matter(_text(main) if main else "")
+    declared, warnings = _declared(bundle)
+    if main:
+        warnings += [f"{main.path}: {problem}." for problem in _doc_problems(main, matter)]
+    warnings += islice(_file_warnings(bundle), MAX_WARNINGS)
+    found = (_one_line(text) for text in _descriptions(bundle, declared, matter, docs))
+    return About(
+        description=next(filter(None, found), ""),
+        docs_path=main.path if main else None,
+        docs=_joined(docs),
+        warnings=[visible(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
+    )
+
+
+def _is_searchable(file: File) -> bool:
+    return has_doc_name(file.path) or (suffix_of(file.path) == ".txt" and not is_binary(file))
+
+
+def _rank(file: File) -> int:
+    name = file.path.rpartition("/")[2].lower()
+    if name == "skill.md":
+        return 0
+    stem = name.partition(".")[0]
+    return 1 if stem == "readme" else 3 if stem.startswith(("licen", "notice", "change")) else 2
+
+
+def _prominence(file: File) -> tuple[int, int, int, str]:
+    return file.path.count("/"), _rank(file), file.path.count("."), file.path
+
+
+def _text(file: File) -> str:
+    """Decode the start of a file as well as can be, with LF line ends."""
+    data = file.data[: 4 * MAX_DOCS_CHARACTERS]
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    text = data.decode(encoding, "replace")
+    if encoding != "utf-16" and text.replace("\ufffd", "").isascii():
+        text = data.removeprefix(b"\xef\xbb\xbf").decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
+
+
+def _joined(docs: list[File]) -> str:
+    text = ""
+    for file in docs:
+        if len(text) < MAX_DOCS_CHARACTERS:
+            text += _text(file).strip() + "\n\n"
+    return text[:MAX_DOCS_CHARACTERS].strip()
+
+
+def _declared(bundle: Bundle) -> tuple[str, list[str]]:
+    try:
+        return read_step(bundle).description or "", []
+    except InputError as error:
+        return "", [error.message]
+
+
+def _descriptions(
+    bundle: Bundle, declared: str, matter: FrontMatter, docs: list[File]
+) -> Iterator[str]:
+    yield declared
+    yield matter.fields.get("description") or ""
+    readme = next((file for file in docs if _rank(file) == 1 and "/" not in file.path), None)
+    if readme:
+        yield _first_paragraph(read_front_matter(_text(readme)).body)
+    yield _first_paragraph(matter.body)
+    scripts = scripts_in(bundle)
+    if len(scripts) == 1 and (script := bundle.get(scripts[0])):
+        yield _leading_comment(_text(script))
+
+
+def _one_line(text: str) -> str:
+    line = visible(" ".join(text.split())[: MAX_DESCRIPTION_CHARACTERS + 1])
+    if len(line) <= MAX_DESCRIPTION_CHARACTERS:
+        return line
+    return line[: MAX_DESCRIPTION_CHARACTERS - 1] + "…"
+
+
+def _first_paragraph(body: str) -> str:
+    paragraph: list[str] = []
+    fenced = False
+    for line in map(str.strip, body.split("\n")):
+        is_fence = line.startswith(("```", "~~~"))
+        fenced ^= is_fence
+        if re.fullmatch(r"={3,}|-{3,}", line) and len(paragraph) == 1:
+            paragraph = []
+        elif line and not (fenced or is_fence or _NOT_PROSE.match(line)):
+            paragraph.append(line.removeprefix("> "))
+        elif paragraph:
+            break
+    return re.sub(r"\[([^\[\]]*+)\]\([^()]*+\)", r"\1", " ".join(paragraph))
+
+
+def _leading_comment(source: str) -> str:
+    source = re.sub(r"(?m)^# /// \w+\n(?:#.*\n){0,200}?# ///$", "", source[:8192])
+    lines = [line.strip() for line in source.split("\n") if not _DIRECTIVE.match(line)]
+    lines = list(dropwhile(lambda line: line in ("", "#", "//"), lines))
+    start = "\n".join(lines)
+    if block := re.match(r"[rRuU]?(\"\"\"|''')(.*?)\1|/\*(.*?)\*/", start, re.DOTALL):
+        comment = (block[2] or block[3] or "").split("\n")
+    else:
+        comment = list(takewhile(lambda line: line.startswith(("#", "//")), lines))
+    words = (line.strip("#/*=- \t") for line in comment)
+    return " ".join(takewhile(bool, dropwhile(lambda line: not line, words)))
+
+
+def _doc_problems(doc: File, matter: FrontMatter) -> Iterator[str]:
+    if matter.problem:
+        yield f"the front matter {matter.problem}"
+    elif _rank(doc) == 0 and not matter.fields:
+        yield "there is no front matter, so agents may not find this skill"
+    elif _rank(doc) == 0:
+        yield from _skill_problems(matter.fields)
+
+
+def _skill_problems(fields: dict[str, str | None]) -> Iterator[str]:
+    name, description = fields.get("name") or "", fields.get("description") or ""
+    if len(name) > 64 or not _SKILL_NAME.fullmatch(name):
+        yield "'name' should be 1 to 64 of a-z, 0-9 and single hyphens"
+    if not description.strip():
+        yield "'description' is missing or is not text"
+    elif len(description) > MAX_DESCRIPTION_CHARACTERS:
+        yield f"'description' is over {MAX_DESCRIPTION_CHARACTERS:,} characters"
+    if others := sorted(fields.keys() - _SKILL_KEYS):
+        yield f"some agents refuse the keys {', '.join(others)}; they can go under 'metadata'"
+
+
+def _file_warnings(bundle: Bundle) -> Iterator[str]:
+    for file in bundle:
+        if file.data.startswith(b"\xef\xbb\xbf#!"):
+            yield f"{file.path}: a byte order mark hides the shebang. Save it without one."
+        if (interpreter := interpreter_of(file)) and interpreter.crlf:
+            yield f"{file.path}: the shebang line ends in CRLF. Save it with LF line ends."
+        if file.path.endswith("/" + IGNORE_FILE):
+            yield f"{file.path}: has no effect. Only the one at the top of a bundle counts."
+        try:
+            if (packages := packages_of(bundle, file)) and (unpinned := packages.unpinned):
+                yield (
+                    f"{file.path}: unpinned packages can change after an approval. "
+                    f"Pin these with '==': {', '.join(unpinned)}."
+                )
+        except InputError as error:
+            yield error.message

@@ -1,0 +1,210 @@
+"""Which files of a bundle are scripts, what interprets them, and which one a run means."""
+
+import codecs
+import re
+import unicodedata
+from typing import TYPE_CHECKING, NamedTuple
+
+from registry.errors import InputError
+from registry.text.config import Table, did_you_mean, parse_toml
+from registry.trust.bundle import Bundle, File
+
+if TYPE_CHECKING:
+    from registry.bundles.step import Step
+
+_BY_EXTENSION = {
+    "py": "python3",
+    "sh": "bash",
+    "bash": "bash",
+    "zsh": "zsh",
+    "js": "node",
+    "mjs": "node",
+    "cjs": "node",
+    "rb": "ruby",
+    "pl": "perl",
+    "php": "php",
+}
+_MAX_SHEBANG_BYTES = 1024
+_EXACT_REQUIREMENT = r"[\w.-]+\s*(\[[^\]]*\])?\s*(\(?\s*===?\s*[\w.!+-]+\s*\)?|@\s*\S+{})\s*(;.*)?"
+_EXACT_URL = r"(#sha256=[0-9a-f]{64}|@[0-9a-f]{40})"
+
+
+class Entry(NamedTuple):
+    """One way into a bundle: a script's path or a Python module, and a limit in seconds."""
+
+    name: str
+    script: str | None = None
+    module: str | None = None
+    timeout: float | None = None
+
+
+class Interpreter(NamedTuple):
+    """What runs a script. `env_words` are the options and variables that a shebang gives `env`."""
+
+    program: str
+    arguments: tuple[str, ...] = ()
+    env_words: tuple[str, ...] = ()
+    crlf: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.program.rpartition("/")[2]
+
+    @property
+    def is_python(self) -> bool:
+        return self.name == "uv" or self.name.startswith(("python", "pypy"))
+
+
+class Packages(NamedTuple):
+    """What a script's PEP 723 block asks for. `lock` is the path of its lock in the bundle."""
+
+    script: str
+    requirements: tuple[str, ...]
+    lock: str | None
+
+    @property
+    def unpinned(self) -> tuple[str, ...]:
+        """The requirements that can resolve to other code tomorrow."""
+        exact = _EXACT_REQUIREMENT.format(_EXACT_URL)
+        loose = (text for text in self.requirements if not re.fullmatch(exact, text.strip()[:999]))
+        return () if self.lock else tuple(loose)
+
+
+def interpreter_of(file: File) -> Interpreter | None:
+    """Return a file's interpreter, from its shebang or else its extension. None: not a script."""
+    _, dot, extension = file.path.rpartition(".")
+    program = _BY_EXTENSION.get(extension.lower()) if dot else None
+    return _shebang(file.data) or (Interpreter(program) if program else None)
+
+
+def scripts_in(bundle: Bundle) -> list[str]:
+    """Return the paths of the scripts that someone could mean to run."""
+    return [
+        file.path
+        for file in bundle
+        if file.path.rpartition("/")[2] != "__init__.py" and interpreter_of(file)
+    ]
+
+
+def module_file(bundle: Bundle, module: str) -> File | None:
+    """Return the file that `python -m MODULE` runs from the bundle's top folder."""
+    if not all(map(str.isidentifier, module.split("."))):
+        return None
+    stem = module.replace(".", "/")
+    return bundle.get(f"{stem}/__main__.py") or bundle.get(f"{stem}.py")
+
+
+def entry_source(bundle: Bundle, entry: Entry) -> tuple[File, Interpreter]:
+    """Return the file that an entry starts, and its interpreter."""
+    if entry.module:
+        file = module_file(bundle, entry.module)
+        named = file and _shebang(file.data)
+        interpreter = named if named and named.is_python else Interpreter("python3")
+        if file:
+            return file, interpreter._replace(crlf=False)
+    elif (file := bundle.get(entry.script or "")) and (found := interpreter_of(file)):
+        return file, found
+    raise InputError(f"The entry {entry.name!r} is not a script of this bundle.", code="bad_entry")
+
+
+def packages_of(bundle: Bundle, file: File) -> Packages | None:
+    """Read a Python script's PEP 723 block. A malformed one is an InputError, `bad_step`."""
+    interpreter = interpreter_of(file)
+    block = _script_block(file.data) if interpreter and interpreter.is_python else None
+    if block is None:
+        return None
+    source = f"The '# /// script' block of {file.path!r}"
+    table = Table(parse_toml(block, source, code="bad_step"), source, code="bad_step")
+    lock = bundle.get(f"{file.path}.lock")
+    return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
+
+
+def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> Entry:
+    """Return the entry with this name, path or module. Without one: `default`, or the only one."""
+    if entry is None and "default" in step.entries:
+        return step.entries["default"]
+    if entry is not None and entry in step.entries:
+        return step.entries[entry]
+    if entry is not None:
+        path = typed_path(entry)
+        if (file := bundle.get(path)) and interpreter_of(file):
+            declared = (known for known in step.entries.values() if known.script == path)
+            return next(declared, Entry(path, script=path))
+    scripts = scripts_in(bundle)
+    if entry in (None, "default") and len(step.entries or scripts) == 1:
+        return choose_entry(bundle, step, next(iter(step.entries or scripts)))
+    if entry and module_file(bundle, entry):
+        declared = (known for known in step.entries.values() if known.module == entry)
+        return next(declared, Entry(entry, module=entry))
+    raise _no_entry(entry, [*step.entries, *scripts])
+
+
+def typed_path(text: str) -> str:
+    """Spell a typed path as a bundle does: NFC, forward slashes, no leading `./`."""
+    return unicodedata.normalize("NFC", text).replace("\\", "/").removeprefix("./")
+
+
+def _no_entry(entry: str | None, choices: list[str]) -> InputError:
+    if not choices:
+        return InputError(
+            "This bundle has no script to run.",
+            code="no_script",
+            hint=f"A script has a shebang, or one of these extensions: {', '.join(_BY_EXTENSION)}.",
+        )
+    listed = ", ".join(choices[:20]) + (", …" if len(choices) > 20 else "")
+    hint = f"Choose one with --entry: {listed}"
+    if entry is None:
+        message, code = f"This bundle has several scripts and no default: {listed}.", "entry_needed"
+    else:
+        message, code = f"This bundle has no entry or script {entry[:300]!r}.", "bad_entry"
+        hint = f"{did_you_mean(entry, choices) or ''} {hint}".strip()
+    return InputError(message, code=code, hint=hint, choices=choices)
+
+
+def _shebang(data: bytes) -> Interpreter | None:
+    line = data[:_MAX_SHEBANG_BYTES].removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
+    # Rust files may start with the attribute `#![…]`.
+    if not line.startswith(b"#!") or line.startswith(b"#![") or b"\0" in line:
+        return None
+    words = line[2:].decode(errors="replace").split()
+    env_words: list[str] = []
+    if words and words[0].rpartition("/")[2] == "env":
+        env_words, words = _after_env(" ".join(words[1:]))
+    if not words:
+        return None
+    return Interpreter(words[0], tuple(words[1:]), tuple(env_words), line.endswith(b"\r"))
+
+
+def _after_env(text: str) -> tuple[list[str], list[str]]:
+    """Split what follows `env` into its own words and the command."""
+    text = re.sub(r"^(-S|--split-string=?)", "", text)
+    words = text.split()
+    if "'" in text or '"' in text:
+        import shlex
+
+        try:
+            words = shlex.split(text)
+        except ValueError:
+            return [], []
+    count = 0
+    while count < len(words) and (words[count].startswith("-") or "=" in words[count]):
+        count += 2 if words[count] in ("-u", "--unset", "-C", "--chdir", "-P") else 1
+    return words[:count], words[count:]
+
+
+def _script_block(data: bytes) -> bytes | None:
+    """Return the TOML between `# /// script` and the last `# ///` of that run of comments."""
+    if b"# /// script" not in data:
+        return None
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    if b"# /// script" not in lines:
+        return None
+    comments: list[bytes] = []
+    end = None
+    for line in lines[lines.index(b"# /// script") + 1 :]:
+        if line != b"#" and not line.startswith(b"# "):
+            break
+        if line == b"# ///":
+            end = len(comments)
+        comments.append(line[2:])
+    return None if end is None else b"\n".join(comments[:end])

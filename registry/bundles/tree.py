@@ -1,0 +1,157 @@
+"""Turning a tree of files into a bundle. Folders and archives share this, so digests agree."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, Exclusions
+from registry.errors import InputError, TooLargeError
+from registry.trust.bundle import (
+    MAX_BUNDLE_BYTES,
+    MAX_FILE_BYTES,
+    MAX_FILES,
+    MAX_PATH_BYTES,
+    Bundle,
+    File,
+    normal_path,
+)
+
+MAX_ENTRIES = 5 * MAX_FILES
+
+_LEAVE_OUT = f"Remove it, or name it in {IGNORE_FILE}."
+_REFUSALS = {
+    "special": ("special_file", "is not a regular file or a folder", _LEAVE_OUT),
+    "dangling": ("bad_link", "is a link to something that does not exist", _LEAVE_OUT),
+    "loop": ("bad_link", "is a link that loops", _LEAVE_OUT),
+    "unreadable": ("unreadable", "cannot be read", "Check its permissions, and its folder's."),
+    "outside": (
+        "bad_link",
+        "is a link that leaves the folder",
+        f"Copy its target in with --follow-links, or name it in {IGNORE_FILE}.",
+    ),
+}
+
+
+class Node(NamedTuple):
+    """What a path leads to once links are followed. `location` is the tree's own name for it."""
+
+    kind: Literal["file", "folder", "special", "dangling", "loop", "outside", "unreadable"]
+    location: str = ""
+    size: int = 0
+    executable: bool = False
+
+
+class LeftOut(NamedTuple):
+    """A path that is not in the bundle, and why. A folder's path ends in `/`."""
+
+    path: str
+    why: str
+
+
+class Tree(Protocol):
+    """A folder on disk or in an archive."""
+
+    def names(self, folder: Node) -> Iterable[str]:
+        """List a folder."""
+
+    def child(self, folder: Node, name: str) -> Node:
+        """Look up a name that `names` gave."""
+
+    def read(self, files: Sequence[Node]) -> list[bytes]:
+        """Return each file's bytes: exactly as many as its node says."""
+
+
+def read_tree(tree: Tree, root: Node) -> tuple[Bundle, list[LeftOut]]:
+    """Read a folder. Every limit is checked before any file of the bundle is read."""
+    walk = _Walk(tree, _exclusions(tree, root))
+    walk.visit(root, "", ())
+    if not walk.files:
+        raise InputError(
+            "There is no file to put in the bundle"
+            + (": everything is left out." if walk.left_out else "."),
+            code="empty_bundle",
+            hint=f"Check the path, and {IGNORE_FILE} if there is one.",
+        )
+    contents = tree.read([node for _, node in walk.files])
+    pairs = zip(walk.files, contents, strict=True)
+    bundle = Bundle(File(path, data, node.executable) for (path, node), data in pairs)
+    return bundle, sorted(walk.left_out)
+
+
+def require_file(path: str, node: Node, limit: int = MAX_FILE_BYTES) -> None:
+    """Refuse by name anything but a regular file within the limit."""
+    if node.kind != "file":
+        code, problem, hint = _REFUSALS[node.kind]
+        raise InputError(f"{path!r} {problem}.", code=code, hint=hint, path=ascii(path)[1:-1])
+    if node.size > limit:
+        raise TooLargeError(
+            f"{path!r} has {node.size:,} bytes, over the limit of {limit:,}.", hint=_LEAVE_OUT
+        )
+
+
+def _exclusions(tree: Tree, root: Node) -> Exclusions:
+    if IGNORE_FILE not in tree.names(root):
+        return Exclusions()
+    node = tree.child(root, IGNORE_FILE)
+    if node.kind == "folder":
+        return Exclusions()
+    require_file(IGNORE_FILE, node, MAX_IGNORE_BYTES)
+    return Exclusions(tree.read([node])[0])
+
+
+class _Walk:
+    def __init__(self, tree: Tree, exclusions: Exclusions) -> None:
+        self.files: list[tuple[str, Node]] = []
+        self.left_out: list[LeftOut] = []
+        self._tree = tree
+        self._exclusions = exclusions
+        self._entries = 0
+        self._bytes = 0
+
+    def visit(self, folder: Node, prefix: str, above: tuple[str, ...]) -> None:
+        above = (*above, folder.location)
+        for name in self._names(folder):
+            path = prefix + name
+            node = self._tree.child(folder, name)
+            if why := self._why_left_out(path, node):
+                self.left_out.append(LeftOut(path + "/" * (node.kind == "folder"), why))
+            elif node.kind != "folder":
+                self._add(path, node)
+            elif node.location in above:
+                require_file(path, Node("loop"))
+            else:
+                self.visit(node, path + "/", above)
+
+    def _names(self, folder: Node) -> list[str]:
+        names = []
+        for name in self._tree.names(folder):
+            # Links to folders multiply entries, even where they hold no file at all.
+            self._entries += 1
+            if self._entries > MAX_ENTRIES:
+                raise _too_much(f"There are over {MAX_ENTRIES:,} files, folders and links.")
+            names.append(name)
+        return sorted(names)
+
+    def _why_left_out(self, path: str, node: Node) -> str | None:
+        # A link that cannot be followed may stand for a folder, so `build/` leaves it out too.
+        is_folder = node.kind not in ("file", "special")
+        return self._exclusions.reason(_nfc(path), is_folder=is_folder)
+
+    def _add(self, path: str, node: Node) -> None:
+        require_file(path, node)
+        normal_path(path)
+        self.files.append((path, node))
+        self._bytes += node.size
+        if len(self.files) > MAX_FILES:
+            raise _too_much(f"A bundle holds at most {MAX_FILES:,} files.")
+        if self._bytes > MAX_BUNDLE_BYTES:
+            raise _too_much(f"The bundle passes {MAX_BUNDLE_BYTES >> 20} MiB at {path!r}.")
+
+
+def _nfc(path: str) -> str:
+    """Normalise for matching. A path that is too long is refused here, which bounds the depth."""
+    return normal_path(path) if len(path) > MAX_PATH_BYTES else unicodedata.normalize("NFC", path)
+
+
+def _too_much(message: str) -> TooLargeError:
+    return TooLargeError(message, hint=f"Name what the bundle does not need in {IGNORE_FILE}.")

@@ -1,0 +1,160 @@
+"""The `search`, `show`, `diff`, `activity` commands."""
+
+import argparse
+import sys
+import textwrap
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from registry.cli import output
+from registry.cli.commands.publish import read_local
+from registry.cli.context import connect
+from registry.cli.options import add_json, add_reference, is_path, read_reference
+from registry.cli.views import print_comparison
+from registry.client.session import Session
+from registry.errors import InputError
+from registry.operations.approve import changes_in, prepare_review
+from registry.operations.catalogue import SEARCH_LIMIT, Match, search, show
+from registry.review.diff import compare
+from registry.trust.bundle import Bundle
+from registry.trust.names import short
+
+_DESCRIPTION_WIDTH = 200
+
+
+def configure_search(parser: argparse.ArgumentParser) -> None:
+    """Find bundles by the words of their names, descriptions and docs.
+
+    The best match comes first. With no words, it lists names.
+    """
+    parser.add_argument("words", metavar="WORDS", nargs="*", help="plain words for the task")
+    parser.add_argument("--runnable", action="store_true", help="only what may run now")
+    parser.add_argument(
+        "--limit", metavar="N", type=int, default=SEARCH_LIMIT, help="default: %(default)s"
+    )
+    add_json(parser)
+    parser.set_defaults(run=_search_command)
+
+
+def _search_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        found = search(session, " ".join(args.words), runnable=args.runnable, limit=args.limit)
+    if not found:
+        output.tell("Nothing that may run now matches." if args.runnable else "Nothing matches.")
+    lines = (line for each in found for line in _lines(each))
+    output.report(args, {"items": [each._asdict() for each in found]}, lines)
+    return 0
+
+
+def _lines(found: Match) -> Iterator[str]:
+    runs = f", runs in 30 days: {found.recent_runs:,}" if found.recent_runs else ""
+    yield f"{found.ref}  ({found.status}{runs})"
+    if found.description:
+        mark = "" if found.approved else "[unapproved] "
+        yield f"  {mark}{textwrap.shorten(found.description, _DESCRIPTION_WIDTH, placeholder='…')}"
+    if found.runnable and found.command:
+        yield f"  $ {found.command}"
+
+
+_VERSIONS_SHOWN = 10
+
+
+def configure_show(parser: argparse.ArgumentParser) -> None:
+    """Show a bundle: its verdict, files, entries and versions."""
+    add_reference(parser)
+    add_json(parser)
+    parser.set_defaults(run=_show_command)
+
+
+def _show_command(args: argparse.Namespace) -> int:
+    reference = read_reference(args.ref)
+    with connect() as session:
+        verdict, approved, bundle, about, entries = show(session, reference)
+        versions = session.remote.get("/v1/versions", name=verdict.name, limit=_VERSIONS_SHOWN)
+    description = about.description
+    mark = "" if approved else "[unapproved] "
+    value = verdict.to_json() | {
+        "approved": approved,
+        "description": description,
+        "entries": entries,
+        "files": [file._asdict() for file in bundle.listing.files],
+        "versions": versions["items"],
+    }
+    files = [(f"  {file.mode}", f"{file.size:>9,}", file.path) for file in bundle.listing.files]
+    history = [
+        (f"  {short(each['digest'])}", each["status"], each["published_at"], each["published_by"])
+        for each in versions["items"]
+    ]
+    lines = [
+        *output.verdict_lines(verdict),
+        *(["", mark + description] if description else []),
+        *["", f"Entries: {', '.join(entries) or 'none'}"],
+        *["", "Files:", *output.columns(files)],
+        *["", "Latest versions:", *output.columns(history)],
+    ]
+    output.report(args, value, lines)
+    return 0
+
+
+def configure_diff(parser: argparse.ArgumentParser) -> None:
+    """Show what changed: since the last approved version, or from one version to another.
+
+    Either side may be a local ./FOLDER. The content is hashed and compared on this machine.
+    """
+    parser.add_argument(
+        "first", metavar="REF", help="the newer side if it is alone, else the older"
+    )
+    parser.add_argument("second", metavar="REF", nargs="?", help="the newer side")
+    add_json(parser)
+    parser.set_defaults(run=_diff_command)
+
+
+def _diff_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        if args.second is not None:
+            old, new = _content(session, args.first), _content(session, args.second)
+            comparison = compare(old, new)
+        elif is_path(args.first):
+            hint = f"Give both sides: registry diff NAME@approved {args.first}"
+            raise InputError("A folder has no approved version.", code="bad_usage", hint=hint)
+        else:
+            (item,) = prepare_review(session, [read_reference(args.first)]).items
+            comparison, new = changes_in(session, item)
+    if args.json:
+        output.report(args, comparison.to_json(), [])
+    else:
+        output.say(f"from {comparison.base or 'nothing'}", f"to   {comparison.digest}")
+        print_comparison(comparison, new, sys.stdout)
+    return 0
+
+
+def _content(session: Session, text: str) -> Bundle:
+    if is_path(text):
+        return read_local(Path(text)).bundle
+    (item,) = prepare_review(session, [read_reference(text)]).items
+    return session.bundle(item.digest)
+
+
+def configure_activity(parser: argparse.ArgumentParser) -> None:
+    """Show who did what: publishes, tokens, invitations, sign-ins and log entries.
+
+    The latest comes first. It needs an admin token. Unlike the log, this is only the server's word.
+    """
+    parser.add_argument("--limit", metavar="N", type=int, default=50, help="how many (default 50)")
+    add_json(parser)
+    parser.set_defaults(run=_activity_command)
+
+
+def _activity_command(args: argparse.Namespace) -> int:
+    if not 1 <= args.limit <= 1_000_000:
+        args.parser.error("give a --limit from 1 to 1000000")
+    with connect() as session:
+        listed = session.remote.items("/v1/activity", limit=min(args.limit, 1000))
+        events = list(islice(listed, args.limit))
+    rows = [["TIME", "WHO", "DID", "TO"]]
+    for event in events:
+        subject = ("entry " if event["action"].startswith("log.") else "") + event["subject"]
+        rows.append([event["time"], event["actor"], event["action"], subject])
+    output.report(args, {"items": events}, output.columns(rows))
+    return 0

@@ -1,0 +1,205 @@
+"""The `backup`, `restore`, `fsck`, `reset-trust` commands."""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+from registry.cli import output
+from registry.cli.context import open_database
+from registry.cli.options import add_json
+from registry.client.settings import parse_pin
+from registry.errors import InputError
+from registry.server.admin.backup import require_registry
+from registry.server.admin.recovery import Problem
+from registry.server.context import Context
+from registry.server.db.engine import Database
+from registry.server.settings import read_settings
+
+
+def configure_backup(parser: argparse.ArgumentParser) -> None:
+    """Write one snapshot of the database to a new file, while the server runs.
+
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The file restores into SQLite
+    or PostgreSQL. Keep it private: it holds all content.
+    """
+    parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
+    add_json(parser)
+    parser.set_defaults(run=_backup_command)
+
+
+def _backup_command(args: argparse.Namespace) -> int:
+
+    from registry.server.admin.backup import back_up
+
+    piped = args.file == "-"
+    if piped and (args.json or sys.stdout.isatty()):
+        raise InputError("With -, redirect the output and leave --json out.", code="bad_usage")
+    target = nullcontext(sys.stdout.buffer) if piped else _new_file(Path(args.file))
+    with bare_database() as database, target as file:
+        header, rows = back_up(database, file)
+        file.flush()
+    done = f"Backed up {rows} rows as of {header.created_at}"
+    if piped:
+        output.tell(f"{done}.")
+    else:
+        value = {"file": args.file, "rows": rows, **header._asdict()}
+        output.report(args, value, [f"{done} to {args.file}"])
+    return 0
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a private file that gets its name only once it is whole and on disk."""
+    if os.path.lexists(path):
+        hint = "Name a new file: a backup never replaces one."
+        raise InputError(f"{path} already exists.", code="exists", hint=hint)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".backup-", dir=path.parent) as scratch:
+            draft = Path(scratch, "draft")
+            draft.touch(mode=0o600)
+            with draft.open("wb") as file:
+                yield file
+                os.fsync(file.fileno())
+            draft.rename(path)
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+_WARNINGS = [
+    "Tokens revoked since the backup work again, and those made since are gone.",
+    "Browser sessions, invitations and set-up links are dropped.",
+    "Content published since is gone, and content purged since is back.",
+]
+_NEXT_STEPS = [
+    "Every check is refused until you finish:",
+    "  1. Start the server, and revoke those tokens again: registry token list",
+    "  2. On each runner and approver's machine: registry log push",
+    "  3. As an admin, with the head that the last push printed: registry log confirm HEAD",
+]
+
+
+def configure_restore(parser: argparse.ArgumentParser) -> None:
+    """Load a backup into an empty database, SQLite or PostgreSQL.
+
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The registry then refuses every
+    check until runners have pushed what it lacks and an admin has confirmed its head.
+    """
+    parser.add_argument("file", metavar="FILE", help="a backup, or - for standard input")
+    add_json(parser)
+    parser.set_defaults(run=_restore_command)
+
+
+def _restore_command(args: argparse.Namespace) -> int:
+
+    from registry.server.admin.backup import restore
+
+    with (
+        nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).open("rb") as file,
+        bare_database() as database,
+    ):
+        header, rows, head, problems = restore(database, file)
+    value = header._asdict() | {
+        "rows": rows,
+        "head": head._asdict() if head else None,
+        "warnings": _WARNINGS,
+        "problems": [problem._asdict() for problem in problems],
+    }
+    lines = [
+        f"Restored {rows} rows from the backup of {header.created_at}.",
+        *_WARNINGS,
+        *([f"The log verifies to entry {head.seq}, {head.hash}", *_NEXT_STEPS] if head else []),
+        *problem_lines(problems),
+    ]
+    output.report(args, value, lines)
+    return 1 if problems else 0
+
+
+def configure_fsck(parser: argparse.ArgumentParser) -> None:
+    """Check the database: hash all content again, check names and versions, and replay the log.
+
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does, and can run while that serves.
+    It repairs nothing, and exits with 1 if it finds a problem.
+    """
+    add_json(parser)
+    parser.set_defaults(run=_fsck_command)
+
+
+def _fsck_command(args: argparse.Namespace) -> int:
+
+    from registry.server.admin.recovery import find_problems
+
+    with existing_registry() as context, context.read() as tx:
+        problems = find_problems(tx.db)
+    value = {"ok": not problems, "problems": [problem._asdict() for problem in problems]}
+    clean = ["No problems: all content matches its digests, and the log verifies."]
+    output.report(args, value, problem_lines(problems) if problems else clean)
+    return 1 if problems else 0
+
+
+def configure_reset_trust(parser: argparse.ArgumentParser) -> None:
+    """Start trust again after the quorum is lost: archive the log, and keep the content.
+
+    Every approval, key and pin ends. It works on the database itself, which it finds from REGISTRY_HOME
+    or REGISTRY_DATABASE_URL. The new set-up link starts with REGISTRY_PUBLIC_URL.
+    """
+    parser.add_argument("--pin", help="the pin that is to end, in place of answering a question")
+    add_json(parser)
+    parser.set_defaults(run=_reset_trust_command)
+
+
+def _reset_trust_command(args: argparse.Namespace) -> int:
+
+    from registry.server.admin.recovery import reset_trust
+    from registry.server.admin.routes import current_status
+
+    with existing_registry() as context:
+        status, url = current_status(context), context.settings.public_url
+        pin = status.pin if args.pin is None else parse_pin(args.pin, "--pin")
+        if args.pin is None and (status.head or status.pin):
+            output.tell(
+                f"database: {context.database.url.render_as_string(hide_password=True)}",
+                f"pin:      {pin or 'unknown, since the first entry is missing'}",
+                "Nothing will run until it is approved again and each runner has the new pin.",
+            )
+            output.confirm("End every approval and key?", "Give the pin that is to end with --pin.")
+        reset = reset_trust(context, pin)
+    lines = [
+        "The log is archived, and nothing is approved. Content and tokens are kept.",
+        "Open this one-time link, and become the first approver:",
+        f"  {reset.link}",
+        f"Then, on every machine: registry login {url} --pin NEW-PIN",
+        "Revocations are archived too, so look at the old log before you approve anything again.",
+    ]
+    output.report(args, reset._asdict(), lines)
+    return 0
+
+
+# MERGED What the commands that maintain a database share.
+
+
+def bare_database() -> closing[Database]:
+    """Open the server's database as it is, without migrating it."""
+    return closing(Database(read_settings().database_url))
+
+
+@contextmanager
+def existing_registry() -> Iterator[Context]:
+    """Open the server's database, but never make a new registry in an empty one."""
+    with bare_database() as database, database.read() as db:
+        require_registry(db)
+    with open_database() as context:
+        yield context
+
+
+def problem_lines(problems: Iterable[Problem]) -> Iterator[str]:
+    for problem in problems:
+        yield f"problem ({problem.code}): {problem.subject}"
+        yield f"  {problem.detail}"
+        yield f"  next: {problem.next}"

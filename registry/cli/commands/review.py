@@ -1,0 +1,278 @@
+"""The `approve`, `reject`, `revoke`, `purge` commands."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from registry.cli import output
+from registry.cli.context import connect
+from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
+from registry.cli.signing import until_stored
+from registry.cli.views import print_comparison
+from registry.client.session import Session
+from registry.client.verifier import check
+from registry.errors import InputError, RegistryError
+from registry.operations import approve
+from registry.operations.approve import Review, SshKey, changes_in, prepare_review, waiting
+from registry.operations.catalogue import digests_meant, purge
+from registry.trust.log import Log
+from registry.trust.names import Reference, short
+from registry.trust.statements import MAX_ITEMS, Item
+from registry.trust.times import format_time, parse_expiry
+
+
+def configure_approve(parser: argparse.ArgumentParser) -> None:
+    """Review content, and approve it with one touch of an sk- key.
+
+    The content is hashed, and the diff is drawn, on this machine. It asks before it signs, unless
+    every REF has its full digest.
+    """
+    parser.add_argument("refs", metavar="REF", nargs="*", help=REFERENCE_HELP)
+    parser.add_argument("--pending", action="store_true", help="all that waits for your signature")
+    add_ssh_key(parser)
+    parser.add_argument("--expires", metavar="WHEN", help="a date, a time, or a span such as 90d")
+    parser.add_argument("--note", metavar="TEXT", default="", help="kept in the log for ever")
+    parser.add_argument(
+        "--roll-back", action="store_true", help="make this older content the newest again"
+    )
+    parser.add_argument(
+        "--revoke-earlier", action="store_true", help="revoke the versions that this replaces"
+    )
+    add_json(parser)
+    parser.set_defaults(run=_approve_command)
+
+
+def _approve_command(args: argparse.Namespace) -> int:
+    if bool(args.refs) == args.pending:
+        args.parser.error("give one or more REFs, or --pending")
+    references = [read_reference(ref) for ref in args.refs]
+    asks_first = args.pending or not all(reference.digest for reference in references)
+    expires = None if args.expires is None else parse_expiry(args.expires, time.time())
+    with connect() as session:
+        key = _key(session, args, references)
+        references = references or _waiting_for(session, key)
+        if not references:
+            output.report(args, {"items": []}, ["Nothing waits for your signature."])
+            return 0
+        items: list[Item] = []
+
+        def attempt() -> Log:
+            review = prepare_review(session, references, roll_back=args.roll_back)
+            signer = approve.signer_for(review.log, key)
+            review.require_eligible(signer)
+            approval = review.approval(args.note, expires)
+            if list(review.items) != items:
+                items[:] = review.items
+                _show(session, review, expires, args)
+                if asks_first:
+                    otherwise = "Give each REF with its full digest, as NAME@sha256:..."
+                    output.confirm(f"Sign as {signer.name}?", otherwise)
+            return approve.append(
+                session,
+                review.log,
+                key,
+                approval,
+                republish=args.roll_back,
+                revoke_earlier=args.revoke_earlier,
+            )
+
+        _report(args, until_stored(session, attempt), items)
+    return 0
+
+
+def _key(session: Session, args: argparse.Namespace, references: Sequence[Reference]) -> SshKey:
+    if args.ssh_key is not None:
+        return SshKey(args.ssh_key)
+    link = check(session, references[0]).review_url if len(references) == 1 else None
+    raise InputError(
+        "Approving takes a person's key, and none was given.",
+        code="no_key",
+        hint=f"Add --ssh-key KEY, or use a passkey at {link or session.settings.url}",
+    )
+
+
+def _waiting_for(session: Session, key: SshKey) -> list[Reference]:
+    references = waiting(session)
+    log = session.log({reference.name for reference in references})
+    person = approve.signer_for(log, key).name
+    mine = []
+    for reference in references:
+        item = log.item_for(reference.name, reference.digest or "", reference.digest)
+        signed = {each.person for each in log.record(item.name).pending.get(item, ())}
+        if log.trust.policy.rule_for(item.name).admits(person) and person not in signed:
+            mine.append(reference)
+    if len(mine) > MAX_ITEMS:
+        output.tell(f"{len(mine):,} wait, and one signature covers {MAX_ITEMS:,}. Run this again.")
+    return mine[:MAX_ITEMS]
+
+
+def _show(session: Session, review: Review, expires: int | None, args: argparse.Namespace) -> None:
+    show, stream = partial(output.preview, args), sys.stderr if args.json else sys.stdout
+    for item in review.items:
+        comparison, bundle = changes_in(session, item)
+        show("", f"#### {item.name}", f"from {item.base or 'nothing'}", f"to   {item.digest}")
+        print_comparison(comparison, bundle, stream)
+    show("", "The touch will sign:")
+    for item in review.items:
+        log = review.log
+        until = log.trust.policy.rule_for(item.name).expiry(int(time.time()), expires)
+        scope = "as the current content" if item.current else "for callers that ask for this digest"
+        lasting = "with no expiry" if until is None else f"until {format_time(until)}"
+        show(f"  {item.name}@{item.digest}", f"    {scope}, {lasting}")
+        for refusal in log.record(item.name).standing_refusals(item.digest, log.trust):
+            show(f"    LIFTS entry {refusal.seq}, {refusal.label} by {refusal.by}: {refusal.note}")
+    if args.roll_back:
+        show("This is a roll-back: the content is also published again, as the newest.")
+    if args.revoke_earlier:
+        show("Once it is approved, the other approved versions of each name are revoked.")
+
+
+def _report(args: argparse.Namespace, log: Log, items: list[Item]) -> None:
+    results, lines = [], []
+    for item in items:
+        is_complete = item not in log.record(item.name).pending
+        results.append({"name": item.name, "digest": item.digest, "approved": is_complete})
+        lines.append(f"{'approved' if is_complete else 'signed'}: {item.name}@{item.digest}")
+        if not is_complete:
+            quorum = log.trust.policy.rule_for(item.name).quorum
+            signed = {each.person for each in log.record(item.name).pending[item]}
+            lines.append(f"  It waits for its quorum: {len(signed)} of {quorum} have signed.")
+    output.report(args, {"items": results, "head": log.head._asdict()}, lines)
+
+
+# MERGED What `revoke`, `reject` and `purge` share.
+
+
+def add_arguments(parser: argparse.ArgumentParser, *, needs_reason: bool = True) -> None:
+    parser.add_argument("refs", metavar="REF", nargs="+", help=REFERENCE_HELP)
+    add_reason(parser, required=needs_reason)
+    add_json(parser)
+
+
+def append(
+    session: Session, args: argparse.Namespace, label: str
+) -> tuple[dict[str, Any], list[str]]:
+    """Append the refusal. Return the server's answer, and the lines that say what it covers."""
+    request = {"refs": args.refs, "reason": args.reason, "label": label}
+    answer = session.remote.post("/v1/refusals", request, retry=True)
+    # Keeping the new entry makes this client honour it offline too. Refusing itself needs no pin.
+    with suppress(RegistryError):
+        session.sync()
+    done = label if answer["changed"] else f"already {label}"
+    return answer, [f"{done}: {item['name']}@{item['digest']}" for item in answer["items"]]
+
+
+def configure_reject(parser: argparse.ArgumentParser) -> None:
+    """Turn down content that waits, with a note that its publisher's next check shows.
+
+    NAME covers only the newest version, so NAME@approved keeps working.
+    """
+    add_arguments(parser)
+    parser.set_defaults(run=_reject_command)
+
+
+def _reject_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        output.report(args, *append(session, args, "rejected"))
+    return 0
+
+
+def configure_revoke(parser: argparse.ArgumentParser) -> None:
+    """Stop content from running, at once. It needs the `revoke` scope, and no touch.
+
+    NAME covers every approved or waiting version, NAME@... one version, and a bare digest every name
+    that holds it. It shows what else that stops, and who ran any of it in the last 30 days. Only a new
+    approval lifts a revocation.
+    """
+    add_arguments(parser, needs_reason=False)
+    parser.add_argument("--dry-run", action="store_true", help="only show what it would stop")
+    parser.set_defaults(run=_revoke_command)
+
+
+def _revoke_command(args: argparse.Namespace) -> int:
+    if args.reason is None and not args.dry_run:
+        args.parser.error("give a --reason, or try it first with --dry-run")
+    with connect() as session:
+        value, lines = _preview(session, args) if args.dry_run else _revoke(session, args)
+    output.report(args, value, [*lines, *(_impact_lines(value) if "uses" in value else [])])
+    return 0
+
+
+def _preview(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    impact = session.remote.get("/v1/impact", ref=args.refs)
+    lines = [f"would revoke: {item['name']}@{item['digest']}" for item in impact["items"]]
+    return impact | {"changed": False}, lines
+
+
+def _revoke(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
+    """Revoke first: nothing that is only shown may delay that, or make it seem to have failed."""
+    answer, lines = append(session, args, "revoked")
+    try:
+        return session.remote.get("/v1/impact", ref=args.refs) | answer, lines
+    except RegistryError as error:
+        output.tell(f"warning: It is revoked, but what that stops is unknown. {error.message}")
+        return answer, lines
+
+
+def _impact_lines(impact: dict[str, Any]) -> list[str]:
+    dependents = [
+        [_version(each), "needs " + " -> ".join(link.partition("@")[0] for link in each["chain"])]
+        for each in impact["dependents"]
+    ]
+    uses = [
+        [_version(use), use["caller"], use["reported_by"], use["runs"], use["last_at"]]
+        for use in impact["uses"]
+    ]
+    heading = ["VERSION", "CALLER", "SENT BY", "RUNS", "LAST"]
+    return [
+        "That also stops:" if dependents else "No approved step depends on it.",
+        *(f"  {line}" for line in output.columns(dependents)),
+        "Run in the last 30 days:" if uses else "No run was reported in the last 30 days.",
+        *(f"  {line}" for line in output.columns([heading, *uses] if uses else [])),
+    ]
+
+
+def _version(item: dict[str, Any]) -> str:
+    return f"{item['name']}@{short(item['digest'])}"
+
+
+_MOST_HOLDERS = 5
+
+
+def configure_purge(parser: argparse.ArgumentParser) -> None:
+    """Revoke leaked content under every name, and remove it for good. It needs the `admin` scope.
+
+    NAME covers every version, and NAME@... or a bare digest one. It asks first, unless every REF has
+    its full digest.
+    """
+    add_arguments(parser)
+    parser.set_defaults(run=_purge_command)
+
+
+def _purge_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        digests = sorted({digest for ref in args.refs for digest in digests_meant(session, ref)})
+        if not all("sha256:" in ref.lower() for ref in args.refs):
+            output.tell(*digests)
+            question = "Remove this content for good, under every name that holds it?"
+            output.confirm(question, "Give each REF with its full digest.")
+        answer = purge(session, digests, args.reason)
+    output.report(args, answer, _lines(answer))
+    return 0
+
+
+def _lines(answer: dict[str, Any]) -> Iterator[str]:
+    yield from (f"purged: {version}" for version in answer["purged"])
+    yield f"Files removed: {answer['removed_files']:,}."
+    if answer["kept"]:
+        yield "Other bundles hold these files too. If the leak is in one, purge those as well:"
+    for file in answer["kept"]:
+        yield f"  kept: {file['path']}"
+        yield from (f"    {holder}" for holder in file["held_by"][:_MOST_HOLDERS])
+        if (more := len(file["held_by"]) - _MOST_HOLDERS) > 0:
+            yield f"    and {more:,} more"
+    yield from answer["out_of_reach"]

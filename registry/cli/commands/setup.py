@@ -1,0 +1,210 @@
+"""The `init`, `login`, `status`, `doctor`, `completion` commands."""
+
+import argparse
+import getpass
+import os
+import sys
+from pathlib import Path
+from urllib.parse import urlencode
+
+from registry.cli import output
+from registry.cli.context import connect
+from registry.cli.options import add_json, add_ssh_key
+from registry.cli.parser import build_parser, command_names
+from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none
+from registry.errors import ConflictError, InputError, RegistryError, TrustError
+from registry.operations import approve
+from registry.operations.approve import SshKey
+from registry.operations.doctor import diagnose, own_protection
+from registry.trust.encoding import read_person, typed
+
+
+def configure_init(parser: argparse.ArgumentParser) -> None:
+    """Become the first approver of a new registry.
+
+    With an sk- key this signs the genesis here. Without one it prints a link for a passkey. It needs
+    an admin token.
+    """
+    parser.add_argument("--name", metavar="PERSON", required=True, help="as approvals will show it")
+    add_ssh_key(parser)
+    add_json(parser)
+    parser.set_defaults(run=_init_command)
+
+
+def _init_command(args: argparse.Namespace) -> int:
+    with typed():
+        person = read_person(args.name.strip())
+    with connect() as session:
+        url = session.settings.url
+        if args.ssh_key is None:
+            link = f"{session.remote.post('/v1/setup-links')['link']}&{urlencode({'name': person})}"
+            output.report(args, {"link": link}, ["Open this one-time link:", f"  {link}"])
+            return 0
+        key = SshKey(args.ssh_key)
+        if session.remote.get("/v1/status")["head"] is not None:
+            hint = "To add a person or a key, run: registry approver invite"
+            raise ConflictError(f"{url} is already set up.", code="already_initialised", hint=hint)
+        pin = approve.begin(session, person, key)
+        save_pin_if_none(session.settings.home, url, pin)
+        stale = set(session.settings.pins.values()) - {pin}
+    lines = [
+        f"{person} is the first approver of {url}.",
+        f"  pin: {pin}",
+        f"{'An older pin is still set here. Replace it' if stale else 'Other machines join'} with: "
+        f"registry login {url} --pin {pin}",
+        "Add a second key soon, since there is no recovery code: registry approver --help",
+    ]
+    output.report(args, {"url": url, "person": person, "pin": pin}, lines)
+    return 0
+
+
+def configure_login(parser: argparse.ArgumentParser) -> None:
+    """Save a registry's address, a token and its pin.
+
+    The token comes from REGISTRY_TOKEN or a prompt, where an empty answer keeps the saved one. Nothing
+    is saved unless the log verifies.
+    """
+    parser.add_argument("url", metavar="URL", help="the registry's address")
+    parser.add_argument("--pin", help="the registry's id, from someone whom you trust")
+    add_json(parser)
+    parser.set_defaults(run=_login_command)
+
+
+def _login_command(args: argparse.Namespace) -> int:
+    settings = load_settings(url=args.url)
+    given = parse_pin(args.pin, "--pin") if args.pin else None
+    if not os.environ.get("REGISTRY_TOKEN"):
+        settings = load_settings(url=args.url, token=_ask_for_token(settings.token))
+    pin = given or _ask_about_pin(settings)
+    # Logging in is how a person replaces a saved pin. The environment's must still agree.
+    pins = {source: each for source, each in settings.pins.items() if source == "REGISTRY_PIN"}
+    with connect(settings._replace(pins=pins | {"--pin": pin})) as session:
+        head = session.sync()
+    save(settings.home, settings.url, token=settings.token, pin=pin, usual=True)
+    value = {"url": settings.url, "pin": pin, "head": head._asdict()}
+    output.report(
+        args, value, [f"Logged in to {settings.url}. Its log verifies to entry {head.seq}."]
+    )
+    return 0
+
+
+def _ask_for_token(saved: str | None) -> str:
+    prompt = "Token (Enter keeps the saved one): " if saved else "Token: "
+    answer = getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline()
+    token = answer.strip() or saved
+    if not token:
+        raise InputError("No token was given.", code="no_token", hint="Set REGISTRY_TOKEN.")
+    return token
+
+
+def _ask_about_pin(settings: Settings) -> str:
+    with connect(settings) as session:
+        claimed = session.remote.get("/v1/status").get("pin")
+    if claimed is None:
+        hint = "Run `registry init` with REGISTRY_URL and REGISTRY_TOKEN set, then log in."
+        raise ConflictError("This registry has no approver yet.", code="not_initialised", hint=hint)
+    pin = parse_pin(str(claimed), "The server's answer")
+    output.tell(f"The server says that its pin is {pin}")
+    if set(settings.pins.values()) - {pin}:
+        output.tell("warning: That is NOT the pin that this client has for this address.")
+    otherwise = "Get the pin from an approver, and give it with --pin."
+    if not sys.stdin.isatty():
+        raise TrustError(
+            "Only a person can accept the server's pin.", code="no_pin", hint=otherwise
+        )
+    output.confirm("Does an approver confirm exactly this pin?", otherwise)
+    return pin
+
+
+def configure_status(parser: argparse.ArgumentParser) -> None:
+    """Show which registry this client uses, and verify its log against the pin."""
+    add_json(parser)
+    parser.set_defaults(run=_status_command)
+
+
+def _status_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        url = session.settings.url
+        try:
+            said = session.remote.get("/v1/status")
+            log = session.log() if said.get("head") or session.settings.pins else None
+        except RegistryError as error:
+            error.details |= {"url": url, "pin": None, "head": None}
+            raise
+    people = sorted({each.person for each in log.trust.active_keys}) if log else []
+    value = {
+        "url": url,
+        "pin": log.pin if log else None,
+        "head": log.head._asdict() if log else None,
+        "approvers": people,
+        "caller": said["caller"],
+        "scopes": said["scopes"],
+    }
+    rows = [
+        ("url", url),
+        ("caller", f"{said['caller']} ({', '.join(said['scopes'])})"),
+        ("pin", log.pin if log else "none yet: set the registry up with `registry init`"),
+        ("head", f"entry {log.head.seq}, verified ({log.head.hash})" if log else None),
+        ("approvers", ", ".join(people) or None),
+    ]
+    output.report(args, value, output.columns(rows))
+    return 0
+
+
+def configure_doctor(parser: argparse.ArgumentParser) -> None:
+    """Look for mistakes in this set-up, and say which protection it gives.
+
+    It exits with 1 on a problem, and with 0 on warnings alone. It contacts the configured URL and,
+    without the token, the public URL that the server names.
+    """
+    add_json(parser)
+    parser.set_defaults(run=_doctor_command)
+
+
+def _doctor_command(args: argparse.Namespace) -> int:
+    with connect() as session:
+        findings = list(diagnose(session))
+    protection = own_protection()
+    is_sound = all(finding.level != "problem" for finding in findings)
+    lines = []
+    for finding in findings:
+        lines.append(f"{finding.level:8} {finding.check:11} {finding.detail}")
+        lines += [f"{'':21}next: {finding.next}"] if finding.next else []
+    lines += ["", f"protection: {protection.level}", f"  {protection.detail}"]
+    lines += [f"  - {gap}" for gap in protection.gaps]
+    value = {
+        "ok": is_sound,
+        "findings": [finding._asdict() for finding in findings],
+        "protection": protection._asdict(),
+    }
+    output.report(args, value, lines)
+    return 0 if is_sound else 1
+
+
+def configure_completion(parser: argparse.ArgumentParser) -> None:
+    """Print a script that completes this command's words in a shell.
+
+    For bash, add this to ~/.bashrc: eval "$(registry completion bash)". For zsh, save the script as
+    _registry in a folder of $fpath.
+    """
+    parser.add_argument("shell", choices=["bash", "zsh"])
+    parser.set_defaults(run=_completion_command)
+
+
+def _completion_command(args: argparse.Namespace) -> int:
+    import shtab
+
+    parser = build_parser(command_names())
+    for action in _path_arguments(parser):
+        vars(action)["complete"] = shtab.FILE
+    print(shtab.complete(parser, args.shell))
+    return 0
+
+
+def _path_arguments(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    # argparse has no public way to list what a parser takes.
+    found = [action for action in parser._actions if action.type is Path]
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            found += [each for inner in action.choices.values() for each in _path_arguments(inner)]
+    return found

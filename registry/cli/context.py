@@ -1,0 +1,30 @@
+"""How commands reach a registry: over HTTP, or on its database."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from registry.client.http import LeanTransport
+from registry.client.session import Session
+from registry.client.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from registry.server.context import Context
+
+
+def connect(settings: Settings | None = None) -> Session:
+    """Open a session on the standard library's HTTP, which starts at once."""
+    settings = settings or load_settings()
+    return Session(settings, LeanTransport(settings.url))
+
+
+@contextmanager
+def open_database() -> Iterator["Context"]:
+    """Work on the server's database directly, as its operator."""
+    from registry.server.context import Context
+    from registry.server.db.migrations import migrate
+    from registry.server.settings import read_settings
+
+    with closing(Context(read_settings())) as context:
+        migrate(context.database)
+        yield context

@@ -1,0 +1,155 @@
+"""Showing a comparison in a terminal.
+
+Only this module's own words start at the left edge. Every line of a bundle stands behind a
+gutter, and is folded here rather than by the terminal, so it cannot pass for anything else.
+"""
+
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from registry.review.diff import DOCS_ONLY_LABEL, Change, Comparison, Line
+from registry.review.highlight import Lexed, Syntax, runs_of
+from registry.review.hints import Hint, find_hints
+from registry.text.escape import visible
+from registry.trust.bundle import Bundle
+
+_BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
+_SIGNS = {"context": " ", "removed": "-", "added": "+"}
+_COLOURS = {"context": "", "removed": _RED, "added": _GREEN}
+# No class is dim or red: nothing may be easy to overlook, or pass for a removed line.
+_SYNTAX = {"hidden": _REVERSE, "k": "35", "s": _CYAN, "n": _CYAN, "f": "1;34", "c": "3"}
+_TAB = "→   "
+
+_Run = tuple[str, str]
+
+
+def print_comparison(comparison: Comparison, bundle: Bundle, stream: TextIO) -> None:
+    """Write every change, with the new bundle's hints under the lines that they point to."""
+    screen, syntax = _Screen(stream), Syntax(time.process_time)
+    hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
+    for hint in find_hints(bundle):
+        hints[hint.path][hint.line].append(hint)
+    for change in comparison.changes:
+        lexed = syntax.lex(bundle.get(change.path)) if screen.has_colour else {}
+        _print_change(screen, change, hints[change.path], lexed)
+    screen.write("", [(_summary(comparison), _BOLD)])
+    if comparison.docs_only:
+        screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
+
+
+def _summary(comparison: Comparison) -> str:
+    changes = comparison.changes
+    if not changes:
+        return "No file differs."
+    added, removed = sum(c.added for c in changes), sum(c.removed for c in changes)
+    differ = "1 file differs" if len(changes) == 1 else f"{len(changes):,} files differ"
+    return f"{differ} (+{added:,} -{removed:,}), {len(comparison.unchanged):,} unchanged."
+
+
+def _print_change(
+    screen: "_Screen", change: Change, hints: dict[int | None, list[Hint]], lexed: Lexed
+) -> None:
+    screen.write(f"== {change.status}: ", [(visible(change.path), _BOLD)], style=_BOLD)
+    for note in change.notes:
+        screen.write("", [(f"   {note}", _YELLOW)])
+    if any(hint.kind == "unscanned" for on_line in hints.values() for hint in on_line):
+        screen.write("", [("   too large for hints on every line", _YELLOW)])
+    # In a file that is CRLF throughout, and was before, one note says it for every line.
+    mark_crlf = any(s and s.line_ends not in ("CRLF", "none") for s in (change.old, change.new))
+    for hunk in change.hunks:
+        screen.write("", [(hunk.header, _CYAN)])
+        last = max(hunk.old_start + hunk.old_count, hunk.new_start + hunk.new_count)
+        digits = max(4, len(str(last)))
+        for line in hunk.lines:
+            _print_line(screen, line, lexed, digits, mark_crlf)
+            for remark in _remarks(line, hints):
+                screen.write("", [(f"{'!':>{2 * digits + 3}} {remark}", _YELLOW)])
+    screen.write("", [])
+
+
+def _print_line(screen: "_Screen", line: Line, lexed: Lexed, digits: int, mark_crlf: bool) -> None:
+    colour = _COLOURS[line.kind]
+    runs = [(text, _SYNTAX.get(kind, colour)) for kind, text in runs_of(line, {}, lexed)]
+    if mark_crlf and line.ending == "\r\n":
+        runs.append(("⟨CRLF⟩", _DIM))
+    numbers = f"{line.old_number or '':>{digits}} {line.new_number or '':>{digits}}"
+    screen.write(f"{numbers} {_SIGNS[line.kind]}│", runs, style=colour or _DIM)
+
+
+def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
+    if not line.ending:
+        yield "no newline at the end of the file"
+    # Said here for every line shown, since ⟨U+202E⟩ can also be typed as plain text.
+    if line.hidden:
+        yield "holds hidden characters"
+    if line.kind == "added":
+        on_line = hints.get(line.new_number, [])
+        yield from (visible(hint.text) for hint in on_line if hint.kind != "hidden_characters")
+
+
+class _Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._encoding = stream.encoding or "utf-8"
+        is_terminal = stream.isatty()
+        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self.has_colour = is_terminal and not plain
+        self._columns = _columns(stream) if is_terminal else None
+
+    def write(self, gutter: str, runs: list[_Run], style: str = "") -> None:
+        """Write one line. What follows a gutter comes from a bundle, and is folded behind it."""
+        gutter = self._encodable(gutter)
+        runs = [(self._encodable(text), run_style) for text, run_style in runs]
+        rows: Iterable[list[_Run]] = [runs]
+        if gutter and self._columns:
+            tab = self._encodable(_TAB)
+            runs = [(text.replace("\t", tab), run_style) for text, run_style in runs]
+            rows = _folded(runs, max(8, self._columns - len(gutter)))
+        for row in rows:
+            self._stream.write(
+                "".join(self._styled(*run) for run in [(gutter, style), *row]) + "\n"
+            )
+            gutter = self._encodable("┆").rjust(len(gutter))
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.has_colour and style and text else text
+
+    def _encodable(self, text: str) -> str:
+        try:
+            text.encode(self._encoding)
+        except UnicodeEncodeError:
+            plain = text.translate(str.maketrans("│┆⟨⟩→", "|:<>>"))
+            return plain.encode(self._encoding, "backslashreplace").decode(self._encoding)
+        return text
+
+
+def _columns(stream: TextIO) -> int:
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    except OSError:
+        return shutil.get_terminal_size().columns
+
+
+def _folded(runs: list[_Run], columns: int) -> Iterator[list[_Run]]:
+    row: list[_Run] = []
+    used = 0
+    for text, style in runs:
+        start = 0
+        for index, character in enumerate(text):
+            width = _widest(character)
+            if used + width > columns:
+                yield [*row, (text[start:index], style)]
+                row, used, start = [], 0, index
+            used += width
+        row.append((text[start:], style))
+    yield row
+
+
+def _widest(character: str) -> int:
+    """Terminals disagree on widths. Folding early is harmless, and folding late is not."""
+    is_narrow_letter = character.isalpha() and character < "\u1100"
+    return 1 if character.isascii() or is_narrow_letter else 2

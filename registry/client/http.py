@@ -1,0 +1,266 @@
+"""What the client needs from HTTP, and the rules that its two implementations share."""
+
+import base64
+import http.client
+import json
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from urllib.parse import unquote, urlencode, urlsplit
+
+from registry import errors
+from registry.errors import InputError, RegistryError, UnreachableError
+
+if TYPE_CHECKING:
+    import ssl
+
+CONNECT_TIMEOUT = 5.0
+_READ_TIMEOUT = 15.0
+#: Writers take turns on the server, and a publish can be large.
+_WRITE_TIMEOUT = 120.0
+MAX_RESPONSE_BYTES = 32 * 2**20
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+
+
+class Transport(Protocol):
+    """Sends requests to one server. It follows no redirect, so a token goes nowhere else."""
+
+    def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        """Return whatever the server answers, or raise UnreachableError."""
+
+    def close(self) -> None: ...
+
+
+def timeout_for(method: str) -> float:
+    return _READ_TIMEOUT if method == "GET" else _WRITE_TIMEOUT
+
+
+def proxy_for(url: str) -> str | None:
+    """Follow HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. Loopback is never proxied."""
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith("http://"):
+        raise InputError("Only an http:// proxy is supported.", code="bad_setting")
+    return proxy
+
+
+def tls_context() -> "ssl.SSLContext":
+    """Trust the system's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR."""
+    import ssl
+
+    return ssl.create_default_context()
+
+
+def unreachable(url: str, cause: object) -> UnreachableError:
+    return UnreachableError(
+        f"Cannot reach {url}: {cause}.",
+        hint="Check the address with `registry status`. A local registry starts with "
+        "`registry serve`. An agent's sandbox may block even localhost.",
+    )
+
+
+# MERGED HTTP on the standard library, for `check` and `run`: httpx is too slow to import.
+
+
+class LeanTransport:
+    """One connection, kept open between requests. Not for use from several threads."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._prefix = ""
+        self._proxy_headers: dict[str, str] = {}
+        self._connection: http.client.HTTPConnection | None = None
+
+    def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        try:
+            if self._connection is not None and self._connection.sock is not None:
+                try:
+                    return self._exchange(self._connection, method, target, headers, body)
+                except ConnectionError:
+                    self.close()  # The server closed it while it was idle.
+            self._connection = self._connect()
+            return self._exchange(self._connection, method, target, headers, body)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            self.close()
+            raise unreachable(self._url, error) from error
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _exchange(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+    ) -> Response:
+        connection.sock.settimeout(timeout_for(method))
+        connection.request(method, self._prefix + target, body, {**headers, **self._proxy_headers})
+        with connection.getresponse() as response:
+            data = response.read(MAX_RESPONSE_BYTES + 1)
+            if len(data) > MAX_RESPONSE_BYTES or response.length:
+                raise http.client.HTTPException("its answer is too large, or was cut short")
+            return Response(response.status, data)
+
+    def _connect(self) -> http.client.HTTPConnection:
+        server, proxy = urlsplit(self._url), proxy_for(self._url)
+        peer = urlsplit(proxy or self._url)
+        host, timeout = peer.hostname or "", CONNECT_TIMEOUT
+        port = peer.port or (443 if peer.scheme == "https" else 80)
+        credentials = {}
+        if peer.username:
+            secret = f"{unquote(peer.username)}:{unquote(peer.password or '')}".encode()
+            credentials["Proxy-Authorization"] = "Basic " + base64.b64encode(secret).decode()
+        if server.scheme == "http":
+            connection = http.client.HTTPConnection(host, port, timeout)
+            self._prefix, self._proxy_headers = self._url if proxy else "", credentials
+        else:
+            context = tls_context()
+            connection = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)
+            if proxy:
+                connection.set_tunnel(server.hostname or "", server.port or 443, credentials)
+        try:
+            connection.connect()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+# MERGED Requests to the server, with its problem documents turned back into errors.
+
+_RETRY_PAUSES = (0.2, 1.0)
+_ERRORS: dict[int, type[RegistryError]] = {
+    kind.http_status: kind
+    for kind in (
+        errors.InputError,
+        errors.UnauthorizedError,
+        errors.ForbiddenError,
+        errors.NotFoundError,
+        errors.ConflictError,
+        errors.TooLargeError,
+        errors.TrustError,
+        errors.RateLimitError,
+    )
+}
+_NOT_DETAILS = ("type", "title", "status", "detail", "code", "next")
+
+
+class Remote:
+    """Whatever it returns is only the server's word."""
+
+    def __init__(self, url: str, token: str | None, transport: Transport) -> None:
+        self.url = url
+        self._transport = transport
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def get(self, path: str, *, also: Collection[int] = (), **query: Any) -> dict[str, Any]:
+        """Return a JSON object. `also` lists failing statuses that carry an answer."""
+        response = self._transport.send("GET", _target(path, query), self._headers, None)
+        return self._answer(response, also)
+
+    def items(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
+        """Yield every item of a paged list."""
+        cursor = None
+        while True:
+            page = self.get(path, **query, cursor=cursor)
+            yield from page["items"]
+            if page["next_cursor"] in (None, cursor):
+                return
+            cursor = page["next_cursor"]
+
+    def download(self, path: str) -> bytes:
+        response = self._transport.send("GET", path, self._headers, None)
+        if response.status != 200:
+            raise self._error(response.status, _object(response.body))
+        return response.body
+
+    def post(
+        self, path: str, body: Any = None, *, retry: bool = False, **query: Any
+    ) -> dict[str, Any]:
+        """Send JSON. Only a request that the server applies once may `retry`.
+
+        Every attempt carries the same idempotency key.
+        """
+        headers = self._headers | {
+            "Content-Type": "application/json",
+            "Idempotency-Key": os.urandom(16).hex(),
+        }
+        request = ("POST", _target(path, query), headers, json.dumps(body).encode())
+        for pause in _RETRY_PAUSES if retry else ():
+            try:
+                return self._answer(self._transport.send(*request))
+            except UnreachableError:
+                time.sleep(pause)
+        return self._answer(self._transport.send(*request))
+
+    def delete(self, path: str) -> dict[str, Any]:
+        return self._answer(self._transport.send("DELETE", path, self._headers, None))
+
+    def _answer(self, response: Response, also: Collection[int] = ()) -> dict[str, Any]:
+        answer = _object(response.body)
+        if answer is not None and (
+            200 <= response.status < 300 or (response.status in also and "code" not in answer)
+        ):
+            return answer
+        raise self._error(response.status, answer)
+
+    def _error(self, status: int, problem: dict[str, Any] | None) -> RegistryError:
+        if problem is None or not isinstance(problem.get("code"), str):
+            if status == 413:
+                return errors.TooLargeError(f"A proxy before {self.url} refuses a body this large.")
+            return UnreachableError(
+                f"{self.url} answered with HTTP {status}, and not as a registry does.",
+                hint="Check the address, and any proxy in between.",
+            )
+        kind = _ERRORS.get(status, UnreachableError)
+        error = (errors.CorruptError if problem["code"] == "corrupt" else kind)(
+            str(problem.get("detail")), code=problem["code"], hint=text_in(problem, "next")
+        )
+        error.details = {key: value for key, value in problem.items() if key not in _NOT_DETAILS}
+        return error
+
+
+def text_in(answer: dict[str, Any], key: str) -> str | None:
+    """Return a string from an answer that may hold anything."""
+    value = answer.get(key)
+    return value if isinstance(value, str) else None
+
+
+def _target(path: str, query: dict[str, Any]) -> str:
+    given = {key: value for key, value in query.items() if value is not None}
+    encoded = urlencode(given, doseq=True, errors="replace")
+    return f"{path}?{encoded}" if encoded else path
+
+
+def _object(body: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,108 @@
+"""Lock files: the exact digests that a project runs, their registry, and the lowest log head."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.client.files import write_atomically
+from registry.client.log import KeptLog
+from registry.errors import InputError, RegistryError, TrustError
+from registry.text.config import Table, parse_toml
+from registry.trust.encoding import MAX_INTEGER
+from registry.trust.names import Reference, parse_digest, parse_name
+from registry.trust.statements import Head
+
+LOCK_NAME = "registry.lock"
+FORMAT = 1
+
+
+class Lock(NamedTuple):
+    """It can only narrow what runs: each digest still needs its approval in the verified log."""
+
+    path: Path
+    pin: str
+    head: Head
+    digests: Mapping[str, str]
+
+    def references(self) -> list[Reference]:
+        return [Reference(name, digest) for name, digest in sorted(self.digests.items())]
+
+    def resolve(self, reference: Reference) -> Reference:
+        """Return the locked version of a reference, or refuse."""
+        digest = self.digests.get(reference.name)
+        if digest is None or reference.digest not in (None, digest):
+            raise RegistryError(
+                f"{self.path} does not list {reference}.",
+                code="not_locked",
+                hint=f"Add it with: registry lock {reference}",
+            )
+        return Reference(reference.name, digest)
+
+    def require_reached(self, kept: KeptLog, head: Head, hint: str) -> None:
+        """Refuse a verified log that does not hold the lock's head."""
+        if head.seq < self.head.seq or kept.hash_at(self.head.seq) != self.head.hash:
+            raise TrustError(
+                f"The log does not hold the entry {self.head.seq} that {self.path} was made at.",
+                code="log_rollback",
+                hint=hint,
+            )
+
+    def write(self) -> None:
+        """Write the file. The same lock always gives the same bytes."""
+        lines = [
+            "# Written by `registry lock`.",
+            f"format = {FORMAT}",
+            f'pin = "{self.pin}"',
+            f'head = {{ seq = {self.head.seq}, hash = "{self.head.hash}" }}',
+            "",
+            "[names]",
+            *(f'"{name}" = "{digest}"' for name, digest in sorted(self.digests.items())),
+        ]
+        data = "\n".join([*lines, ""]).encode()
+        write_atomically(self.path.resolve(), data, mode=0o644, durable=True)
+
+
+def find_lock(folder: Path) -> Path:
+    """Return the nearest lock file, up to the top of a Git work tree, or where a new one goes."""
+    parents = [folder.absolute(), *folder.absolute().parents]
+    # Outside a work tree, a folder above may be anyone's, such as /tmp.
+    top = next((n for n, parent in enumerate(parents) if (parent / ".git").exists()), 0)
+    candidates = [parent / LOCK_NAME for parent in parents[: top + 1]]
+    return next((path for path in candidates if path.exists()), candidates[0])
+
+
+def read_lock(path: Path) -> Lock:
+    """Read a lock file. Any mistake in it is `bad_lock`."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        hint = "Make one with: registry lock REF"
+        message = f"Cannot read {path}: {error.strerror}."
+        raise InputError(message, code="no_lock", hint=hint) from None
+    top = Table(parse_toml(data, str(path), code="bad_lock"), str(path), code="bad_lock")
+    if top.integer("format") != FORMAT:
+        raise top.error("format", f"is not {FORMAT}", "Upgrade script-registry.")
+    head = top.only("format", "pin", "head", "names").table("head").only("seq", "hash")
+    lowest = Head(head.integer("seq", low=1, high=MAX_INTEGER), _digest(head, "hash"))
+    return Lock(path, _digest(top, "pin"), lowest, _digests(top.table("names")))
+
+
+def _digests(names: Table) -> dict[str, str]:
+    digests: dict[str, str] = {}
+    for typed in names:
+        try:
+            name = parse_name(typed)
+        except InputError as error:
+            raise names.error(typed, "is not a name", error.hint) from None
+        if name in digests:
+            raise names.error(typed, "is listed twice", "Names are read without regard to case.")
+        digests[name] = _digest(names, typed)
+    return digests
+
+
+def _digest(table: Table, key: str) -> str:
+    text = table.text(key)
+    try:
+        return parse_digest(text.strip())
+    except InputError as error:
+        raise table.error(key, "is not a digest", error.hint) from None

@@ -1,1 +1,0 @@
-"""What server and client read and word alike: bundles, diffs, trust changes, traces. Pure."""

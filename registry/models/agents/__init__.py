@@ -1,0 +1,1 @@
+"""One adapter for each coding agent, and the code that runs them."""

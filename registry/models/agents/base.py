@@ -1,0 +1,106 @@
+"""What each coding agent's adapter is given, and what it gives back."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.errors import InputError
+from registry.models.reply import Failure, Report, decoded, object_at, provider_failure
+from registry.models.roles import Role
+from registry.runner.execute import Outcome
+from registry.text.config import parse_json
+
+#: The tools insist on a key even for a server that takes none.
+NO_KEY = "none"
+
+_STATUS = re.compile(r"(?:^|status:? |\()([45]\d\d)\b")
+
+
+class Launch(NamedTuple):
+    """The arguments after the program, and the variables that the tool needs."""
+
+    arguments: list[str]
+    variables: dict[str, str]
+
+
+class Adapter(NamedTuple):
+    """How to drive one tool. Every tool reads the prompt from its standard input.
+
+    `launch` takes the role, its key and the fresh home. `read` takes how the tool ended, and that
+    home. `settings` is the folder of the home that the tool reads.
+    """
+
+    program: str
+    settings: str
+    launch: Callable[[Role, str | None, Path], Launch]
+    read: Callable[[Outcome, Path], Report]
+
+
+def events_in(data: bytes) -> list[dict[str, Any]]:
+    """Read JSON Lines, passing over warnings and a last line that was cut short."""
+    return [event for line in data.split(b"\n") if (event := object_at(decoded(line)))]
+
+
+def of_type(events: Iterable[Any], kind: str) -> list[Any]:
+    """Return the events, or the blocks of a message, that have this type."""
+    return [event for event in events if object_at(event).get("type") == kind]
+
+
+def with_defaults(role: Role, defaults: Mapping[str, str]) -> list[str]:
+    """Return the options that the role's own arguments do not replace, and then those."""
+    given = {argument.partition("=")[0] for argument in role.arguments}
+    kept = [f"{option}={value}" for option, value in defaults.items() if option not in given]
+    return [*kept, *role.arguments]
+
+
+def failure_in(message: str) -> Failure:
+    """Classify a provider's error that a tool passes on only as a sentence."""
+    if status := _STATUS.search(message):
+        return provider_failure(int(status[1]), message)
+    # Codex gives the body of a 400 without its status.
+    return provider_failure(400 if "invalid_request_error" in message else None, message)
+
+
+def unfinished(outcome: Outcome, detail: str = "") -> Failure:
+    """Return the failure of a tool that stopped without a final event of success."""
+    if outcome.timed_out:
+        return Failure("timed_out")
+    detail = detail or outcome.stderr.decode(errors="replace").strip() or "it gave no result"
+    return Failure("agent_failed", f"exit code {outcome.exit_code}: {detail}")
+
+
+def add_setting(home: Path, name: str, path: tuple[str, ...], value: Any) -> None:
+    """Set one value in a JSON file of the fresh home, and keep the rest of that file."""
+    file = home / name
+    document = parse_json(file.read_bytes(), f"The home's {name}") if file.exists() else {}
+    table = document
+    for key in path[:-1]:
+        table = table.setdefault(key, {}) if isinstance(table, dict) else None
+    if not isinstance(table, dict):
+        raise InputError(f"The home's {name} has no place for {'.'.join(path)}.")
+    table[path[-1]] = value
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(document))
+
+
+# MERGED Any command as an agent: the prompt is its input, and the answer its output.
+
+
+def _launch(role: Role, key: str | None, _home: Path) -> Launch:
+    given = {"AGENT_MODEL": role.model, "AGENT_BASE_URL": role.base_url, role.key_variable: key}
+    return Launch([], {name: value for name, value in given.items() if name and value})
+
+
+def _read(outcome: Outcome, _home: Path) -> Report:
+    failure = None
+    if outcome.exit_code == os.EX_TEMPFAIL:
+        failure = Failure("provider_failed", outcome.stderr.decode(errors="replace"))
+    elif outcome.exit_code:
+        failure = unfinished(outcome)
+    return Report(text=outcome.stdout.decode(errors="replace"), failure=failure)
+
+
+ADAPTER = Adapter("", "", _launch, _read)

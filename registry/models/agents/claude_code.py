@@ -1,0 +1,117 @@
+"""Claude Code, through `claude --print` and its stream of JSON events."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from registry.models.agents.base import (
+    NO_KEY,
+    Adapter,
+    Launch,
+    events_in,
+    of_type,
+    unfinished,
+    with_defaults,
+)
+from registry.models.reply import (
+    CommandRun,
+    Failure,
+    Report,
+    amount_at,
+    at,
+    count_at,
+    list_at,
+    object_at,
+    provider_failure,
+    text_at,
+    tokens_apart,
+)
+from registry.models.roles import Role
+from registry.runner.execute import Outcome
+
+_USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_EDITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+
+
+def _launch(role: Role, key: str | None, _home: Path) -> Launch:
+    # A subscription's token is not taken as an API key.
+    is_token = role.key_variable in ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN")
+    variables = {
+        str(role.key_variable) if is_token else "ANTHROPIC_API_KEY": key or NO_KEY,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    if role.base_url:
+        variables["ANTHROPIC_BASE_URL"] = role.base_url
+    fixed = ["--print", "--output-format=stream-json", "--verbose", "--no-session-persistence"]
+    options = with_defaults(role, {"--permission-mode": "acceptEdits", "--allowedTools": "Bash"})
+    return Launch([*fixed, f"--model={role.model}", *options], variables)
+
+
+def _read(outcome: Outcome, _home: Path) -> Report:
+    events = events_in(outcome.stdout)
+    result = next(reversed(of_type(events, "result")), None)
+    answers = of_type(events, "assistant")
+    uses = of_type((b for e in answers for b in list_at(e, "message", "content")), "tool_use")
+    ends = {
+        text_at(block, "tool_use_id"): (block, event)
+        for event in of_type(events, "user")
+        for block in of_type(list_at(event, "message", "content"), "tool_result")
+    }
+    ended = [(use, *ends.get(text_at(use, "id"), (None, None))) for use in uses]
+    # Unlike `usage`, this includes what subagents spent.
+    by_model = list(object_at(result, "modelUsage").values())
+    guessed = any(at(usage, "costBasis") == "unknown" for usage in by_model)
+    failure = _failure(outcome, events, result)
+    return Report(
+        text="" if failure else text_at(result, "result"),
+        model=_model(answers),
+        tokens=tokens_apart(by_model, *_USAGE),
+        cost=None if guessed else amount_at(result, "total_cost_usd"),
+        failure=failure,
+        commands=tuple(_command(*each) for each in ended if each[0].get("name") == "Bash"),
+        written=tuple(
+            text_at(use, "input", "file_path") or text_at(use, "input", "notebook_path")
+            for use, end, _ in ended
+            if use.get("name") in _EDITING and end and not end.get("is_error")
+        ),
+    )
+
+
+def _model(answers: list[Any]) -> str:
+    """Leave out subagents, and the messages that the tool writes itself."""
+    names = {text_at(e, "message", "model") for e in answers if not e.get("parent_tool_use_id")}
+    return ", ".join(sorted(names - {"", "<synthetic>"}))
+
+
+def _command(use: Any, end: Any, event: Any) -> CommandRun:
+    command, details = text_at(use, "input", "command"), object_at(event, "tool_use_result")
+    if end is None or details.get("backgroundTaskId"):
+        return CommandRun(command)
+    if end.get("is_error"):
+        code = re.match(r"Exit code (\d{1,3})\b", text_at(end, "content"))
+        return CommandRun(command, int(code[1]) if code else None, failed=True)
+    # The tool hides an exit code that it takes for harmless, such as grep's 1.
+    return CommandRun(command, None if details.get("returnCodeInterpretation") else 0, failed=False)
+
+
+def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure | None:
+    if result is None:
+        if events and events[-1].get("subtype") == "api_retry":
+            status = count_at(events[-1], "error_status")
+            return provider_failure(status, f"still retrying: {text_at(events[-1], 'error')}")
+        return unfinished(outcome)
+    if not result.get("is_error"):
+        return unfinished(outcome) if outcome.exit_code else None
+    said = text_at(result, "result") or text_at(result, "subtype")
+    if result.get("stop_reason") == "refusal":
+        return Failure("output_refused", said)
+    cut_off = at(next(reversed(of_type(events, "assistant")), None), "error") == "max_output_tokens"
+    if cut_off or text_at(result, "subtype").startswith("error_max_"):
+        return Failure("output_truncated", said)
+    status = count_at(result, "api_error_status")
+    if status or result.get("terminal_reason") == "api_error":
+        return provider_failure(status, said)
+    return unfinished(outcome, said)
+
+
+ADAPTER = Adapter("claude", ".claude", _launch, _read)

@@ -1,0 +1,100 @@
+"""Finding an agent's edits by comparing its workspace before and after."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.bundles.ignore import Exclusions
+from registry.models.reply import Edit
+from registry.models.roles import REDACTED
+from registry.trust.bundle import MAX_FILE_BYTES
+
+
+class Seen(NamedTuple):
+    """A file at one moment. `content` changes when the file does."""
+
+    mode: int
+    content: str
+    holds_key: bool = False
+
+
+def survey(workspace: Path, keys: Sequence[str]) -> dict[str, Seen]:
+    """Look at every file but those that bundles leave out, such as .git. No link is followed."""
+    found = {}
+    for path in _paths(workspace):
+        with suppress(OSError):
+            found[path] = _look_at(workspace / path, keys)
+    return found
+
+
+def edits_between(
+    before: dict[str, Seen], after: dict[str, Seen], written: Iterable[str], workspace: Path
+) -> tuple[Edit, ...]:
+    """Return the files that differ, and those that the tool says it wrote."""
+    reported = {_relative(path, workspace) for path in written if path}
+    differing = {path for path in before | after if before.get(path) != after.get(path)}
+    return tuple(
+        Edit(path, _change(before.get(path), after.get(path)), path in reported)
+        for path in sorted(differing | reported)
+    )
+
+
+def remove_new_keys(
+    before: dict[str, Seen], after: dict[str, Seen], keys: Sequence[str], workspace: Path
+) -> list[str]:
+    """Take keys out of the files that held none before, which later nodes read. Return those."""
+    held = {path for path, seen in before.items() if seen.holds_key}
+    leaks = sorted(path for path, seen in after.items() if seen.holds_key and path not in held)
+    for path in leaks:
+        file = workspace / path
+        data = file.read_bytes()
+        for key in keys:
+            data = data.replace(os.fsencode(key), REDACTED.encode())
+        file.chmod(stat.S_IRUSR | stat.S_IWUSR)
+        file.write_bytes(data)
+        file.chmod(stat.S_IMODE(after[path].mode))
+    return leaks
+
+
+def _paths(workspace: Path) -> Iterator[str]:
+    exclusions, folders = Exclusions(), [""]
+    while folders:
+        folder = folders.pop()
+        with suppress(OSError), os.scandir(workspace / folder) as entries:
+            for entry in entries:
+                path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
+                if exclusions.reason(path, is_folder=is_folder):
+                    continue
+                if is_folder:
+                    folders.append(f"{path}/")
+                else:
+                    yield path
+
+
+def _look_at(file: Path, keys: Sequence[str]) -> Seen:
+    status = file.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        return Seen(status.st_mode, str(file.readlink()))
+    if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
+        with suppress(PermissionError):
+            data = file.read_bytes()
+            holds_key = any(os.fsencode(key) in data for key in keys)
+            return Seen(status.st_mode, hashlib.sha256(data).hexdigest(), holds_key)
+    return Seen(status.st_mode, f"{status.st_size} {status.st_mtime_ns}")
+
+
+def _relative(path: str, workspace: Path) -> str:
+    whole = Path(os.path.normpath(workspace / path))
+    return str(whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole)
+
+
+def _change(before: Seen | None, after: Seen | None) -> str:
+    if before is None:
+        return "unseen" if after is None else "added"
+    if after is None:
+        return "removed"
+    return "unchanged" if before == after else "changed"

@@ -1,0 +1,86 @@
+"""Asking for an answer that fits a JSON Schema, and checking that it does."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from registry.errors import InputError
+from registry.models.reply import Failure, Reply, error_for
+from registry.text.config import parse_json
+
+Schema = Mapping[str, Any]
+
+_FENCE = re.compile(r"(?im)^```(?:json)?[ \t\r]*$")
+
+
+def wants_json(schema: Schema | None) -> bool:
+    """Say whether the answer is JSON. A schema for a string describes the text itself."""
+    return schema is not None and schema.get("type") != "string"
+
+
+def asking_for(schema: Schema | None, prompt: str) -> str:
+    """Put the schema in the prompt, for a provider that cannot be given it in another way."""
+    if not wants_json(schema):
+        return prompt
+    described = json.dumps(schema, ensure_ascii=False)
+    return f"{prompt}\n\nGive as your final answer only JSON that fits this schema:\n{described}"
+
+
+def parse_output(text: str, schema: Schema | None) -> Any:
+    """Return the value that the text holds, or raise BadOutputError."""
+    output, failure = read_answer(text, schema)
+    if failure:
+        raise error_for(failure, Reply(text))
+    return output
+
+
+def read_answer(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
+    """Read a model's answer, whose JSON may stand in a Markdown fence."""
+    return read_output(_unfenced(text) if wants_json(schema) else text, schema)
+
+
+def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
+    """Return the value that the whole text is, or why it is none that fits."""
+    output = text
+    if wants_json(schema):
+        try:
+            output = parse_json(text.encode(errors="replace"), "it")
+        except InputError as error:
+            reason = error.message.removeprefix("it is not valid JSON: ").removesuffix(".")
+            return None, Failure("output_not_json", reason)
+    problem = mismatch(output, schema)
+    return (None, Failure("output_off_schema", problem)) if problem else (output, None)
+
+
+def mismatch(value: Any, schema: Schema | None) -> str | None:
+    """Say how a value breaks a schema, or return None. A text's last line ends do not count."""
+    if schema is None:
+        return None
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    if isinstance(value, str) and not wants_json(schema):
+        value = value.rstrip("\r\n")
+    # With an empty registry, no $ref is ever fetched.
+    validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+    try:
+        error = best_match(validator.iter_errors(value))
+    except Unresolvable as unresolved:
+        message = f"The schema refers to {unresolved.ref!r}, which is not part of it."
+        raise InputError(message, code="bad_schema", hint="Move it into $defs.") from None
+    except RecursionError:
+        hint = "Let a $ref lead back only from within properties or items."
+        raise InputError(
+            "A schema refers to itself for ever.", code="bad_schema", hint=hint
+        ) from None
+    return None if error is None else f"{error.json_path}: {error.message}"
+
+
+def _unfenced(text: str) -> str:
+    """Models put JSON in a Markdown fence, often after a sentence. Two fences are ambiguous."""
+    parts = _FENCE.split(text)
+    return parts[1] if len(parts) == 3 else text

@@ -1,0 +1,271 @@
+"""Anthropic's Messages API."""
+
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+from registry.client.http import MAX_RESPONSE_BYTES, proxy_for, tls_context
+from registry.models.output import Schema, asking_for, wants_json
+from registry.models.reply import (
+    Failure,
+    Report,
+    Tokens,
+    at,
+    count_at,
+    decoded,
+    joined_text,
+    list_at,
+    object_at,
+    provider_failure,
+    text_at,
+    tokens_apart,
+)
+from registry.models.roles import Role
+
+# MERGED One POST to a provider under one deadline, and the errors that both APIs share.
+
+_CONNECT_SECONDS = 10.0
+_SHOULD_RETRY = {"true": True, "false": False}
+
+
+class _Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def post(
+    url: str,
+    headers: Mapping[str, str],
+    body: Mapping[str, Any],
+    timeout: float,
+    read: Callable[[Any], Report | None],
+) -> Report:
+    """Send the body. `read` makes a report of the answer, or None if it is not the API's."""
+    answer, seconds = _exchange(url, headers, json.dumps(body).encode(), timeout)
+    if isinstance(answer, Failure):
+        return Report(failure=answer, seconds=seconds)
+    document = decoded(answer.body)
+    # Some gateways send an error with status 200.
+    if answer.status != 200 or at(document, "error"):
+        return Report(failure=_failure(answer, document), seconds=seconds)
+    stray = Failure("provider_failed", f"{url} did not answer as the API does")
+    return (read(document) or Report(failure=stray))._replace(seconds=seconds)
+
+
+def _exchange(
+    url: str, headers: Mapping[str, str], data: bytes, timeout: float
+) -> tuple[_Answer | Failure, float]:
+    """Wait for a thread, because httpx limits each read and not the whole of a slow answer."""
+    import httpx
+
+    late = Failure("timed_out", f"the limit is {timeout:g} s")
+    if timeout <= 0:
+        return late, 0.0
+    result: Future[_Answer | Failure] = Future()
+    client = httpx.Client(
+        proxy=proxy_for(url),
+        verify=tls_context() if url.startswith("https:") else False,
+        trust_env=False,
+        headers={"Content-Type": "application/json", **headers},
+        # Connecting gives up first, so that a server that is not there is told from a slow model.
+        timeout=httpx.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout * 0.9)),
+    )
+    began = time.monotonic()
+
+    def receive() -> _Answer | Failure:
+        with client, client.stream("POST", url, content=data) as response:
+            body = bytearray()
+            for chunk in response.iter_bytes():
+                body += chunk
+                if time.monotonic() - began > timeout:
+                    return late
+                if len(body) > MAX_RESPONSE_BYTES:
+                    return Failure("provider_failed", "its answer is too large")
+            return _Answer(response.status_code, response.headers, bytes(body))
+
+    def work() -> None:
+        try:
+            result.set_result(receive())
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            result.set_result(late)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = str(error) or type(error).__name__
+            result.set_result(Failure("provider_unreachable", f"{url}: {cause}"))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return result.result(timeout), time.monotonic() - began
+    except TimeoutError:
+        return late, time.monotonic() - began
+
+
+def _failure(answer: _Answer, document: Any) -> Failure:
+    error = at(document, "error")
+    kinds = (text_at(error, *path) for path in (["type"], ["code"], ["details", "error_code"]))
+    said = text_at(error, "message") or text_at(error) or answer.body.decode(errors="replace")
+    label = " ".join(dict.fromkeys(filter(None, [f"HTTP {answer.status}", *kinds])))
+    status = count_at(error, "code") if answer.status == 200 else answer.status
+    return provider_failure(status, f"{label}: {said}" if said else label)._replace(
+        retry_after=_retry_after(answer.headers),
+        retryable=_SHOULD_RETRY.get(answer.headers.get("x-should-retry", "")),
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) / per_second) < math.inf:
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        moment = parsedate_to_datetime(headers["retry-after"])
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return max((moment - datetime.now(UTC)).total_seconds(), 0.0)
+    return None
+
+
+ANTHROPIC_URL = "https://api.anthropic.com"
+DEFAULT_MAX_TOKENS = 4096
+VERSION = "2023-06-01"
+
+_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_STOPS = {
+    "max_tokens": "output_truncated",
+    "model_context_window_exceeded": "output_truncated",
+    "pause_turn": "output_truncated",
+    "refusal": "output_refused",
+    "schema_enforcement_failed": "output_off_schema",
+}
+_KEPT = ("type", "description", "title", "required", "enum")
+_PLAIN_TYPES = ("string", "integer", "number", "boolean", "null")
+
+
+def ask_anthropic(
+    role: Role,
+    key: str | None,
+    prompt: str,
+    system: str | None,
+    schema: Schema | None,
+    timeout: float,
+) -> Report:
+    """Ask for one message."""
+    body = {"max_tokens": DEFAULT_MAX_TOKENS, **role.parameters, "model": role.model}
+    enforced = _enforceable(schema) if wants_json(schema) else None
+    if enforced:
+        described = {"format": {"type": "json_schema", "schema": enforced}}
+        body["output_config"] = described | object_at(body, "output_config")
+    if enforced != schema:
+        prompt = asking_for(schema, prompt)
+    if system:
+        body["system"] = system
+    body["messages"] = [{"role": "user", "content": prompt}]
+    headers = {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
+    return post(
+        f"{role.base_url or ANTHROPIC_URL}/v1/messages", headers, body, timeout, _read_anthropic
+    )
+
+
+def _enforceable(schema: Any) -> dict[str, Any] | None:
+    """Return the part of a schema that the API takes, or None if its shape cannot be told so.
+
+    The API refuses bounds such as `minimum`, and any object that allows unnamed properties.
+    """
+    kind = at(schema, "type")
+    kept = {key: value for key, value in object_at(schema).items() if key in _KEPT}
+    if kind == "array":
+        items = None if "prefixItems" in schema else _enforceable(at(schema, "items"))
+        return items and kept | {"items": items}
+    if kind != "object":
+        return kept if kind in _PLAIN_TYPES else None
+    named = {name: _enforceable(part) for name, part in object_at(schema, "properties").items()}
+    if not named or None in named.values() or not named.keys() >= {*list_at(schema, "required")}:
+        return None
+    is_open = schema.get("additionalProperties") or "patternProperties" in schema
+    return None if is_open else kept | {"properties": named, "additionalProperties": False}
+
+
+def _read_anthropic(document: Any) -> Report | None:
+    if not isinstance(at(document, "content"), list):
+        return None
+    stop = text_at(document, "stop_reason")
+    return Report(
+        text=joined_text(document["content"]),
+        model=text_at(document, "model"),
+        tokens=tokens_apart([at(document, "usage")], *_USAGE),
+        failure=Failure(_STOPS[stop], f"stop_reason is {stop}") if stop in _STOPS else None,
+    )
+
+
+# MERGED The Chat Completions API, of OpenAI and of the servers that follow it.
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+_FINISHES = {
+    "length": "output_truncated",
+    "content_filter": "output_refused",
+    "error": "provider_failed",
+}
+
+
+def ask_openai(
+    role: Role,
+    key: str | None,
+    prompt: str,
+    system: str | None,
+    schema: Schema | None,
+    timeout: float,
+) -> Report:
+    """Ask for one completion."""
+    body = {**role.parameters, "model": role.model}
+    if schema and schema.get("type") == "object" and "response_format" not in body:
+        # Strict mode refuses most schemas that people write, and the answer is checked anyway.
+        described = {"name": "output", "schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
+    else:
+        prompt = asking_for(schema, prompt)
+    instructions = [{"role": "system", "content": system}] if system else []
+    body["messages"] = [*instructions, {"role": "user", "content": prompt}]
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    return post(
+        f"{role.base_url or OPENAI_URL}/chat/completions", headers, body, timeout, _read_openai
+    )
+
+
+def _read_openai(document: Any) -> Report | None:
+    choice = next(iter(list_at(document, "choices")), None)
+    if not (message := object_at(choice, "message")):
+        return None
+    failure = None
+    if refusal := text_at(message, "refusal"):
+        failure = Failure("output_refused", refusal)
+    elif (finish := text_at(choice, "finish_reason")) in _FINISHES:
+        failure = Failure(_FINISHES[finish], f"finish_reason is {finish}")
+    return Report(
+        text=text_at(message, "content") or joined_text(list_at(message, "content")),
+        model=text_at(document, "model"),
+        tokens=_tokens(at(document, "usage")),
+        failure=failure,
+    )
+
+
+def _tokens(usage: Any) -> Tokens:
+    prompt, output = count_at(usage, "prompt_tokens"), count_at(usage, "completion_tokens")
+    total = count_at(usage, "total_tokens")
+    # Some servers count reasoning in the total alone.
+    if prompt is not None and output is not None and total is not None:
+        output = max(output, total - prompt)
+    return Tokens(
+        input=prompt,
+        cached=count_at(usage, "prompt_tokens_details", "cached_tokens"),
+        cache_write=count_at(usage, "prompt_tokens_details", "cache_write_tokens"),
+        output=output,
+    )

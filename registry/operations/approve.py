@@ -1,0 +1,228 @@
+"""Preparing an approval on the approver's own machine, from content that is hashed here."""
+
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from registry.bundles.secrets import refuse_secret_in
+from registry.client.session import Session
+from registry.errors import (
+    ConflictError,
+    CorruptError,
+    InputError,
+    NotFoundError,
+    RegistryError,
+    TrustError,
+)
+from registry.review.diff import Comparison, compare
+from registry.trust import signatures, ssh
+from registry.trust.bundle import Bundle
+from registry.trust.encoding import Json, read_text, typed
+from registry.trust.keys import Key
+from registry.trust.log import Log
+from registry.trust.names import Reference, parse_digest, parse_name
+from registry.trust.signatures import LOG_NAMESPACE
+from registry.trust.statements import (
+    MAX_NOTE_LENGTH,
+    NONCE_BYTES,
+    Approve,
+    Body,
+    Entry,
+    Genesis,
+    Item,
+    Pair,
+    Signer,
+    Statement,
+)
+
+
+class Review(NamedTuple):
+    """The items to sign, and the verified log that they were drafted against."""
+
+    log: Log
+    items: tuple[Item, ...]
+
+    def approval(self, note: str = "", expires: int | None = None) -> Approve:
+        refuse_secret_in(note, "the note")
+        with typed():
+            read_text(note, "note", MAX_NOTE_LENGTH)
+        return Approve(self.log.trust.last_change, self.items, note, expires)
+
+    def require_eligible(self, signer: Signer) -> None:
+        """Refuse before anyone reads a diff that they may not sign."""
+        for item in self.items:
+            if not self.log.trust.policy.rule_for(item.name).admits(signer.name):
+                message = f"Policy does not let {signer.name} approve {item.name}."
+                raise TrustError(message, code="not_eligible")
+
+
+def prepare_review(
+    session: Session, references: Sequence[Reference], *, roll_back: bool = False
+) -> Review:
+    """Draft an item for each reference. To `roll_back` is to make older content current."""
+    log = session.log({reference.name for reference in references})
+    newest = {reference.name: newest_digest(session, reference.name) for reference in references}
+    pairs = dict.fromkeys(_pair(log, reference, newest[reference.name]) for reference in references)
+    if roll_back and len(pairs) > len(newest):
+        raise InputError("A name can be rolled back to only one version.")
+    items = (log.item_for(name, d, d if roll_back else newest[name]) for name, d in pairs)
+    return Review(log, tuple(_with_intact_base(session, item) for item in items))
+
+
+def changes_in(session: Session, item: Item) -> tuple[Comparison, Bundle]:
+    """Return what an item changes against its base, and its content."""
+    bundle = session.bundle(item.digest)
+    return compare(session.bundle(item.base) if item.base else None, bundle), bundle
+
+
+def newest_digest(session: Session, name: str) -> str:
+    """Return the server's word on a name's newest content."""
+    return parse_digest(
+        str(session.remote.get("/v1/versions", name=name, limit=1)["items"][0]["digest"])
+    )
+
+
+def waiting(session: Session) -> list[Reference]:
+    """Return what the server says needs a signature now, or a renewal soon."""
+    items = session.remote.items("/v1/queue", limit=1000)
+    return [Reference(parse_name(each["name"]), parse_digest(each["digest"])) for each in items]
+
+
+def _with_intact_base(session: Session, item: Item) -> Item:
+    """If the base is lost or damaged, every file is shown, and the item says that it was."""
+    try:
+        if item.base:
+            session.bundle(item.base)
+    except (CorruptError, NotFoundError):
+        return item._replace(base=None)
+    return item
+
+
+def _pair(log: Log, reference: Reference, newest: str) -> Pair:
+    digest = (
+        log.record(reference.name).current if reference.approved else reference.digest or newest
+    )
+    if digest is None:
+        raise NotFoundError(f"No version of {reference.name} is approved yet.", code="not_approved")
+    return Pair(reference.name, digest)
+
+
+# MERGED Drafting statements on this machine, having a key sign them, and appending them.
+
+
+class SigningKey(Protocol):
+    """Something that holds a private key and asks for a touch."""
+
+    @property
+    def key(self) -> Key: ...
+
+    def sign(self, namespace: str, message: bytes) -> Json: ...
+
+
+def begin(session: Session, person: str, signing_key: SigningKey) -> str:
+    """Sign and store a genesis. Return its pin, which is computed here."""
+    key = signing_key.key
+    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
+    data = Statement(None, 1, None, Signer(person, key.id), int(time.time()), body).encode()
+    entry = _signed(signing_key, data)
+    Log.replay(entry.hash, [entry])
+    session.remote.post("/v1/log", entry.to_json())
+    return entry.hash
+
+
+def signer_for(log: Log, signing_key: SigningKey) -> Signer:
+    """Return who this key signs as. It must be enrolled and active."""
+    enrolled = log.trust.keys.get(signing_key.key.id)
+    if enrolled is None:
+        raise TrustError(
+            "This key is not enrolled in this registry.",
+            code="unknown_key",
+            hint="Sign with an enrolled key, or ask a governor for: registry approver invite",
+        )
+    signer = Signer(enrolled.person, enrolled.key.id)
+    log.trust.key_of(signer)
+    return signer
+
+
+def append(
+    session: Session,
+    log: Log,
+    signing_key: SigningKey,
+    body: Body,
+    *,
+    republish: bool = False,
+    revoke_earlier: bool = False,
+) -> Log:
+    """Sign a statement that follows `log`, store it, and return the log with it.
+
+    If the log has grown meanwhile, this raises a ConflictError with the code `head_moved`.
+    """
+    entry = _signed(signing_key, log.draft(signer_for(log, signing_key), body, time.time()))
+    extended = log.extended([entry])
+    options = {"republish": republish, "revoke_earlier": revoke_earlier}
+    try:
+        session.remote.post("/v1/log", entry.to_json() | options, retry=True)
+    except ConflictError as error:
+        if error.code != "already_recorded":
+            raise
+    session.sync()
+    if session.kept_log().hash_at(extended.head.seq) != entry.hash:
+        raise TrustError("The server accepted the statement, and its log does not hold it.")
+    return extended
+
+
+def _signed(signing_key: SigningKey, data: bytes) -> Entry:
+    Statement.decode(data)  # A mistake should not cost a touch.
+    return Entry(data, signing_key.sign(LOG_NAMESPACE, data))
+
+
+# MERGED Signing with an `sk-` key through `ssh-keygen`.
+
+
+class SshKey:
+    """A key on a security key, named by either of its two files."""
+
+    def __init__(self, path: Path) -> None:
+        private = Path(str(path.expanduser().absolute()).removesuffix(".pub"))
+        public = Path(f"{private}.pub")
+        try:
+            line = public.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise InputError(
+                f"Cannot read the public key {public}: {error.strerror}.",
+                code="bad_key",
+                hint="Make a key on a security key with `ssh-keygen -t ed25519-sk`.",
+            ) from None
+        comment = " ".join(line.split()[2:])
+        label = "".join(c for c in comment if c.isascii() and c.isprintable())[:64]
+        self.key = ssh.parse_public_key(line)._replace(label=label)
+        # Given only the public half, ssh-keygen asks the agent.
+        self._path = private if private.exists() else public
+
+    def sign(self, namespace: str, message: bytes) -> Json:
+        """Ask for a touch, and return a signature that has been verified here."""
+        with tempfile.TemporaryDirectory(prefix="registry-sign-") as folder:
+            # Never standard input: a PIN prompt would eat the message, and sign nothing.
+            file = Path(folder, "statement")
+            file.write_bytes(message)
+            print("Touch your security key to sign.", file=sys.stderr)
+            self._run(["-q", "-Y", "sign", "-n", namespace, "-f", str(self._path), str(file)])
+            signature = signatures.ssh_signature(ssh.unarmor(Path(f"{file}.sig").read_text()))
+        signatures.verify(self.key, namespace, message, signature)
+        return signature
+
+    def _run(self, arguments: list[str]) -> None:
+        try:
+            done = subprocess.run(["ssh-keygen", *arguments], stdout=subprocess.DEVNULL)
+        except OSError as error:
+            hint = "Install OpenSSH 8.2 or later."
+            message = f"Cannot run ssh-keygen: {error.strerror}."
+            raise RegistryError(message, code="not_signed", hint=hint) from None
+        if done.returncode != 0:
+            hint = "Plug the security key in, and touch it when it blinks."
+            raise RegistryError("ssh-keygen did not sign.", code="not_signed", hint=hint)

@@ -1,0 +1,143 @@
+"""Searching. Results are the server's word: only a check or a run verifies anything."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bundles.metadata import About, about
+from registry.bundles.scripts import scripts_in
+from registry.bundles.step import read_step
+from registry.client.lockfile import Lock, read_lock
+from registry.client.session import Session
+from registry.client.verifier import TRUSTED, RefusedError, examine
+from registry.errors import InputError, NotFoundError
+from registry.text.words import MAX_QUERY_CHARACTERS
+from registry.trust.bundle import Bundle
+from registry.trust.names import Reference, parse_digest, parse_reference
+from registry.trust.verdict import Verdict, standing
+
+SEARCH_LIMIT = 20
+_PAGE = 200
+
+
+class Match(NamedTuple):
+    """One result. Unless `approved`, no one has vouched for `description` or `entries`.
+
+    `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
+    of it gives, `command` runs it, and `recent_runs` counts 30 days.
+    """
+
+    name: str
+    digest: str
+    ref: str
+    description: str
+    approved: bool
+    status: str
+    runnable: bool
+    entries: list[str]
+    command: str | None
+    approved_digest: str | None
+    recent_runs: int
+
+
+def search(
+    session: Session, words: str, *, runnable: bool = False, limit: int = SEARCH_LIMIT
+) -> list[Match]:
+    """Return the best matches, or with no words the first names."""
+    if limit < 1:
+        raise InputError(f"The limit must be at least 1, not {limit}.")
+    items = session.remote.items(
+        "/v1/scripts",
+        q=words[:MAX_QUERY_CHARACTERS],
+        runnable="true" if runnable else None,
+        limit=min(limit, _PAGE),
+    )
+    return [Match(*(item[key] for key in Match._fields)) for item in islice(items, limit)]
+
+
+# MERGED A bundle's content, together with what the verified log says of it.
+
+
+class Shown(NamedTuple):
+    """Unless `approved`, the bundle's text is only its publisher's word."""
+
+    verdict: Verdict
+    approved: bool
+    bundle: Bundle
+    about: About
+    entries: tuple[str, ...]
+
+
+def show(session: Session, reference: Reference) -> Shown:
+    """Fetch what a reference means, approved or not. If it means nothing intact, refuse."""
+    examination = examine(session, reference)
+    verdict = examination.verdict()
+    if verdict.digest is None or verdict.reason in ("unknown", "corrupt"):
+        raise RefusedError(verdict)
+    bundle = session.bundle(verdict.digest)
+    # A verdict's reason may be the server's word, so only the log is asked about approval.
+    log = examination.log(verdict.name)
+    own = standing(log, verdict.name, verdict.digest, time.time(), as_current=False)
+    entries = tuple(read_step(bundle).entries or scripts_in(bundle))
+    return Shown(verdict, own.reason == "ok", bundle, about(bundle), entries)
+
+
+# MERGED Asking the server to purge content.
+
+
+def digests_meant(session: Session, target: str) -> list[str]:
+    """Return a bare digest, the one that a reference selects, or all that a bare name has held."""
+    if target.lower().startswith("sha256:"):
+        return [parse_digest(target)]
+    name, digest, approved = parse_reference(target)
+    versions = list(session.remote.items("/v1/versions", name=name, limit=1000))
+    held = [parse_digest(version["digest"]) for version in versions]
+    if digest is None and not approved:
+        return held
+    digest = digest or session.log([name]).record(name).current
+    if digest is None or digest not in held:
+        raise NotFoundError(f"Nothing is published or approved as {target}.")
+    return [digest]
+
+
+def purge(session: Session, digests: Collection[str], reason: str) -> dict[str, Any]:
+    """Purge, and return the server's account of it. Repeating it changes nothing."""
+    request = {"digests": sorted(digests), "reason": reason}
+    return session.remote.post("/v1/purges", request, retry=True)
+
+
+# MERGED Making and refreshing a lock file, from content whose approval is verified here.
+
+
+class Locked(NamedTuple):
+    """The lock as written, and the digests that it held before."""
+
+    lock: Lock
+    before: Mapping[str, str]
+
+
+def update_lock(session: Session, path: Path, references: Sequence[Reference]) -> Locked:
+    """Add or move these names, or without any, move all to their approved content.
+
+    One refusal leaves the file as it was.
+    """
+    old = read_lock(path) if path.exists() else None
+    before = old.digests if old else {}
+    references = references or [Reference(name, approved=True) for name in before]
+    if not references:
+        raise InputError(
+            "There is nothing to lock yet.", code="bad_usage", hint="Run: registry lock REF"
+        )
+    view = session.under(old)
+    found: dict[str, str] = {}
+    for reference in references:
+        verdict = examine(view, reference).verdict()
+        if verdict.reason not in TRUSTED or verdict.digest is None:
+            raise RefusedError(verdict)
+        if found.setdefault(reference.name, verdict.digest) != verdict.digest:
+            raise InputError(f"A lock file holds only one version of {reference.name}.")
+    lock = Lock(path, view.settings.pin(), view.sync(), {**before, **found})
+    lock.write()
+    return Locked(lock, before)

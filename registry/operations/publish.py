@@ -1,0 +1,156 @@
+"""Reading a folder or one file on this machine as a bundle."""
+
+import base64
+import errno
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.bundles.ignore import refuse_forbidden_paths
+from registry.bundles.secrets import refuse_secrets
+from registry.bundles.step import read_step
+from registry.bundles.tree import LeftOut, Node, read_tree, require_file
+from registry.client.files import require_spellable
+from registry.client.http import text_in
+from registry.client.offline import note_published
+from registry.client.session import Session
+from registry.errors import CorruptError, InputError
+from registry.trust.bundle import Bundle, File
+from registry.trust.names import name_part_from
+
+
+class LocalBundle(NamedTuple):
+    """A bundle read from disk. `default_name` is empty if the path suggests none."""
+
+    bundle: Bundle
+    default_name: str
+    left_out: list[LeftOut]
+
+
+def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
+    """Read a folder or a single file. With `follow_links`, links may lead out of the folder."""
+    root = _look_up(path)
+    if root.kind == "dangling":
+        raise InputError(
+            f"{str(path)!r} does not exist.",
+            code="no_such_path",
+            hint="Give the path of a folder or a file.",
+        )
+    # The name is the one that the caller used, even where that is a link.
+    named = Path(os.path.normpath(path.absolute()))
+    if root.kind == "folder":
+        bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
+        return LocalBundle(bundle, name_part_from(named.name), left_out)
+    require_file(str(path), root)
+    bundle = Bundle([File(require_spellable(named.name), _read(root), root.executable)])
+    refuse_forbidden_paths(bundle)
+    return LocalBundle(bundle, name_part_from(named.stem), [])
+
+
+class _Disk:
+    def __init__(self, root: Path, follow_links: bool) -> None:
+        self._root = root
+        self._follow_links = follow_links
+
+    def names(self, folder: Node) -> Iterator[str]:
+        try:
+            with os.scandir(folder.location) as entries:
+                yield from (require_spellable(entry.name) for entry in entries)
+        except OSError as error:
+            raise _unreadable(folder, error) from error
+
+    def child(self, folder: Node, name: str) -> Node:
+        node = _look_up(Path(folder.location, name))
+        if self._follow_links or not node.location:
+            return node
+        return node if Path(node.location).is_relative_to(self._root) else Node("outside")
+
+    def read(self, files: Sequence[Node]) -> list[bytes]:
+        return [_read(file) for file in files]
+
+
+def _look_up(path: Path) -> Node:
+    try:
+        status = path.stat()
+        location = os.path.realpath(path, strict=True)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return Node("dangling")
+    except OSError as error:
+        return Node("loop" if error.errno == errno.ELOOP else "unreadable")
+    if stat.S_ISDIR(status.st_mode):
+        return Node("folder", location)
+    if stat.S_ISREG(status.st_mode):
+        return Node("file", location, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+    return Node("special", location)
+
+
+def _read(file: Node) -> bytes:
+    # The flags matter if the file has become a FIFO or a link since it was looked up.
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+    try:
+        with os.fdopen(os.open(file.location, flags), "rb") as stream:
+            is_regular = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+            data = stream.read(file.size + 1) if is_regular else None
+    except OSError as error:
+        raise _unreadable(file, error) from error
+    if data is None or len(data) != file.size:
+        raise InputError(
+            f"{file.location!r} changed while it was being read.",
+            code="unreadable",
+            hint="Try again once nothing is writing to it.",
+        )
+    return data
+
+
+def _unreadable(node: Node, error: OSError) -> InputError:
+    return InputError(
+        f"{node.location!r} cannot be read: {error.strerror}.",
+        code="unreadable",
+        hint="Check its permissions, or name it in .registryignore.",
+    )
+
+
+# MERGED Sending a bundle to the server.
+
+
+class Published(NamedTuple):
+    """`changed` is false if this was already the name's newest content."""
+
+    name: str
+    digest: str
+    changed: bool
+    warnings: list[str]
+    review_url: str | None
+
+
+def publish(
+    session: Session,
+    name: str,
+    bundle: Bundle,
+    *,
+    expect: str | None = None,
+    allowed_secrets: Collection[str] = (),
+) -> Published:
+    """Make a bundle the name's newest content. A likely secret never leaves this machine."""
+    refuse_secrets(bundle, allowed_secrets)
+    read_step(bundle)
+    files = [
+        {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
+        for f in bundle
+    ]
+    answer = session.remote.post(
+        "/v1/versions",
+        {"name": name, "files": files},
+        retry=True,
+        expect=expect,
+        allow_secret=list(allowed_secrets),
+    )
+    if answer.get("digest") != bundle.digest:
+        raise CorruptError(f"The server stored something other than {bundle.digest}.")
+    note_published(session, name, bundle.digest)
+    warnings = [str(warning) for warning in answer["warnings"]]
+    return Published(
+        name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
+    )

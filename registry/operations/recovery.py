@@ -1,0 +1,253 @@
+"""Giving a restored server the entries that it lost, and confirming its head."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.client.http import Remote
+from registry.client.log import KeptLog, claimed_head, forked, replay_afresh
+from registry.client.session import Session
+from registry.errors import ConflictError, TrustError
+from registry.operations.log_export import write_export
+from registry.review.describe import describe
+from registry.trust.governance import Enrolled
+from registry.trust.log import Log
+from registry.trust.names import short
+from registry.trust.statements import MAX_ITEMS, Entry, Head, Pair, Refuse, Signer, Statement
+
+# Well under the server's limits on a request.
+_BATCH_ENTRIES, _BATCH_BYTES = 500, 2**20
+
+
+class Pushed(NamedTuple):
+    """`missing` lists approved content, as NAME@DIGEST, that must be published again."""
+
+    added: int
+    head: Head
+    restored: bool
+    missing: list[str]
+
+
+def push(session: Session) -> Pushed:
+    """Send the kept entries that the server lacks. Sending them again changes nothing."""
+    kept = session.kept_log()
+    known, claimed = kept.head(), claimed_head(session.remote, kept, _status(session))
+    lacking = []
+    if known and claimed and claimed.seq < known.seq:
+        if kept.hash_at(claimed.seq) != claimed.hash:
+            raise forked(claimed.seq)
+        lacking = kept.entries(claimed.seq)
+    answers = send(session.remote, lacking)
+    added, last = sum(answer["added"] for answer in answers), answers[-1]
+    return Pushed(added, session.sync(), last["restored"], last["missing"])
+
+
+def send(remote: Remote, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Send entries in one request or more, and return the answers."""
+    return [
+        remote.post("/v1/log/push", {"entries": [each.to_json() for each in batch]}, retry=True)
+        for batch in _batches(entries)
+    ]
+
+
+def confirm(session: Session, head_hash: str) -> dict[str, Any]:
+    """End a restore at exactly this head, unless this client itself has seen further."""
+    try:
+        kept = session.kept_log()
+    except TrustError as error:
+        if error.code != "no_pin":
+            raise
+    else:
+        known, claimed = kept.head(), claimed_head(session.remote, kept, _status(session))
+        is_ahead = known and claimed and claimed.seq < known.seq
+        if is_ahead and claimed and kept.hash_at(claimed.seq) == claimed.hash:
+            raise ConflictError(
+                f"This client holds entries after {claimed.seq} that the server lacks.",
+                code="log_rollback",
+                hint="Send them first: registry log push",
+            )
+    return session.remote.post("/v1/log/confirm", {"head": head_hash}, retry=True)
+
+
+def _status(session: Session) -> dict[str, Any]:
+    return session.remote.get("/v1/status")
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    batch: list[Entry] = []
+    size = 0
+    for entry in entries:
+        if batch and (len(batch) == _BATCH_ENTRIES or size + len(entry.data) > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(entry)
+        size += len(entry.data)
+    yield batch
+
+
+# MERGED Leaving a branch of the log for the server's, without forgetting what that branch refused.
+
+_SUPERSEDED = "Newer content was approved on an abandoned branch of the log."
+
+
+class Rejoined(NamedTuple):
+    """`repeated` and `superseded` were refused on the server. `dropped` must be signed again."""
+
+    head: Head
+    abandoned: Path | None = None
+    repeated: Sequence[str] = ()
+    superseded: Sequence[str] = ()
+    dropped: Sequence[str] = ()
+
+
+class _Branch(NamedTuple):
+    log: Log
+    entries: list[Entry]
+
+    def statements(self, after: int) -> list[Statement]:
+        return [Statement.decode(entry.data) for entry in self.entries[after:]]
+
+
+class _Refusal(NamedTuple):
+    signer: Signer
+    body: Refuse
+    time: float
+
+
+def rejoin(session: Session) -> Rejoined:
+    """Follow the server's branch, once it refuses whatever this client's branch refused."""
+    kept = session.kept_log()
+    own_entries = kept.entries()
+    theirs = _Branch(*replay_afresh(session.remote, kept))
+    shared = _shared_length(own_entries, theirs.entries)
+    if shared in (len(own_entries), len(theirs.entries)):
+        return Rejoined(session.sync())
+    own = _Branch(Log.replay(kept.pin, own_entries), own_entries)
+    caller = _require_confirmed(session)
+    _require_keys_removed(own, theirs, shared)
+    lost = own.statements(shared)
+    repeats = [each for statement in lost if (each := _repeat(statement, theirs.log, shared))]
+    superseded = _superseded(own.log, theirs.log, shared)
+    refusals = [*repeats, *_rejections(caller, superseded)]
+    if refusals:
+        theirs = _append(session, theirs.log, refusals)
+    folder = _set_aside(kept, own)
+    kept.switch_branch(own.log.head, shared, theirs.entries[shared:])
+    return Rejoined(
+        theirs.log.head,
+        folder,
+        [str(pair) for repeat in repeats for pair in repeat.body.items],
+        [str(pair) for pair in superseded],
+        [describe(each, own.log.trust) for each in lost if not isinstance(each.body, Refuse)],
+    )
+
+
+def _shared_length(one: list[Entry], other: list[Entry]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a.data != b.data), min(len(one), len(other)))
+
+
+def _require_confirmed(session: Session) -> str:
+    """Return the caller's name. New entries now would fork runners that have yet to push."""
+    status = session.remote.get("/v1/status")
+    if status["restored"]:
+        raise ConflictError(
+            "The server was restored, and its head is not confirmed yet.",
+            code="restore_unconfirmed",
+            hint="Rejoin as soon as an admin has run `registry log confirm`.",
+        )
+    return str(status["caller"])
+
+
+def _require_keys_removed(own: _Branch, theirs: _Branch, shared: int) -> None:
+    removed = [each for each in own.log.trust.keys.values() if each.removed is not None]
+    if trusted := [each for each in removed if _is_still_trusted(each, theirs, shared)]:
+        named = "; ".join(_how_removed(each, shared) for each in trusted)
+        raise TrustError(
+            f"This client's branch removed keys that the server still trusts: {named}.",
+            code="key_still_trusted",
+            hint="Have the governors remove them alike on the server, from a client that follows "
+            "it or in the browser. Then rejoin.",
+            keys=[each.key.id for each in trusted],
+        )
+
+
+def _is_still_trusted(removed: Enrolled, theirs: _Branch, shared: int) -> bool:
+    there = theirs.log.trust.keys.get(removed.key.id)
+    if there is None or there.removed is None:
+        return there is not None
+    if removed.compromised_since is None:
+        return False
+    disowned_from = there.compromised_since or len(theirs.entries) + 1
+    return any(
+        statement.signer.key == removed.key.id and statement.seq < disowned_from
+        for statement in theirs.statements(_suspect_from(removed.compromised_since, shared) - 1)
+    )
+
+
+def _suspect_from(since: int, shared: int) -> int:
+    """Numbers mean nothing across a fork, so all of the server's own branch is suspect."""
+    return min(since, shared + 1)
+
+
+def _how_removed(removed: Enrolled, shared: int) -> str:
+    since = removed.compromised_since
+    how = "retired" if since is None else f"compromised since entry {_suspect_from(since, shared)}"
+    return f"{removed.person}'s key {short(removed.key.id)} ({how})"
+
+
+def _repeat(statement: Statement, server: Log, shared: int) -> _Refusal | None:
+    """A repeat keeps its author, time and note, so other runners of the branch recognise it."""
+    body = statement.body
+    if not isinstance(body, Refuse):
+        return None
+    mark = (body.label, statement.signer.name, statement.time, body.note)
+
+    def is_repeated(pair: Pair) -> bool:
+        refusals = server.record(pair.name).refusals.get(pair.digest, ())
+        return any(r.seq > shared and (r.label, r.by, r.time, r.note) == mark for r in refusals)
+
+    items = tuple(pair for pair in body.items if not is_repeated(pair))
+    proposals = tuple(each for each in body.proposals if each in server.trust.proposals)
+    remaining = body._replace(items=items, proposals=proposals)
+    return _Refusal(statement.signer, remaining, statement.time) if items or proposals else None
+
+
+def _superseded(own: Log, server: Log, shared: int) -> list[Pair]:
+    """Return what names would fall back to: current before the fork, and since replaced here."""
+    return [
+        Pair(name, mover.item.digest)
+        for name, record in sorted(server.records.items())
+        if (mover := record.moved_by)
+        and mover.seq <= shared
+        and own.record(name).current != mover.item.digest
+        and not record.lifts(mover.item.digest, server.trust)
+        and not own.record(name).lifts(mover.item.digest, own.trust)
+    ]
+
+
+def _rejections(caller: str, pairs: list[Pair]) -> Iterator[_Refusal]:
+    for start in range(0, len(pairs), MAX_ITEMS):
+        body = Refuse("rejected", _SUPERSEDED, tuple(pairs[start : start + MAX_ITEMS]))
+        yield _Refusal(Signer(caller, None), body, time.time())
+
+
+def _append(session: Session, log: Log, refusals: list[_Refusal]) -> _Branch:
+    """Push them as entries, since the server may never have seen the content that they name."""
+    entries = []
+    for refusal in refusals:
+        entries.append(Entry(log.draft(*refusal), None))
+        log = log.extended(entries[-1:])
+    send(session.remote, entries)
+    branch = _Branch(*replay_afresh(session.remote, session.kept_log()))
+    if branch.entries[log.head.seq - 1 : log.head.seq] != entries[-1:]:
+        raise TrustError("The server accepted the refusals, and its log does not hold them.")
+    return branch
+
+
+def _set_aside(kept: KeptLog, branch: _Branch) -> Path:
+    folder = kept.path.parent / "abandoned" / branch.log.head.hash.removeprefix("sha256:")
+    if not folder.exists():
+        write_export(folder, branch.log, branch.entries)
+    return folder

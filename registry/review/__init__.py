@@ -1,0 +1,1 @@
+"""What a reviewer sees and signs, for the terminal and the browser alike. No I/O."""

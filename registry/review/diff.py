@@ -1,0 +1,385 @@
+"""What differs between two bundles: every byte, path and mode."""
+
+import base64
+import io
+from collections.abc import Iterator
+from difflib import Match, SequenceMatcher
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
+
+from registry.bundles.file_types import is_binary, is_doc
+from registry.text.escape import has_hidden, visible_lines
+from registry.trust.bundle import Bundle, File, Listed
+
+# MERGED Line differences between two byte strings, in bounded time. Only LF ends a line.
+
+CONTEXT_LINES = 3
+
+_MAX_MATCHED_LINES = 200_000
+
+LineKind = Literal["context", "removed", "added"]
+Block = tuple[LineKind, bytes]
+
+
+class Line(NamedTuple):
+    """One line of a hunk. `text` is raw, and keeps bytes that are not UTF-8 as surrogates."""
+
+    kind: LineKind
+    old_number: int | None
+    new_number: int | None
+    text: str
+    ending: str
+
+    @property
+    def data(self) -> bytes:
+        """The line's exact bytes, with its ending: LF, CRLF, or none at the end of a file."""
+        return (self.text + self.ending).encode(errors="surrogateescape")
+
+    @property
+    def hidden(self) -> bool:
+        return has_hidden(self.text)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return JSON values. A line that is not UTF-8 is spelled out, and exact in `base64`."""
+        value = self._asdict() | {"hidden": self.hidden}
+        try:
+            self.text.encode()
+        except UnicodeEncodeError:
+            exact = base64.b64encode(self.data.removesuffix(self.ending.encode())).decode()
+            value |= {"text": visible_lines(self.text), "base64": exact}
+        return value
+
+
+class Hunk(NamedTuple):
+    """Changed lines and their context. Starts count from 1, also where a side has no lines."""
+
+    old_start: int
+    new_start: int
+    blocks: tuple[Block, ...]
+
+    @property
+    def old_count(self) -> int:
+        return self.count_of("context") + self.count_of("removed")
+
+    @property
+    def new_count(self) -> int:
+        return self.count_of("context") + self.count_of("added")
+
+    @property
+    def header(self) -> str:
+        """The `@@ -1,3 +1,4 @@` line of a unified diff."""
+        old = f"{self.old_start - (not self.old_count)},{self.old_count}"
+        new = f"{self.new_start - (not self.new_count)},{self.new_count}"
+        return f"@@ -{old} +{new} @@"
+
+    @property
+    def lines(self) -> Iterator[Line]:
+        """The lines, made as they are read, since one file can hold millions."""
+        old, new = self.old_start, self.new_start
+        for kind, data in self.blocks:
+            in_old, in_new = kind != "added", kind != "removed"
+            for raw in io.BytesIO(data):
+                text = raw.decode(errors="surrogateescape")
+                ending = "\r\n" if text.endswith("\r\n") else "\n" if text.endswith("\n") else ""
+                text = text.removesuffix(ending)
+                yield Line(kind, old if in_old else None, new if in_new else None, text, ending)
+                old, new = old + in_old, new + in_new
+
+    def count_of(self, kind: LineKind) -> int:
+        """Count the lines of one kind."""
+        return sum(_count_lines(data) for block_kind, data in self.blocks if block_kind == kind)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return JSON values."""
+        return {
+            "old_start": self.old_start,
+            "old_count": self.old_count,
+            "new_start": self.new_start,
+            "new_count": self.new_count,
+            "lines": [line.to_json() for line in self.lines],
+        }
+
+
+class Effort:
+    """The steps of line matching that one comparison may still take."""
+
+    def __init__(self, steps: int = 5_000_000) -> None:
+        self._steps = steps
+
+    def spend(self, steps: int) -> bool:
+        """Take this many steps, if that many are left."""
+        affordable = steps <= self._steps
+        self._steps -= steps * affordable
+        return affordable
+
+
+def find_hunks(old: bytes, new: bytes, effort: Effort) -> list[Hunk]:
+    """Compare line by line. What is too costly to match is shown as removed and added whole."""
+    hunks: list[Hunk] = []
+    old_line = new_line = 1
+    start = (1, 1)
+    blocks: list[Block] = []
+    for same, removed, added in _edits(old, new, effort):
+        count = _count_lines(same)
+        old_line, new_line = old_line + count, new_line + count
+        if blocks and (count > 2 * CONTEXT_LINES or not (removed or added)):
+            hunks.append(_hunk(start, [*blocks, ("context", _first_lines(same))]))
+            blocks = []
+        if not blocks:
+            same, lead = _last_lines(same), min(count, CONTEXT_LINES)
+            start = (old_line - lead, new_line - lead)
+        blocks += [("context", same), ("removed", removed), ("added", added)]
+        old_line, new_line = old_line + _count_lines(removed), new_line + _count_lines(added)
+    return hunks
+
+
+def _hunk(start: tuple[int, int], blocks: list[Block]) -> Hunk:
+    return Hunk(*start, tuple(block for block in blocks if block[1]))
+
+
+def _edits(old: bytes, new: bytes, effort: Effort) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Yield (same, removed, added) runs of whole lines. Only the last one changes nothing."""
+    head = old.rfind(b"\n", 0, _common_length(old, new)) + 1
+    same, old, new = old[:head], old[head:], new[head:]
+    tail = _common_last_lines(old, new)
+    for equal, before, after in _match(old.removesuffix(tail), new.removesuffix(tail), effort):
+        if equal:
+            same += before
+        elif before or after:
+            yield same, before, after
+            same = b""
+    yield same + tail, b"", b""
+
+
+def _match(old: bytes, new: bytes, effort: Effort) -> Iterator[tuple[bool, bytes, bytes]]:
+    lines = _count_lines(old) + _count_lines(new)
+    if not (old and new and lines <= _MAX_MATCHED_LINES and effort.spend(4 * lines)):
+        yield False, old, new
+        return
+    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
+    for tag, i1, i2, j1, j2 in _BoundedMatcher(before, after, effort).get_opcodes():
+        yield tag == "equal", b"".join(before[i1:i2]), b"".join(after[j1:j2])
+
+
+class _BoundedMatcher(SequenceMatcher[bytes]):
+    """Finds no match wherever the search would cost more than is left."""
+
+    b2j: dict[bytes, list[int]]
+
+    def __init__(self, old: list[bytes], new: list[bytes], effort: Effort) -> None:
+        super().__init__(None, old, new, autojunk=len(new) > 1000)
+        self._effort = effort
+        self._cost = [0, *accumulate(2 + len(self.b2j.get(line, ())) for line in old)]
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> Match:
+        if self._effort.spend(self._cost[-1 if ahi is None else ahi] - self._cost[alo]):
+            return super().find_longest_match(alo, ahi, blo, bhi)
+        return Match(alo, blo, 0)
+
+
+def _common_length(old: bytes, new: bytes) -> int:
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    return low
+
+
+def _common_last_lines(old: bytes, new: bytes) -> bytes:
+    # With an LF put before each, the start of a file is found like any other start of a line.
+    old, new = b"\n" + old, b"\n" + new
+    return old[len(old) - _common_length(old[::-1], new[::-1]) :].partition(b"\n")[2]
+
+
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
+
+
+def _first_lines(data: bytes) -> bytes:
+    stream = io.BytesIO(data)
+    return b"".join(stream.readline() for _ in range(CONTEXT_LINES))
+
+
+def _last_lines(data: bytes) -> bytes:
+    return b"\n".join(data.rsplit(b"\n", CONTEXT_LINES + 1)[-CONTEXT_LINES - 1 :])
+
+
+DOCS_ONLY_LABEL = (
+    "Docs only: no script or setting changed. Agents follow docs such as SKILL.md as "
+    "instructions, so read them as you would code."
+)
+
+LineEnds = Literal["LF", "CRLF", "mixed", "none"]
+
+
+class Side(NamedTuple):
+    """A file before or after a change. `line_ends` is "none" for a binary file."""
+
+    mode: str
+    size: int
+    digest: str
+    binary: bool
+    line_ends: LineEnds
+    final_newline: bool
+    docs: bool
+
+
+class Change(NamedTuple):
+    """One file that differs. Where a binary file becomes text, its hunks add all of that text."""
+
+    path: str
+    old: Side | None
+    new: Side | None
+    hunks: list[Hunk]
+    hidden: bool
+    only_line_ends: bool
+
+    @property
+    def status(self) -> Literal["added", "removed", "changed"]:
+        return "added" if self.old is None else "removed" if self.new is None else "changed"
+
+    @property
+    def binary(self) -> bool:
+        """Whether the file has no lines to show."""
+        side = self.new or self.old
+        return side is not None and side.binary
+
+    @property
+    def added(self) -> int:
+        return sum(hunk.count_of("added") for hunk in self.hunks)
+
+    @property
+    def removed(self) -> int:
+        return sum(hunk.count_of("removed") for hunk in self.hunks)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reviewer must be told beside the lines. It quotes nothing from the bundle."""
+        old, new = self.old, self.new
+        notes = []
+        if old and new and old.mode != new.mode:
+            now = "now" if new.mode == "755" else "no longer"
+            notes.append(f"mode {old.mode} → {new.mode}: {now} executable")
+        elif side := old if new is None else new if old is None else None:
+            notes.append(f"mode {side.mode}" + (": executable" if side.mode == "755" else ""))
+        if not (old and new and old.digest == new.digest):
+            notes += self._binary_notes() or self._text_notes()
+        if self.hidden:
+            notes.append("holds hidden characters, spelled out as ⟨…⟩")
+        return notes
+
+    def _binary_notes(self) -> list[str]:
+        sides = [(when, side) for when, side in (("was", self.old), ("is", self.new)) if side]
+        if not any(side.binary for _, side in sides):
+            return []
+        return [
+            f"{when} {'binary' if side.binary else 'text'}, {side.size:,} bytes, {side.digest}"
+            for when, side in sides
+        ]
+
+    def _text_notes(self) -> list[str]:
+        if self.new is None:
+            return []
+        notes = ["empty file"] if self.new.size == 0 else []
+        before, after = self.old.line_ends if self.old else "none", self.new.line_ends
+        if before != after and "none" not in (before, after):
+            notes.append(f"line ends {before} → {after}")
+        elif after in ("CRLF", "mixed"):
+            notes.append(f"line ends {after}")
+        if self.only_line_ends:
+            notes.append("only line ends differ")
+        return notes
+
+    def to_json(self) -> dict[str, Any]:
+        """Return JSON values."""
+        return {
+            "path": self.path,
+            "status": self.status,
+            "old": self.old and self.old._asdict(),
+            "new": self.new and self.new._asdict(),
+            "binary": self.binary,
+            "hidden": self.hidden,
+            "only_line_ends": self.only_line_ends,
+            "hunks": [hunk.to_json() for hunk in self.hunks],
+        }
+
+
+class Comparison(NamedTuple):
+    """The changes from one digest, or from nothing, to another, in the order of their paths."""
+
+    base: str | None
+    digest: str
+    changes: list[Change]
+    unchanged: list[str]
+
+    @property
+    def docs_only(self) -> bool:
+        """Whether only docs differ. Show it as `DOCS_ONLY_LABEL`: docs still instruct agents."""
+        sides = [side for change in self.changes for side in (change.old, change.new) if side]
+        return bool(sides) and all(side.docs for side in sides)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return JSON values."""
+        return {
+            "base": self.base,
+            "digest": self.digest,
+            "docs_only": self.docs_only,
+            "changes": [change.to_json() for change in self.changes],
+            "unchanged": self.unchanged,
+        }
+
+
+def compare(base: Bundle | None, new: Bundle) -> Comparison:
+    """Compare two bundles. With no base, every file is added."""
+    before, after = _listed(base), _listed(new)
+    effort = Effort()
+    changes, unchanged = [], []
+    for path in sorted(before.keys() | after.keys()):
+        if before.get(path) == after.get(path):
+            unchanged.append(path)
+            continue
+        old_file, new_file = base.get(path) if base else None, new.get(path)
+        old_side = old_file and _side(old_file, before[path])
+        new_side = new_file and _side(new_file, after[path])
+        texts = _text(old_file, old_side), _text(new_file, new_side)
+        changes.append(_change(path, old_side, new_side, *texts, effort))
+    return Comparison(base.digest if base else None, new.digest, changes, unchanged)
+
+
+def _listed(bundle: Bundle | None) -> dict[str, Listed]:
+    return {listed.path: listed for listed in bundle.listing.files} if bundle else {}
+
+
+def _side(file: File, listed: Listed) -> Side:
+    binary = is_binary(file)
+    ends = "none" if binary else _line_ends(file.data)
+    final_newline = file.data.endswith(b"\n")
+    docs = is_doc(file)
+    return Side(listed.mode, listed.size, listed.digest, binary, ends, final_newline, docs)
+
+
+def _line_ends(data: bytes) -> LineEnds:
+    every, crlf = data.count(b"\n"), data.count(b"\r\n")
+    if not crlf:
+        return "LF" if every else "none"
+    return "CRLF" if crlf == every else "mixed"
+
+
+def _text(file: File | None, side: Side | None) -> bytes:
+    return file.data if file and side and not side.binary else b""
+
+
+def _change(
+    path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, effort: Effort
+) -> Change:
+    hunks = [] if new and new.binary else find_hunks(before, after, effort)
+    shown = (_with_lf(data) for hunk in hunks for _, data in hunk.blocks)
+    hidden = has_hidden(path) or any(has_hidden(d.decode(errors="surrogateescape")) for d in shown)
+    only_line_ends = before != after and _with_lf(before) == _with_lf(after)
+    return Change(path, old, new, hunks, hidden, only_line_ends)
+
+
+def _with_lf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n")

@@ -1,0 +1,104 @@
+"""Splitting a file's lines into runs to colour, for pages and the terminal alike."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
+
+from pygments import token
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
+
+from registry.bundles.file_types import suffix_of
+from registry.review.diff import Line
+from registry.text.escape import visible_runs
+from registry.trust.bundle import File
+
+#: Each run is a class and its text. The classes are "", "hidden", and those of `_CLASSES`.
+Runs = list[tuple[str, str]]
+Lexed = Mapping[int | None, Runs]
+
+# Lexers are regular expressions that run on strangers' text, so they get little of it.
+_MOST_BYTES, _LONGEST_LINE, _SECONDS = 128 * 2**10, 1000, 3
+
+_LEXERS = {
+    ".py": "python",
+    ".sh": "bash",
+    ".bash": "bash",
+    ".zsh": "bash",
+    ".js": "javascript",
+    ".mjs": "javascript",
+    ".cjs": "javascript",
+    ".ts": "typescript",
+    ".rb": "ruby",
+    ".pl": "perl",
+    ".sql": "sql",
+    ".toml": "toml",
+    ".json": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".md": "markdown",
+}
+_BY_SHEBANG = {b"python": "python", b"node": "javascript", b"sh": "bash"}
+_CLASSES = (
+    (token.Comment, "c"),
+    (token.Keyword, "k"),
+    (token.Operator.Word, "k"),
+    (token.String, "s"),
+    (token.Number, "n"),
+    (token.Name.Function, "f"),
+    (token.Name.Class, "f"),
+    (token.Name.Tag, "f"),
+    (token.Generic.Heading, "f"),
+    (token.Generic.Subheading, "f"),
+)
+
+
+class Syntax:
+    """One for each page or diff. Once its time is spent, lines are left plain."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._deadline = clock, clock() + _SECONDS
+
+    def lex(self, file: File | None) -> Lexed:
+        """Return the runs of each line, by its number."""
+        name = _lexer_name(file) if file and len(file.data) <= _MOST_BYTES else None
+        if not file or not name or max(map(len, file.data.split(b"\n"))) > _LONGEST_LINE:
+            return {}
+        text = file.data.decode(errors="surrogateescape").replace("\r\n", "\n")
+        lines: list[Runs] = [[]]
+        for _, kind, value in _lexer(name).get_tokens_unprocessed(text + "\n"):
+            if self._clock() > self._deadline:
+                break
+            first, *rest = value.split("\n")
+            lines[-1].append((_class_of(kind), first))
+            lines += [[(_class_of(kind), part)] for part in rest]
+        return dict(enumerate(lines, 1))
+
+
+def runs_of(line: Line, old: Lexed, new: Lexed) -> Runs:
+    """Return all of a line's text, with hidden characters spelled out."""
+    runs = old.get(line.old_number, []) if line.kind == "removed" else new.get(line.new_number, [])
+    # A lexer may drop or change text, so its runs count only if they spell the line exactly.
+    if line.hidden or "".join(text for _, text in runs) != line.text:
+        runs = [("hidden" if hidden else "", text) for text, hidden in visible_runs(line.text)]
+    return [
+        (kind, "".join(text for _, text in same)) for kind, same in groupby(runs, itemgetter(0))
+    ]
+
+
+def _lexer_name(file: File) -> str | None:
+    first_line = file.data.partition(b"\n")[0] if file.data.startswith(b"#!") else b""
+    by_shebang = (name for word, name in _BY_SHEBANG.items() if word in first_line)
+    return next(by_shebang, None) or _LEXERS.get(suffix_of(file.path))
+
+
+@cache
+def _lexer(name: str) -> Lexer:
+    # Markdown would otherwise let a code fence choose any lexer at all.
+    return get_lexer_by_name(name, handlecodeblocks=False)
+
+
+@cache
+def _class_of(kind: token._TokenType) -> str:
+    return next((css for parent, css in _CLASSES if token.is_token_subtype(kind, parent)), "")

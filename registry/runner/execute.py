@@ -1,0 +1,151 @@
+"""Executes a program from a private copy, in the caller's folder."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from registry.bundles.scripts import Entry
+from registry.errors import InputError, RegistryError, TimedOutError
+from registry.runner.environment import (
+    command_for,
+    found_programs,
+    missing_to_start,
+    step_environment,
+    uv_variables,
+)
+from registry.runner.process import Captured, Command, Outcome, PassThrough, Streams, launch
+from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
+
+__all__ = [
+    "Captured",
+    "Outcome",
+    "PassThrough",
+    "Streams",
+    "execute",
+    "execute_copy",
+    "require_needs",
+    "run_command",
+]
+
+
+def execute(
+    program: Program,
+    entry: Entry,
+    args: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    streams: Streams,
+    timeout: float | None = None,
+    confine: str | None = None,
+) -> Outcome:
+    """Run an entry to its end, or to the shorter of `timeout` and the entry's own.
+
+    `confine="no-network"` takes the network away. What cannot start raises `needs_missing`.
+    """
+    began = time.monotonic()
+    require_needs(program, entry, env)
+    with private_copy(program, env) as copy:
+        copied = time.monotonic() - began
+        outcome = execute_copy(
+            copy, entry, args, cwd=cwd, env=env, streams=streams, timeout=timeout, confine=confine
+        )
+    return outcome._replace(startup_seconds=copied + outcome.startup_seconds)
+
+
+def run_command(
+    command: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    streams: Streams,
+    timeout: float | None = None,
+    confine: str | None = None,
+) -> Outcome:
+    """Run any command with exactly this environment, under a step's time limit and confinement."""
+    return launch(
+        _confined(command, confine, env), cwd=cwd, env=env, streams=streams, timeout=timeout
+    )
+
+
+def require_needs(program: Program, entry: Entry, env: Mapping[str, str]) -> None:
+    """Raise `needs_missing` unless this entry can start here."""
+    if missing := missing_to_start(program, entry, env):
+        message = f"The step cannot run here: {'; '.join(missing)}."
+        raise RegistryError(message, code="needs_missing", missing=missing)
+
+
+def execute_copy(
+    copy: PrivateCopy,
+    entry: Entry,
+    args: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    streams: Streams,
+    timeout: float | None = None,
+    confine: str | None = None,
+) -> Outcome:
+    """Do what `execute` does, in a copy that is already written and whose needs are met."""
+    began = time.monotonic()
+    timeout = min((limit for limit in (timeout, entry.timeout) if limit is not None), default=None)
+    cwd = Path(cwd).resolve()
+    variables = _variables(copy, cwd, env)
+    try:
+        words, interpreter = command_for(copy, entry, variables, timeout)
+    except TimedOutError as error:
+        return Outcome(error.exit_code, timed_out=True, startup_seconds=time.monotonic() - began)
+    with _contained(copy, [*words, *args], interpreter, cwd, variables, confine) as command:
+        prepared = time.monotonic() - began
+        left = None if timeout is None else timeout - prepared
+        outcome = launch(
+            command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
+        )
+    return outcome._replace(startup_seconds=prepared + outcome.startup_seconds)
+
+
+def _variables(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+    # zsh reads .zshenv from ZDOTDIR, or else from the home folder, before every script.
+    variables = step_environment(env) | {"PWD": str(cwd), "ZDOTDIR": str(copy.root)}
+    if uses_interpreter(copy.program, "uv"):
+        variables |= uv_variables()
+    return variables | dict(copy.variables)
+
+
+@contextmanager
+def _contained(
+    copy: PrivateCopy,
+    words: list[str],
+    interpreter: str,
+    cwd: Path,
+    env: Mapping[str, str],
+    confine: str | None,
+) -> Iterator[Command]:
+    declared = copy.program.step.sandbox
+    if declared is None:
+        yield _confined(words, confine, env)
+        return
+    from registry.runner.sandbox import sandboxed, step_mounts
+
+    network = not _wants_no_network(confine) and declared.network
+    programs = [interpreter, *filter(None, found_programs(copy.program, env).values())]
+    options = [*step_mounts(declared, copy.root, programs, cwd, env), "--chdir", str(cwd)]
+    for name in ("TMPDIR", "XDG_CACHE_HOME"):
+        options += ["--setenv", name, str(copy.root / "tmp")]
+    with sandboxed(words, options, network, env) as command:
+        yield command
+
+
+def _confined(words: Sequence[str], confine: str | None, env: Mapping[str, str]) -> Command:
+    if not _wants_no_network(confine):
+        return Command(words)
+    from registry.runner.sandbox import without_network
+
+    return without_network(words, env)
+
+
+def _wants_no_network(confine: str | None) -> bool:
+    if confine not in (None, "no-network"):
+        raise InputError(f"{confine!r} is not a confinement.", hint="The only one is 'no-network'.")
+    return confine is not None

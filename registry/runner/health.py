@@ -1,0 +1,103 @@
+"""A step's health in this environment: running its checks, remembering and reporting the result."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.client.files import write_atomically
+from registry.client.session import Session
+from registry.errors import ForbiddenError, RegistryError
+from registry.runner import receipts
+from registry.runner.program import Program
+from registry.trust.times import DAY
+from registry.trust.verdict import Observed
+
+_FRESH_FOR = DAY
+#: Under what the server takes, and over what the most checks need without their details.
+_MAX_REPORT_BYTES = 200 * 2**10
+
+
+class OwnResult(NamedTuple):
+    """`unreported` says why the server has not taken the result, if it has not."""
+
+    digest: str
+    fingerprint: str
+    health: str
+    checks: list[dict[str, Any]]
+    observed_at: float
+    unreported: str | None = "it has not been sent"
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.health, int(self.observed_at) + _FRESH_FOR)
+
+
+def observe(
+    session: Session, program: Program, fingerprint: str, env: Mapping[str, str]
+) -> OwnResult:
+    """Run a trusted program's checks now, and remember what they give."""
+    from registry.runner.checks import run_checks
+
+    health, checks = run_checks(program, env)
+    result = OwnResult(program.bundle.digest, fingerprint, health, checks, time.time())
+    return _remembered(session, result)
+
+
+def report(session: Session, result: OwnResult) -> OwnResult:
+    """Tell the server, if the token may. Failing to is no reason not to run."""
+    if not receipts.may_report(session.settings):
+        return result._replace(unreported="The token does not have the `report` scope.")
+    body = {key: getattr(result, key) for key in ("digest", "fingerprint", "health")}
+    body |= {"checks": _fitted(result.checks), "age": max(time.time() - result.observed_at, 0)}
+    try:
+        session.remote.post("/v1/health", body)
+    except RegistryError as error:
+        # A digest may yet be published under the token's prefix, so only this refusal is final.
+        if isinstance(error, ForbiddenError) and error.code == "missing_scope":
+            receipts.note_forbidden(session.settings)
+        return result._replace(unreported=error.message)
+    return _remembered(session, result._replace(unreported=None))
+
+
+def fresh_pass(session: Session, digest: str, fingerprint: str) -> OwnResult | None:
+    """Return the remembered result, if the checks passed in this environment lately."""
+    result = fresh_result(session, digest, fingerprint)
+    return result if result and result.health == "healthy" else None
+
+
+def fresh_result(session: Session, digest: str, fingerprint: str) -> OwnResult | None:
+    """Return the remembered result, if the checks ran in this environment lately."""
+    try:
+        result = OwnResult(**json.loads(_path(session, digest, fingerprint).read_bytes()))
+        is_fresh = 0 <= time.time() - result.observed_at < _FRESH_FOR
+    except (OSError, ValueError, TypeError):
+        return None
+    return result if is_fresh and result[:2] == (digest, fingerprint) else None
+
+
+def _fitted(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Shorten the details until the server takes them. Every check and its cause stays."""
+    length = max((len(check["detail"]) for check in checks), default=0)
+    while True:
+        fitted = [
+            check | {"detail": check["detail"][:length].encode(errors="replace").decode()}
+            for check in checks
+        ]
+        if not length or len(json.dumps(fitted, ensure_ascii=False).encode()) <= _MAX_REPORT_BYTES:
+            return fitted
+        length //= 2
+
+
+def _remembered(session: Session, result: OwnResult) -> OwnResult:
+    path = _path(session, result.digest, result.fingerprint)
+    with suppress(OSError):  # A read-only cache only means running the checks again.
+        write_atomically(path, json.dumps(result._asdict()).encode(), mode=0o644)
+    return result
+
+
+def _path(session: Session, digest: str, fingerprint: str) -> Path:
+    name = "-".join(each.removeprefix("sha256:") for each in (digest, fingerprint))
+    return session.settings.home.cache / "health" / f"{name}.json"

@@ -1,0 +1,73 @@
+"""Running the checks of a folder that its user names. Nothing of it is reported or remembered."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from registry.bundles.step import read_step
+from registry.client.session import Session
+from registry.errors import RegistryError
+from registry.runner import gate, receipts
+from registry.runner.checks import HealthResult, run_checks
+from registry.runner.environment import missing_needs
+from registry.runner.gate import require_trusted
+from registry.runner.health import OwnResult
+from registry.runner.program import Program
+from registry.trust.bundle import Bundle
+from registry.trust.names import Reference, parse_name
+
+
+def check_local(
+    bundle: Bundle, env: Mapping[str, str], connect: Callable[[], Session]
+) -> HealthResult:
+    """The bundle needs no approval, but its dependencies come from the registry and do."""
+    step = read_step(bundle)
+    dependencies = {}
+    if step.needs.steps:
+        with connect() as session:
+            for alias, reference in step.needs.steps.items():
+                dependencies[alias] = require_trusted(session, reference).program
+    program = Program(bundle, step, dependencies)
+    if missing := missing_needs(program, None, env):
+        raise RegistryError(f"It cannot run here: {'; '.join(missing)}.", code="needs_missing")
+    return run_checks(program, env)
+
+
+# MERGED Running the checks of every name's approved content, as a scheduled job does.
+
+#: These say that a step may not or cannot run here, and nothing of its health.
+_SKIPPED = (
+    *("needs_missing", "revoked", "rejected", "expired", "approval_void", "not_approved"),
+    *("quorum_pending", "dependency_blocked", "checks_required"),
+)
+
+
+class Swept(NamedTuple):
+    """One name. It has an `error` if its checks did not run, and no `result` if it has none."""
+
+    name: str
+    digest: str | None
+    result: OwnResult | None = None
+    error: RegistryError | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.error is not None and self.error.code in _SKIPPED
+
+
+def sweep(session: Session, env: Mapping[str, str]) -> Iterator[Swept]:
+    """Check and report each name in turn. What goes wrong with one does not stop the rest."""
+    session.sync()
+    receipts.flush(session)
+    for item in list(session.remote.items("/v1/scripts", limit=1000)):
+        if item["approved_digest"]:
+            yield _swept(session, parse_name(item["name"]), item["approved_digest"], env)
+
+
+def _swept(session: Session, name: str, listed: str, env: Mapping[str, str]) -> Swept:
+    try:
+        verdict, result = gate.check_health(session, Reference(name, approved=True), env)
+    except RegistryError as error:
+        return Swept(name, listed, error=error)
+    except OSError as error:
+        return Swept(name, listed, error=RegistryError(f"{error}.", code="os_error"))
+    return Swept(name, verdict.digest, result)

@@ -1,0 +1,1 @@
+"""The records that clients send and the server stores."""

@@ -1,0 +1,1 @@
+"""The Python clients that `registry` exports."""

@@ -1,0 +1,159 @@
+"""The client for asyncio. It runs the one verifying client in threads of its own."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Self, TypeVar
+
+from registry.operations.catalogue import SEARCH_LIMIT
+from registry.runner import process
+from registry.sdk.client import OUTPUT_LIMIT, Client, PathLike, Source, closed_error
+from registry.sdk.results import Details, Match, Published, RunResult, Verdict
+
+_Result = TypeVar("_Result")
+
+# Steps have threads of their own, so that long ones never hold up a check. Together the two stay
+# within httpx's pool of 100 connections.
+_MOST_REQUESTS = 16
+_MOST_RUNS = 64
+# A step ends at once. Only a thread that waits for the server takes longer, and it starts nothing.
+_GRACE_SECONDS = 5.0
+
+
+class AsyncClient:
+    """`Client`, to be awaited. Settings are read at the first call, away from the event loop."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        pin: str | None = None,
+        home: PathLike | None = None,
+    ) -> None:
+        self._open = partial(Client, url, token=token, pin=pin, home=home)
+        self._opening = threading.Lock()
+        self._client: Client | None = None
+        self._requests = ThreadPoolExecutor(_MOST_REQUESTS, "registry-request")
+        self._runs = ThreadPoolExecutor(_MOST_RUNS, "registry-run")
+        self._cancellations: set[threading.Event] = set()
+        self._is_closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """End the steps that still run, and close the connections."""
+        self._is_closed = True
+        for cancellation in list(self._cancellations):
+            cancellation.set()
+        await asyncio.shield(asyncio.to_thread(self._shut_down))
+
+    async def search(
+        self, query: str = "", *, runnable: bool = False, limit: int = SEARCH_LIMIT
+    ) -> list[Match]:
+        """See `Client.search`."""
+        return await self._call(lambda client: client.search(query, runnable=runnable, limit=limit))
+
+    async def show(self, ref: str) -> Details:
+        """See `Client.show`."""
+        return await self._call(lambda client: client.show(ref))
+
+    async def publish(
+        self,
+        source: Source,
+        *,
+        name: str | None = None,
+        expect: str | None = None,
+        allow_secrets: Iterable[str] = (),
+        follow_links: bool = False,
+    ) -> Published:
+        """See `Client.publish`. One that is cancelled may still take effect."""
+        return await self._call(
+            lambda client: client.publish(
+                source,
+                name=name,
+                expect=expect,
+                allow_secrets=allow_secrets,
+                follow_links=follow_links,
+            )
+        )
+
+    async def check(
+        self, ref: str, *, lock: PathLike | None = None, offline: bool = False
+    ) -> Verdict:
+        """See `Client.check`."""
+        return await self._call(lambda client: client.check(ref, lock=lock, offline=offline))
+
+    async def run(
+        self,
+        ref: str,
+        args: Iterable[PathLike] = (),
+        *,
+        entry: str | None = None,
+        stdin: str | bytes = b"",
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        output_limit: int = OUTPUT_LIMIT,
+        lock: PathLike | None = None,
+        offline: bool = False,
+        wait: float | None = None,
+    ) -> RunResult:
+        """See `Client.run`. Cancelling it kills the step, and all that the step started."""
+        return await self._call(
+            lambda client: client.run(
+                ref,
+                args,
+                entry=entry,
+                stdin=stdin,
+                cwd=cwd,
+                env=env,
+                timeout=timeout,
+                output_limit=output_limit,
+                lock=lock,
+                offline=offline,
+                wait=wait,
+            ),
+            is_run=True,
+        )
+
+    async def _call(self, call: Callable[[Client], _Result], is_run: bool = False) -> _Result:
+        if self._is_closed:
+            raise closed_error()
+        cancellation = threading.Event()
+        self._cancellations.add(cancellation)
+        work = (self._runs if is_run else self._requests).submit(self._work, call, cancellation)
+        try:
+            return await asyncio.wrap_future(work)
+        except asyncio.CancelledError:
+            cancellation.set()
+            if is_run and not work.cancel():
+                with suppress(Exception):
+                    await asyncio.wait_for(asyncio.wrap_future(work), _GRACE_SECONDS)
+            raise
+        finally:
+            self._cancellations.discard(cancellation)
+
+    def _work(self, call: Callable[[Client], _Result], cancellation: threading.Event) -> _Result:
+        try:
+            with process.cancelled_by(cancellation):
+                process.pause()
+                with self._opening:
+                    client = self._client = self._client or self._open()
+                return call(client)
+        except process.Cancelled:
+            # Only a caller whose client was closed under it is still there to hear this.
+            raise closed_error() from None
+
+    def _shut_down(self) -> None:
+        self._runs.shutdown()
+        self._requests.shutdown()
+        if self._client is not None:
+            self._client.close()

@@ -1,0 +1,288 @@
+"""The client: the command line's verification, for Python programs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Self
+
+from registry.client import verifier
+from registry.client.lockfile import Lock, read_lock
+from registry.client.session import Session
+from registry.client.settings import load_settings
+from registry.errors import InputError
+from registry.operations import catalogue, publish
+from registry.operations.catalogue import SEARCH_LIMIT
+from registry.operations.publish import LocalBundle, read_path
+from registry.runner.process import Captured
+from registry.runner.run import Terms, WaitTimedOutError, check_step, run_step
+from registry.sdk.results import (
+    Details,
+    Match,
+    Published,
+    RefusedError,
+    RunResult,
+    Verdict,
+    public_verdict,
+)
+from registry.trust.bundle import Bundle, File
+from registry.trust.names import parse_name, parse_reference
+
+# MERGED Reading what callers of the Python API pass, so that a slip is named before anything runs.
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | Mapping[str, str | bytes]
+
+
+def read_source(source: Source, follow_links: bool) -> LocalBundle:
+    """Read a folder, a file, or contents by path, among which a shebang means executable."""
+    if not isinstance(source, Mapping):
+        return read_path(as_path(source, "source"), follow_links=follow_links)
+    pairs = zip(as_words(source, "source"), source.values(), strict=True)
+    contents = {path: as_bytes(content, f"The file {path!r}") for path, content in pairs}
+    files = (File(path, data, data.startswith(b"#!")) for path, data in contents.items())
+    return LocalBundle(Bundle(files), "", [])
+
+
+def as_path(path: PathLike, what: str) -> Path:
+    # `Path` takes an empty string for the current folder.
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise InputError(f"`{what}` must be a path, not {path!r:.100}.")
+    return Path(path).expanduser()
+
+
+def as_lock(path: PathLike | None) -> Lock | None:
+    return None if path is None else read_lock(as_path(path, "lock"))
+
+
+def as_bytes(content: str | bytes, what: str) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    try:
+        return content.encode()
+    except (AttributeError, UnicodeEncodeError):
+        raise InputError(f"{what} must be bytes or valid text.") from None
+
+
+def as_words(values: Iterable[PathLike], what: str) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"`{what}` must be a list, not one string.", hint=f"Write [{values!r}].")
+    words = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in values]
+    for word in words:
+        if not isinstance(word, str) or "\0" in word:
+            raise InputError(f"`{what}` holds {word!r:.100}, which is not text without a NUL.")
+    return words
+
+
+def as_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return dict(zip(as_words(env, "env"), as_words(env.values(), "env"), strict=True))
+
+
+def working_folder(cwd: PathLike | None) -> Path:
+    folder = Path(cwd or ".").expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"{str(folder)!r} is not a folder.", code="no_such_path")
+    return folder
+
+
+def require_positive(**numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not number > 0:
+            raise InputError(f"`{name}` must be more than 0, not {number}.")
+
+
+# MERGED What `Client` and `Graphs` both work through. It is no part of the public API.
+
+
+class Connection:
+    """A session, and the variables that every step of that session gets."""
+
+    def __init__(self, session: Session, own_env: Mapping[str, str]) -> None:
+        self.url = session.settings.url
+        self._session, self._own_env = session, own_env
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._session.close()
+
+    def env(self, added: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Return a step's variables: this process's as they are now, and any that a caller adds."""
+        return {**os.environ, **self._own_env, **as_variables(added or {})}
+
+    @contextmanager
+    def working(self) -> Iterator[Session]:
+        """Lend the session, and let only the public errors out."""
+        if self._is_closed:
+            raise closed_error()
+        try:
+            yield self._session
+        except (verifier.RefusedError, WaitTimedOutError) as refusal:
+            raise RefusedError(public_verdict(refusal.verdict)) from refusal.__cause__
+        except OSError as error:
+            raise InputError(f"{error}.", code="os_error") from error
+
+
+def closed_error() -> InputError:
+    return InputError("The client is closed.", code="client_closed", hint="Make a new one.")
+
+
+OUTPUT_LIMIT = 16 * 2**20
+
+
+class Client:
+    """A connection to one registry, which threads can share. It cannot approve.
+
+    What is not given comes from the environment, then from what `registry login` saved.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        pin: str | None = None,
+        home: PathLike | None = None,
+    ) -> None:
+        # Steps get the home as a variable too, which is how the sandbox knows to hide it.
+        self._own_env = {"REGISTRY_HOME": str(Path(home).expanduser().absolute())} if home else {}
+        settings = load_settings(self._settings_env(), url=url, token=token, pin=pin)
+        self._connection = Connection(Session(settings), self._own_env)
+
+    def __repr__(self) -> str:
+        return f"Client({self._connection.url!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections."""
+        self._connection.close()
+
+    def search(
+        self, query: str = "", *, runnable: bool = False, limit: int = SEARCH_LIMIT
+    ) -> list[Match]:
+        """Find names by their words, the best first. `runnable` keeps only what may run now."""
+        with self._connection.working() as session:
+            found = catalogue.search(session, query, runnable=runnable, limit=limit)
+        return [Match(**{f.name: getattr(each, f.name) for f in fields(Match)}) for each in found]
+
+    def show(self, ref: str) -> Details:
+        """Return a bundle's files, checked against its digest, and whether it is approved."""
+        with self._connection.working() as session:
+            shown = catalogue.show(session, parse_reference(ref))
+        return Details(
+            name=shown.verdict.name,
+            digest=shown.bundle.digest,
+            approved=shown.approved,
+            verdict=public_verdict(shown.verdict),
+            description=shown.about.description,
+            entries=shown.entries,
+            docs_path=shown.about.docs_path,
+            files={file.path: file.data for file in shown.bundle},
+        )
+
+    def publish(
+        self,
+        source: Source,
+        *,
+        name: str | None = None,
+        expect: str | None = None,
+        allow_secrets: Iterable[str] = (),
+        follow_links: bool = False,
+    ) -> Published:
+        """Publish a folder, a file, or contents by path. It cannot run until a person approves.
+
+        `expect` is the digest to replace, or "none" for a new name. `allow_secrets` holds the ids
+        of the secret scan's false alarms.
+        """
+        with self._connection.working() as session:
+            local = read_source(source, follow_links)
+            if name is None and not local.default_name:
+                raise InputError("This content gives no name.", code="bad_name", hint="Add `name`.")
+            published = publish.publish(
+                session,
+                parse_name(local.default_name if name is None else name),
+                local.bundle,
+                expect=expect,
+                allowed_secrets=as_words(allow_secrets, "allow_secrets"),
+            )
+        return Published(
+            name=published.name,
+            digest=published.digest,
+            changed=published.changed,
+            review_url=published.review_url,
+            warnings=tuple(published.warnings),
+            left_out=tuple(each.path for each in local.left_out),
+        )
+
+    def check(self, ref: str, *, lock: PathLike | None = None, offline: bool = False) -> Verdict:
+        """Say whether a reference may run here. It runs nothing, and a refusal is not raised."""
+        with self._connection.working() as session:
+            terms = _terms(lock, offline)
+            verdict = check_step(
+                session, parse_reference(ref), env=self._connection.env(), terms=terms
+            )
+        return public_verdict(verdict)
+
+    def run(
+        self,
+        ref: str,
+        args: Iterable[PathLike] = (),
+        *,
+        entry: str | None = None,
+        stdin: str | bytes = b"",
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        output_limit: int = OUTPUT_LIMIT,
+        lock: PathLike | None = None,
+        offline: bool = False,
+        wait: float | None = None,
+    ) -> RunResult:
+        """Verify a step, then run it to its end, or raise RefusedError.
+
+        `env` adds to this process's variables. A step that fails or times out is a result. `lock`
+        is a lock file that must list the name. `wait` is how many seconds to wait for an approval.
+        """
+        require_positive(timeout=timeout, output_limit=output_limit, wait=wait)
+        streams = Captured(as_bytes(stdin, "`stdin`"), output_limit)
+        with self._connection.working() as session:
+            run = run_step(
+                session,
+                parse_reference(ref),
+                as_words(args, "args"),
+                entry=entry,
+                cwd=working_folder(cwd),
+                env=self._connection.env(env),
+                streams=streams,
+                timeout=timeout,
+                terms=_terms(lock, offline, wait),
+            )
+            outcome = run.require_started()
+        return RunResult(
+            verdict=public_verdict(run.verdict),
+            receipt_id=run.receipt.id,
+            exit_code=outcome.exit_code,
+            timed_out=outcome.timed_out,
+            stdout=outcome.stdout,
+            stderr=outcome.stderr,
+            truncated=outcome.truncated,
+            seconds=outcome.execution_seconds,
+        )
+
+    def _settings_env(self) -> Mapping[str, str]:
+        return {**os.environ, **self._own_env}
+
+
+def connection_of(client: Client) -> Connection:
+    """Lend a client's connection to what is built on it, without adding to its public names."""
+    return client._connection
+
+
+def _terms(lock: PathLike | None, offline: bool, wait: float | None = None) -> Terms:
+    return Terms(offline=offline, lock=as_lock(lock), wait=wait)

@@ -1,0 +1,1 @@
+"""Operating a server: backups, repairs, the webhook and probes."""

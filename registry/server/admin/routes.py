@@ -1,0 +1,171 @@
+"""Probes for load balancers and supervisors. They need no token."""
+
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from registry.errors import CorruptError, UnreachableError
+from registry.server.admin import recovery
+from registry.server.context import Context
+from registry.server.http import routing
+from registry.server.http.routing import (
+    Body,
+    HeadOut,
+    Line,
+    TheCaller,
+    TheContext,
+    TheWorker,
+    api_router,
+)
+from registry.server.log.entries import stored_pin
+from registry.trust.names import parse_digest
+from registry.trust.statements import Entry, Head
+from registry.trust.times import format_time
+
+# MERGED What the server says of itself.
+
+
+class Status(NamedTuple):
+    pin: str | None
+    head: Head | None
+    restored: bool
+    time: float
+
+
+def current_status(context: Context) -> Status:
+    with context.read() as tx:
+        return Status(stored_pin(tx), tx.state.head, tx.state.restored, tx.now)
+
+
+def require_ready(context: Context) -> None:
+    """Return only if the database answers and the log verifies. It also warms this worker."""
+    with context.read() as tx:
+        context.logs.at(tx.db, tx.state)
+
+
+probes_router = APIRouter(tags=["server"], responses=routing.RESPONSES)
+
+
+class ProbeOut(BaseModel):
+    status: str = "ok"
+
+
+@probes_router.get("/healthz")
+async def probe_process() -> ProbeOut:
+    """Answer whenever the process is up."""
+    return ProbeOut()
+
+
+@probes_router.get("/readyz")
+def probe_readiness(context: TheContext) -> ProbeOut:
+    """Answer 200 only if the database answers and its log verifies."""
+    try:
+        require_ready(context)
+    except CorruptError:
+        raise UnreachableError("The stored log does not verify.", code="corrupt") from None
+    return ProbeOut()
+
+
+# MERGED Metrics for Prometheus. Any token may read them.
+
+metrics_router = APIRouter(tags=["server"], responses=routing.RESPONSES)
+
+
+@metrics_router.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+)
+def read_metrics(worker: TheWorker, _: TheCaller) -> Response:
+    """Give counts of requests and verdicts, summed over this server's workers."""
+    headers = {"Cache-Control": "no-store"}
+    return Response(worker.metrics.as_text(), 200, headers, "text/plain; version=0.0.4")
+
+
+# MERGED What the server says of itself, and of the token that asks.
+
+VERSION = version("script-registry")
+
+status_router = api_router("server")
+
+
+class StatusOut(BaseModel):
+    """`pin` is only the server's word. Get yours from a person whom you trust."""
+
+    public_url: str
+    version: str
+    time: str
+    pin: str | None
+    head: HeadOut | None
+    restored: bool
+    caller: str
+    scopes: list[str]
+
+
+@status_router.get("/status")
+def read_status(context: TheContext, caller: TheCaller) -> StatusOut:
+    """Describe the registry and the caller."""
+    found = current_status(context)
+    return StatusOut(
+        public_url=context.settings.public_url,
+        version=VERSION,
+        time=format_time(found.time),
+        pin=found.pin,
+        head=HeadOut.of(found.head) if found.head else None,
+        restored=found.restored,
+        caller=caller.name,
+        scopes=sorted(caller.scopes),
+    )
+
+
+# MERGED Repairing the log after a restore.
+
+MAX_ENTRIES = 1000
+
+repairs_router = api_router("log")
+
+
+class KeptEntry(Body):
+    statement: str
+    signature: dict[str, Any] | None
+
+
+class Push(Body):
+    entries: list[KeptEntry] = Field(max_length=MAX_ENTRIES)
+
+
+class PushedOut(BaseModel):
+    """`missing` lists approved content, as NAME@DIGEST, that must be published again."""
+
+    added: int
+    head: HeadOut
+    restored: bool
+    missing: list[str]
+
+
+class Confirmation(Body):
+    """`head` is the hash of the log's last entry."""
+
+    head: Line
+
+
+class ConfirmedOut(BaseModel):
+    head: HeadOut
+    changed: bool
+
+
+@repairs_router.post("/log/push")
+def push_entries(context: TheContext, caller: TheCaller, body: Push) -> PushedOut:
+    """Verify and store entries that the log lacks. It needs the `revoke` scope."""
+    entries = [Entry.from_json(dict(each)) for each in body.entries]
+    added, head, restored, missing = recovery.push(context, caller, entries)
+    return PushedOut(
+        added=added, head=HeadOut.of(head), restored=restored, missing=list(map(str, missing))
+    )
+
+
+@repairs_router.post("/log/confirm")
+def confirm_head(context: TheContext, caller: TheCaller, body: Confirmation) -> ConfirmedOut:
+    """Let a restored registry answer checks and take entries again. It needs the `admin` scope."""
+    head, changed = recovery.confirm(context, caller, parse_digest(body.head))
+    return ConfirmedOut(head=HeadOut.of(head), changed=changed)

@@ -1,0 +1,222 @@
+"""Delivering announcements to the operator's webhook, signed, until each is accepted."""
+
+import hashlib
+import hmac
+import html
+import json
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Column, Connection, Integer, Table, func, select, update
+
+from registry.errors import RegistryError
+from registry.server.context import Context, Transaction
+from registry.server.db.schema import insert_into, metadata
+from registry.server.db.state import Event, events
+from registry.server.log.store import entry_at
+from registry.server.verdicts.services import review_url
+from registry.trust.names import short
+from registry.trust.statements import Refuse, Statement
+from registry.trust.times import HOUR, MINUTE
+from registry.trust.verdict import standing
+
+# MERGED How far through the events the webhook has got.
+
+webhook_progress = Table(
+    "webhook_progress",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("sent", BigInteger, nullable=False),
+    Column("sending", BigInteger, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("not_before", BigInteger, nullable=False),
+)
+
+
+class Progress(NamedTuple):
+    """The events after `sent`, up to `sending`, make the message that is being tried."""
+
+    sent: int
+    sending: int
+    failures: int = 0
+    not_before: int = 0
+
+
+def start_from_now(db: Connection) -> None:
+    """On first use, pass over the events from before the webhook was set."""
+    last = db.scalar(select(func.max(events.c.id))) or 0
+    first = insert_into(db, webhook_progress).values(id=1, **Progress(last, last)._asdict())
+    db.execute(first.on_conflict_do_nothing())
+
+
+def read_progress(db: Connection) -> Progress | None:
+    row = db.execute(select(webhook_progress)).first()
+    return None if row is None else Progress(row.sent, row.sending, row.failures, row.not_before)
+
+
+def save_progress(db: Connection, progress: Progress) -> None:
+    db.execute(update(webhook_progress).values(progress._asdict()))
+
+
+def events_to_announce(db: Connection, after: int, limit: int) -> list[Event]:
+    query = select(events).where(
+        events.c.id > after, events.c.action.in_(["publish", "log.refusal"])
+    )
+    return [Event(*row) for row in db.execute(query.order_by(events.c.id).limit(limit))]
+
+
+# MERGED What the webhook says: which content waits for review, and which was revoked.
+
+# No other worker tries a message while one may still be sending it.
+_CLAIMED_FOR = MINUTE
+_MOST_EVENTS, _MOST_LINES = 500, 20
+
+
+class Announcement(NamedTuple):
+    """`progress.sending` identifies it, and stays the same when it is tried again."""
+
+    progress: Progress
+    items: list[dict[str, str]]
+
+    def payload(self) -> dict[str, Any]:
+        lines = [_line(item) for item in sorted(self.items, key=lambda i: i["type"] != "revoked")]
+        if (more := len(lines) - _MOST_LINES) > 0:
+            lines[_MOST_LINES:] = [f"And {more} more."]
+        # Slack reads <, > and & as links and mentions, even with formatting off.
+        text = html.escape("\n".join(lines), quote=False)
+        return {"text": text, "mrkdwn": False, "items": self.items}
+
+
+def claim(context: Context) -> Announcement | None:
+    """Take the next message, if one is due and no other worker has it."""
+    with context.read() as tx:
+        seen = read_progress(tx.db)
+        if seen is not None and not _due(tx, seen):
+            return None
+    with context.write() as tx:
+        start_from_now(tx.db)
+        progress = read_progress(tx.db)
+        if progress is None or not (events := _due(tx, progress)):
+            return None
+        progress = progress._replace(sending=events[-1].id, not_before=int(tx.now) + _CLAIMED_FOR)
+        save_progress(tx.db, progress)
+        return Announcement(progress, [item for event in events for item in _items(tx, event)])
+
+
+def settle(context: Context, announcement: Announcement, *, delivered: bool) -> None:
+    """Move on, or try again after a pause that doubles up to an hour."""
+    progress = announcement.progress
+    if delivered:
+        outcome = Progress(progress.sending, progress.sending)
+    else:
+        pause = min(2 ** min(progress.failures, 12), HOUR)
+        outcome = progress._replace(
+            failures=progress.failures + 1, not_before=int(time.time()) + pause
+        )
+    with context.write() as tx:
+        if read_progress(tx.db) == progress:
+            save_progress(tx.db, outcome)
+
+
+def _due(tx: Transaction, progress: Progress) -> list[Event]:
+    if tx.now < progress.not_before:
+        return []
+    events = events_to_announce(tx.db, progress.sent, _MOST_EVENTS)
+    is_retry = progress.sending > progress.sent
+    return [event for event in events if not is_retry or event.id <= progress.sending]
+
+
+def _items(tx: Transaction, event: Event) -> Iterator[dict[str, str]]:
+    def item(kind: str, name: str, digest: str, note: str = "") -> dict[str, str]:
+        url = review_url(tx.context, f"{name}@{digest}")
+        what = {"type": kind, "name": name, "digest": digest}
+        return what | {"by": event.actor, "note": note, "url": url}
+
+    if event.action == "publish":
+        name, _, digest = event.subject.partition("@")
+        if not tx.log or standing(tx.log, name, digest, tx.now, as_current=True).reason != "ok":
+            yield item("pending", name, digest)
+    elif entry := entry_at(tx.db, int(event.subject)):
+        body = Statement.decode(entry.data).body
+        if isinstance(body, Refuse) and body.label == "revoked":
+            yield from (item("revoked", *pair, body.note) for pair in body.items)
+
+
+def _line(item: dict[str, str]) -> str:
+    subject = f"{item['name']}@{short(item['digest'])}"
+    if item["type"] == "revoked":
+        return f"{item['by']} revoked {subject}: {item['note']}"
+    return f"{subject}, from {item['by']}, waits for review: {item['url']}"
+
+
+# Also how long a burst of publishes is gathered into one message.
+_POLL_SECONDS = 2.0
+_TIMEOUT_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def announcing(context: Context) -> Iterator[None]:
+    """Deliver in the background while the block lasts, if a webhook is set."""
+    if not context.settings.webhook_url:
+        yield
+        return
+    stop = threading.Event()
+    thread = threading.Thread(target=_keep_delivering, args=(context, stop), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def deliver_next(context: Context) -> None:
+    """Try the message that is due, if there is one."""
+    if announcement := claim(context):
+        delivered = not announcement.items or _post(context, announcement)
+        settle(context, announcement, delivered=delivered)
+
+
+def _keep_delivering(context: Context, stop: threading.Event) -> None:
+    while True:
+        try:
+            deliver_next(context)
+        except RegistryError as error:
+            logger.warning("The webhook must wait: %s", error.message)
+        except Exception:
+            # Nothing restarts this thread, and the cause may pass, as a missing CA file can.
+            logger.exception("The webhook failed.")
+        if stop.wait(_POLL_SECONDS):
+            return
+
+
+def _post(context: Context, announcement: Announcement) -> bool:
+    import httpx
+
+    settings, timestamp = context.settings, str(int(time.time()))
+    body = json.dumps(announcement.payload()).encode()
+    secret = (settings.webhook_secret or "").encode()
+    signature = hmac.new(secret, f"{timestamp}.".encode() + body, hashlib.sha256).hexdigest()
+    headers = {
+        "Content-Type": "application/json",
+        "Registry-Delivery": str(announcement.progress.sending),
+        "Registry-Timestamp": timestamp,
+        "Registry-Signature": f"sha256={signature}",
+    }
+    try:
+        response = httpx.post(
+            settings.webhook_url or "", content=body, headers=headers, timeout=_TIMEOUT_SECONDS
+        )
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        # A webhook's address is a secret, and the error's text may hold it.
+        logger.warning("The webhook failed: %s", type(error).__name__)
+        return False
+    if not response.is_success:
+        logger.warning("The webhook answered with HTTP %d.", response.status_code)
+    return response.is_success

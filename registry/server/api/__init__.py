@@ -1,1 +1,0 @@
-"""The JSON routes. Every module here that defines `router` is served."""

@@ -1,0 +1,1 @@
+"""Who is asking: tokens, sessions, passkeys and invitations."""

@@ -1,0 +1,254 @@
+"""Signing in to the pages. A session can refuse and administer, but it approves nothing."""
+
+import json
+import secrets
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from registry.errors import ForbiddenError, InputError, TrustError
+from registry.server.auth import store
+from registry.server.auth.tokens import Caller, hash_secret
+from registry.server.context import Context, Transaction
+from registry.server.log.entries import require_confirmed
+from registry.trust import signatures, ssh
+from registry.trust.encoding import Json, read_person, to_base64
+from registry.trust.governance import Enrolled, Trust
+from registry.trust.keys import RSA_EXPONENT, Key
+from registry.trust.times import HOUR, MINUTE
+
+# MERGED Random values that the server hands out, and accepts back once.
+
+_LIFE = 10 * MINUTE
+
+
+def issue(context: Context, purpose: str, subject: str) -> str:
+    challenge = secrets.token_urlsafe(32)
+    # Anyone can ask for one, so it stays out of the queue in which revocations wait.
+    with context.database.write(exclusive=False) as db:
+        store.add_challenge(db, hash_secret(challenge), purpose, subject, time.time(), _LIFE)
+    return challenge
+
+
+def redeem(context: Context, purpose: str, challenge: str) -> str:
+    """Return the challenge's subject. It commits alone, so a failed attempt also uses it up."""
+    with context.write() as tx:
+        subject = store.take_challenge(tx.db, hash_secret(challenge), purpose, tx.now)
+    if subject is None:
+        raise ForbiddenError(
+            "This attempt has expired, or was already used.",
+            code="bad_challenge",
+            hint="Start again.",
+        )
+    return subject
+
+
+SESSION_LIFE = 12 * HOUR
+
+_GOVERNOR_SCOPES = frozenset({"admin"})
+_APPROVER_SCOPES = frozenset({"read", "publish", "revoke"})
+
+
+class Viewer(NamedTuple):
+    """A signed-in person, the key that they signed in with, and the origin where they did."""
+
+    person: str
+    key: Key
+    origin: str
+    caller: Caller
+
+
+def _passkeys_at(trust: Trust, origin: str) -> list[Enrolled]:
+    return [enrolled for enrolled in trust.active_keys if enrolled.key.origin == origin]
+
+
+def served_origins(context: Context) -> list[str]:
+    """Return the public URL, then the origin of every active passkey."""
+    with context.read() as tx:
+        enrolled = tx.log.trust.active_keys if tx.log else []
+    found = sorted({each.key.origin for each in enrolled if each.key.origin})
+    return list(dict.fromkeys([context.settings.public_url, *found]))
+
+
+def begin_sign_in(context: Context, origin: str) -> tuple[str, list[Key]]:
+    """Return a challenge to sign, and the passkeys that can sign it at this origin."""
+    with context.read() as tx:
+        keys = [enrolled.key for enrolled in _passkeys_at(tx.require_log().trust, origin)]
+    if not keys:
+        raise ForbiddenError(
+            f"No passkey is enrolled at {origin}.",
+            code="no_passkey",
+            hint="Open the address at which yours was enrolled, or ask for an invitation: "
+            "registry approver invite",
+        )
+    return issue(context, "sign-in", origin), keys
+
+
+def sign_in(context: Context, origin: str, challenge: str, credential: str, signature: Json) -> str:
+    """Return the secret of a new session, if an active passkey of this origin has signed."""
+    issued_at = redeem(context, "sign-in", challenge)
+    with context.write() as tx:
+        known = _passkeys_at(tx.require_log().trust, origin)
+        enrolled = {to_base64(each.key.credential or b""): each for each in known}.get(credential)
+        if enrolled is None or issued_at != origin:
+            raise _not_enrolled()
+        namespace = signatures.SIGN_IN_NAMESPACE
+        signatures.verify(enrolled.key, namespace, challenge.encode(), signature)
+        return _open(tx, enrolled, origin)
+
+
+def open_session(context: Context, origin: str, key_id: str) -> str:
+    """Return the secret of a new session, for a key whose holder has just been verified."""
+    with context.write() as tx:
+        enrolled = _active(tx, key_id)
+        if enrolled is None:
+            raise _not_enrolled()
+        return _open(tx, enrolled, origin)
+
+
+def find_viewer(context: Context, origin: str, secret: str) -> Viewer | None:
+    """Return who holds this session, unless it has ended or its key has been removed."""
+    with context.read() as tx:
+        session = store.find_session(tx.db, hash_secret(secret), tx.now)
+        if not session or not tx.log or (session.origin, session.pin) != (origin, tx.log.pin):
+            return None
+        enrolled = _active(tx, session.key)
+        if enrolled is None:
+            return None
+        person = enrolled.person
+        governs = tx.log.trust.policy.governing_rule.admits(person)
+    caller = Caller(f"person {person}", person, _GOVERNOR_SCOPES if governs else _APPROVER_SCOPES)
+    return Viewer(person, enrolled.key, origin, caller)
+
+
+def sign_out(context: Context, secret: str) -> None:
+    with context.write() as tx:
+        store.end_session(tx.db, hash_secret(secret))
+
+
+def _active(tx: Transaction, key_id: str) -> Enrolled | None:
+    enrolled = tx.require_log().trust.keys.get(key_id)
+    return enrolled if enrolled and enrolled.removed is None else None
+
+
+def _open(tx: Transaction, enrolled: Enrolled, origin: str) -> str:
+    # A restored log may still trust a key that was stolen, and a governor's session makes tokens.
+    require_confirmed(tx)
+    secret, expires_at = secrets.token_urlsafe(32), int(tx.now) + SESSION_LIFE
+    pin, key = tx.require_log().pin, enrolled.key
+    store.add_session(
+        tx.db, store.Session(hash_secret(secret), pin, key.id, origin, expires_at), tx.now
+    )
+    tx.note_event(enrolled.person, "sign_in", f"{key.label or key.kind} at {origin}")
+    return secret
+
+
+def _not_enrolled() -> ForbiddenError:
+    return ForbiddenError(
+        "This key is not enrolled here, or has been removed.",
+        code="unknown_key",
+        hint="Use another of your keys, or ask a governor for an invitation.",
+    )
+
+
+# MERGED WebAuthn ceremonies: making a passkey, and asking one to sign.
+
+# COSE numbers, the most preferred first. Only ES256 signatures can be checked by `ssh-keygen`.
+_ALGORITHMS = {-7: "ES256", -8: "EdDSA", -257: "RS256"}
+_P256, _ED25519 = 1, 6
+_TIMEOUT_MS = 300_000
+# Chromium refuses a longer list. With none, the browser offers the passkeys that it can discover.
+_MOST_LISTED = 64
+
+
+def creation_options(context: Context, origin: str, person: str) -> Json:
+    """Return the options for `navigator.credentials.create`, with a single-use challenge."""
+    person = read_person(person)
+    with context.read() as tx:
+        enrolled = tx.log.trust.active_keys if tx.log else []
+    held = [each.key for each in enrolled if (each.person, each.key.origin) == (person, origin)]
+    # A repeated user id would make the authenticator overwrite a passkey that is still enrolled.
+    user_id = to_base64(secrets.token_bytes(16))
+    return {
+        "challenge": to_base64(issue(context, "register", origin).encode()),
+        "rp": {"id": _rp_id(origin), "name": "Script Registry"},
+        "user": {"id": user_id, "name": person, "displayName": person},
+        "pubKeyCredParams": [{"type": "public-key", "alg": number} for number in _ALGORITHMS],
+        "authenticatorSelection": {"residentKey": "preferred", "userVerification": "required"},
+        "excludeCredentials": _descriptors(held),
+        "attestation": "none",
+        "timeout": _TIMEOUT_MS,
+    }
+
+
+def registered_key(context: Context, origin: str, credential: Json, label: str) -> Key:
+    """Verify what `navigator.credentials.create` returned. The key is not yet enrolled."""
+    import webauthn  # It takes a quarter of a second to import, and is seldom needed.
+    from webauthn.helpers import parse_registration_credential_json
+    from webauthn.helpers.exceptions import WebAuthnException
+
+    try:
+        parsed = parse_registration_credential_json(credential)
+        client = json.loads(parsed.response.client_data_json)
+        challenge = webauthn.base64url_to_bytes(client["challenge"])
+        issued_at = redeem(context, "register", challenge.decode())
+        if issued_at != origin or client.get("crossOrigin"):
+            raise ValueError("it was begun on another site")
+        verified = webauthn.verify_registration_response(
+            credential=parsed,
+            expected_challenge=challenge,
+            expected_rp_id=_rp_id(origin),
+            expected_origin=origin,
+            require_user_verification=True,
+        )
+        algorithm, public = _public_half(verified.credential_public_key)
+    except (WebAuthnException, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise TrustError(
+            f"The new passkey was not accepted: {str(error)[:200]}",
+            code="bad_passkey",
+            hint="Use a passkey that verifies you by PIN or biometrics, and try again.",
+        ) from None
+    key = Key("passkey", algorithm, public, _rp_id(origin), origin, verified.credential_id, label)
+    return Key.from_json(key.to_json())
+
+
+def request_options(keys: Sequence[Key], namespace: str, message: bytes) -> Json:
+    """Return the options for `navigator.credentials.get` that make one of these passkeys sign."""
+    if any(key.kind != "passkey" for key in keys):
+        raise InputError("Only a passkey can sign in a browser.", code="no_passkey")
+    return {
+        "challenge": to_base64(ssh.signed_data(namespace, message)),
+        "rpId": keys[0].rp_id,
+        "allowCredentials": _descriptors(keys),
+        "userVerification": "required",
+        "timeout": _TIMEOUT_MS,
+    }
+
+
+def _public_half(cose: bytes) -> tuple[str, bytes]:
+    from webauthn.helpers.decode_credential_public_key import (
+        DecodedEC2PublicKey,
+        DecodedOKPPublicKey,
+        DecodedRSAPublicKey,
+        decode_credential_public_key,
+    )
+
+    key = decode_credential_public_key(cose)
+    match _ALGORITHMS.get(key.alg), key:
+        case "ES256", DecodedEC2PublicKey(crv=curve, x=x, y=y) if curve == _P256:
+            return "ES256", b"\x04" + x + y
+        case "EdDSA", DecodedOKPPublicKey(crv=curve, x=x) if curve == _ED25519:
+            return "EdDSA", x
+        case "RS256", DecodedRSAPublicKey(n=n, e=e) if int.from_bytes(e) == RSA_EXPONENT:
+            return "RS256", n.lstrip(b"\0")
+    raise ValueError(f"it is not ES256, EdDSA, or RS256 with the exponent {RSA_EXPONENT}")
+
+
+def _descriptors(keys: Sequence[Key]) -> list[Json]:
+    listed = keys if len(keys) <= _MOST_LISTED else []
+    return [{"type": "public-key", "id": to_base64(key.credential or b"")} for key in listed]
+
+
+def _rp_id(origin: str) -> str:
+    return urlsplit(origin).hostname or ""

@@ -1,0 +1,225 @@
+"""Tokens. Only the hash of each secret is stored."""
+
+import json
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Row,
+    Table,
+    Text,
+    delete,
+    insert,
+    select,
+    update,
+)
+
+from registry.server.db.schema import Identifier, metadata
+from registry.trust.encoding import Json
+from registry.trust.keys import Key
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Identifier, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("scopes", Text, nullable=False),
+    Column("prefix", Identifier, nullable=False),
+    Column("owner", Text),
+    Column("created_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger),
+    Column("revoked_at", BigInteger),
+    Column("last_used_at", BigInteger),
+    Column("hash", Identifier, nullable=False, unique=True),
+)
+
+
+class Token(NamedTuple):
+    id: str
+    name: str
+    scopes: tuple[str, ...]
+    prefix: str
+    owner: str | None
+    created_at: int
+    expires_at: int | None = None
+    revoked_at: int | None = None
+    last_used_at: int | None = None
+
+    def state(self, now: float) -> str:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "expired" if self.expires_at is not None and now >= self.expires_at else "active"
+
+
+def add_token(db: Connection, token: Token, secret_hash: str) -> None:
+    row = token._asdict() | {"scopes": " ".join(token.scopes), "hash": secret_hash}
+    db.execute(insert(tokens), row)
+
+
+def find_token(db: Connection, secret_hash: str) -> Token | None:
+    row = db.execute(select(tokens).where(tokens.c.hash == secret_hash)).first()
+    return None if row is None else _token(row)
+
+
+def all_tokens(db: Connection) -> list[Token]:
+    query = select(tokens).order_by(tokens.c.created_at, tokens.c.id)
+    return [_token(row) for row in db.execute(query)]
+
+
+def mark_revoked(db: Connection, token_id: str, now: float) -> None:
+    db.execute(update(tokens).where(tokens.c.id == token_id).values(revoked_at=int(now)))
+
+
+def mark_used(db: Connection, token_id: str, now: float) -> None:
+    db.execute(update(tokens).where(tokens.c.id == token_id).values(last_used_at=int(now)))
+
+
+def _token(row: Row[Any]) -> Token:
+    return Token._make(tuple(row)[:-1])._replace(scopes=tuple(row.scopes.split()))
+
+
+# MERGED Browser sessions, and the one-time challenges that lead to them. Only hashes are stored.
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("pin", Identifier, nullable=False),
+    Column("key", Identifier, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+challenges = Table(
+    "challenges",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("purpose", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False, index=True),
+)
+
+
+class Session(NamedTuple):
+    """It names a key and no person: whose key that is, and whether it counts, the log says."""
+
+    hash: str
+    pin: str
+    key: str
+    origin: str
+    expires_at: int
+
+
+def add_session(db: Connection, session: Session, now: float) -> None:
+    db.execute(delete(sessions).where(sessions.c.expires_at <= int(now)))
+    db.execute(insert(sessions), session._asdict())
+
+
+def find_session(db: Connection, secret_hash: str, now: float) -> Session | None:
+    matches = (sessions.c.hash == secret_hash) & (sessions.c.expires_at > int(now))
+    row = db.execute(select(sessions).where(matches)).first()
+    return None if row is None else Session(*row)
+
+
+def end_session(db: Connection, secret_hash: str) -> None:
+    db.execute(delete(sessions).where(sessions.c.hash == secret_hash))
+
+
+def add_challenge(
+    db: Connection, secret_hash: str, purpose: str, subject: str, now: float, life: int
+) -> None:
+    db.execute(delete(challenges).where(challenges.c.expires_at <= int(now)))
+    row = {"hash": secret_hash, "purpose": purpose, "subject": subject}
+    db.execute(insert(challenges), row | {"expires_at": int(now) + life})
+
+
+def take_challenge(db: Connection, secret_hash: str, purpose: str, now: float) -> str | None:
+    """Use up a live challenge, and return its subject."""
+    matches = (challenges.c.hash == secret_hash) & (challenges.c.purpose == purpose)
+    taken = delete(challenges).where(matches, challenges.c.expires_at > int(now))
+    subject: str | None = db.scalar(taken.returning(challenges.c.subject))
+    return subject
+
+
+# MERGED Invitations, and the keys that answer them. Only the hash of each code is stored.
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("id", Identifier, primary_key=True),
+    Column("pin", Identifier, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("invited_by", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("answer", Text),
+    Column("hash", Identifier, nullable=False, unique=True),
+)
+
+
+class Invitation(NamedTuple):
+    """It has a `key`, and that key's `proof`, once it has been answered."""
+
+    id: str
+    pin: str
+    person: str
+    invited_by: str
+    expires_at: int
+    key: Key | None = None
+    proof: Json | None = None
+
+
+def add_invitation(db: Connection, invitation: Invitation, code_hash: str) -> None:
+    row = {name: value for name, value in invitation._asdict().items() if name in invitations.c}
+    db.execute(insert(invitations), row | {"hash": code_hash})
+
+
+def find_invitation(db: Connection, code_hash: str) -> Invitation | None:
+    row = db.execute(select(invitations).where(invitations.c.hash == code_hash)).first()
+    return None if row is None else _invitation(row)
+
+
+def all_invitations(db: Connection) -> list[Invitation]:
+    query = select(invitations).order_by(invitations.c.expires_at, invitations.c.id)
+    return [_invitation(row) for row in db.execute(query)]
+
+
+def store_answer(db: Connection, invitation_id: str, key: Key, proof: Json) -> None:
+    answer = json.dumps([key.to_json(), proof])
+    db.execute(update(invitations).where(invitations.c.id == invitation_id).values(answer=answer))
+
+
+def remove_invitation(db: Connection, invitation_id: str) -> None:
+    db.execute(delete(invitations).where(invitations.c.id == invitation_id))
+
+
+def _invitation(row: Row[Any]) -> Invitation:
+    invitation = Invitation(row.id, row.pin, row.person, row.invited_by, row.expires_at)
+    if row.answer is None:
+        return invitation
+    key, proof = json.loads(row.answer)
+    return invitation._replace(key=Key.from_json(key), proof=proof)
+
+
+# MERGED The one-time links that allow a genesis. Only the hash of each secret is stored.
+
+setup_links = Table(
+    "setup_links",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+
+def add_link(db: Connection, secret_hash: str, expires_at: float) -> None:
+    db.execute(insert(setup_links), {"hash": secret_hash, "expires_at": int(expires_at)})
+
+
+def is_open(db: Connection, secret_hash: str, now: float) -> bool:
+    matches = (setup_links.c.hash == secret_hash) & (setup_links.c.expires_at > int(now))
+    return db.execute(select(setup_links).where(matches)).first() is not None
+
+
+def close_all(db: Connection) -> None:
+    db.execute(delete(setup_links))

@@ -1,0 +1,276 @@
+"""Who is asking, and what they may do. No scope approves anything: only a signature does."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+from starlette.types import Scope
+
+from registry.errors import (
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from registry.server.auth import store
+from registry.server.auth.store import Token
+from registry.server.context import Context, Transaction
+from registry.server.db.cache import StampedCache, StampReader, Validity
+from registry.server.db.executor import Lane
+from registry.server.http.rate_limit import Allowances, address_of
+from registry.trust.bundle import digest_of
+from registry.trust.encoding import read_person, typed
+from registry.trust.names import parse_prefix, under_prefix
+from registry.trust.times import MINUTE, parse_expiry
+
+SCOPES = ("read", "publish", "report", "revoke", "admin")
+
+
+class Caller(NamedTuple):
+    """A token, a signed-in person or the operator. `name` is how records show them.
+
+    `prefix` limits the names that they may change. Reading is not limited: every runner needs the
+    whole log, and that names everything.
+    """
+
+    id: str
+    name: str
+    scopes: frozenset[str]
+    prefix: str = ""
+
+    def require(self, scope: str, *names: str) -> None:
+        """Refuse unless the caller has this scope over all these names."""
+        if self.scopes.isdisjoint({scope, "admin"}):
+            raise ForbiddenError(
+                f"{self.name} does not have the `{scope}` scope.",
+                code="missing_scope",
+                hint=f"Use a token made with: registry token create NAME --scope {scope}",
+            )
+        for name in names:
+            if not under_prefix(name, self.prefix):
+                raise ForbiddenError(
+                    f"{self.name} is limited to names under {self.prefix}/, and {name} is not one.",
+                    code="outside_prefix",
+                )
+
+
+#: Someone with direct access to the database.
+OPERATOR = Caller("operator", "operator", frozenset({"admin"}))
+
+
+# MERGED Making, recognising and revoking tokens.
+
+SECRET_PREFIX = "sreg_"
+
+#: Last use is recorded this coarsely, so that checks do not write.
+LAST_USE_PRECISION = 10 * MINUTE
+
+_NAME = re.compile(r"[^\W_][\w .@/-]{0,49}(?<! )")
+
+
+def hash_secret(secret: str) -> str:
+    """Secrets are 256 random bits, so a fast hash is enough."""
+    return digest_of(secret.encode(errors="replace"))
+
+
+def create_token(
+    context: Context,
+    caller: Caller,
+    name: str,
+    scopes: Collection[str],
+    *,
+    prefix: str = "",
+    owner: str | None = None,
+    expires: str | None = None,
+) -> tuple[Token, str]:
+    """Return a new token, and its secret, which cannot be shown again."""
+    caller.require("admin")
+    token = _draft(name, scopes, parse_prefix(prefix), owner, expires)
+    with context.write() as tx:
+        return token, _issue(tx, caller, token)
+
+
+def create_first_token(context: Context) -> str | None:
+    """Return the secret of a new admin token, if the database has never had a token."""
+    with context.write() as tx:
+        if store.all_tokens(tx.db):
+            return None
+        return _issue(tx, OPERATOR, _draft("admin", ["admin"], "", None, None))
+
+
+def list_tokens(context: Context, caller: Caller) -> list[Token]:
+    caller.require("admin")
+    with context.read() as tx:
+        return store.all_tokens(tx.db)
+
+
+def revoke_token(context: Context, caller: Caller, id_or_name: str) -> Token:
+    """Revoke the token with this id, or the one live token with this name."""
+    caller.require("admin")
+    with context.write() as tx:
+        known = [each for each in store.all_tokens(tx.db) if id_or_name in (each.id, each.name)]
+        live = [token for token in known if token.revoked_at is None]
+        if not known:
+            raise NotFoundError(f"No token has the id or name {id_or_name!r}.")
+        if len(live) > 1:
+            ids = ", ".join(token.id for token in live)
+            raise InputError(
+                f"Several tokens have that name. Give one of: {ids}.", code="ambiguous"
+            )
+        if not live:
+            return known[-1]
+        store.mark_revoked(tx.db, live[0].id, tx.now)
+        tx.note_event(caller.name, "token.revoke", f"{live[0].name} ({live[0].id})")
+        return live[0]._replace(revoked_at=int(tx.now))
+
+
+def look_up(context: Context, secret: str) -> tuple[Token | None, Validity]:
+    """Return the token that has this secret, live or not, and how long that finding holds."""
+    with context.read() as tx:
+        return store.find_token(tx.db, hash_secret(secret)), tx.validity()
+
+
+def record_use(context: Context, token: Token, now: float) -> None:
+    # A full disk must not stop reads.
+    with suppress(UnreachableError), context.database.write(exclusive=False) as db:
+        store.mark_used(db, token.id, now)
+
+
+def unauthorized(message: str) -> UnauthorizedError:
+    hint = "Set REGISTRY_TOKEN, or run `registry login`. An admin can run `registry token create`."
+    return UnauthorizedError(message, hint=hint)
+
+
+def caller_of(token: Token) -> Caller:
+    return Caller(token.id, f"token {token.name}", frozenset(token.scopes), token.prefix)
+
+
+def _draft(
+    name: str, scopes: Collection[str], prefix: str, owner: str | None, expires: str | None
+) -> Token:
+    if not _NAME.fullmatch(name):
+        raise InputError("A token's name is 1 to 50 letters, digits, spaces or . _ - @ /")
+    if not scopes or not set(scopes) <= set(SCOPES):
+        raise InputError(f"A token needs one or more of the scopes {', '.join(SCOPES)}.")
+    if prefix and "admin" in scopes:
+        raise InputError("An admin token can make other tokens, so a prefix would not limit it.")
+    with typed():
+        owner = None if owner is None else read_person(owner)
+    now = time.time()
+    return Token(
+        id=secrets.token_hex(6),
+        name=name,
+        scopes=tuple(scope for scope in SCOPES if scope in scopes),
+        prefix=prefix,
+        owner=owner,
+        created_at=int(now),
+        expires_at=None if expires is None else parse_expiry(expires, now),
+    )
+
+
+def _issue(tx: Transaction, caller: Caller, token: Token) -> str:
+    secret = SECRET_PREFIX + secrets.token_hex(32)
+    store.add_token(tx.db, token, hash_secret(secret))
+    subject = f"{token.name} ({token.id}): {', '.join(token.scopes)}"
+    tx.note_event(caller.name, "token.create", subject)
+    return secret
+
+
+# MERGED Recognising bearer tokens on the event loop, from memory while the stamp stands.
+
+_MOST_TOKENS = 5000
+_LOOK_UP_SECONDS = 10
+# Recording a use waits for SQLite's other writers, and a request does not wait long for that.
+_RECORDING_SECONDS = 1
+
+
+class Authenticator:
+    """An address that sends many unknown tokens gets 429 for those, and one look-up at a time."""
+
+    def __init__(self, context: Context, stamps: StampReader) -> None:
+        self._context, self._stamps = context, stamps
+        self._known: StampedCache[Token] = StampedCache(_MOST_TOKENS)
+        self._lane = Lane(4, _LOOK_UP_SECONDS)
+        self._guesses = Allowances("unknown tokens")
+        self._guessers_turn = asyncio.Lock()
+        self._recorder = ThreadPoolExecutor(1)
+        self._recorded_at: dict[str, float] = {}
+
+    def close(self) -> None:
+        self._lane.close()
+        self._recorder.shutdown(wait=False, cancel_futures=True)
+
+    def remembers(self, scope: Scope, stamp: str | None) -> bool:
+        """Say whether the request's token is live at this stamp, with nothing to record."""
+        token, now = self._remembered(_key(_secret_in(scope)), stamp), time.time()
+        return token is not None and token.state(now) == "active" and not self._is_due(token, now)
+
+    async def caller(self, scope: Scope) -> Caller:
+        """Return who holds the request's token, or refuse. One request is looked up once."""
+        state = scope.setdefault("state", {})
+        if "unauthorized" in state:
+            raise unauthorized(state["unauthorized"])
+        if "caller" not in state:
+            try:
+                state["caller"] = caller_of(await self._authenticate(scope))
+            except UnauthorizedError as error:
+                state["unauthorized"] = error.message
+                raise
+        caller: Caller = state["caller"]
+        return caller
+
+    async def _authenticate(self, scope: Scope) -> Token:
+        secret = _secret_in(scope)
+        if not secret:
+            raise unauthorized("This needs a token: `Authorization: Bearer TOKEN`.")
+        key = _key(secret)
+        token = self._remembered(key, await self._stamps.read()) if key in self._known else None
+        token = token or await self._look_up(secret, address_of(scope))
+        now = time.time()
+        if (state := token.state(now)) != "active":
+            raise unauthorized(f"The token is {state}.")
+        if self._is_due(token, now):
+            await self._record_use(token, now)
+        return token
+
+    def _remembered(self, key: bytes, stamp: str | None) -> Token | None:
+        return self._known.get(key, stamp, self._context.bundles.doubts)
+
+    async def _look_up(self, secret: str, address: str) -> Token:
+        is_guess = self._guesses.is_spent(address) and _key(secret) not in self._known
+        async with self._guessers_turn if is_guess else nullcontext():
+            token, validity = await self._lane.run(look_up, self._context, secret)
+        if token is None:
+            self._guesses.spend(address)
+            raise unauthorized("This registry does not know the token.")
+        self._known.put(_key(secret), token, validity)
+        return token
+
+    def _is_due(self, token: Token, now: float) -> bool:
+        last = max(token.last_used_at or 0, self._recorded_at.get(token.id, 0))
+        return now - last > LAST_USE_PRECISION
+
+    async def _record_use(self, token: Token, now: float) -> None:
+        if len(self._recorded_at) >= _MOST_TOKENS:
+            self._recorded_at.clear()
+        self._recorded_at[token.id] = now
+        recording = self._recorder.submit(record_use, self._context, token, now)
+        await asyncio.wait([asyncio.wrap_future(recording)], timeout=_RECORDING_SECONDS)
+
+
+def _secret_in(scope: Scope) -> str:
+    for name, value in scope["headers"]:
+        if name == b"authorization":
+            scheme, _, secret = value.decode("latin-1").partition(" ")
+            return secret.strip() if scheme.lower() == "bearer" else ""
+    return ""
+
+
+def _key(secret: str) -> bytes:
+    return hash_secret(secret).encode()

@@ -1,0 +1,1 @@
+"""Cohorts, attempts at their trials, and their reports."""

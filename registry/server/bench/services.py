@@ -1,0 +1,171 @@
+"""Freezing cohorts, and writing each attempt's intent and record once."""
+
+import time
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from registry.errors import ConflictError, InputError, NotFoundError
+from registry.schemas.report import Report
+from registry.schemas.trial import attempt_key, json_digest
+from registry.server.auth.tokens import Caller
+from registry.server.bench import store
+from registry.server.bench.store import (
+    StoredAttempt,
+    StoredCohort,
+    StoredReport,
+    count_records,
+    find_report,
+    save_report,
+)
+from registry.server.context import Context
+from registry.trust.names import parse_digest
+
+
+def freeze(context: Context, caller: Caller, body: dict[str, Any]) -> tuple[str, bool]:
+    """Store a cohort. Return its digest, and whether it is new."""
+    caller.require("report", body["name"])
+    digest = json_digest(body)
+    with context.database.write(exclusive=False) as db:
+        return digest, store.save_cohort(db, digest, body, caller.name, int(time.time()))
+
+
+def list_cohorts(
+    context: Context, name: str | None, before: int | None, limit: int
+) -> list[StoredCohort]:
+    """Return cohorts, the last to be frozen first."""
+    with context.read() as tx:
+        return store.cohorts_before(tx.db, name, before, limit)
+
+
+def read_cohort(context: Context, digest: str) -> StoredCohort:
+    """Return a cohort, or raise NotFoundError."""
+    with context.read() as tx:
+        return _cohort(tx.db, digest)
+
+
+def intend(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
+    """Claim an attempt for one runner, and say whether the claim is new."""
+    caller.require("report")
+    with context.database.write(exclusive=False) as db:
+        cohort = _cohort(db, digest)
+        caller.require("report", cohort.name)
+        _require_planned(cohort.body, intent)
+        key, now = attempt_key(intent), int(time.time())
+        result = store.save_intent(db, digest, key, intent, caller.name, now)
+    if result == "conflict":
+        hint = "See who has it: registry bench reconcile"
+        raise ConflictError("Another runner has this attempt.", code="attempt_taken", hint=hint)
+    return result == "stored"
+
+
+def record(context: Context, caller: Caller, digest: str, body: dict[str, Any]) -> bool:
+    """Store an attempt's record, and say whether it is new."""
+    caller.require("report")
+    if body["cohort"] != digest:
+        raise InputError("The record names another cohort.", code="bad_trial")
+    json_digest(body)  # It refuses text that could not be served again.
+    with context.database.write(exclusive=False) as db:
+        caller.require("report", _name(db, digest))
+        key, now = attempt_key(body), int(time.time())
+        result = store.save_record(db, digest, key, body, caller.name, now)
+    # These are raised after the commit, which keeps the record that differs.
+    if result == "no_intent":
+        hint = "Send the intent before the trial starts."
+        raise ConflictError("No intent was recorded for this attempt.", code="no_intent", hint=hint)
+    if result == "conflict":
+        message = "This attempt has a different record. Both are kept, and the cohort is invalid."
+        hint = "Find what sent the other one, then: registry bench freeze --new"
+        raise ConflictError(message, code="record_conflict", hint=hint)
+    return result == "stored"
+
+
+def list_attempts(
+    context: Context, digest: str, after: int | None = None, limit: int | None = None
+) -> list[StoredAttempt]:
+    """Return a cohort's attempts, in the order of their intents."""
+    with context.read() as tx:
+        _name(tx.db, digest)
+        return store.attempts_after(tx.db, digest, after, limit)
+
+
+def read_attempt(context: Context, digest: str, key: str) -> StoredAttempt:
+    """Return one attempt, or raise NotFoundError."""
+    with context.read() as tx:
+        found = store.find_attempt(tx.db, parse_digest(digest), key)
+    if found is None:
+        raise NotFoundError("There is no such attempt.")
+    return found
+
+
+def _cohort(db: Connection, digest: str) -> StoredCohort:
+    if (found := store.find_cohort(db, parse_digest(digest))) is None:
+        raise _unknown(digest)
+    return found
+
+
+def _name(db: Connection, digest: str) -> str:
+    if (name := store.name_of(db, parse_digest(digest))) is None:
+        raise _unknown(digest)
+    return name
+
+
+def _unknown(digest: str) -> NotFoundError:
+    hint = "Freeze it on this registry: registry bench freeze"
+    return NotFoundError(f"There is no cohort {digest}.", hint=hint)
+
+
+def _require_planned(cohort: dict[str, Any], intent: dict[str, Any]) -> None:
+    known = intent["case"] in cohort["cases"] and intent["arm"] in cohort["arms"]
+    if not known or intent["repeat"] > cohort["repeats"]:
+        raise InputError("The cohort has no such case, arm or repeat.", code="unplanned_trial")
+
+
+# MERGED Cohorts' reports. The server keeps and shows them, and computes nothing.
+
+
+class Overview(NamedTuple):
+    """A cohort, its report if it has one, and how many records it has now."""
+
+    cohort: StoredCohort
+    report: StoredReport | None
+    records: int
+
+    @property
+    def unreported(self) -> int:
+        return self.records - (self.report.records if self.report else 0)
+
+
+def keep_report(context: Context, caller: Caller, digest: str, report: Report) -> StoredReport:
+    """Store a report in place of any that takes in no more records than it does."""
+    caller.require("report")
+    cohort = read_cohort(context, digest)
+    caller.require("report", cohort.name)
+    if report.cohort != cohort.digest:
+        raise InputError("The report names another cohort.", code="bad_report")
+    with context.database.write(exclusive=False) as db:
+        # Too high a count would hide later records, and keep every later report out.
+        if not 0 <= report.records <= count_records(db, cohort.digest):
+            raise InputError("The report counts records that are not stored.", code="bad_report")
+        stored = StoredReport(cohort.digest, int(time.time()), caller.name, report.records, report)
+        if not save_report(db, stored):
+            raise ConflictError("A report of more records is stored.", code="report_outdated")
+    return stored
+
+
+def read_overview(context: Context, digest: str) -> Overview:
+    """Return one cohort's overview, or raise NotFoundError."""
+    cohort = read_cohort(context, digest)
+    with context.read() as tx:
+        return _overview(tx.db, cohort)
+
+
+def list_overviews(context: Context, before: int | None, limit: int) -> list[Overview]:
+    """Return cohorts' overviews, the last to be frozen first."""
+    cohorts = list_cohorts(context, None, before, limit)
+    with context.read() as tx:
+        return [_overview(tx.db, cohort) for cohort in cohorts]
+
+
+def _overview(db: Connection, cohort: StoredCohort) -> Overview:
+    return Overview(cohort, find_report(db, cohort.digest), count_records(db, cohort.digest))

@@ -1,0 +1,1 @@
+"""What is published: content, names, search and the skills index."""

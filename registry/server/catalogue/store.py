@@ -1,0 +1,281 @@
+"""Files, each stored once under its hash, and the bundles that list them."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    ForeignKey,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
+
+from registry.errors import CorruptError, NotFoundError
+from registry.server.db.schema import Identifier, insert_into, metadata
+from registry.trust.bundle import Bundle, File, Listed, Listing, digest_of
+from registry.trust.names import Reference
+
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("digest", Identifier, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("digest", Identifier, primary_key=True),
+    Column("listing", Text, nullable=False),
+    Column("description", Text, nullable=False),
+    Column("purged_at", BigInteger),
+)
+
+bundle_blobs = Table(
+    "bundle_blobs",
+    metadata,
+    Column("bundle", Identifier, ForeignKey(bundles.c.digest), primary_key=True),
+    Column("blob", Identifier, primary_key=True, index=True),
+)
+
+dependencies = Table(
+    "dependencies",
+    metadata,
+    Column("bundle", Identifier, ForeignKey(bundles.c.digest), primary_key=True),
+    Column("name", Identifier, primary_key=True, index=True),
+    Column("digest", Identifier, primary_key=True),
+)
+
+_BATCH_FILES, _BATCH_BYTES = 500, 4 * 2**20
+# With RETURNING a batch goes as one statement, so PostgreSQL runs its triggers once for all of it.
+_INSERT_BLOBS = insert(blobs).returning(blobs.c.digest)
+
+
+class StoredBundle(NamedTuple):
+    digest: str
+    listing: str
+    description: str
+    purged_at: int | None
+
+
+def find_bundle(db: Connection, digest: str) -> StoredBundle | None:
+    row = db.execute(select(bundles).where(bundles.c.digest == digest)).first()
+    return None if row is None else StoredBundle(*row)
+
+
+def read_listing(db: Connection, digest: str) -> Listing:
+    """Return a bundle's file list, verified against its digest."""
+    stored = find_bundle(db, digest)
+    if stored is None:
+        raise NotFoundError(f"No bundle has the digest {digest}.")
+    if stored.purged_at is not None:
+        raise NotFoundError(f"The content of {digest} was purged.", code="purged")
+    return Listing.verified(str(stored.listing), digest)
+
+
+def read_bundle(db: Connection, digest: str) -> Bundle:
+    """Return a bundle, verified against its digest."""
+    listing = read_listing(db, digest)
+    data: dict[str, bytes] = {}
+    for batch in _batches(listing.files):
+        data |= _read_blobs(db, batch)
+    found = [File(f.path, _as_bytes(data.get(f.digest)), f.executable) for f in listing.files]
+    bundle = Bundle(found)
+    if bundle.digest != digest:
+        raise CorruptError(f"The stored content of {digest} does not match its digest.")
+    return bundle
+
+
+def read_blob(db: Connection, digest: str) -> bytes:
+    """Return a file's bytes, verified against their hash."""
+    stored = db.scalar(select(blobs.c.data).where(blobs.c.digest == digest))
+    if stored is None:
+        raise NotFoundError(f"No file has the hash {digest}.")
+    if digest_of(data := _as_bytes(stored)) != digest:
+        raise CorruptError(f"The stored file {digest} does not match its hash.")
+    return data
+
+
+def save_bundle(
+    db: Connection, bundle: Bundle, description: str, needs: Iterable[Reference]
+) -> None:
+    """Store what is missing of a bundle, and replace what is damaged."""
+    blob_digests = _save_blobs(db, bundle)
+    stored = find_bundle(db, bundle.digest)
+    if stored is not None:
+        if stored.listing != bundle.listing.text:
+            repair = update(bundles).where(bundles.c.digest == bundle.digest)
+            db.execute(repair.values(listing=bundle.listing.text))
+        return
+    row = {"digest": bundle.digest, "listing": bundle.listing.text, "description": description}
+    db.execute(insert(bundles), row)
+    members = [{"bundle": bundle.digest, "blob": blob} for blob in blob_digests]
+    db.execute(insert_into(db, bundle_blobs).on_conflict_do_nothing(), members)
+    if needed := [{"bundle": bundle.digest, "name": n.name, "digest": n.digest} for n in needs]:
+        db.execute(insert_into(db, dependencies).on_conflict_do_nothing(), needed)
+
+
+def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:
+    wanted = {
+        listed.digest: file.data for listed, file in zip(bundle.listing.files, bundle, strict=True)
+    }
+    for batch in _batches(bundle.listing.files):
+        stored = _read_blobs(db, batch)
+        if damaged := [digest for digest, data in stored.items() if data != wanted[digest]]:
+            db.execute(delete(blobs).where(blobs.c.digest.in_(damaged)))
+        if missing := [digest for digest in batch if digest in damaged or digest not in stored]:
+            rows = [{"digest": each, "data": wanted[each]} for each in missing]
+            db.execute(_INSERT_BLOBS, rows)
+        del stored  # Or two large files would be held while the next is read.
+    return list(wanted)
+
+
+def _read_blobs(db: Connection, digests: list[str]) -> dict[str, bytes]:
+    return {
+        row.digest: row.data for row in db.execute(select(blobs).where(blobs.c.digest.in_(digests)))
+    }
+
+
+def _batches(files: Iterable[Listed]) -> Iterator[list[str]]:
+    """Group the distinct hashes of these files into queries of bounded size."""
+    batch: list[str] = []
+    total = 0
+    for digest, size in {file.digest: file.size for file in files}.items():
+        if batch and (len(batch) == _BATCH_FILES or total + size > _BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(digest)
+        total += size
+    yield batch
+
+
+def _as_bytes(stored: object) -> bytes:
+    """SQLite lets a hand edit put any type in a column."""
+    if not isinstance(stored, bytes):
+        raise CorruptError("A stored file is missing or damaged.")
+    return stored
+
+
+# MERGED Names, the digests published under each, and which of them is the newest.
+
+names = Table(
+    "names",
+    metadata,
+    Column("name", Identifier, primary_key=True),
+    Column("digest", Identifier, ForeignKey(bundles.c.digest), nullable=False),
+)
+
+# `number` counts a name's publishes, so older content that is published again gets a new one.
+versions = Table(
+    "versions",
+    metadata,
+    Column("name", Identifier, ForeignKey(names.c.name), primary_key=True),
+    Column("digest", Identifier, ForeignKey(bundles.c.digest), primary_key=True, index=True),
+    Column("number", BigInteger, nullable=False),
+    Column("published_by", Text, nullable=False),
+    Column("published_at", BigInteger, nullable=False),
+    Index(None, "name", "number", unique=True),
+)
+
+
+class Version(NamedTuple):
+    """A digest under a name, and its latest publish."""
+
+    name: str
+    digest: str
+    number: int
+    published_by: str
+    published_at: int
+    description: str
+    purged_at: int | None
+
+
+_VERSIONS = select(versions, bundles.c.description, bundles.c.purged_at).join_from(
+    versions, bundles
+)
+_NEWEST_VERSIONS = _VERSIONS.join(
+    names, (names.c.name == versions.c.name) & (names.c.digest == versions.c.digest)
+)
+
+
+def newest_digest(db: Connection, name: str) -> str | None:
+    digest: str | None = db.scalar(select(names.c.digest).where(names.c.name == name))
+    return digest
+
+
+def newest_digests(db: Connection) -> dict[str, str]:
+    """Return every name's newest digest, in order of name."""
+    return dict(db.execute(select(names).order_by(names.c.name)).all())
+
+
+def newest_other_than(db: Connection, known: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return, in order of name, each name whose newest digest is not the known one, with it."""
+    # One long string is read in half the time of as many rows.
+    joined = db.scalar(select(func.aggregate_strings(names.c.name + " " + names.c.digest, "\n")))
+    pairs = (line.rpartition(" ") for line in (joined or "").splitlines())
+    return sorted((name, digest) for name, _, digest in pairs if known.get(name) != digest)
+
+
+def find_version(db: Connection, name: str, digest: str) -> Version | None:
+    row = db.execute(_VERSIONS.where(versions.c.name == name, versions.c.digest == digest)).first()
+    return None if row is None else Version(*row)
+
+
+def versions_of(db: Connection, name: str, before: int | None, limit: int) -> list[Version]:
+    """Return a name's versions, the newest first."""
+    query = _VERSIONS.where(versions.c.name == name).order_by(versions.c.number.desc()).limit(limit)
+    if before is not None:
+        query = query.where(versions.c.number < before)
+    return [Version(*row) for row in db.execute(query)]
+
+
+def newest_versions(db: Connection, after: str, limit: int) -> list[Version]:
+    """Return the newest version of each name, in order of name."""
+    query = _NEWEST_VERSIONS.where(names.c.name > after).order_by(names.c.name).limit(limit)
+    return [Version(*row) for row in db.execute(query)]
+
+
+def names_holding(db: Connection, digest: str) -> list[str]:
+    query = select(versions.c.name).where(versions.c.digest == digest).order_by(versions.c.name)
+    return list(db.scalars(query))
+
+
+def set_newest(db: Connection, name: str, digest: str, by: str, now: float) -> None:
+    name_row = insert_into(db, names).values(name=name, digest=digest)
+    db.execute(name_row.on_conflict_do_update(index_elements=["name"], set_={"digest": digest}))
+    last = db.scalar(select(func.max(versions.c.number)).where(versions.c.name == name))
+    publish = {"number": (last or 0) + 1, "published_by": by, "published_at": int(now)}
+    version = insert_into(db, versions).values(name=name, digest=digest, **publish)
+    db.execute(version.on_conflict_do_update(index_elements=["name", "digest"], set_=publish))
+
+
+# MERGED Which bundles need a name.
+
+
+class Dependent(NamedTuple):
+    """A version, and the digest of the needed name that it pins."""
+
+    name: str
+    digest: str
+    pinned: str
+
+
+def dependents_of(db: Connection, name: str, digests: Collection[str] | None) -> list[Dependent]:
+    """Return every version that pins one of these digests of a name, or any digest of it."""
+    query = (
+        select(versions.c.name, versions.c.digest, dependencies.c.digest)
+        .join_from(dependencies, versions, dependencies.c.bundle == versions.c.digest)
+        .where(dependencies.c.name == name)
+        .order_by(versions.c.name, versions.c.number)
+    )
+    found = (Dependent(*row) for row in db.execute(query))
+    return [each for each in found if digests is None or each.pinned in digests]

@@ -1,0 +1,1 @@
+"""The database: connections, migrations, and the caches that follow its revision."""

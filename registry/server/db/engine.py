@@ -1,0 +1,302 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+import ctypes
+import logging
+import platform
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from registry.errors import InputError, UnreachableError
+
+# MERGED Keeping down the memory that PostgreSQL's client library spends on large files.
+
+_LARGE_BYTES = 2**20
+_BINARY = 1
+_SWOLLEN = "carried a large file"
+
+
+def spare_memory(engine: Engine) -> None:
+    """Fetch files as bytes, not as hex, and replace a connection that has carried a large one.
+
+    libpq grows a connection's buffers to fit the largest row, and never shrinks them.
+    """
+    event.listen(engine, "before_cursor_execute", _before)
+    event.listen(engine, "after_cursor_execute", _after)
+    event.listen(engine, "checkin", _on_return)
+
+
+def _before(db: Connection, cursor: Any, statement: str, parameters: Any, *_: object) -> None:
+    if _reads_files(statement):
+        cursor.format = _BINARY
+    elif statement.startswith("INSERT INTO blobs"):
+        rows = [parameters] if isinstance(parameters, dict) else parameters
+        # SQLAlchemy hands over bytes inside psycopg's `Binary`.
+        if any(_is_large(getattr(value, "obj", value)) for row in rows for value in row.values()):
+            db.info[_SWOLLEN] = True
+
+
+def _after(db: Connection, cursor: Any, statement: str, *_: object) -> None:
+    if _reads_files(statement) and (result := cursor.pgresult):
+        cells = ((row, column) for row in range(result.ntuples) for column in range(result.nfields))
+        if any(_is_large(result.get_value(*cell)) for cell in cells):
+            db.info[_SWOLLEN] = True
+
+
+def _on_return(connection: object, entry: ConnectionPoolEntry) -> None:
+    if connection is not None and entry.info.pop(_SWOLLEN, False):
+        entry.invalidate()
+
+
+def _reads_files(statement: str) -> bool:
+    return statement.startswith("SELECT") and "blobs.data" in statement
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, bytes | memoryview) and len(value) > _LARGE_BYTES
+
+
+LOCK_WAIT_SECONDS = 60
+
+# Any number will do, as long as every release uses the same one.
+_WRITERS_LOCK = 0x7265_6769_7374_7279
+
+# A replica that freezes in mid-write must not hold the others up for ever.
+_TAKE_WRITERS_LOCK = text(
+    f"SELECT set_config('lock_timeout', '{LOCK_WAIT_SECONDS}s', true), "
+    "set_config('idle_in_transaction_session_timeout', '5min', true), "
+    f"pg_advisory_xact_lock({_WRITERS_LOCK})"
+)
+# Unless the URL says otherwise. A host that vanishes is noticed within half a minute.
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Database:
+    """Readers see one snapshot. Writers take turns, so the log cannot fork."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _parse_url(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
+        self._turn = threading.Lock()
+
+    @property
+    def shown_url(self) -> str:
+        """The URL without its password, which can also be in its query."""
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._connect() as db:
+            if self.is_sqlite:
+                db.exec_driver_sql("BEGIN")
+            else:
+                db.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+            yield db
+
+    @contextmanager
+    def write(self, *, exclusive: bool = True) -> Iterator[Connection]:
+        """Commit durably on leaving the block, or change nothing.
+
+        Only a write that bears on no verdict, and reads nothing first, may be non-exclusive.
+        """
+        turn = self._own_turn() if exclusive or self.is_sqlite else nullcontext()
+        with turn, self._connect() as db:
+            if self.is_sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            elif exclusive:
+                db.execute(_TAKE_WRITERS_LOCK)
+            yield db
+            db.commit()
+
+    @contextmanager
+    def _own_turn(self) -> Iterator[None]:
+        """Queue in this process: SQLite's waiters can starve, and PostgreSQL's empty the pool."""
+        if not self._turn.acquire(timeout=LOCK_WAIT_SECONDS):
+            raise unavailable(f"other writers held it for {LOCK_WAIT_SECONDS} seconds")
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as db:
+                yield db
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
+            raise
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            raise unavailable(getattr(error, "orig", error)) from error
+
+
+class StandingQuery:
+    """One query for one value, on a connection of its own, without SQLAlchemy's cost."""
+
+    def __init__(self, database: Database, sql: str) -> None:
+        self._database, self._sql = database, sql
+        self._failure: type[Exception] = database.engine.dialect.loaded_dbapi.Error
+        self._idle: deque[Any] = deque()
+
+    def value(self) -> Any:
+        """Run the query as a transaction of its own."""
+        # A kept connection may date from before a restart, so its failure proves nothing.
+        with suppress(IndexError, self._failure):
+            return self._run(self._idle.pop())
+        try:
+            return self._run(self._connect())
+        except (self._failure, exc.DBAPIError, exc.TimeoutError) as error:
+            raise unavailable(error) from error
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _connect(self) -> Any:
+        pooled = self._database.engine.raw_connection()
+        connection: Any = pooled.driver_connection
+        pooled.detach()
+        if not self._database.is_sqlite:
+            connection.autocommit = True
+        return connection
+
+    def _run(self, connection: Any) -> Any:
+        try:
+            # Fetching every row ends SQLite's read, so that the next one sees a new snapshot.
+            ((value,),) = connection.execute(self._sql).fetchall()
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append(connection)
+        return value
+
+
+def unavailable(cause: object) -> UnreachableError:
+    """Log the cause, and return the error that callers may see."""
+    logger.error("The database failed: %s", cause)
+    return UnreachableError(
+        "The registry's database is unavailable or out of space.",
+        code="database_unavailable",
+        hint="Try again shortly. The server's log has the cause.",
+    )
+
+
+def _parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        raise _bad_url() from None
+    # After a bare @ in a password, the rest of it would pass for the host and show in errors.
+    if "@" in (url.host or ""):
+        raise _bad_url()
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise _bad_url()
+    return url.set(drivername="sqlite")
+
+
+def _bad_url() -> InputError:
+    return InputError(
+        "The database URL is not one that the registry can use.",
+        code="bad_setting",
+        hint="Give sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE. In a password, "
+        "write @ as %40 and % as %25.",
+    )
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    path = Path(url.database or "")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(mode=0o600)
+    except OSError as error:
+        raise InputError(f"Cannot create {path}: {error.strerror}.", code="bad_setting") from None
+    arguments = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None}
+    engine = create_engine(url, connect_args=arguments, max_overflow=-1, hide_parameters=True)
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+    # Switching to WAL does not wait for other connections, as other statements do.
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+        else:
+            return
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    options = {key: value for key, value in _POSTGRESQL_OPTIONS.items() if key not in url.query}
+    try:
+        engine = create_engine(
+            url,
+            connect_args=options | {"client_encoding": "utf8"},
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError(
+            "PostgreSQL needs the `postgres` extra.",
+            code="missing_extra",
+            hint="In the project's folder, run: pip install '.[postgres]'",
+        ) from None
+    event.listen(engine, "connect", _prepare_postgresql)
+    spare_memory(engine)
+    return engine
+
+
+def _prepare_postgresql(connection: Any, _record: object) -> None:
+    """Wait for the disk at each commit. Any setting but `off` does so, and is left as it is."""
+    connection.execute(
+        "SELECT set_config('synchronous_commit', 'on', false) "
+        "WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    connection.commit()
+
+
+# MERGED Making glibc give freed memory back to the system. Other C libraries are left alone.
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def return_large_blocks() -> None:
+    """Left alone, glibc learns from one large file to keep up to 64 MiB spare for each thread."""
+    if _GLIBC is not None:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 2**20)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_free_pages() -> None:
+    """Call this once a large bundle is freed: its small files leave gaps that glibc would keep."""
+    if _GLIBC is not None:
+        _GLIBC.malloc_trim(0)

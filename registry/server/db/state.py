@@ -1,0 +1,179 @@
+"""The one row that says whether anything cached is still good.
+
+Triggers keep its counters, so they move in the same transaction as the change, even when someone
+edits the database by hand.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Connection,
+    Integer,
+    Table,
+    Text,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
+
+from registry.errors import ConflictError
+from registry.server.db.schema import Identifier, Serial, metadata
+from registry.server.log.store import log_entries
+from registry.trust.bundle import digest_of
+from registry.trust.encoding import canonical
+from registry.trust.statements import Head
+from registry.trust.times import DAY
+
+state = Table(
+    "state",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("changes", BigInteger, nullable=False),
+    Column("rewrites", BigInteger, nullable=False),
+    Column("head_seq", BigInteger),
+    Column("head_hash", Identifier),
+    Column("restored", Boolean, nullable=False),
+    CheckConstraint("id = 1", name="one_row"),
+)
+
+
+class State(NamedTuple):
+    """`changes` moves with anything that can change a verdict or a token.
+
+    `rewrites` moves when content or a log entry is changed or deleted. `restored` is set from a
+    restore until an admin confirms the head. `last_seq` differs from the head's only after damage.
+    """
+
+    changes: int
+    rewrites: int
+    head: Head | None
+    last_seq: int | None
+    restored: bool
+
+
+_READ = select(state, select(func.max(log_entries.c.seq)).scalar_subquery().label("last_seq"))
+
+
+def read_state(db: Connection) -> State:
+    row = db.execute(_READ).one()
+    head = None if row.head_seq is None else Head(row.head_seq, row.head_hash)
+    return State(row.changes, row.rewrites, head, row.last_seq, row.restored)
+
+
+def set_head(db: Connection, head: Head | None) -> None:
+    seq, hash_ = head or (None, None)
+    db.execute(update(state).values(head_seq=seq, head_hash=hash_))
+
+
+def set_restored(db: Connection, restored: bool) -> None:
+    db.execute(update(state).values(restored=restored, changes=state.c.changes + 1))
+
+
+# MERGED The stamp: a random value that a trigger draws anew whenever the change counter moves.
+# MERGED
+# MERGED A restore or a failover can take the counter back, and later changes can bring it to a number that
+# MERGED it has had before. A stamp never comes back for another state, so caches go by the stamp.
+
+stamp = Table(
+    "stamp",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("value", Text, nullable=False),
+)
+
+READ_STAMP = "SELECT max(value) FROM stamp"
+
+
+def read_stamp(db: Connection) -> str | None:
+    """Return None if the row was deleted. Nothing is cached then."""
+    value: str | None = db.exec_driver_sql(READ_STAMP).scalar_one()
+    return value
+
+
+# MERGED Who did what. Unlike the log, this is the server's word, and decides nothing.
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("time", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+)
+
+
+class Event(NamedTuple):
+    """`action` is such as `publish`, `token.create` or `log.approval`."""
+
+    id: int
+    time: int
+    actor: str
+    action: str
+    subject: str
+
+
+def add_event(db: Connection, now: float, actor: str, action: str, subject: str) -> None:
+    db.execute(
+        insert(events), {"time": int(now), "actor": actor, "action": action, "subject": subject}
+    )
+
+
+def events_before(db: Connection, before: int | None, limit: int) -> list[Event]:
+    """Return events, the latest first."""
+    query = select(events).order_by(events.c.id.desc()).limit(limit)
+    if before is not None:
+        query = query.where(events.c.id < before)
+    return [Event(*row) for row in db.execute(query)]
+
+
+# MERGED The answers given to requests that carried an idempotency key.
+
+_KEPT_FOR = 30 * DAY
+
+answered_requests = Table(
+    "answered_requests",
+    metadata,
+    Column("key", Identifier, primary_key=True),
+    Column("request", Identifier, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("answered_at", BigInteger, nullable=False, index=True),
+)
+
+
+class Repeatable:
+    """A request that takes effect once for its caller and key. Without a key it always runs."""
+
+    def __init__(self, db: Connection, caller: str, key: str | None, *request: object) -> None:
+        self._db = db
+        self._key = digest_of(canonical([caller, key])) if key else None
+        self._request = digest_of(canonical(request))
+
+    def earlier_answer(self) -> Any:
+        """Return what was answered before, or None for a new request."""
+        query = select(answered_requests).where(answered_requests.c.key == self._key)
+        row = self._db.execute(query).first() if self._key else None
+        if row is None:
+            return None
+        if row.request != self._request:
+            raise ConflictError(
+                "This idempotency key was already used for a different request.",
+                code="idempotency_conflict",
+                hint="Send a new key with each new request.",
+            )
+        return json.loads(row.answer)
+
+    def remember(self, answer: Any, now: float) -> None:
+        if self._key is None:
+            return
+        old = answered_requests.c.answered_at < int(now) - _KEPT_FOR
+        self._db.execute(delete(answered_requests).where(old))
+        row = {"key": self._key, "request": self._request, "answer": json.dumps(answer)}
+        self._db.execute(insert(answered_requests), row | {"answered_at": int(now)})

@@ -1,0 +1,181 @@
+"""Finding out who sends a body before any of it is read, and rationing those who don't say."""
+
+import asyncio
+import logging
+from time import perf_counter
+
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from registry.errors import (
+    InputError,
+    RegistryError,
+    TooLargeError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from registry.server.auth.sessions import find_viewer
+from registry.server.http.pages import origin_of, session_secret
+from registry.server.http.rate_limit import address_of
+from registry.server.http.routing import problem_for
+from registry.server.telemetry import Metrics
+from registry.server.worker import Worker
+
+
+class Admission:
+    """It grants nothing: each route still checks its caller. `BodyLimits` reads `is_anonymous`."""
+
+    def __init__(self, app: ASGIApp, worker: Worker) -> None:
+        self._app, self._worker = app, worker
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["method"] not in ("GET", "HEAD"):
+            try:
+                await self._admit(Request(scope))
+            except RegistryError as error:
+                await problem_for(error)(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    async def _admit(self, request: Request) -> None:
+        if not await self._is_known(request):
+            self._worker.anonymous_posts.spend(address_of(request.scope))
+            request.state.is_anonymous = True
+
+    async def _is_known(self, request: Request) -> bool:
+        if not request.scope["path"].startswith("/v1/"):
+            return bool(request.cookies) and await run_in_threadpool(self._has_session, request)
+        try:
+            await self._worker.authenticator.caller(request.scope)
+        except UnauthorizedError:
+            return False
+        return True
+
+    def _has_session(self, request: Request) -> bool:
+        context = self._worker.context
+        try:
+            origin = origin_of(request, context)
+            return find_viewer(context, origin, session_secret(request, origin)) is not None
+        except UnreachableError:
+            raise
+        except RegistryError:
+            return False
+
+
+# MERGED Refusing request bodies that are too large or that stall, before they are held in memory.
+
+MAX_BODY_BYTES = 4 * 2**20
+#: Room for the largest bundle in base64.
+MAX_UPLOAD_BYTES = 96 * 2**20
+MAX_ANONYMOUS_BYTES = 64 * 2**10
+#: Parsed, an empty object takes twenty times the bytes that it was sent in.
+MAX_VALUES = 250_000
+STALL_SECONDS = 30
+
+
+class BodyLimits:
+    """Believes a stated length that is too large, and counts the bytes whatever is stated."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        is_upload = scope["path"] == "/v1/versions"
+        limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
+        stated = Headers(scope=scope).get("content-length", "")
+        if stated.isdecimal() and int(stated[:20]) > limit:
+            await problem_for(_too_large(limit))(scope, receive, send)
+            return
+        if scope.get("state", {}).get("is_anonymous"):
+            limit = MAX_ANONYMOUS_BYTES
+        await self._app(scope, _Counted(receive, limit, count_values=not is_upload), send)
+
+
+class _Counted:
+    def __init__(self, receive: Receive, limit: int, *, count_values: bool) -> None:
+        self._receive, self._limit, self._count_values = receive, limit, count_values
+        self._bytes = self._values = 0
+        self._is_complete = False
+
+    async def __call__(self) -> Message:
+        try:
+            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            problem = f"No more of the request's body came for {STALL_SECONDS} seconds."
+            raise InputError(problem, code="body_stalled") from None
+        self._is_complete = not message.get("more_body")
+        body = message.get("body", b"")
+        self._bytes += len(body)
+        if self._bytes > self._limit:
+            raise _too_large(self._limit)
+        if self._count_values:
+            self._values += sum(map(body.count, b",[{"))
+            if self._values > MAX_VALUES:
+                raise TooLargeError(f"The request's body has over {MAX_VALUES:,} values.")
+        return message
+
+
+def _too_large(limit: int) -> TooLargeError:
+    if limit == MAX_ANONYMOUS_BYTES:
+        return TooLargeError(
+            f"The request's body is over {limit >> 10} KiB, and it has no valid token or session.",
+            hint="Sign in again.",
+        )
+    return TooLargeError(f"The request's body is over {limit >> 20} MiB.")
+
+
+# MERGED Counting every request, and logging those that change something or go wrong.
+
+logger = logging.getLogger("registry.requests")
+
+
+class Observing:
+    """A request is known by its route's pattern, since a path or a query may hold a secret."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        start, answered = perf_counter(), False
+
+        async def observed(message: Message) -> None:
+            nonlocal answered
+            if message["type"] == "http.response.start":
+                answered = True
+                self._note(scope, message["status"], perf_counter() - start)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, observed)
+        finally:
+            if not answered:
+                self._note(scope, 500, perf_counter() - start)
+
+    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+        method, route = scope["method"], getattr(scope.get("route"), "path", "other")
+        self._metrics.count_request(method, route, status, seconds)
+        is_plain_read = method in ("GET", "HEAD") and status not in (401, 403) and status < 500
+        # Whoever is over a rate limit must not be able to fill the disk with log lines.
+        if is_plain_read or status == 429:
+            return
+        state = scope.get("state", {})
+        caller = state.get("caller") or getattr(state.get("viewer"), "caller", None)
+        fields = {
+            "method": method,
+            "route": route,
+            "status": status,
+            "ms": round(seconds * 1000, 1),
+            "address": (scope.get("client") or (None,))[0],
+            "caller": caller.name if caller else None,
+        }
+        level = logging.ERROR if status >= 500 else logging.INFO
+        logger.log(level, "request", extra={"fields": fields})

@@ -1,0 +1,244 @@
+"""What the routes share: their router, the caller, strict bodies and paged lists."""
+
+import json
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from registry.errors import InputError, RegistryError
+from registry.server.auth.tokens import Caller
+from registry.server.context import Context
+from registry.server.worker import Worker
+from registry.text.config import parse_json
+from registry.trust.encoding import MAX_INTEGER
+from registry.trust.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
+from registry.trust.statements import Head
+from registry.trust.times import format_time, parse_time
+
+# MERGED Errors as RFC 9457 problem documents, each with a stable `code`.
+
+_MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    """`next` is what a person can do about it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str
+    next: str | None = None
+
+
+#: For OpenAPI: what any route may answer instead of its own response.
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": description,
+        "content": {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+    for status, description in {"4XX": "Refused", "5XX": "Unavailable"}.items()
+}
+
+
+def problem_for(error: Exception) -> Response:
+    """Answer with the problem document for any error. An unexpected one reveals nothing."""
+    if isinstance(error, RequestValidationError):
+        error = _explained(error)
+    if isinstance(error, ClientDisconnect):
+        error = InputError("The request's body was cut short.")
+    if isinstance(error, RegistryError):
+        extras = error.details | {"next": error.hint}
+        return _problem(error.http_status, error.code, error.message, extras)
+    if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, RegistryError):
+            return problem_for(error.__cause__)
+        code = HTTPStatus(error.status_code).name.lower()
+        return _problem(error.status_code, code, str(error.detail), {}, error.headers)
+    return _problem(500, "internal_error", "The server failed. Its log has the cause.", {})
+
+
+def _explained(error: RequestValidationError) -> InputError:
+    problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
+    return InputError(" ".join(problems[:5]))
+
+
+def _problem(
+    status: int,
+    code: str,
+    detail: str,
+    extras: Mapping[str, Any],
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    body = json.dumps({**extras, **problem, "detail": detail, "code": code})
+    usual = {
+        401: {"WWW-Authenticate": "Bearer"},
+        429: {"Retry-After": "5"},
+        503: {"Retry-After": "1"},
+    }
+    all_headers = {"Cache-Control": "no-store", **usual.get(status, {}), **(headers or {})}
+    return Response(body, status, all_headers, _MEDIA_TYPE)
+
+
+_ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+#: A short string that is safe to put in a column of either database.
+Line = Annotated[str, Field(max_length=1000, pattern=_ONE_LINE)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+TextCursor = Annotated[str, Query(max_length=1000, pattern=_ONE_LINE)]
+NumberCursor = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
+
+
+class Body(BaseModel):
+    """A request body. A misspelt key is refused, never ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class HeadOut(BaseModel):
+    seq: int
+    hash: str
+
+    @classmethod
+    def of(cls, head: Head) -> "HeadOut":
+        return cls(**head._asdict())
+
+
+class PairOut(BaseModel):
+    name: str
+    digest: str
+
+
+class Page(BaseModel, Generic[Item]):
+    """Pass `next_cursor` as `?cursor=` for more. It is null on the last page."""
+
+    items: list[Item]
+    next_cursor: str | None
+
+
+def page_of(
+    rows: Sequence[Row], limit: int, show: Callable[[Row], Item], cursor: Callable[[Row], object]
+) -> Page[Item]:
+    """Make a page from rows that were fetched with a limit of `limit + 1`."""
+    next_cursor = str(cursor(rows[limit - 1])) if len(rows) > limit else None
+    return Page(items=[show(row) for row in rows[:limit]], next_cursor=next_cursor)
+
+
+def page_after(
+    cursor: str,
+    rows: Sequence[Row],
+    limit: int,
+    show: Callable[[Row], Item],
+    key: Callable[[Row], str],
+) -> Page[Item]:
+    """Make a page from a whole list that is in order of `key`."""
+    return page_of([row for row in rows if key(row) > cursor], limit, show, key)
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+TheContext = Annotated[Context, Depends(_context)]
+
+
+async def _worker(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
+
+
+TheWorker = Annotated[Worker, Depends(_worker)]
+
+# It only shows the scheme in OpenAPI.
+_Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
+
+
+async def _caller(request: Request, worker: TheWorker, _: _Bearer) -> Caller:
+    return await worker.authenticator.caller(request.scope)
+
+
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+class _JsonRequest(Request):
+    async def json(self) -> Any:
+        return parse_json(await self.body(), "The request's body")
+
+
+class _Route(APIRoute):
+    """Reads a body as JSON whatever its stated type, since `curl -d` calls everything a form."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        needs_token = any(each.dependency is _caller for each in self.dependencies)
+        parameters = [each.alias for each in self.dependant.query_params]
+
+        async def handler(request: Request) -> Response:
+            # FastAPI reads the body before it resolves any dependency.
+            if needs_token:
+                await (await _worker(request)).authenticator.caller(request.scope)
+            _refuse_other_parameters(request, parameters)
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+            response = await handle(_JsonRequest(request.scope, request.receive))
+            response.headers["Cache-Control"] = "no-store"
+            return response
+
+        return handler
+
+
+def _refuse_other_parameters(request: Request, known: Sequence[str]) -> None:
+    """An ignored `fingerprnt` would let another environment's health allow a check."""
+    for name in request.query_params:
+        if name not in known:
+            taken = ", ".join(f"`{each}`" for each in known) or "none"
+            message = f"This route has no query parameter {name[:100]!r}."
+            raise InputError(message, hint=f"It takes {taken}.")
+
+
+def api_router(tag: str) -> APIRouter:
+    """Return a router under /v1. All its routes need a token, and no answer may be cached."""
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        dependencies=[Depends(_caller)],
+        responses=RESPONSES,
+        route_class=_Route,
+    )
+
+
+# MERGED What the routes for receipts, graph runs and cohorts share. Each is stored only once.
+
+Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$", max_length=MAX_NAME_LENGTH)]
+Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
+Time = Annotated[Line, AfterValidator(lambda text: format_time(parse_time(text)))]
+#: As `?name=`, it narrows a list to one name.
+NameFilter = Annotated[
+    str | None, AfterValidator(lambda text: None if text is None else parse_name(text))
+]
+
+
+class RecordedOut(BaseModel):
+    id: str
+    created: bool
+
+
+def already_stored(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    """Describe, for OpenAPI, the 200 that a repeat gets in place of a 201."""
+    return {200: {"model": model, "description": "Already stored"}}

@@ -1,0 +1,245 @@
+"""Appending signed statements to the log.
+
+Replay decides what is valid. The further conditions here only keep out statements that are valid
+but would not do what their signer meant.
+"""
+
+import secrets
+
+from registry.bundles.secrets import refuse_secret_in
+from registry.errors import ConflictError, CorruptError, ForbiddenError, InputError, NotFoundError
+from registry.server.auth import sessions
+from registry.server.auth import store as auth_store
+from registry.server.auth.sessions import Viewer
+from registry.server.auth.tokens import Caller, hash_secret
+from registry.server.catalogue import publish
+from registry.server.catalogue import store as catalogue_store
+from registry.server.context import Context, Transaction
+from registry.server.log import revocations
+from registry.server.log.entries import require_confirmed, store_entry
+from registry.server.log.store import entry_at, is_archived
+from registry.trust.encoding import Json
+from registry.trust.keys import Key
+from registry.trust.log import Log
+from registry.trust.signatures import LOG_NAMESPACE
+from registry.trust.statements import (
+    NONCE_BYTES,
+    Approve,
+    Body,
+    Entry,
+    Genesis,
+    Head,
+    Item,
+    Pair,
+    Signer,
+    Statement,
+)
+from registry.trust.times import DAY, HOUR, format_time
+from registry.trust.verdict import CLOCK_TOLERANCE
+
+# MERGED Starting the log: the only step that a secret, rather than an enrolled key, allows.
+
+_LINK_LIFE = DAY
+
+
+def create_setup_link(context: Context, caller: Caller) -> str:
+    """Return a link at which the first person enrols a passkey."""
+    caller.require("admin")
+    code = secrets.token_urlsafe(32)
+    with context.write() as tx:
+        _require_no_log(tx)
+        auth_store.add_link(tx.db, hash_secret(code), tx.now + _LINK_LIFE)
+    return f"{context.settings.public_url}/setup?code={code}"
+
+
+def require_open_link(tx: Transaction, code: str) -> None:
+    _require_no_log(tx)
+    if not auth_store.is_open(tx.db, hash_secret(code), tx.now):
+        raise ForbiddenError(
+            "This set-up link is wrong or has expired.",
+            code="bad_link",
+            hint="Get a new one by running `registry init`, or by starting the server again.",
+        )
+
+
+def begin_with_link(context: Context, code: str, entry: Entry) -> Head:
+    return _begin(context, entry, code)
+
+
+def begin_as_admin(context: Context, caller: Caller, entry: Entry) -> Head:
+    caller.require("admin")
+    return _begin(context, entry, None)
+
+
+def _begin(context: Context, entry: Entry, code: str | None) -> Head:
+    log = Log.replay(entry.hash, [entry])
+    with context.write() as tx:
+        _require_no_log(tx)
+        require_confirmed(tx)
+        if code is not None:
+            require_open_link(tx, code)
+        _require_new(tx, entry)
+        store_entry(tx, log, entry)
+        auth_store.close_all(tx.db)
+    if context.on_genesis:
+        context.on_genesis(log.pin)
+    return log.head
+
+
+def _require_new(tx: Transaction, genesis: Entry) -> None:
+    """With the old genesis back, a push could bring back old approvals without their refusals."""
+    if is_archived(tx.db, genesis):
+        raise ConflictError(
+            "This genesis began a log that `reset-trust` has ended.",
+            code="trust_was_reset",
+            hint="Sign a new one, at the set-up link or with: registry init",
+        )
+
+
+def _require_no_log(tx: Transaction) -> None:
+    if tx.state.head is not None or tx.state.last_seq is not None:
+        raise ConflictError(
+            "This registry is already set up.",
+            code="already_initialised",
+            hint="To add a person or a key, run: registry approver invite",
+        )
+
+
+# Signing can take a while, but a far older date would mislead whoever reads the log.
+_OLDEST = HOUR
+
+
+def append(
+    context: Context,
+    caller: Caller,
+    entry: Entry,
+    *,
+    republish: bool = False,
+    revoke_earlier: bool = False,
+) -> Head:
+    """Verify and store a signed statement. The signature is the authority, not the caller.
+
+    With an approval, `republish` first makes each current item the newest again (a roll-back), and
+    `revoke_earlier` revokes the other approved versions of each name that the approval moves.
+    """
+    statement = Statement.decode(entry.data)
+    if isinstance(statement.body, Genesis):
+        return begin_as_admin(context, caller, entry)
+    if statement.signer.key is None:
+        raise InputError("Send refusals to /v1/refusals.", code="unsigned_entry")
+    with context.write() as tx:
+        log = tx.require_log()
+        require_confirmed(tx)
+        _require_next(tx, log, entry, statement)
+        extended = log.extended([entry])
+        _require_timely(tx, statement)
+        if isinstance(statement.body, Approve):
+            _admit_approval(tx, caller, log, statement.body, republish)
+        store_entry(tx, extended, entry)
+        if isinstance(statement.body, Approve) and revoke_earlier:
+            extended = _revoke_earlier(tx, caller, extended, statement.body)
+        return extended.head
+
+
+def _require_next(tx: Transaction, log: Log, entry: Entry, statement: Statement) -> None:
+    if statement.registry != log.pin or statement.seq > log.head.seq:
+        return
+    stored = entry_at(tx.db, statement.seq)
+    if stored is not None and stored.hash == entry.hash:
+        raise ConflictError(
+            f"This statement is already entry {statement.seq}. It takes effect only once.",
+            code="already_recorded",
+        )
+    raise ConflictError(
+        "The log grew while this was being signed.",
+        code="head_moved",
+        hint="Look at what came in, then sign again.",
+        head=log.head._asdict(),
+    )
+
+
+def _require_timely(tx: Transaction, statement: Statement) -> None:
+    if not tx.now - _OLDEST <= statement.time <= tx.now + CLOCK_TOLERANCE:
+        raise InputError(
+            f"The statement is dated {format_time(statement.time)}, and the server's clock says "
+            f"{format_time(tx.now)}.",
+            code="clock_skew",
+            hint="Correct whichever clock is wrong, then sign again.",
+        )
+
+
+def _admit_approval(
+    tx: Transaction, caller: Caller, log: Log, approval: Approve, republish: bool
+) -> None:
+    refuse_secret_in(approval.note, "the note")
+    if approval.expires is not None and approval.expires <= tx.now:
+        raise InputError("The approval would already have expired.", code="bad_time")
+    for item in approval.items:
+        _require_stored(tx, item)
+        if item.current and republish:
+            publish.make_newest(tx, caller, item.name, item.digest)
+        newest = catalogue_store.newest_digest(tx.db, item.name)
+        if item.current and item.digest != newest == log.record(item.name).current:
+            raise ConflictError(
+                f"Newer content of {item.name} has been approved since this review began.",
+                code="stale_review",
+                hint="Review it again. To go back to older content, roll back.",
+            )
+
+
+def _require_stored(tx: Transaction, item: Item) -> None:
+    if catalogue_store.find_version(tx.db, item.name, item.digest) is None:
+        raise NotFoundError(f"{item.digest} was never published as {item.name}.")
+    if tx.declared(item.digest) is None:
+        catalogue_store.read_listing(tx.db, item.digest)  # Says so, if the content was purged.
+        raise CorruptError(f"The stored content of {item.name} does not match its digest.")
+
+
+def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve) -> Log:
+    """Revoke only where the quorum is now complete, so that a name is never left with nothing."""
+    caller.require("revoke", *(item.name for item in approval.items))
+    signed = {Pair(item.name, item.digest) for item in approval.items}
+    earlier = [
+        pair
+        for item in approval.items
+        if (mover := log.record(item.name).moved_by)
+        and mover.item == item
+        and mover.seq == log.head.seq
+        for digest in log.record(item.name).approvals
+        if (pair := Pair(item.name, digest)) not in signed
+    ]
+    note = f"Replaced by the approval in entry {log.head.seq}."
+    return revocations.append_refusals(tx, caller, log, "revoked", note, earlier)
+
+
+# MERGED Statements drafted for a passkey to sign.
+
+
+def draft(context: Context, viewer: Viewer, body: Body) -> Json:
+    """Return the statement that would come next, and the options that make the viewer sign it."""
+    if viewer.key.origin != viewer.origin:
+        raise ForbiddenError(
+            "You signed in with a key that is not a passkey of this site, so it cannot sign here.",
+            code="no_passkey",
+            hint="Sign in a terminal instead, for example with: registry approve NAME",
+        )
+    with context.read() as tx:
+        require_confirmed(tx)
+        data = tx.require_log().draft(Signer(viewer.person, viewer.key.id), body, tx.now)
+    return _to_sign(viewer.key, data)
+
+
+def draft_genesis(context: Context, code: str, person: str, key: Key) -> Json:
+    with context.read() as tx:
+        require_open_link(tx, code)
+    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
+    return _to_sign(
+        key, Statement(None, 1, None, Signer(person, key.id), int(tx.now), body).encode()
+    )
+
+
+def _to_sign(key: Key, data: bytes) -> Json:
+    # Reading it back finds a malformed field before the touch rather than after.
+    seq = Statement.decode(data).seq
+    options = sessions.request_options([key], LOG_NAMESPACE, data)
+    return {"statement": data.decode(), "seq": seq, "options": options}

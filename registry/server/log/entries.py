@@ -1,0 +1,94 @@
+"""Storing verified entries, and reading them back."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from registry.errors import ConflictError
+from registry.review.describe import describe
+from registry.server.context import Context, Transaction
+from registry.server.db import state
+from registry.server.db.state import set_head
+from registry.server.log.store import add_entry, entries_after, entry_at
+from registry.trust.log import Log
+from registry.trust.statements import Entry, Head, Statement
+
+AFTER_RESTORE = "Run `registry log push` on each runner. Then an admin runs `registry log confirm`."
+
+_PAGE_BYTES = 2 * 2**20
+
+
+class LogPage(NamedTuple):
+    entries: list[tuple[int, Entry]]
+    pin: str | None
+    head: Head | None
+    has_more: bool
+
+
+def store_entry(tx: Transaction, log: Log, entry: Entry, *, sent_by: str | None = None) -> None:
+    """Store the entry that `log` ends with. Holding that log is the proof that it verified.
+
+    A refusal can name anyone as its author, so activity names whoever it was `sent_by`.
+    """
+    if log.head.hash != entry.hash:
+        raise ValueError("The log does not end with this entry.")
+    statement = Statement.decode(entry.data)
+    add_entry(tx.db, log.head.seq, entry)
+    set_head(tx.db, log.head)
+    actor = sent_by if sent_by and entry.signature is None else statement.signer.name
+    tx.note_event(actor, f"log.{statement.type}", str(log.head.seq))
+
+
+def require_confirmed(tx: Transaction) -> None:
+    """After a restore, a new entry would fork the log that runners hold."""
+    if tx.state.restored:
+        raise ConflictError(
+            "This registry was restored from a backup, and its head is not confirmed yet.",
+            code="restore_unconfirmed",
+            hint=AFTER_RESTORE,
+        )
+
+
+def read_page(context: Context, after: int, limit: int) -> LogPage:
+    """Return entries as stored, damaged or not: runners verify them for themselves."""
+    with context.read() as tx:
+        entries, size = [], 0
+        for seq, entry in entries_after(tx.db, after):
+            entries.append((seq, entry))
+            size += len(entry.data)
+            if len(entries) == limit or size >= _PAGE_BYTES:
+                break
+        has_more = bool(entries) and entries[-1][0] != tx.state.last_seq
+        return LogPage(entries, stored_pin(tx), tx.state.head, has_more)
+
+
+def stored_pin(tx: Transaction) -> str | None:
+    genesis = entry_at(tx.db, 1)
+    return None if genesis is None else genesis.hash
+
+
+# MERGED What has happened, for people to read: the log's entries, and the server's own events.
+
+
+class Told(NamedTuple):
+    """An entry of the verified log, with one sentence on what it does."""
+
+    entry: Entry
+    statement: Statement
+    sentence: str
+
+
+def entries_before(context: Context, before: int | None, limit: int) -> list[Told]:
+    """Return entries, the latest first."""
+    with context.read() as tx:
+        log = tx.require_log()
+        last = log.head.seq if before is None else min(before - 1, log.head.seq)
+        after = max(last - limit, 0)
+        entries = [entry for _, entry in islice(entries_after(tx.db, after), max(last - after, 0))]
+    decoded = [(entry, Statement.decode(entry.data)) for entry in reversed(entries)]
+    return [Told(entry, statement, describe(statement, log.trust)) for entry, statement in decoded]
+
+
+def events_before(context: Context, before: int | None, limit: int) -> list[state.Event]:
+    """Return events, the latest first."""
+    with context.read() as tx:
+        return state.events_before(tx.db, before, limit)

@@ -1,0 +1,90 @@
+"""The signed log, and the server's record of who did what."""
+
+from typing import Literal
+
+from fastapi import Request, Response
+
+from registry.errors import ConflictError
+from registry.server.admin.routes import current_status
+from registry.server.catalogue import pages as catalogue_pages
+from registry.server.http.pages import TheViewer, count, page_router, render
+from registry.server.http.routing import Body, Line, NumberCursor, TheContext
+from registry.server.log import append, revocations
+from registry.server.log import entries as history
+from registry.server.log.revocations import LATELY
+from registry.server.log.routes import SignedEntry
+from registry.trust.encoding import Json
+from registry.trust.names import parse_reference
+from registry.trust.statements import Entry, Statement
+
+router = page_router()
+
+_PAGE = 50
+
+
+@router.get("/log")
+def log(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
+    entries = history.entries_before(context, before, _PAGE)
+    return render(request, "log.html", entries=entries, state=current_status(context))
+
+
+@router.get("/activity")
+def activity(
+    request: Request, context: TheContext, viewer: TheViewer, before: NumberCursor = None
+) -> Response:
+    if "admin" not in viewer.caller.scopes:
+        return render(request, "activity.html", events=None)
+    events = history.events_before(context, before, _PAGE + 1)
+    return render(request, "activity.html", events=events[:_PAGE], has_more=len(events) > _PAGE)
+
+
+# MERGED Storing what a passkey has signed, for every kind of statement.
+
+
+_MOST_ARRIVALS = 20
+
+
+@router.post("/sign")
+def store_signed(context: TheContext, viewer: TheViewer, body: SignedEntry) -> Json:
+    entry = Entry.from_json({"statement": body.statement, "signature": body.signature})
+    seq = Statement.decode(entry.data).seq
+    try:
+        append.append(
+            context,
+            viewer.caller,
+            entry,
+            republish=body.republish,
+            revoke_earlier=body.revoke_earlier,
+        )
+    except ConflictError as error:
+        if error.code == "head_moved":
+            arrived = error.details["head"]["seq"] - seq + 1
+            told = history.entries_before(context, None, min(arrived, _MOST_ARRIVALS))
+            error.details["arrivals"] = [each.sentence for each in told]
+        raise
+    (stored,) = history.entries_before(context, seq + 1, 1)
+    return {"notice": f"Signed as entry {seq}. {stored.sentence}"}
+
+
+# MERGED Rejecting and revoking.
+
+
+class Refusal(Body):
+    reference: Line
+    reason: str
+    label: Literal["revoked", "rejected"]
+
+
+@router.get("/revoke/{reference:path}")
+def revoke_page(request: Request, context: TheContext, reference: str) -> Response:
+    parsed = parse_reference(reference)
+    preview = catalogue_pages.preview_revocation(context, parsed)
+    return render(request, "revoke.html", reference=parsed, lately=LATELY, **preview._asdict())
+
+
+@router.post("/refuse")
+def refuse(context: TheContext, viewer: TheViewer, body: Refusal) -> Json:
+    reason = body.reason.strip()
+    pairs = revocations.refuse(context, viewer.caller, [body.reference], reason, body.label).items
+    what = f"{count(len(pairs), 'version')} of {pairs[0].name}"
+    return {"notice": f"{body.label.capitalize()} {what}."}

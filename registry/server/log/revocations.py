@@ -1,0 +1,190 @@
+"""Revoking and rejecting. These entries can only refuse, so they need no touch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from registry.bundles.secrets import refuse_secret_in
+from registry.errors import NotFoundError
+from registry.server.auth.tokens import Caller
+from registry.server.catalogue import store as catalogue_store
+from registry.server.catalogue.store import dependents_of
+from registry.server.context import Context, Transaction
+from registry.server.db.state import Repeatable
+from registry.server.log.entries import require_confirmed, store_entry
+from registry.server.runs.store import Use, uses_since
+from registry.trust.approvals import Record
+from registry.trust.encoding import read_text, typed
+from registry.trust.log import Log
+from registry.trust.names import parse_digest, parse_reference
+from registry.trust.statements import MAX_ITEMS, MAX_NOTE_LENGTH, Entry, Head, Pair, Refuse, Signer
+from registry.trust.times import DAY
+from registry.trust.verdict import standing
+
+
+class Refused(NamedTuple):
+    """What now stands refused. `changed` is false if all of it already did."""
+
+    items: list[Pair]
+    changed: bool
+    head: Head
+
+
+def refuse(
+    context: Context,
+    caller: Caller,
+    targets: Sequence[str],
+    note: str,
+    label: str = "revoked",
+    idempotency_key: str | None = None,
+) -> Refused:
+    """Refuse what each target covers: see `covered_by`."""
+    caller.require("revoke")
+    with context.write() as tx:
+        log = tx.require_log()
+        request = Repeatable(tx.db, caller.id, idempotency_key, label, note, *targets)
+        if earlier := request.earlier_answer():
+            return Refused([Pair(*pair) for pair in earlier[0]], earlier[1], Head(*earlier[2]))
+        pairs = sorted({pair for target in targets for pair in covered_by(tx, target, label)})
+        head = append_refusals(tx, caller, log, label, note, pairs).head
+        refused = Refused(pairs, head != log.head, head)
+        request.remember(refused, tx.now)
+        return refused
+
+
+def reject_proposal(context: Context, caller: Caller, proposal: str, note: str) -> Head:
+    """Drop the signatures on a half-signed trust change."""
+    # No prefix covers the empty name: trust changes are beyond a token that has one.
+    caller.require("revoke", "")
+    with context.write() as tx:
+        log = tx.require_log()
+        if proposal not in log.trust.proposals:
+            raise NotFoundError("No such trust change is waiting for signatures.")
+        return _append(tx, caller, log, Refuse("rejected", _checked(note), (), (proposal,))).head
+
+
+def covered_by(tx: Transaction, target: str, label: str = "revoked") -> list[Pair]:
+    """Return what refusing a target refuses.
+
+    A bare digest covers every name that holds it, and `NAME@…` one version. A bare name covers
+    every approved or waiting version when revoked, and only the newest when rejected.
+    """
+    if target.lower().startswith("sha256:"):
+        pairs = _holders(tx, parse_digest(target))
+    else:
+        pairs = _versions(tx, target, label)
+    if not pairs:
+        raise NotFoundError(f"Nothing is published or approved as {target}.")
+    return pairs
+
+
+def append_refusals(
+    tx: Transaction, caller: Caller, log: Log, label: str, note: str, pairs: Sequence[Pair]
+) -> Log:
+    """Append entries for the pairs that are not already refused alike, and return the new log."""
+    caller.require("revoke", *(pair.name for pair in pairs))
+    note = _checked(note)
+    fresh = [pair for pair in pairs if not _is_settled(log, pair, label, note)]
+    for start in range(0, len(fresh), MAX_ITEMS):
+        log = _append(tx, caller, log, Refuse(label, note, tuple(fresh[start : start + MAX_ITEMS])))
+    return log
+
+
+def _holders(tx: Transaction, digest: str) -> list[Pair]:
+    """After a restore the log can name content that is not stored, and may be published again."""
+    records = tx.log.records if tx.log else {}
+    signed = (name for name, record in records.items() if digest in _signed_digests(record))
+    return [
+        Pair(name, digest)
+        for name in sorted({*catalogue_store.names_holding(tx.db, digest), *signed})
+    ]
+
+
+def _signed_digests(record: Record) -> set[str]:
+    return {*record.approvals, *(item.digest for item in record.pending)}
+
+
+def _versions(tx: Transaction, target: str, label: str) -> list[Pair]:
+    name, digest, approved = parse_reference(target)
+    record, newest = tx.require_log().record(name), catalogue_store.newest_digest(tx.db, name)
+    signed = _signed_digests(record)
+    if digest:
+        is_known = digest in signed or catalogue_store.find_version(tx.db, name, digest)
+        digests = [digest if is_known else None]
+    elif approved:
+        digests = [record.current]
+    else:
+        digests = [newest, *(signed if label == "revoked" else ())]
+    return sorted({Pair(name, each) for each in digests if each})
+
+
+def _is_settled(log: Log, pair: Pair, label: str, note: str) -> bool:
+    record = log.record(pair.name)
+    if any(item.digest == pair.digest for item in record.pending):
+        return False
+    standing = record.standing_refusals(pair.digest, log.trust)
+    return any((refusal.label, refusal.note) == (label, note) for refusal in standing)
+
+
+def _checked(note: str) -> str:
+    refuse_secret_in(note, "the reason")
+    with typed():
+        return read_text(note.strip(), "reason", MAX_NOTE_LENGTH, least=1)
+
+
+def _append(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
+    require_confirmed(tx)
+    entry = Entry(log.draft(Signer(caller.name, None), body, tx.now), None)
+    extended = log.extended([entry])
+    store_entry(tx, extended, entry)
+    return extended
+
+
+# MERGED What a revocation would stop, and who ran that lately.
+
+LATELY = 30 * DAY
+
+
+class Stopped(NamedTuple):
+    """An approved version that needs a revoked one. `chain` leads down to that."""
+
+    name: str
+    digest: str
+    chain: tuple[Pair, ...]
+
+
+class Impact(NamedTuple):
+    """What a revocation covers, the approved versions above it, and who ran either lately."""
+
+    items: list[Pair]
+    dependents: list[Stopped]
+    uses: list[Use]
+
+
+def read_impact(context: Context, targets: Sequence[str]) -> Impact:
+    """Say what revoking these targets would stop. It changes nothing."""
+    with context.read() as tx:
+        return impact_of(tx, sorted({pair for each in targets for pair in covered_by(tx, each)}))
+
+
+def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
+    """Do the same for known versions, in an open transaction."""
+    dependents = _approved_dependents(tx, pairs)
+    stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
+    uses = uses_since(tx.db, {pair.name for pair in stopped}, tx.now - LATELY)
+    of_stopped = (use for use in uses if (use.name, use.digest) in stopped)
+    return Impact(list(pairs), dependents, sorted(of_stopped, key=lambda use: (-use.last_at, use)))
+
+
+def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[Stopped]:
+    """Walk upwards, nearest first. What lies above an unapproved version is stopped already."""
+    log, seen = tx.log, set(pairs)
+    found = [Stopped(*pair, ()) for pair in pairs]
+    for name, digest, chain in found:
+        for each in dependents_of(tx.db, name, [digest]):
+            above = Pair(each.name, each.digest)
+            if above in seen or log is None:
+                continue
+            seen.add(above)
+            if standing(log, *above, tx.now, as_current=False).reason == "ok":
+                found.append(Stopped(*above, (Pair(name, digest), *chain)))
+    return found[len(pairs) :]

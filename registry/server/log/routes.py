@@ -1,0 +1,199 @@
+"""Reading the signed log, and appending to it."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Response
+from pydantic import BaseModel, Field
+
+from registry.server.db.state import Event
+from registry.server.http.routing import (
+    Body,
+    HeadOut,
+    IdempotencyKey,
+    Limit,
+    Line,
+    NumberCursor,
+    Page,
+    PairOut,
+    TheCaller,
+    TheContext,
+    api_router,
+    page_of,
+)
+from registry.server.log import append, entries, revocations
+from registry.trust.names import Reference
+from registry.trust.statements import MAX_ITEMS, Entry
+from registry.trust.times import format_time
+
+log_router = api_router("log")
+
+
+class EntryOut(BaseModel):
+    """`statement` is the exact text that was hashed and signed."""
+
+    seq: int
+    hash: str
+    statement: str
+    signature: Any
+
+
+class LogOut(Page[EntryOut]):
+    pin: str | None
+    head: HeadOut | None
+
+
+class SignedEntry(Body):
+    """With an approval, `republish` rolls back, and `revoke_earlier` revokes what it replaces."""
+
+    statement: str
+    signature: dict[str, Any] | None
+    republish: bool = False
+    revoke_earlier: bool = False
+
+
+class AppendedOut(BaseModel):
+    head: HeadOut
+
+
+class LinkOut(BaseModel):
+    link: str
+
+
+@log_router.get("/log")
+def read_log(
+    context: TheContext,
+    after: NumberCursor = None,
+    cursor: NumberCursor = None,
+    limit: Limit = 1000,
+) -> LogOut:
+    """Give the entries after a sequence number. Genesis is number 1.
+
+    `cursor` takes the place of `after` on later pages.
+    """
+    page = entries.read_page(context, cursor or after or 0, limit)
+    items = [EntryOut(seq=seq, hash=entry.hash, **entry.to_json()) for seq, entry in page.entries]
+    next_cursor = str(items[-1].seq) if page.has_more else None
+    head = HeadOut.of(page.head) if page.head else None
+    return LogOut(items=items, next_cursor=next_cursor, pin=page.pin, head=head)
+
+
+@log_router.post("/log", status_code=201)
+def append_entry(context: TheContext, caller: TheCaller, body: SignedEntry) -> AppendedOut:
+    """Append a statement that an enrolled key has signed. A genesis needs the `admin` scope."""
+    entry = Entry.from_json({"statement": body.statement, "signature": body.signature})
+    head = append.append(
+        context, caller, entry, republish=body.republish, revoke_earlier=body.revoke_earlier
+    )
+    return AppendedOut(head=HeadOut.of(head))
+
+
+@log_router.post("/setup-links", status_code=201)
+def create_setup_link(context: TheContext, caller: TheCaller) -> LinkOut:
+    """Make a one-time link at which the first person enrols a passkey."""
+    return LinkOut(link=append.create_setup_link(context, caller))
+
+
+# MERGED Who did what. Unlike the log, this is the server's word.
+
+activity_router = api_router("activity")
+
+
+class EventOut(BaseModel):
+    """For an `action` that starts with `log.`, `subject` is the entry's number."""
+
+    id: int
+    time: str
+    actor: str
+    action: str
+    subject: str
+
+    @classmethod
+    def of(cls, event: Event) -> "EventOut":
+        return cls.model_validate(event._asdict() | {"time": format_time(event.time)})
+
+
+@activity_router.get("/activity")
+def list_activity(
+    context: TheContext, caller: TheCaller, cursor: NumberCursor = None, limit: Limit = 100
+) -> Page[EventOut]:
+    """List publishes, tokens, invitations, sign-ins and log entries, latest first, to an admin."""
+    caller.require("admin")
+    events = entries.events_before(context, cursor, limit + 1)
+    return page_of(events, limit, EventOut.of, lambda event: event.id)
+
+
+# MERGED Revoking and rejecting, and what a revocation would stop.
+
+refusals_router = api_router("refusals")
+
+
+class Refusal(Body):
+    """Each of `refs` is a reference, or a bare digest for every name that holds it."""
+
+    refs: list[Line] = Field(min_length=1, max_length=MAX_ITEMS)
+    reason: str
+    label: Literal["revoked", "rejected"] = "revoked"
+
+
+class RefusedOut(AppendedOut):
+    items: list[PairOut]
+    changed: bool
+
+
+class DependentOut(PairOut):
+    chain: list[str]
+
+
+class UseOut(PairOut):
+    caller: str
+    reported_by: str
+    runs: int
+    last_at: str
+
+
+class ImpactOut(BaseModel):
+    """`dependents` are approved, at any depth. `uses` are the last 30 days' runs of either list."""
+
+    items: list[PairOut]
+    dependents: list[DependentOut]
+    uses: list[UseOut]
+
+
+@refusals_router.post(
+    "/refusals",
+    status_code=201,
+    responses={200: {"model": RefusedOut, "description": "It was already refused"}},
+)
+def refuse(
+    context: TheContext,
+    caller: TheCaller,
+    body: Refusal,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> RefusedOut:
+    """Revoke or reject content. It needs the `revoke` scope, and no signature."""
+    refused = revocations.refuse(
+        context, caller, body.refs, body.reason, body.label, idempotency_key
+    )
+    response.status_code = 201 if refused.changed else 200
+    items = [PairOut(**pair._asdict()) for pair in refused.items]
+    return RefusedOut(items=items, changed=refused.changed, head=HeadOut.of(refused.head))
+
+
+@refusals_router.get("/impact")
+def read_impact(
+    context: TheContext, ref: Annotated[list[str], Query(min_length=1, max_length=MAX_ITEMS)]
+) -> ImpactOut:
+    """Say what revoking these references or digests would stop, and who ran it lately."""
+    items, dependents, uses = revocations.read_impact(context, ref)
+    return ImpactOut(
+        items=[PairOut(**pair._asdict()) for pair in items],
+        dependents=[
+            DependentOut(name=name, digest=digest, chain=[str(Reference(*link)) for link in chain])
+            for name, digest, chain in dependents
+        ],
+        uses=[
+            UseOut.model_validate(use._asdict() | {"last_at": format_time(use.last_at)})
+            for use in uses
+        ],
+    )

@@ -1,0 +1,86 @@
+"""The log's entries, exactly as they were signed."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    LargeBinary,
+    Row,
+    Table,
+    Text,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+)
+
+from registry.server.db.schema import Identifier, metadata
+from registry.trust.statements import Entry
+
+log_entries = Table(
+    "log_entries",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("statement", LargeBinary, nullable=False),
+    Column("signature", Text),
+)
+
+archived_log_entries = Table(
+    "archived_log_entries",
+    metadata,
+    Column("archive", Identifier, primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("statement", LargeBinary, nullable=False),
+    Column("signature", Text),
+)
+
+_PAGE = 200
+
+
+def add_entry(db: Connection, seq: int, entry: Entry) -> None:
+    signature = None if entry.signature is None else json.dumps(entry.signature)
+    db.execute(insert(log_entries).values(seq=seq, statement=entry.data, signature=signature))
+
+
+def entry_at(db: Connection, seq: int) -> Entry | None:
+    row = db.execute(select(log_entries).where(log_entries.c.seq == seq)).first()
+    return None if row is None else _entry(row)
+
+
+def entries_after(db: Connection, seq: int) -> Iterator[tuple[int, Entry]]:
+    """Yield numbered entries in order, holding only a page of them at a time."""
+    query = select(log_entries).order_by(log_entries.c.seq).limit(_PAGE)
+    while rows := db.execute(query.where(log_entries.c.seq > seq)).all():
+        yield from ((row.seq, _entry(row)) for row in rows)
+        seq = rows[-1].seq
+
+
+def archive_entries(db: Connection) -> str:
+    """Move every entry, damaged or not, into a new archive, and return the archive's name."""
+    earlier = db.scalar(select(func.count(archived_log_entries.c.archive.distinct()))) or 0
+    archive = str(earlier + 1)
+    rows = select(literal(archive), log_entries)
+    db.execute(insert(archived_log_entries).from_select(list(archived_log_entries.c), rows))
+    db.execute(delete(log_entries))
+    return archive
+
+
+def is_archived(db: Connection, genesis: Entry) -> bool:
+    """Say whether a log that began with this genesis has been archived."""
+    archived = archived_log_entries.c
+    query = select(archived.archive).where(archived.seq == 1, archived.statement == genesis.data)
+    return db.execute(query).first() is not None
+
+
+def _entry(row: Row[Any]) -> Entry:
+    """Read a row however damaged it is: replay is what judges it."""
+    data = row.statement if isinstance(row.statement, bytes) else str(row.statement).encode()
+    try:
+        return Entry(data, None if row.signature is None else json.loads(row.signature))
+    except (ValueError, TypeError):
+        return Entry(data, {})

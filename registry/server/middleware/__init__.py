@@ -1,1 +1,0 @@
-"""What a request meets before its route. `app.py` gives the order."""

@@ -1,0 +1,239 @@
+"""People and their keys, and the trust changes that wait for governors."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from fastapi import Query, Request, Response
+
+from registry.errors import RegistryError
+from registry.review import describe, trust_changes
+from registry.review.describe import describe_key
+from registry.server.auth import invitations
+from registry.server.auth.routes import Rejection
+from registry.server.auth.sessions import Viewer
+from registry.server.http.pages import TheViewer, page_router, render
+from registry.server.http.routing import Body, Line, TheContext
+from registry.server.log import revocations
+from registry.server.review import services
+from registry.server.review.services import current_log
+from registry.trust.encoding import Json
+from registry.trust.governance import Trust
+from registry.trust.log import Log
+from registry.trust.names import parse_prefix
+from registry.trust.statements import Compromise, Retire, SetPolicy, Signer, TrustChange, type_of
+
+# MERGED The one page on which every trust change is shown, and signed.
+
+
+def review_change(request: Request, viewer: Viewer, log: Log, change: TrustChange) -> Response:
+    """Show what a change does. The form holds the change itself, so that is what gets signed."""
+    effects, obstacle = trust_changes.effects_of(log, change), None
+    try:
+        trust_changes.require_signable(log, change, Signer(viewer.person, viewer.key.id))
+    except RegistryError as error:
+        obstacle = error
+    return render(
+        request,
+        "trust_change.html",
+        effects=effects,
+        obstacle=obstacle,
+        kind=type_of(change),
+        body=change.to_json(),
+        section="Policy" if isinstance(change, SetPolicy) else "People",
+    )
+
+
+router = page_router()
+
+
+class ShownChange(Body):
+    kind: Line
+    body: dict[str, Any]
+
+
+@router.get("/people")
+def people_page(request: Request, context: TheContext, viewer: TheViewer) -> Response:
+    log = services.current_log(context)
+    trust, public_url = log.trust, context.settings.public_url
+    keys = sorted(trust.keys.values(), key=lambda k: (k.person, k.removed is not None, k.seq))
+    own = [each.key for each in trust.active_keys if each.person == viewer.person]
+    return render(
+        request,
+        "people.html",
+        keys=keys,
+        governors=trust.eligible(trust.policy.governing_rule),
+        changes=trust_changes.waiting_changes(log),
+        invitations=invitations.list_invitations(context),
+        warnings=trust_changes.lone_key_warnings(trust),
+        public_url=public_url,
+        has_moved=viewer.origin != public_url,
+        has_one_key=len(own) == 1,
+    )
+
+
+@router.get("/people/enrol")
+def enrol_page(request: Request, context: TheContext, viewer: TheViewer, key: str) -> Response:
+    change = invitations.enrolment_of(context, key)
+    return review_change(request, viewer, services.current_log(context), change)
+
+
+@router.get("/people/retire")
+def retire_page(request: Request, context: TheContext, viewer: TheViewer, key: str) -> Response:
+    log = services.current_log(context)
+    change = Retire(log.trust.last_change, trust_changes.find_key(log.trust, key).key.id)
+    return review_change(request, viewer, log, change)
+
+
+@router.get("/people/compromise")
+def compromise_page(
+    request: Request,
+    context: TheContext,
+    viewer: TheViewer,
+    key: str,
+    since: int | None = None,
+    alone: bool = False,
+    policy: Literal["now", "before"] | None = None,
+) -> Response:
+    """Ask since when, then what becomes of each later key and of the policy, then show it all."""
+    log = services.current_log(context)
+    trust, enrolled = log.trust, trust_changes.find_key(log.trust, key)
+    values = {"enrolled": enrolled, "about": describe_key(enrolled.key), "since": since}
+    if since is None:
+        governs = trust.policy.governing_rule.admits(viewer.person)
+        return render(request, "compromise.html", **values, head=log.head.seq, governs=governs)
+    earlier = services.policy_before(context, since)
+    change = Compromise(trust.last_change, enrolled.key.id, since)
+    if alone:
+        return review_change(request, viewer, log, change)
+    later = trust_changes.descendants_of(trust, change)
+    kept, void = (
+        tuple(sorted(each.key for each in later if request.query_params.get(each.key) == fate))
+        for fate in ("kept", "void")
+    )
+    if len(kept + void) < len(later) or (policy is None and earlier != trust.policy):
+        rows = trust_changes.settings_compared(earlier, trust.policy, whole=False)
+        return render(request, "compromise.html", **values, later=later, rows=rows)
+    restated = earlier if policy == "before" else trust.policy
+    change = change._replace(policy=restated, kept=kept, void=void)
+    return review_change(request, viewer, log, change)
+
+
+@router.get("/trust-changes/{change}")
+def change_page(request: Request, context: TheContext, viewer: TheViewer, change: str) -> Response:
+    log = services.current_log(context)
+    return review_change(request, viewer, log, trust_changes.find_proposal(log.trust, change))
+
+
+@router.post("/trust-changes")
+def draft_change(context: TheContext, viewer: TheViewer, body: ShownChange) -> Json:
+    return services.draft(context, viewer, body.kind, body.body)
+
+
+@router.post("/trust-changes/{change}/rejection")
+def reject_change(context: TheContext, viewer: TheViewer, change: str, body: Rejection) -> Json:
+    head = revocations.reject_proposal(context, viewer.caller, change, body.reason)
+    return {"notice": f"Rejected, as entry {head.seq}."}
+
+
+# MERGED The policy, and the forms that draft a change to it.
+
+
+class GovernorsForm(Body):
+    """With no `people`, everyone."""
+
+    people: tuple[Line, ...] = ()
+
+    def change(self, trust: Trust) -> SetPolicy:
+        return trust_changes.set_governors(trust, self.people or None)
+
+
+class RuleForm(GovernorsForm):
+    prefix: Line
+    quorum: int
+    max_life: Line
+    checks: Line
+    require_uv: bool
+
+    def change(self, trust: Trust) -> SetPolicy:
+        return trust_changes.set_rule(
+            trust,
+            parse_prefix(self.prefix),
+            quorum=self.quorum,
+            approvers=self.people or None,
+            max_life=trust_changes.parse_life(self.max_life),
+            checks=self.checks,
+            require_uv=self.require_uv,
+        )
+
+
+@router.get("/policy")
+def policy_page(request: Request, context: TheContext, viewer: TheViewer) -> Response:
+    log = current_log(context)
+    policy = log.trust.policy
+    return render(
+        request,
+        "policy.html",
+        rules=[(rule.prefix, describe.rule_settings(rule)) for rule in policy.rules],
+        governing=describe.governing_settings(policy),
+        governors=policy.governors,
+        governs=policy.governing_rule.admits(viewer.person),
+        people=_people(log.trust),
+        changes=trust_changes.waiting_changes(log),
+        warnings=trust_changes.lone_key_warnings(log.trust),
+    )
+
+
+@router.get("/policy/rule")
+def rule_page(request: Request, context: TheContext, prefix: str = "") -> Response:
+    trust, prefix = current_log(context).trust, parse_prefix(prefix.strip())
+    rule = trust.policy.rule_for(prefix)
+    return render(request, "policy_rule.html", prefix=prefix, rule=rule, people=_people(trust))
+
+
+@router.post("/policy/rule")
+def check_rule(context: TheContext, body: RuleForm) -> Json:
+    return _to_review(context, body, "/policy/rule/review")
+
+
+@router.get("/policy/rule/review")
+def review_rule(
+    request: Request, context: TheContext, viewer: TheViewer, form: Annotated[RuleForm, Query()]
+) -> Response:
+    log = current_log(context)
+    return review_change(request, viewer, log, form.change(log.trust))
+
+
+@router.get("/policy/rule/remove")
+def review_removal(
+    request: Request, context: TheContext, viewer: TheViewer, prefix: str
+) -> Response:
+    log = current_log(context)
+    change = trust_changes.remove_rule(log.trust, parse_prefix(prefix))
+    return review_change(request, viewer, log, change)
+
+
+@router.post("/policy/governors")
+def check_governors(context: TheContext, body: GovernorsForm) -> Json:
+    return _to_review(context, body, "/policy/governors/review")
+
+
+@router.get("/policy/governors/review")
+def review_governors(
+    request: Request,
+    context: TheContext,
+    viewer: TheViewer,
+    form: Annotated[GovernorsForm, Query()],
+) -> Response:
+    log = current_log(context)
+    return review_change(request, viewer, log, form.change(log.trust))
+
+
+def _to_review(context: TheContext, form: GovernorsForm, path: str) -> Json:
+    """Find a mistake while the form is still on the screen."""
+    log = current_log(context)
+    trust_changes.effects_of(log, form.change(log.trust))
+    return {"location": f"{path}?{urlencode(form.model_dump(), doseq=True)}"}
+
+
+def _people(trust: Trust) -> list[str]:
+    return sorted({enrolled.person for enrolled in trust.keys.values()})

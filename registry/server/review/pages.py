@@ -1,0 +1,119 @@
+"""The queue, and reviewing one bundle or a batch."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import Query, Request, Response
+from markupsafe import Markup, escape
+
+from registry.review.diff import DOCS_ONLY_LABEL, Hunk, Line
+from registry.review.highlight import Lexed, Syntax, runs_of
+from registry.server.catalogue import services as catalogue_services
+from registry.server.http.pages import TheViewer, page_router, render
+from registry.server.http.routing import Body, TheContext
+from registry.server.review import services
+from registry.trust.bundle import File
+from registry.trust.encoding import Json, to_base64
+from registry.trust.names import parse_reference
+from registry.trust.statements import MAX_ITEMS, Item
+
+# MERGED A file's lines as HTML. Colour is all that highlighting can add, and it takes nothing away.
+
+
+class Block(NamedTuple):
+    """Unchanged lines, or one replacement. Side by side, `old` is left and `new` is right."""
+
+    is_context: bool
+    old: list[tuple[Line, Markup]]
+    new: list[tuple[Line, Markup]]
+
+
+class Highlighter:
+    """One for each page. Once its time is spent, lines are shown plain."""
+
+    def __init__(self) -> None:
+        self._lex = Syntax(time.monotonic).lex
+
+    def hunks(
+        self, hunks: list[Hunk], old: File | None, new: File | None
+    ) -> Iterator[tuple[Hunk, list[Block]]]:
+        """Pair each hunk with its blocks. Whole files are lexed: a hunk can start anywhere."""
+        has_removals = any(hunk.count_of("removed") for hunk in hunks)
+        before, after = self._lex(old if has_removals else None), self._lex(new if hunks else None)
+        for hunk in hunks:
+            blocks = []
+            for is_context, lines in groupby(hunk.lines, lambda line: line.kind == "context"):
+                marked = [(line, _marked(line, before, after)) for line in lines]
+                old_side = [each for each in marked if each[0].kind != "added"]
+                new_side = [each for each in marked if each[0].kind != "removed"]
+                blocks.append(Block(is_context, old_side, new_side))
+            yield hunk, blocks
+
+
+def _marked(line: Line, old: Lexed, new: Lexed) -> Markup:
+    parts = (
+        f'<span class="{css}">{escape(text)}</span>' if css and text else escape(text)
+        for css, text in runs_of(line, old, new)
+    )
+    return Markup("".join(parts))
+
+
+router = page_router()
+
+
+class Approval(Body):
+    after: str
+    items: list[dict[str, Any]]
+    note: str = ""
+    expires: str = ""
+
+
+@router.get("/")
+def queue(request: Request, context: TheContext, viewer: TheViewer) -> Response:
+    found = services.read_queue(context, viewer.person)
+    return render(request, "queue.html", queue=found, handle=_handle, most=MAX_ITEMS)
+
+
+@router.get("/review")
+def review_batch(
+    request: Request,
+    context: TheContext,
+    viewer: TheViewer,
+    handles: Annotated[list[str] | None, Query(alias="n")] = None,
+) -> Response:
+    """Review the chosen part of the queue, or all of it."""
+    waiting = (each.reference for each in catalogue_services.list_waiting(context, "", MAX_ITEMS))
+    chosen = [each for each in waiting if not handles or _handle(each.name) in handles]
+    return _page(request, "batch.html", services.prepare(context, viewer.person, chosen))
+
+
+@router.get("/review/{reference:path}")
+def review_one(
+    request: Request,
+    context: TheContext,
+    viewer: TheViewer,
+    reference: str,
+    roll_back: bool = False,
+) -> Response:
+    references = [parse_reference(reference)]
+    prepared = services.prepare(context, viewer.person, references, roll_back=roll_back)
+    return _page(request, "review.html", prepared)
+
+
+@router.post("/approve")
+def draft_approval(context: TheContext, viewer: TheViewer, body: Approval) -> Json:
+    items = [Item.from_json(item) for item in body.items]
+    return services.draft_approval(context, viewer, body.after, items, body.note, body.expires)
+
+
+def _page(request: Request, template: str, prepared: services.Reviews) -> Response:
+    shared = {"highlighter": Highlighter(), "docs_only_label": DOCS_ONLY_LABEL}
+    return render(request, template, **prepared._asdict(), **shared)
+
+
+def _handle(name: str) -> str:
+    """Stand for a name in an address, which proxies keep to 8 KiB. It only chooses what to show."""
+    return to_base64(hashlib.sha256(name.encode()).digest())[:5]

@@ -1,0 +1,1 @@
+"""Receipts and graph runs, as runners report them."""

@@ -1,0 +1,175 @@
+"""Runs of graphs: the list, and each run's route and timeline."""
+
+from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+from fastapi import Request, Response
+
+from registry.schemas.trace import END, PHASES, Attempt, Trace, dollars, span, summary
+from registry.server.http.pages import page_router, render
+from registry.server.http.routing import NumberCursor, TheContext
+from registry.server.runs.services import list_runs, read_run
+from registry.trust.times import parse_time
+
+# MERGED Where the parts of a run's two pictures go: its graph, and its timeline.
+
+BOX_WIDTH, BOX_HEIGHT = 172, 46
+
+_PITCH, _MARGIN, _LANE, _CHARACTER = 80, 6, 26, 6.2
+_NAME_ROOM, _LABEL_ROOM = 19, 24
+
+
+class Box(NamedTuple):
+    """`state` is visited, stopped or skipped."""
+
+    name: str
+    label: str
+    caption: str
+    state: str
+    y: int
+
+
+class Arrow(NamedTuple):
+    """`times` is how often the run took it."""
+
+    path: str
+    label: str
+    title: str
+    x: float
+    y: float
+    times: int
+
+
+class Drawing(NamedTuple):
+    boxes: list[Box]
+    arrows: list[Arrow]
+    width: int
+    height: int
+
+
+class Segment(NamedTuple):
+    """`x` and `width` are percentages of the run's time."""
+
+    phase: str
+    seconds: float
+    x: float
+    width: float
+
+
+def draw_graph(trace: Trace) -> Drawing:
+    """Stack the nodes. A route to the next one goes straight down, and any other curves beside."""
+    rows = {name: row for row, name in enumerate(_order(trace))}
+    arrows: list[Arrow] = []
+    lanes: list[set[int]] = []
+    straight: set[str] = set()
+    times = Counter(trace.taken)
+    for index, route in reversed(list(enumerate(trace.routes))):
+        source, to = rows[route["source"]], rows[route["to"]]
+        top, bottom = _MARGIN + source * _PITCH, _MARGIN + to * _PITCH
+        if to == source + 1 and route["source"] not in straight:
+            straight.add(route["source"])
+            middle = _MARGIN + BOX_WIDTH // 2
+            path, x, y = f"M{middle} {top + BOX_HEIGHT}V{bottom - 2}", middle + 8, bottom - 13
+        else:
+            right = _MARGIN + BOX_WIDTH
+            out = right + _LANE * (1 + _lane(lanes, source, to))
+            start, end = top + BOX_HEIGHT * 2 // 3, bottom + BOX_HEIGHT // 3
+            path, x, y = f"M{right} {start}H{out}V{end}H{right + 2}", out + 6, start - 4
+        again = f" \N{MULTIPLICATION SIGN}{times[index]}" if times[index] > 1 else ""
+        title = f"{route['source']} to {route['to']}: {route['label'] or 'next'}"
+        arrows.append(
+            Arrow(path, _cut(route["label"], _LABEL_ROOM) + again, title, x, y, times[index])
+        )
+    reach = [arrow.x + len(arrow.label) * _CHARACTER for arrow in arrows]
+    width = round(max([_MARGIN + BOX_WIDTH, *reach])) + _MARGIN
+    height = (len(rows) - 1) * _PITCH + BOX_HEIGHT + 2 * _MARGIN
+    boxes = [_box(trace, name, _MARGIN + row * _PITCH) for name, row in rows.items()]
+    return Drawing(boxes, sorted(arrows, key=lambda arrow: arrow.times), width, height)
+
+
+def draw_timeline(trace: Trace) -> list[tuple[Attempt, list[Segment]]]:
+    """Lay the attempts end to end. The time between a stop and its resume is left out."""
+    scale = 100 / max(trace.total_seconds, 1e-6)
+    starts = accumulate((each.total_seconds for each in trace.attempts), initial=0.0)
+    rows = []
+    for attempt, start in zip(trace.attempts, starts, strict=False):
+        segments = []
+        for phase in PHASES:
+            if spent := attempt.seconds.get(phase):
+                segments.append(
+                    Segment(phase, spent, round(start * scale, 3), round(spent * scale, 3))
+                )
+                start += spent
+        rows.append((attempt, segments))
+    return rows
+
+
+def _order(trace: Trace) -> list[str]:
+    """Put a node after those that lead to it, loops aside."""
+    names = [node["name"] for node in trace.nodes]
+    seen, finished = {END}, []
+
+    def visit(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for route in trace.routes:
+                if route["source"] == name:
+                    visit(route["to"])
+            finished.append(name)
+
+    visit(names[0])
+    return [*reversed(finished), *(name for name in names if name not in seen), END]
+
+
+def _lane(lanes: list[set[int]], source: int, to: int) -> int:
+    rows = set(range(min(source, to), max(source, to) + 1))
+    free = next((n for n, used in enumerate(lanes) if used.isdisjoint(rows)), len(lanes))
+    if free == len(lanes):
+        lanes.append(set())
+    lanes[free] |= rows
+    return free
+
+
+def _box(trace: Trace, name: str, y: int) -> Box:
+    node = next((each for each in trace.nodes if each["name"] == name), None)
+    words = [node["kind"], *(["effect"] if node["effect"] else [])] if node else []
+    path = trace.path
+    state = "visited" if name in path else "skipped"
+    if name == path[-1] and trace.outcome != "succeeded":
+        state, words = "stopped", [*words[:1], trace.outcome.replace("_", " ")]
+    return Box(name, _cut(name, _NAME_ROOM), " · ".join(words), state, y)
+
+
+def _cut(text: str, room: int) -> str:
+    return text if len(text) <= room else f"{text[: room - 1]}…"
+
+
+router = page_router()
+
+_PAGE = 50
+
+
+@router.get("/runs")
+def runs(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
+    found = list_runs(context, None, before, _PAGE + 1)
+    has_more = len(found) > _PAGE
+    return render(request, "graph_runs.html", runs=found[:_PAGE], has_more=has_more, span=span)
+
+
+@router.get("/runs/{run_id}")
+def run(request: Request, context: TheContext, run_id: str) -> Response:
+    trace, reported_by = read_run(context, run_id)
+    return render(
+        request,
+        "graph_run.html",
+        trace=trace,
+        reported_by=reported_by,
+        started_at=parse_time(trace.started_at),
+        totals=summary(trace),
+        drawing=draw_graph(trace),
+        box_size=(BOX_WIDTH, BOX_HEIGHT),
+        timeline=draw_timeline(trace),
+        span=span,
+        dollars=dollars,
+    )

@@ -1,0 +1,267 @@
+"""Receipts of runs."""
+
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
+
+from fastapi import Response
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from registry.errors import InputError
+from registry.schemas import trace as traces
+from registry.schemas.trace import END, Outcome, Phase
+from registry.server.http.routing import (
+    Body,
+    Digest,
+    Limit,
+    Line,
+    Name,
+    NameFilter,
+    NumberCursor,
+    Page,
+    RecordedOut,
+    TheCaller,
+    TheContext,
+    Time,
+    already_stored,
+    api_router,
+    page_of,
+)
+from registry.server.runs import services
+from registry.server.runs.store import ListedRun, StoredReceipt
+from registry.trust.encoding import MAX_INTEGER
+from registry.trust.times import format_time
+
+_MAX_BATCH = 100
+
+receipts_router = api_router("receipts")
+
+_Span = Annotated[float, Field(ge=0, le=1e10)]
+_Seq = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+
+
+class ReceiptSeconds(Body):
+    lookup: _Span = 0.0
+    verification: _Span = 0.0
+    health: _Span = 0.0
+    startup: _Span = 0.0
+    execution: _Span = 0.0
+
+
+class ReceiptApproval(Body):
+    by: Line
+    seq: _Seq
+
+
+class Receipt(Body):
+    """One run or refusal. `exit_code` is the step's own, and null if it never started."""
+
+    id: str = Field(pattern=r"^[0-9a-zA-Z_-]{16,64}$")
+    name: Name
+    digest: Digest | None = None
+    entry: Line | None = None
+    approvals: list[ReceiptApproval] = Field(default_factory=list, max_length=100)
+    head_seq: _Seq | None = None
+    caller: Line
+    input_fingerprint: Line | None = None
+    offline: bool = False
+    started_at: Time
+    outcome: Literal["succeeded", "failed", "timed_out", "interrupted", "refused"]
+    reason: Line = "ok"
+    exit_code: int | None = Field(default=None, ge=0, le=255)
+    seconds: ReceiptSeconds = Field(default_factory=ReceiptSeconds)
+
+
+class ReceiptOut(Receipt):
+    """`reported_by` names the token that sent it. All else is the runner's word."""
+
+    reported_by: str
+
+    @classmethod
+    def of(cls, stored: StoredReceipt) -> "ReceiptOut":
+        return cls.model_validate(stored.body | {"reported_by": stored.reported_by})
+
+
+class ReceiptBatch(Body):
+    """Each item is a `Receipt`."""
+
+    items: list[dict[str, Any]] = Field(max_length=_MAX_BATCH)
+
+
+class ReceiptBatchOut(BaseModel):
+    """For each item: stored, duplicate, conflict, outside_prefix or bad_input."""
+
+    results: list[str]
+
+
+@receipts_router.post("/receipts", status_code=201, responses=already_stored(RecordedOut))
+def record_receipt(
+    context: TheContext, caller: TheCaller, body: Receipt, response: Response
+) -> RecordedOut:
+    """Store a receipt once. It needs the `report` scope. Another body under its id is a 409."""
+    created = services.record(context, caller, body.model_dump())
+    response.status_code = 201 if created else 200
+    return RecordedOut(id=body.id, created=created)
+
+
+@receipts_router.post("/receipts/batch")
+def record_receipts(context: TheContext, caller: TheCaller, body: ReceiptBatch) -> ReceiptBatchOut:
+    """Store several receipts. One that is refused does not hold up the others."""
+    valid = {}
+    for place, item in enumerate(body.items):
+        with suppress(ValidationError, InputError):
+            valid[place] = Receipt.model_validate(item).model_dump()
+    results = dict(
+        zip(valid, services.record_many(context, caller, [*valid.values()]), strict=True)
+    )
+    return ReceiptBatchOut(
+        results=[results.get(place, "bad_input") for place in range(len(body.items))]
+    )
+
+
+@receipts_router.get("/receipts")
+def list_receipts(
+    context: TheContext, name: NameFilter = None, cursor: NumberCursor = None, limit: Limit = 100
+) -> Page[ReceiptOut]:
+    """List receipts, the last to arrive first."""
+    rows = services.list_receipts(context, name, cursor, limit + 1)
+    return page_of(rows, limit, ReceiptOut.of, lambda row: row.number)
+
+
+# MERGED Runs of graphs, and their traces.
+
+graph_runs_router = api_router("runs")
+
+_Amount = Annotated[float, Field(ge=0, le=1e15)]
+_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+_Text = Annotated[str, Field(max_length=2000)]
+_Node = Annotated[str, Field(pattern=f"^{traces.NODE_NAME}$")]
+
+
+class TraceUsage(Body):
+    """Null is unknown. `input_tokens` includes `cached_tokens`, and `cost` is in US dollars."""
+
+    input_tokens: _Count | None
+    cached_tokens: _Count | None
+    output_tokens: _Count | None
+    cost: _Amount | None
+
+
+class TraceCommand(Body):
+    command: _Text
+    exit_code: int | None
+    failed: bool | None
+
+
+class TraceEdit(Body):
+    path: _Text
+    change: Line
+    reported: bool
+
+
+class TraceAttempt(Body):
+    node: _Node | Literal[""]
+    kind: Literal["resolve", "step", "gate", "model", "agent", "observer", "answer"]
+    started: _Amount
+    outcome: Outcome
+    code: _Text
+    detail: _Text
+    seconds: dict[Phase, _Amount]
+    step: Line | None
+    receipt: Line | None
+    role: _Text | None
+    model: _Text | None
+    usage: TraceUsage | None
+    commands: list[TraceCommand]
+    edits: list[TraceEdit]
+
+
+class TraceNode(Body):
+    name: _Node
+    kind: Literal["step", "gate", "model", "agent"]
+    effect: bool
+
+
+class TraceRoute(Body):
+    source: _Node
+    to: _Node
+    label: _Text
+
+
+class GraphRun(Body):
+    """The first node is the start. `taken` holds indexes into `routes`."""
+
+    id: str = Field(pattern=f"^{traces.RUN_ID}$")
+    name: Name
+    graph: Digest
+    reference: Line | None
+    started_at: Time
+    revision: _Count
+    outcome: Outcome
+    code: _Text
+    detail: _Text
+    nodes: list[TraceNode] = Field(min_length=1, max_length=traces.MAX_NODES)
+    routes: list[TraceRoute] = Field(max_length=traces.MAX_ROUTES)
+    digests: dict[Line, Digest]
+    taken: list[_Count] = Field(max_length=traces.MAX_ATTEMPTS)
+    attempts: list[TraceAttempt] = Field(max_length=traces.MAX_ATTEMPTS)
+    unmetered: list[_Text] = Field(max_length=1000)
+    notes: list[_Text] = Field(max_length=1000)
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        names = {node.name for node in self.nodes}
+        if len(names - {END}) != len(self.nodes):
+            raise ValueError(f"each node needs a name of its own, other than {END!r}")
+        if any(r.source not in names or r.to not in {*names, END} for r in self.routes):
+            raise ValueError("a route names a node that is not there")
+        if any(index >= len(self.routes) for index in self.taken):
+            raise ValueError("a route that was taken is not there")
+        return self
+
+
+class GraphRunOut(GraphRun):
+    """`reported_by` names the token that sent it. All else is the runner's word."""
+
+    reported_by: str
+
+
+class ListedRunOut(BaseModel):
+    id: str
+    name: str
+    outcome: str
+    started_at: str
+    seconds: float
+    reported_by: str
+
+    @classmethod
+    def of(cls, run: ListedRun) -> "ListedRunOut":
+        return cls.model_validate(run._asdict() | {"started_at": format_time(run.started_at)})
+
+
+@graph_runs_router.post("/runs", status_code=201, responses=already_stored(RecordedOut))
+def record_run(
+    context: TheContext, caller: TheCaller, body: GraphRun, response: Response
+) -> RecordedOut:
+    """Store a graph's run once. It needs the `report` scope.
+
+    A higher `revision` may add to a run that stopped. Any other body under its id is a 409.
+    """
+    created = services.record_run(context, caller, traces.read_trace(body.model_dump()))
+    response.status_code = 201 if created else 200
+    return RecordedOut(id=body.id, created=created)
+
+
+@graph_runs_router.get("/runs")
+def list_runs(
+    context: TheContext, name: NameFilter = None, cursor: NumberCursor = None, limit: Limit = 100
+) -> Page[ListedRunOut]:
+    """List the runs of graphs, the last to arrive first."""
+    rows = services.list_runs(context, name, cursor, limit + 1)
+    return page_of(rows, limit, ListedRunOut.of, lambda row: row.number)
+
+
+@graph_runs_router.get("/runs/{run_id}")
+def read_run(context: TheContext, run_id: str) -> GraphRunOut:
+    """Return a run's trace."""
+    trace, reported_by = services.read_run(context, run_id)
+    return GraphRunOut.model_validate(traces.stored_form(trace) | {"reported_by": reported_by})

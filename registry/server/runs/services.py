@@ -1,0 +1,104 @@
+"""Storing the receipts of runs, and listing them."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from registry.errors import ConflictError, NotFoundError
+from registry.schemas.trace import FINAL, RUN_ID, Trace
+from registry.server.auth.tokens import Caller
+from registry.server.context import Context
+from registry.server.runs import store
+from registry.server.runs.store import ListedRun, StoredReceipt, StoredRun
+from registry.trust.names import under_prefix
+from registry.trust.times import parse_time
+
+
+def record(context: Context, caller: Caller, receipt: dict[str, Any]) -> bool:
+    """Store one receipt, and say whether it is new."""
+    caller.require("report", receipt["name"])
+    (result,) = record_many(context, caller, [receipt])
+    if result == "conflict":
+        raise ConflictError(
+            f"A different receipt has the id {receipt['id']}.", hint="Give each run a new id."
+        )
+    return result == "stored"
+
+
+def record_many(context: Context, caller: Caller, receipts: Sequence[dict[str, Any]]) -> list[str]:
+    """Give `stored`, `duplicate`, `conflict` or `outside_prefix` for each receipt."""
+    caller.require("report")
+    results = ["outside_prefix"] * len(receipts)
+    with context.database.write(exclusive=False) as db:
+        # In order of id, so that two overlapping batches cannot wait for each other.
+        for place, receipt in sorted(enumerate(receipts), key=lambda each: each[1]["id"]):
+            if under_prefix(receipt["name"], caller.prefix):
+                # A runner's clock that is ahead must not keep its run the latest for ever.
+                started_at = min(parse_time(receipt["started_at"]), int(time.time()))
+                results[place] = store.save_receipt(db, receipt, started_at, caller.name)
+    return results
+
+
+def list_receipts(
+    context: Context, name: str | None, before: int | None, limit: int
+) -> list[StoredReceipt]:
+    """Return the receipts of one name or of all, the last to arrive first."""
+    with context.read() as tx:
+        return store.receipts_before(tx.db, name, before, limit)
+
+
+def recent_runs(context: Context, name: str, limit: int = 100) -> list[StoredReceipt]:
+    """Return a name's runs and refusals, the last to start first."""
+    with context.read() as tx:
+        return store.latest_of(tx.db, name, limit)
+
+
+# MERGED Storing each run of a graph exactly once. A resume may add to its trace, and never rewrite it.
+
+_FIXED = ("name", "graph", "reference", "started_at", "nodes", "routes")
+
+
+def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
+    """Store a trace, and say whether anything changed."""
+    caller.require("report", trace.name)
+    with context.database.write(exclusive=False) as db:
+        if store.add_run(db, trace, caller.name):
+            return True
+        stored = store.find_run(db, trace.id, lock=True)
+        if stored and stored.trace == trace:
+            return False
+        if not (stored and _continues(trace, stored.trace)):
+            message = f"A different run has the id {trace.id}."
+            raise ConflictError(message, hint="Give each run a new id.")
+        store.replace_run(db, trace, caller.name)
+        return True
+
+
+def read_run(context: Context, run_id: str) -> StoredRun:
+    with context.read() as tx:
+        stored = store.find_run(tx.db, run_id) if re.fullmatch(RUN_ID, run_id) else None
+    if stored is None:
+        hint = "A run is stored when it ends or stops. After a crash, resume it."
+        raise NotFoundError(f"There is no run {run_id[:100]!r}.", hint=hint)
+    return stored
+
+
+def list_runs(
+    context: Context, name: str | None, before: int | None, limit: int
+) -> list[ListedRun]:
+    """Return the runs of one graph or of all, the last to arrive first."""
+    with context.read() as tx:
+        return store.runs_before(tx.db, name, before, limit)
+
+
+def _continues(new: Trace, old: Trace) -> bool:
+    return (
+        old.outcome not in FINAL
+        and new.revision > old.revision
+        and all(getattr(new, key) == getattr(old, key) for key in _FIXED)
+        and new.attempts[: len(old.attempts)] == old.attempts
+        and new.taken[: len(old.taken)] == old.taken
+        and old.digests.items() <= new.digests.items()
+        and set(old.unmetered) <= set(new.unmetered)
+    )

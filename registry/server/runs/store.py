@@ -1,0 +1,196 @@
+"""Receipts, as runners send them. They are the runner's word, and decide nothing."""
+
+import json
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Select,
+    Table,
+    Text,
+    func,
+    select,
+)
+
+from registry.schemas.trace import Trace, read_trace, stored_form
+from registry.server.db.schema import Identifier, Serial, insert_into, metadata
+from registry.trust.times import parse_time
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Identifier, nullable=False, unique=True),
+    Column("name", Identifier, nullable=False),
+    Column("digest", Identifier),
+    Column("started_at", BigInteger, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("reported_by", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index(None, "name", "started_at"),
+)
+
+_NAMES_A_QUERY = 500
+
+
+class StoredReceipt(NamedTuple):
+    """`number` is the order of arrival. `body` is the whole receipt."""
+
+    number: int
+    id: str
+    name: str
+    digest: str | None
+    started_at: int
+    outcome: str
+    caller: str
+    reported_by: str
+    body: dict[str, Any]
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time of each phase: lookup, verification, health, startup and execution."""
+        return dict(self.body["seconds"])
+
+    @property
+    def overhead(self) -> float:
+        """The seconds that were not the step's own."""
+        return sum(spent for phase, spent in self.seconds.items() if phase != "execution")
+
+
+class Use(NamedTuple):
+    """How often one caller ran one version. `caller` is the runner's word, unlike `reported_by`."""
+
+    name: str
+    digest: str
+    caller: str
+    reported_by: str
+    runs: int
+    last_at: int
+
+
+def save_receipt(db: Connection, body: dict[str, Any], started_at: int, reported_by: str) -> str:
+    """Return `stored`, or if the id is taken, `duplicate` for the same body and else `conflict`."""
+    text = json.dumps(body, sort_keys=True)
+    row = {key: body[key] for key in ("id", "name", "digest", "outcome", "caller")}
+    row |= {"started_at": started_at, "reported_by": reported_by, "body": text}
+    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.number)
+    if db.execute(insert, row).first():
+        return "stored"
+    stored = db.scalar(select(receipts.c.body).where(receipts.c.id == body["id"]))
+    return "duplicate" if stored == text else "conflict"
+
+
+def receipts_before(
+    db: Connection, name: str | None, before: int | None, limit: int
+) -> list[StoredReceipt]:
+    """Return receipts, the last to arrive first."""
+    query = select(receipts).order_by(receipts.c.number.desc()).limit(limit)
+    if name is not None:
+        query = query.where(receipts.c.name == name)
+    if before is not None:
+        query = query.where(receipts.c.number < before)
+    return _read(db, query)
+
+
+def latest_of(db: Connection, name: str, limit: int) -> list[StoredReceipt]:
+    """Return a name's receipts, the last to start first."""
+    order = receipts.c.started_at.desc(), receipts.c.number.desc()
+    return _read(db, select(receipts).where(receipts.c.name == name).order_by(*order).limit(limit))
+
+
+def uses_since(db: Connection, names: Collection[str], since: float) -> list[Use]:
+    """Count the runs of these names that were not refused."""
+    who = receipts.c.name, receipts.c.digest, receipts.c.caller, receipts.c.reported_by
+    query = (
+        select(*who, func.count(), func.max(receipts.c.started_at))
+        .where(receipts.c.started_at >= int(since), receipts.c.outcome != "refused")
+        .group_by(*who)
+    )
+    listed = list(names)
+    batches = (listed[n : n + _NAMES_A_QUERY] for n in range(0, len(listed), _NAMES_A_QUERY))
+    found = (db.execute(query.where(receipts.c.name.in_(batch))) for batch in batches)
+    return [Use(*row) for rows in found for row in rows]
+
+
+def _read(db: Connection, query: Select[Any]) -> list[StoredReceipt]:
+    rows = db.execute(query).mappings()
+    return [StoredReceipt(**{**row, "body": json.loads(row["body"])}) for row in rows]
+
+
+# MERGED Runs of graphs: one row each. They are the runner's word, and decide nothing.
+
+graph_runs = Table(
+    "graph_runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Identifier, nullable=False, unique=True),
+    Column("name", Identifier, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("reported_by", Text, nullable=False),
+    Column("trace", Text, nullable=False),
+    Index(None, "name", "number"),
+)
+
+
+class ListedRun(NamedTuple):
+    """`number` is the order of arrival."""
+
+    number: int
+    id: str
+    name: str
+    outcome: str
+    started_at: int
+    seconds: float
+    reported_by: str
+
+
+class StoredRun(NamedTuple):
+    trace: Trace
+    reported_by: str
+
+
+def add_run(db: Connection, trace: Trace, reported_by: str) -> bool:
+    """Store a run, and return False if its id is taken."""
+    insert = insert_into(db, graph_runs).on_conflict_do_nothing().returning(graph_runs.c.number)
+    return db.execute(insert, _row(trace, reported_by)).first() is not None
+
+
+def replace_run(db: Connection, trace: Trace, reported_by: str) -> None:
+    db.execute(graph_runs.update().where(graph_runs.c.id == trace.id), _row(trace, reported_by))
+
+
+def find_run(db: Connection, run_id: str, *, lock: bool = False) -> StoredRun | None:
+    query = select(graph_runs.c.trace, graph_runs.c.reported_by).where(graph_runs.c.id == run_id)
+    row = db.execute(query.with_for_update() if lock else query).first()
+    return StoredRun(read_trace(json.loads(row.trace)), row.reported_by) if row else None
+
+
+def runs_before(
+    db: Connection, name: str | None, before: int | None, limit: int
+) -> list[ListedRun]:
+    """Return runs, the last to arrive first."""
+    columns = (graph_runs.c[field] for field in ListedRun._fields)
+    query = select(*columns).order_by(graph_runs.c.number.desc()).limit(limit)
+    if name is not None:
+        query = query.where(graph_runs.c.name == name)
+    if before is not None:
+        query = query.where(graph_runs.c.number < before)
+    return [ListedRun(*row) for row in db.execute(query)]
+
+
+def _row(trace: Trace, reported_by: str) -> dict[str, Any]:
+    return {key: getattr(trace, key) for key in ("id", "name", "revision", "outcome")} | {
+        "started_at": parse_time(trace.started_at),
+        "seconds": trace.total_seconds,
+        "reported_by": reported_by,
+        "trace": json.dumps(stored_form(trace)),
+    }

@@ -1,0 +1,1 @@
+"""Verdicts over HTTP, and the health reports that they use."""

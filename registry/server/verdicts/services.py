@@ -1,0 +1,194 @@
+"""The server's verdicts: the shared verdict function, on evidence from the database."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from registry.errors import CorruptError, NotFoundError
+from registry.server.auth.tokens import Caller
+from registry.server.catalogue import store as catalogue_store
+from registry.server.context import Context, Transaction
+from registry.server.db.cache import StampedCache, Validity
+from registry.server.db.executor import Lane
+from registry.server.log.entries import AFTER_RESTORE
+from registry.server.verdicts import store
+from registry.server.verdicts.store import Result
+from registry.trust.log import Log
+from registry.trust.names import Reference, under_prefix
+from registry.trust.verdict import Declared, Observed, Verdict, decide, health_of
+
+
+def check(
+    context: Context, references: Sequence[Reference], fingerprint: str | None = None
+) -> list[Verdict]:
+    """Judge every reference at one head."""
+    with context.read() as tx:
+        return [judge(tx, reference, fingerprint) for reference in references]
+
+
+def check_one(
+    context: Context, reference: Reference, fingerprint: str | None
+) -> tuple[Verdict, Validity]:
+    """Judge a reference, and say for how long the verdict may be repeated."""
+    with context.read() as tx:
+        verdict = judge(tx, reference, fingerprint)
+        if verdict.valid_until is not None:
+            tx.holds_until(verdict.valid_until)
+        return verdict, tx.validity()
+
+
+def judge(tx: Transaction, reference: Reference, fingerprint: str | None = None) -> Verdict:
+    try:
+        log = tx.log
+    except CorruptError as error:
+        tx.holds_until(tx.now)
+        return Verdict(
+            "corrupt", reference.name, error.message, head=tx.state.head, next=error.hint
+        )
+    evidence = _Stored(tx, log, fingerprint)
+    verdict = decide(evidence, reference, tx.now)
+    if verdict.digest and not verdict.allowed and (declared := tx.declared(verdict.digest)):
+        observed = evidence.observed(verdict.digest)
+        verdict = verdict._replace(health=health_of(declared, observed, tx.now))
+    if tx.state.restored:
+        return verdict.refused(
+            "restore_unconfirmed",
+            "This registry was restored from a backup, and may lack later revocations.",
+            AFTER_RESTORE,
+        )
+    if verdict.reason == "unknown":
+        return verdict
+    subject = verdict.chain[-1] if verdict.chain else str(Reference(verdict.name, verdict.digest))
+    return verdict._replace(review_url=review_url(tx.context, subject))
+
+
+def review_url(context: Context, reference: str) -> str:
+    return f"{context.settings.public_url}/review/{reference}"
+
+
+class _Stored:
+    """Evidence as one transaction sees it."""
+
+    def __init__(self, tx: Transaction, log: Log | None, fingerprint: str | None) -> None:
+        self._tx, self._log, self._fingerprint = tx, log, fingerprint
+
+    def log(self, name: str) -> Log | None:
+        return self._log
+
+    def newest(self, name: str) -> str | None:
+        return catalogue_store.newest_digest(self._tx.db, name)
+
+    def holds(self, name: str, digest: str) -> bool:
+        return catalogue_store.find_version(self._tx.db, name, digest) is not None
+
+    def is_damaged(self, digest: str) -> bool:
+        if self.declared(digest) is not None:
+            return False
+        stored = catalogue_store.find_bundle(self._tx.db, digest)
+        return stored is None or stored.purged_at is None
+
+    def declared(self, digest: str) -> Declared | None:
+        return self._tx.declared(digest)
+
+    def observed(self, digest: str) -> Observed | None:
+        for result in store.results_of(self._tx.db, digest, self._fingerprint, limit=1):
+            max_age = self._tx.context.settings.health_max_age
+            stale_at = int(result.observed_at) + max_age
+            if self._tx.now < stale_at:
+                self._tx.holds_until(stale_at)
+            return Observed(result.health, stale_at)
+        return None
+
+
+# MERGED Health results, as runners report them.
+
+_MOST_SHOWN = 100
+
+
+def report(
+    context: Context,
+    caller: Caller,
+    digest: str,
+    fingerprint: str,
+    outcome: str,
+    checks: list[Any],
+    age: float = 0,
+) -> Result:
+    """Record a result observed `age` seconds ago. Ages, unlike times, survive a wrong clock."""
+    caller.require("report")
+    with context.write() as tx:
+        holders = catalogue_store.names_holding(tx.db, digest)
+        if not holders:
+            raise NotFoundError(f"No bundle has the digest {digest}.")
+        caller.require("report", max(holders, key=lambda name: under_prefix(name, caller.prefix)))
+        result = Result(digest, fingerprint, outcome, tx.now - age, caller.name, checks)
+        store.save_result(tx.db, result)
+        return result
+
+
+def read(
+    context: Context, reference: Reference, fingerprint: str | None = None
+) -> tuple[Verdict, list[Result]]:
+    """Return a reference's verdict and the results behind its health, the last observed first."""
+    with context.read() as tx:
+        verdict = judge(tx, reference, fingerprint)
+        if verdict.digest is None or verdict.reason == "unknown":
+            raise NotFoundError(verdict.detail, hint=verdict.next)
+        return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MOST_SHOWN)
+
+
+# MERGED Verdicts as ready HTTP answers, kept for as long as nothing can have changed them.
+
+_ROOM_BYTES = 16 * 2**20
+_ENTRY_OVERHEAD = 700
+# A worker's first verdict replays the whole log.
+_JUDGING_SECONDS = 60
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: tuple[tuple[bytes, bytes], ...]
+    body: bytes
+    reason: str
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Answer":
+        body = json.dumps(verdict.to_json(), separators=(",", ":")).encode()
+        status = 200 if verdict.allowed else 404 if verdict.reason == "unknown" else 409
+        return cls(status, _headers(len(body)), body, verdict.reason)
+
+
+class Answers:
+    """Each is kept under the query string that asked for it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._kept: StampedCache[Answer] = StampedCache(_ROOM_BYTES)
+        self._lane = Lane(4, _JUDGING_SECONDS)
+
+    def close(self) -> None:
+        self._lane.close()
+
+    def __contains__(self, query: bytes) -> bool:
+        return query in self._kept
+
+    def ready(self, query: bytes, stamp: str | None) -> Answer | None:
+        return self._kept.get(query, stamp, self._context.bundles.doubts)
+
+    async def judge(self, query: bytes, reference: Reference, fingerprint: str | None) -> Answer:
+        """Judge afresh, and keep the answer."""
+        verdict, validity = await self._lane.run(check_one, self._context, reference, fingerprint)
+        answer = Answer.of(verdict)
+        self._kept.put(query, answer, validity, len(query) + len(answer.body) + _ENTRY_OVERHEAD)
+        return answer
+
+
+@lru_cache(maxsize=1024)
+def _headers(length: int) -> tuple[tuple[bytes, bytes], ...]:
+    """Thousands of kept answers share a few lengths, and so their headers."""
+    return (
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % length),
+        (b"cache-control", b"no-store"),
+    )

@@ -1,1 +1,0 @@
-"""The review desk: pages for people, who sign in with a passkey."""

@@ -1,0 +1,1 @@
+"""Reading what people type, and showing untrusted text safely. No I/O."""

@@ -1,1 +1,0 @@
-"""Cohorts: freezing a benchmark, running its trials, and accounting for every record."""

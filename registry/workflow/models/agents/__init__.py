@@ -1,1 +1,0 @@
-"""Calls to a coding agent's command line."""

@@ -1,1 +1,0 @@
-"""Trial records, the statistics over them, and reports."""

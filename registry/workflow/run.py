@@ -1,0 +1,285 @@
+"""Starting a run, seeing it to its end, and storing and reading its trace."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from registry.client.lockfile import read_lock
+from registry.client.session import Session
+from registry.client.verifier import RefusedError
+from registry.errors import ConflictError, InputError, RegistryError
+from registry.models.agents.run import own_files_digest
+from registry.models.call import require_ready
+from registry.models.config import ModelMap, parse_model_map, read_model_map
+from registry.models.output import mismatch
+from registry.models.reply import shortened
+from registry.runner.process import Cancelled
+from registry.schemas.trace import FINAL, MAX_ATTEMPTS, Attempt, Trace, read_trace, stored_form
+from registry.trust.times import format_time
+from registry.workflow.engine import ANSWERS, stop_run, walk
+from registry.workflow.graph import Graph, needed_inputs
+from registry.workflow.loader import changed_files, check_roles, resolve_steps
+from registry.workflow.state import Journal, Run, State, require_run_id
+from registry.workflow.templates import MISSING, look_up
+
+NO_MODELS = parse_model_map({}, "no model map", Path())
+
+OnAttempt = Callable[[Attempt], None] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphResult:
+    """How a run ended. It is true, and has an `output`, only if it succeeded.
+
+    `not_stored` says why the registry has no trace.
+    """
+
+    trace: Trace
+    output: Any
+    not_stored: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.trace.outcome == "succeeded"
+
+    @property
+    def stored(self) -> bool:
+        return self.not_stored is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"output": self.output, "stored": self.stored, "not_stored": self.not_stored}
+        return self.trace.to_json() | own
+
+
+def new_run_id() -> str:
+    return os.urandom(8).hex()
+
+
+def run_graph(
+    session: Session,
+    graph: Graph,
+    inputs: Any,
+    *,
+    workspace: Path,
+    models: ModelMap | None = None,
+    run_id: str | None = None,
+    env: Mapping[str, str] = os.environ,
+    on_start: Callable[[], None] = lambda: None,
+    on_attempt: OnAttempt = None,
+) -> GraphResult:
+    """Run a graph and store its trace. It raises only for what is wrong before the start."""
+    models, run_id = models or NO_MODELS, run_id or new_run_id()
+    journal = Journal(session.settings.home, run_id)
+    check_roles(graph, models)
+    roles = [models.role(name) for name in graph.roles]
+    for role in roles:
+        require_ready(role, env)
+    state = new_state(session, graph, inputs, run_id, workspace, models, None)
+    _require_inputs(graph, state.input)
+    state.agent_files = {role.name: own_files_digest(role) for role in roles if role.is_agent}
+    with journal.held():
+        if journal.exists:
+            hint = f"Use another id, or: registry graph resume {run_id}"
+            raise ConflictError(f"There is a run {run_id} already.", code="run_exists", hint=hint)
+        on_start()
+        return proceed(Run(session, graph, state, models, env, journal.save, on_attempt), None)
+
+
+def read_run(session: Session, run_id: str) -> Trace:
+    """Return a run's trace: this machine's own, which is the latest, or else the registry's."""
+    journal = Journal(session.settings.home, run_id)
+    if not journal.exists:
+        return read_trace(session.remote.get(f"/v1/runs/{run_id}"))
+    state = journal.read()
+    state.close_attempt()
+    return state.trace
+
+
+def new_state(
+    session: Session,
+    graph: Graph,
+    inputs: Any,
+    run_id: str,
+    workspace: Path,
+    models: ModelMap,
+    stand_ins: Path | None,
+) -> State:
+    """Return a run that stands at its start, once its input meets the graph's contract."""
+    try:
+        inputs = json.loads(json.dumps(inputs, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The input is not JSON: {error}.") from None
+    if problem := mismatch(inputs, graph.input_schema):
+        hint = "See the graph's input_schema."
+        message = f"The input does not fit: {shortened(problem, 500)}."
+        raise InputError(message, code="input_off_schema", hint=hint)
+    require_workspace(workspace)
+    began = time.time()
+    nodes = sorted(graph.nodes.values(), key=lambda node: node.name != graph.start)
+    trace = Trace(
+        id=require_run_id(run_id),
+        name=graph.name,
+        graph=graph.digest,
+        reference=graph.reference,
+        started_at=format_time(began),
+        nodes=[{"name": n.name, "kind": n.kind, "effect": bool(n.effect)} for n in nodes],
+        routes=[{"source": r.source, "to": r.to, "label": r.label} for r in graph.routes],
+        notes=("Its effects went to stand-ins.",) if stand_ins else (),
+    )
+    folder = next((role.folder for role in models.roles.values()), Path())
+    return State(
+        trace=trace,
+        graph=graph.to_json(),
+        models=models.to_json(),
+        models_folder=str(folder.absolute()),
+        models_file=str(models.file) if models.file else None,
+        workspace=str(workspace.resolve()),
+        stand_ins=str(stand_ins.resolve()) if stand_ins else None,
+        pin=session.settings.pin(),
+        lock_file=str(session.lock.path.absolute()) if session.lock else None,
+        input=inputs,
+        began=began,
+        at=graph.start,
+    )
+
+
+def proceed(run: Run, answer: str | None) -> GraphResult:
+    """Go on from where the run stands, and store its trace however it ends."""
+    if _resolved(run):
+        try:
+            walk(run, answer)
+        except (KeyboardInterrupt, Cancelled):
+            store(run.session, run.state)
+            raise
+    return store(run.session, run.state)
+
+
+def _resolved(run: Run) -> bool:
+    """Fix every digest, so that a refusal comes before any work.
+
+    A resume asks again: a gate that has been revoked since it passed vouches for nothing.
+    """
+    trace, began, started = run.state.trace, time.monotonic(), run.elapsed
+    if not run.graph.references:
+        return True
+    try:
+        run.update(digests=resolve_steps(run.session, run.graph, trace.digests))
+    except RefusedError as refusal:
+        stop_run(run, refusal)
+        run.save(run.state)
+        return False
+    if len(trace.attempts) < MAX_ATTEMPTS:
+        trace.attempts.append(
+            Attempt(node="", kind="resolve", started=started, outcome="succeeded")
+        )
+        run.add_time("lookup", time.monotonic() - began)
+    return True
+
+
+def store(session: Session, state: State) -> GraphResult:
+    """Send the trace to the registry. A failure to do so is part of the result."""
+    trace, problem = state.trace, None
+    try:
+        session.remote.post("/v1/runs", stored_form(trace), retry=True)
+    except RegistryError as error:
+        problem = error.message
+    output = state.output if trace.outcome == "succeeded" else None
+    return GraphResult(trace=trace, output=output, not_stored=problem)
+
+
+def _require_inputs(graph: Graph, inputs: Any) -> None:
+    """A run keeps its input, so one that stopped for a missing part could never go on."""
+    for path, place in needed_inputs(graph.shape, graph.output):
+        if look_up({"input": inputs}, path) is MISSING:
+            message = f"The input has no {path.removeprefix('input.')}, which {place} uses."
+            hint = f"Add it, or write {{{{{path}?}}}} in the graph to do without."
+            raise InputError(message, code="input_off_schema", hint=hint)
+
+
+def require_workspace(workspace: Path) -> None:
+    if not workspace.is_dir():
+        message = f"The workspace {str(workspace)!r} is not a folder."
+        raise InputError(message, code="no_such_path", hint="Create it first.")
+
+
+# MERGED Going on with a run that stopped or crashed, with the content that it began with.
+
+
+def resume_graph(
+    session: Session,
+    run_id: str,
+    *,
+    effect: str | None = None,
+    env: Mapping[str, str] = os.environ,
+    on_attempt: OnAttempt = None,
+) -> GraphResult:
+    """Go on with a run's own graph, prompts, models and digests. `effect` answers its question."""
+    journal = Journal(session.settings.home, run_id)
+    # Holding a journal makes its folder, so an unknown id is refused first.
+    journal.read()
+    with journal.held():
+        state = journal.read()
+        if state.lock_file:
+            session = session.under(read_lock(Path(state.lock_file)))
+        _require_resumable(session, state, effect)
+        if state.trace.outcome in FINAL:
+            return store(session, state)
+        require_workspace(Path(state.workspace))
+        graph = Graph.from_json(state.graph)
+        models = parse_model_map(state.models, "the run's model map", Path(state.models_folder))
+        run = Run(session, graph, state, models, env, journal.save, on_attempt)
+        _require_same_roles(run)
+        state.close_attempt()
+        run.update(revision=state.trace.revision + 1, notes=_notes(run))
+        return proceed(run, effect)
+
+
+def _require_resumable(session: Session, state: State, effect: str | None) -> None:
+    if state.pin != session.settings.pin():
+        hint = "Log in to the registry that approved its steps."
+        raise ConflictError("The run began under another pin.", code="wrong_registry", hint=hint)
+    if effect is not None and effect not in ANSWERS:
+        raise InputError(f"An effect is present or absent, not {effect!r}.")
+    if effect is not None and state.trace.outcome != "needs_answer":
+        hint = "Resume it without an answer: its observer decides."
+        raise InputError("The run has asked nothing.", code="nothing_asked", hint=hint)
+
+
+def _require_same_roles(run: Run) -> None:
+    """An agent's home and scripts are read at each call, so the run cannot keep the old ones."""
+    ahead = run.graph.shape.reach([run.state.at])
+    names = (node.role for node in run.graph.nodes.values() if node.role and node.name in ahead)
+    for role in map(run.models.role, dict.fromkeys(names)):
+        require_ready(role, run.env)
+        if role.is_agent and own_files_digest(role) != run.state.agent_files[role.name]:
+            raise ConflictError(
+                f"The home or a script of role {role.name!r} has changed since the run began.",
+                code="content_changed",
+                hint="Put it back, or start a new run to use the change.",
+            )
+
+
+def _notes(run: Run) -> tuple[str, ...]:
+    notes = [
+        f"{name} has changed since the run began. The run keeps the old one; "
+        "start a new run to use the change."
+        for name in [*changed_files(run.graph), *_changed_model_map(run.state)]
+    ]
+    return tuple(dict.fromkeys([*run.state.trace.notes, *notes]))
+
+
+def _changed_model_map(state: State) -> list[str]:
+    if state.models_file is None:
+        return []
+    file = Path(state.models_file)
+    try:
+        return [] if read_model_map(file).to_json() == state.models else [file.name]
+    except InputError:
+        return [file.name]

@@ -1,0 +1,226 @@
+"""What is kept of a run on this machine, so that it can be resumed after any ending."""
+
+import fcntl
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from registry.client.files import write_atomically
+from registry.client.session import Session
+from registry.client.verifier import RefusedError
+from registry.errors import ConflictError, CorruptError, InputError, NotFoundError, RegistryError
+from registry.home import Home
+from registry.models.config import ModelMap
+from registry.models.reply import Reply, shortened
+from registry.models.roles import scrub
+from registry.runner.gate import require_trusted
+from registry.schemas.trace import MAX_ATTEMPTS, RUN_ID, Attempt, Phase, Trace, read_trace
+from registry.trust.names import parse_reference
+from registry.workflow.graph import Graph
+from registry.workflow.nodes import Node
+from registry.workflow.templates import StopError
+
+_FORMAT = 1
+
+
+@dataclass
+class State:
+    """`intent` is set from just before the effect of node `at` starts until the node is left.
+
+    `agent_files` has, for each agent's role, the digest of its home and scripts at the start.
+    """
+
+    trace: Trace
+    graph: dict[str, Any]
+    models: dict[str, Any]
+    models_folder: str
+    models_file: str | None
+    workspace: str
+    stand_ins: str | None
+    pin: str
+    lock_file: str | None
+    input: Any
+    began: float
+    at: str
+    agent_files: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    output: Any = None
+    intent: bool = False
+    under_way: Attempt | None = None
+
+    def close_attempt(self) -> None:
+        """Put an attempt that never ended into the trace, as interrupted."""
+        if self.under_way:
+            self.trace.attempts.append(self.under_way)
+            self.under_way = None
+
+
+class Journal:
+    """One run's folder."""
+
+    def __init__(self, home: Home, run_id: str) -> None:
+        self._id, self._folder = require_run_id(run_id), home.data / "runs" / run_id
+        self._file = self._folder / "run.json"
+
+    @property
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the only one at work on this run. The system lets go when the process dies."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message, hint = f"The run {self._id} is under way.", "Wait for it to end."
+                raise ConflictError(message, code="run_busy", hint=hint) from None
+            try:
+                yield
+            finally:
+                # A child that another thread is just starting may share the descriptor.
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def save(self, state: State) -> None:
+        """Write the state so that it survives a power cut."""
+        values = {"format": _FORMAT, **asdict(state)}
+        write_atomically(self._file, json.dumps(values).encode(), durable=True)
+        for folder in (self._folder, self._folder.parent):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def read(self) -> State:
+        if not self.exists:
+            hint = "A run is resumed where it started, with the same REGISTRY_HOME."
+            raise NotFoundError(f"There is no run {self._id} on this machine.", hint=hint)
+        try:
+            values = json.loads(self._file.read_bytes())
+            if values.pop("format") != _FORMAT:
+                message = f"{self._file} has a format that this release does not know."
+                raise InputError(message, code="unknown_format", hint="Upgrade script-registry.")
+            under_way = values["under_way"] and Attempt(**values["under_way"])
+            trace = read_trace(values["trace"])
+            return State(**values | {"trace": trace, "under_way": under_way})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            hint = "Look at the run's destinations, then start a new run."
+            raise CorruptError(f"{self._file} is damaged.", hint=hint) from error
+
+
+def require_run_id(text: str) -> str:
+    if not re.fullmatch(RUN_ID, text):
+        hint = "An id is 8 to 100 letters, digits, '-' and '_'."
+        raise InputError(f"{text[:200]!r} is not the id of a run.", hint=hint)
+    return text
+
+
+# MERGED One attempt at a time: each is written down before it starts, and measured.
+
+#: The fields of an attempt, as they become known.
+Facts = dict[str, Any]
+
+_MAX_DETAIL = 1000
+
+
+@dataclass
+class Run:
+    """A run at work.
+
+    A shakeout gives `recorded` replies, and for a gate that is `removed`, the output in its place.
+    """
+
+    session: Session
+    graph: Graph
+    state: State
+    models: ModelMap
+    env: Mapping[str, str]
+    save: Callable[[State], None]
+    on_attempt: Callable[[Attempt], None] | None = None
+    recorded: Callable[[Node, Path], Reply] | None = None
+    removed: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def workspace(self) -> Path:
+        return Path(self.state.workspace)
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds since the run first began."""
+        return round(max(time.time() - self.state.began, 0), 6)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What placeholders can name."""
+        state = self.state
+        return state.outputs | {"input": state.input, "run": {"id": state.trace.id}}
+
+    def update(self, **changes: Any) -> None:
+        self.state.trace = replace(self.state.trace, **changes)
+
+    def add_time(self, phase: Phase, spent: float) -> None:
+        """Count time that follows the last attempt towards it."""
+        attempts = self.state.trace.attempts
+        seconds = attempts[-1].seconds
+        total = round(seconds.get(phase, 0) + spent, 6)
+        attempts[-1] = replace(attempts[-1], seconds=seconds | {phase: total})
+
+    def clean(self, text: str) -> str:
+        """Make a text fit for the trace: without keys, and short. Its end often has the cause."""
+        text = scrub(text, {*self.models.key_variables, "REGISTRY_TOKEN"}, self.env)
+        return shortened(text.encode(errors="replace").decode(), _MAX_DETAIL)
+
+    @contextmanager
+    def attempt(self, node: str, kind: str, **known: Any) -> Iterator[Facts]:
+        """Yield the facts to fill in. Any error leaves as a StopError."""
+        state, began = self.state, time.monotonic()
+        if len(state.trace.attempts) >= MAX_ATTEMPTS:
+            detail = f"A run has at most {MAX_ATTEMPTS:,} attempts."
+            raise StopError("harness_error", "too_many_attempts", detail)
+        opened = state.under_way = Attempt(node=node, kind=kind, started=self.elapsed, **known)
+        facts: Facts = {"seconds": {}}
+        try:
+            self.save(state)
+            self._require_graph_trusted(facts)
+            yield facts
+            facts["outcome"] = "succeeded"
+        except Exception as error:
+            stop = as_stop(error)
+            facts |= {"outcome": stop.outcome, "code": stop.code, "detail": stop.detail}
+            raise stop from None
+        finally:
+            seconds = facts["seconds"]
+            seconds["routing"] = max(time.monotonic() - began - sum(seconds.values()), 0)
+            facts["seconds"] = {phase: round(spent, 6) for phase, spent in seconds.items()}
+            facts["detail"] = self.clean(facts.get("detail", ""))
+            state.trace.attempts.append(replace(opened, **facts))
+            state.under_way = None
+            if self.on_attempt:
+                self.on_attempt(state.trace.attempts[-1])
+
+    def _require_graph_trusted(self, facts: Facts) -> None:
+        if self.graph.reference:
+            began = time.monotonic()
+            require_trusted(self.session, parse_reference(self.graph.reference))
+            facts["seconds"]["lookup"] = time.monotonic() - began
+
+
+def as_stop(error: Exception) -> StopError:
+    """Whatever is neither a refusal nor a node's own failure is the runner's."""
+    if isinstance(error, StopError):
+        return error
+    if not isinstance(error, RegistryError):
+        return StopError("harness_error", "harness_error", f"{type(error).__name__}: {error}")
+    detail = f"{error.message} {error.hint or ''}".strip()
+    if isinstance(error, RefusedError):
+        link = f" Review: {url}" if (url := error.verdict.review_url) else ""
+        return StopError("refused", error.code, f"{error.verdict.name}: {detail}{link}")
+    return StopError("harness_error", error.code, detail)

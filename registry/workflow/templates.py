@@ -1,0 +1,91 @@
+"""Placeholders such as `{{parse.commits}}`. They look a value up, and compute nothing."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from registry.schemas.trace import Outcome
+
+# MERGED How a run stops short of its end.
+
+
+class StopError(Exception):
+    """Ends an attempt. With `retry_in`, another may follow after that many seconds.
+
+    It never leaves the engine: the trace tells of it.
+    """
+
+    def __init__(
+        self, outcome: Outcome, code: str, detail: str, retry_in: float | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.outcome: Outcome = outcome
+        self.code, self.detail, self.retry_in = code, detail, retry_in
+
+
+MISSING: Any = object()
+
+_PLACEHOLDER = re.compile(r"\{\{ *([\w-]+(?:\.[\w-]+)*)(\??) *\}\}")
+_OPENING = re.compile(r"\{\{\s*([\w-]+)[^{}\n]*\}*")
+
+
+def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
+    """Yield each placeholder's path, and whether it may be missing."""
+    for text in _texts(template):
+        yield from ((path, bool(mark)) for path, mark in _PLACEHOLDER.findall(text))
+
+
+def near_misses(template: Any) -> Iterator[tuple[str, str]]:
+    """Yield the first word and the whole of what opens like a placeholder, and is none."""
+    for text in _texts(template):
+        for found in _OPENING.finditer(text):
+            if not _PLACEHOLDER.match(text, found.start()):
+                yield found[1], found[0]
+
+
+def look_up(values: Any, path: str) -> Any:
+    """Follow keys and list indexes, or return MISSING."""
+    for key in path.split("."):
+        if isinstance(values, list):
+            values = {str(index): item for index, item in enumerate(values)}
+        if not isinstance(values, Mapping) or key not in values:
+            return MISSING
+        values = values[key]
+    return values
+
+
+def fill(template: Any, values: Mapping[str, Any]) -> Any:
+    """Fill in any value. A string that is one placeholder takes the type of what it names."""
+    if isinstance(template, dict):
+        return {key: fill(item, values) for key, item in template.items()}
+    if isinstance(template, list):
+        return [fill(item, values) for item in template]
+    if not isinstance(template, str):
+        return template
+    whole = _PLACEHOLDER.fullmatch(template)
+    return _value(whole, values) if whole else fill_text(template, values)
+
+
+def fill_text(template: str, values: Mapping[str, Any]) -> str:
+    """Fill in a text, in one pass, so that a value which holds a placeholder stays as it is."""
+    return _PLACEHOLDER.sub(lambda found: as_text(_value(found, values)), template)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _texts(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield template
+    elif isinstance(template, dict | list | tuple):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from _texts(item)
+
+
+def _value(found: re.Match[str], values: Mapping[str, Any]) -> Any:
+    value = look_up(values, found[1])
+    if value is MISSING and not found[2]:
+        raise StopError("bad_output", "value_missing", f"Nothing has the name {found[0]}.")
+    return "" if value is MISSING else value

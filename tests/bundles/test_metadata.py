@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from registry.bundles.metadata import MAX_DOCS_CHARACTERS, about
+from registry.trust.bundle import Bundle, File
+
+
+def described(files):
+    return about(Bundle(File(path, text.encode()) for path, text in files.items()))
+
+
+def skill(matter):
+    return described({"SKILL.md": f"---\n{matter}\n---\nBody.\n"})
+
+
+def test_the_description_comes_from_the_first_source_that_has_one():
+    sources = {
+        "step.toml": 'description = "Step"',
+        "Skill.MD": "\ufeff---\r\nname: a\r\ndescription: >\r\n  Two\r\n  lines\r\n---\r\n",
+        "README.md": "Title\n=====\n\n[![badge](x)](y)\n\nSee [this](z)\nnow.\n\nMore.",
+        "a.py": '#!/usr/bin/env python3\n# /// script\n# ///\n"""Doc.\n\nMore."""',
+    }
+    for path, expected in zip(
+        [*sources], ["Step", "Two lines", "See this now.", "Doc."], strict=True
+    ):
+        result = described(sources)
+        assert (result.description, result.warnings) == (expected, [])
+        del sources[path]
+    assert described({"a.sh": "#!/bin/sh\n\n# Tidy up.\n#\n# More.\nls"}).description == "Tidy up."
+    assert described({"a.csv": "x"}) == ("", None, "", [])
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    ("matter", "words"),
+    [
+        ("name: a\nlicense: Use when: always", "not valid YAML at line 4"),
+        ("name: My Skill", "'name' should be"),
+        ("name: a\nupdated: 2026-13-45", "updated"),
+        ("name: a\nx: " + "[" * 5000, "nested"),
+        ("name: a\n" + BOMB, "refuse the keys"),
+        ("name: a\nx: " + "y" * 20_000, "over 16,384"),
+        ("name: a\nx: \x1b", "not valid YAML"),
+    ],
+    ids=range(7),
+)
+def test_odd_front_matter_warns_and_keeps_the_description(matter, words):
+    result = skill(f"description: Kept\n{matter}")
+    assert result.description == "Kept"
+    assert [words in warning for warning in result.warnings] == [True]
+
+
+@given(st.text(st.sampled_from(list("a: \n-[]{}&*!|>'\"\\?#%\0\ufeff")), max_size=30))
+def test_no_front_matter_blocks(matter):
+    assert skill(matter).docs_path == "SKILL.md"
+
+
+def test_scripts_are_warned_of():
+    script = '#!/usr/bin/env python3\r\n# /// script\r\n# dependencies = ["rich"]\r\n# ///\r\n'
+    crlf, unpinned = described({"a.py": script}).warnings
+    assert "CRLF" in crlf
+    assert "rich" in unpinned
+
+
+def test_docs_are_capped_with_the_main_one_first_and_no_nul():
+    result = described({"a/b.md": "x" * 200_000, "README.md": "Main\0doc", "LICENSE": "Terms"})
+    assert result.docs.startswith("Main doc")
+    assert (result.docs_path, len(result.docs)) == ("README.md", MAX_DOCS_CHARACTERS)

@@ -1,0 +1,63 @@
+import pytest
+
+from registry.bundles.scripts import choose_entry, packages_of
+from registry.errors import InputError
+from registry.text.config import parse_json, parse_toml
+from tests.support.steps import program_of
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_encodings_and_line_ends_read_alike(encoding):
+    assert parse_toml('a = """é\r\nb"""\r\n'.encode(encoding), "f") == {"a": "é\nb"}
+    assert parse_json('{"a":\r\n"é"}'.encode(encoding), "f") == {"a": "é"}
+
+
+@pytest.mark.parametrize("depth", [100, 50_000])
+def test_deep_nesting_is_bad_input(depth):
+    nested = b"[" * depth + b"]" * depth
+    cases = [
+        (parse_json, nested),
+        (parse_toml, b"a=" + nested),
+        (parse_toml, b"a." * depth + b"a=1"),
+    ]
+    for parse, data in cases:
+        with pytest.raises(InputError, match="nested"):
+            parse(data, "f")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('descripton = "x"', "Did you mean 'description'"),
+        ('[check]\nname = "x"', "[[check]]"),
+        ("description = \u201cx\u201d", "curly quotes"),
+        ('[[check]]\nname = "x"\nexit = "1"', "check[1].exit must be a whole number"),
+        ('[[check]]\nname = "x"\nexpect = {}', "Did you mean 'expect_files'"),
+        ('[[check]]\nname = "x"\nfiles = {"../a" = ""}', "'..' part"),
+        ('[entry.default]\nscript = "rum.py"', "Did you mean 'run.py'"),
+        ('[needs]\nsteps = {a = "b@approved"}', "must name a digest"),
+        ('[sandbox]\nwrite = ["../x"]', "not allowed"),
+        ('[sandbox]\nwrite = ["$OUT"]', "does not need"),
+        ('[[neuter]]\ncheck="x"\nfile="run.py"\nfind="a"\nreplace=""', "no check has that name"),
+    ],
+)
+def test_a_mistake_names_its_fix(text, said):
+    with pytest.raises(InputError) as refused:
+        program_of({"Step.TOML": text, "run.py": ""})
+    assert refused.value.code == "bad_step"
+    assert said in f"{refused.value} {refused.value.hint}"
+
+
+def test_several_scripts_need_an_entry():
+    bundle, step, _ = program_of({"a.py": "", "b": "#!/bin/sh\n", "c.rs": "#![no_std]"})
+    assert choose_entry(bundle, step, "./b").script == "b"
+    with pytest.raises(InputError) as refused:
+        choose_entry(bundle, step, None)
+    assert (refused.value.code, refused.value.details["choices"]) == ("entry_needed", ["a.py", "b"])
+
+
+@pytest.mark.parametrize(("lock", "loose"), [({}, ("b>=1", "c==1.*")), ({"a.py.lock": ""}, ())])
+def test_unpinned_packages_are_named(lock, loose):
+    script = '# /// script\n# dependencies = ["a==1.0", "b>=1", "c==1.*"]\n# ///\n'
+    bundle = program_of({"a.py": script, **lock}).bundle
+    assert packages_of(bundle, bundle.get("a.py")).unpinned == loose

@@ -1,0 +1,154 @@
+"""A client keeps only what it has verified, and takes no write for done on the server's word."""
+
+import json
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from registry.client.cache import Cache
+from registry.client.log import KeptLog, verify_afresh
+from registry.client.session import Session
+from registry.errors import CorruptError, TrustError
+from registry.home import Home
+from registry.operations import approve, publish
+from registry.operations.approve import prepare_review
+from registry.operations.recovery import rejoin
+from registry.trust.bundle import Bundle, File, Listing, digest_of
+from registry.trust.names import Reference
+from registry.trust.statements import Entry, Pair, Refuse, Signer
+from tests.support.history import NAME, V1, History
+from tests.support.registries import EDITED, HELLO, head_seq, http_client
+from tests.support.stub_servers import answering
+
+
+@contextmanager
+def through(registry, answer):
+    """A session whose requests go to `answer(request, forward)`."""
+
+    def forward(request):
+        sent = {name: request.headers[name] for name in ("Content-Type", "Idempotency-Key")}
+        headers = {name: value for name, value in sent.items() if value}
+        real = http.request(request.command, request.path, content=request.body, headers=headers)
+        return real.status_code, real.content
+
+    with (
+        http_client(registry) as http,
+        answering(lambda request: answer(request, forward)) as url,
+        registry.session() as direct,
+        Session(direct.settings._replace(url=url)) as session,
+    ):
+        yield session
+
+
+def dropping(request, forward):
+    return (201, {}) if request.command == "POST" else forward(request)
+
+
+def test_bytes_that_do_not_match_their_hash_are_not_cached(sqlite_registry, tmp_path):
+    digest = sqlite_registry.publish("hello", HELLO)
+
+    def other_bytes(request, forward):
+        return (200, b"other") if "/blobs/" in request.path else forward(request)
+
+    with through(sqlite_registry, other_bytes) as session, pytest.raises(CorruptError):
+        Cache(tmp_path).bundle(digest, session.remote)
+    assert b"other" not in [path.read_bytes() for path in tmp_path.iterdir()]
+
+
+def test_a_listing_that_misstates_a_size_gives_no_bundle(tmp_path):
+    (listed,) = Bundle([File("a", b"one")]).listing.files
+    listing = Listing([listed._replace(size=1)])
+    for data in (b"one", listing.text.encode()):
+        (tmp_path / digest_of(data).removeprefix("sha256:")).write_bytes(data)
+    with pytest.raises(CorruptError, match="does not match its digest"):
+        Cache(tmp_path).bundle(listing.digest, None)
+
+
+def test_another_branch_is_not_added_to_the_kept_log(sqlite_registry, tmp_path):
+    """Two processes that share a home can each be shown a branch that verifies."""
+    sqlite_registry.publish("hello", HELLO)
+    sqlite_registry.revoke("hello", "one")
+    with sqlite_registry.session() as session:
+        session.sync()
+        genesis, refusal = session.kept_log().entries()
+    kept = KeptLog(tmp_path, sqlite_registry.pin)
+    kept.add(1, [genesis, refusal])
+    with pytest.raises(TrustError) as caught:
+        kept.add(2, [refusal._replace(data=refusal.data.replace(b'"one"', b'"two"'))])
+    assert caught.value.code == "log_rollback"
+    assert kept.entries() == [genesis, refusal]
+
+
+def test_an_approval_that_is_acknowledged_and_dropped_is_an_error(sqlite_registry):
+    sqlite_registry.publish("hello", HELLO)
+    with through(sqlite_registry, dropping) as session:
+        review = prepare_review(session, [Reference("hello")])
+        with pytest.raises(TrustError, match="does not hold it"):
+            approve.append(session, review.log, sqlite_registry.key, review.approval())
+    assert head_seq(sqlite_registry) == 1
+
+
+def test_a_publish_whose_answer_is_lost_does_not_undo_a_later_one(sqlite_registry):
+    later = []
+
+    def losing_the_first_answer(request, forward):
+        answer = forward(request)
+        if later or request.command != "POST":
+            return answer
+        later.append(sqlite_registry.publish("hello", EDITED))
+        return 502, b""
+
+    with through(sqlite_registry, losing_the_first_answer) as session:
+        publish.publish(session, "hello", Bundle([File("README.md", b"first")]))
+        assert [session.remote.get("/v1/check", ref="hello", also=[409])["digest"]] == later
+
+
+def test_a_publish_that_is_stored_as_other_content_is_an_error(sqlite_registry):
+    def adding_a_file(request, forward):
+        request.body = request.body.replace(b"[{", b'[{"path": "more", "text": ""}, {')
+        return forward(request)
+
+    with through(sqlite_registry, adding_a_file) as session:
+        bundle = Bundle([File("README.md", b"first")])
+        with pytest.raises(CorruptError, match=f"something other than {bundle.digest}"):
+            publish.publish(session, "hello", bundle)
+
+
+def test_the_kept_log_holds_a_compromise_against_every_name(tmp_path):
+    history = History()
+    history.release(V1)
+    history.mark_own("ann", since=2)
+    kept = KeptLog(tmp_path, history.pin)
+    kept.add(1, history.entries)
+    history.log = kept.excerpt(history.log.head, [NAME])
+    assert history.reason() == "approval_void"
+
+
+def test_a_log_fetched_afresh_must_reach_the_head_that_the_server_names(sqlite_registry):
+    sqlite_registry.publish("hello", HELLO)
+    sqlite_registry.revoke("hello")
+
+    def cutting_the_log_short(request, forward):
+        status, body = forward(request)
+        page = json.loads(body)
+        return status, (page | {"items": page["items"][:1]} if "items" in page else page)
+
+    with (
+        through(sqlite_registry, cutting_the_log_short) as session,
+        pytest.raises(TrustError, match="does not lead to the head"),
+    ):
+        verify_afresh(session.remote, session.kept_log())
+
+
+def test_rejoin_keeps_its_branch_if_the_server_drops_the_refusals(sqlite_registry, tmp_path):
+    pair = Pair("hello", sqlite_registry.publish("hello", HELLO))
+    with through(sqlite_registry, dropping) as session:
+        session.settings = session.settings._replace(home=Home.at(tmp_path))
+        body = Refuse("revoked", "only on this branch", (pair,))
+        own = Entry(session.log().draft(Signer("Bob", None), body, time.time()), None)
+        session.kept_log().add(2, [own])
+        sqlite_registry.approve("hello")
+        with pytest.raises(TrustError, match="does not hold them"):
+            rejoin(session)
+        assert session.kept_log().entries(after=1) == [own]
