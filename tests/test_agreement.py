@@ -11,8 +11,8 @@ from registry.errors import RegistryError
 from registry.testing.registry import LocalRegistry
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import parse_reference
-from registry.trust.statements import Entry
-from registry.trust.verdict import Verdict
+from registry.trust.statements import LogEntry
+from registry.trust.verdict import Decision
 from tests.support.databases import KINDS
 from tests.support.history import History
 from tests.support.random_histories import play
@@ -44,7 +44,7 @@ class Served(History):
         response = self.http.post(path, json=body)
         assert response.status_code < 500, response.text
         for entry in self.http.get("/v1/log", params={"after": self.seq}).json()["items"]:
-            super().append(Entry.from_json(entry))
+            super().append(LogEntry.from_json(entry))
         if response.is_error:
             raise RegistryError(response.text, code=response.json()["code"])
 
@@ -62,7 +62,7 @@ class Served(History):
         if name not in self.answered:
             served = self.http.post("/v1/check", json={"refs": references}).json()["verdicts"]
             self.answered[name] = (
-                [Verdict(each["reason"], name, digest=each["digest"]) for each in served],
+                [Decision(each["reason"], name, digest=each["digest"]) for each in served],
                 [check(self.runner, parse_reference(each)) for each in references],
             )
         return self.answered[name]

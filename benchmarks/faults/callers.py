@@ -6,14 +6,14 @@ import time
 from typing import Any, NamedTuple, Self
 
 from benchmarks.faults.command import Site
-from registry.client.http import LeanTransport
+from registry.client.http import StdlibTransport
 from registry.client.settings import read_saved
 from registry.home import Home
 from registry.operations.approve import signer_for
 from registry.testing.keys import SoftwareKey
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Approve, Entry, Genesis, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
 
 
 class Reply(NamedTuple):
@@ -39,7 +39,7 @@ class Caller:
 
     def __init__(self, url: str, token: str) -> None:
         self.url, self.token = url, token
-        self._transport = LeanTransport(url)
+        self._transport = StdlibTransport(url)
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +79,7 @@ class Approver:
         key = SoftwareKey()
         body = Genesis(secrets.token_bytes(NONCE_BYTES), key.key)
         data = Statement(None, 1, None, Signer("Ada", key.key.id), int(time.time()), body).encode()
-        entry = Entry(data, key.sign(LOG_NAMESPACE, data))
+        entry = LogEntry(data, key.sign(LOG_NAMESPACE, data))
         caller.send("POST", "/v1/log", entry.to_json()).required()
         return cls(key, Log.replay(entry.hash, [entry]))
 
@@ -87,7 +87,7 @@ class Approver:
         """Follow the server's log. One that has forked raises a TrustError."""
         while items := caller.send("GET", f"/v1/log?after={self.log.head.seq}").required()["items"]:
             self.log = self.log.extended(
-                Entry(item["statement"].encode(), item["signature"]) for item in items
+                LogEntry(item["statement"].encode(), item["signature"]) for item in items
             )
 
     def approve(self, caller: Caller, name: str, digest: str) -> Reply:
@@ -95,7 +95,7 @@ class Approver:
         log = self.log
         body = Approve(log.trust.last_change, (log.item_for(name, digest, digest),), "", None)
         data = log.draft(signer_for(log, self.key), body, time.time())
-        entry = Entry(data, self.key.sign(LOG_NAMESPACE, data))
+        entry = LogEntry(data, self.key.sign(LOG_NAMESPACE, data))
         return caller.send("POST", "/v1/log", entry.to_json())
 
     def release(self, caller: Caller, name: str) -> str:

@@ -13,7 +13,7 @@ from benchmarks.speed.beside_peers import run_script
 from benchmarks.speed.figures import Figure, at_most, duration, expect, interleaved
 from benchmarks.speed.filling import VERSIONS_A_NAME, name_of
 from benchmarks.speed.stage import Served, Stage
-from registry.client.http import LeanTransport
+from registry.client.http import StdlibTransport
 from tests.support.skill_trees import write_skill_tree
 
 _PEER = "a tenth"
@@ -25,7 +25,7 @@ class Visitor:
     """One connection to a registry, and the requests that are timed on it."""
 
     def __init__(self, served: Served) -> None:
-        self._served, self._transport = served, LeanTransport(served.url)
+        self._served, self._transport = served, StdlibTransport(served.url)
         self._approver = Approver(served.filled.key, served.filled.log)
 
     def close(self) -> None:

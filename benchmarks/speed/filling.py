@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table, insert
 
-from registry.bundles.metadata import about
+from registry.bundles.metadata import read_metadata
 from registry.operations.approve import signer_for
 from registry.server.catalogue import search
 from registry.server.catalogue import store as catalogue_store
@@ -19,7 +19,7 @@ from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import Bundle, File
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Approve, Entry, Genesis, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
 from tests.support.skill_trees import THINGS, VERBS
 
 VERSIONS_A_NAME = 10
@@ -56,7 +56,7 @@ def fill(context: Context, count: int, waiting: int) -> Filled:
     key = SoftwareKey("http://localhost")
     body = Genesis(secrets.token_bytes(NONCE_BYTES), key.key)
     data = Statement(None, 1, None, Signer("Ada", key.key.id), int(time.time()), body).encode()
-    genesis = Entry(data, key.sign(LOG_NAMESPACE, data))
+    genesis = LogEntry(data, key.sign(LOG_NAMESPACE, data))
     log = Log.replay(genesis.hash, [genesis])
     with context.write() as tx:
         store_entry(tx, log, genesis)
@@ -70,7 +70,7 @@ def fill(context: Context, count: int, waiting: int) -> Filled:
                 latest = history[-2:] if number in behind else history[-1:]
                 log = _approve(tx, log, key, name_of(number), latest[0].digest)
                 for bundle in latest:
-                    words = search.searchable(name_of(number), bundle, about(bundle))
+                    words = search.searchable(name_of(number), bundle, read_metadata(bundle))
                     save_text(tx.db, name_of(number), bundle.digest, words)
         if start % _NAMES_A_VACUUM == 0 or numbers.stop == count:
             _tidy(context)
@@ -94,7 +94,7 @@ def _store(tx: Transaction, histories: dict[str, list[Bundle]]) -> None:
     blobs: dict[str, bytes] = {}
     publisher = {"published_by": "benchmark", "published_at": int(tx.now)}
     for name, history in histories.items():
-        description = about(history[-1]).description
+        description = read_metadata(history[-1]).description
         rows[catalogue_store.names].append({"name": name, "digest": history[-1].digest})
         for number, bundle in enumerate(history, 1):
             digest, listing = bundle.digest, bundle.listing
@@ -122,7 +122,7 @@ def _store(tx: Transaction, histories: dict[str, list[Bundle]]) -> None:
 def _approve(tx: Transaction, log: Log, key: SoftwareKey, name: str, digest: str) -> Log:
     body = Approve(log.trust.last_change, (log.item_for(name, digest, digest),), "", None)
     data = log.draft(signer_for(log, key), body, tx.now)
-    entry = Entry(data, key.sign(LOG_NAMESPACE, data))
+    entry = LogEntry(data, key.sign(LOG_NAMESPACE, data))
     log = log.extended([entry])
     store_entry(tx, log, entry)
     return log

@@ -17,7 +17,7 @@ from registry.trust.names import DIGEST, parse_digest
 # MERGED The order of trials. It comes from hashes, so every machine and Python version agrees on it.
 
 
-class Slot(NamedTuple):
+class TrialKey(NamedTuple):
     """One planned trial."""
 
     case: str
@@ -32,11 +32,13 @@ class Shard(NamedTuple):
     of: int = 1
 
 
-def trial_order(cases: Iterable[str], arms: Iterable[str], repeats: int, seed: int) -> list[Slot]:
+def trial_order(
+    cases: Iterable[str], arms: Iterable[str], repeats: int, seed: int
+) -> list[TrialKey]:
     """Return every trial. A case's arms run side by side, so a slow hour falls on them alike."""
     cases, arms = list(cases), list(arms)
     return [
-        Slot(case, arm, repeat)
+        TrialKey(case, arm, repeat)
         for repeat in range(1, repeats + 1)
         for case in _shuffled(cases, seed, repeat)
         for arm in _shuffled(arms, seed, repeat, case)
@@ -82,7 +84,7 @@ class Cohort(NamedTuple):
         cases = dict(self.body["cases"])
         return fast_cases(cases, self.body["seed"]) if fast else cases
 
-    def slots(self, fast: bool) -> list[Slot]:
+    def slots(self, fast: bool) -> list[TrialKey]:
         """Return the planned trials, in their order."""
         body = self.body
         return trial_order(self.cases(fast), body["arms"], body["repeats"], body["seed"])

@@ -16,14 +16,14 @@ from registry.bench.cohort import (
     write_bench_lock,
 )
 from registry.bench.config import Arm, find_bench
-from registry.bench.snapshot import Setup, moved, observe
-from registry.bench.trial import Given, evaluate, perform
+from registry.bench.snapshot import Snapshot, changed_items, take_snapshot
+from registry.bench.trial import TrialInput, evaluate, perform
 from registry.bench.validate import (
     require_answers_apart,
     require_feasible,
     require_stated_differences,
 )
-from registry.bench.workspace import Stage
+from registry.bench.workspace import RunContext
 from registry.client.session import Session
 from registry.errors import ConflictError, RegistryError
 from registry.models.call import call, require_ready
@@ -48,18 +48,18 @@ def freeze(
     """Return the cohort, and whether it is new. Unless `new`, what has not changed stays one."""
     file = find_bench(path)
     salt = os.urandom(16) if new or not lock_path(file).exists() else read_bench_lock(file).salt
-    setup = observe(session, file, salt, env)
+    setup = take_snapshot(session, file, salt, env)
     for warning in setup.warnings:
         warn(warning)
     require_feasible(setup)
     require_answers_apart(session, setup)
     require_stated_differences(setup)
-    stage = Stage(session, setup, env)
+    stage = RunContext(session, setup, env)
     for arm in setup.arms.values():
         _shake_out(stage, arm)
     _try_evaluator(stage)
     body = _body(setup, _reported_models(stage))
-    if changed := moved(setup.items, observe(session, file, salt, env).items):
+    if changed := changed_items(setup.items, take_snapshot(session, file, salt, env).items):
         message = f"These changed during the shakeout: {'; '.join(changed)}."
         raise ConflictError(message, code="cohort_drifted", hint="Freeze it again.", moved=changed)
     answer = session.remote.post("/v1/cohorts", body, retry=True)
@@ -68,7 +68,7 @@ def freeze(
     return cohort, bool(answer.get("created"))
 
 
-def _shake_out(stage: Stage, arm: Arm) -> None:
+def _shake_out(stage: RunContext, arm: Arm) -> None:
     for role in arm.roles:
         require_ready(role, stage.env)
     problems = []
@@ -84,12 +84,12 @@ def _shake_out(stage: Stage, arm: Arm) -> None:
         raise RegistryError(message, code="shakeout_failed", hint=hint)
 
 
-def _smoke(stage: Stage, arm: Arm) -> list[str]:
+def _smoke(stage: RunContext, arm: Arm) -> list[str]:
     """A single step or function has one route. It may be wrong, but it must reach the end once."""
     problems, seconds = [], stage.setup.bench.budgets.seconds
     for case in islice(stage.setup.cases.values(), _SMOKE_CASES):
         with stage.workspace(case) as workspace:
-            given = Given(os.urandom(16).hex(), case.id, case.input, workspace, seconds)
+            given = TrialInput(os.urandom(16).hex(), case.id, case.input, workspace, seconds)
             work = perform(stage, arm, given)
         if work.outcome is None:
             return []
@@ -97,7 +97,7 @@ def _smoke(stage: Stage, arm: Arm) -> list[str]:
     return problems
 
 
-def _try_evaluator(stage: Stage) -> None:
+def _try_evaluator(stage: RunContext) -> None:
     """One that crashes on a bad output would turn an arm's wrong answers into unscored trials."""
     if evaluator := stage.setup.bench.evaluator:
         case = next(iter(stage.setup.cases.values()))
@@ -107,7 +107,7 @@ def _try_evaluator(stage: Stage) -> None:
             evaluate(stage, evaluator, case, "", checks, workspace)
 
 
-def _reported_models(stage: Stage) -> dict[str, str | None]:
+def _reported_models(stage: RunContext) -> dict[str, str | None]:
     """Providers answer an alias with a dated name, and only a call shows which."""
     asked: dict[str, str | None] = {}
     reported = {}
@@ -119,7 +119,7 @@ def _reported_models(stage: Stage) -> dict[str, str | None]:
     return reported
 
 
-def _model_behind(stage: Stage, role: Role) -> str | None:
+def _model_behind(stage: RunContext, role: Role) -> str | None:
     if role.provider in _SILENT_ON_THEIR_MODEL:
         return None
     seconds = stage.setup.bench.budgets.command_seconds
@@ -130,7 +130,7 @@ def _model_behind(stage: Stage, role: Role) -> str | None:
             return error.reply.model
 
 
-def _body(setup: Setup, reported_models: Mapping[str, str | None]) -> dict[str, Any]:
+def _body(setup: Snapshot, reported_models: Mapping[str, str | None]) -> dict[str, Any]:
     bench = setup.bench
     return {
         "protocol": PROTOCOL,
@@ -144,7 +144,7 @@ def _body(setup: Setup, reported_models: Mapping[str, str | None]) -> dict[str, 
     }
 
 
-def _notes(setup: Setup) -> list[str]:
+def _notes(setup: Snapshot) -> list[str]:
     notes = []
     for name, arm in setup.arms.items():
         if arm.replies is not None:

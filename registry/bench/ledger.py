@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.bench.cohort import Cohort, Slot
+from registry.bench.cohort import Cohort, TrialKey
 from registry.bench.results.records import Trial
 from registry.client.files import write_atomically
 from registry.client.session import Session
@@ -17,10 +17,10 @@ from registry.runner.receipts import local_caller
 from registry.schemas.trial import SCORED, attempt_key
 
 
-class Row(NamedTuple):
+class LedgerRow(NamedTuple):
     """One attempt, as the registry has it. `overdue` is by the registry's clock."""
 
-    slot: Slot
+    slot: TrialKey
     attempt: int
     id: str
     runner: str
@@ -31,10 +31,10 @@ class Row(NamedTuple):
     conflicting: Trial | None
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Row":
+    def from_json(cls, values: Mapping[str, Any]) -> "LedgerRow":
         intent = values["intent"]
         return cls(
-            slot=Slot(intent["case"], intent["arm"], intent["repeat"]),
+            slot=TrialKey(intent["case"], intent["arm"], intent["repeat"]),
             attempt=intent["attempt"],
             # It names a file here, so the server's word for it is not taken as it stands.
             id=bytes.fromhex(intent["id"]).hex(),
@@ -54,10 +54,10 @@ class Ledger:
         self.cohort, self._remote = cohort, session.remote
         self._folder = session.settings.home.data / "trials" / cohort.digest[-32:]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[LedgerRow]:
         """Return every attempt, in the order of their intents."""
         listed = self._remote.items(f"{self.cohort.route}/attempts", limit=500)
-        return [Row.from_json(each) for each in listed]
+        return [LedgerRow.from_json(each) for each in listed]
 
     @contextmanager
     def holding(self, attempt_id: str) -> Iterator[None]:
@@ -81,7 +81,9 @@ class Ledger:
             return None
         return False
 
-    def intend(self, slot: Slot, attempt: int, attempt_id: str, seconds: int, fast: bool) -> bool:
+    def intend(
+        self, slot: TrialKey, attempt: int, attempt_id: str, seconds: int, fast: bool
+    ) -> bool:
         """Claim an attempt. Return False if another runner was first."""
         intent = slot._asdict() | {"attempt": attempt, "id": attempt_id, "runner": local_caller()}
         try:
@@ -109,7 +111,9 @@ class Ledger:
         """Send a record and read it back. Only then is this machine's copy removed."""
         body, route = record.to_json(), self.cohort.route
         self._remote.post(f"{route}/records", body, retry=True)
-        stored = Row.from_json(self._remote.get(f"{route}/attempts/{attempt_key(body)}")).record
+        stored = LedgerRow.from_json(
+            self._remote.get(f"{route}/attempts/{attempt_key(body)}")
+        ).record
         if stored != Trial.from_json(body):
             raise CorruptError(
                 f"The registry accepted the record of {record.case}, but does not give it back.",
@@ -149,20 +153,20 @@ STATES = {
 _USE_AN_ATTEMPT = ("provider_error", "harness_error", "unknown")
 
 
-class Standing(NamedTuple):
+class CohortProgress(NamedTuple):
     """One trial. `action` is none, start, resend, retry, wait, decide or refreeze."""
 
-    slot: Slot
+    slot: TrialKey
     state: str
     action: str
-    rows: Sequence[Row]
+    rows: Sequence[LedgerRow]
 
     @property
     def next_attempt(self) -> int:
         return max((row.attempt for row in self.rows), default=0) + 1
 
 
-def is_fast(rows: Sequence[Row], *, asked: bool = False) -> bool:
+def is_fast(rows: Sequence[LedgerRow], *, asked: bool = False) -> bool:
     """Say whether only a fast run's cases count: the cohort has had no other run, or it is `asked`.
 
     Asking does not hide what invalidates the cohort, which may lie in another case.
@@ -172,16 +176,16 @@ def is_fast(rows: Sequence[Row], *, asked: bool = False) -> bool:
     return asked and not any(row.conflicting or (row.record and row.record.drift) for row in rows)
 
 
-def reconcile(ledger: Ledger, rows: Sequence[Row], fast: bool) -> list[Standing]:
+def reconcile(ledger: Ledger, rows: Sequence[LedgerRow], fast: bool) -> list[CohortProgress]:
     """Say how each planned trial stands, in the order of trials. It changes nothing."""
     by_slot = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.attempt):
         by_slot[row.slot].append(row)
     slots = ledger.cohort.slots(fast)
-    return [Standing(slot, *_judge(ledger, by_slot[slot]), by_slot[slot]) for slot in slots]
+    return [CohortProgress(slot, *_judge(ledger, by_slot[slot]), by_slot[slot]) for slot in slots]
 
 
-def _judge(ledger: Ledger, rows: Sequence[Row]) -> tuple[str, str]:
+def _judge(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
     if not rows:
         return "missing", "start"
     if any(row.conflicting for row in rows):
@@ -198,11 +202,11 @@ def _judge(ledger: Ledger, rows: Sequence[Row]) -> tuple[str, str]:
     return _unfinished(ledger, rows)
 
 
-def _is_dropped(ledger: Ledger, row: Row) -> bool:
+def _is_dropped(ledger: Ledger, row: LedgerRow) -> bool:
     return not row.record and not ledger.is_alive(row.id) and ledger.kept(row.id) is not None
 
 
-def _unfinished(ledger: Ledger, rows: Sequence[Row]) -> tuple[str, str]:
+def _unfinished(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
     last, items = rows[-1], ledger.cohort.items
     # A second attempt could do to a real destination what the first has done already.
     retry = "decide" if items["effects"] == "real" else "retry"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from registry.bench.cohort import Shard, fetch_cohort, find_cohort, read_bench_lock, shard_cases
 from registry.bench.config import Arm, find_bench
-from registry.bench.ledger import Ledger, Row, Standing, is_fast, reconcile
-from registry.bench.results.records import NO_RECORD, Evidence, Plan, Trial
-from registry.bench.snapshot import Setup, moved, observe
-from registry.bench.trial import Attempted, Attempter
-from registry.bench.workspace import Stage, remove_left_behind
+from registry.bench.ledger import CohortProgress, Ledger, LedgerRow, is_fast, reconcile
+from registry.bench.results.records import NO_RECORD, CohortExport, Plan, Trial
+from registry.bench.snapshot import Snapshot, changed_items, take_snapshot
+from registry.bench.trial import Attempted, TrialRunner
+from registry.bench.workspace import RunContext, remove_left_behind
 from registry.client.session import Session
 from registry.errors import ConflictError, RegistryError, UnreachableError
 from registry.models.call import require_ready
@@ -28,10 +28,12 @@ _FRESH_FOR = 2.0
 _ASSUME = "--assume-cost USD says what to count for such an attempt"
 
 
-class Cap:
+class SpendingCap:
     """It covers the whole cohort: earlier runs, other shards, and attempts that were killed."""
 
-    def __init__(self, ledger: Ledger, setup: Setup, limit: float, assumed: float | None) -> None:
+    def __init__(
+        self, ledger: Ledger, setup: Snapshot, limit: float, assumed: float | None
+    ) -> None:
         self._ledger, self._arms, self._limit, self._assumed = ledger, setup.arms, limit, assumed
         self._costs: dict[str, float | None] = {}
         self._read_at = -_FRESH_FOR
@@ -77,7 +79,7 @@ class Cap:
                 self._add_row(row)
             self._read_at = time.monotonic()
 
-    def _add_row(self, row: Row) -> None:
+    def _add_row(self, row: LedgerRow) -> None:
         if record := row.record or self._ledger.kept(row.id):
             self.add(row.id, row.slot.arm, record.usage.cost, record.unmetered)
         elif (alive := self._ledger.is_alive(row.id)) is False or (not alive and row.overdue):
@@ -106,7 +108,7 @@ class Options(NamedTuple):
     take_over: bool = False
 
 
-class Runner:
+class CohortRunner:
     """A cohort, checked against its files and ready to run on this machine."""
 
     def __init__(
@@ -115,29 +117,31 @@ class Runner:
         file = find_bench(path)
         lock = read_bench_lock(file)
         self.cohort = fetch_cohort(session, lock.cohort)
-        setup = observe(session, file, lock.salt, env)
-        if changed := moved(self.cohort.items, setup.items):
+        setup = take_snapshot(session, file, lock.salt, env)
+        if changed := changed_items(self.cohort.items, setup.items):
             raise ConflictError(
                 f"The cohort is not as it was frozen. What moved: {'; '.join(changed)}.",
                 code="cohort_drifted",
                 hint=f"Nothing was run. Put that back, or: registry bench freeze {path}",
                 moved=changed,
             )
-        self._options, self._stage = options, Stage(session, setup, env)
+        self._options, self._stage = options, RunContext(session, setup, env)
         self._ledger = Ledger(session, self.cohort)
-        self._attempter = Attempter(self._stage, self._ledger, lock.salt, options.fast)
+        self._attempter = TrialRunner(self._stage, self._ledger, lock.salt, options.fast)
         self.cases = set(
             shard_cases(self.cohort.cases(options.fast), options.shard, setup.bench.seed)
         )
         self._failures = Counter[str]()
         limit = setup.bench.budgets.cost if options.max_cost is None else options.max_cost
-        self._cap = None if limit is None else Cap(self._ledger, setup, limit, options.assume_cost)
+        self._cap = (
+            None if limit is None else SpendingCap(self._ledger, setup, limit, options.assume_cost)
+        )
 
     def run(
         self,
         on_attempt: Callable[[Attempted], None] = lambda _: None,
         on_round: Callable[[int], None] = lambda _: None,
-    ) -> list[Standing]:
+    ) -> list[CohortProgress]:
         """Run this shard's trials, and return how all of the cohort's stand. Drift ends the run.
 
         `on_round` is told how many attempts are about to be made.
@@ -153,7 +157,7 @@ class Runner:
             todo = self._todo(standings, "start", "retry")
         return standings
 
-    def _settled(self) -> list[Standing]:
+    def _settled(self) -> list[CohortProgress]:
         """Clear up after an earlier runner, send what it could not deliver, then reconcile."""
         ledger, rows = self._ledger, self._ledger.rows()
         for row in rows:
@@ -169,17 +173,17 @@ class Runner:
             rows = ledger.rows()
         return reconcile(ledger, rows, self._options.fast and is_fast(rows, asked=True))
 
-    def _todo(self, standings: list[Standing], *actions: str) -> list[Standing]:
+    def _todo(self, standings: list[CohortProgress], *actions: str) -> list[CohortProgress]:
         if any(each.action == "refreeze" for each in standings):
             return []
         mine = (each for each in standings if each.slot.case in self.cases)
         wanted = (each for each in mine if each.action in actions)
         return [each for each in wanted if not self._is_running_here(each)]
 
-    def _is_running_here(self, standing: Standing) -> bool:
+    def _is_running_here(self, standing: CohortProgress) -> bool:
         return any(self._ledger.is_alive(row.id) for row in standing.rows)
 
-    def _get_ready(self, todo: list[Standing]) -> None:
+    def _get_ready(self, todo: list[CohortProgress]) -> None:
         """Find what would fail every trial, before any is spent on it."""
         stage, setup = self._stage, self._stage.setup
         for reference in setup.digests:
@@ -190,7 +194,7 @@ class Runner:
             if task and stage.warm:
                 stage.workspaces.warm_up(task)
 
-    def _play(self, todo: deque[Standing], on_attempt: Callable[[Attempted], None]) -> None:
+    def _play(self, todo: deque[CohortProgress], on_attempt: Callable[[Attempted], None]) -> None:
         """After a reason to stop, what is under way is still finished and recorded."""
         under_way: set[Future[Attempted | None]] = set()
         problems: list[RegistryError] = []
@@ -221,7 +225,7 @@ class Runner:
             return False
         return self._cap is None or self._cap.has_room(under_way)
 
-    def _take_in(self, attempted: Attempted, todo: deque[Standing]) -> None:
+    def _take_in(self, attempted: Attempted, todo: deque[CohortProgress]) -> None:
         record = attempted.record
         if self._cap:
             self._cap.add(attempted.id, record.arm, record.usage.cost, record.unmetered)
@@ -240,7 +244,7 @@ class Runner:
 # MERGED Gathering from the registry all that a cohort's report is computed from.
 
 
-def fetch_evidence(session: Session, cohort: str, *, fast: bool = False) -> Evidence:
+def fetch_export(session: Session, cohort: str, *, fast: bool = False) -> CohortExport:
     """Return a cohort's plan and attempts. One that has had only fast runs is taken as fast."""
     found = find_cohort(session, cohort)
     rows, body = Ledger(session, found).rows(), found.body
@@ -256,10 +260,10 @@ def fetch_evidence(session: Session, cohort: str, *, fast: bool = False) -> Evid
         fast=fast,
         measure=body["measure"],
     )
-    return Evidence(plan, tuple(_trials(plan, rows)), body)
+    return CohortExport(plan, tuple(_trials(plan, rows)), body)
 
 
-def _trials(plan: Plan, rows: Sequence[Row]) -> Iterator[Trial]:
+def _trials(plan: Plan, rows: Sequence[LedgerRow]) -> Iterator[Trial]:
     recorded = {row.slot for row in rows if row.record}
     for row in rows:
         if row.slot.case not in plan.cases:

@@ -18,7 +18,7 @@ from registry.bench.cases import Case, Verification, read_cases, task_files
 from registry.bench.cohort import trial_order
 from registry.bench.config import Arm, BenchFile, load_arm, read_bench
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import RegistryError, UnreachableError
 from registry.models.call import snapshot
 from registry.runner.gate import require_trusted
@@ -72,7 +72,7 @@ _SETTINGS = ("name", "baseline", "varies", "repeats", "seed", "effects", "worksp
 _Cases = tuple[Mapping[str, Case], dict[str, str], tuple[str, ...]]
 
 
-class Setup(NamedTuple):
+class Snapshot(NamedTuple):
     """A benchmark at one moment. `items` is what gets frozen, under the names that drift gives.
 
     `digests` holds the digest behind each reference of an arm or the evaluator.
@@ -89,7 +89,7 @@ class Setup(NamedTuple):
         return {key: value for key, value in self.items.items() if key.startswith(f"arm {arm}: ")}
 
 
-def observe(session: Session, path: Path, salt: bytes, env: Mapping[str, str]) -> Setup:
+def take_snapshot(session: Session, path: Path, salt: bytes, env: Mapping[str, str]) -> Snapshot:
     """Read a benchmark afresh. An error says in `details["item"]` what could not be read."""
     with _reading(path.name):
         bench = read_bench(path)
@@ -111,10 +111,10 @@ def observe(session: Session, path: Path, salt: bytes, env: Mapping[str, str]) -
         with _reading("evaluator"):
             _resolve(session, (call.step,), digests)
         items["evaluator"] = call._asdict() | {"digest": digests[call.step]}
-    return Setup(bench, cases, arms, digests, json.loads(json.dumps(items)), warnings)
+    return Snapshot(bench, cases, arms, digests, json.loads(json.dumps(items)), warnings)
 
 
-def moved(frozen: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[str, ...]:
+def changed_items(frozen: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[str, ...]:
     """Name the items that differ."""
     return tuple(sorted(key for key in {*frozen, *now} if frozen.get(key) != now.get(key)))
 
@@ -186,7 +186,7 @@ def _digest_behind(session: Session, reference: str) -> str:
     """A step that has lost its approval has not moved: the gate refuses it when its turn comes."""
     try:
         return require_trusted(session, parse_reference(reference)).program.bundle.digest
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         verdict = refusal.verdict
         if verdict.reason == "unreachable":
             raise UnreachableError(verdict.detail, hint=verdict.next) from refusal

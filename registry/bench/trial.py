@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 from registry.bench import function_host
 from registry.bench.cases import Case
-from registry.bench.cohort import Slot
+from registry.bench.cohort import TrialKey
 from registry.bench.config import Arm, Function, StepCall
 from registry.bench.ledger import Ledger
 from registry.bench.results.records import Trial
-from registry.bench.snapshot import hardware, keyed_digest, moved, observe
-from registry.bench.workspace import Stage, check, partial_credit
-from registry.client.verifier import RefusedError
+from registry.bench.snapshot import changed_items, hardware, keyed_digest, take_snapshot
+from registry.bench.workspace import RunContext, check, partial_credit
+from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnauthorizedError, UnreachableError
 from registry.models.output import parse_output
 from registry.models.reply import Reply, Usage
@@ -35,12 +35,12 @@ from registry.runner.sandbox import can_confine
 from registry.schemas.trace import Trace, stored_form
 from registry.schemas.trial import UNSCORED, json_digest
 from registry.text.config import Table, parse_json
-from registry.workflow.engine import prepare_stand_ins, walk
+from registry.workflow.engine import prepare_stubs, walk
 from registry.workflow.graph import Graph
 from registry.workflow.loader import at_digest
 from registry.workflow.nodes import Node
 from registry.workflow.run import new_state
-from registry.workflow.state import Run
+from registry.workflow.state import GraphRun
 
 # MERGED Judging an arm's work, once the arm has ended. Only this gets to see what is expected.
 
@@ -56,7 +56,7 @@ class Judgement(NamedTuple):
     reason: str = ""
 
 
-def judge(stage: Stage, case: Case, output: Any, workspace: Path) -> Judgement:
+def judge(stage: RunContext, case: Case, output: Any, workspace: Path) -> Judgement:
     """Run a task's own checks, then the evaluator, which has the last word."""
     judgement = Judgement(False, {})
     if task := case.task:
@@ -73,7 +73,7 @@ def judge(stage: Stage, case: Case, output: Any, workspace: Path) -> Judgement:
 
 
 def evaluate(
-    stage: Stage, call: StepCall, case: Case, output: Any, checks: Any, workspace: Path
+    stage: RunContext, call: StepCall, case: Case, output: Any, checks: Any, workspace: Path
 ) -> Judgement:
     """Ask the evaluator, which is not told whose output it is."""
     question = {"case": case.id, "category": case.category, "input": case.input}
@@ -111,7 +111,7 @@ _FAILURES = {
 _INSTRUCTIONS = {"claude-code": "CLAUDE.md", "gemini": "GEMINI.md"}
 
 
-class Given(NamedTuple):
+class TrialInput(NamedTuple):
     """All that an arm is given of a case. `id` is the attempt's."""
 
     id: str
@@ -122,7 +122,7 @@ class Given(NamedTuple):
     instructions: str | None = None
 
 
-class Work(NamedTuple):
+class TrialResult(NamedTuple):
     """`outcome` is None while there is an output to judge.
 
     `measured` holds fields of the record. `output` and `detail` never leave this machine.
@@ -136,7 +136,7 @@ class Work(NamedTuple):
     trace: Trace | None = None
 
 
-def perform(stage: Stage, arm: Arm, given: Given) -> Work:
+def perform(stage: RunContext, arm: Arm, given: TrialInput) -> TrialResult:
     """Run the arm to its end, or to the time limit."""
     if given.instructions:
         for name in {_INSTRUCTIONS.get(r.provider, "AGENTS.md") for r in arm.roles if r.is_agent}:
@@ -174,7 +174,7 @@ class _Deadline(threading.Event):
         return self._stop.wait(min(timeout or 0, left)) or time.monotonic() >= self._end
 
 
-def _walk(stage: Stage, arm: Arm, graph: Graph, given: Given) -> Work:
+def _walk(stage: RunContext, arm: Arm, graph: Graph, given: TrialInput) -> TrialResult:
     run, began = _new_run(stage, arm, graph, given), time.monotonic()
     with suppress(Cancelled), cancelled_by(_Deadline(given.seconds, stage.stop)):
         walk(run)
@@ -190,10 +190,10 @@ def _walk(stage: Stage, arm: Arm, graph: Graph, given: Given) -> Work:
         measured |= {"seconds": seconds, "times": trace.seconds, "usage": Usage(**trace.usage)}
         measured["models"] = {role: ", ".join(said) for role, said in trace.models.items()}
     failure = None if trace.outcome == "succeeded" else _FAILURES.get(trace.outcome, "unknown")
-    return Work(failure, trace.code, trace.detail, run.state.output, measured, trace)
+    return TrialResult(failure, trace.code, trace.detail, run.state.output, measured, trace)
 
 
-def _out_of_time(run: Run) -> None:
+def _out_of_time(run: GraphRun) -> None:
     """Time that ran out on a provider's or the registry's failure is not the arm's fault."""
     last = run.state.trace.attempts[-1:]
     if last and last[0].outcome in UNSCORED:
@@ -202,11 +202,11 @@ def _out_of_time(run: Run) -> None:
         run.update(outcome="timeout", code="over_budget", detail=_TOO_SLOW)
 
 
-def _new_run(stage: Stage, arm: Arm, graph: Graph, given: Given) -> Run:
+def _new_run(stage: RunContext, arm: Arm, graph: Graph, given: TrialInput) -> GraphRun:
     stand_ins = None
     if arm.has_effects and stage.setup.bench.effects != "real":
         stand_ins = given.workspace.with_name("stand-ins")
-        prepare_stand_ins(stand_ins, graph.nodes)
+        prepare_stubs(stand_ins, graph.nodes)
     session = stage.session
     state = new_state(session, graph, given.input, given.id, given.workspace, arm.models, stand_ins)
     state.trace.digests.update({each: stage.setup.digests[each] for each in graph.references})
@@ -215,7 +215,7 @@ def _new_run(stage: Stage, arm: Arm, graph: Graph, given: Given) -> Run:
     # Another arm's key is no business of this one.
     own = {name: stage.env[name] for name in arm.models.key_variables if name in stage.env}
     # An attempt is never resumed, and outputs left on the disk could be read by a later one.
-    run = Run(session, graph, state, arm.models, stage.keyless | own, save=lambda _: None)
+    run = GraphRun(session, graph, state, arm.models, stage.keyless | own, save=lambda _: None)
     if arm.replies is not None:
         run.recorded = partial(_recorded, arm.replies.get(given.case, {}))
     return run
@@ -227,7 +227,7 @@ def _recorded(replies: Mapping[str, str], node: Node, _workspace: Path) -> Reply
     return Reply(replies[node.name], parse_output(replies[node.name], node.output_schema))
 
 
-def _call(stage: Stage, function: Function, given: Given) -> Work:
+def _call(stage: RunContext, function: Function, given: TrialInput) -> TrialResult:
     folder, confined = given.workspace.with_name("source"), can_confine(stage.env)
     for file in function.source:
         (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
@@ -245,12 +245,12 @@ def _call(stage: Stage, function: Function, given: Given) -> Work:
     measured: dict[str, Any] = {"seconds": sum(times.values()), "times": times}
     measured |= {"usage": Usage(0, 0, 0, 0.0 if confined else None), "unmetered": not confined}
     if outcome.timed_out:
-        return Work("timeout", "over_budget", _TOO_SLOW, None, measured)
+        return TrialResult("timeout", "over_budget", _TOO_SLOW, None, measured)
     if not outcome.exit_code:
         with suppress(ValueError):
-            return Work(None, output=json.loads(outcome.stdout), measured=measured)
+            return TrialResult(None, output=json.loads(outcome.stdout), measured=measured)
     said = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2][-500:]
-    return Work("incorrect", "function_failed", said or "It gave no result.", None, measured)
+    return TrialResult("incorrect", "function_failed", said or "It gave no result.", None, measured)
 
 
 _GRACE_SECONDS = 120
@@ -267,15 +267,15 @@ class Attempted(NamedTuple):
     detail: str
 
 
-class Attempter(NamedTuple):
+class TrialRunner(NamedTuple):
     """Makes attempts, from any thread."""
 
-    stage: Stage
+    stage: RunContext
     ledger: Ledger
     salt: bytes
     fast: bool
 
-    def attempt(self, slot: Slot, number: int) -> Attempted | None:
+    def attempt(self, slot: TrialKey, number: int) -> Attempted | None:
         """Make the attempt and have it recorded, unless another runner has claimed it."""
         attempt_id, case = os.urandom(16).hex(), self.stage.setup.cases[slot.case]
         with self.ledger.holding(attempt_id), cancelled_by(self.stage.stop):
@@ -284,7 +284,9 @@ class Attempter(NamedTuple):
                 return None
             started_at = time.time()
             if before:
-                work = Work("harness_error", "drift", "It was not started.", measured=_NOTHING_RAN)
+                work = TrialResult(
+                    "harness_error", "drift", "It was not started.", measured=_NOTHING_RAN
+                )
                 drift = before
             else:
                 work, drift = self._watched(slot, self._work(slot, case, attempt_id))
@@ -302,14 +304,14 @@ class Attempter(NamedTuple):
     def _drift(self) -> tuple[str, ...]:
         stage = self.stage
         try:
-            now = observe(stage.session, stage.setup.bench.path, self.salt, stage.env)
-        except (UnreachableError, UnauthorizedError, RefusedError):
+            now = take_snapshot(stage.session, stage.setup.bench.path, self.salt, stage.env)
+        except (UnreachableError, UnauthorizedError, DeniedError):
             raise
         except RegistryError as error:
             return (f"{error.details.get('item', 'bench.toml')} (no longer readable)",)
-        return moved(self.ledger.cohort.items, now.items)
+        return changed_items(self.ledger.cohort.items, now.items)
 
-    def _watched(self, slot: Slot, work: Work) -> tuple[Work, tuple[str, ...]]:
+    def _watched(self, slot: TrialKey, work: TrialResult) -> tuple[TrialResult, tuple[str, ...]]:
         """Look for drift after the work. A trial that cannot be looked at is not scored."""
         frozen = self.ledger.cohort.body["reported_models"]
         said = work.measured.get("models", {})
@@ -320,16 +322,16 @@ class Attempter(NamedTuple):
         except RegistryError as error:
             return _failed(work, error), swapped
 
-    def _work(self, slot: Slot, case: Case, attempt_id: str) -> Work:
+    def _work(self, slot: TrialKey, case: Case, attempt_id: str) -> TrialResult:
         """Return the work, judged."""
-        stage, work = self.stage, Work(None, measured=_NOTHING_RAN)
+        stage, work = self.stage, TrialResult(None, measured=_NOTHING_RAN)
         instructions = case.task.instructions if case.task else None
         try:
             with stage.workspace(case, attempt_id) as folder:
-                given = Given(
+                given = TrialInput(
                     attempt_id, case.id, case.input, folder, self._limit(case), instructions
                 )
-                work = Work(None)
+                work = TrialResult(None)
                 work = perform(stage, stage.setup.arms[slot.arm], given)
                 if work.outcome:
                     return work
@@ -339,7 +341,7 @@ class Attempter(NamedTuple):
         outcome = "passed" if passed else "incorrect"
         return work._replace(outcome=outcome, detail=reason, measured={**work.measured, **measured})
 
-    def _record(self, slot: Slot, number: int, work: Work) -> Trial:
+    def _record(self, slot: TrialKey, number: int, work: TrialResult) -> Trial:
         setup = self.stage.setup
         case = setup.cases[slot.case]
         fields: Mapping[str, Any] = {
@@ -368,10 +370,10 @@ class Attempter(NamedTuple):
         return math.ceil(self._limit(case) + judging + _GRACE_SECONDS)
 
 
-def _failed(work: Work, error: RegistryError | OSError) -> Work:
+def _failed(work: TrialResult, error: RegistryError | OSError) -> TrialResult:
     """The outcome is not the arm's doing, but what it spent is kept."""
     work = work._replace(outcome="harness_error", detail=str(error))
     if not isinstance(error, RegistryError):
         return work._replace(code="os_error")
-    refused = isinstance(error, RefusedError) and error.code != "unreachable"
+    refused = isinstance(error, DeniedError) and error.code != "unreachable"
     return work._replace(outcome="refused" if refused else "harness_error", code=error.code)

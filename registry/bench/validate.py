@@ -8,7 +8,7 @@ from typing import Any
 from registry.bench.cases import Case
 from registry.bench.config import FACETS, Arm
 from registry.bench.results.scores import AMOUNTS
-from registry.bench.snapshot import Setup, case_files
+from registry.bench.snapshot import Snapshot, case_files
 from registry.client.session import Session
 from registry.models.agents.run import read_home
 from registry.models.output import mismatch
@@ -25,7 +25,7 @@ _MEASURED_BY = {
 }
 
 
-def require_feasible(setup: Setup) -> None:
+def require_feasible(setup: Snapshot) -> None:
     """Refuse unless each case can be run and judged, and the deciding score can be measured."""
     bench = setup.bench
     for case in setup.cases.values():
@@ -37,7 +37,7 @@ def require_feasible(setup: Setup) -> None:
             raise bench.error("measure", f"needs {score}, but {obstacle}", hint)
 
 
-def _require_runnable(setup: Setup, case: Case) -> None:
+def _require_runnable(setup: Snapshot, case: Case) -> None:
     bench = setup.bench
     if not bench.evaluator and not case.task:
         hint = 'Name the approved step that judges an output: evaluator = "NAME".'
@@ -51,7 +51,7 @@ def _require_runnable(setup: Setup, case: Case) -> None:
             raise bench.error(f"arms.{arm.name}.replies", f"has nothing for {case.id}", hint)
 
 
-def _obstacles(setup: Setup, score: str) -> Iterator[str]:
+def _obstacles(setup: Snapshot, score: str) -> Iterator[str]:
     if key := _MEASURED_BY.get(score):
         cases = setup.cases.values()
         lacking = [c.id for c in cases if not (c.task and getattr(c.task.verification, key))]
@@ -82,7 +82,7 @@ _OF_A_ROLE = {
 _PRICED = {"provider", "model"}
 
 
-def require_stated_differences(setup: Setup) -> None:
+def require_stated_differences(setup: Snapshot) -> None:
     """Refuse unless the arms differ from the baseline in just what `varies` lists."""
     bench, seen = setup.bench, set[str]()
     base = _facets(setup, setup.arms[bench.baseline])
@@ -114,7 +114,7 @@ def _differences(first: _Facets, second: _Facets) -> set[str]:
     return {"graph"} | {f for f in shared if {*first[f].values()} != {*second[f].values()}}
 
 
-def _facets(setup: Setup, arm: Arm) -> _Facets:
+def _facets(setup: Snapshot, arm: Arm) -> _Facets:
     items = setup.items_of(arm.name)
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     if arm.graph is None:
@@ -155,7 +155,7 @@ def _without_facets(node: Node) -> Node:
 # MERGED Refusing a benchmark whose own layout would hand the expected answers to an arm or a reader.
 
 
-def require_answers_apart(session: Session, setup: Setup) -> None:
+def require_answers_apart(session: Session, setup: Snapshot) -> None:
     """Refuse a file of cases that is also part of an arm, or of a bundle that the cohort uses."""
     secret = {file.read_bytes() for file in case_files(setup.bench)}
     for place, files in _exposed(session, setup):
@@ -165,7 +165,7 @@ def require_answers_apart(session: Session, setup: Setup) -> None:
             raise setup.bench.error("cases", problem, hint, "answers_exposed")
 
 
-def _exposed(session: Session, setup: Setup) -> Iterator[tuple[str, Iterable[File]]]:
+def _exposed(session: Session, setup: Snapshot) -> Iterator[tuple[str, Iterable[File]]]:
     graphs = (arm.graph.reference for arm in setup.arms.values() if arm.graph)
     for reference in (*setup.digests, *filter(None, graphs)):
         for program in require_trusted(session, parse_reference(reference)).program.closure():

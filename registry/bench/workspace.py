@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from registry.bench.cases import Case, Task, Verification
 from registry.bench.config import find_bench
-from registry.bench.snapshot import Setup, observe
+from registry.bench.snapshot import Snapshot, take_snapshot
 from registry.client.files import write_atomically
 from registry.client.session import Session
 from registry.errors import RegistryError
@@ -154,7 +154,7 @@ _NOT_STARTED = (126, 127)
 _PLACE = re.compile(rb"(?m)^.*?[\w/-]\.\w+:\d+")
 
 
-class Checked(NamedTuple):
+class TaskChecks(NamedTuple):
     """`tests` says whether each command passed. A count is None if nothing could measure it."""
 
     tests: tuple[bool, ...]
@@ -162,7 +162,7 @@ class Checked(NamedTuple):
     security: int | None
     partial_credit: float | None = None
 
-    def since(self, before: "Checked") -> dict[str, Any]:
+    def since(self, before: "TaskChecks") -> dict[str, Any]:
         """Return, as a record has them, the figures that the arm is answerable for."""
         broken = [was and not now for was, now in zip(before.tests, self.tests, strict=True)]
         return {
@@ -173,9 +173,9 @@ class Checked(NamedTuple):
         }
 
 
-def check(verification: Verification, shell: Shell) -> Checked:
+def check(verification: Verification, shell: Shell) -> TaskChecks:
     """Run the tests, lint and security commands."""
-    return Checked(
+    return TaskChecks(
         tuple(shell(command).exit_code == 0 for command in verification.test_commands),
         _findings(verification.lint_commands, shell),
         _findings(verification.security_commands, shell),
@@ -212,10 +212,10 @@ _PREFIX = "registry-trial-"
 _WHEREABOUTS = ("PWD", "OLDPWD")
 
 
-class Stage:
+class RunContext:
     """`env` is what arms start from, and `keyless` what any other code gets. `stop` cancels."""
 
-    def __init__(self, session: Session, setup: Setup, env: Mapping[str, str]) -> None:
+    def __init__(self, session: Session, setup: Snapshot, env: Mapping[str, str]) -> None:
         self.session, self.setup, self.stop = session, setup, threading.Event()
         self.env = {name: value for name, value in env.items() if name not in _WHEREABOUTS}
         self.keys = {key for arm in setup.arms.values() for key in arm.models.key_variables}
@@ -228,7 +228,7 @@ class Stage:
             seconds=setup.bench.budgets.command_seconds,
         )
         self.warm = setup.bench.workspaces == "warm"
-        self._untouched: dict[Task, Checked] = {}
+        self._untouched: dict[Task, TaskChecks] = {}
 
     @contextmanager
     def workspace(self, case: Case, attempt_id: str = "") -> Iterator[Path]:
@@ -244,7 +244,7 @@ class Stage:
         finally:
             remove_folder(root)
 
-    def untouched(self, case: Case, task: Task) -> Checked:
+    def untouched(self, case: Case, task: Task) -> TaskChecks:
         """Check the task before any arm's work, in a workspace that no arm gets."""
         if task not in self._untouched:
             with self.workspace(case) as workspace:
@@ -268,8 +268,8 @@ def warm_up(
     session: Session, path: Path, env: Mapping[str, str] = os.environ
 ) -> Iterator[tuple[str, bool]]:
     """Yield each coding task's id, and whether its workspace had to be prepared."""
-    setup = observe(session, find_bench(path), b"", env)
-    stage = Stage(session, setup, env)
+    setup = take_snapshot(session, find_bench(path), b"", env)
+    stage = RunContext(session, setup, env)
     if not stage.warm:
         hint = 'Remove that line, or write workspaces = "warm".'
         raise setup.bench.error("workspaces", "is cold, so no trial would use a prepared one", hint)

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, Literal, NamedTuple, Protocol
 
-from registry.bundles.tree import MAX_ENTRIES, Node, read_tree
+from registry.bundles.tree import MAX_ENTRIES, TreeNode, read_tree
 from registry.errors import InputError, TooLargeError
 from registry.trust.bundle import MAX_BUNDLE_BYTES, Bundle
 
@@ -280,7 +280,7 @@ def read_archive(source: BinaryIO) -> Bundle:
     """
     try:
         tree = _Contents(open_archive(source))
-        return read_tree(tree, Node("folder", tree.root))[0]
+        return read_tree(tree, TreeNode("folder", tree.root))[0]
     except _MALFORMED as error:
         raise bad_archive(f"it is damaged or of another format ({error!r:.200})") from error
 
@@ -302,30 +302,30 @@ class _Contents:
                 self._add(parts, member)
         self.root = self._top(listed)
 
-    def names(self, folder: Node) -> Iterable[str]:
+    def names(self, folder: TreeNode) -> Iterable[str]:
         return self._folders[folder.location]
 
-    def child(self, folder: Node, name: str) -> Node:
+    def child(self, folder: TreeNode, name: str) -> TreeNode:
         location, pending = folder.location, [name]
         for _ in range(_MAX_LINK_STEPS):
             if not pending:
                 return self._node(location)
             if location not in self._folders:
-                return Node("dangling")
+                return TreeNode("dangling")
             part = pending.pop()
             if part == ".." and not location:
-                return Node("outside")
+                return TreeNode("outside")
             step = location.rpartition("/")[0] if part == ".." else f"{location}/{part}"
             member = self._leaves.get(step)
             if member is None or member.kind != "link":
                 location = step
             elif member.target.startswith("/"):
-                return Node("outside")
+                return TreeNode("outside")
             else:
                 pending += reversed(_split(member.target))
-        return Node("loop")
+        return TreeNode("loop")
 
-    def read(self, files: Sequence[Node]) -> list[bytes]:
+    def read(self, files: Sequence[TreeNode]) -> list[bytes]:
         members = [self._leaves[file.location] for file in files]
         # A gzip stream can only go back by starting again, so files are read in stored order.
         stored = sorted({member.position: member for member in members}.items())
@@ -370,17 +370,17 @@ class _Contents:
         inside = [f"{folder}/{name}" for name in self._folders[folder] if name != ".DS_Store"]
         return inside[0] if len(inside) == 1 and inside[0] in self._folders else None
 
-    def _node(self, location: str) -> Node:
+    def _node(self, location: str) -> TreeNode:
         if not f"{location}/".startswith(f"{self.root}/"):
-            return Node("outside")
+            return TreeNode("outside")
         if location in self._folders:
-            return Node("folder", location)
+            return TreeNode("folder", location)
         member = self._leaves.get(location)
         if member is None or member.kind == "hard link":
-            return Node("dangling")
+            return TreeNode("dangling")
         if member.kind == "special":
-            return Node("special")
-        return Node("file", location, member.size, member.executable)
+            return TreeNode("special")
+        return TreeNode("file", location, member.size, member.executable)
 
 
 def _split(name: str) -> list[str]:

@@ -35,7 +35,7 @@ class _Rule(NamedTuple):
     line: int
 
 
-class Exclusions:
+class IgnoreRules:
     """The built-in rules, and those of one `.registryignore`."""
 
     def __init__(self, ignore_file: bytes = b"") -> None:

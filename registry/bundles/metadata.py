@@ -12,7 +12,7 @@ from registry.bundles.ignore import IGNORE_FILE
 from registry.bundles.scripts import interpreter_of, packages_of, scripts_in
 from registry.bundles.step import read_step
 from registry.errors import InputError
-from registry.text.escape import visible
+from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle, File
 
 # MERGED The YAML block at the top of a doc. Nothing in it can stop a publish: problems are reported.
@@ -101,7 +101,7 @@ _NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,
 _DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
 
 
-class About(NamedTuple):
+class Metadata(NamedTuple):
     """Text for people and for search. None of it holds a NUL or a surrogate."""
 
     description: str
@@ -110,7 +110,7 @@ class About(NamedTuple):
     warnings: list[str]
 
 
-def about(bundle: Bundle) -> About:
+def read_metadata(bundle: Bundle) -> Metadata:
     """Describe any bundle. Whatever cannot be read becomes a warning, never an error."""
     docs = sorted((file for file in bundle if _is_searchable(file)), key=_prominence)
     main = next((file for file in docs if has_doc_name(file.path) and _rank(file) < 3), None)
@@ -120,11 +120,11 @@ def about(bundle: Bundle) -> About:
         warnings += [f"{main.path}: {problem}." for problem in _doc_problems(main, matter)]
     warnings += islice(_file_warnings(bundle), MAX_WARNINGS)
     found = (_one_line(text) for text in _descriptions(bundle, declared, matter, docs))
-    return About(
+    return Metadata(
         description=next(filter(None, found), ""),
         docs_path=main.path if main else None,
         docs=_joined(docs),
-        warnings=[visible(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
+        warnings=[escape_hidden(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
     )
 
 
@@ -184,7 +184,7 @@ def _descriptions(
 
 
 def _one_line(text: str) -> str:
-    line = visible(" ".join(text.split())[: MAX_DESCRIPTION_CHARACTERS + 1])
+    line = escape_hidden(" ".join(text.split())[: MAX_DESCRIPTION_CHARACTERS + 1])
     if len(line) <= MAX_DESCRIPTION_CHARACTERS:
         return line
     return line[: MAX_DESCRIPTION_CHARACTERS - 1] + "…"

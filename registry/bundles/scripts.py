@@ -29,7 +29,7 @@ _EXACT_REQUIREMENT = r"[\w.-]+\s*(\[[^\]]*\])?\s*(\(?\s*===?\s*[\w.!+-]+\s*\)?|@
 _EXACT_URL = r"(#sha256=[0-9a-f]{64}|@[0-9a-f]{40})"
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     """One way into a bundle: a script's path or a Python module, and a limit in seconds."""
 
     name: str
@@ -94,7 +94,7 @@ def module_file(bundle: Bundle, module: str) -> File | None:
     return bundle.get(f"{stem}/__main__.py") or bundle.get(f"{stem}.py")
 
 
-def entry_source(bundle: Bundle, entry: Entry) -> tuple[File, Interpreter]:
+def entry_source(bundle: Bundle, entry: EntryPoint) -> tuple[File, Interpreter]:
     """Return the file that an entry starts, and its interpreter."""
     if entry.module:
         file = module_file(bundle, entry.module)
@@ -119,7 +119,7 @@ def packages_of(bundle: Bundle, file: File) -> Packages | None:
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
 
 
-def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> Entry:
+def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> EntryPoint:
     """Return the entry with this name, path or module. Without one: `default`, or the only one."""
     if entry is None and "default" in step.entries:
         return step.entries["default"]
@@ -129,13 +129,13 @@ def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> Entry:
         path = typed_path(entry)
         if (file := bundle.get(path)) and interpreter_of(file):
             declared = (known for known in step.entries.values() if known.script == path)
-            return next(declared, Entry(path, script=path))
+            return next(declared, EntryPoint(path, script=path))
     scripts = scripts_in(bundle)
     if entry in (None, "default") and len(step.entries or scripts) == 1:
         return choose_entry(bundle, step, next(iter(step.entries or scripts)))
     if entry and module_file(bundle, entry):
         declared = (known for known in step.entries.values() if known.module == entry)
-        return next(declared, Entry(entry, module=entry))
+        return next(declared, EntryPoint(entry, module=entry))
     raise _no_entry(entry, [*step.entries, *scripts])
 
 

@@ -56,7 +56,7 @@ _PLACEHOLDER = re.compile(rb"(?i)example|placeholder|redacted|your[_-]|xxxxxx|00
 _DOCUMENTED = (b"Eby8vdM02xNOcqFl",)
 
 
-class Finding(NamedTuple):
+class SecretFinding(NamedTuple):
     """A likely secret. `id` stays the same while the path and the secret do."""
 
     path: str
@@ -93,14 +93,14 @@ def refuse_secret_in(text: str, what: str) -> None:
         )
 
 
-def _findings(bundle: Bundle) -> Iterator[Finding]:
+def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
     for file in bundle:
         data, seen = _as_ascii_superset(file.data), set()
         for kind, line, secret in _matches(data):
             identifier = hashlib.sha256(file.path.encode() + b"\0" + secret).hexdigest()[:12]
             if identifier not in seen:
                 seen.add(identifier)
-                yield Finding(file.path, line, kind, identifier)
+                yield SecretFinding(file.path, line, kind, identifier)
 
 
 def _as_ascii_superset(data: bytes) -> bytes:

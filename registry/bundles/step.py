@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from registry.bundles.scripts import (
-    Entry,
+    EntryPoint,
     choose_entry,
     interpreter_of,
     module_file,
@@ -17,7 +17,7 @@ from registry.errors import InputError
 from registry.text.config import Table, did_you_mean, parse_toml
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import Reference, parse_reference
-from registry.trust.verdict import Declared
+from registry.trust.verdict import Requirements
 
 STEP_FILE = "step.toml"
 MAX_STEP_BYTES = 2**20
@@ -92,7 +92,7 @@ class Step(NamedTuple):
     """A bundle's step.toml. A bundle without one has the empty step."""
 
     description: str = ""
-    entries: Mapping[str, Entry] = MappingProxyType({})
+    entries: Mapping[str, EntryPoint] = MappingProxyType({})
     needs: Needs = Needs()
     sandbox: Sandbox | None = None
     checks: tuple[Check, ...] = ()
@@ -143,7 +143,7 @@ def split_variable(path: str) -> tuple[str | None, str]:
     return (found[1] or found[2], found[3] or "") if found else (None, path)
 
 
-def _entries(table: Table, bundle: Bundle) -> dict[str, Entry]:
+def _entries(table: Table, bundle: Bundle) -> dict[str, EntryPoint]:
     for name, value in table.values.items():
         if not isinstance(value, dict):
             hint = "Put script = … under a heading that names the entry, such as [entry.default]."
@@ -153,7 +153,7 @@ def _entries(table: Table, bundle: Bundle) -> dict[str, Entry]:
     return {name: _entry(name, table, bundle) for name in table}
 
 
-def _entry(name: str, entries: Table, bundle: Bundle) -> Entry:
+def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
     instead = dict.fromkeys(("path", "file", "run", "command"), "script")
     table = entries.table(name).only("script", "module", "timeout", instead=instead)
     timeout = table.number("timeout", None, low=0.001, high=MAX_TIMEOUT)
@@ -164,7 +164,7 @@ def _entry(name: str, entries: Table, bundle: Bundle) -> Entry:
         if not module_file(bundle, module):
             hint = 'For scripts/append_row.py, write module = "scripts.append_row".'
             raise table.error("module", f"is {module!r}, which is not in the bundle", hint)
-        return Entry(name, module=module, timeout=timeout)
+        return EntryPoint(name, module=module, timeout=timeout)
     path = typed_path(table.text("script"))
     file = bundle.get(path)
     if file is None:
@@ -173,7 +173,7 @@ def _entry(name: str, entries: Table, bundle: Bundle) -> Entry:
     if interpreter_of(file) is None:
         hint = "Start the file with a shebang, such as #!/bin/sh."
         raise table.error("script", f"is {path!r}, which names no interpreter", hint)
-    return Entry(name, script=path, timeout=timeout)
+    return EntryPoint(name, script=path, timeout=timeout)
 
 
 def _needs(table: Table) -> Needs:
@@ -315,8 +315,8 @@ def _neuter(table: Table, checks: tuple[Check, ...]) -> Neuter:
 # MERGED The part of a step that the verdict looks at.
 
 
-def declared_by(step: Step) -> Declared:
-    return Declared(
+def requirements_of(step: Step) -> Requirements:
+    return Requirements(
         dependencies=tuple(step.needs.steps.values()),
         has_checks=bool(step.checks),
         all_proven=len(step.proven) == len(step.checks),

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, Exclusions
+from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, IgnoreRules
 from registry.errors import InputError, TooLargeError
 from registry.trust.bundle import (
     MAX_BUNDLE_BYTES,
@@ -32,7 +32,7 @@ _REFUSALS = {
 }
 
 
-class Node(NamedTuple):
+class TreeNode(NamedTuple):
     """What a path leads to once links are followed. `location` is the tree's own name for it."""
 
     kind: Literal["file", "folder", "special", "dangling", "loop", "outside", "unreadable"]
@@ -51,17 +51,17 @@ class LeftOut(NamedTuple):
 class Tree(Protocol):
     """A folder on disk or in an archive."""
 
-    def names(self, folder: Node) -> Iterable[str]:
+    def names(self, folder: TreeNode) -> Iterable[str]:
         """List a folder."""
 
-    def child(self, folder: Node, name: str) -> Node:
+    def child(self, folder: TreeNode, name: str) -> TreeNode:
         """Look up a name that `names` gave."""
 
-    def read(self, files: Sequence[Node]) -> list[bytes]:
+    def read(self, files: Sequence[TreeNode]) -> list[bytes]:
         """Return each file's bytes: exactly as many as its node says."""
 
 
-def read_tree(tree: Tree, root: Node) -> tuple[Bundle, list[LeftOut]]:
+def read_tree(tree: Tree, root: TreeNode) -> tuple[Bundle, list[LeftOut]]:
     """Read a folder. Every limit is checked before any file of the bundle is read."""
     walk = _Walk(tree, _exclusions(tree, root))
     walk.visit(root, "", ())
@@ -78,7 +78,7 @@ def read_tree(tree: Tree, root: Node) -> tuple[Bundle, list[LeftOut]]:
     return bundle, sorted(walk.left_out)
 
 
-def require_file(path: str, node: Node, limit: int = MAX_FILE_BYTES) -> None:
+def require_file(path: str, node: TreeNode, limit: int = MAX_FILE_BYTES) -> None:
     """Refuse by name anything but a regular file within the limit."""
     if node.kind != "file":
         code, problem, hint = _REFUSALS[node.kind]
@@ -89,26 +89,26 @@ def require_file(path: str, node: Node, limit: int = MAX_FILE_BYTES) -> None:
         )
 
 
-def _exclusions(tree: Tree, root: Node) -> Exclusions:
+def _exclusions(tree: Tree, root: TreeNode) -> IgnoreRules:
     if IGNORE_FILE not in tree.names(root):
-        return Exclusions()
+        return IgnoreRules()
     node = tree.child(root, IGNORE_FILE)
     if node.kind == "folder":
-        return Exclusions()
+        return IgnoreRules()
     require_file(IGNORE_FILE, node, MAX_IGNORE_BYTES)
-    return Exclusions(tree.read([node])[0])
+    return IgnoreRules(tree.read([node])[0])
 
 
 class _Walk:
-    def __init__(self, tree: Tree, exclusions: Exclusions) -> None:
-        self.files: list[tuple[str, Node]] = []
+    def __init__(self, tree: Tree, exclusions: IgnoreRules) -> None:
+        self.files: list[tuple[str, TreeNode]] = []
         self.left_out: list[LeftOut] = []
         self._tree = tree
         self._exclusions = exclusions
         self._entries = 0
         self._bytes = 0
 
-    def visit(self, folder: Node, prefix: str, above: tuple[str, ...]) -> None:
+    def visit(self, folder: TreeNode, prefix: str, above: tuple[str, ...]) -> None:
         above = (*above, folder.location)
         for name in self._names(folder):
             path = prefix + name
@@ -118,11 +118,11 @@ class _Walk:
             elif node.kind != "folder":
                 self._add(path, node)
             elif node.location in above:
-                require_file(path, Node("loop"))
+                require_file(path, TreeNode("loop"))
             else:
                 self.visit(node, path + "/", above)
 
-    def _names(self, folder: Node) -> list[str]:
+    def _names(self, folder: TreeNode) -> list[str]:
         names = []
         for name in self._tree.names(folder):
             # Links to folders multiply entries, even where they hold no file at all.
@@ -132,12 +132,12 @@ class _Walk:
             names.append(name)
         return sorted(names)
 
-    def _why_left_out(self, path: str, node: Node) -> str | None:
+    def _why_left_out(self, path: str, node: TreeNode) -> str | None:
         # A link that cannot be followed may stand for a folder, so `build/` leaves it out too.
         is_folder = node.kind not in ("file", "special")
         return self._exclusions.reason(_nfc(path), is_folder=is_folder)
 
-    def _add(self, path: str, node: Node) -> None:
+    def _add(self, path: str, node: TreeNode) -> None:
         require_file(path, node)
         normal_path(path)
         self.files.append((path, node))

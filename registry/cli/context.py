@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from registry.client.http import LeanTransport
+from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings, load_settings
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def connect(settings: Settings | None = None) -> Session:
     """Open a session on the standard library's HTTP, which starts at once."""
     settings = settings or load_settings()
-    return Session(settings, LeanTransport(settings.url))
+    return Session(settings, StdlibTransport(settings.url))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _REFUSED = RegistryError.exit_code
 _TABLE = "# Results\n\n| Run | Score |\n|---|---|\n"
 
 
-def tell_story(*, keep: bool) -> None:
+def run_demo(*, keep: bool) -> None:
     """Tell it, and with `keep` go on serving until interrupted."""
     throwaway: LocalRegistry = LocalRegistry(
         wrap=lambda app: BrowserKey(app, lambda: throwaway.key)

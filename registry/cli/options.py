@@ -9,10 +9,10 @@ from registry.cli import output
 from registry.client.lockfile import LOCK_NAME, Lock, find_lock, read_lock
 from registry.client.offline import DEFAULT_MAX_AGE
 from registry.errors import InputError
-from registry.runner.run import Terms
+from registry.runner.run import CheckOptions
 from registry.trust.names import Reference, parse_reference
 from registry.trust.times import MINUTE, format_duration, parse_duration
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +112,7 @@ def add_offline(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_terms(parser: argparse.ArgumentParser) -> None:
+def add_check_options(parser: argparse.ArgumentParser) -> None:
     """Add the references, and every option that `terms_of` reads."""
     add_references(parser)
     add_locked(parser)
@@ -126,17 +126,17 @@ def add_terms(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def offline_terms(args: argparse.Namespace) -> Terms:
+def offline_options(args: argparse.Namespace) -> CheckOptions:
     if args.max_age is None:
-        return Terms(args.offline)
+        return CheckOptions(args.offline)
     if not args.offline:
         args.parser.error("only --offline has a --max-age")
-    return Terms(args.offline, args.max_age)
+    return CheckOptions(args.offline, args.max_age)
 
 
-def terms_of(args: argparse.Namespace) -> Terms:
+def check_options_of(args: argparse.Namespace) -> CheckOptions:
     lock = nearest_lock() if args.locked else None
-    return offline_terms(args)._replace(lock=lock, wait=args.wait, on_wait=_announce)
+    return offline_options(args)._replace(lock=lock, wait=args.wait, on_wait=_announce)
 
 
 def nearest_lock() -> Lock:
@@ -158,7 +158,7 @@ def _span(text: str) -> int:
     return parse_duration(f"{text}s" if text.isdecimal() else text)
 
 
-def _announce(verdict: Verdict) -> None:
+def _announce(verdict: Decision) -> None:
     output.tell(
         f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
         f"  {verdict.detail}",

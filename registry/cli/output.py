@@ -6,22 +6,22 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnreachableError
-from registry.text.escape import visible, visible_lines
+from registry.text.escape import escape_hidden, escape_lines
 from registry.trust.names import Reference
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 
 def say(*lines: str) -> None:
     for line in lines:
-        print(visible(line))
+        print(escape_hidden(line))
 
 
 def tell(*lines: str) -> None:
     """Print what is not the command's result, on standard error."""
     for line in lines:
-        print(visible(line), file=sys.stderr)
+        print(escape_hidden(line), file=sys.stderr)
 
 
 def preview(args: argparse.Namespace, *lines: str) -> None:
@@ -39,14 +39,14 @@ def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
 
 def columns(rows: Sequence[Sequence[object]]) -> list[str]:
     """Line up rows of equal length."""
-    cells = [[visible("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = [[escape_hidden("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def confirm(question: str, otherwise: str) -> None:
     """Return only if the person answers yes. `otherwise` says how to do without the question."""
-    print(f"{visible(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"{escape_hidden(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer:
         tell("")
@@ -55,7 +55,7 @@ def confirm(question: str, otherwise: str) -> None:
         raise RegistryError("Nothing was changed.", code="declined")
 
 
-def verdict_lines(verdict: Verdict) -> list[str]:
+def verdict_lines(verdict: Decision) -> list[str]:
     subject = Reference(verdict.name, verdict.digest)
     if verdict.allowed:
         return [f"allowed: {subject}", f"  {verdict.detail} Health: {verdict.health}."]
@@ -67,7 +67,7 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     ]
 
 
-def exit_code(verdicts: Iterable[Verdict]) -> int:
+def exit_code(verdicts: Iterable[Decision]) -> int:
     """Return 0 if all allow, and 75 only if trying again could help with every refusal."""
     reasons = {verdict.reason for verdict in verdicts if not verdict.allowed}
     if not reasons:
@@ -77,15 +77,15 @@ def exit_code(verdicts: Iterable[Verdict]) -> int:
 
 def fail(error: RegistryError, *, as_json: bool) -> int:
     """Report an error on standard error, and as JSON too if asked. Return its exit code."""
-    if isinstance(error, RefusedError):
+    if isinstance(error, DeniedError):
         value, code = error.verdict.to_json(), exit_code([error.verdict])
         tell(*verdict_lines(error.verdict))
     else:
         value = error.details | {"code": error.code, "detail": error.message, "next": error.hint}
         code = error.exit_code
         # A message may list several things, each indented so that none passes for a new message.
-        message = visible_lines(error.message).replace("\n", "\n  ")
-        print(f"error ({visible(error.code)}): {message}", file=sys.stderr)
+        message = escape_lines(error.message).replace("\n", "\n  ")
+        print(f"error ({escape_hidden(error.code)}): {message}", file=sys.stderr)
         tell(*([f"  next: {error.hint}"] if error.hint else []))
     if as_json:
         print(json.dumps(value, indent=2))

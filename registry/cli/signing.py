@@ -16,7 +16,7 @@ from registry.trust.log import Log
 from registry.trust.statements import Statement, TrustChange
 
 
-def until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
+def sign_until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
     """Call `attempt`, which drafts, shows and signs, until its statement is stored."""
     while True:
         known = session.sync()
@@ -27,7 +27,7 @@ def until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
                 raise
             trust = session.log().trust
             output.tell(f"{error.message} Nothing was signed into it. This came in:")
-            for entry in session.kept_log().entries(after=known.seq):
+            for entry in session.log_store().entries(after=known.seq):
                 statement = Statement.decode(entry.data)
                 output.tell(f"  {statement.seq}. {describe(statement, trust)}")
             try:
@@ -76,7 +76,7 @@ def sign_change(
             ask(args, f"Sign as {signer.name}?")
         return approve.append(session, log, key, change)
 
-    log = until_stored(session, attempt)
+    log = sign_until_stored(session, attempt)
     (effects,) = shown
     waiting = log.trust.proposals.get(effects.id)
     lines = [f"Done, as entry {log.head.seq}."]

@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from registry.review.diff import DOCS_ONLY_LABEL, Change, Comparison, Line
+from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.review.hints import Hint, find_hints
-from registry.text.escape import visible
+from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle
 
 _BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
@@ -27,7 +27,7 @@ _TAB = "→   "
 _Run = tuple[str, str]
 
 
-def print_comparison(comparison: Comparison, bundle: Bundle, stream: TextIO) -> None:
+def print_comparison(comparison: BundleDiff, bundle: Bundle, stream: TextIO) -> None:
     """Write every change, with the new bundle's hints under the lines that they point to."""
     screen, syntax = _Screen(stream), Syntax(time.process_time)
     hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
@@ -41,7 +41,7 @@ def print_comparison(comparison: Comparison, bundle: Bundle, stream: TextIO) -> 
         screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
 
 
-def _summary(comparison: Comparison) -> str:
+def _summary(comparison: BundleDiff) -> str:
     changes = comparison.changes
     if not changes:
         return "No file differs."
@@ -51,9 +51,9 @@ def _summary(comparison: Comparison) -> str:
 
 
 def _print_change(
-    screen: "_Screen", change: Change, hints: dict[int | None, list[Hint]], lexed: Lexed
+    screen: "_Screen", change: FileChange, hints: dict[int | None, list[Hint]], lexed: Lexed
 ) -> None:
-    screen.write(f"== {change.status}: ", [(visible(change.path), _BOLD)], style=_BOLD)
+    screen.write(f"== {change.status}: ", [(escape_hidden(change.path), _BOLD)], style=_BOLD)
     for note in change.notes:
         screen.write("", [(f"   {note}", _YELLOW)])
     if any(hint.kind == "unscanned" for on_line in hints.values() for hint in on_line):
@@ -88,7 +88,9 @@ def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
         yield "holds hidden characters"
     if line.kind == "added":
         on_line = hints.get(line.new_number, [])
-        yield from (visible(hint.text) for hint in on_line if hint.kind != "hidden_characters")
+        yield from (
+            escape_hidden(hint.text) for hint in on_line if hint.kind != "hidden_characters"
+        )
 
 
 class _Screen:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from registry.client.files import write_atomically
-from registry.client.http import Remote, text_in
+from registry.client.http import HttpApi, text_in
 from registry.errors import CorruptError, NotFoundError
 from registry.trust.bundle import Bundle, File, Listing, digest_of
 
@@ -16,10 +16,10 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def bundle(self, digest: str, remote: Remote | None) -> Bundle:
+    def bundle(self, digest: str, remote: HttpApi | None) -> Bundle:
         """Return exactly the content that this digest names, fetching what is not here."""
 
-        def fetch_listing(server: Remote) -> bytes:
+        def fetch_listing(server: HttpApi) -> bytes:
             listing = text_in(server.get(f"/v1/bundles/{digest}"), "listing") or ""
             return listing.encode(errors="replace")
 
@@ -35,7 +35,7 @@ class Cache:
             raise CorruptError(f"The content of {digest} does not match its digest.")
         return bundle
 
-    def _get(self, digest: str, remote: Remote | None, fetch: Callable[[Remote], bytes]) -> bytes:
+    def _get(self, digest: str, remote: HttpApi | None, fetch: Callable[[HttpApi], bytes]) -> bytes:
         path = self._folder / digest.removeprefix("sha256:")
         try:
             data = path.read_bytes()
@@ -52,7 +52,7 @@ class Cache:
         return data
 
     def _fill(
-        self, path: Path, digest: str, remote: Remote | None, fetch: Callable[[Remote], bytes]
+        self, path: Path, digest: str, remote: HttpApi | None, fetch: Callable[[HttpApi], bytes]
     ) -> bytes:
         if remote is None:
             raise NotFoundError(f"{digest} is not in the cache.", code="not_cached")

@@ -7,7 +7,7 @@ from pathlib import Path
 from registry.errors import InputError
 
 
-def draft_beside(path: Path) -> Path:
+def temporary_beside(path: Path) -> Path:
     """Return an unused, hidden name in the same folder, from which a rename is atomic."""
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
 
@@ -15,7 +15,7 @@ def draft_beside(path: Path) -> Path:
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
     """Replace `path`, making its folders if need be. `durable` also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_beside(path)
+    draft = temporary_beside(path)
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
@@ -30,7 +30,7 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
 # MERGED A bundle's paths are UTF-8, and Python spells the names of files in the locale's encoding.
 
 
-def require_spellable(path: str) -> str:
+def require_encodable(path: str) -> str:
     """Refuse a path that this locale would turn into other bytes, and so into another digest."""
     encoding = sys.getfilesystemencoding()
     if encoding != "utf-8" and not path.isascii():

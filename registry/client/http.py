@@ -79,7 +79,7 @@ def unreachable(url: str, cause: object) -> UnreachableError:
 # MERGED HTTP on the standard library, for `check` and `run`: httpx is too slow to import.
 
 
-class LeanTransport:
+class StdlibTransport:
     """One connection, kept open between requests. Not for use from several threads."""
 
     def __init__(self, url: str) -> None:
@@ -168,7 +168,7 @@ _ERRORS: dict[int, type[RegistryError]] = {
 _NOT_DETAILS = ("type", "title", "status", "detail", "code", "next")
 
 
-class Remote:
+class HttpApi:
     """Whatever it returns is only the server's word."""
 
     def __init__(self, url: str, token: str | None, transport: Transport) -> None:

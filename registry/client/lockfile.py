@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.client.files import write_atomically
-from registry.client.log import KeptLog
+from registry.client.log import LogStore
 from registry.errors import InputError, RegistryError, TrustError
 from registry.text.config import Table, parse_toml
 from registry.trust.encoding import MAX_INTEGER
@@ -38,7 +38,7 @@ class Lock(NamedTuple):
             )
         return Reference(reference.name, digest)
 
-    def require_reached(self, kept: KeptLog, head: Head, hint: str) -> None:
+    def require_reached(self, kept: LogStore, head: Head, hint: str) -> None:
         """Refuse a verified log that does not hold the lock's head."""
         if head.seq < self.head.seq or kept.hash_at(self.head.seq) != self.head.hash:
             raise TrustError(

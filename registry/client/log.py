@@ -11,10 +11,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from registry.client.http import Remote
+from registry.client.http import HttpApi
 from registry.errors import ConflictError, RegistryError, TrustError
 from registry.trust.log import Log
-from registry.trust.statements import Entry, Head, Statement
+from registry.trust.statements import Head, LogEntry, Statement
 
 # Entries on keys and policy are indexed under this, which is not a name.
 _TRUST = ""
@@ -32,7 +32,7 @@ SELECT statement, signature FROM entries WHERE seq <= ? AND seq IN (
 """
 
 
-class KeptLog:
+class LogStore:
     """One file for each pin. Many processes can share it, and it can be read without writing."""
 
     def __init__(self, folder: Path, pin: str) -> None:
@@ -50,7 +50,7 @@ class KeptLog:
             row = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
             return None if row is None else _entry(row[0], "null").hash
 
-    def entries(self, after: int = 0) -> list[Entry]:
+    def entries(self, after: int = 0) -> list[LogEntry]:
         """Return the entries after a sequence number, as they are stored."""
         with self._open() as db:
             query = "SELECT statement, signature FROM entries WHERE seq > ? ORDER BY seq"
@@ -65,13 +65,13 @@ class KeptLog:
         except TrustError as error:
             raise self._damaged(error.message) from error
 
-    def add(self, first_seq: int, entries: Sequence[Entry]) -> None:
+    def add(self, first_seq: int, entries: Sequence[LogEntry]) -> None:
         """Keep verified entries. Another process may have kept some of them already."""
         with self._open() as db, db:
             db.execute("BEGIN IMMEDIATE")
             _insert(db, first_seq, entries)
 
-    def switch_branch(self, abandoned: Head, shared: int, entries: Sequence[Entry]) -> None:
+    def switch_branch(self, abandoned: Head, shared: int, entries: Sequence[LogEntry]) -> None:
         """Put verified entries in place of those after entry `shared`, which end at `abandoned`."""
         with self._open() as db, db:
             db.execute("BEGIN IMMEDIATE")
@@ -131,7 +131,7 @@ def _head(db: sqlite3.Connection) -> Head | None:
     return None if row is None else Head(row[0], _entry(row[1], "null").hash)
 
 
-def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[Entry]) -> None:
+def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[LogEntry]) -> None:
     for seq, entry in enumerate(entries, first_seq):
         kept = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
         if kept is not None and kept[0] != entry.data:
@@ -143,18 +143,18 @@ def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[Entry]) ->
         db.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?)", [(n, seq) for n in names])
 
 
-def _entry(statement: object, signature: str) -> Entry:
+def _entry(statement: object, signature: str) -> LogEntry:
     data = statement if isinstance(statement, bytes) else str(statement).encode()
     try:
-        return Entry(data, json.loads(signature))
+        return LogEntry(data, json.loads(signature))
     except (ValueError, TypeError):
-        return Entry(data, {})
+        return LogEntry(data, {})
 
 
 # MERGED Following the server's log: fetching only what is new, and refusing to go back.
 
 
-def follow(remote: Remote, kept: KeptLog, known: Head | None, answer: dict[str, Any]) -> Head:
+def follow(remote: HttpApi, kept: LogStore, known: Head | None, answer: dict[str, Any]) -> Head:
     """Verify and keep the log up to the head in a server's answer, and return the new head.
 
     `known` is the head that was kept before the server was asked. A later one may come from
@@ -182,7 +182,7 @@ def follow(remote: Remote, kept: KeptLog, known: Head | None, answer: dict[str, 
     return head
 
 
-def claimed_head(remote: Remote, kept: KeptLog, answer: dict[str, Any]) -> Head | None:
+def claimed_head(remote: HttpApi, kept: LogStore, answer: dict[str, Any]) -> Head | None:
     """Return the head that an answer names, unverified. Refuse one from another registry."""
     if answer.get("pin") not in (None, kept.pin):
         raise TrustError(
@@ -194,7 +194,7 @@ def claimed_head(remote: Remote, kept: KeptLog, answer: dict[str, Any]) -> Head 
     return None if answer.get("head") is None else _read_head(answer["head"])
 
 
-def _pages_after(remote: Remote, seq: int) -> Iterator[list[Entry]]:
+def _pages_after(remote: HttpApi, seq: int) -> Iterator[list[LogEntry]]:
     """Yield the server's entries after a sequence number, unverified, a page at a time."""
     while True:
         page = remote.get("/v1/log", after=seq)
@@ -202,7 +202,7 @@ def _pages_after(remote: Remote, seq: int) -> Iterator[list[Entry]]:
         if not isinstance(items, list) or not items:
             return
         try:
-            entries = [Entry.from_json(item) for item in items]
+            entries = [LogEntry.from_json(item) for item in items]
         except TrustError as error:
             raise _unverified(error.message) from error
         yield entries
@@ -211,7 +211,7 @@ def _pages_after(remote: Remote, seq: int) -> Iterator[list[Entry]]:
         seq += len(items)
 
 
-def replay_afresh(remote: Remote, kept: KeptLog) -> tuple[Log, list[Entry]]:
+def replay_from_start(remote: HttpApi, kept: LogStore) -> tuple[Log, list[LogEntry]]:
     """Fetch and verify the server's whole log, whatever is kept here. It keeps nothing."""
     claimed = claimed_head(remote, kept, remote.get("/v1/status"))
     log, entries = None, []
@@ -225,15 +225,15 @@ def replay_afresh(remote: Remote, kept: KeptLog) -> tuple[Log, list[Entry]]:
     return log, entries
 
 
-def verify_afresh(remote: Remote, kept: KeptLog) -> Log:
+def verify_from_start(remote: HttpApi, kept: LogStore) -> Log:
     """Verify the server's whole log again, and that it holds all that was verified before."""
     known = kept.head()
-    log, _ = replay_afresh(remote, kept)
+    log, _ = replay_from_start(remote, kept)
     follow(remote, kept, known, {"head": log.head._asdict()})
     return log
 
 
-def _fetch(remote: Remote, kept: KeptLog, known: Head | None, last: int) -> Head | None:
+def _fetch(remote: HttpApi, kept: LogStore, known: Head | None, last: int) -> Head | None:
     log = None if known is None else kept.excerpt(known, ())
     for entries in _pages_after(remote, known.seq if known else 0):
         log = _verified(kept.pin, log, entries)
@@ -243,7 +243,7 @@ def _fetch(remote: Remote, kept: KeptLog, known: Head | None, last: int) -> Head
     return None if log is None else log.head
 
 
-def _verified(pin: str, log: Log | None, entries: list[Entry]) -> Log:
+def _verified(pin: str, log: Log | None, entries: list[LogEntry]) -> Log:
     try:
         return Log.replay(pin, entries, ()) if log is None else log.extended(entries)
     except TrustError as error:
@@ -256,7 +256,7 @@ def _verified(pin: str, log: Log | None, entries: list[Entry]) -> Log:
         ) from error
 
 
-def _follows_another(entry: Entry, head: Head) -> bool:
+def _follows_another(entry: LogEntry, head: Head) -> bool:
     try:
         statement = Statement.decode(entry.data)
     except TrustError:

@@ -24,7 +24,7 @@ from registry.trust.verdict import CLOCK_TOLERANCE
 _PRECISION = 10
 
 
-class Seen(NamedTuple):
+class CachedAnswer(NamedTuple):
     """One answer. `uptime` dates it by a clock that cannot be set, within the start `boot`."""
 
     value: Any
@@ -38,16 +38,16 @@ class Seen(NamedTuple):
         return self.time + (max(_uptime() - self.uptime, 0) if same_boot else 0)
 
 
-class LastSeen:
+class OfflineState:
     """One small file for each subject. Times are in the files, since a copy resets their own."""
 
     def __init__(self, folder: Path, pin: str) -> None:
         self._folder = folder / pin.removeprefix("sha256:")
 
-    def read(self, subject: str) -> Seen | None:
+    def read(self, subject: str) -> CachedAnswer | None:
         try:
             value, at, boot, uptime = json.loads(self._path(subject).read_bytes())
-            return Seen(value, float(at), str(boot), float(uptime))
+            return CachedAnswer(value, float(at), str(boot), float(uptime))
         except (OSError, ValueError, TypeError):
             return None
 
@@ -57,7 +57,7 @@ class LastSeen:
         if before and before.value == value and 0 <= now - before.time < _PRECISION:
             return
         try:
-            data = json.dumps(Seen(value, now, _boot(), _uptime())).encode()
+            data = json.dumps(CachedAnswer(value, now, _boot(), _uptime())).encode()
             write_atomically(self._path(subject), data, mode=0o644)
         except OSError:
             if before and before.value != value:
@@ -103,7 +103,7 @@ class NoTransport:
         """There is nothing to close."""
 
 
-def remember(seen: LastSeen, reference: Reference, answer: dict[str, Any], seq: int) -> None:
+def save_answer(seen: OfflineState, reference: Reference, answer: dict[str, Any], seq: int) -> None:
     """Keep what an offline verdict needs of an answer, whose log is verified up to `seq`."""
     digest, health = text_in(answer, "digest"), text_in(answer, "health")
     if reference == Reference(reference.name):
@@ -119,12 +119,12 @@ def remember(seen: LastSeen, reference: Reference, answer: dict[str, Any], seq: 
 def note_published(session: "Session", name: str, digest: str) -> None:
     """Let an offline verdict know of content that this client has just published."""
     with suppress(RegistryError):  # Publishing needs no pin.
-        head = session.kept_log().head()
-        session.last_seen().note(f"newest {name}", [digest, head.seq if head else 0])
+        head = session.log_store().head()
+        session.offline_state().note(f"newest {name}", [digest, head.seq if head else 0])
 
 
-def recall(
-    seen: LastSeen, reference: Reference, log: Log, max_age: int
+def load_answer(
+    seen: OfflineState, reference: Reference, log: Log, max_age: int
 ) -> tuple[dict[str, Any], int]:
     """Return an answer like the server's, and the time from which it is too old to use."""
     contact = seen.read(_LOG)
@@ -151,7 +151,7 @@ def not_cached(reference: Reference) -> RegistryError:
     return RegistryError(message, code="not_cached", hint=_fetch(reference))
 
 
-def _checked_clock(seen: LastSeen, contact: Seen, reference: Reference) -> float:
+def _checked_clock(seen: OfflineState, contact: CachedAnswer, reference: Reference) -> float:
     """Return the time, unless the clock is behind one that this client has already seen."""
     now, least = time.time(), contact.least_now()
     # Only a use since the last contact counts, so going online recovers from a wrong clock.
@@ -170,10 +170,10 @@ def _checked_clock(seen: LastSeen, contact: Seen, reference: Reference) -> float
     return max(now, least)
 
 
-def _newest(seen: LastSeen, reference: Reference, log: Log) -> tuple[str | None, float]:
+def _newest(seen: OfflineState, reference: Reference, log: Log) -> tuple[str | None, float]:
     noted = seen.read(f"newest {reference.name}")
     match noted:
-        case Seen([str() | None as digest, int(seq)], noted_at):
+        case CachedAnswer([str() | None as digest, int(seq)], noted_at):
             # A later signature towards making other content current shows that it is newer.
             for item, signed in log.record(reference.name).pending.items():
                 if item.current and item.digest != digest and signed[-1].seq > seq:
@@ -182,9 +182,9 @@ def _newest(seen: LastSeen, reference: Reference, log: Log) -> tuple[str | None,
     raise not_cached(reference)
 
 
-def _reported_health(seen: LastSeen, digest: str | None, now: float) -> dict[str, str]:
+def _reported_health(seen: OfflineState, digest: str | None, now: float) -> dict[str, str]:
     match seen.read(f"health {digest}"):
-        case Seen([str(health), str(until)]) if now < parse_time(until):
+        case CachedAnswer([str(health), str(until)]) if now < parse_time(until):
             return {"health": health, "valid_until": until}
     return {}
 

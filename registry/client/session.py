@@ -6,10 +6,10 @@ from types import TracebackType
 from typing import Self
 
 from registry.client.cache import Cache
-from registry.client.http import Remote, Transport
+from registry.client.http import HttpApi, Transport
 from registry.client.lockfile import Lock
-from registry.client.log import KeptLog, follow
-from registry.client.offline import LastSeen, NoTransport
+from registry.client.log import LogStore, follow
+from registry.client.offline import NoTransport, OfflineState
 from registry.client.settings import Settings
 from registry.trust.bundle import Bundle
 from registry.trust.log import Log
@@ -28,7 +28,7 @@ class Session:
             transport = HttpxTransport(settings.url)
         self.settings = settings
         self.transport = transport
-        self.remote = Remote(settings.url, settings.token, transport)
+        self.remote = HttpApi(settings.url, settings.token, transport)
         #: See `under`.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
@@ -69,31 +69,31 @@ class Session:
     def use(self, transport: Transport) -> None:
         """Send from now on through another transport. The old one is left open."""
         self.transport = transport
-        self.remote = Remote(self.settings.url, self.settings.token, transport)
+        self.remote = HttpApi(self.settings.url, self.settings.token, transport)
 
-    def last_seen(self) -> LastSeen:
+    def offline_state(self) -> OfflineState:
         """Return what is remembered of the server's answers, for use offline."""
-        return LastSeen(self.settings.home.data / "seen", self.settings.pin())
+        return OfflineState(self.settings.home.data / "seen", self.settings.pin())
 
-    def kept_log(self) -> KeptLog:
+    def log_store(self) -> LogStore:
         """Return the log that is kept under this session's pin. Without a pin, refuse."""
-        return KeptLog(self.settings.home.data / "logs", self.settings.pin())
+        return LogStore(self.settings.home.data / "logs", self.settings.pin())
 
     def sync(self) -> Head:
         """Verify and keep whatever the log has gained."""
-        kept = self.kept_log()
+        kept = self.log_store()
         known = kept.head()
         return follow(self.remote, kept, known, self.remote.get("/v1/status"))
 
     def log(self, names: Collection[str] = ()) -> Log:
         """Return the up-to-date, verified log, with the records of these names."""
         head = self.sync()
-        return self.kept_log().excerpt(head, names)
+        return self.log_store().excerpt(head, names)
 
     def whole_log(self) -> Log:
         """Return the up-to-date log, verified entry by entry from its genesis."""
         self.sync()
-        kept = self.kept_log()
+        kept = self.log_store()
         return Log.replay(kept.pin, kept.entries())
 
     def log_at(self, head: Head, name: str) -> Log:
@@ -102,7 +102,7 @@ class Session:
         if log is None:
             if len(self._excerpts) >= _MOST_REMEMBERED:
                 self._excerpts.clear()
-            log = self._excerpts[head, name] = self.kept_log().excerpt(head, [name])
+            log = self._excerpts[head, name] = self.log_store().excerpt(head, [name])
         return log
 
     def bundle(self, digest: str) -> Bundle:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from registry.bundles.step import Step, declared_by, read_step
+from registry.bundles.step import Step, read_step, requirements_of
 from registry.client import offline
 from registry.client.http import text_in
 from registry.client.log import follow
@@ -20,7 +20,7 @@ from registry.trust.log import Log
 from registry.trust.names import DIGEST, Reference
 from registry.trust.statements import Head
 from registry.trust.times import LATEST, parse_time
-from registry.trust.verdict import Declared, Observed, Verdict, decide
+from registry.trust.verdict import Decision, HealthResult, Requirements, decide
 
 #: The reasons that leave trust settled: only health stands in the way, if anything.
 TRUSTED = ("ok", "health_failing", "health_unknown")
@@ -28,18 +28,18 @@ TRUSTED = ("ok", "health_failing", "health_unknown")
 _ATTEMPTS = 3
 
 
-class RefusedError(RegistryError):
+class DeniedError(RegistryError):
     """A reference may not run. `code` is the verdict's reason."""
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Decision) -> None:
         super().__init__(verdict.detail, code=verdict.reason, hint=verdict.next)
         self.verdict = verdict
 
-    def __reduce__(self) -> tuple[type["RefusedError"], tuple[Verdict]]:
-        return RefusedError, (self.verdict,)
+    def __reduce__(self) -> tuple[type["DeniedError"], tuple[Decision]]:
+        return DeniedError, (self.verdict,)
 
 
-class Examination:
+class Verifier:
     """The evidence on one reference at one verified head, and the verdicts drawn from it.
 
     Of the server's `answer` only these count: the newest digest, reported health, and a refusal.
@@ -56,14 +56,14 @@ class Examination:
         self.good_until: int | None = None
         self._session, self._head, self._answer = session, head, answer
         self._reason = text_in(answer, "reason") or "unknown"
-        self._observed: Observed | None = None
+        self._observed: HealthResult | None = None
         self._damage: RegistryError | None = None
 
     @property
     def reported_health(self) -> str:
         return text_in(self._answer, "health") or "unknown"
 
-    def verdict(self, observed: Observed | None = None) -> Verdict:
+    def verdict(self, observed: HealthResult | None = None) -> Decision:
         """Judge now: with a health result of the caller's own, or else with the reported one."""
         self._observed = observed or self._reported()
         verdict = decide(self, self.reference, time.time())
@@ -99,7 +99,7 @@ class Examination:
     def is_damaged(self, digest: str) -> bool:
         return self._reason == "corrupt" and digest == self._answer.get("digest")
 
-    def declared(self, digest: str) -> Declared | None:
+    def declared(self, digest: str) -> Requirements | None:
         if digest not in self.steps:
             try:
                 bundle = self._session.bundle(digest)
@@ -107,25 +107,25 @@ class Examination:
             except (CorruptError, NotFoundError, InputError) as error:
                 self._damage = error
                 return None
-        return declared_by(self.steps[digest][1])
+        return requirements_of(self.steps[digest][1])
 
-    def observed(self, digest: str) -> Observed | None:
+    def observed(self, digest: str) -> HealthResult | None:
         return self._observed
 
-    def _reported(self) -> Observed | None:
+    def _reported(self) -> HealthResult | None:
         if self.reported_health not in ("healthy", "failing"):
             return None
         until = text_in(self._answer, "valid_until")
         # The server has just judged freshness by its own clock, which may be behind this one.
         stale_at = max(parse_time(until), int(time.time()) + 2) if until else LATEST
-        return Observed(self.reported_health, stale_at)
+        return HealthResult(self.reported_health, stale_at)
 
 
-def examine(session: Session, reference: Reference, fingerprint: str | None = None) -> Examination:
+def verify(session: Session, reference: Reference, fingerprint: str | None = None) -> Verifier:
     """Ask the server about a reference, and bring the verified log up to its head."""
     if session.max_offline_age is not None:
-        return _examine_offline(session, reference, session.max_offline_age)
-    kept = session.kept_log()
+        return _verify_offline(session, reference, session.max_offline_age)
+    kept = session.log_store()
     lookup_seconds = 0.0
     for _ in range(_ATTEMPTS):
         known = kept.head()
@@ -141,14 +141,14 @@ def examine(session: Session, reference: Reference, fingerprint: str | None = No
         hint = "Tell the operator: the server may be withholding entries, or have been restored."
         session.lock.require_reached(kept, head, hint)
     if fingerprint is None:
-        offline.remember(session.last_seen(), reference, answer, head.seq)
-    examination = Examination(session, reference, head, answer)
+        offline.save_answer(session.offline_state(), reference, answer, head.seq)
+    examination = Verifier(session, reference, head, answer)
     examination.lookup_seconds = lookup_seconds
     return examination
 
 
-def _examine_offline(session: Session, reference: Reference, max_age: int) -> Examination:
-    kept = session.kept_log()
+def _verify_offline(session: Session, reference: Reference, max_age: int) -> Verifier:
+    kept = session.log_store()
     head = kept.head()
     if head is None:
         raise offline.not_cached(reference)
@@ -156,23 +156,23 @@ def _examine_offline(session: Session, reference: Reference, max_age: int) -> Ex
         hint = "While the server can be reached, run: registry fetch --locked"
         session.lock.require_reached(kept, head, hint)
     log = session.log_at(head, reference.name)
-    answer, good_until = offline.recall(session.last_seen(), reference, log, max_age)
-    examination = Examination(session, reference, head, answer)
+    answer, good_until = offline.load_answer(session.offline_state(), reference, log, max_age)
+    examination = Verifier(session, reference, head, answer)
     examination.good_until = good_until
     return examination
 
 
-def check(session: Session, reference: Reference, fingerprint: str | None = None) -> Verdict:
+def check(session: Session, reference: Reference, fingerprint: str | None = None) -> Decision:
     """Return the verified verdict. Whatever goes wrong on the way is a refusal."""
     try:
-        return examine(session, reference, fingerprint).verdict()
+        return verify(session, reference, fingerprint).verdict()
     except RegistryError as error:
         return refusal_for(error, reference)
 
 
-def refusal_for(error: RegistryError, reference: Reference) -> Verdict:
+def refusal_for(error: RegistryError, reference: Reference) -> Decision:
     """Put an error that stopped a check in the form of a verdict."""
-    if isinstance(error, RefusedError):
+    if isinstance(error, DeniedError):
         return error.verdict
     reason = "unreachable" if isinstance(error, UnreachableError) else error.code
-    return Verdict(reason, reference.name, error.message, reference.digest, next=error.hint)
+    return Decision(reason, reference.name, error.message, reference.digest, next=error.hint)

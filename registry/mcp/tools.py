@@ -12,7 +12,7 @@ from registry.errors import InputError, NotFoundError, RegistryError
 from registry.runner.run import AWAITED
 from registry.sdk.async_client import AsyncClient
 from registry.sdk.results import Details, Match, Published, RefusedError, RunResult, Verdict
-from registry.text.escape import visible_lines
+from registry.text.escape import escape_lines
 from registry.trust.bundle import File
 from registry.trust.names import parse_reference
 
@@ -111,7 +111,7 @@ def of_details(details: Details, path: str | None, offset: int) -> Answer:
 
 def of_run(result: RunResult) -> Answer:
     streams = {"stdout": result.text, "stderr": result.stderr.decode(errors="replace")}
-    spelled = {name: visible_lines(text.replace("\r\n", "\n")) for name, text in streams.items()}
+    spelled = {name: escape_lines(text.replace("\r\n", "\n")) for name, text in streams.items()}
     is_cut = result.truncated or any(len(text) > _STREAM_CHARACTERS for text in spelled.values())
     return {
         "ref": f"{result.verdict.name}@{result.verdict.digest}",
@@ -134,7 +134,7 @@ def of_published(published: Published) -> Answer:
 
 
 def _clipped(text: str, limit: int = _LINE_CHARACTERS) -> str:
-    spelled = visible_lines(text[: limit + 1])
+    spelled = escape_lines(text[: limit + 1])
     return spelled if len(spelled) <= limit else f"{spelled[: limit - 1]}…"
 
 
@@ -158,7 +158,7 @@ def _text_of(details: Details, path: str) -> str:
         raise NotFoundError(message, code="no_such_file", hint="Leave out `file` to list them.")
     if is_binary(File(path, data, False)):
         return f"({len(data):,} bytes that are not text)"
-    return visible_lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+    return escape_lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
 
 
 def _both_ends(text: str) -> str:

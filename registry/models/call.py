@@ -7,7 +7,7 @@ from registry.errors import InputError
 from registry.models import providers
 from registry.models.agents.run import command_of, home_digest, run_agent, tool_version
 from registry.models.output import Schema, asking_for, read_answer
-from registry.models.reply import Failure, Reply, Report, error_for, usage_of
+from registry.models.reply import Failure, RawReply, Reply, error_for, usage_of
 from registry.models.roles import Role, key_of, scrub, secret_variables
 
 _APIS = {"openai": providers.ask_openai, "anthropic": providers.ask_anthropic}
@@ -61,7 +61,7 @@ def call(
 
 
 def _without_keys(
-    report: Report, role: Role, env: Mapping[str, str]
+    report: RawReply, role: Role, env: Mapping[str, str]
 ) -> tuple[Reply, Failure | None]:
     variables = secret_variables(role)
 

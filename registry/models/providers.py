@@ -15,7 +15,7 @@ from registry.client.http import MAX_RESPONSE_BYTES, proxy_for, tls_context
 from registry.models.output import Schema, asking_for, wants_json
 from registry.models.reply import (
     Failure,
-    Report,
+    RawReply,
     Tokens,
     at,
     count_at,
@@ -46,18 +46,18 @@ def post(
     headers: Mapping[str, str],
     body: Mapping[str, Any],
     timeout: float,
-    read: Callable[[Any], Report | None],
-) -> Report:
+    read: Callable[[Any], RawReply | None],
+) -> RawReply:
     """Send the body. `read` makes a report of the answer, or None if it is not the API's."""
     answer, seconds = _exchange(url, headers, json.dumps(body).encode(), timeout)
     if isinstance(answer, Failure):
-        return Report(failure=answer, seconds=seconds)
+        return RawReply(failure=answer, seconds=seconds)
     document = decoded(answer.body)
     # Some gateways send an error with status 200.
     if answer.status != 200 or at(document, "error"):
-        return Report(failure=_failure(answer, document), seconds=seconds)
+        return RawReply(failure=_failure(answer, document), seconds=seconds)
     stray = Failure("provider_failed", f"{url} did not answer as the API does")
-    return (read(document) or Report(failure=stray))._replace(seconds=seconds)
+    return (read(document) or RawReply(failure=stray))._replace(seconds=seconds)
 
 
 def _exchange(
@@ -156,7 +156,7 @@ def ask_anthropic(
     system: str | None,
     schema: Schema | None,
     timeout: float,
-) -> Report:
+) -> RawReply:
     """Ask for one message."""
     body = {"max_tokens": DEFAULT_MAX_TOKENS, **role.parameters, "model": role.model}
     enforced = _enforceable(schema) if wants_json(schema) else None
@@ -193,11 +193,11 @@ def _enforceable(schema: Any) -> dict[str, Any] | None:
     return None if is_open else kept | {"properties": named, "additionalProperties": False}
 
 
-def _read_anthropic(document: Any) -> Report | None:
+def _read_anthropic(document: Any) -> RawReply | None:
     if not isinstance(at(document, "content"), list):
         return None
     stop = text_at(document, "stop_reason")
-    return Report(
+    return RawReply(
         text=joined_text(document["content"]),
         model=text_at(document, "model"),
         tokens=tokens_apart([at(document, "usage")], *_USAGE),
@@ -223,7 +223,7 @@ def ask_openai(
     system: str | None,
     schema: Schema | None,
     timeout: float,
-) -> Report:
+) -> RawReply:
     """Ask for one completion."""
     body = {**role.parameters, "model": role.model}
     if schema and schema.get("type") == "object" and "response_format" not in body:
@@ -240,7 +240,7 @@ def ask_openai(
     )
 
 
-def _read_openai(document: Any) -> Report | None:
+def _read_openai(document: Any) -> RawReply | None:
     choice = next(iter(list_at(document, "choices")), None)
     if not (message := object_at(choice, "message")):
         return None
@@ -249,7 +249,7 @@ def _read_openai(document: Any) -> Report | None:
         failure = Failure("output_refused", refusal)
     elif (finish := text_at(choice, "finish_reason")) in _FINISHES:
         failure = Failure(_FINISHES[finish], f"finish_reason is {finish}")
-    return Report(
+    return RawReply(
         text=text_at(message, "content") or joined_text(list_at(message, "content")),
         model=text_at(document, "model"),
         tokens=_tokens(at(document, "usage")),

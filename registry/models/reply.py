@@ -318,7 +318,7 @@ def retry_delay(error: CallError, attempt: int) -> float:
 # MERGED What a provider or a tool said, before keys are taken out and the output is checked.
 
 
-class Report(NamedTuple):
+class RawReply(NamedTuple):
     """`cost` is the tool's own figure, and `written` the paths that its events name."""
 
     text: str = ""

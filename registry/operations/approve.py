@@ -19,7 +19,7 @@ from registry.errors import (
     RegistryError,
     TrustError,
 )
-from registry.review.diff import Comparison, compare
+from registry.review.diff import BundleDiff, compare
 from registry.trust import signatures, ssh
 from registry.trust.bundle import Bundle
 from registry.trust.encoding import Json, read_text, typed
@@ -32,16 +32,16 @@ from registry.trust.statements import (
     NONCE_BYTES,
     Approve,
     Body,
-    Entry,
     Genesis,
     Item,
+    LogEntry,
     Pair,
     Signer,
     Statement,
 )
 
 
-class Review(NamedTuple):
+class LocalReview(NamedTuple):
     """The items to sign, and the verified log that they were drafted against."""
 
     log: Log
@@ -63,7 +63,7 @@ class Review(NamedTuple):
 
 def prepare_review(
     session: Session, references: Sequence[Reference], *, roll_back: bool = False
-) -> Review:
+) -> LocalReview:
     """Draft an item for each reference. To `roll_back` is to make older content current."""
     log = session.log({reference.name for reference in references})
     newest = {reference.name: newest_digest(session, reference.name) for reference in references}
@@ -71,10 +71,10 @@ def prepare_review(
     if roll_back and len(pairs) > len(newest):
         raise InputError("A name can be rolled back to only one version.")
     items = (log.item_for(name, d, d if roll_back else newest[name]) for name, d in pairs)
-    return Review(log, tuple(_with_intact_base(session, item) for item in items))
+    return LocalReview(log, tuple(_with_intact_base(session, item) for item in items))
 
 
-def changes_in(session: Session, item: Item) -> tuple[Comparison, Bundle]:
+def changes_in(session: Session, item: Item) -> tuple[BundleDiff, Bundle]:
     """Return what an item changes against its base, and its content."""
     bundle = session.bundle(item.digest)
     return compare(session.bundle(item.base) if item.base else None, bundle), bundle
@@ -171,14 +171,14 @@ def append(
         if error.code != "already_recorded":
             raise
     session.sync()
-    if session.kept_log().hash_at(extended.head.seq) != entry.hash:
+    if session.log_store().hash_at(extended.head.seq) != entry.hash:
         raise TrustError("The server accepted the statement, and its log does not hold it.")
     return extended
 
 
-def _signed(signing_key: SigningKey, data: bytes) -> Entry:
+def _signed(signing_key: SigningKey, data: bytes) -> LogEntry:
     Statement.decode(data)  # A mistake should not cost a touch.
-    return Entry(data, signing_key.sign(LOG_NAMESPACE, data))
+    return LogEntry(data, signing_key.sign(LOG_NAMESPACE, data))
 
 
 # MERGED Signing with an `sk-` key through `ssh-keygen`.

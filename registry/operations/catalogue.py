@@ -6,17 +6,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.bundles.metadata import About, about
+from registry.bundles.metadata import Metadata, read_metadata
 from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step
 from registry.client.lockfile import Lock, read_lock
 from registry.client.session import Session
-from registry.client.verifier import TRUSTED, RefusedError, examine
+from registry.client.verifier import TRUSTED, DeniedError, verify
 from registry.errors import InputError, NotFoundError
 from registry.text.words import MAX_QUERY_CHARACTERS
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_digest, parse_reference
-from registry.trust.verdict import Verdict, standing
+from registry.trust.verdict import Decision, approval_status
 
 SEARCH_LIMIT = 20
 _PAGE = 200
@@ -60,34 +60,34 @@ def search(
 # MERGED A bundle's content, together with what the verified log says of it.
 
 
-class Shown(NamedTuple):
+class BundleDetails(NamedTuple):
     """Unless `approved`, the bundle's text is only its publisher's word."""
 
-    verdict: Verdict
+    verdict: Decision
     approved: bool
     bundle: Bundle
-    about: About
+    about: Metadata
     entries: tuple[str, ...]
 
 
-def show(session: Session, reference: Reference) -> Shown:
+def show(session: Session, reference: Reference) -> BundleDetails:
     """Fetch what a reference means, approved or not. If it means nothing intact, refuse."""
-    examination = examine(session, reference)
+    examination = verify(session, reference)
     verdict = examination.verdict()
     if verdict.digest is None or verdict.reason in ("unknown", "corrupt"):
-        raise RefusedError(verdict)
+        raise DeniedError(verdict)
     bundle = session.bundle(verdict.digest)
     # A verdict's reason may be the server's word, so only the log is asked about approval.
     log = examination.log(verdict.name)
-    own = standing(log, verdict.name, verdict.digest, time.time(), as_current=False)
+    own = approval_status(log, verdict.name, verdict.digest, time.time(), as_current=False)
     entries = tuple(read_step(bundle).entries or scripts_in(bundle))
-    return Shown(verdict, own.reason == "ok", bundle, about(bundle), entries)
+    return BundleDetails(verdict, own.reason == "ok", bundle, read_metadata(bundle), entries)
 
 
 # MERGED Asking the server to purge content.
 
 
-def digests_meant(session: Session, target: str) -> list[str]:
+def digests_to_purge(session: Session, target: str) -> list[str]:
     """Return a bare digest, the one that a reference selects, or all that a bare name has held."""
     if target.lower().startswith("sha256:"):
         return [parse_digest(target)]
@@ -133,9 +133,9 @@ def update_lock(session: Session, path: Path, references: Sequence[Reference]) -
     view = session.under(old)
     found: dict[str, str] = {}
     for reference in references:
-        verdict = examine(view, reference).verdict()
+        verdict = verify(view, reference).verdict()
         if verdict.reason not in TRUSTED or verdict.digest is None:
-            raise RefusedError(verdict)
+            raise DeniedError(verdict)
         if found.setdefault(reference.name, verdict.digest) != verdict.digest:
             raise InputError(f"A lock file holds only one version of {reference.name}.")
     lock = Lock(path, view.settings.pin(), view.sync(), {**before, **found})

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import registry
 from registry.client import settings as client_settings
-from registry.client.http import LeanTransport, Remote, proxy_for, text_in
+from registry.client.http import HttpApi, StdlibTransport, proxy_for, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import RegistryError
@@ -82,7 +82,7 @@ def address_problem(url: str, public_url: str) -> Finding | None:
 
 def _pages(public_url: str) -> Finding:
     try:
-        with closing(Remote(public_url, None, LeanTransport(public_url))) as anonymous:
+        with closing(HttpApi(public_url, None, StdlibTransport(public_url))) as anonymous:
             anonymous.get("/healthz")
             try:
                 anonymous.download("/sign-in")

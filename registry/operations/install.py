@@ -13,14 +13,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.files import require_spellable
+from registry.client.files import require_encodable
 from registry.client.session import Session
-from registry.client.verifier import RefusedError, examine, refusal_for
+from registry.client.verifier import DeniedError, refusal_for, verify
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.operations.sync import name_for
 from registry.trust.bundle import MAX_FILE_BYTES, Bundle, File, Listed, Listing, digest_of
 from registry.trust.names import Reference, parse_reference
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 _FINDER_FILE, _FINDER_START = ".DS_Store", b"\0\0\0\1Bud1"
 
@@ -37,7 +37,7 @@ class Difference(NamedTuple):
         return f"{label}: {self.path}" + (f" ({self.detail})" if self.detail else "")
 
 
-class Found(NamedTuple):
+class FolderState(NamedTuple):
     """Anything but a folder. `path` is as a bundle would spell it."""
 
     path: str
@@ -59,25 +59,27 @@ class Found(NamedTuple):
         return self.path.lower().endswith(".pyc")
 
 
-def approved_content(session: Session, reference: Reference) -> tuple[Verdict, Bundle]:
+def approved_content(session: Session, reference: Reference) -> tuple[Decision, Bundle]:
     """Return verified, approved content, or raise RefusedError. Its checks need not have run."""
     try:
-        examination = examine(session, reference)
+        examination = verify(session, reference)
         verdict = examination.verdict()
     except RegistryError as error:
-        raise RefusedError(refusal_for(error, reference)) from error
+        raise DeniedError(refusal_for(error, reference)) from error
     if verdict.reason not in ("ok", "health_unknown") or verdict.digest is None:
-        raise RefusedError(verdict)
+        raise DeniedError(verdict)
     return verdict, examination.steps[verdict.digest][0]
 
 
-def verify(session: Session, reference: Reference, folder: Path) -> tuple[str, list[Difference]]:
+def verify_install(
+    session: Session, reference: Reference, folder: Path
+) -> tuple[str, list[Difference]]:
     """Return the approved digest and how the folder differs from it, or raise RefusedError."""
     bundle = approved_content(session, reference)[1]
     return bundle.digest, differences(bundle, files_in(folder))
 
 
-def files_in(folder: Path) -> list[Found]:
+def files_in(folder: Path) -> list[FolderState]:
     """List all that is in a folder. One that does not exist is empty."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{str(folder)!r} is not a folder.", code="not_a_folder")
@@ -88,12 +90,12 @@ def files_in(folder: Path) -> list[Found]:
             if stat.S_ISDIR(status.st_mode):
                 pending.append(location)
             else:
-                path = require_spellable(str(location.relative_to(folder)))
-                found.append(Found(unicodedata.normalize("NFC", path), location, status))
+                path = require_encodable(str(location.relative_to(folder)))
+                found.append(FolderState(unicodedata.normalize("NFC", path), location, status))
     return found
 
 
-def differences(bundle: Bundle, found: list[Found]) -> list[Difference]:
+def differences(bundle: Bundle, found: list[FolderState]) -> list[Difference]:
     """Return every difference, in order of path."""
     wanted = {file.path: file for file in bundle}
     result: list[Difference] = []
@@ -107,7 +109,7 @@ def differences(bundle: Bundle, found: list[Found]) -> list[Difference]:
     return sorted([*result, *(Difference(path, "missing") for path in wanted)])
 
 
-def without_litter(found: list[Found]) -> list[Found]:
+def without_ignored(found: list[FolderState]) -> list[FolderState]:
     """Drop what Python and Finder write by themselves, which is no one's work."""
     return [
         each
@@ -117,7 +119,7 @@ def without_litter(found: list[Found]) -> list[Found]:
     ]
 
 
-def digest_as_found(found: list[Found]) -> str | None:
+def digest_as_found(found: list[FolderState]) -> str | None:
     """Return the digest of exactly these files, or None if they make no bundle."""
     if any(each.oddity or each.status.st_size > MAX_FILE_BYTES for each in found):
         return None
@@ -127,12 +129,12 @@ def digest_as_found(found: list[Found]) -> str | None:
         return None
 
 
-def _listed(found: Found) -> Listed:
+def _listed(found: FolderState) -> Listed:
     data = _start_of(found, MAX_FILE_BYTES)
     return Listed(found.path, len(data), digest_of(data), found.executable)
 
 
-def _compare(file: File, found: Found) -> Iterator[Difference]:
+def _compare(file: File, found: FolderState) -> Iterator[Difference]:
     if found.oddity:
         yield Difference(file.path, "changed", f"it is now {found.oddity}")
         return
@@ -149,12 +151,12 @@ def _compare(file: File, found: Found) -> Iterator[Difference]:
         )
 
 
-def _is_finder_file(found: Found) -> bool:
+def _is_finder_file(found: FolderState) -> bool:
     is_plain = found.location.name == _FINDER_FILE and not (found.oddity or found.executable)
     return is_plain and _start_of(found, len(_FINDER_START)) == _FINDER_START
 
 
-def _start_of(found: Found, size: int) -> bytes:
+def _start_of(found: FolderState, size: int) -> bytes:
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
     with os.fdopen(os.open(found.location, flags), "rb") as file:
         return file.read(size) or b""
@@ -190,7 +192,7 @@ def install(
         _refuse_workplace(target)
         _refuse_empty_shelf(target, verdict.name, bundle, found)
         assert verdict.head is not None
-        own = without_litter(found)
+        own = without_ignored(found)
         once_approved = session.log_at(verdict.head, verdict.name).record(verdict.name).approvals
         if own and digest_as_found(own) not in once_approved:
             _refuse_shelf(target, bundle, own)
@@ -211,7 +213,7 @@ def _refuse_workplace(target: Path) -> None:
         )
 
 
-def _refuse_empty_shelf(target: Path, name: str, bundle: Bundle, found: list[Found]) -> None:
+def _refuse_empty_shelf(target: Path, name: str, bundle: Bundle, found: list[FolderState]) -> None:
     """An agent looks one level below `skills`, so a skill installed as that folder is lost."""
     is_shelf = target.name == "skills" and name.rpartition("/")[2] != "skills"
     if is_shelf and not found and any(file.path.lower() == "skill.md" for file in bundle):
@@ -220,7 +222,7 @@ def _refuse_empty_shelf(target: Path, name: str, bundle: Bundle, found: list[Fou
         )
 
 
-def _refuse_shelf(target: Path, bundle: Bundle, found: list[Found]) -> None:
+def _refuse_shelf(target: Path, bundle: Bundle, found: list[FolderState]) -> None:
     """`--to .claude/skills` is an easy slip, with which `force` would delete every other skill."""
     docs = [each.path for each in found if each.location.name.lower() == "skill.md"]
     others = [path for path in docs if path.count("/") == 1 and bundle.get(path) is None]
@@ -232,7 +234,7 @@ def _refuse_shelf(target: Path, bundle: Bundle, found: list[Found]) -> None:
         )
 
 
-def _edited(folder: Path, bundle: Bundle, own: list[Found]) -> ConflictError:
+def _edited(folder: Path, bundle: Bundle, own: list[FolderState]) -> ConflictError:
     found: list[Difference] = differences(bundle, own)
     named = "".join(f"\n{each}" for each in found[:_MOST_NAMED])
     more = f"\nand {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else ""
@@ -263,7 +265,7 @@ def _replace(target: Path, bundle: Bundle) -> None:
 
 def _write(folder: Path, bundle: Bundle) -> None:
     for file in bundle:
-        path = folder / require_spellable(file.path)
+        path = folder / require_encodable(file.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as stream:
             stream.write(file.data)
@@ -323,7 +325,7 @@ def guarded_by(targets: Iterable[str], prefix: str, base: Path) -> list[Guarded]
     return [Guarded(reference, folder) for folder, reference in (by_name | explicit).items()]
 
 
-def concerned_by(event: Any, guarded: list[Guarded]) -> list[Guarded]:
+def skills_named_by(event: Any, guarded: list[Guarded]) -> list[Guarded]:
     """Return the skills that a Claude Code event may load: all, unless it names one."""
     if not isinstance(event, dict):
         raise InputError("The hook's input is not a JSON object.")
@@ -339,9 +341,9 @@ def problems_of(session: Session, guarded: Iterable[Guarded]) -> Iterator[Proble
     """Verify each skill. One whose reference is refused, for whatever reason, is a problem."""
     for reference, folder in guarded:
         try:
-            if found := verify(session, reference, folder)[1]:
+            if found := verify_install(session, reference, folder)[1]:
                 yield Problem(str(folder), str(reference), "differs", list(map(str, found)))
-        except RefusedError as refusal:
+        except DeniedError as refusal:
             yield Problem(str(folder), str(reference), refusal.code, [refusal.message])
 
 

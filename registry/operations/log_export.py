@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
-from registry.client.files import draft_beside
+from registry.client.files import temporary_beside
 from registry.errors import InputError, TrustError
 from registry.trust import signatures, ssh
 from registry.trust.encoding import to_base64
@@ -17,7 +17,7 @@ from registry.trust.governance import Trust
 from registry.trust.keys import Key
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Entry, Statement
+from registry.trust.statements import LogEntry, Statement
 
 # MERGED Entries in the form that stock `ssh-keygen -Y verify` checks.
 # MERGED
@@ -41,7 +41,7 @@ class SshExport(NamedTuple):
     allowed_signer: str
 
 
-def ssh_export(entry: Entry, trust: Trust) -> SshExport | None:
+def ssh_export(entry: LogEntry, trust: Trust) -> SshExport | None:
     """Convert an entry of the verified log that led to `trust`, or give None if OpenSSH cannot.
 
     That is so for a refusal, which is unsigned, for EdDSA and RS256 passkeys, and for an assertion
@@ -74,7 +74,7 @@ def _security_key_blob(key: Key, stored: Any) -> bytes:
     return ssh.signature_blob(key, LOG_NAMESPACE, encoded, parsed.hash_name)
 
 
-def _passkey_blob(key: Key, entry: Entry) -> bytes | None:
+def _passkey_blob(key: Key, entry: LogEntry) -> bytes | None:
     authenticator_data, client_data, der = signatures.read_passkey_signature(entry.signature)
     flags, extensions = authenticator_data[32], authenticator_data[37:]
     challenge = to_base64(ssh.signed_data(LOG_NAMESPACE, entry.data))
@@ -96,12 +96,12 @@ _ENTRIES = "log.jsonl"
 _STATEMENTS = "statements"
 
 
-def write_export(folder: Path, log: Log, entries: Sequence[Entry]) -> None:
+def write_export(folder: Path, log: Log, entries: Sequence[LogEntry]) -> None:
     """Write the entries that led to `log` into a new or empty folder, all or nothing."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists.", code="exists", hint="Name a new folder.")
     folder = folder.resolve()
-    draft = draft_beside(folder)
+    draft = temporary_beside(folder)
     try:
         (draft / _STATEMENTS).mkdir(parents=True)
         lines = (json.dumps(entry.to_json()) + "\n" for entry in entries)
@@ -133,14 +133,14 @@ def verify_export(folder: Path, pin: str) -> Log:
     return log
 
 
-def _read_entry(number: int, line: bytes) -> Entry:
+def _read_entry(number: int, line: bytes) -> LogEntry:
     try:
-        return Entry.from_json(json.loads(line))
+        return LogEntry.from_json(json.loads(line))
     except (ValueError, RecursionError):
         raise TrustError(f"Line {number} of {_ENTRIES} is not JSON.", code="bad_export") from None
 
 
-def _for_openssh(log: Log, entries: Sequence[Entry]) -> dict[str, bytes]:
+def _for_openssh(log: Log, entries: Sequence[LogEntry]) -> dict[str, bytes]:
     files, signers = {}, {}
     for seq, entry in enumerate(entries, 1):
         path = f"{_STATEMENTS}/{seq:06}.json"

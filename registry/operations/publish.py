@@ -11,8 +11,8 @@ from typing import NamedTuple
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
-from registry.bundles.tree import LeftOut, Node, read_tree, require_file
-from registry.client.files import require_spellable
+from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
+from registry.client.files import require_encodable
 from registry.client.http import text_in
 from registry.client.offline import note_published
 from registry.client.session import Session
@@ -44,7 +44,7 @@ def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
         bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
         return LocalBundle(bundle, name_part_from(named.name), left_out)
     require_file(str(path), root)
-    bundle = Bundle([File(require_spellable(named.name), _read(root), root.executable)])
+    bundle = Bundle([File(require_encodable(named.name), _read(root), root.executable)])
     refuse_forbidden_paths(bundle)
     return LocalBundle(bundle, name_part_from(named.stem), [])
 
@@ -54,39 +54,39 @@ class _Disk:
         self._root = root
         self._follow_links = follow_links
 
-    def names(self, folder: Node) -> Iterator[str]:
+    def names(self, folder: TreeNode) -> Iterator[str]:
         try:
             with os.scandir(folder.location) as entries:
-                yield from (require_spellable(entry.name) for entry in entries)
+                yield from (require_encodable(entry.name) for entry in entries)
         except OSError as error:
             raise _unreadable(folder, error) from error
 
-    def child(self, folder: Node, name: str) -> Node:
+    def child(self, folder: TreeNode, name: str) -> TreeNode:
         node = _look_up(Path(folder.location, name))
         if self._follow_links or not node.location:
             return node
-        return node if Path(node.location).is_relative_to(self._root) else Node("outside")
+        return node if Path(node.location).is_relative_to(self._root) else TreeNode("outside")
 
-    def read(self, files: Sequence[Node]) -> list[bytes]:
+    def read(self, files: Sequence[TreeNode]) -> list[bytes]:
         return [_read(file) for file in files]
 
 
-def _look_up(path: Path) -> Node:
+def _look_up(path: Path) -> TreeNode:
     try:
         status = path.stat()
         location = os.path.realpath(path, strict=True)
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return Node("dangling")
+        return TreeNode("dangling")
     except OSError as error:
-        return Node("loop" if error.errno == errno.ELOOP else "unreadable")
+        return TreeNode("loop" if error.errno == errno.ELOOP else "unreadable")
     if stat.S_ISDIR(status.st_mode):
-        return Node("folder", location)
+        return TreeNode("folder", location)
     if stat.S_ISREG(status.st_mode):
-        return Node("file", location, status.st_size, bool(status.st_mode & stat.S_IXUSR))
-    return Node("special", location)
+        return TreeNode("file", location, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+    return TreeNode("special", location)
 
 
-def _read(file: Node) -> bytes:
+def _read(file: TreeNode) -> bytes:
     # The flags matter if the file has become a FIFO or a link since it was looked up.
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
     try:
@@ -104,7 +104,7 @@ def _read(file: Node) -> bytes:
     return data
 
 
-def _unreadable(node: Node, error: OSError) -> InputError:
+def _unreadable(node: TreeNode, error: OSError) -> InputError:
     return InputError(
         f"{node.location!r} cannot be read: {error.strerror}.",
         code="unreadable",

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.http import Remote
-from registry.client.log import KeptLog, claimed_head, forked, replay_afresh
+from registry.client.http import HttpApi
+from registry.client.log import LogStore, claimed_head, forked, replay_from_start
 from registry.client.session import Session
 from registry.errors import ConflictError, TrustError
 from registry.operations.log_export import write_export
@@ -14,13 +14,13 @@ from registry.review.describe import describe
 from registry.trust.governance import Enrolled
 from registry.trust.log import Log
 from registry.trust.names import short
-from registry.trust.statements import MAX_ITEMS, Entry, Head, Pair, Refuse, Signer, Statement
+from registry.trust.statements import MAX_ITEMS, Head, LogEntry, Pair, Refuse, Signer, Statement
 
 # Well under the server's limits on a request.
 _BATCH_ENTRIES, _BATCH_BYTES = 500, 2**20
 
 
-class Pushed(NamedTuple):
+class PushResult(NamedTuple):
     """`missing` lists approved content, as NAME@DIGEST, that must be published again."""
 
     added: int
@@ -29,9 +29,9 @@ class Pushed(NamedTuple):
     missing: list[str]
 
 
-def push(session: Session) -> Pushed:
+def push(session: Session) -> PushResult:
     """Send the kept entries that the server lacks. Sending them again changes nothing."""
-    kept = session.kept_log()
+    kept = session.log_store()
     known, claimed = kept.head(), claimed_head(session.remote, kept, _status(session))
     lacking = []
     if known and claimed and claimed.seq < known.seq:
@@ -40,10 +40,10 @@ def push(session: Session) -> Pushed:
         lacking = kept.entries(claimed.seq)
     answers = send(session.remote, lacking)
     added, last = sum(answer["added"] for answer in answers), answers[-1]
-    return Pushed(added, session.sync(), last["restored"], last["missing"])
+    return PushResult(added, session.sync(), last["restored"], last["missing"])
 
 
-def send(remote: Remote, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+def send(remote: HttpApi, entries: Sequence[LogEntry]) -> list[dict[str, Any]]:
     """Send entries in one request or more, and return the answers."""
     return [
         remote.post("/v1/log/push", {"entries": [each.to_json() for each in batch]}, retry=True)
@@ -54,7 +54,7 @@ def send(remote: Remote, entries: Sequence[Entry]) -> list[dict[str, Any]]:
 def confirm(session: Session, head_hash: str) -> dict[str, Any]:
     """End a restore at exactly this head, unless this client itself has seen further."""
     try:
-        kept = session.kept_log()
+        kept = session.log_store()
     except TrustError as error:
         if error.code != "no_pin":
             raise
@@ -74,8 +74,8 @@ def _status(session: Session) -> dict[str, Any]:
     return session.remote.get("/v1/status")
 
 
-def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
+def _batches(entries: Sequence[LogEntry]) -> Iterator[list[LogEntry]]:
+    batch: list[LogEntry] = []
     size = 0
     for entry in entries:
         if batch and (len(batch) == _BATCH_ENTRIES or size + len(entry.data) > _BATCH_BYTES):
@@ -91,7 +91,7 @@ def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
 _SUPERSEDED = "Newer content was approved on an abandoned branch of the log."
 
 
-class Rejoined(NamedTuple):
+class RejoinResult(NamedTuple):
     """`repeated` and `superseded` were refused on the server. `dropped` must be signed again."""
 
     head: Head
@@ -103,7 +103,7 @@ class Rejoined(NamedTuple):
 
 class _Branch(NamedTuple):
     log: Log
-    entries: list[Entry]
+    entries: list[LogEntry]
 
     def statements(self, after: int) -> list[Statement]:
         return [Statement.decode(entry.data) for entry in self.entries[after:]]
@@ -115,14 +115,14 @@ class _Refusal(NamedTuple):
     time: float
 
 
-def rejoin(session: Session) -> Rejoined:
+def rejoin(session: Session) -> RejoinResult:
     """Follow the server's branch, once it refuses whatever this client's branch refused."""
-    kept = session.kept_log()
+    kept = session.log_store()
     own_entries = kept.entries()
-    theirs = _Branch(*replay_afresh(session.remote, kept))
+    theirs = _Branch(*replay_from_start(session.remote, kept))
     shared = _shared_length(own_entries, theirs.entries)
     if shared in (len(own_entries), len(theirs.entries)):
-        return Rejoined(session.sync())
+        return RejoinResult(session.sync())
     own = _Branch(Log.replay(kept.pin, own_entries), own_entries)
     caller = _require_confirmed(session)
     _require_keys_removed(own, theirs, shared)
@@ -134,7 +134,7 @@ def rejoin(session: Session) -> Rejoined:
         theirs = _append(session, theirs.log, refusals)
     folder = _set_aside(kept, own)
     kept.switch_branch(own.log.head, shared, theirs.entries[shared:])
-    return Rejoined(
+    return RejoinResult(
         theirs.log.head,
         folder,
         [str(pair) for repeat in repeats for pair in repeat.body.items],
@@ -143,7 +143,7 @@ def rejoin(session: Session) -> Rejoined:
     )
 
 
-def _shared_length(one: list[Entry], other: list[Entry]) -> int:
+def _shared_length(one: list[LogEntry], other: list[LogEntry]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((n for n, (a, b) in pairs if a.data != b.data), min(len(one), len(other)))
 
@@ -237,16 +237,16 @@ def _append(session: Session, log: Log, refusals: list[_Refusal]) -> _Branch:
     """Push them as entries, since the server may never have seen the content that they name."""
     entries = []
     for refusal in refusals:
-        entries.append(Entry(log.draft(*refusal), None))
+        entries.append(LogEntry(log.draft(*refusal), None))
         log = log.extended(entries[-1:])
     send(session.remote, entries)
-    branch = _Branch(*replay_afresh(session.remote, session.kept_log()))
+    branch = _Branch(*replay_from_start(session.remote, session.log_store()))
     if branch.entries[log.head.seq - 1 : log.head.seq] != entries[-1:]:
         raise TrustError("The server accepted the refusals, and its log does not hold them.")
     return branch
 
 
-def _set_aside(kept: KeptLog, branch: _Branch) -> Path:
+def _set_aside(kept: LogStore, branch: _Branch) -> Path:
     folder = kept.path.parent / "abandoned" / branch.log.head.hash.removeprefix("sha256:")
     if not folder.exists():
         write_export(folder, branch.log, branch.entries)

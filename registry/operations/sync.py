@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.file_types import has_doc_name
-from registry.bundles.ignore import IGNORE_FILE, Exclusions
-from registry.bundles.metadata import about
+from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
+from registry.bundles.metadata import read_metadata
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
@@ -29,7 +29,7 @@ from registry.operations.publish import publish, read_path
 from registry.text.config import decode_text
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import is_name, name_part_from, parse_name
-from registry.trust.verdict import standing
+from registry.trust.verdict import approval_status
 
 # MERGED Finding the bundles in a tree of folders.
 
@@ -45,7 +45,7 @@ class Source(NamedTuple):
     files: tuple[Path, ...] = ()
 
 
-class Tree:
+class SourceTree:
     """What is under `root`: `sources`, what was `skipped` and why, and the `unreadable` folders.
 
     With `scripts`, each script outside any bundle is a source too. `libraries` are files or
@@ -70,7 +70,7 @@ class Tree:
         self._scripts, self._follow_links = scripts, follow_links
         self._libraries = {path: self._read_library(path) for path in map(self._below, libraries)}
         ignore_file = root / IGNORE_FILE
-        self._exclusions = Exclusions(ignore_file.read_bytes() if ignore_file.is_file() else b"")
+        self._exclusions = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
         self._visit(Path(), (), in_bundle=False)
 
     def read(self, source: Source) -> tuple[Bundle, list[LeftOut]]:
@@ -243,7 +243,7 @@ _Action = Callable[[str, Bundle], tuple[str, list[str]]]
 
 def sync(
     session: Session,
-    tree: Tree,
+    tree: SourceTree,
     prefix: str = "",
     *,
     dry_run: bool = False,
@@ -263,14 +263,14 @@ def sync(
         if dry_run:
             refuse_secrets(bundle, allowed)
             read_step(bundle)
-            return status, about(bundle).warnings
+            return status, read_metadata(bundle).warnings
         done = publish(session, name, bundle, expect=newest or "none", allowed_secrets=allowed)
         return status, done.warnings
 
     return _each(tree, _named(tree, prefix), send)
 
 
-def check_tree(session: Session, tree: Tree, prefix: str = "") -> Iterator[Synced | Failed]:
+def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator[Synced | Failed]:
     """Ask the verified log whether each bundle is its name's current, approved content."""
     named = _named(tree, prefix)
     log = session.log(set(named.values()))
@@ -282,18 +282,18 @@ def check_tree(session: Session, tree: Tree, prefix: str = "") -> Iterator[Synce
         )
 
     def judge(name: str, bundle: Bundle) -> tuple[str, list[str]]:
-        return standing(log, name, bundle.digest, time.time(), as_current=True).reason, []
+        return approval_status(log, name, bundle.digest, time.time(), as_current=True).reason, []
 
     return _each(tree, named, judge)
 
 
-def _named(tree: Tree, prefix: str) -> dict[Source, str]:
+def _named(tree: SourceTree, prefix: str) -> dict[Source, str]:
     # A root that is itself a bundle gets the name that `publish` would give it.
     own_name = name_part_from(Path(os.path.normpath(tree.root.absolute())).name)
     return {source: name_for(source.path.parts or [own_name], prefix) for source in tree.sources}
 
 
-def _each(tree: Tree, named: dict[Source, str], act: _Action) -> Iterator[Synced | Failed]:
+def _each(tree: SourceTree, named: dict[Source, str], act: _Action) -> Iterator[Synced | Failed]:
     yield from (Failed(str(path), error) for path, error in tree.unreadable)
     claims = Counter(named.values())
     for source, name in named.items():

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from registry.bundles.file_types import is_binary, is_doc
-from registry.text.escape import has_hidden, visible_lines
+from registry.text.escape import escape_lines, has_hidden
 from registry.trust.bundle import Bundle, File, Listed
 
 # MERGED Line differences between two byte strings, in bounded time. Only LF ends a line.
@@ -46,7 +46,7 @@ class Line(NamedTuple):
             self.text.encode()
         except UnicodeEncodeError:
             exact = base64.b64encode(self.data.removesuffix(self.ending.encode())).decode()
-            value |= {"text": visible_lines(self.text), "base64": exact}
+            value |= {"text": escape_lines(self.text), "base64": exact}
         return value
 
 
@@ -100,7 +100,7 @@ class Hunk(NamedTuple):
         }
 
 
-class Effort:
+class DiffBudget:
     """The steps of line matching that one comparison may still take."""
 
     def __init__(self, steps: int = 5_000_000) -> None:
@@ -113,7 +113,7 @@ class Effort:
         return affordable
 
 
-def find_hunks(old: bytes, new: bytes, effort: Effort) -> list[Hunk]:
+def find_hunks(old: bytes, new: bytes, effort: DiffBudget) -> list[Hunk]:
     """Compare line by line. What is too costly to match is shown as removed and added whole."""
     hunks: list[Hunk] = []
     old_line = new_line = 1
@@ -137,7 +137,7 @@ def _hunk(start: tuple[int, int], blocks: list[Block]) -> Hunk:
     return Hunk(*start, tuple(block for block in blocks if block[1]))
 
 
-def _edits(old: bytes, new: bytes, effort: Effort) -> Iterator[tuple[bytes, bytes, bytes]]:
+def _edits(old: bytes, new: bytes, effort: DiffBudget) -> Iterator[tuple[bytes, bytes, bytes]]:
     """Yield (same, removed, added) runs of whole lines. Only the last one changes nothing."""
     head = old.rfind(b"\n", 0, _common_length(old, new)) + 1
     same, old, new = old[:head], old[head:], new[head:]
@@ -151,7 +151,7 @@ def _edits(old: bytes, new: bytes, effort: Effort) -> Iterator[tuple[bytes, byte
     yield same + tail, b"", b""
 
 
-def _match(old: bytes, new: bytes, effort: Effort) -> Iterator[tuple[bool, bytes, bytes]]:
+def _match(old: bytes, new: bytes, effort: DiffBudget) -> Iterator[tuple[bool, bytes, bytes]]:
     lines = _count_lines(old) + _count_lines(new)
     if not (old and new and lines <= _MAX_MATCHED_LINES and effort.spend(4 * lines)):
         yield False, old, new
@@ -166,7 +166,7 @@ class _BoundedMatcher(SequenceMatcher[bytes]):
 
     b2j: dict[bytes, list[int]]
 
-    def __init__(self, old: list[bytes], new: list[bytes], effort: Effort) -> None:
+    def __init__(self, old: list[bytes], new: list[bytes], effort: DiffBudget) -> None:
         super().__init__(None, old, new, autojunk=len(new) > 1000)
         self._effort = effort
         self._cost = [0, *accumulate(2 + len(self.b2j.get(line, ())) for line in old)]
@@ -226,7 +226,7 @@ class Side(NamedTuple):
     docs: bool
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     """One file that differs. Where a binary file becomes text, its hunks add all of that text."""
 
     path: str
@@ -306,12 +306,12 @@ class Change(NamedTuple):
         }
 
 
-class Comparison(NamedTuple):
+class BundleDiff(NamedTuple):
     """The changes from one digest, or from nothing, to another, in the order of their paths."""
 
     base: str | None
     digest: str
-    changes: list[Change]
+    changes: list[FileChange]
     unchanged: list[str]
 
     @property
@@ -331,10 +331,10 @@ class Comparison(NamedTuple):
         }
 
 
-def compare(base: Bundle | None, new: Bundle) -> Comparison:
+def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
     """Compare two bundles. With no base, every file is added."""
     before, after = _listed(base), _listed(new)
-    effort = Effort()
+    effort = DiffBudget()
     changes, unchanged = [], []
     for path in sorted(before.keys() | after.keys()):
         if before.get(path) == after.get(path):
@@ -345,7 +345,7 @@ def compare(base: Bundle | None, new: Bundle) -> Comparison:
         new_side = new_file and _side(new_file, after[path])
         texts = _text(old_file, old_side), _text(new_file, new_side)
         changes.append(_change(path, old_side, new_side, *texts, effort))
-    return Comparison(base.digest if base else None, new.digest, changes, unchanged)
+    return BundleDiff(base.digest if base else None, new.digest, changes, unchanged)
 
 
 def _listed(bundle: Bundle | None) -> dict[str, Listed]:
@@ -372,13 +372,13 @@ def _text(file: File | None, side: Side | None) -> bytes:
 
 
 def _change(
-    path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, effort: Effort
-) -> Change:
+    path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, effort: DiffBudget
+) -> FileChange:
     hunks = [] if new and new.binary else find_hunks(before, after, effort)
     shown = (_with_lf(data) for hunk in hunks for _, data in hunk.blocks)
     hidden = has_hidden(path) or any(has_hidden(d.decode(errors="surrogateescape")) for d in shown)
     only_line_ends = before != after and _with_lf(before) == _with_lf(after)
-    return Change(path, old, new, hunks, hidden, only_line_ends)
+    return FileChange(path, old, new, hunks, hidden, only_line_ends)
 
 
 def _with_lf(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from pygments.lexers import get_lexer_by_name
 
 from registry.bundles.file_types import suffix_of
 from registry.review.diff import Line
-from registry.text.escape import visible_runs
+from registry.text.escape import escape_runs
 from registry.trust.bundle import File
 
 #: Each run is a class and its text. The classes are "", "hidden", and those of `_CLASSES`.
@@ -81,7 +81,7 @@ def runs_of(line: Line, old: Lexed, new: Lexed) -> Runs:
     runs = old.get(line.old_number, []) if line.kind == "removed" else new.get(line.new_number, [])
     # A lexer may drop or change text, so its runs count only if they spell the line exactly.
     if line.hidden or "".join(text for _, text in runs) != line.text:
-        runs = [("hidden" if hidden else "", text) for text, hidden in visible_runs(line.text)]
+        runs = [("hidden" if hidden else "", text) for text, hidden in escape_runs(line.text)]
     return [
         (kind, "".join(text for _, text in same)) for kind, same in groupby(runs, itemgetter(0))
     ]

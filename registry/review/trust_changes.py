@@ -12,7 +12,7 @@ from registry.review.describe import (
     governing_settings,
     rule_settings,
 )
-from registry.trust.approvals import Record
+from registry.trust.approvals import NameState
 from registry.trust.governance import Enrolled, Signed, Trust, is_own_marking, people_in
 from registry.trust.log import Log
 from registry.trust.names import parse_digest, short, under_prefix
@@ -20,7 +20,7 @@ from registry.trust.policy import Policy
 from registry.trust.statements import (
     Compromise,
     Enrol,
-    Entry,
+    LogEntry,
     Retire,
     SetPolicy,
     Signer,
@@ -41,7 +41,7 @@ class Setting(NamedTuple):
     after: str
 
 
-class Touched(NamedTuple):
+class AffectedApproval(NamedTuple):
     """An approval that loses a signature. It is `void` if too few are left."""
 
     name: str
@@ -66,7 +66,7 @@ class Effects(NamedTuple):
     title: str
     facts: list[tuple[str, str]]
     policy: list[Setting]
-    approvals: list[Touched]
+    approvals: list[AffectedApproval]
     descendants: list[Descendant]
     warnings: list[str]
     signed: list[str]
@@ -181,11 +181,13 @@ def _reach(policy: Policy, person: str) -> str:
     return f"{admitted}, but not {barred}" if admitted and barred else admitted or "nothing"
 
 
-def _touched(log: Log, after: Trust) -> Iterator[Touched]:
+def _touched(log: Log, after: Trust) -> Iterator[AffectedApproval]:
     for name, record in log.records.items():
         for approval in filter(None, (*record.approvals.values(), record.moved_by)):
             if any(after.disowns(s) and not log.trust.disowns(s) for s in approval.signatures):
-                yield Touched(name, approval.item.digest, approval.seq, approval.is_void(after))
+                yield AffectedApproval(
+                    name, approval.item.digest, approval.seq, approval.is_void(after)
+                )
 
 
 def _cautions(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
@@ -229,7 +231,7 @@ def _shadowing_rules(before: Policy, after: Policy) -> Iterator[str]:
 def _losing_signatures(log: Log, after: Trust) -> Iterator[str]:
     for name, record in log.records.items():
         if record.pending:
-            settled = Record(record)
+            settled = NameState(record)
             settled.settle(name, log.trust, after)
             if settled.pending != record.pending:
                 yield name
@@ -255,7 +257,7 @@ def find_proposal(trust: Trust, change_id: str) -> TrustChange:
     return proposal.change
 
 
-def parse_life(text: str) -> int | None:
+def parse_lifetime(text: str) -> int | None:
     """Read an approval's longest life: a span, or `none`."""
     if text.strip().lower() in ("", "none"):
         return None
@@ -285,7 +287,7 @@ def set_governors(trust: Trust, governors: Collection[str] | None) -> SetPolicy:
     return _set_policy(trust, trust.policy._replace(governors=people))
 
 
-def policy_before(log: Log, entries: Iterable[Entry], since: int) -> Policy:
+def policy_before(log: Log, entries: Iterable[LogEntry], since: int) -> Policy:
     """Return the policy that held just before entry `since`, given the log's entries."""
     if not 1 <= since <= log.head.seq + 1:
         hint = f"Give a number from 1 to {log.head.seq}, or {log.head.seq + 1} for from now on."

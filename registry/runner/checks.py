@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.bundles.scripts import Entry, choose_entry
+from registry.bundles.scripts import EntryPoint, choose_entry
 from registry.bundles.step import Check, Neuter
 from registry.errors import InputError
 from registry.runner.environment import missing_to_start
@@ -24,7 +24,7 @@ MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_DETAIL_LENGTH = 300
 
 
-class HealthResult(NamedTuple):
+class CheckReport(NamedTuple):
     """`health` is undeclared, healthy or failing. `checks` holds one JSON object a check."""
 
     health: str
@@ -38,11 +38,11 @@ class _Attempt(NamedTuple):
     problem: str | None
 
 
-def run_checks(program: Program, env: Mapping[str, str]) -> HealthResult:
+def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
     """Run every check, and every neuter of those that pass. A missing need raises."""
     checks = program.step.checks
     if not checks:
-        return HealthResult("undeclared", [])
+        return CheckReport("undeclared", [])
     for check in checks:
         require_needs(program, _entry(program, check), {**env, **check.env})
     attempts = {check.name: _attempt(program, check, env) for check in checks}
@@ -53,7 +53,7 @@ def run_checks(program: Program, env: Mapping[str, str]) -> HealthResult:
         ]
         program = program._replace(step=program.step._replace(checks=tuple(spared)))
     results = [_judge(program, check, attempts, env) for check in program.step.checks]
-    return HealthResult("healthy" if all(r["passed"] for r in results) else "failing", results)
+    return CheckReport("healthy" if all(r["passed"] for r in results) else "failing", results)
 
 
 def _sparing_real_data(program: Program, check: Check, env: Mapping[str, str]) -> Check:
@@ -143,7 +143,7 @@ def _can_start(program: Program, check: Check, env: Mapping[str, str]) -> bool:
         return False
 
 
-def _entry(program: Program, check: Check) -> Entry:
+def _entry(program: Program, check: Check) -> EntryPoint:
     return choose_entry(program.bundle, program.step, check.entry)
 
 

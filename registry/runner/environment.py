@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from registry.bundles.scripts import (
-    Entry,
+    EntryPoint,
     Interpreter,
     choose_entry,
     entry_source,
@@ -113,7 +113,7 @@ def uv_variables() -> dict[str, str]:
 
 
 def command_for(
-    copy: PrivateCopy, entry: Entry, env: Mapping[str, str], timeout: float | None
+    copy: PrivateCopy, entry: EntryPoint, env: Mapping[str, str], timeout: float | None
 ) -> tuple[list[str], str]:
     """Return the words that start an entry, and the interpreter among them.
 
@@ -137,7 +137,7 @@ def command_for(
     return [*env_words, program, *arguments, str(_starting_file(copy, entry, file))], program
 
 
-def _starting_file(copy: PrivateCopy, entry: Entry, file: File) -> Path:
+def _starting_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
     if entry.module is None:
         return copy.bundle_folder / file.path
     starter = copy.root / "start-module.py"
@@ -185,7 +185,7 @@ def _install_packages(
 # MERGED What a program needs of this machine: whether it is there, and a fingerprint of it.
 
 
-def missing_needs(program: Program, entry: Entry | None, env: Mapping[str, str]) -> list[str]:
+def missing_needs(program: Program, entry: EntryPoint | None, env: Mapping[str, str]) -> list[str]:
     """Name, one phrase each, what keeps this entry and the program's checks from running here.
 
     Without an entry, every declared one counts.
@@ -194,7 +194,7 @@ def missing_needs(program: Program, entry: Entry | None, env: Mapping[str, str])
     return _missing(program, [*([entry] if entry else _usual_entries(program)), *checked], env)
 
 
-def missing_to_start(program: Program, entry: Entry, env: Mapping[str, str]) -> list[str]:
+def missing_to_start(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> list[str]:
     """Name what keeps this one entry from running here."""
     return _missing(program, [entry], env)
 
@@ -224,7 +224,7 @@ def _identity(path: str) -> tuple[str, int, int]:
     return str(real), status.st_size, status.st_mtime_ns
 
 
-def _missing(program: Program, entries: list[Entry], env: Mapping[str, str]) -> list[str]:
+def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]) -> list[str]:
     missing = [*_missing_for(program, entries, env), *_sandbox_needs(program, env)]
     names = _dependency_names(program)
     for dependency in program.closure()[1:]:
@@ -240,7 +240,9 @@ def _missing(program: Program, entries: list[Entry], env: Mapping[str, str]) -> 
     return list(dict.fromkeys(missing))
 
 
-def _missing_for(program: Program, entries: list[Entry], env: Mapping[str, str]) -> Iterator[str]:
+def _missing_for(
+    program: Program, entries: list[EntryPoint], env: Mapping[str, str]
+) -> Iterator[str]:
     for entry in dict.fromkeys(entries):
         file, interpreter = entry_source(program.bundle, entry)
         name = program_for(program.bundle, file, interpreter)
@@ -269,9 +271,9 @@ def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:
             yield f"a sandbox is required, but {problem}"
 
 
-def _usual_entries(program: Program) -> list[Entry]:
+def _usual_entries(program: Program) -> list[EntryPoint]:
     scripts = [] if program.step.entries else scripts_in(program.bundle)
-    only = [Entry(path, script=path) for path in scripts] if len(scripts) == 1 else []
+    only = [EntryPoint(path, script=path) for path in scripts] if len(scripts) == 1 else []
     return [*program.step.entries.values(), *only]
 
 

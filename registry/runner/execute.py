@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from registry.bundles.scripts import Entry
+from registry.bundles.scripts import EntryPoint
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner.environment import (
     command_for,
@@ -31,7 +31,7 @@ __all__ = [
 
 def execute(
     program: Program,
-    entry: Entry,
+    entry: EntryPoint,
     args: Sequence[str],
     *,
     cwd: Path,
@@ -69,7 +69,7 @@ def run_command(
     )
 
 
-def require_needs(program: Program, entry: Entry, env: Mapping[str, str]) -> None:
+def require_needs(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> None:
     """Raise `needs_missing` unless this entry can start here."""
     if missing := missing_to_start(program, entry, env):
         message = f"The step cannot run here: {'; '.join(missing)}."
@@ -78,7 +78,7 @@ def require_needs(program: Program, entry: Entry, env: Mapping[str, str]) -> Non
 
 def execute_copy(
     copy: PrivateCopy,
-    entry: Entry,
+    entry: EntryPoint,
     args: Sequence[str],
     *,
     cwd: Path,

@@ -5,35 +5,35 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.scripts import Entry, choose_entry
+from registry.bundles.scripts import EntryPoint, choose_entry
 from registry.client.session import Session
-from registry.client.verifier import TRUSTED, Examination, RefusedError, examine, refusal_for
+from registry.client.verifier import TRUSTED, DeniedError, Verifier, refusal_for, verify
 from registry.errors import InputError, RegistryError
 from registry.runner import health
 from registry.runner.environment import fingerprint, missing_needs
 from registry.runner.execute import execute
-from registry.runner.health import OwnResult
+from registry.runner.health import LocalHealth
 from registry.runner.process import Outcome, Streams
 from registry.runner.program import Program
 from registry.runner.receipts import Stopwatch
 from registry.trust.names import Reference
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 
-class Trusted(NamedTuple):
+class VerifiedBundle(NamedTuple):
     """Approved content that has been verified here. Its checks may run, and nothing else yet."""
 
-    examination: Examination
-    verdict: Verdict
+    examination: Verifier
+    verdict: Decision
     program: Program
 
 
-class Cleared(NamedTuple):
+class RunnableStep(NamedTuple):
     """A step that has just passed the gate. Only `clear` makes one, and only one can be run."""
 
-    verdict: Verdict
+    verdict: Decision
     program: Program
-    entry: Entry
+    entry: EntryPoint
     env: Mapping[str, str]
 
     def run(
@@ -58,12 +58,12 @@ class Cleared(NamedTuple):
         )
 
 
-def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Verdict:
+def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Decision:
     """Say whether a reference may run here, going by reported health. It runs nothing."""
     try:
         trusted = require_trusted(session, reference)
         _require_needs(trusted, None, env)
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         return refusal.verdict
     if not (session.is_offline and trusted.program.step.checks):
         return trusted.verdict
@@ -75,13 +75,13 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Ver
     return verdict
 
 
-def clear(
+def pass_gate(
     session: Session,
     reference: Reference,
     entry: str | None,
     env: Mapping[str, str],
     watch: Stopwatch | None = None,
-) -> Cleared:
+) -> RunnableStep:
     """Return the step ready to run, or raise RefusedError. Health is this environment's own."""
     watch = watch or Stopwatch()
     trusted = require_trusted(session, reference, watch)
@@ -93,48 +93,48 @@ def clear(
         with watch.timing("health"):
             verdict = _with_own_health(session, trusted, env)
     if not verdict.allowed:
-        raise RefusedError(verdict)
-    return Cleared(verdict, program, chosen, env)
+        raise DeniedError(verdict)
+    return RunnableStep(verdict, program, chosen, env)
 
 
 def check_health(
     session: Session, reference: Reference, env: Mapping[str, str]
-) -> tuple[Verdict, OwnResult | None]:
+) -> tuple[Decision, LocalHealth | None]:
     """Run an approved step's checks now, and report them. Without checks there is no result."""
     trusted = require_trusted(session, reference)
     _require_needs(trusted, None, env)
     if not trusted.program.step.checks:
         return trusted.verdict, None
-    result = health.observe(session, trusted.program, fingerprint(trusted.program, env), env)
+    result = health.measure_health(session, trusted.program, fingerprint(trusted.program, env), env)
     return trusted.verdict, health.report(session, result)
 
 
 def require_trusted(
     session: Session, reference: Reference, watch: Stopwatch | None = None
-) -> Trusted:
+) -> VerifiedBundle:
     """Return approved content with its dependencies, whatever its health, or raise RefusedError."""
     watch = watch or Stopwatch()
     with _refusing(reference):
         with watch.timing("lookup"):
-            examination = examine(
+            examination = verify(
                 session, session.lock.resolve(reference) if session.lock else reference
             )
         watch.cap("lookup", examination.lookup_seconds, rest="verification")
         with watch.timing("verification"):
             verdict = examination.verdict()
     if verdict.reason not in TRUSTED or verdict.digest is None:
-        raise RefusedError(verdict)
-    return Trusted(examination, verdict, _program(examination, verdict.digest, {}))
+        raise DeniedError(verdict)
+    return VerifiedBundle(examination, verdict, _program(examination, verdict.digest, {}))
 
 
-def _with_own_health(session: Session, trusted: Trusted, env: Mapping[str, str]) -> Verdict:
+def _with_own_health(session: Session, trusted: VerifiedBundle, env: Mapping[str, str]) -> Decision:
     program, examination = trusted.program, trusted.examination
     environment = fingerprint(program, env)
     result = health.fresh_pass(session, program.bundle.digest, environment)
     if result and examination.reported_health != "healthy" and not session.is_offline:
         result = _reconciled(session, examination.reference, result)
     if result is None:
-        result = health.report(session, health.observe(session, program, environment, env))
+        result = health.report(session, health.measure_health(session, program, environment, env))
         # Checks take time, and a revocation that came meanwhile must still stop the run.
         examination = _trusted_again(session, trusted)
     verdict = examination.verdict(result.observed)
@@ -144,31 +144,33 @@ def _with_own_health(session: Session, trusted: Trusted, env: Mapping[str, str])
     return verdict
 
 
-def _reconciled(session: Session, reference: Reference, passed: OwnResult) -> OwnResult | None:
+def _reconciled(session: Session, reference: Reference, passed: LocalHealth) -> LocalHealth | None:
     """Keep a pass unless the server has since heard worse of this very environment, or nothing."""
     if passed.unreported:
         return health.report(session, passed)
     with _refusing(reference):
-        heard = examine(session, reference, passed.fingerprint).reported_health
+        heard = verify(session, reference, passed.fingerprint).reported_health
     return passed if heard == "healthy" else None
 
 
-def _trusted_again(session: Session, before: Trusted) -> Examination:
+def _trusted_again(session: Session, before: VerifiedBundle) -> Verifier:
     now = require_trusted(session, before.examination.reference)
     if now.verdict.digest != before.verdict.digest:
         detail = "The name moved to other content while its checks ran."
-        raise RefusedError(now.verdict.refused("content_changed", detail, "Run it again."))
+        raise DeniedError(now.verdict.refused("content_changed", detail, "Run it again."))
     return now.examination
 
 
-def _require_needs(trusted: Trusted, entry: Entry | None, env: Mapping[str, str]) -> None:
+def _require_needs(
+    trusted: VerifiedBundle, entry: EntryPoint | None, env: Mapping[str, str]
+) -> None:
     if missing := missing_needs(trusted.program, entry, env):
         detail = f"It cannot run here: {'; '.join(missing)}."
         next_step = "Provide what is missing. If the bundle is at fault, publish a corrected one."
-        raise RefusedError(trusted.verdict.refused("needs_missing", detail, next_step))
+        raise DeniedError(trusted.verdict.refused("needs_missing", detail, next_step))
 
 
-def _program(examination: Examination, digest: str, built: dict[str, Program]) -> Program:
+def _program(examination: Verifier, digest: str, built: dict[str, Program]) -> Program:
     if digest not in built:
         bundle, step = examination.steps[digest]
         needed = {
@@ -187,4 +189,4 @@ def _refusing(reference: Reference) -> Iterator[None]:
     except InputError:
         raise
     except RegistryError as error:
-        raise RefusedError(refusal_for(error, reference)) from error
+        raise DeniedError(refusal_for(error, reference)) from error

@@ -13,14 +13,14 @@ from registry.errors import ForbiddenError, RegistryError
 from registry.runner import receipts
 from registry.runner.program import Program
 from registry.trust.times import DAY
-from registry.trust.verdict import Observed
+from registry.trust.verdict import HealthResult
 
 _FRESH_FOR = DAY
 #: Under what the server takes, and over what the most checks need without their details.
 _MAX_REPORT_BYTES = 200 * 2**10
 
 
-class OwnResult(NamedTuple):
+class LocalHealth(NamedTuple):
     """`unreported` says why the server has not taken the result, if it has not."""
 
     digest: str
@@ -31,22 +31,22 @@ class OwnResult(NamedTuple):
     unreported: str | None = "it has not been sent"
 
     @property
-    def observed(self) -> Observed:
-        return Observed(self.health, int(self.observed_at) + _FRESH_FOR)
+    def observed(self) -> HealthResult:
+        return HealthResult(self.health, int(self.observed_at) + _FRESH_FOR)
 
 
-def observe(
+def measure_health(
     session: Session, program: Program, fingerprint: str, env: Mapping[str, str]
-) -> OwnResult:
+) -> LocalHealth:
     """Run a trusted program's checks now, and remember what they give."""
     from registry.runner.checks import run_checks
 
     health, checks = run_checks(program, env)
-    result = OwnResult(program.bundle.digest, fingerprint, health, checks, time.time())
+    result = LocalHealth(program.bundle.digest, fingerprint, health, checks, time.time())
     return _remembered(session, result)
 
 
-def report(session: Session, result: OwnResult) -> OwnResult:
+def report(session: Session, result: LocalHealth) -> LocalHealth:
     """Tell the server, if the token may. Failing to is no reason not to run."""
     if not receipts.may_report(session.settings):
         return result._replace(unreported="The token does not have the `report` scope.")
@@ -62,16 +62,16 @@ def report(session: Session, result: OwnResult) -> OwnResult:
     return _remembered(session, result._replace(unreported=None))
 
 
-def fresh_pass(session: Session, digest: str, fingerprint: str) -> OwnResult | None:
+def fresh_pass(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
     """Return the remembered result, if the checks passed in this environment lately."""
     result = fresh_result(session, digest, fingerprint)
     return result if result and result.health == "healthy" else None
 
 
-def fresh_result(session: Session, digest: str, fingerprint: str) -> OwnResult | None:
+def fresh_result(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
     """Return the remembered result, if the checks ran in this environment lately."""
     try:
-        result = OwnResult(**json.loads(_path(session, digest, fingerprint).read_bytes()))
+        result = LocalHealth(**json.loads(_path(session, digest, fingerprint).read_bytes()))
         is_fresh = 0 <= time.time() - result.observed_at < _FRESH_FOR
     except (OSError, ValueError, TypeError):
         return None
@@ -91,7 +91,7 @@ def _fitted(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
         length //= 2
 
 
-def _remembered(session: Session, result: OwnResult) -> OwnResult:
+def _remembered(session: Session, result: LocalHealth) -> LocalHealth:
     path = _path(session, result.digest, result.fingerprint)
     with suppress(OSError):  # A read-only cache only means running the checks again.
         write_atomically(path, json.dumps(result._asdict()).encode(), mode=0o644)

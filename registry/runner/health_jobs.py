@@ -7,10 +7,10 @@ from registry.bundles.step import read_step
 from registry.client.session import Session
 from registry.errors import RegistryError
 from registry.runner import gate, receipts
-from registry.runner.checks import HealthResult, run_checks
+from registry.runner.checks import CheckReport, run_checks
 from registry.runner.environment import missing_needs
 from registry.runner.gate import require_trusted
-from registry.runner.health import OwnResult
+from registry.runner.health import LocalHealth
 from registry.runner.program import Program
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_name
@@ -18,7 +18,7 @@ from registry.trust.names import Reference, parse_name
 
 def check_local(
     bundle: Bundle, env: Mapping[str, str], connect: Callable[[], Session]
-) -> HealthResult:
+) -> CheckReport:
     """The bundle needs no approval, but its dependencies come from the registry and do."""
     step = read_step(bundle)
     dependencies = {}
@@ -41,12 +41,12 @@ _SKIPPED = (
 )
 
 
-class Swept(NamedTuple):
+class SweepResult(NamedTuple):
     """One name. It has an `error` if its checks did not run, and no `result` if it has none."""
 
     name: str
     digest: str | None
-    result: OwnResult | None = None
+    result: LocalHealth | None = None
     error: RegistryError | None = None
 
     @property
@@ -54,7 +54,7 @@ class Swept(NamedTuple):
         return self.error is not None and self.error.code in _SKIPPED
 
 
-def sweep(session: Session, env: Mapping[str, str]) -> Iterator[Swept]:
+def sweep(session: Session, env: Mapping[str, str]) -> Iterator[SweepResult]:
     """Check and report each name in turn. What goes wrong with one does not stop the rest."""
     session.sync()
     receipts.flush(session)
@@ -63,11 +63,11 @@ def sweep(session: Session, env: Mapping[str, str]) -> Iterator[Swept]:
             yield _swept(session, parse_name(item["name"]), item["approved_digest"], env)
 
 
-def _swept(session: Session, name: str, listed: str, env: Mapping[str, str]) -> Swept:
+def _swept(session: Session, name: str, listed: str, env: Mapping[str, str]) -> SweepResult:
     try:
         verdict, result = gate.check_health(session, Reference(name, approved=True), env)
     except RegistryError as error:
-        return Swept(name, listed, error=error)
+        return SweepResult(name, listed, error=error)
     except OSError as error:
-        return Swept(name, listed, error=RegistryError(f"{error}.", code="os_error"))
-    return Swept(name, verdict.digest, result)
+        return SweepResult(name, listed, error=RegistryError(f"{error}.", code="os_error"))
+    return SweepResult(name, verdict.digest, result)

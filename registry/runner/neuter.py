@@ -43,7 +43,7 @@ class NeuterError(Exception):
         self.cause, self.detail = cause, detail
 
 
-class Change(NamedTuple):
+class Mutation(NamedTuple):
     """A neuter as applied: `old` at `offset` in `original` became `new` in `bundle`."""
 
     bundle: Bundle
@@ -67,7 +67,7 @@ class Change(NamedTuple):
         return f"line {self.lines[0]} of {self.original.path!r}"
 
 
-def apply_neuter(bundle: Bundle, neuter: Neuter) -> Change:
+def apply_neuter(bundle: Bundle, neuter: Neuter) -> Mutation:
     """Return the bundle with the neuter's one change. Its text must occur exactly once."""
     file = bundle.get(neuter.file)
     if file is None:
@@ -86,10 +86,10 @@ def apply_neuter(bundle: Bundle, neuter: Neuter) -> Change:
         neutered = Bundle(changed if other.path == file.path else other for other in bundle)
     except InputError as error:
         raise NeuterError("neuter_breaks_script", error.message) from error
-    return Change(neutered, file, offset, old, new)
+    return Mutation(neutered, file, offset, old, new)
 
 
-def confirm_change(change: Change, folder: Path) -> None:
+def confirm_change(change: Mutation, folder: Path) -> None:
     """Read the copy that is about to run, and require exactly this change in it."""
     path, before = folder / change.original.path, change.original.data
     expected = before[: change.offset] + change.new + before[change.offset + len(change.old) :]
@@ -99,7 +99,7 @@ def confirm_change(change: Change, folder: Path) -> None:
         )
 
 
-def require_valid_syntax(change: Change, env: Mapping[str, str]) -> None:
+def require_valid_syntax(change: Mutation, env: Mapping[str, str]) -> None:
     """Refuse a change after which the file no longer parses."""
     changed = change.bundle.get(change.original.path)
     assert changed
@@ -108,7 +108,7 @@ def require_valid_syntax(change: Change, env: Mapping[str, str]) -> None:
         raise NeuterError("neuter_breaks_script", f"With {change} changed, it does not parse.")
 
 
-def crash_of(change: Change, before: Outcome, after: Outcome) -> str | None:
+def crash_of(change: Mutation, before: Outcome, after: Outcome) -> str | None:
     """Say how the changed script crashed, if the fault is the change's and not the input's.
 
     This decides only where no other check can show that the script still works.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.step import Step, step_variable
-from registry.client.files import require_spellable
+from registry.client.files import require_encodable
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
 from registry.trust.bundle import Bundle
@@ -104,7 +104,7 @@ def _write_bundle(bundle: Bundle, folder: Path) -> None:
         # Python would load bytecode in place of the source that the approver read.
         if file.path.lower().endswith(".pyc"):
             continue
-        path = folder / require_spellable(file.path)
+        path = folder / require_encodable(file.path)
         if "/" in file.path:
             path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as output:

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.files import draft_beside, write_atomically
-from registry.client.http import LeanTransport, Remote
+from registry.client.files import temporary_beside, write_atomically
+from registry.client.http import HttpApi, StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
@@ -79,7 +79,7 @@ def _key(home: Home) -> bytes:
     fresh = os.urandom(_KEY_BYTES)
     with suppress(OSError):
         if not path.exists():
-            draft = draft_beside(path)
+            draft = temporary_beside(path)
             write_atomically(draft, fresh)
             # Unlike a rename, a link fails if another run was first.
             with suppress(OSError):
@@ -147,17 +147,17 @@ def deliver(session: Session, receipt: dict[str, Any]) -> None:
             threading.Thread(target=send, daemon=True).start()
             over.wait(min(max(3 * receipt["seconds"]["lookup"], PATIENCE[0]), PATIENCE[1]))
     finally:
-        if not over.is_set() and isinstance(session.transport, LeanTransport):
+        if not over.is_set() and isinstance(session.transport, StdlibTransport):
             # Its one connection is still in use, and must not answer a later request.
             abandoned.set()
-            session.use(LeanTransport(settings.url))
+            session.use(StdlibTransport(settings.url))
         if over.is_set() and abandoned.is_set():
             remote.close()
         if not settled.is_set():
-            keep(settings, receipt)
+            queue_receipt(settings, receipt)
 
 
-def keep(settings: Settings, receipt: dict[str, Any]) -> None:
+def queue_receipt(settings: Settings, receipt: dict[str, Any]) -> None:
     """Put a receipt by for later, dropping the oldest beyond the limit. A read-only home cannot."""
     if not may_report(settings, receipt["name"]):
         return
@@ -179,7 +179,7 @@ def flush(session: Session) -> None:
             return
 
 
-def _send(settings: Settings, remote: Remote, kept: list[Path], new: list[dict[str, Any]]) -> bool:
+def _send(settings: Settings, remote: HttpApi, kept: list[Path], new: list[dict[str, Any]]) -> bool:
     """Say whether the server has had its last word on these. Sending twice stores once."""
     readable = {path: receipt for path in kept if (receipt := _read(path))}
     items = [*readable.values(), *new]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from registry.client.lockfile import Lock
 from registry.client.offline import DEFAULT_MAX_AGE
 from registry.client.session import Session
-from registry.client.verifier import RefusedError, refusal_for
+from registry.client.verifier import DeniedError, refusal_for
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, process, receipts
 from registry.runner.gate import require_trusted
@@ -17,7 +17,7 @@ from registry.runner.process import Captured, Outcome, Streams
 from registry.runner.receipts import Receipt, Stopwatch
 from registry.trust.names import Reference
 from registry.trust.times import format_time
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 # MERGED Waiting for an approval, and for nothing else.
 
@@ -30,17 +30,17 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 class WaitTimedOutError(TimedOutError):
     """No approval came in time. `verdicts` are the last given, and `verdict` the first refusal."""
 
-    def __init__(self, verdicts: list[Verdict]) -> None:
+    def __init__(self, verdicts: list[Decision]) -> None:
         verdict = next(each for each in verdicts if not each.allowed)
         message = f"{verdict.name} was not approved in time. {verdict.detail}"
         super().__init__(message, hint=verdict.next)
         self.details, self.verdict, self.verdicts = verdict.to_json(), verdict, verdicts
 
-    def __reduce__(self) -> tuple[type["WaitTimedOutError"], tuple[list[Verdict]]]:
+    def __reduce__(self) -> tuple[type["WaitTimedOutError"], tuple[list[Decision]]]:
         return WaitTimedOutError, (self.verdicts,)
 
 
-def _awaits_approval(verdict: Verdict) -> bool:
+def _awaits_approval(verdict: Decision) -> bool:
     """Say whether an approval, of the content or of a dependency, is what is missing."""
     if verdict.reason == "dependency_blocked":
         # The verdict ends its detail with the blocking dependency's own reason.
@@ -49,14 +49,14 @@ def _awaits_approval(verdict: Verdict) -> bool:
 
 
 def await_approvals(
-    judge: Callable[[], list[Verdict]], seconds: float, on_wait: Callable[[Verdict], None] | None
-) -> list[Verdict]:
+    judge: Callable[[], list[Decision]], seconds: float, on_wait: Callable[[Decision], None] | None
+) -> list[Decision]:
     """Return once all are allowed, or one is refused for good. Else raise WaitTimedOutError.
 
     `on_wait` hears of each review link once. A wait that has begun outlasts a server's restart.
     """
     deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
-    awaited: list[Verdict] = []
+    awaited: list[Decision] = []
     told: set[str | None] = set()
     while True:
         verdicts = judge()
@@ -75,7 +75,7 @@ def await_approvals(
         pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-class Terms(NamedTuple):
+class CheckOptions(NamedTuple):
     """How a reference is judged. `max_age` bounds `offline`. Both it and `wait` are in seconds.
 
     `on_wait` is told each verdict whose review link is being waited on.
@@ -85,7 +85,7 @@ class Terms(NamedTuple):
     max_age: int = DEFAULT_MAX_AGE
     lock: Lock | None = None
     wait: float | None = None
-    on_wait: Callable[[Verdict], None] | None = None
+    on_wait: Callable[[Decision], None] | None = None
 
     def applied_to(self, session: Session) -> Session:
         if self.offline and self.wait is not None:
@@ -93,10 +93,10 @@ class Terms(NamedTuple):
         return session.under(self.lock, self.max_age if self.offline else None)
 
 
-class Run(NamedTuple):
+class StepRun(NamedTuple):
     """What came of a run. It has either an `outcome`, or the `error` that kept it from starting."""
 
-    verdict: Verdict
+    verdict: Decision
     receipt: Receipt
     outcome: Outcome | None
     error: RegistryError | None
@@ -104,11 +104,11 @@ class Run(NamedTuple):
     def require_started(self) -> Outcome:
         """Return the outcome, whatever its exit code, or raise what kept it from starting."""
         if self.outcome is None:
-            raise self.error or RefusedError(self.verdict)
+            raise self.error or DeniedError(self.verdict)
         return self.outcome
 
 
-_USUAL, _NO_INPUT = Terms(), Captured()
+_USUAL, _NO_INPUT = CheckOptions(), Captured()
 
 
 def check_step(
@@ -116,10 +116,10 @@ def check_step(
     reference: Reference,
     *,
     env: Mapping[str, str] = os.environ,
-    terms: Terms = _USUAL,
-) -> Verdict:
+    options: CheckOptions = _USUAL,
+) -> Decision:
     """Say whether a reference may run here. A wait that runs out raises WaitTimedOutError."""
-    return check_steps(session, [reference], env=env, terms=terms)[0]
+    return check_steps(session, [reference], env=env, options=options)[0]
 
 
 def check_steps(
@@ -127,13 +127,13 @@ def check_steps(
     references: Sequence[Reference],
     *,
     env: Mapping[str, str] = os.environ,
-    terms: Terms = _USUAL,
-) -> list[Verdict]:
+    options: CheckOptions = _USUAL,
+) -> list[Decision]:
     """Do the same for several. While it waits for one, it judges the others again too."""
-    view = terms.applied_to(session)
+    view = options.applied_to(session)
 
-    def judge() -> list[Verdict]:
-        verdicts: list[Verdict] = []
+    def judge() -> list[Decision]:
+        verdicts: list[Decision] = []
         for reference in references:
             if verdicts and verdicts[-1].reason == "unreachable":
                 # Each further attempt could take as long to fail.
@@ -142,7 +142,9 @@ def check_steps(
                 verdicts.append(gate.check(view, reference, env))
         return verdicts
 
-    return judge() if terms.wait is None else await_approvals(judge, terms.wait, terms.on_wait)
+    return (
+        judge() if options.wait is None else await_approvals(judge, options.wait, options.on_wait)
+    )
 
 
 def run_step(
@@ -156,14 +158,14 @@ def run_step(
     streams: Streams = _NO_INPUT,
     timeout: float | None = None,
     confine: str | None = None,
-    terms: Terms = _USUAL,
+    options: CheckOptions = _USUAL,
     on_receipt: Callable[[Receipt], None] | None = None,
-) -> Run:
+) -> StepRun:
     """Pass the gate, execute, and send a receipt. A refusal is returned too, with its receipt.
 
     `on_receipt` gets the receipt before it is sent, even when the run is interrupted.
     """
-    attempt = _Attempt(session, reference, args, streams, terms)
+    attempt = _Attempt(session, reference, args, streams, options)
     try:
         cleared = attempt.clear(entry, env)
         with attempt.watch.timing("execution"):
@@ -179,7 +181,7 @@ def run_step(
                 on_receipt(receipt)
         finally:
             _hand_in(session, receipt)
-    return Run(attempt.verdict, receipt, attempt.outcome, attempt.error)
+    return StepRun(attempt.verdict, receipt, attempt.outcome, attempt.error)
 
 
 class _Attempt:
@@ -191,31 +193,31 @@ class _Attempt:
         reference: Reference,
         args: Sequence[str],
         streams: Streams,
-        terms: Terms,
+        options: CheckOptions,
     ) -> None:
-        self._session, self._reference, self._terms = session, reference, terms
+        self._session, self._reference, self._terms = session, reference, options
         stdin = streams.stdin if isinstance(streams, Captured) else b""
         self._input = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
         self._started_at = time.time()
         self._entry: str | None = None
         self.watch = Stopwatch()
-        self.verdict = Verdict("interrupted", reference.name, digest=reference.digest)
+        self.verdict = Decision("interrupted", reference.name, digest=reference.digest)
         self.outcome: Outcome | None = None
         self.error: RegistryError | None = None
 
-    def clear(self, entry: str | None, env: Mapping[str, str]) -> gate.Cleared:
+    def clear(self, entry: str | None, env: Mapping[str, str]) -> gate.RunnableStep:
         if self._terms.wait is not None:
-            check_step(self._session, self._reference, env=env, terms=self._terms)
+            check_step(self._session, self._reference, env=env, options=self._terms)
             self._started_at = time.time()
         view = self._terms.applied_to(self._session)
-        cleared = gate.clear(view, self._reference, entry, env, self.watch)
+        cleared = gate.pass_gate(view, self._reference, entry, env, self.watch)
         self.verdict, self._entry = cleared.verdict, cleared.entry.name
         return cleared
 
     def refuse(self, error: RegistryError) -> None:
         self.error = error
         self.watch.cap("execution", 0, rest="startup")
-        if isinstance(error, WaitTimedOutError | RefusedError):
+        if isinstance(error, WaitTimedOutError | DeniedError):
             self.verdict = error.verdict
         elif self.verdict.allowed:
             self.verdict = self.verdict.refused(error.code, error.message, error.hint)
@@ -250,7 +252,7 @@ def _hand_in(session: Session, receipt: Receipt) -> None:
     if receipt.reason == "unauthorized":
         return  # The token that it would be kept for does not work.
     if receipt.offline or receipt.reason in ("unreachable", "wrong_registry", "no_pin"):
-        receipts.keep(session.settings, receipt.to_json())
+        receipts.queue_receipt(session.settings, receipt.to_json())
     else:
         receipts.deliver(session, receipt.to_json())
 
@@ -261,7 +263,7 @@ def _hand_in(session: Session, receipt: Receipt) -> None:
 class Fetched(NamedTuple):
     """`bundles` are the digests that are now cached: its own, then its dependencies'."""
 
-    verdict: Verdict
+    verdict: Decision
     bundles: list[str]
 
 
@@ -269,12 +271,12 @@ def fetch(session: Session, reference: Reference) -> Fetched:
     """Cache approved content, whatever its health. A refusal has no bundles. Nothing is run."""
     try:
         trusted = require_trusted(session, reference)
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         return Fetched(refusal.verdict, [])
     try:
         # Writing to the cache fails quietly, so only reading it back shows that it worked.
         require_trusted(session.under(max_offline_age=DEFAULT_MAX_AGE), reference)
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         if refusal.code not in ("not_cached", "offline_too_long"):
             return Fetched(refusal.verdict, [])
         detail = "It is approved, but could not be kept for use offline."

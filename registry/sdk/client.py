@@ -16,7 +16,7 @@ from registry.operations import catalogue, publish
 from registry.operations.catalogue import SEARCH_LIMIT
 from registry.operations.publish import LocalBundle, read_path
 from registry.runner.process import Captured
-from registry.runner.run import Terms, WaitTimedOutError, check_step, run_step
+from registry.runner.run import CheckOptions, WaitTimedOutError, check_step, run_step
 from registry.sdk.results import (
     Details,
     Match,
@@ -118,7 +118,7 @@ class Connection:
             raise closed_error()
         try:
             yield self._session
-        except (verifier.RefusedError, WaitTimedOutError) as refusal:
+        except (verifier.DeniedError, WaitTimedOutError) as refusal:
             raise RefusedError(public_verdict(refusal.verdict)) from refusal.__cause__
         except OSError as error:
             raise InputError(f"{error}.", code="os_error") from error
@@ -223,9 +223,9 @@ class Client:
     def check(self, ref: str, *, lock: PathLike | None = None, offline: bool = False) -> Verdict:
         """Say whether a reference may run here. It runs nothing, and a refusal is not raised."""
         with self._connection.working() as session:
-            terms = _terms(lock, offline)
+            options = _terms(lock, offline)
             verdict = check_step(
-                session, parse_reference(ref), env=self._connection.env(), terms=terms
+                session, parse_reference(ref), env=self._connection.env(), options=options
             )
         return public_verdict(verdict)
 
@@ -261,7 +261,7 @@ class Client:
                 env=self._connection.env(env),
                 streams=streams,
                 timeout=timeout,
-                terms=_terms(lock, offline, wait),
+                options=_terms(lock, offline, wait),
             )
             outcome = run.require_started()
         return RunResult(
@@ -284,5 +284,5 @@ def connection_of(client: Client) -> Connection:
     return client._connection
 
 
-def _terms(lock: PathLike | None, offline: bool, wait: float | None = None) -> Terms:
-    return Terms(offline=offline, lock=as_lock(lock), wait=wait)
+def _terms(lock: PathLike | None, offline: bool, wait: float | None = None) -> CheckOptions:
+    return CheckOptions(offline=offline, lock=as_lock(lock), wait=wait)

@@ -117,7 +117,7 @@ class RefusedError(RegistryError):
         return RefusedError, (self.verdict,)
 
 
-def public_verdict(verdict: trust.Verdict) -> Verdict:
+def public_verdict(verdict: trust.Decision) -> Verdict:
     """Give the runner's verdict its public form, so that the one can change without the other."""
     approvals = (
         Approval(

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp
 from registry.errors import InputError, RegistryError
 from registry.server.admin import routes as admin_routes
 from registry.server.admin.routes import VERSION
-from registry.server.admin.webhook import announcing
+from registry.server.admin.webhook import running_webhook
 from registry.server.auth import pages as auth_pages
 from registry.server.auth import routes as auth_routes
 from registry.server.bench import pages as bench_pages
@@ -28,7 +28,7 @@ from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue import routes as catalogue_routes
 from registry.server.catalogue import skills
 from registry.server.context import Context
-from registry.server.http.middleware import Admission, BodyLimits, Observing
+from registry.server.http.middleware import Admission, BodyLimits, RequestLog
 from registry.server.http.pages import HEADERS, ElsewhereError, render
 from registry.server.http.routing import Problem, problem_for
 from registry.server.log import pages as log_pages
@@ -135,7 +135,7 @@ def create_app(context: Context) -> FastAPI:
     # A request meets these from the last to the first.
     app.add_middleware(BodyLimits)
     app.add_middleware(Admission, worker)
-    app.add_middleware(Observing, worker.metrics)
+    app.add_middleware(RequestLog, worker.metrics)
     app.add_middleware(FastCheck, worker)
     return app
 
@@ -150,7 +150,7 @@ class _App(FastAPI):
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.worker), announcing(app.state.context):
+    with closing(app.state.worker), running_webhook(app.state.context):
         yield
 
 

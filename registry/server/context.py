@@ -10,11 +10,11 @@ from sqlalchemy import Connection
 from registry.errors import ConflictError
 from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
-from registry.server.db.replay import TRUSTED_FOR, InspectedBundles, ReplayedLogs
-from registry.server.db.state import State, add_event, read_stamp, read_state
+from registry.server.db.replay import TRUSTED_FOR, IntegrityCache, LogCache
+from registry.server.db.state import State, add_event, read_revision, read_state
 from registry.server.settings import Settings
 from registry.trust.log import Log
-from registry.trust.verdict import Declared
+from registry.trust.verdict import Requirements
 
 
 class Context:
@@ -27,8 +27,8 @@ class Context:
         self.settings = settings
         self.on_genesis = on_genesis
         self.database = Database(settings.database_url)
-        self.logs = ReplayedLogs()
-        self.bundles = InspectedBundles()
+        self.logs = LogCache()
+        self.bundles = IntegrityCache()
 
     def close(self) -> None:
         self.database.close()
@@ -72,7 +72,7 @@ class Transaction:
             )
         return self.log
 
-    def declared(self, digest: str) -> Declared | None:
+    def declared(self, digest: str) -> Requirements | None:
         """Return what a bundle declares, or None if it is missing or damaged."""
         declared, seconds = self.context.bundles.inspect(self.db, self.state.rewrites, digest)
         self.holds_until(self.now + seconds)
@@ -84,7 +84,7 @@ class Transaction:
 
     def validity(self) -> Validity:
         """Return how long everything read so far may be kept."""
-        return Validity(read_stamp(self.db), self._doubts, self.now, self._until)
+        return Validity(read_revision(self.db), self._doubts, self.now, self._until)
 
     def note_event(self, actor: str, action: str, subject: str) -> None:
         add_event(self.db, self.now, actor, action, subject)

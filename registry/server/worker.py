@@ -3,20 +3,20 @@
 from registry.server.auth.tokens import Authenticator
 from registry.server.catalogue.uploads import Uploads
 from registry.server.context import Context
-from registry.server.db.cache import StampReader
-from registry.server.http.rate_limit import Allowances
+from registry.server.db.cache import RevisionReader
+from registry.server.http.rate_limit import RateLimiter
 from registry.server.telemetry import Metrics
-from registry.server.verdicts.services import Answers
+from registry.server.verdicts.services import VerdictCache
 
 
 class Worker:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.stamps = StampReader(context.database)
+        self.stamps = RevisionReader(context.database)
         self.authenticator = Authenticator(context, self.stamps)
-        self.answers = Answers(context)
+        self.answers = VerdictCache(context)
         self.uploads = Uploads()
-        self.anonymous_posts = Allowances("attempts without a token or session")
+        self.anonymous_posts = RateLimiter("attempts without a token or session")
         self.metrics = Metrics()
 
     def close(self) -> None:

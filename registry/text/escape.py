@@ -26,17 +26,17 @@ _ORDINARY = (
 _HIDDEN_HERE = f"{_HIDDEN}(?!{'|'.join(_ORDINARY)})"
 
 
-def visible(text: str) -> str:
+def escape_hidden(text: str) -> str:
     """Make any text safe as one line of a terminal or a page. It does not escape HTML."""
-    return visible_lines(text).replace("\n", _spelled("\n")).replace("\t", _spelled("\t"))
+    return escape_lines(text).replace("\n", _spelled("\n")).replace("\t", _spelled("\t"))
 
 
-def visible_lines(text: str) -> str:
+def escape_lines(text: str) -> str:
     """Spell out hidden characters, keeping newlines and tabs."""
-    return "".join(run for run, _ in visible_runs(text))
+    return "".join(run for run, _ in escape_runs(text))
 
 
-def visible_runs(text: str) -> Iterator[tuple[str, bool]]:
+def escape_runs(text: str) -> Iterator[tuple[str, bool]]:
     """Split `visible_lines(text)` into (text, is_hidden) runs. Hidden runs come spelled out."""
     done = 0
     for position in _hidden_positions(text):

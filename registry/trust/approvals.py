@@ -41,12 +41,12 @@ class Refusal(NamedTuple):
         return self.lifted_by is None or self.lifted_by.is_void(trust)
 
 
-class Record:
+class NameState:
     """The standing of one name. Only log replay changes it, and only its own copy."""
 
     __slots__ = ("approvals", "moved_by", "pending", "refusals")
 
-    def __init__(self, source: "Record | None" = None) -> None:
+    def __init__(self, source: "NameState | None" = None) -> None:
         #: The approval that last moved the name.
         self.moved_by: Approval | None = source.moved_by if source else None
         #: The latest approval of each digest that was ever approved.

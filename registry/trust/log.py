@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterable, Mapping
 
 from registry.errors import TrustError
 from registry.trust import signatures
-from registry.trust.approvals import Record, Refusal
+from registry.trust.approvals import NameState, Refusal
 from registry.trust.governance import Enrolled, Signed, Trust, is_own_marking
 from registry.trust.policy import Policy
 from registry.trust.statements import (
     Approve,
     Body,
-    Entry,
     Genesis,
     Head,
     Item,
+    LogEntry,
     Refuse,
     Signer,
     Statement,
@@ -28,7 +28,7 @@ class Log:
         self,
         trust: Trust,
         head: Head,
-        records: Mapping[str, Record],
+        records: Mapping[str, NameState],
         names: Collection[str] | None,
     ) -> None:
         self.trust = trust
@@ -42,7 +42,7 @@ class Log:
 
     @classmethod
     def replay(
-        cls, pin: str, entries: Iterable[Entry], names: Collection[str] | None = None
+        cls, pin: str, entries: Iterable[LogEntry], names: Collection[str] | None = None
     ) -> "Log":
         """Verify a whole log from its genesis. With `names`, keep the records of only those."""
         remaining = iter(entries)
@@ -50,7 +50,7 @@ class Log:
 
     @classmethod
     def replay_excerpt(
-        cls, pin: str, head: Head, entries: Iterable[Entry], names: Collection[str]
+        cls, pin: str, head: Head, entries: Iterable[LogEntry], names: Collection[str]
     ) -> "Log":
         """Verify again, out of a chain verified before, the entries on trust and on `names`.
 
@@ -70,7 +70,7 @@ class Log:
             )
         return cls(replay.trust, head, replay.records, names)
 
-    def extended(self, entries: Iterable[Entry]) -> "Log":
+    def extended(self, entries: Iterable[LogEntry]) -> "Log":
         """Verify entries that follow the head."""
         replay = _Replay(self)
         for entry in entries:
@@ -80,10 +80,10 @@ class Log:
     def covers(self, name: str) -> bool:
         return self._names is None or name in self._names
 
-    def record(self, name: str) -> Record:
+    def record(self, name: str) -> NameState:
         if not self.covers(name):
             raise LookupError(f"This log was replayed without {name}.")
-        return self.records.get(name) or Record()
+        return self.records.get(name) or NameState()
 
     def item_for(self, name: str, digest: str, newest: str | None) -> Item:
         """Return the item that approving this digest now would sign."""
@@ -97,7 +97,7 @@ class Log:
         return statement.encode()
 
     @classmethod
-    def _start(cls, pin: str, entry: Entry | None, names: Collection[str] | None) -> "Log":
+    def _start(cls, pin: str, entry: LogEntry | None, names: Collection[str] | None) -> "Log":
         if entry is None:
             raise TrustError("The log is empty.", code="broken_chain")
         if entry.hash != pin:
@@ -124,7 +124,7 @@ class _Replay:
         self._covers = log.covers
         self._copied: set[str] = set()
 
-    def add(self, entry: Entry, *, adjacent: bool) -> None:
+    def add(self, entry: LogEntry, *, adjacent: bool) -> None:
         statement = Statement.decode(entry.data)
         body = statement.body
         if isinstance(body, Genesis):
@@ -148,14 +148,14 @@ class _Replay:
                 code="broken_chain",
             )
 
-    def _verified(self, entry: Entry, statement: Statement, *, require_uv: bool) -> Signed:
+    def _verified(self, entry: LogEntry, statement: Statement, *, require_uv: bool) -> Signed:
         key = self.trust.key_of(statement.signer)
         signatures.verify(
             key, signatures.LOG_NAMESPACE, entry.data, entry.signature, require_uv=require_uv
         )
         return Signed(statement.signer.name, key.id, statement.seq, statement.time)
 
-    def _approve(self, entry: Entry, statement: Statement, body: Approve) -> None:
+    def _approve(self, entry: LogEntry, statement: Statement, body: Approve) -> None:
         rules = {item: self.trust.policy.rule_for(item.name) for item in body.items}
         require_uv = any(rule.require_uv for rule in rules.values())
         signature = self._verified(entry, statement, require_uv=require_uv)
@@ -174,7 +174,7 @@ class _Replay:
             expires = rules[item].expiry(statement.time, body.expires)
             self._own(item.name).count(item, signature._replace(expires=expires), self.trust)
 
-    def _refuse(self, entry: Entry, statement: Statement, body: Refuse) -> None:
+    def _refuse(self, entry: LogEntry, statement: Statement, body: Refuse) -> None:
         if entry.signature is not None:
             raise TrustError("A refusal carries no signature.", code="bad_statement")
         by = statement.signer.name
@@ -184,7 +184,7 @@ class _Replay:
                 self._own(name).refuse(digest, refusal)
         self.trust = self.trust.rejected(body.proposals)
 
-    def _change_trust(self, entry: Entry, statement: Statement, change: TrustChange) -> None:
+    def _change_trust(self, entry: LogEntry, statement: Statement, change: TrustChange) -> None:
         before = self.trust
         require_uv = before.policy.governing_rule.require_uv and not is_own_marking(change)
         signature = self._verified(entry, statement, require_uv=require_uv)
@@ -193,8 +193,8 @@ class _Replay:
             for name in [name for name, record in self.records.items() if record.pending]:
                 self._own(name).settle(name, before, self.trust)
 
-    def _own(self, name: str) -> Record:
+    def _own(self, name: str) -> NameState:
         if name not in self._copied:
-            self.records[name] = Record(self.records.get(name))
+            self.records[name] = NameState(self.records.get(name))
             self._copied.add(name)
         return self.records[name]

@@ -362,7 +362,7 @@ class Statement(NamedTuple):
         )
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """A statement's bytes and their signature. A refusal has no signature."""
 
     data: bytes
@@ -377,7 +377,7 @@ class Entry(NamedTuple):
         return {"statement": self.data.decode(errors="replace"), "signature": self.signature}
 
     @classmethod
-    def from_json(cls, value: Any) -> "Entry":
+    def from_json(cls, value: Any) -> "LogEntry":
         if not isinstance(value, dict) or not isinstance(value.get("statement"), str):
             raise malformed("entry", "an object with a statement and a signature")
         return cls(value["statement"].encode(errors="surrogatepass"), value.get("signature"))

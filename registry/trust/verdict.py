@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from registry.trust.approvals import Approval, Record, Refusal
+from registry.trust.approvals import Approval, NameState, Refusal
 from registry.trust.encoding import Json
 from registry.trust.governance import Signed, people_in
 from registry.trust.log import Log
@@ -16,7 +16,7 @@ from registry.trust.times import MINUTE, format_optional_time, format_time
 CLOCK_TOLERANCE = 5 * MINUTE
 
 
-class Standing(NamedTuple):
+class ApprovalStatus(NamedTuple):
     """`reason` is `ok` or why not. `changes_at` is when time alone would change that."""
 
     reason: str
@@ -25,7 +25,9 @@ class Standing(NamedTuple):
     changes_at: int | None = None
 
 
-def standing(log: Log, name: str, digest: str, now: float, *, as_current: bool) -> Standing:
+def approval_status(
+    log: Log, name: str, digest: str, now: float, *, as_current: bool
+) -> ApprovalStatus:
     """Judge a digest. `as_current` also asks that the name has been moved to it."""
     record = log.record(name)
     if refusals := record.standing_refusals(digest, log.trust):
@@ -36,15 +38,17 @@ def standing(log: Log, name: str, digest: str, now: float, *, as_current: bool) 
         return _waiting(log, name, digest, as_current)
     mover = record.moved_by if as_current and is_current else None
     if approval.is_void(log.trust) or (mover and mover.is_void(log.trust)):
-        return Standing("approval_void", "A key that signed its approval was compromised.")
+        return ApprovalStatus("approval_void", "A key that signed its approval was compromised.")
     if approval.expires is not None and now >= approval.expires:
-        return Standing("expired", f"Its approval expired at {format_time(approval.expires)}.")
+        return ApprovalStatus(
+            "expired", f"Its approval expired at {format_time(approval.expires)}."
+        )
     if as_current and not is_current:
         return _waiting(log, name, digest, as_current)._replace(changes_at=approval.expires)
     return _approved(approval, now)
 
 
-def pending_signatures(record: Record, digest: str, *, as_current: bool) -> tuple[Signed, ...]:
+def pending_signatures(record: NameState, digest: str, *, as_current: bool) -> tuple[Signed, ...]:
     """Return the signatures of the item for this digest that is nearest to its quorum."""
     candidates = (
         signed
@@ -54,31 +58,37 @@ def pending_signatures(record: Record, digest: str, *, as_current: bool) -> tupl
     return max(candidates, key=lambda signed: len(people_in(signed)), default=())
 
 
-def _approved(approval: Approval, now: float) -> Standing:
+def _approved(approval: Approval, now: float) -> ApprovalStatus:
     dated = max(signature.time for signature in approval.signatures)
     starts = dated - CLOCK_TOLERANCE
     if now < starts:
         detail = f"Its approval is dated {format_time(dated)}, and does not count yet."
-        return Standing("not_approved", detail, changes_at=min(starts, approval.expires or starts))
-    return Standing(
+        return ApprovalStatus(
+            "not_approved", detail, changes_at=min(starts, approval.expires or starts)
+        )
+    return ApprovalStatus(
         "ok", f"Approved by {_names(approval.signatures)}.", approval.signatures, approval.expires
     )
 
 
-def _refused(refusal: Refusal) -> Standing:
+def _refused(refusal: Refusal) -> ApprovalStatus:
     detail = f"{refusal.label.capitalize()} by {refusal.by} at {format_time(refusal.time)}"
-    return Standing(refusal.label, f"{detail}: {refusal.note}" if refusal.note else f"{detail}.")
+    return ApprovalStatus(
+        refusal.label, f"{detail}: {refusal.note}" if refusal.note else f"{detail}."
+    )
 
 
-def _waiting(log: Log, name: str, digest: str, as_current: bool) -> Standing:
+def _waiting(log: Log, name: str, digest: str, as_current: bool) -> ApprovalStatus:
     record = log.record(name)
     if signed := pending_signatures(record, digest, as_current=as_current):
         quorum = log.trust.policy.rule_for(name).quorum
         detail = f"Signed by {_names(signed)}: {len(people_in(signed))} of the {quorum} needed."
-        return Standing("quorum_pending", detail)
+        return ApprovalStatus("quorum_pending", detail)
     if as_current and record.current is not None:
-        return Standing("content_changed", "The content has changed since it was last approved.")
-    return Standing("not_approved", "No one has approved this content.")
+        return ApprovalStatus(
+            "content_changed", "The content has changed since it was last approved."
+        )
+    return ApprovalStatus("not_approved", "No one has approved this content.")
 
 
 def _names(signed: tuple[Signed, ...]) -> str:
@@ -88,7 +98,7 @@ def _names(signed: tuple[Signed, ...]) -> str:
 MAX_DEPENDENCY_DEPTH = 16
 
 
-class Declared(NamedTuple):
+class Requirements(NamedTuple):
     """What a bundle's own bytes say that bears on its verdict."""
 
     dependencies: tuple[Reference, ...] = ()
@@ -96,7 +106,7 @@ class Declared(NamedTuple):
     all_proven: bool = False
 
 
-class Observed(NamedTuple):
+class HealthResult(NamedTuple):
     """The last result of a bundle's checks, `healthy` or `failing`, and when it goes stale."""
 
     health: str
@@ -118,14 +128,14 @@ class Evidence(Protocol):
     def is_damaged(self, digest: str) -> bool:
         """Whether the stored content is known not to match its digest."""
 
-    def declared(self, digest: str) -> Declared | None:
+    def declared(self, digest: str) -> Requirements | None:
         """What the verified content declares, or None if it cannot be had intact."""
 
-    def observed(self, digest: str) -> Observed | None:
+    def observed(self, digest: str) -> HealthResult | None:
         """The health result that applies to the caller."""
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     """Whether a reference may run now, why, and what to do next.
 
     `chain` leads from a direct dependency to the one that blocks it.
@@ -162,7 +172,7 @@ class Verdict(NamedTuple):
             "head": self.head._asdict() if self.head else None,
         }
 
-    def refused(self, reason: str, detail: str, next_step: str | None = None) -> "Verdict":
+    def refused(self, reason: str, detail: str, next_step: str | None = None) -> "Decision":
         """Return this verdict as a refusal, with the usual next step unless one is given."""
         subject = self.chain[-1] if self.chain else str(Reference(self.name, self.digest))
         usual = _NEXT_STEPS.get(reason, "").format(name=self.name, subject=subject)
@@ -190,7 +200,7 @@ _NEXT_STEPS = {
 }
 
 
-def decide(evidence: Evidence, reference: Reference, now: float) -> Verdict:
+def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     """Give the first reason that applies, or `ok`."""
     log = evidence.log(reference.name)
     verdict = _resolve(evidence, log, reference)
@@ -204,7 +214,7 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Verdict:
             "not_approved", "This registry has no approver yet.", "Set it up: registry init"
         )
 
-    own = standing(log, verdict.name, digest, now, as_current=reference.digest is None)
+    own = approval_status(log, verdict.name, digest, now, as_current=reference.digest is None)
     verdict = verdict._replace(approvals=_approvals(own), valid_until=own.changes_at)
     if own.reason != "ok":
         return verdict.refused(own.reason, own.detail)
@@ -225,18 +235,18 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Verdict:
     return _judge_health(allowed, declared, level, evidence.observed, now)
 
 
-def health_of(declared: Declared, observed: Observed | None, now: float) -> str:
+def health_of(declared: Requirements, observed: HealthResult | None, now: float) -> str:
     """Return `undeclared`, `unknown`, `healthy` or `failing`."""
     if not declared.has_checks:
         return "undeclared"
     return observed.health if observed and now < observed.stale_at else "unknown"
 
 
-def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Verdict:
+def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Decision:
     """Find the digest that a reference means. The result is a refusal until shown otherwise."""
     name = reference.name
     current = log.record(name).current if log else None
-    verdict = Verdict("not_approved", name, approved_digest=current)
+    verdict = Decision("not_approved", name, approved_digest=current)
     if log:
         verdict = verdict._replace(pin=log.pin, head=log.head)
     if reference.digest:
@@ -255,12 +265,12 @@ def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Verdi
 
 
 def _judge_health(
-    verdict: Verdict,
-    declared: Declared,
+    verdict: Decision,
+    declared: Requirements,
     level: str,
-    observe: Callable[[str], Observed | None],
+    observe: Callable[[str], HealthResult | None],
     now: float,
-) -> Verdict:
+) -> Decision:
     assert verdict.digest is not None
     observed = observe(verdict.digest) if declared.has_checks else None
     verdict = verdict._replace(health=health_of(declared, observed, now))
@@ -304,14 +314,14 @@ class _DependencyWalk:
             self._cleared_at_depth[dependency] = len(chain)
         return None
 
-    def _judge(self, dependency: Reference) -> Declared | str:
+    def _judge(self, dependency: Reference) -> Requirements | str:
         name, digest = dependency.name, dependency.digest
         log = self._evidence.log(name)
         if log is None or digest is None or not self._evidence.holds(name, digest):
             return "That content was never published under that name. (unknown)"
         if self._evidence.is_damaged(digest):
             return _DAMAGED
-        own = standing(log, name, digest, self._now, as_current=False)
+        own = approval_status(log, name, digest, self._now, as_current=False)
         self.changes_at = _earliest(self.changes_at, own.changes_at)
         if own.reason != "ok":
             return f"{own.detail} ({own.reason})"
@@ -319,11 +329,11 @@ class _DependencyWalk:
         return _DAMAGED if declared is None else declared
 
 
-def _corrupt(verdict: Verdict) -> Verdict:
+def _corrupt(verdict: Decision) -> Decision:
     return verdict.refused("corrupt", "The stored content does not match its digest.")
 
 
-def _approvals(own: Standing) -> tuple[Json, ...]:
+def _approvals(own: ApprovalStatus) -> tuple[Json, ...]:
     return tuple(
         {
             "by": signature.person,

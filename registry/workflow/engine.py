@@ -15,7 +15,7 @@ from registry.runner.sandbox import can_confine, sandbox_problem
 from registry.schemas.trace import END, Outcome
 from registry.workflow.loader import at_digest
 from registry.workflow.nodes import Call, Effect, Node
-from registry.workflow.state import Facts, Run, as_stop
+from registry.workflow.state import Facts, GraphRun, as_stop
 from registry.workflow.templates import StopError, as_text, fill, fill_text
 
 # MERGED Calling a step, a model or an agent once.
@@ -39,7 +39,7 @@ def with_given(node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, "given": given}
 
 
-def retrying(run: Run, node: Node, once: Callable[[], _T]) -> _T:
+def retrying(run: GraphRun, node: Node, once: Callable[[], _T]) -> _T:
     """Try again after failures that allow it, as often as the node says."""
     for _ in range(node.retries):
         try:
@@ -53,7 +53,7 @@ def retrying(run: Run, node: Node, once: Callable[[], _T]) -> _T:
     return once()
 
 
-def call_node(run: Run, node: Node, values: Mapping[str, Any]) -> Any:
+def call_node(run: GraphRun, node: Node, values: Mapping[str, Any]) -> Any:
     """Make one attempt, and return the output, which meets the node's contract."""
     if node.call is None:
         return _ask(run, node, values)
@@ -68,11 +68,11 @@ def call_node(run: Run, node: Node, values: Mapping[str, Any]) -> Any:
         return verdict
 
 
-def step_of(run: Run, call: Call) -> str:
+def step_of(run: GraphRun, call: Call) -> str:
     return str(at_digest(call.step, run.state.trace.digests))
 
 
-def execute(run: Run, node: Node, call: Call, values: Mapping[str, Any], facts: Facts) -> str:
+def execute(run: GraphRun, node: Node, call: Call, values: Mapping[str, Any], facts: Facts) -> str:
     """Run a step through the registry's gate, without keys, and return what it printed."""
     args = [fill_text(arg, values) for arg in call.args]
     if any("\0" in arg for arg in args):
@@ -105,7 +105,7 @@ def execute(run: Run, node: Node, call: Call, values: Mapping[str, Any], facts: 
     return outcome.stdout.decode(errors="replace")
 
 
-def _confinement(run: Run, node: Node, call: Call) -> str | None:
+def _confinement(run: GraphRun, node: Node, call: Call) -> str | None:
     if call.network:
         # What has a stand-in must not reach the real thing, even if then it cannot run at all.
         return "no-network" if node.effect and run.state.stand_ins else None
@@ -120,7 +120,7 @@ def _parsed(text: str, schema: Schema | None) -> Any:
     return output
 
 
-def _ask(run: Run, node: Node, values: Mapping[str, Any]) -> Any:
+def _ask(run: GraphRun, node: Node, values: Mapping[str, Any]) -> Any:
     prompt, system = fill_text(node.prompt, values), node.system and fill_text(node.system, values)
     with run.attempt(node.name, node.kind, role=node.role) as facts:
         try:
@@ -146,7 +146,7 @@ def _ask(run: Run, node: Node, values: Mapping[str, Any]) -> Any:
         return reply.output
 
 
-def _measure(run: Run, reply: Reply, facts: Facts) -> None:
+def _measure(run: GraphRun, reply: Reply, facts: Facts) -> None:
     commands = [each._replace(command=run.clean(each.command)) for each in reply.commands]
     edits = [each._replace(path=run.clean(each.path)) for each in reply.edits]
     facts["seconds"]["model_wait"] = reply.seconds
@@ -172,7 +172,7 @@ def _stand_in_path(folder: Path, node: str, effect: Effect) -> Path:
     return folder / node / (effect.stand_in[0] if effect.stand_in else "destination")
 
 
-def prepare_stand_ins(folder: Path, nodes: Mapping[str, Node]) -> None:
+def prepare_stubs(folder: Path, nodes: Mapping[str, Node]) -> None:
     """Give each effect a destination of its own in this folder."""
     for name, node in nodes.items():
         if effect := node.effect:
@@ -184,7 +184,7 @@ def prepare_stand_ins(folder: Path, nodes: Mapping[str, Node]) -> None:
                 path.mkdir(exist_ok=True)
 
 
-def effect_values(run: Run, node: str, effect: Effect) -> dict[str, Any]:
+def effect_values(run: GraphRun, node: str, effect: Effect) -> dict[str, Any]:
     """Return what placeholders can name on this visit to a node that has an effect."""
     state, destination = run.state, fill_text(effect.destination, run.values)
     if state.stand_ins:
@@ -194,10 +194,10 @@ def effect_values(run: Run, node: str, effect: Effect) -> dict[str, Any]:
     return run.values | {"effect": {"destination": destination, "key": key}}
 
 
-class Effecting:
+class EffectRunner:
     """One visit to a node that has an effect."""
 
-    def __init__(self, run: Run, node: Node, effect: Effect) -> None:
+    def __init__(self, run: GraphRun, node: Node, effect: Effect) -> None:
         self._run, self._node, self._observer = run, node, effect.observer
         self._values = with_given(node, effect_values(run, node.name, effect))
         self._destination: str = self._values["effect"]["destination"]
@@ -270,7 +270,7 @@ class Effecting:
             return seen, why
 
 
-def walk(run: Run, answer: str | None = None) -> None:
+def walk(run: GraphRun, answer: str | None = None) -> None:
     """Go on to the end. How it ended is in the trace, which is saved whatever happens."""
     state = run.state
     run.update(outcome="interrupted", code="", detail="", unmetered=_unmetered(run))
@@ -288,14 +288,14 @@ def walk(run: Run, answer: str | None = None) -> None:
         run.save(state)
 
 
-def stop_run(run: Run, error: Exception, where: str = "") -> None:
+def stop_run(run: GraphRun, error: Exception, where: str = "") -> None:
     stop = as_stop(error)
     run.update(outcome=stop.outcome, code=stop.code, detail=run.clean(where + stop.detail))
 
 
-def _visit(run: Run, node: Node, answer: str | None) -> Any:
+def _visit(run: GraphRun, node: Node, answer: str | None) -> Any:
     if node.effect:
-        Effecting(run, node, node.effect).complete(answer)
+        EffectRunner(run, node, node.effect).complete(answer)
         return None
     if node.name in run.removed:
         with run.attempt(node.name, "removed"):
@@ -304,7 +304,7 @@ def _visit(run: Run, node: Node, answer: str | None) -> Any:
     return retrying(run, node, lambda: call_node(run, node, values))
 
 
-def _leave(run: Run, node: Node, output: Any) -> None:
+def _leave(run: GraphRun, node: Node, output: Any) -> None:
     state, trace, began = run.state, run.state.trace, time.monotonic()
     rejected = node.kind == "gate" and not output["passed"]
     for index, route in enumerate(run.graph.routes):
@@ -324,7 +324,7 @@ def _leave(run: Run, node: Node, output: Any) -> None:
     run.add_time("routing", time.monotonic() - began)
 
 
-def _unmetered(run: Run) -> tuple[str, ...]:
+def _unmetered(run: GraphRun) -> tuple[str, ...]:
     reasons = [
         f"The node {name} declares the network."
         for name, node in run.graph.nodes.items()

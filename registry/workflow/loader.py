@@ -6,7 +6,7 @@ from pathlib import Path
 
 from registry.bundles.scripts import choose_entry
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import InputError
 from registry.models.config import ModelMap
 from registry.runner.gate import require_trusted
@@ -89,9 +89,9 @@ def check_roles(graph: Graph, models: ModelMap) -> None:
 def _trusted(session: Session, reference: Reference, place: str) -> Program:
     try:
         return require_trusted(session, reference).program
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         verdict = refusal.verdict
-        raise RefusedError(verdict._replace(detail=f"{place}: {verdict.detail}")) from None
+        raise DeniedError(verdict._replace(detail=f"{place}: {verdict.detail}")) from None
 
 
 def _from_disk(file: Path) -> Graph:

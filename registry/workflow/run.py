@@ -10,7 +10,7 @@ from typing import Any
 
 from registry.client.lockfile import read_lock
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.models.agents.run import own_files_digest
 from registry.models.call import require_ready
@@ -23,7 +23,7 @@ from registry.trust.times import format_time
 from registry.workflow.engine import ANSWERS, stop_run, walk
 from registry.workflow.graph import Graph, needed_inputs
 from registry.workflow.loader import changed_files, check_roles, resolve_steps
-from registry.workflow.state import Journal, Run, State, require_run_id
+from registry.workflow.state import GraphRun, Journal, RunState, require_run_id
 from registry.workflow.templates import MISSING, look_up
 
 NO_MODELS = parse_model_map({}, "no model map", Path())
@@ -89,7 +89,7 @@ def run_graph(
             hint = f"Use another id, or: registry graph resume {run_id}"
             raise ConflictError(f"There is a run {run_id} already.", code="run_exists", hint=hint)
         on_start()
-        return proceed(Run(session, graph, state, models, env, journal.save, on_attempt), None)
+        return proceed(GraphRun(session, graph, state, models, env, journal.save, on_attempt), None)
 
 
 def read_run(session: Session, run_id: str) -> Trace:
@@ -110,7 +110,7 @@ def new_state(
     workspace: Path,
     models: ModelMap,
     stand_ins: Path | None,
-) -> State:
+) -> RunState:
     """Return a run that stands at its start, once its input meets the graph's contract."""
     try:
         inputs = json.loads(json.dumps(inputs, allow_nan=False))
@@ -134,7 +134,7 @@ def new_state(
         notes=("Its effects went to stand-ins.",) if stand_ins else (),
     )
     folder = next((role.folder for role in models.roles.values()), Path())
-    return State(
+    return RunState(
         trace=trace,
         graph=graph.to_json(),
         models=models.to_json(),
@@ -150,7 +150,7 @@ def new_state(
     )
 
 
-def proceed(run: Run, answer: str | None) -> GraphResult:
+def proceed(run: GraphRun, answer: str | None) -> GraphResult:
     """Go on from where the run stands, and store its trace however it ends."""
     if _resolved(run):
         try:
@@ -161,7 +161,7 @@ def proceed(run: Run, answer: str | None) -> GraphResult:
     return store(run.session, run.state)
 
 
-def _resolved(run: Run) -> bool:
+def _resolved(run: GraphRun) -> bool:
     """Fix every digest, so that a refusal comes before any work.
 
     A resume asks again: a gate that has been revoked since it passed vouches for nothing.
@@ -171,7 +171,7 @@ def _resolved(run: Run) -> bool:
         return True
     try:
         run.update(digests=resolve_steps(run.session, run.graph, trace.digests))
-    except RefusedError as refusal:
+    except DeniedError as refusal:
         stop_run(run, refusal)
         run.save(run.state)
         return False
@@ -183,7 +183,7 @@ def _resolved(run: Run) -> bool:
     return True
 
 
-def store(session: Session, state: State) -> GraphResult:
+def store(session: Session, state: RunState) -> GraphResult:
     """Send the trace to the registry. A failure to do so is part of the result."""
     trace, problem = state.trace, None
     try:
@@ -234,14 +234,14 @@ def resume_graph(
         require_workspace(Path(state.workspace))
         graph = Graph.from_json(state.graph)
         models = parse_model_map(state.models, "the run's model map", Path(state.models_folder))
-        run = Run(session, graph, state, models, env, journal.save, on_attempt)
+        run = GraphRun(session, graph, state, models, env, journal.save, on_attempt)
         _require_same_roles(run)
         state.close_attempt()
         run.update(revision=state.trace.revision + 1, notes=_notes(run))
         return proceed(run, effect)
 
 
-def _require_resumable(session: Session, state: State, effect: str | None) -> None:
+def _require_resumable(session: Session, state: RunState, effect: str | None) -> None:
     if state.pin != session.settings.pin():
         hint = "Log in to the registry that approved its steps."
         raise ConflictError("The run began under another pin.", code="wrong_registry", hint=hint)
@@ -252,7 +252,7 @@ def _require_resumable(session: Session, state: State, effect: str | None) -> No
         raise InputError("The run has asked nothing.", code="nothing_asked", hint=hint)
 
 
-def _require_same_roles(run: Run) -> None:
+def _require_same_roles(run: GraphRun) -> None:
     """An agent's home and scripts are read at each call, so the run cannot keep the old ones."""
     ahead = run.graph.shape.reach([run.state.at])
     names = (node.role for node in run.graph.nodes.values() if node.role and node.name in ahead)
@@ -266,7 +266,7 @@ def _require_same_roles(run: Run) -> None:
             )
 
 
-def _notes(run: Run) -> tuple[str, ...]:
+def _notes(run: GraphRun) -> tuple[str, ...]:
     notes = [
         f"{name} has changed since the run began. The run keeps the old one; "
         "start a new run to use the change."
@@ -275,7 +275,7 @@ def _notes(run: Run) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*run.state.trace.notes, *notes]))
 
 
-def _changed_model_map(state: State) -> list[str]:
+def _changed_model_map(state: RunState) -> list[str]:
     if state.models_file is None:
         return []
     file = Path(state.models_file)

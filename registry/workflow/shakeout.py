@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import InputError
 from registry.models.output import parse_output
 from registry.models.reply import Reply
 from registry.schemas.trace import Attempt, Trace
 from registry.trust.names import parse_reference
-from registry.trust.verdict import Verdict
-from registry.workflow.engine import effect_values, prepare_stand_ins, walk, with_given
+from registry.trust.verdict import Decision
+from registry.workflow.engine import effect_values, prepare_stubs, walk, with_given
 from registry.workflow.graph import Fixture, Graph
 from registry.workflow.loader import resolve_steps
 from registry.workflow.nodes import Node
 from registry.workflow.run import NO_MODELS, new_run_id, new_state
-from registry.workflow.state import Run
+from registry.workflow.state import GraphRun
 from registry.workflow.templates import fill_text
 
 # MERGED Playing one fixture in a scratch folder, with the real steps and recorded replies.
@@ -29,7 +29,7 @@ from registry.workflow.templates import fill_text
 _DESTINATION = "{{effect.destination}}"
 
 
-class Played(NamedTuple):
+class FixtureResult(NamedTuple):
     """`destinations` holds the stand-ins' contents before each attempt, and after the last."""
 
     fixture: Fixture
@@ -45,7 +45,7 @@ class Played(NamedTuple):
         return all(seen == self.destinations[first] for seen in self.destinations[first:])
 
 
-class Player(NamedTuple):
+class FixtureRunner(NamedTuple):
     """Plays the fixtures of one graph, whose steps have these digests."""
 
     session: Session
@@ -53,22 +53,22 @@ class Player(NamedTuple):
     digests: dict[str, str]
     env: Mapping[str, str]
 
-    def play(self, fixture: Fixture, removed: Mapping[str, Any] | None = None) -> Played:
+    def play(self, fixture: Fixture, removed: Mapping[str, Any] | None = None) -> FixtureResult:
         """Play to the end. A refused step raises RefusedError."""
         with tempfile.TemporaryDirectory(prefix="registry-shakeout-") as scratch:
             workspace, stand_ins = Path(scratch, "workspace"), Path(scratch, "stand-ins")
             workspace.mkdir()
             _write(workspace, fixture.files)
-            prepare_stand_ins(stand_ins, self.graph.nodes)
+            prepare_stubs(stand_ins, self.graph.nodes)
             run, seen = self._run(fixture, workspace, stand_ins), [_contents(stand_ins)]
             run.on_attempt = lambda _: seen.append(_contents(stand_ins))
             run.recorded, run.removed = _Replies(run, fixture).next, removed or {}
             walk(run)
         if run.state.trace.outcome == "refused":
             raise _refusal(run.state.trace.attempts[-1])
-        return Played(fixture, run.state.trace, run.state.outputs, seen)
+        return FixtureResult(fixture, run.state.trace, run.state.outputs, seen)
 
-    def _run(self, fixture: Fixture, workspace: Path, stand_ins: Path) -> Run:
+    def _run(self, fixture: Fixture, workspace: Path, stand_ins: Path) -> GraphRun:
         session, graph, run_id = self.session, self.graph, new_run_id()
         try:
             state = new_state(
@@ -80,11 +80,11 @@ class Player(NamedTuple):
             raise graph.shape.error(place, problem, error.hint) from None
         state.trace.digests.update(self.digests)
         # Nothing resumes a fixture, so nothing of it is saved.
-        return Run(session, graph, state, NO_MODELS, self.env, save=lambda _: None)
+        return GraphRun(session, graph, state, NO_MODELS, self.env, save=lambda _: None)
 
 
 class _Replies:
-    def __init__(self, run: Run, fixture: Fixture) -> None:
+    def __init__(self, run: GraphRun, fixture: Fixture) -> None:
         self._run, self._fixture, self._played = run, fixture, Counter[str]()
 
     def next(self, node: Node, workspace: Path) -> Reply:
@@ -110,9 +110,9 @@ def _at_destination(path: str, text: str, values: Mapping[str, Any]) -> tuple[st
     )
 
 
-def _refusal(attempt: Attempt) -> RefusedError:
+def _refusal(attempt: Attempt) -> DeniedError:
     name, digest, _ = parse_reference(attempt.step or attempt.node)
-    return RefusedError(Verdict(attempt.code, name, attempt.detail, digest))
+    return DeniedError(Decision(attempt.code, name, attempt.detail, digest))
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
@@ -165,7 +165,7 @@ def shake_out(
     env: Mapping[str, str] = os.environ,
 ) -> Shakeout:
     """Play the graph's fixtures with its real steps. A refused step raises RefusedError."""
-    player = Player(session, graph, resolve_steps(session, graph, digests), env)
+    player = FixtureRunner(session, graph, resolve_steps(session, graph, digests), env)
     played = [player.play(fixture) for fixture in graph.fixtures]
     findings = [*map(_fixture_finding, played), *_route_findings(graph, played)]
     for name, node in graph.nodes.items():
@@ -174,7 +174,7 @@ def shake_out(
     return Shakeout(graph=graph.digest, digests=player.digests, findings=tuple(findings))
 
 
-def _fixture_finding(played: Played) -> Finding:
+def _fixture_finding(played: FixtureResult) -> Finding:
     fixture, trace = played.fixture, played.trace
     if trace.outcome == fixture.expect:
         return Finding(
@@ -184,7 +184,7 @@ def _fixture_finding(played: Played) -> Finding:
     return Finding(False, "unexpected_outcome", text.strip())
 
 
-def _route_findings(graph: Graph, played: list[Played]) -> list[Finding]:
+def _route_findings(graph: Graph, played: list[FixtureResult]) -> list[Finding]:
     taken = {index for each in played for index in each.trace.taken}
     missed = [
         f"No fixture takes nodes.{route.source}.{route.key} to {route.to}. Add a [[shakeout]]."
@@ -195,7 +195,9 @@ def _route_findings(graph: Graph, played: list[Played]) -> list[Finding]:
     return findings or [Finding(True, "routes", f"Every route was taken ({len(taken)}).")]
 
 
-def _gate_findings(player: Player, gate: str, played: list[Played]) -> Iterator[Finding]:
+def _gate_findings(
+    player: FixtureRunner, gate: str, played: list[FixtureResult]
+) -> Iterator[Finding]:
     if not any("passed" in each.verdicts(gate) for each in played):
         yield Finding(False, "gate_never_passes", f"The gate {gate} passed no fixture.")
     held = [each for each in played if each.verdicts(gate) & {"passed", "rejected"} == {"rejected"}]
@@ -218,7 +220,9 @@ def _gate_findings(player: Player, gate: str, played: list[Played]) -> Iterator[
     yield finding
 
 
-def _removal_finding(player: Player, gate: str, passing: Any, before: Played) -> Finding:
+def _removal_finding(
+    player: FixtureRunner, gate: str, passing: Any, before: FixtureResult
+) -> Finding:
     after, name = player.play(before.fixture, removed={gate: passing}), repr(before.fixture.name)
     kinds = {each.kind for each in after.trace.attempts if each.node == gate}
     if kinds != {"removed"} or gate not in after.trace.path[:-1]:

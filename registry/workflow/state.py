@@ -13,7 +13,7 @@ from typing import Any
 
 from registry.client.files import write_atomically
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import ConflictError, CorruptError, InputError, NotFoundError, RegistryError
 from registry.home import Home
 from registry.models.config import ModelMap
@@ -30,7 +30,7 @@ _FORMAT = 1
 
 
 @dataclass
-class State:
+class RunState:
     """`intent` is set from just before the effect of node `at` starts until the node is left.
 
     `agent_files` has, for each agent's role, the digest of its home and scripts at the start.
@@ -88,7 +88,7 @@ class Journal:
                 # A child that another thread is just starting may share the descriptor.
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
-    def save(self, state: State) -> None:
+    def save(self, state: RunState) -> None:
         """Write the state so that it survives a power cut."""
         values = {"format": _FORMAT, **asdict(state)}
         write_atomically(self._file, json.dumps(values).encode(), durable=True)
@@ -99,7 +99,7 @@ class Journal:
             finally:
                 os.close(descriptor)
 
-    def read(self) -> State:
+    def read(self) -> RunState:
         if not self.exists:
             hint = "A run is resumed where it started, with the same REGISTRY_HOME."
             raise NotFoundError(f"There is no run {self._id} on this machine.", hint=hint)
@@ -110,7 +110,7 @@ class Journal:
                 raise InputError(message, code="unknown_format", hint="Upgrade script-registry.")
             under_way = values["under_way"] and Attempt(**values["under_way"])
             trace = read_trace(values["trace"])
-            return State(**values | {"trace": trace, "under_way": under_way})
+            return RunState(**values | {"trace": trace, "under_way": under_way})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             hint = "Look at the run's destinations, then start a new run."
             raise CorruptError(f"{self._file} is damaged.", hint=hint) from error
@@ -132,7 +132,7 @@ _MAX_DETAIL = 1000
 
 
 @dataclass
-class Run:
+class GraphRun:
     """A run at work.
 
     A shakeout gives `recorded` replies, and for a gate that is `removed`, the output in its place.
@@ -140,10 +140,10 @@ class Run:
 
     session: Session
     graph: Graph
-    state: State
+    state: RunState
     models: ModelMap
     env: Mapping[str, str]
-    save: Callable[[State], None]
+    save: Callable[[RunState], None]
     on_attempt: Callable[[Attempt], None] | None = None
     recorded: Callable[[Node, Path], Reply] | None = None
     removed: Mapping[str, Any] = field(default_factory=dict)
@@ -220,7 +220,7 @@ def as_stop(error: Exception) -> StopError:
     if not isinstance(error, RegistryError):
         return StopError("harness_error", "harness_error", f"{type(error).__name__}: {error}")
     detail = f"{error.message} {error.hint or ''}".strip()
-    if isinstance(error, RefusedError):
+    if isinstance(error, DeniedError):
         link = f" Review: {url}" if (url := error.verdict.review_url) else ""
         return StopError("refused", error.code, f"{error.verdict.name}: {detail}{link}")
     return StopError("harness_error", error.code, detail)

@@ -8,12 +8,12 @@ import pytest
 
 from registry.bench import snapshot
 from registry.bench.cohort import read_bench_lock
-from registry.bench.results.records import Evidence, Trial
+from registry.bench.results.records import CohortExport, Trial
 from registry.bench.results.report import build_report
-from registry.bench.run import Options, Runner, fetch_evidence
-from registry.bench.snapshot import observe
-from registry.bench.trial import Attempter
-from registry.bench.workspace import Stage
+from registry.bench.run import CohortRunner, Options, fetch_export
+from registry.bench.snapshot import take_snapshot
+from registry.bench.trial import TrialRunner
+from registry.bench.workspace import RunContext
 from tests.support.benches import JUDGE, PROMPT_ARMS, new_is_right, refused
 from tests.support.stub_provider import Say
 
@@ -121,16 +121,18 @@ def test_each_frozen_item_in_turn_invalidates_the_cohort_and_is_named(bench, mon
     assert set(items) == set(cohort.items) | {"arm coder: role coder model"}
 
     salt = read_bench_lock(file).salt
-    stage = Stage(bench.session, observe(bench.session, file, salt, os.environ), os.environ)
-    attempter = Attempter(stage, bench.ledger, salt, fast=False)
+    stage = RunContext(
+        bench.session, take_snapshot(bench.session, file, salt, os.environ), os.environ
+    )
+    attempter = TrialRunner(stage, bench.ledger, salt, fast=False)
     control, *slots = cohort.slots(fast=False)
-    plan = fetch_evidence(bench.session, cohort.digest).plan
+    plan = fetch_export(bench.session, cohort.digest).plan
     sound = {slot: Trial(cohort.digest, *slot, 1, "passed") for slot in (control, *slots)}
 
     def problems_with(slot):
         """Make this one attempt, in a cohort that is otherwise complete."""
         trials = sound | {slot: attempter.attempt(slot, 1).record}
-        return build_report(Evidence(plan, tuple(trials.values()))).problems
+        return build_report(CohortExport(plan, tuple(trials.values()))).problems
 
     for item, slot in zip(items, slots[: len(items)], strict=True):
         with moving(bench, item):
@@ -216,7 +218,7 @@ def test_the_order_of_an_inputs_keys_is_frozen_and_the_order_of_cases_is_not(ben
     bench.write("cases.csv", "id,input.a,input.b,expected\n" + "".join(rows))
     bench.freeze()
     bench.write("cases.csv", "id,input.a,input.b,expected\n" + "".join(reversed(rows)))
-    Runner(bench.session, bench.folder, Options())
+    CohortRunner(bench.session, bench.folder, Options())
     bench.edit("cases.csv", "input.a,input.b", "input.b,input.a")
     bench.edit("cases.csv", "x,y", "y,x")
     with refused("cohort_drifted") as caught:

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.bundles.metadata import MAX_DOCS_CHARACTERS, about
+from registry.bundles.metadata import MAX_DOCS_CHARACTERS, read_metadata
 from registry.trust.bundle import Bundle, File
 
 
 def described(files):
-    return about(Bundle(File(path, text.encode()) for path, text in files.items()))
+    return read_metadata(Bundle(File(path, text.encode()) for path, text in files.items()))
 
 
 def skill(matter):

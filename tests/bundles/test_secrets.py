@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from registry.bundles.secrets import MAX_FINDINGS, Finding, refuse_secret_in, refuse_secrets
+from registry.bundles.secrets import MAX_FINDINGS, SecretFinding, refuse_secret_in, refuse_secrets
 from registry.errors import InputError
 from registry.trust.bundle import Bundle, File
 
@@ -16,7 +16,7 @@ def find_secrets(bundle):
     try:
         refuse_secrets(bundle, ())
     except InputError as refusal:
-        return [Finding(**each) for each in refusal.details["findings"]]
+        return [SecretFinding(**each) for each in refusal.details["findings"]]
     return []
 
 

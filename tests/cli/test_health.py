@@ -52,7 +52,7 @@ def test_the_largest_report_is_taken(sqlite_registry):
     assert (
         200 * len(json.dumps(check, ensure_ascii=False).encode(errors="replace")) > MAX_CHECKS_BYTES
     )
-    result = health.OwnResult(digest, "here", "failing", [check] * 200, time.time())
+    result = health.LocalHealth(digest, "here", "failing", [check] * 200, time.time())
     with sqlite_registry.session() as session:
         assert health.report(session, result).unreported is None
         (stored,) = session.remote.get("/v1/health", ref="hello")["items"]

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from registry.client.log import KeptLog
+from registry.client.log import LogStore
 from registry.client.settings import read_saved, save, settings_path
 from registry.errors import InputError, TrustError
 from registry.home import Home
@@ -33,7 +33,7 @@ def test_settings_without_a_format_have_the_first(tmp_path):
 
 
 def test_a_later_kept_log_is_not_taken_for_an_empty_one(tmp_path):
-    kept = KeptLog(tmp_path, "sha256:" + "0" * 64)
+    kept = LogStore(tmp_path, "sha256:" + "0" * 64)
     with closing(sqlite3.connect(kept.path)) as db:
         db.execute("PRAGMA user_version = 1")
     later = kept.path.read_bytes()

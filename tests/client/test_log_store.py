@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from registry.client.cache import Cache
-from registry.client.log import KeptLog, verify_afresh
+from registry.client.log import LogStore, verify_from_start
 from registry.client.session import Session
 from registry.errors import CorruptError, TrustError
 from registry.home import Home
@@ -16,7 +16,7 @@ from registry.operations.approve import prepare_review
 from registry.operations.recovery import rejoin
 from registry.trust.bundle import Bundle, File, Listing, digest_of
 from registry.trust.names import Reference
-from registry.trust.statements import Entry, Pair, Refuse, Signer
+from registry.trust.statements import LogEntry, Pair, Refuse, Signer
 from tests.support.history import NAME, V1, History
 from tests.support.registries import EDITED, HELLO, head_seq, http_client
 from tests.support.stub_servers import answering
@@ -71,8 +71,8 @@ def test_another_branch_is_not_added_to_the_kept_log(sqlite_registry, tmp_path):
     sqlite_registry.revoke("hello", "one")
     with sqlite_registry.session() as session:
         session.sync()
-        genesis, refusal = session.kept_log().entries()
-    kept = KeptLog(tmp_path, sqlite_registry.pin)
+        genesis, refusal = session.log_store().entries()
+    kept = LogStore(tmp_path, sqlite_registry.pin)
     kept.add(1, [genesis, refusal])
     with pytest.raises(TrustError) as caught:
         kept.add(2, [refusal._replace(data=refusal.data.replace(b'"one"', b'"two"'))])
@@ -119,7 +119,7 @@ def test_the_kept_log_holds_a_compromise_against_every_name(tmp_path):
     history = History()
     history.release(V1)
     history.mark_own("ann", since=2)
-    kept = KeptLog(tmp_path, history.pin)
+    kept = LogStore(tmp_path, history.pin)
     kept.add(1, history.entries)
     history.log = kept.excerpt(history.log.head, [NAME])
     assert history.reason() == "approval_void"
@@ -138,7 +138,7 @@ def test_a_log_fetched_afresh_must_reach_the_head_that_the_server_names(sqlite_r
         through(sqlite_registry, cutting_the_log_short) as session,
         pytest.raises(TrustError, match="does not lead to the head"),
     ):
-        verify_afresh(session.remote, session.kept_log())
+        verify_from_start(session.remote, session.log_store())
 
 
 def test_rejoin_keeps_its_branch_if_the_server_drops_the_refusals(sqlite_registry, tmp_path):
@@ -146,9 +146,9 @@ def test_rejoin_keeps_its_branch_if_the_server_drops_the_refusals(sqlite_registr
     with through(sqlite_registry, dropping) as session:
         session.settings = session.settings._replace(home=Home.at(tmp_path))
         body = Refuse("revoked", "only on this branch", (pair,))
-        own = Entry(session.log().draft(Signer("Bob", None), body, time.time()), None)
-        session.kept_log().add(2, [own])
+        own = LogEntry(session.log().draft(Signer("Bob", None), body, time.time()), None)
+        session.log_store().add(2, [own])
         sqlite_registry.approve("hello")
         with pytest.raises(TrustError, match="does not hold them"):
             rejoin(session)
-        assert session.kept_log().entries(after=1) == [own]
+        assert session.log_store().entries(after=1) == [own]

@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from registry.client.http import LeanTransport
+from registry.client.http import StdlibTransport
 from registry.client.httpx_transport import HttpxTransport
 from registry.client.session import Session
 from registry.client.settings import load_settings
@@ -35,7 +35,7 @@ from tests.support.registries import HELLO
 # Only the proxy below knows where this is.
 HOST = "registry.test"
 
-pytestmark = pytest.mark.parametrize("transport", [LeanTransport, HttpxTransport])
+pytestmark = pytest.mark.parametrize("transport", [StdlibTransport, HttpxTransport])
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from registry.operations import recovery
 from registry.server.log import entries as history
 from registry.testing.keys import SoftwareKey
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Approve, Entry, Pair, Refuse, Signer
+from registry.trust.statements import Approve, LogEntry, Pair, Refuse, Signer
 from tests.support.registries import EDITED, HELLO, head_seq, http_client
 
 BOTH_OK = ("ok", "ok")
@@ -64,11 +64,11 @@ def test_the_server_verifies_what_is_pushed_and_stores_all_or_none(registry):
     def approval(key, at=log, ahead=0):
         body = Approve(at.trust.last_change, (at.item_for("hello", digest, digest),))
         data = at.draft(Signer("Ada", registry.key.key.id), body, time.time() + ahead)
-        return Entry(data, key and key.sign(LOG_NAMESPACE, data))
+        return LogEntry(data, key and key.sign(LOG_NAMESPACE, data))
 
     def refusal(note="old", name="other"):
         body = Refuse("revoked", note, (Pair(name, digest),))
-        return Entry(log.draft(Signer("Bob", None), body, time.time()), None)
+        return LogEntry(log.draft(Signer("Bob", None), body, time.time()), None)
 
     def push(*entries, token=None):
         with http_client(registry, token) as http:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.review.diff import Effort, compare, find_hunks
+from registry.review.diff import DiffBudget, compare, find_hunks
 from registry.trust.bundle import Bundle, File
 
 PIECES = [b"a\n", b"b\n", b"\n", b"a", b"\r", b"\r\n", b"\xff", b"\0", b"\xe2\x80\xa8", b"c\n" * 7]
@@ -39,8 +39,8 @@ def applied(old, hunks):
 @given(TEXTS, TEXTS, TEXTS, TEXTS, st.sampled_from([0, 300, 10**6]))
 def test_hunks_turn_the_old_bytes_into_the_new(one, two, three, shared, steps):
     old, new = one + shared + two + three, one + two + shared + three
-    assert applied(old, find_hunks(old, new, Effort(steps))) == new
-    assert applied(one, find_hunks(one, two, Effort(steps))) == two
+    assert applied(old, find_hunks(old, new, DiffBudget(steps))) == new
+    assert applied(one, find_hunks(one, two, DiffBudget(steps))) == two
 
 
 def test_distant_edits_are_separate_hunks_with_three_lines_of_context():
@@ -51,7 +51,7 @@ def test_distant_edits_are_separate_hunks_with_three_lines_of_context():
 
 def test_a_repetitive_file_is_replaced_whole_when_matching_costs_too_much():
     old, new = b"x\n" + b"a\n" * 900, b"a\nb\n" * 450
-    hunks = find_hunks(old, new, Effort(20_000))
+    hunks = find_hunks(old, new, DiffBudget(20_000))
     assert applied(old, hunks) == new
     assert hunks[0].count_of("removed") == 901
 

@@ -12,7 +12,7 @@ from registry.testing.registry import LocalRegistry
 from registry.trust import ssh
 from registry.trust.names import Reference
 from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE, ssh_signature
-from registry.trust.statements import Entry, Refuse, Signer, Statement
+from registry.trust.statements import LogEntry, Refuse, Signer, Statement
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, http_client, reasons
 from tests.support.security_keys import ssh_sign
 
@@ -28,7 +28,7 @@ def draft(registry, key=None, name="hello"):
 
 
 def send(http, statement, signature):
-    return http.post("/v1/log", json=Entry(statement.encode(), signature).to_json())
+    return http.post("/v1/log", json=LogEntry(statement.encode(), signature).to_json())
 
 
 def signed(registry, statement, **bends):

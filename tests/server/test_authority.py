@@ -12,7 +12,7 @@ from registry.testing.keys import SoftwareKey
 from registry.trust.names import parse_reference
 from registry.trust.policy import Policy
 from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
-from registry.trust.statements import Enrol, Entry, SetPolicy, Signer, enrolment_message
+from registry.trust.statements import Enrol, LogEntry, SetPolicy, Signer, enrolment_message
 from registry.trust.times import DAY
 from tests.support.registries import (
     EDITED,
@@ -144,15 +144,15 @@ def test_an_admin_token_cannot_approve_enrol_or_lower_a_quorum(pair):
             as_self = review.log.draft(Signer("Bob", own.key.id), body, time.time())
             as_ada = review.log.draft(Signer("Ada", registry.key.key.id), body, time.time())
             for entry, code in [
-                (Entry(as_self, own.sign(LOG_NAMESPACE, as_self)), "unknown_key"),
-                (Entry(as_ada, passkey.sign(LOG_NAMESPACE, as_ada)), "bad_signature"),
-                (Entry(as_ada, None), "bad_statement"),
+                (LogEntry(as_self, own.sign(LOG_NAMESPACE, as_self)), "unknown_key"),
+                (LogEntry(as_ada, passkey.sign(LOG_NAMESPACE, as_ada)), "bad_signature"),
+                (LogEntry(as_ada, None), "bad_statement"),
             ]:
                 assert http.post("/v1/log", json=entry.to_json()).json()["code"] == code
                 pushed = http.post("/v1/log/push", json={"entries": [entry.to_json()]})
                 assert pushed.json()["code"] == code
             for route in routes:
-                signed = Entry(as_self, own.sign(LOG_NAMESPACE, as_self))
+                signed = LogEntry(as_self, own.sign(LOG_NAMESPACE, as_self))
                 assert not http.post(route, json=signed.to_json()).is_server_error
         for page in ("/sign", "/trust-changes"):
             answer = http.post(page, json={}, headers={"Origin": registry.url})

@@ -17,7 +17,7 @@ from registry.server.catalogue.store import bundles
 from registry.server.db import migrations
 from registry.server.db.engine import Database
 from registry.server.db.migrations import complete_metadata, upgrade
-from registry.server.db.state import read_stamp
+from registry.server.db.state import read_revision
 from tests.support.commands import COMMAND
 from tests.support.registries import EDITED, HELLO, http_client
 
@@ -73,10 +73,10 @@ def test_postgresql_does_not_draw_a_stamp_for_each_file(sqlite_site):
     site.restore(site.back_up(), "postgresql")
     site.confirm()
     with site.registry.context.read() as tx:
-        before = read_stamp(tx.db)
+        before = read_revision(tx.db)
     site.registry.publish("many", {f"{n}.txt": f"new {n}" for n in range(300)})
     with site.registry.context.read() as tx:
-        assert read_stamp(tx.db) != before
+        assert read_revision(tx.db) != before
         # Each draw leaves a dead row, and one page holds about a hundred.
         assert tx.db.scalar(text("SELECT pg_relation_size('stamp')")) == 8192
 

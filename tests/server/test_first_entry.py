@@ -9,7 +9,7 @@ from registry.server.auth.tokens import OPERATOR
 from registry.server.log import append
 from registry.testing.registry import LocalRegistry
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Entry, Genesis, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
 
 
 def test_a_genesis_needs_an_open_link():
@@ -17,7 +17,7 @@ def test_a_genesis_needs_an_open_link():
         key = registry.key.key
         body = Genesis(bytes(NONCE_BYTES), key)
         data = Statement(None, 1, None, Signer("Ada", key.id), int(time.time()), body).encode()
-        entry = Entry(data, registry.key.sign(LOG_NAMESPACE, data))
+        entry = LogEntry(data, registry.key.sign(LOG_NAMESPACE, data))
         code = append.create_setup_link(registry.context, OPERATOR).partition("code=")[2]
 
         for wrong in ("", code[:-1]):

@@ -10,7 +10,7 @@ from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.context import Context
 from registry.server.db.engine import Database
-from registry.server.db.state import read_stamp
+from registry.server.db.state import read_revision
 from registry.server.log import revocations
 from registry.server.verdicts import services as verdicts_services
 from registry.testing.registry import LocalRegistry
@@ -68,9 +68,9 @@ def test_a_write_to_anything_that_a_verdict_rests_on_moves_the_stamp(registry, h
     with registry.context.database.write() as db:
 
         def moves(statement):
-            before = read_stamp(db)
+            before = read_revision(db)
             assert db.execute(text(statement)).rowcount > 0
-            return read_stamp(db) != before
+            return read_revision(db) != before
 
         for table in ("blobs", "bundles", "names", "versions", "health_results"):
             assert moves(f"UPDATE {table} SET digest = digest"), table

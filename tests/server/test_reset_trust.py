@@ -19,7 +19,7 @@ def test_a_lost_quorum_starts_again_with_nothing_approved(site):
     assert site.cli("approver", "invite", "Bob").code == 0
     assert site.reasons("hello") == ("ok", "ok")
     with registry.session() as session:
-        old_entries = [entry.to_json() for entry in session.kept_log().entries()]
+        old_entries = [entry.to_json() for entry in session.log_store().entries()]
 
     assert site.cli("reset-trust", "--json").json["code"] == "needs_confirmation"
     assert site.cli("reset-trust", "--json", stdin="n\n").json["code"] == "declined"

@@ -12,7 +12,7 @@ from sqlalchemy import text
 
 from registry.errors import InputError
 from registry.server.db.engine import Database
-from registry.server.db.migrations import migrate, revision_of, upgrade
+from registry.server.db.migrations import migrate, schema_version, upgrade
 from tests.support.commands import ROOT
 
 
@@ -38,7 +38,9 @@ def test_an_older_schema_is_migrated_and_the_latest_needs_no_alembic(database_ur
             upgrade(db, "0001")
         migrate(database)
         with database.read() as db:
-            assert revision_of(db) == ScriptDirectory(str(ROOT / "migrations")).get_current_head()
+            assert (
+                schema_version(db) == ScriptDirectory(str(ROOT / "migrations")).get_current_head()
+            )
         monkeypatch.setitem(sys.modules, "alembic", None)
         migrate(database)
 

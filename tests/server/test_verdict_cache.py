@@ -15,9 +15,9 @@ from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.db import cache as stamp_reader
 from registry.server.db import replay
-from registry.server.db.cache import StampedCache, Validity
-from registry.server.db.engine import StandingQuery
-from registry.server.db.state import read_stamp
+from registry.server.db.cache import RevisionCache, Validity
+from registry.server.db.engine import PreparedQuery
+from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
 from registry.trust.times import DAY
 from tests.support.registries import HELLO, http_client
@@ -172,7 +172,7 @@ def test_a_hung_database_gives_503_and_holds_up_nothing_else(new_database, monke
 
 
 def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monkeypatch):
-    has_read, may_return, value = threading.Event(), threading.Event(), StandingQuery.value
+    has_read, may_return, value = threading.Event(), threading.Event(), PreparedQuery.value
 
     def slow_value(query):
         stamp = value(query)
@@ -181,7 +181,7 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
         return stamp
 
     async def read_around_a_change():
-        with closing(stamp_reader.StampReader(sqlite_registry.context.database)) as reader:
+        with closing(stamp_reader.RevisionReader(sqlite_registry.context.database)) as reader:
             early = reader.read()
             await asyncio.to_thread(has_read.wait)
             edit(sqlite_registry, "UPDATE state SET changes = changes + 1")
@@ -189,14 +189,14 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
             may_return.set()
             return await early, await late
 
-    monkeypatch.setattr(StandingQuery, "value", slow_value)
+    monkeypatch.setattr(PreparedQuery, "value", slow_value)
     early, late = asyncio.run(read_around_a_change())
     with sqlite_registry.context.read() as tx:
-        assert early != late == read_stamp(tx.db)
+        assert early != late == read_revision(tx.db)
 
 
 def test_the_cache_drops_its_oldest_entries_for_room():
-    cache, validity = StampedCache(room=10), Validity("s", 0, 0, float("inf"))
+    cache, validity = RevisionCache(room=10), Validity("s", 0, 0, float("inf"))
     for key in (b"a", b"b", b"b", b"b", b"c"):
         cache.put(key, key, validity, size=4)
     assert [cache.get(key, "s", 0) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]

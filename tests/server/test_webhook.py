@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from registry.server.admin import webhook
-from registry.server.admin.webhook import announcing, deliver_next
+from registry.server.admin.webhook import deliver_next, running_webhook
 from registry.server.context import Context
 from tests.support.registries import EDITED, HELLO
 from tests.support.stub_servers import answering
@@ -66,7 +66,7 @@ def test_a_failed_message_is_tried_again_as_it_was(registry, worker, received, s
     registry.publish("first", HELLO)
     deliver_next(worker)
     registry.publish("second", HELLO)
-    with announcing(worker):
+    with running_webhook(worker):
         while len(received) < 2:
             time.sleep(0.02)
     deliver_next(worker)
@@ -90,7 +90,7 @@ def test_an_unexpected_failure_does_not_end_deliveries(
     monkeypatch.setattr(webhook, "_POLL_SECONDS", 0.02)
     monkeypatch.setattr(webhook, "_CLAIMED_FOR", 0)
     monkeypatch.setenv("SSL_CERT_FILE", str(registry.folder / "missing.pem"))
-    with announcing(worker):
+    with running_webhook(worker):
         while not caplog.records:
             time.sleep(0.02)
         monkeypatch.delenv("SSL_CERT_FILE")

@@ -9,7 +9,7 @@ from registry.bench.cohort import fetch_cohort, read_bench_lock
 from registry.bench.freeze import freeze
 from registry.bench.ledger import Ledger
 from registry.bench.results.report import build_report
-from registry.bench.run import Options, Runner, fetch_evidence
+from registry.bench.run import CohortRunner, Options, fetch_export
 from registry.errors import RegistryError
 from tests.support.stub_provider import Say
 
@@ -121,7 +121,7 @@ class Bench:
         return cohort
 
     def run(self, on_attempt=lambda _: None, **options):
-        return Runner(self.session, self.folder, Options(**options)).run(on_attempt)
+        return CohortRunner(self.session, self.folder, Options(**options)).run(on_attempt)
 
     @property
     def ledger(self):
@@ -132,7 +132,7 @@ class Bench:
         return [row.record for row in self.ledger.rows() if row.record]
 
     def report(self):
-        return build_report(fetch_evidence(self.session, str(self.folder)))
+        return build_report(fetch_export(self.session, str(self.folder)))
 
 
 @contextmanager

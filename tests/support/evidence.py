@@ -8,7 +8,7 @@ def make_evidence(scores, *, each=lambda trial: trial, **plan):
 
     An item is a score, an outcome, or a tuple of those for the repeats. `each` edits every trial.
     """
-    from registry.bench.results.records import Evidence, Plan, Trial
+    from registry.bench.results.records import CohortExport, Plan, Trial
     from registry.models.reply import Usage
 
     trials = []
@@ -35,7 +35,7 @@ def make_evidence(scores, *, each=lambda trial: trial, **plan):
         "cases": {trial.case: trial.category for trial in trials},
         "repeats": max(trial.repeat for trial in trials),
     }
-    return Evidence(Plan(**defaults | plan), tuple(trials))
+    return CohortExport(Plan(**defaults | plan), tuple(trials))
 
 
 def store_cohort(client, evidence):

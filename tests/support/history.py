@@ -17,8 +17,8 @@ from registry.trust.statements import (
     Approve,
     Compromise,
     Enrol,
-    Entry,
     Genesis,
+    LogEntry,
     Pair,
     Refuse,
     Retire,
@@ -27,7 +27,7 @@ from registry.trust.statements import (
     Statement,
     enrolment_message,
 )
-from registry.trust.verdict import Declared, decide
+from registry.trust.verdict import Requirements, decide
 
 ORIGIN = "https://registry.example"
 START = 1_800_000_000
@@ -77,7 +77,7 @@ class Content:
         return digest in self.damaged
 
     def declared(self, digest):
-        return self.declarations.get(digest, Declared())
+        return self.declarations.get(digest, Requirements())
 
     def observed(self, digest):
         return self.results.get(digest)
@@ -123,7 +123,7 @@ class History:
         return Signer(person_of(key_name), self.id(key_name))
 
     def signed(self, data, by, **bend):
-        return Entry(data, self.keys[by].sign(LOG_NAMESPACE, data, **bend))
+        return LogEntry(data, self.keys[by].sign(LOG_NAMESPACE, data, **bend))
 
     def entry(self, body, by="ann", *, time=None, **bend):
         """Return the signed entry that would come next, without appending it."""
@@ -147,7 +147,7 @@ class History:
     def publish(self, digest, name=NAME, **declared):
         self.content.published.setdefault(name, []).append(digest)
         if declared:
-            self.content.declarations[digest] = Declared(**declared)
+            self.content.declarations[digest] = Requirements(**declared)
 
     def item(self, digest, name=NAME):
         return self.log.item_for(name, digest, self.content.newest(name))
@@ -164,7 +164,7 @@ class History:
         return self.approve(digest, by, name, **options)
 
     def unsigned(self, refusal):
-        return Entry(self.log.draft(Signer("ci", None), refusal, self.now), None)
+        return LogEntry(self.log.draft(Signer("ci", None), refusal, self.now), None)
 
     def refuse(self, digest, name=NAME, label="revoked", note=""):
         return self.append(self.unsigned(Refuse(label, note, (Pair(name, digest),))))

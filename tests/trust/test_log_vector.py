@@ -12,13 +12,13 @@ from registry.errors import TrustError
 from registry.trust.encoding import canonical
 from registry.trust.log import Log
 from registry.trust.names import parse_reference
-from registry.trust.statements import BODY_TYPES, Entry, Head, Statement
+from registry.trust.statements import BODY_TYPES, Head, LogEntry, Statement
 from registry.trust.times import parse_time
 from registry.trust.verdict import decide
 from tests.support.history import Content, assert_worded
 
 VECTOR = json.loads((Path(__file__).parents[1] / "vectors/log.json").read_text())
-ENTRIES = [Entry.from_json(entry) for entry in VECTOR["entries"]]
+ENTRIES = [LogEntry.from_json(entry) for entry in VECTOR["entries"]]
 
 #: No field of a statement may hold any of these.
 NEVER_VALID = [1.0, -1, 2**53, "\n", "x" * 6000, [[]], {"": None}]
@@ -32,7 +32,7 @@ def log():
 
 def test_it_holds_every_type_of_entry_and_key(log):
     assert log.head == Head.from_json(VECTOR["head"])
-    assert [Entry.from_json(entry).to_json() for entry in VECTOR["entries"]] == VECTOR["entries"]
+    assert [LogEntry.from_json(entry).to_json() for entry in VECTOR["entries"]] == VECTOR["entries"]
     statements = [Statement.decode(entry.data) for entry in ENTRIES]
     assert [each.encode() for each in statements] == [entry.data for entry in ENTRIES]
     assert {each.type for each in statements} == set(BODY_TYPES)

@@ -13,10 +13,10 @@ from registry.trust.policy import Policy, Rule
 from registry.trust.statements import (
     Approve,
     Compromise,
-    Entry,
     Genesis,
     Head,
     Item,
+    LogEntry,
     Pair,
     Refuse,
     SetPolicy,
@@ -89,7 +89,7 @@ def test_nesting_near_the_recursion_limit_is_refused_like_anything_else(history,
 @pytest.mark.parametrize("value", [None, [], {}, {"statement": 1}, {"statement": "\ud800"}])
 def test_a_malformed_entry_is_refused(history, value):
     with refused("bad_statement"):
-        history.log.extended([Entry.from_json(value)])
+        history.log.extended([LogEntry.from_json(value)])
 
 
 @pytest.mark.parametrize("hidden", "\n\x1b\x7f\x9b\u061c\u200b\u202e\u2066\ufeff\ufff9\U000e0041")

@@ -6,7 +6,7 @@ from registry.trust.bundle import digest_of
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.policy import Rule
-from registry.trust.verdict import MAX_DEPENDENCY_DEPTH, Observed
+from registry.trust.verdict import MAX_DEPENDENCY_DEPTH, HealthResult
 from tests.support.history import NAME, START, V1, V2, V3, History
 
 LIBRARY = Reference("library", V2)
@@ -53,7 +53,7 @@ def test_the_first_reason_that_applies_is_given():
     content = history.content
     steps = {
         "health_unknown": lambda: history.publish(V1, has_checks=True),
-        "health_failing": lambda: content.results.update({V1: Observed("failing", START + 99)}),
+        "health_failing": lambda: content.results.update({V1: HealthResult("failing", START + 99)}),
         "dependency_blocked": lambda: history.publish(V1, has_checks=True, dependencies=(LIBRARY,)),
         "content_changed": lambda: (history.release(V3, by="ann bob"), history.publish(V1)),
         "quorum_pending": lambda: history.approve(V1),
@@ -131,11 +131,11 @@ class TestHealth:
         ("observed", "reason", "health", "valid_until"),
         [
             (None, "health_unknown", "unknown", START + 60),
-            (Observed("healthy", START), "health_unknown", "unknown", START + 60),
-            (Observed("failing", START), "health_unknown", "unknown", START + 60),
-            (Observed("healthy", START + 1), "ok", "healthy", START + 1),
-            (Observed("healthy", START + 99), "ok", "healthy", START + 60),
-            (Observed("failing", START + 1), "health_failing", "failing", START + 1),
+            (HealthResult("healthy", START), "health_unknown", "unknown", START + 60),
+            (HealthResult("failing", START), "health_unknown", "unknown", START + 60),
+            (HealthResult("healthy", START + 1), "ok", "healthy", START + 1),
+            (HealthResult("healthy", START + 99), "ok", "healthy", START + 60),
+            (HealthResult("failing", START + 1), "health_failing", "failing", START + 1),
         ],
     )
     def test_only_a_fresh_pass_allows(self, history, observed, reason, health, valid_until):
@@ -151,8 +151,8 @@ class TestHealth:
 
     def test_a_result_allows_nothing_unapproved_and_blocks_nothing_without_checks(self, history):
         history.content.results = {
-            V1: Observed("failing", START + 9),
-            V2: Observed("healthy", START + 9),
+            V1: HealthResult("failing", START + 9),
+            V2: HealthResult("healthy", START + 9),
         }
         assert (history.reason(), history.verdict().valid_until) == ("ok", None)
         history.publish(V2, has_checks=True)
@@ -171,7 +171,7 @@ class TestHealth:
     def test_policy_can_require_checks(self, history, level, declared, reason):
         history.set_policy(Rule("team", checks=level))
         history.publish(V1, **declared)
-        history.content.results[V1] = Observed("healthy", START + 1)
+        history.content.results[V1] = HealthResult("healthy", START + 1)
         assert history.reason() == reason
 
 

@@ -150,7 +150,7 @@ class Plan(NamedTuple):
     measure: str = "correctness"
 
 
-class Evidence(NamedTuple):
+class CohortExport(NamedTuple):
     """`trials` has every attempt, and both sides of a conflict. `frozen` is the cohort itself."""
 
     plan: Plan
@@ -169,7 +169,7 @@ class Evidence(NamedTuple):
         }
 
     @classmethod
-    def from_json(cls, values: object, source: str) -> "Evidence":
+    def from_json(cls, values: object, source: str) -> "CohortExport":
         """Read and check an export."""
         table = Table(values, source, code=_CODE)
         if table.values.get("format") != EXPORT_FORMAT:
@@ -289,17 +289,17 @@ def _named(trial: Trial) -> str:
 # MERGED A cohort's evidence as a file.
 
 
-def read_export(path: Path) -> Evidence:
+def read_export(path: Path) -> CohortExport:
     """Read and check an export."""
     try:
         document = parse_json(read_bytes(path, _CODE), str(path), code=_CODE)
     except InputError as error:
         error.hint = "Give a cohort or its export. For a table of scores: registry bench compare"
         raise
-    return Evidence.from_json(document, str(path))
+    return CohortExport.from_json(document, str(path))
 
 
-def write_export(path: Path, evidence: Evidence) -> None:
+def write_export(path: Path, evidence: CohortExport) -> None:
     """Write the whole file, or leave what was there."""
     data = json.dumps(evidence.to_json(), indent=1).encode() + b"\n"
     try:

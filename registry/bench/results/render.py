@@ -15,7 +15,7 @@ from registry.schemas.report import (
     Report,
     signed,
 )
-from registry.text.escape import visible
+from registry.text.escape import escape_hidden
 
 _Grid = list[list[str]]
 
@@ -147,11 +147,11 @@ def _without_empty_columns(table: _Grid) -> _Grid:
 
 
 def _escaped(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))
+    text = re.sub(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", escape_hidden(text))
     # A backslash does not stop a forge from linking an address or a mention, and a comment does.
     return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", r"\g<0><!---->", text)
 
 
 def _inert(text: str) -> str:
     """Keep a cell from being a formula, also where a spreadsheet splits at semicolons."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", visible(text))
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", escape_hidden(text))

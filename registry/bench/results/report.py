@@ -8,7 +8,7 @@ from itertools import pairwise
 from registry.bench.results.compare import compare_arm
 from registry.bench.results.records import (
     MEASURES,
-    Evidence,
+    CohortExport,
     Plan,
     Trial,
     counted,
@@ -23,7 +23,7 @@ from registry.schemas.report import Arm, Attempt, CaseRow, Comparison, Report
 from registry.schemas.trial import SCORED, UNSCORED
 
 
-def build_report(evidence: Evidence) -> Report:
+def build_report(evidence: CohortExport) -> Report:
     """Compare each arm of a cohort with its baseline."""
     plan, trials = evidence.plan, distinct(evidence.trials)
     problems = find_problems(plan, trials)

@@ -18,11 +18,11 @@ from registry.errors import InputError, RegistryError
 from registry.operations.install import (
     Guarded,
     Problem,
-    concerned_by,
     guarded_by,
     install,
     problems_of,
-    verify,
+    skills_named_by,
+    verify_install,
 )
 from registry.text.config import parse_json
 from registry.trust.names import parse_prefix
@@ -88,7 +88,7 @@ def configure_verify(parser: argparse.ArgumentParser) -> None:
 def _verify_command(args: argparse.Namespace) -> int:
     reference = read_reference(args.ref)
     with connect() as session:
-        digest, found = verify(session, reference, args.folder.expanduser())
+        digest, found = verify_install(session, reference, args.folder.expanduser())
     lines = [
         f"{args.folder} {'differs from' if found else 'is'} {reference.name}@{digest}",
         *(f"  {each}" for each in found),
@@ -142,7 +142,7 @@ def claude_code(args: argparse.Namespace) -> int:
         try:
             event = parse_json(sys.stdin.read().encode(), "The hook's input")
             guarded = _guarded(args, Path(os.environ.get("CLAUDE_PROJECT_DIR", "")))
-            reasons[:] = _lines(_problems(concerned_by(event, guarded)))
+            reasons[:] = _lines(_problems(skills_named_by(event, guarded)))
         except Exception as error:
             reasons[:] = [f"The skill could not be verified: {error}"]
 

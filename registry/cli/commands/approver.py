@@ -286,7 +286,7 @@ def reject(args: argparse.Namespace) -> int:
 
 def _marking(session: Session, log: Log, args: argparse.Namespace) -> Compromise:
     trust = log.trust
-    earlier = trust_changes.policy_before(log, session.kept_log().entries(), args.since)
+    earlier = trust_changes.policy_before(log, session.log_store().entries(), args.since)
     change = Compromise(
         trust.last_change, trust_changes.find_key(trust, args.key_id).key.id, args.since
     )

@@ -27,7 +27,7 @@ from registry.schemas.trial import SCORED
 # MERGED The `report` and `compare` actions of `registry bench`.
 
 if TYPE_CHECKING:
-    from registry.bench.results.records import Evidence
+    from registry.bench.results.records import CohortExport
     from registry.schemas.report import Report
 
 
@@ -45,7 +45,7 @@ def add_actions(actions: Actions) -> None:
     parser.add_argument("--candidate", metavar="B", required=True, help="the arm with the change")
 
 
-def show_report(args: argparse.Namespace, session: Session | None, evidence: "Evidence") -> int:
+def show_report(args: argparse.Namespace, session: Session | None, evidence: "CohortExport") -> int:
     """Print a cohort's report, store it for the registry's page, and return the exit code."""
     from dataclasses import asdict
 
@@ -80,7 +80,7 @@ def _report(args: argparse.Namespace) -> int:
     if args.json and args.format:
         raise InputError("Give --json or --format, not both.", code="bad_usage")
 
-    def finish(session: Session | None, evidence: "Evidence") -> int:
+    def finish(session: Session | None, evidence: "CohortExport") -> int:
         if args.export:
             write_export(args.export, evidence)
         return show_report(args, session, evidence)
@@ -90,10 +90,10 @@ def _report(args: argparse.Namespace) -> int:
     if path.suffix.lower() == ".json" or (is_file and path.suffix != ".toml"):
         return finish(None, read_export(path))
 
-    from registry.bench.run import fetch_evidence
+    from registry.bench.run import fetch_export
 
     with connect() as session:
-        return finish(session, fetch_evidence(session, args.cohort))
+        return finish(session, fetch_export(session, args.cohort))
 
 
 def _compare(args: argparse.Namespace) -> int:
@@ -115,7 +115,7 @@ def _exit_code(result: "Report") -> int:
 
 
 if TYPE_CHECKING:
-    from registry.bench.ledger import Standing
+    from registry.bench.ledger import CohortProgress
 
 _MOST_WORKERS = 64
 _MOST_LISTED = 20
@@ -192,7 +192,7 @@ def run_cohort(args: argparse.Namespace) -> int:
 
     from registry.bench.cohort import Shard
     from registry.bench.results.statistics import require_scipy
-    from registry.bench.run import Options, Runner, fetch_evidence
+    from registry.bench.run import CohortRunner, Options, fetch_export
 
     require_scipy()
     shard = Shard(*args.shard)
@@ -200,12 +200,12 @@ def run_cohort(args: argparse.Namespace) -> int:
     options = Options(args.workers, shard, args.fast, *caps, args.take_over)
     # Unlike the usual connection, this one can be shared by the workers.
     with Session(load_settings()) as session:
-        runner = Runner(session, args.bench, options)
+        runner = CohortRunner(session, args.bench, options)
         with watching(runner.cohort.body["name"], args.outputs) as watcher:
             standings = runner.run(watcher.on_attempt, watcher.on_round)
         actions = {each.action for each in standings}
         if "refreeze" in actions or actions == {"none"}:
-            evidence = fetch_evidence(session, runner.cohort.digest, fast=args.fast)
+            evidence = fetch_export(session, runner.cohort.digest, fast=args.fast)
             return show_report(args, session, evidence)
     _show_standings(args, runner.cohort.digest, standings)
     left = any(each.action != "none" and each.slot.case in runner.cases for each in standings)
@@ -229,7 +229,9 @@ def reconcile(args: argparse.Namespace) -> int:
     return int(any(each.action != "none" for each in standings))
 
 
-def _show_standings(args: argparse.Namespace, digest: str, standings: "list[Standing]") -> None:
+def _show_standings(
+    args: argparse.Namespace, digest: str, standings: "list[CohortProgress]"
+) -> None:
     from registry.bench.ledger import STATES
 
     counts = Counter(each.state for each in standings)

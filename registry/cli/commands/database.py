@@ -15,7 +15,7 @@ from registry.cli.options import add_json
 from registry.client.settings import parse_pin
 from registry.errors import InputError
 from registry.server.admin.backup import require_registry
-from registry.server.admin.recovery import Problem
+from registry.server.admin.recovery import IntegrityProblem
 from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.settings import read_settings
@@ -198,7 +198,7 @@ def existing_registry() -> Iterator[Context]:
         yield context
 
 
-def problem_lines(problems: Iterable[Problem]) -> Iterator[str]:
+def problem_lines(problems: Iterable[IntegrityProblem]) -> Iterator[str]:
     for problem in problems:
         yield f"problem ({problem.code}): {problem.subject}"
         yield f"  {problem.detail}"

@@ -17,7 +17,7 @@ from registry.client.session import Session
 from registry.errors import InputError, RegistryError, TimedOutError, UnreachableError
 from registry.schemas.trace import FINAL, PHASES, Attempt, Trace, span, summary
 from registry.text.config import parse_json
-from registry.text.escape import visible_lines
+from registry.text.escape import escape_lines
 
 # MERGED A graph's run in a terminal: the route taken, a timeline of phases, and the totals.
 
@@ -250,7 +250,7 @@ def _finish(args: argparse.Namespace, result: "GraphResult") -> int:
     output.report(args, result.to_json(), [])
     if result.ok and text and not args.json:
         # Unlike a line of a report, an output keeps its tabs.
-        print(visible_lines(text.replace("\r\n", "\n").removesuffix("\n")))
+        print(escape_lines(text.replace("\r\n", "\n").removesuffix("\n")))
     if trace.code == "unreachable":
         return UnreachableError.exit_code
     return _EXIT_CODES.get(trace.outcome, 1)

@@ -17,18 +17,18 @@ from registry.cli.options import (
     add_references,
     is_path,
     nearest_lock,
-    offline_terms,
+    offline_options,
     read_reference,
     references_of,
 )
 from registry.client.lockfile import find_lock
 from registry.client.session import Session
-from registry.client.verifier import RefusedError
+from registry.client.verifier import DeniedError
 from registry.errors import RegistryError
 from registry.operations.catalogue import update_lock
 from registry.runner import gate, receipts
-from registry.runner.health import OwnResult
-from registry.runner.health_jobs import Swept, check_local, sweep
+from registry.runner.health import LocalHealth
+from registry.runner.health_jobs import SweepResult, check_local, sweep
 from registry.runner.run import Fetched, fetch
 from registry.trust.names import short
 
@@ -52,16 +52,16 @@ def configure_health(parser: argparse.ArgumentParser) -> None:
 
 
 def _health_command(args: argparse.Namespace) -> int:
-    terms = offline_terms(args)
+    options = offline_options(args)
     if args.all:
         return _of_all(args)
     if is_path(args.target):
         bundle = read_local(Path(args.target), args.follow_links).bundle
-        health, checks = check_local(bundle, os.environ, lambda: terms.applied_to(connect()))
+        health, checks = check_local(bundle, os.environ, lambda: options.applied_to(connect()))
         result = {"name": args.target, "digest": bundle.digest, "health": health, "checks": checks}
     else:
         with connect() as session:
-            result = _of_reference(terms.applied_to(session), args.target)
+            result = _of_reference(options.applied_to(session), args.target)
     output.report(args, result, _lines(result))
     return 1 if result["health"] == "failing" else 0
 
@@ -72,8 +72,8 @@ def _of_reference(session: Session, text: str) -> dict[str, Any]:
     except RegistryError as error:
         if error.code in _PERHAPS_A_FOLDER and os.access(text, os.F_OK):
             hint = f"For the folder, write: registry health ./{text}"
-            if isinstance(error, RefusedError):
-                raise RefusedError(error.verdict._replace(next=hint)) from None
+            if isinstance(error, DeniedError):
+                raise DeniedError(error.verdict._replace(next=hint)) from None
             error.hint = hint
         raise
     if result and result.unreported and not session.is_offline:
@@ -100,7 +100,7 @@ def _of_all(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _swept(swept: Swept) -> dict[str, Any]:
+def _swept(swept: SweepResult) -> dict[str, Any]:
     shown = _shown(swept.name, swept.digest, swept.result)
     if swept.error is None:
         return shown
@@ -108,7 +108,7 @@ def _swept(swept: Swept) -> dict[str, Any]:
     return shown | {"health": health, "reason": swept.error.code, "detail": swept.error.message}
 
 
-def _shown(name: str, digest: str | None, result: OwnResult | None) -> dict[str, Any]:
+def _shown(name: str, digest: str | None, result: LocalHealth | None) -> dict[str, Any]:
     subject = {"name": name, "digest": digest}
     if result is None:
         return subject | {"health": "undeclared", "checks": []}

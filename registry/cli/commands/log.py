@@ -7,7 +7,7 @@ from pathlib import Path
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.parser import Actions
-from registry.client.log import verify_afresh
+from registry.client.log import verify_from_start
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
 from registry.errors import TrustError
@@ -15,7 +15,7 @@ from registry.operations import log_export, recovery
 from registry.review.describe import describe
 from registry.trust.log import Log
 from registry.trust.names import parse_digest
-from registry.trust.statements import Entry, Head, Statement
+from registry.trust.statements import Head, LogEntry, Statement
 from registry.trust.times import format_time
 
 _SHOWN = 50
@@ -63,7 +63,7 @@ def verify(args: argparse.Namespace) -> int:
             log = log_export.verify_export(args.folder, pin)
         else:
             with connect(settings) as session:
-                log = verify_afresh(session.remote, session.kept_log())
+                log = verify_from_start(session.remote, session.log_store())
     except TrustError as error:
         error.details["ok"] = False
         output.fail(error, as_json=args.json)
@@ -130,14 +130,14 @@ def confirm(args: argparse.Namespace) -> int:
     return 0
 
 
-def _whole(session: Session) -> tuple[Log, list[Entry]]:
+def _whole(session: Session) -> tuple[Log, list[LogEntry]]:
     session.sync()
-    kept = session.kept_log()
+    kept = session.log_store()
     entries = kept.entries()
     return Log.replay(kept.pin, entries), entries
 
 
-def _item(entry: Entry, log: Log) -> dict[str, object]:
+def _item(entry: LogEntry, log: Log) -> dict[str, object]:
     statement = Statement.decode(entry.data)
     return {
         "seq": statement.seq,

@@ -81,7 +81,7 @@ def set_rule(args: argparse.Namespace) -> int:
     if args.max_life == "":
         args.parser.error("--max-life is empty. For no limit, write none")
     if args.max_life is not None:
-        settings["max_life"] = trust_changes.parse_life(args.max_life)
+        settings["max_life"] = trust_changes.parse_lifetime(args.max_life)
     if not settings:
         args.parser.error("give at least one setting")
     return _sign(args, lambda trust: trust_changes.set_rule(trust, prefix, **settings))

@@ -13,7 +13,7 @@ from registry.cli.context import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
 from registry.errors import InputError
 from registry.operations.publish import LocalBundle, publish, read_path
-from registry.operations.sync import Failed, Synced, Tree, check_tree, sync
+from registry.operations.sync import Failed, SourceTree, Synced, check_tree, sync
 from registry.trust.names import parse_name, parse_prefix, short
 
 # MERGED Bundles that a command reads from this machine.
@@ -119,10 +119,10 @@ def _sync_command(args: argparse.Namespace) -> int:
     return max((each.error.exit_code for each in failed), default=0)
 
 
-def _find(args: argparse.Namespace) -> Tree:
+def _find(args: argparse.Namespace) -> SourceTree:
     if args.library and not args.scripts:
         args.parser.error("--library needs --scripts")
-    tree = Tree(
+    tree = SourceTree(
         args.root.expanduser(),
         scripts=args.scripts,
         libraries=args.library,
@@ -155,7 +155,7 @@ def _remarks(done: list[Synced], failed: list[Failed]) -> Iterator[str]:
 
 
 def _lines(
-    args: argparse.Namespace, done: list[Synced], failed: list[Failed], tree: Tree
+    args: argparse.Namespace, done: list[Synced], failed: list[Failed], tree: SourceTree
 ) -> Iterator[str]:
     notable = [each for each in done if each.status not in ("ok", "unchanged")]
     yield from output.columns([(e.status, e.name, short(e.digest), e.path) for e in notable])

@@ -11,14 +11,14 @@ from typing import Any
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
-from registry.cli.signing import until_stored
+from registry.cli.signing import sign_until_stored
 from registry.cli.views import print_comparison
 from registry.client.session import Session
 from registry.client.verifier import check
 from registry.errors import InputError, RegistryError
 from registry.operations import approve
-from registry.operations.approve import Review, SshKey, changes_in, prepare_review, waiting
-from registry.operations.catalogue import digests_meant, purge
+from registry.operations.approve import LocalReview, SshKey, changes_in, prepare_review, waiting
+from registry.operations.catalogue import digests_to_purge, purge
 from registry.trust.log import Log
 from registry.trust.names import Reference, short
 from registry.trust.statements import MAX_ITEMS, Item
@@ -80,7 +80,7 @@ def _approve_command(args: argparse.Namespace) -> int:
                 revoke_earlier=args.revoke_earlier,
             )
 
-        _report(args, until_stored(session, attempt), items)
+        _report(args, sign_until_stored(session, attempt), items)
     return 0
 
 
@@ -110,7 +110,9 @@ def _waiting_for(session: Session, key: SshKey) -> list[Reference]:
     return mine[:MAX_ITEMS]
 
 
-def _show(session: Session, review: Review, expires: int | None, args: argparse.Namespace) -> None:
+def _show(
+    session: Session, review: LocalReview, expires: int | None, args: argparse.Namespace
+) -> None:
     show, stream = partial(output.preview, args), sys.stderr if args.json else sys.stdout
     for item in review.items:
         comparison, bundle = changes_in(session, item)
@@ -255,7 +257,7 @@ def configure_purge(parser: argparse.ArgumentParser) -> None:
 
 def _purge_command(args: argparse.Namespace) -> int:
     with connect() as session:
-        digests = sorted({digest for ref in args.refs for digest in digests_meant(session, ref)})
+        digests = sorted({digest for ref in args.refs for digest in digests_to_purge(session, ref)})
         if not all("sha256:" in ref.lower() for ref in args.refs):
             output.tell(*digests)
             question = "Remove this content for good, under every name that holds it?"

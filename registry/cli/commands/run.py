@@ -8,11 +8,17 @@ from pathlib import Path
 
 from registry.cli import output
 from registry.cli.context import connect
-from registry.cli.options import add_json, add_terms, read_reference, references_of, terms_of
+from registry.cli.options import (
+    add_check_options,
+    add_json,
+    check_options_of,
+    read_reference,
+    references_of,
+)
 from registry.runner.process import Captured, PassThrough
 from registry.runner.receipts import Receipt
 from registry.runner.run import WaitTimedOutError, check_steps, run_step
-from registry.trust.verdict import Verdict
+from registry.trust.verdict import Decision
 
 
 def configure_check(parser: argparse.ArgumentParser) -> None:
@@ -21,17 +27,17 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
     It runs nothing, and exits with 0 only when every answer is yes. With --locked and no REF, it checks
     all of the lock file.
     """
-    add_terms(parser)
+    add_check_options(parser)
     add_json(parser)
     parser.set_defaults(run=_check_command)
 
 
 def _check_command(args: argparse.Namespace) -> int:
-    terms = terms_of(args)
-    references = references_of(args, terms.lock)
+    options = check_options_of(args)
+    references = references_of(args, options.lock)
     try:
         with connect() as session:
-            verdicts = check_steps(session, references, terms=terms)
+            verdicts = check_steps(session, references, options=options)
     except WaitTimedOutError as error:
         if len(args.refs) == 1:
             raise
@@ -41,7 +47,7 @@ def _check_command(args: argparse.Namespace) -> int:
     return output.exit_code(verdicts)
 
 
-def _report(args: argparse.Namespace, verdicts: list[Verdict]) -> None:
+def _report(args: argparse.Namespace, verdicts: list[Decision]) -> None:
     output.tell(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
     shown = [verdict.to_json() for verdict in verdicts]
     value = shown[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": shown}
@@ -56,7 +62,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     exits with 77, or 75 if the server cannot be reached.
     """
     parser.usage = "%(prog)s [options] REF [-- ARGS ...]"
-    add_terms(parser)
+    add_check_options(parser)
     parser.add_argument("--entry", help="an entry, a script's path or a module")
     parser.add_argument(
         "--receipt", metavar="FILE", type=Path, help="write the receipt here, also of a refusal"
@@ -77,7 +83,7 @@ def _run_command(args: argparse.Namespace) -> int:
             args.step_args,
             entry=args.entry,
             streams=Captured(stdin=None) if args.json else PassThrough(),
-            terms=terms_of(args),
+            options=check_options_of(args),
             on_receipt=write,
         )
     outcome = done.require_started()

@@ -40,7 +40,7 @@ def configure_demo(parser: argparse.ArgumentParser) -> None:
 
 
 def _demo_command(args: argparse.Namespace) -> int:
-    from registry.cli.demo import tell_story
+    from registry.cli.demo import run_demo
 
-    tell_story(keep=args.keep)
+    run_demo(keep=args.keep)
     return 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.errors import InputError
-from registry.models.reply import Failure, Report, decoded, object_at, provider_failure
+from registry.models.reply import Failure, RawReply, decoded, object_at, provider_failure
 from registry.models.roles import Role
 from registry.runner.execute import Outcome
 from registry.text.config import parse_json
@@ -36,7 +36,7 @@ class Adapter(NamedTuple):
     program: str
     settings: str
     launch: Callable[[Role, str | None, Path], Launch]
-    read: Callable[[Outcome, Path], Report]
+    read: Callable[[Outcome, Path], RawReply]
 
 
 def events_in(data: bytes) -> list[dict[str, Any]]:
@@ -94,13 +94,13 @@ def _launch(role: Role, key: str | None, _home: Path) -> Launch:
     return Launch([], {name: value for name, value in given.items() if name and value})
 
 
-def _read(outcome: Outcome, _home: Path) -> Report:
+def _read(outcome: Outcome, _home: Path) -> RawReply:
     failure = None
     if outcome.exit_code == os.EX_TEMPFAIL:
         failure = Failure("provider_failed", outcome.stderr.decode(errors="replace"))
     elif outcome.exit_code:
         failure = unfinished(outcome)
-    return Report(text=outcome.stdout.decode(errors="replace"), failure=failure)
+    return RawReply(text=outcome.stdout.decode(errors="replace"), failure=failure)
 
 
 ADAPTER = Adapter("", "", _launch, _read)

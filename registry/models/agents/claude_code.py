@@ -16,7 +16,7 @@ from registry.models.agents.base import (
 from registry.models.reply import (
     CommandRun,
     Failure,
-    Report,
+    RawReply,
     amount_at,
     at,
     count_at,
@@ -47,7 +47,7 @@ def _launch(role: Role, key: str | None, _home: Path) -> Launch:
     return Launch([*fixed, f"--model={role.model}", *options], variables)
 
 
-def _read(outcome: Outcome, _home: Path) -> Report:
+def _read(outcome: Outcome, _home: Path) -> RawReply:
     events = events_in(outcome.stdout)
     result = next(reversed(of_type(events, "result")), None)
     answers = of_type(events, "assistant")
@@ -62,7 +62,7 @@ def _read(outcome: Outcome, _home: Path) -> Report:
     by_model = list(object_at(result, "modelUsage").values())
     guessed = any(at(usage, "costBasis") == "unknown" for usage in by_model)
     failure = _failure(outcome, events, result)
-    return Report(
+    return RawReply(
         text="" if failure else text_at(result, "result"),
         model=_model(answers),
         tokens=tokens_apart(by_model, *_USAGE),

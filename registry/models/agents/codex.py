@@ -17,7 +17,7 @@ from registry.models.agents.base import (
 from registry.models.reply import (
     CommandRun,
     Failure,
-    Report,
+    RawReply,
     Tokens,
     at,
     count_at,
@@ -41,12 +41,12 @@ def _launch(role: Role, key: str | None, _home: Path) -> Launch:
     return Launch([*arguments, *options, "-"], {"CODEX_API_KEY": key or NO_KEY})
 
 
-def _read(outcome: Outcome, _home: Path) -> Report:
+def _read(outcome: Outcome, _home: Path) -> RawReply:
     events = events_in(outcome.stdout)
     # An item's later events replace its earlier ones.
     items = {text_at(e, "item", "id"): e["item"] for e in events if "item" in e}.values()
     completed = next(reversed(of_type(events, "turn.completed")), None)
-    return Report(
+    return RawReply(
         text=text_at(next(reversed(of_type(items, "agent_message")), None), "text"),
         tokens=Tokens._make(count_at(completed, "usage", key) for key in _USAGE),
         failure=None if completed and not outcome.exit_code else _failure(outcome, events),

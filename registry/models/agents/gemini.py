@@ -19,7 +19,7 @@ from registry.models.agents.base import (
 from registry.models.reply import (
     CommandRun,
     Failure,
-    Report,
+    RawReply,
     Tokens,
     at,
     count_at,
@@ -55,14 +55,14 @@ def _launch(role: Role, key: str | None, home: Path) -> Launch:
     return Launch([*fixed, *with_defaults(role, {"--approval-mode": "yolo"})], variables)
 
 
-def _read(outcome: Outcome, home: Path) -> Report:
+def _read(outcome: Outcome, home: Path) -> RawReply:
     events = events_in(outcome.stdout)
     result = next(reversed(of_type(events, "result")), None)
     uses = of_type(events, "tool_use")
     ends = {text_at(e, "tool_id"): text_at(e, "status") for e in of_type(events, "tool_result")}
     saved = _saved_results(home)
     succeeded = at(result, "status") == "success" and not outcome.exit_code
-    return Report(
+    return RawReply(
         text=_final_text(events),
         model=_model(object_at(result, "stats", "models")),
         tokens=_tokens(at(result, "stats")),

@@ -16,7 +16,7 @@ from registry.models.agents.base import (
 from registry.models.reply import (
     CommandRun,
     Failure,
-    Report,
+    RawReply,
     amount_at,
     at,
     count_at,
@@ -45,7 +45,7 @@ def _launch(role: Role, key: str | None, home: Path) -> Launch:
     return Launch(arguments, {variable: key or NO_KEY})
 
 
-def _read(outcome: Outcome, _home: Path) -> Report:
+def _read(outcome: Outcome, _home: Path) -> RawReply:
     events = events_in(outcome.stdout)
     messages = [at(event, "message") for event in of_type(events, "message_end")]
     answers = [message for message in messages if at(message, "role") == "assistant"]
@@ -55,7 +55,7 @@ def _read(outcome: Outcome, _home: Path) -> Report:
     ended = [(use, ends.get(text_at(use, "toolCallId"))) for use in uses]
     # A tool that was stopped had a request under way, which nothing counted.
     usages = [] if outcome.timed_out else [at(answer, "usage") for answer in answers]
-    return Report(
+    return RawReply(
         text=joined_text(list_at(last, "content")),
         model=_model(answers),
         tokens=tokens_apart(usages, "input", "cacheRead", "cacheWrite", "output"),

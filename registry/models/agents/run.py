@@ -9,8 +9,8 @@ from pathlib import Path
 
 from registry.errors import InputError, RegistryError
 from registry.models.agents import base, claude_code, codex, gemini, pi
-from registry.models.agents.workspace import edits_between, remove_new_keys, survey
-from registry.models.reply import Failure, Report
+from registry.models.agents.workspace import edits_between, remove_new_keys, snapshot_files
+from registry.models.reply import Failure, RawReply
 from registry.models.roles import VANILLA, Role, key_of, keys_in, scrub, secret_variables
 from registry.operations.publish import read_path
 from registry.runner.cleanup import MARK_VARIABLE, remove_folder
@@ -89,12 +89,12 @@ _INHERITED = (
 
 def run_agent(
     role: Role, task: str, workspace: Path, env: Mapping[str, str], timeout: float
-) -> Report:
+) -> RawReply:
     """Give the agent its task, and report what it said and what it did."""
     keys = keys_in(secret_variables(role), env)
-    before = survey(workspace, keys)
+    before = snapshot_files(workspace, keys)
     report = _run_tool(role, task, workspace, env, timeout)
-    after = survey(workspace, keys)
+    after = snapshot_files(workspace, keys)
     if leaks := remove_new_keys(before, after, keys, workspace):
         report = report._replace(failure=Failure("output_holds_key", ", ".join(leaks)))
     return report._replace(edits=edits_between(before, after, report.written, workspace))
@@ -147,7 +147,7 @@ def own_files_digest(role: Role) -> str:
 
 def _run_tool(
     role: Role, task: str, workspace: Path, env: Mapping[str, str], timeout: float
-) -> Report:
+) -> RawReply:
     adapter, words, key = ADAPTERS[role.provider], command_of(role, env), key_of(role, env)
     # The tools take a leading slash for one of their own commands.
     if role.provider != "command" and task.lstrip().startswith("/"):

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.ignore import Exclusions
+from registry.bundles.ignore import IgnoreRules
 from registry.models.reply import Edit
 from registry.models.roles import REDACTED
 from registry.trust.bundle import MAX_FILE_BYTES
 
 
-class Seen(NamedTuple):
+class FileState(NamedTuple):
     """A file at one moment. `content` changes when the file does."""
 
     mode: int
@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     holds_key: bool = False
 
 
-def survey(workspace: Path, keys: Sequence[str]) -> dict[str, Seen]:
+def snapshot_files(workspace: Path, keys: Sequence[str]) -> dict[str, FileState]:
     """Look at every file but those that bundles leave out, such as .git. No link is followed."""
     found = {}
     for path in _paths(workspace):
@@ -32,7 +32,10 @@ def survey(workspace: Path, keys: Sequence[str]) -> dict[str, Seen]:
 
 
 def edits_between(
-    before: dict[str, Seen], after: dict[str, Seen], written: Iterable[str], workspace: Path
+    before: dict[str, FileState],
+    after: dict[str, FileState],
+    written: Iterable[str],
+    workspace: Path,
 ) -> tuple[Edit, ...]:
     """Return the files that differ, and those that the tool says it wrote."""
     reported = {_relative(path, workspace) for path in written if path}
@@ -44,7 +47,7 @@ def edits_between(
 
 
 def remove_new_keys(
-    before: dict[str, Seen], after: dict[str, Seen], keys: Sequence[str], workspace: Path
+    before: dict[str, FileState], after: dict[str, FileState], keys: Sequence[str], workspace: Path
 ) -> list[str]:
     """Take keys out of the files that held none before, which later nodes read. Return those."""
     held = {path for path, seen in before.items() if seen.holds_key}
@@ -61,7 +64,7 @@ def remove_new_keys(
 
 
 def _paths(workspace: Path) -> Iterator[str]:
-    exclusions, folders = Exclusions(), [""]
+    exclusions, folders = IgnoreRules(), [""]
     while folders:
         folder = folders.pop()
         with suppress(OSError), os.scandir(workspace / folder) as entries:
@@ -75,16 +78,16 @@ def _paths(workspace: Path) -> Iterator[str]:
                     yield path
 
 
-def _look_at(file: Path, keys: Sequence[str]) -> Seen:
+def _look_at(file: Path, keys: Sequence[str]) -> FileState:
     status = file.lstat()
     if stat.S_ISLNK(status.st_mode):
-        return Seen(status.st_mode, str(file.readlink()))
+        return FileState(status.st_mode, str(file.readlink()))
     if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
         with suppress(PermissionError):
             data = file.read_bytes()
             holds_key = any(os.fsencode(key) in data for key in keys)
-            return Seen(status.st_mode, hashlib.sha256(data).hexdigest(), holds_key)
-    return Seen(status.st_mode, f"{status.st_size} {status.st_mtime_ns}")
+            return FileState(status.st_mode, hashlib.sha256(data).hexdigest(), holds_key)
+    return FileState(status.st_mode, f"{status.st_size} {status.st_mtime_ns}")
 
 
 def _relative(path: str, workspace: Path) -> str:
@@ -92,7 +95,7 @@ def _relative(path: str, workspace: Path) -> str:
     return str(whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole)
 
 
-def _change(before: Seen | None, after: Seen | None) -> str:
+def _change(before: FileState | None, after: FileState | None) -> str:
     if before is None:
         return "unseen" if after is None else "added"
     if after is None:

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 from sqlalchemy import Connection, delete, exc, insert
 
 from registry.errors import ConflictError, InputError
-from registry.server.admin.recovery import Problem, end_sessions_and_links, find_problems
+from registry.server.admin.recovery import IntegrityProblem, end_sessions_and_links, find_problems
 from registry.server.auth.tokens import OPERATOR
 from registry.server.db import migrations
 from registry.server.db.engine import Database
@@ -146,12 +146,12 @@ class Restored(NamedTuple):
     header: Header
     rows: int
     head: Head | None
-    problems: list[Problem]
+    problems: list[IntegrityProblem]
 
 
 def require_registry(db: Connection) -> str:
     """Return the schema's revision. A mistyped setting must not pass for an empty registry."""
-    revision = migrations.revision_of(db)
+    revision = migrations.schema_version(db)
     if revision is None:
         raise InputError(
             "This database holds no registry.",
@@ -187,7 +187,7 @@ def restore(database: Database, file: IO[bytes]) -> Restored:
                 "its -wal and -shm files aside. Start the server only afterwards.",
             )
         _create_schema(db, header.revision)
-        with migrations.stamp_held(db):
+        with migrations.revision_held(db):
             count = _load(db, rows)
         upgrade(db)
         problems = find_problems(db)

@@ -17,7 +17,7 @@ from registry.server.log.entries import store_entry, stored_pin
 from registry.server.log.store import archive_entries, entries_after, entry_at
 from registry.trust.bundle import Listing, digest_of
 from registry.trust.log import Log
-from registry.trust.statements import Approve, Entry, Head, Pair, Refuse, Statement
+from registry.trust.statements import Approve, Head, LogEntry, Pair, Refuse, Statement
 from registry.trust.verdict import CLOCK_TOLERANCE
 
 _RESTORE = "Restore a backup into a new database."
@@ -27,7 +27,7 @@ _RESTORE_LOG = (
 )
 
 
-class Problem(NamedTuple):
+class IntegrityProblem(NamedTuple):
     """`code` is stable, and `next` says how to repair it."""
 
     code: str
@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     next: str
 
 
-def find_problems(db: Connection) -> list[Problem]:
+def find_problems(db: Connection) -> list[IntegrityProblem]:
     """Return all that is wrong in this transaction's snapshot."""
     return [*_storage(db), *_content(db), *_names(db), *_log(db)]
 
@@ -57,14 +57,16 @@ def missing_content(db: Connection, log: Log) -> list[Pair]:
     ]
 
 
-def _storage(db: Connection) -> Iterator[Problem]:
+def _storage(db: Connection) -> Iterator[IntegrityProblem]:
     if db.dialect.name == "sqlite":
         for finding in db.exec_driver_sql("PRAGMA integrity_check").scalars().all():
             if finding != "ok":
-                yield Problem("bad_storage", "database", f"SQLite reports: {finding}", _RESTORE)
+                yield IntegrityProblem(
+                    "bad_storage", "database", f"SQLite reports: {finding}", _RESTORE
+                )
 
 
-def _content(db: Connection) -> Iterator[Problem]:
+def _content(db: Connection) -> Iterator[IntegrityProblem]:
     intact: set[str] = set()
     damaged: set[str] = set()
     for blob in stream_rows(db, catalogue_store.blobs):
@@ -85,19 +87,21 @@ def _content(db: Connection) -> Iterator[Problem]:
             yield _republish(db, f"{state}_file", bundle.digest, f"{file.path} is {state}.")
     for digest in sorted(unexplained, key=str):
         advice = "Publish content that holds it again, or delete its row from the table `blobs`."
-        yield Problem("damaged_file", str(digest), "This file does not match its hash.", advice)
+        yield IntegrityProblem(
+            "damaged_file", str(digest), "This file does not match its hash.", advice
+        )
 
 
-def _republish(db: Connection, code: str, digest: str, detail: str) -> Problem:
+def _republish(db: Connection, code: str, digest: str, detail: str) -> IntegrityProblem:
     name = next(iter(catalogue_store.names_holding(db, digest)), None)
     advice = (
         f"Publish the same content again: registry publish PATH --name {name or 'NAME'} "
         "(if it is an older version, publish the newest again afterwards)"
     )
-    return Problem(code, f"{name}@{digest}" if name else digest, detail, advice)
+    return IntegrityProblem(code, f"{name}@{digest}" if name else digest, detail, advice)
 
 
-def _names(db: Connection) -> Iterator[Problem]:
+def _names(db: Connection) -> Iterator[IntegrityProblem]:
     versions, bundles = catalogue_store.versions, catalogue_store.bundles
     query = select(versions.c.name, versions.c.digest, bundles.c.digest).outerjoin_from(
         versions, bundles
@@ -115,18 +119,20 @@ def _names(db: Connection) -> Iterator[Problem]:
                 f"{last_published.get(name, 'nothing')} was published last."
             )
             advice = "Publish what should be its newest content, or else restore a backup."
-            yield Problem("bad_name", name, detail, advice)
+            yield IntegrityProblem("bad_name", name, detail, advice)
 
 
-def _log(db: Connection) -> Iterator[Problem]:
+def _log(db: Connection) -> Iterator[IntegrityProblem]:
     try:
         log = _replay(db)
     except CorruptError as error:
-        yield Problem("bad_log", "log", error.message, _RESTORE_LOG)
+        yield IntegrityProblem("bad_log", "log", error.message, _RESTORE_LOG)
         return
     for pair in missing_content(db, log) if log else ():
         advice = f"Publish it again, or run: registry revoke {pair} --reason lost"
-        yield Problem("missing_content", str(pair), "It is approved, and not stored.", advice)
+        yield IntegrityProblem(
+            "missing_content", str(pair), "It is approved, and not stored.", advice
+        )
 
 
 def _replay(db: Connection) -> Log | None:
@@ -138,7 +144,7 @@ def _replay(db: Connection) -> Log | None:
         return None
     reached = 0
 
-    def in_order() -> Iterator[Entry]:
+    def in_order() -> Iterator[LogEntry]:
         nonlocal reached
         for seq, entry in entries_after(db, 0):
             reached += 1
@@ -170,7 +176,7 @@ class Pushed(NamedTuple):
     missing: list[Pair]
 
 
-def push(context: Context, caller: Caller, entries: Sequence[Entry]) -> Pushed:
+def push(context: Context, caller: Caller, entries: Sequence[LogEntry]) -> Pushed:
     """Verify and store the entries that follow the head, all or none.
 
     No name's newest content moves. Where an approval makes content current that is not stored,
@@ -208,7 +214,7 @@ def confirm(context: Context, caller: Caller, head_hash: str) -> tuple[Head, boo
         return head, was_waiting
 
 
-def _is_held(tx: Transaction, log: Log, entry: Entry, statement: Statement) -> bool:
+def _is_held(tx: Transaction, log: Log, entry: LogEntry, statement: Statement) -> bool:
     stored = entry_at(tx.db, statement.seq) if statement.seq <= log.head.seq else None
     if stored is not None and stored.hash == entry.hash:
         return True

@@ -21,7 +21,7 @@ from registry.server.http.routing import (
 )
 from registry.server.log.entries import stored_pin
 from registry.trust.names import parse_digest
-from registry.trust.statements import Entry, Head
+from registry.trust.statements import Head, LogEntry
 from registry.trust.times import format_time
 
 # MERGED What the server says of itself.
@@ -157,7 +157,7 @@ class ConfirmedOut(BaseModel):
 @repairs_router.post("/log/push")
 def push_entries(context: TheContext, caller: TheCaller, body: Push) -> PushedOut:
     """Verify and store entries that the log lacks. It needs the `revoke` scope."""
-    entries = [Entry.from_json(dict(each)) for each in body.entries]
+    entries = [LogEntry.from_json(dict(each)) for each in body.entries]
     added, head, restored, missing = recovery.push(context, caller, entries)
     return PushedOut(
         added=added, head=HeadOut.of(head), restored=restored, missing=list(map(str, missing))

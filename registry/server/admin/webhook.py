@@ -22,7 +22,7 @@ from registry.server.verdicts.services import review_url
 from registry.trust.names import short
 from registry.trust.statements import Refuse, Statement
 from registry.trust.times import HOUR, MINUTE
-from registry.trust.verdict import standing
+from registry.trust.verdict import approval_status
 
 # MERGED How far through the events the webhook has got.
 
@@ -107,7 +107,7 @@ def claim(context: Context) -> Announcement | None:
         return Announcement(progress, [item for event in events for item in _items(tx, event)])
 
 
-def settle(context: Context, announcement: Announcement, *, delivered: bool) -> None:
+def mark_delivered(context: Context, announcement: Announcement, *, delivered: bool) -> None:
     """Move on, or try again after a pause that doubles up to an hour."""
     progress = announcement.progress
     if delivered:
@@ -138,7 +138,10 @@ def _items(tx: Transaction, event: Event) -> Iterator[dict[str, str]]:
 
     if event.action == "publish":
         name, _, digest = event.subject.partition("@")
-        if not tx.log or standing(tx.log, name, digest, tx.now, as_current=True).reason != "ok":
+        if (
+            not tx.log
+            or approval_status(tx.log, name, digest, tx.now, as_current=True).reason != "ok"
+        ):
             yield item("pending", name, digest)
     elif entry := entry_at(tx.db, int(event.subject)):
         body = Statement.decode(entry.data).body
@@ -161,7 +164,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def announcing(context: Context) -> Iterator[None]:
+def running_webhook(context: Context) -> Iterator[None]:
     """Deliver in the background while the block lasts, if a webhook is set."""
     if not context.settings.webhook_url:
         yield
@@ -180,7 +183,7 @@ def deliver_next(context: Context) -> None:
     """Try the message that is due, if there is one."""
     if announcement := claim(context):
         delivered = not announcement.items or _post(context, announcement)
-        settle(context, announcement, delivered=delivered)
+        mark_delivered(context, announcement, delivered=delivered)
 
 
 def _keep_delivering(context: Context, stop: threading.Event) -> None:

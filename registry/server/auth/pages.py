@@ -11,12 +11,12 @@ from registry.server.auth import invitations, sessions, tokens
 from registry.server.auth.routes import NewInvitation
 from registry.server.context import Context
 from registry.server.http import pages as http_pages
-from registry.server.http.pages import TheOrigin, TheViewer, page_router, public_router, render
+from registry.server.http.pages import TheOrigin, TheUser, page_router, public_router, render
 from registry.server.http.routing import Body, Line, TheContext
 from registry.server.log import append
 from registry.trust.encoding import Json
 from registry.trust.signatures import ENROL_NAMESPACE, SIGN_IN_NAMESPACE
-from registry.trust.statements import Entry, Statement, enrolment_message
+from registry.trust.statements import LogEntry, Statement, enrolment_message
 from registry.trust.times import format_time
 
 public, router = public_router(), page_router()
@@ -105,7 +105,7 @@ def draft(context: TheContext, origin: TheOrigin, body: FirstPasskey) -> Json:
 
 @public.post("/setup")
 def begin(context: TheContext, origin: TheOrigin, body: SignedGenesis, response: Response) -> Json:
-    entry = Entry.from_json({"statement": body.statement, "signature": body.signature})
+    entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
     append.begin_with_link(context, body.code, entry)
     key_id = Statement.decode(entry.data).signer.key or ""
     http_pages.set_session(response, origin, sessions.open_session(context, origin, key_id))
@@ -141,15 +141,15 @@ class Answer(Code):
 
 
 @router.post("/invitations")
-def invite(context: TheContext, viewer: TheViewer, body: NewInvitation) -> Json:
-    invitation, code = invitations.invite(context, viewer.caller, body.person, body.expires)
+def invite(context: TheContext, user: TheUser, body: NewInvitation) -> Json:
+    invitation, code = invitations.invite(context, user.caller, body.person, body.expires)
     link, until = invitations.link_for(context, code), format_time(invitation.expires_at)
     return {"code": code, "link": link, "expires_at": until}
 
 
 @router.post("/invitations/{invitation}/withdrawal")
-def withdraw(context: TheContext, viewer: TheViewer, invitation: str) -> Json:
-    ended = invitations.withdraw(context, viewer.caller, invitation)
+def withdraw(context: TheContext, user: TheUser, invitation: str) -> Json:
+    ended = invitations.withdraw(context, user.caller, invitation)
     return {"notice": f"Withdrew the invitation for {ended.person}."}
 
 
@@ -195,19 +195,19 @@ class TokenForm(Body):
 
 
 @router.get("/tokens")
-def tokens_page(request: Request, context: TheContext, viewer: TheViewer) -> Response:
-    if "admin" not in viewer.caller.scopes:
+def tokens_page(request: Request, context: TheContext, user: TheUser) -> Response:
+    if "admin" not in user.caller.scopes:
         return render(request, "tokens.html", tokens=None)
-    now, latest_first = time.time(), reversed(tokens.list_tokens(context, viewer.caller))
+    now, latest_first = time.time(), reversed(tokens.list_tokens(context, user.caller))
     listed = sorted(latest_first, key=lambda token: token.state(now) != "active")
     return render(request, "tokens.html", tokens=listed, now=now)
 
 
 @router.post("/tokens")
-def create(context: TheContext, viewer: TheViewer, body: TokenForm) -> Json:
+def create(context: TheContext, user: TheUser, body: TokenForm) -> Json:
     token, secret = tokens.create_token(
         context,
-        viewer.caller,
+        user.caller,
         body.name.strip(),
         body.scopes,
         prefix=body.prefix.strip(),
@@ -218,7 +218,5 @@ def create(context: TheContext, viewer: TheViewer, body: TokenForm) -> Json:
 
 
 @router.post("/tokens/{token}/revocation")
-def revoke(context: TheContext, viewer: TheViewer, token: str) -> Json:
-    return {
-        "notice": f"Revoked the token {tokens.revoke_token(context, viewer.caller, token).name}."
-    }
+def revoke(context: TheContext, user: TheUser, token: str) -> Json:
+    return {"notice": f"Revoked the token {tokens.revoke_token(context, user.caller, token).name}."}

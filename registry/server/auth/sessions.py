@@ -50,7 +50,7 @@ _GOVERNOR_SCOPES = frozenset({"admin"})
 _APPROVER_SCOPES = frozenset({"read", "publish", "revoke"})
 
 
-class Viewer(NamedTuple):
+class SessionUser(NamedTuple):
     """A signed-in person, the key that they signed in with, and the origin where they did."""
 
     person: str
@@ -107,7 +107,7 @@ def open_session(context: Context, origin: str, key_id: str) -> str:
         return _open(tx, enrolled, origin)
 
 
-def find_viewer(context: Context, origin: str, secret: str) -> Viewer | None:
+def find_session_user(context: Context, origin: str, secret: str) -> SessionUser | None:
     """Return who holds this session, unless it has ended or its key has been removed."""
     with context.read() as tx:
         session = store.find_session(tx.db, hash_secret(secret), tx.now)
@@ -119,7 +119,7 @@ def find_viewer(context: Context, origin: str, secret: str) -> Viewer | None:
         person = enrolled.person
         governs = tx.log.trust.policy.governing_rule.admits(person)
     caller = Caller(f"person {person}", person, _GOVERNOR_SCOPES if governs else _APPROVER_SCOPES)
-    return Viewer(person, enrolled.key, origin, caller)
+    return SessionUser(person, enrolled.key, origin, caller)
 
 
 def sign_out(context: Context, secret: str) -> None:

@@ -21,9 +21,9 @@ from registry.errors import (
 from registry.server.auth import store
 from registry.server.auth.store import Token
 from registry.server.context import Context, Transaction
-from registry.server.db.cache import StampedCache, StampReader, Validity
-from registry.server.db.executor import Lane
-from registry.server.http.rate_limit import Allowances, address_of
+from registry.server.db.cache import RevisionCache, RevisionReader, Validity
+from registry.server.db.executor import TimedExecutor
+from registry.server.http.rate_limit import RateLimiter, address_of
 from registry.trust.bundle import digest_of
 from registry.trust.encoding import read_person, typed
 from registry.trust.names import parse_prefix, under_prefix
@@ -193,11 +193,11 @@ _RECORDING_SECONDS = 1
 class Authenticator:
     """An address that sends many unknown tokens gets 429 for those, and one look-up at a time."""
 
-    def __init__(self, context: Context, stamps: StampReader) -> None:
+    def __init__(self, context: Context, stamps: RevisionReader) -> None:
         self._context, self._stamps = context, stamps
-        self._known: StampedCache[Token] = StampedCache(_MOST_TOKENS)
-        self._lane = Lane(4, _LOOK_UP_SECONDS)
-        self._guesses = Allowances("unknown tokens")
+        self._known: RevisionCache[Token] = RevisionCache(_MOST_TOKENS)
+        self._lane = TimedExecutor(4, _LOOK_UP_SECONDS)
+        self._guesses = RateLimiter("unknown tokens")
         self._guessers_turn = asyncio.Lock()
         self._recorder = ThreadPoolExecutor(1)
         self._recorded_at: dict[str, float] = {}

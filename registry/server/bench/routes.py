@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from registry.schemas.report import Report
 from registry.schemas.trial import MAX_TRIALS, attempt_key, check_record
 from registry.server.bench import services
-from registry.server.bench.services import keep_report
+from registry.server.bench.services import save_cohort_report
 from registry.server.bench.store import StoredAttempt, StoredCohort
 from registry.server.http.routing import (
     Body,
@@ -151,7 +151,7 @@ def record_intent(
 ) -> WrittenOut:
     """Claim an attempt before it starts. One that another runner has is a 409."""
     intent = body.model_dump()
-    created = services.intend(context, caller, digest, intent)
+    created = services.record_intent(context, caller, digest, intent)
     response.status_code = 201 if created else 200
     return WrittenOut(key=attempt_key(intent), created=created)
 
@@ -204,7 +204,7 @@ class ReportOut(BaseModel):
 @router.post("/cohorts/{digest}/report")
 def store_report(context: TheContext, caller: TheCaller, digest: str, body: NewReport) -> ReportOut:
     """Store a report for the cohort's page. It needs the `report` scope, and is not recomputed."""
-    stored = keep_report(context, caller, digest, body.report)
+    stored = save_cohort_report(context, caller, digest, body.report)
     return ReportOut.model_validate(
         stored._asdict() | {"computed_at": format_time(stored.computed_at)}
     )

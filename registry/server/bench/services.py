@@ -44,7 +44,7 @@ def read_cohort(context: Context, digest: str) -> StoredCohort:
         return _cohort(tx.db, digest)
 
 
-def intend(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
+def record_intent(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
     """Claim an attempt for one runner, and say whether the claim is new."""
     caller.require("report")
     with context.database.write(exclusive=False) as db:
@@ -136,7 +136,9 @@ class Overview(NamedTuple):
         return self.records - (self.report.records if self.report else 0)
 
 
-def keep_report(context: Context, caller: Caller, digest: str, report: Report) -> StoredReport:
+def save_cohort_report(
+    context: Context, caller: Caller, digest: str, report: Report
+) -> StoredReport:
     """Store a report in place of any that takes in no more records than it does."""
     caller.require("report")
     cohort = read_cohort(context, digest)

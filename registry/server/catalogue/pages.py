@@ -14,13 +14,13 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from registry.bundles.file_types import MARKDOWN_SUFFIXES, suffix_of
-from registry.bundles.metadata import about, read_front_matter
+from registry.bundles.metadata import read_front_matter, read_metadata
 from registry.bundles.scripts import scripts_in
 from registry.bundles.step import Step, read_step
 from registry.errors import CorruptError, NotFoundError
 from registry.review.diff import compare
 from registry.server.catalogue import store
-from registry.server.catalogue.services import Rated, rate
+from registry.server.catalogue.services import VersionStatus, version_status
 from registry.server.catalogue.store import Dependent, dependents_of
 from registry.server.context import Context, Transaction
 from registry.server.http.pages import page_router, render
@@ -32,13 +32,13 @@ from registry.server.review.services import find_version
 from registry.server.runs import services as runs_services
 from registry.server.runs.store import StoredReceipt
 from registry.server.verdicts import store as verdicts_store
-from registry.server.verdicts.services import judge
-from registry.text.escape import visible_lines
-from registry.trust.approvals import Record
+from registry.server.verdicts.services import decide_from_database
+from registry.text.escape import escape_lines
+from registry.trust.approvals import NameState
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import Reference, parse_digest, parse_name
 from registry.trust.statements import Pair
-from registry.trust.verdict import Verdict, standing
+from registry.trust.verdict import Decision, approval_status
 
 # MERGED Everything that the pages tell about one name, and what revoking it would stop.
 
@@ -58,10 +58,10 @@ class Pin(NamedTuple):
 class Profile(NamedTuple):
     """A name as its newest content describes it. `bundle` is None if that is damaged or purged."""
 
-    newest: Rated
-    verdict: Verdict
-    record: Record
-    versions: list[Rated]
+    newest: VersionStatus
+    verdict: Decision
+    record: NameState
+    versions: list[VersionStatus]
     bundle: Bundle | None
     step: Step
     docs: File | None
@@ -74,7 +74,7 @@ class Profile(NamedTuple):
 class Revocation(NamedTuple):
     """The versions that a revocation would cover, and what else it would stop."""
 
-    covered: list[Rated]
+    covered: list[VersionStatus]
     impact: Impact
 
 
@@ -87,14 +87,17 @@ def read_profile(context: Context, name: str, before: int | None) -> Profile:
         except (CorruptError, NotFoundError):
             bundle = None
         step = read_step(bundle) if bundle else Step()
-        docs_path = about(bundle).docs_path if bundle else None
+        docs_path = read_metadata(bundle).docs_path if bundle else None
         versions = store.versions_of(tx.db, name, before, VERSIONS_SHOWN + 1)
         dependents = {each.name: each for each in _in_use(tx, dependents_of(tx.db, name, None))}
         return Profile(
-            rate(tx, newest),
-            judge(tx, Reference(name)),
+            version_status(tx, newest),
+            decide_from_database(tx, Reference(name)),
             tx.require_log().record(name),
-            [rate(tx, each, as_current=each.digest == newest.digest) for each in versions],
+            [
+                version_status(tx, each, as_current=each.digest == newest.digest)
+                for each in versions
+            ],
             bundle,
             step,
             bundle.get(docs_path) if bundle and docs_path else None,
@@ -109,7 +112,7 @@ def preview_revocation(context: Context, reference: Reference) -> Revocation:
     with context.read() as tx:
         pairs = covered_by(tx, str(reference))
         versions = (find_version(tx, Reference(*pair)) for pair in pairs)
-        covered = [rate(tx, version, as_current=False) for version in versions]
+        covered = [version_status(tx, version, as_current=False) for version in versions]
         return Revocation(covered, impact_of(tx, pairs))
 
 
@@ -133,7 +136,7 @@ def _in_use(tx: Transaction, dependents: list[Dependent]) -> list[Dependent]:
 
 def _pin(tx: Transaction, shown_name: str, needed: Pair) -> Pin:
     log = tx.require_log()
-    reason = standing(log, *needed, tx.now, as_current=False).reason
+    reason = approval_status(log, *needed, tx.now, as_current=False).reason
     current = log.record(needed.name).current
     return Pin(shown_name, needed.digest, reason, current not in (None, needed.digest))
 
@@ -206,7 +209,7 @@ def render_docs(bundle: Bundle, file: File) -> Markup | None:
         return None
     text = file.data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     if suffix_of(file.path) not in MARKDOWN_SUFFIXES:
-        return Markup("<pre>{}</pre>").format(visible_lines(text))
+        return Markup("<pre>{}</pre>").format(escape_lines(text))
     tokens = _MARKDOWN.parse(read_front_matter(text).body)
     for token in tokens:
         # The CSP forbids inline styles, and the page has the first two levels of heading.
@@ -217,7 +220,7 @@ def render_docs(bundle: Bundle, file: File) -> Markup | None:
             if child.type == "link_open":
                 _aim(child, bundle, file)
     # Spelling out comes last, because an entity such as &#x202E; only now is a character.
-    return Markup(visible_lines(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})))
+    return Markup(escape_lines(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})))
 
 
 def _aim(link: Token, bundle: Bundle, docs: File) -> None:

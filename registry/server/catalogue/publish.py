@@ -4,22 +4,22 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
-from registry.bundles.metadata import about
+from registry.bundles.metadata import read_metadata
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
 from registry.errors import ConflictError, CorruptError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import search, store
 from registry.server.context import Context, Transaction
-from registry.server.db.state import Repeatable
+from registry.server.db.state import IdempotentRequest
 from registry.trust.bundle import Bundle
-from registry.trust.verdict import standing
+from registry.trust.verdict import approval_status
 
 #: As the expected digest, says that the name must be new.
 NOTHING = "none"
 
 
-class Published(NamedTuple):
+class StoredVersion(NamedTuple):
     name: str
     digest: str
     changed: bool
@@ -35,15 +35,17 @@ def publish(
     expect: str | None = None,
     idempotency_key: str | None = None,
     allowed_secrets: Collection[str] = (),
-) -> Published:
+) -> StoredVersion:
     """Store the bundle as the name's newest. Publishing damaged content again repairs it."""
     caller.require("publish", name)
     refuse_forbidden_paths(bundle)
     refuse_secrets(bundle, allowed_secrets)
-    needs, described = read_step(bundle).needs.steps.values(), about(bundle)
+    needs, described = read_step(bundle).needs.steps.values(), read_metadata(bundle)
     words = search.searchable(name, bundle, described)
     with context.write() as tx:
-        request = Repeatable(tx.db, caller.id, idempotency_key, "publish", name, bundle.digest)
+        request = IdempotentRequest(
+            tx.db, caller.id, idempotency_key, "publish", name, bundle.digest
+        )
         changed = request.earlier_answer()
         if changed is None:
             _refuse_purged(tx, bundle.digest)
@@ -52,7 +54,7 @@ def publish(
             search.index(tx, name, bundle.digest, words)
             request.remember(changed, tx.now)
         warnings = [*described.warnings, *_refusal_warnings(tx, name, bundle.digest)]
-    return Published(name, bundle.digest, changed, warnings)
+    return StoredVersion(name, bundle.digest, changed, warnings)
 
 
 def make_newest(tx: Transaction, caller: Caller, name: str, digest: str) -> bool:
@@ -60,7 +62,7 @@ def make_newest(tx: Transaction, caller: Caller, name: str, digest: str) -> bool
     caller.require("publish", name)
     bundle = store.read_bundle(tx.db, digest)
     changed = _move(tx, caller, name, digest, None)
-    search.index(tx, name, digest, search.searchable(name, bundle, about(bundle)))
+    search.index(tx, name, digest, search.searchable(name, bundle, read_metadata(bundle)))
     return changed
 
 
@@ -92,7 +94,7 @@ def _refuse_purged(tx: Transaction, digest: str) -> None:
 
 def _refusal_warnings(tx: Transaction, name: str, digest: str) -> list[str]:
     try:
-        found = standing(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
+        found = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
     except CorruptError:
         return []  # A damaged log refuses every check, and stops no publish.
     if found is None or found.reason not in ("revoked", "rejected"):

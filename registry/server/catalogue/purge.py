@@ -82,7 +82,7 @@ _POSTGRESQL = (
 _SQLITE = "SQLite was busy or out of space, so its files may still hold the bytes. Purge again."
 
 
-class Kept(NamedTuple):
+class SharedFile(NamedTuple):
     """A file that stays because other bundles hold it. The leak may be in it."""
 
     path: str
@@ -93,7 +93,7 @@ class Kept(NamedTuple):
 class Purged(NamedTuple):
     items: list[Pair]
     removed_files: int
-    kept: list[Kept]
+    kept: list[SharedFile]
     out_of_reach: list[str]
 
 
@@ -107,7 +107,7 @@ def purge(context: Context, caller: Caller, digests: Collection[str], note: str)
             append_refusals(tx, caller, tx.log, "revoked", note, pairs)
         paths = dict(_paths(tx, digests))
         holders = other_holders(tx.db, digests).items()
-        kept = sorted(Kept(paths.get(file, file), file, held_by) for file, held_by in holders)
+        kept = sorted(SharedFile(paths.get(file, file), file, held_by) for file, held_by in holders)
         for name, digest in pairs:
             if (version := store.find_version(tx.db, name, digest)) and not version.purged_at:
                 tx.note_event(caller.name, "purge", f"{name}@{digest}")

@@ -12,7 +12,7 @@ from registry.server.catalogue import publish as publishing
 from registry.server.catalogue import purge as purging
 from registry.server.catalogue import search, services
 from registry.server.catalogue.search import Hit
-from registry.server.catalogue.services import Rated
+from registry.server.catalogue.services import VersionStatus
 from registry.server.catalogue.uploads import is_archive, read_json_upload
 from registry.server.http.routing import (
     Body,
@@ -53,7 +53,7 @@ class VersionOut(BaseModel):
     purged: bool
 
     @classmethod
-    def of(cls, rated: Rated) -> "VersionOut":
+    def of(cls, rated: VersionStatus) -> "VersionOut":
         version = rated.version
         return cls(
             name=version.name,
@@ -222,7 +222,7 @@ async def publish(
     caller.require("publish")
     expected = expect if expect in (None, publishing.NOTHING) else parse_digest(expect or "")
 
-    def store(upload: BinaryIO) -> publishing.Published:
+    def store(upload: BinaryIO) -> publishing.StoredVersion:
         return publishing.publish(
             context,
             caller,

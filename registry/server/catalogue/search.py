@@ -28,12 +28,12 @@ from sqlalchemy import (
     text,
 )
 
-from registry.bundles.metadata import About
+from registry.bundles.metadata import Metadata
 from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step
 from registry.errors import CorruptError, InputError
 from registry.server.catalogue import store
-from registry.server.catalogue.services import Rated, rate
+from registry.server.catalogue.services import VersionStatus, version_status
 from registry.server.catalogue.store import bundles, names
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import Identifier, metadata
@@ -43,7 +43,7 @@ from registry.server.verdicts import services as verdicts_services
 from registry.text.words import query_words, words_in
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference
-from registry.trust.verdict import standing
+from registry.trust.verdict import approval_status
 
 FIELDS = ("name_words", "description_words", "docs_words")
 
@@ -225,7 +225,7 @@ class Hit(NamedTuple):
     Unless `approved`, no one has vouched for its description or its entries' names.
     """
 
-    rated: Rated
+    rated: VersionStatus
     ref: str
     status: str
     detail: str
@@ -268,7 +268,7 @@ def search(
         return list(islice(_hits(tx, find(tx, query, runnable, cursor), runnable), limit))
 
 
-def searchable(name: str, bundle: Bundle, described: About) -> Searchable:
+def searchable(name: str, bundle: Bundle, described: Metadata) -> Searchable:
     """Return what search keeps of a bundle."""
     # A script that is published with its libraries is the one that the name ends with.
     scripts = sorted(scripts_in(bundle), key=lambda path: not f"/{name}".endswith(f"/{path}"))
@@ -316,12 +316,12 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         version = store.find_version(tx.db, name, digest)
         if version is None:
             continue
-        rated, reference = rate(tx, version), Reference(name, approved=not is_newest)
+        rated, reference = version_status(tx, version), Reference(name, approved=not is_newest)
         status, detail = rated.standing.reason, rated.standing.detail
         if status == "ok":
-            verdict = verdicts_services.judge(tx, reference)
+            verdict = verdicts_services.decide_from_database(tx, reference)
             status, detail = verdict.reason, verdict.detail
-        own = standing(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
+        own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
         approved = own is not None and own.reason == "ok"
         entries = entries_of(tx.db, name, digest) or []
         runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - LATELY))

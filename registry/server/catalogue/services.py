@@ -9,12 +9,12 @@ from registry.errors import CorruptError, NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.store import Version
 from registry.server.context import Context, Transaction
-from registry.trust.approvals import Record
+from registry.trust.approvals import NameState
 from registry.trust.bundle import Listing
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.times import DAY
-from registry.trust.verdict import Standing, standing
+from registry.trust.verdict import ApprovalStatus, approval_status
 
 # MERGED The approved versions that need no signature now or soon, so that the queue can skip them.
 
@@ -57,7 +57,7 @@ def _settle(log: Log, now: float, known: _Settled | None) -> _Settled:
         digests.pop(name, None)
         if record.current is None:
             continue
-        found = standing(log, name, record.current, now, as_current=True)
+        found = approval_status(log, name, record.current, now, as_current=True)
         due = float("inf") if found.changes_at is None else found.changes_at - RENEWAL_WINDOW
         if found.reason == "ok" and now <= due:
             digests[name], until = record.current, min(until, due)
@@ -67,11 +67,11 @@ def _settle(log: Log, now: float, known: _Settled | None) -> _Settled:
 _WAITING = ("not_approved", "content_changed", "quorum_pending", "expired", "approval_void")
 
 
-class Rated(NamedTuple):
+class VersionStatus(NamedTuple):
     """A version with what the log alone says of it. Only a check also weighs content and health."""
 
     version: Version
-    standing: Standing
+    standing: ApprovalStatus
     approved_digest: str | None
 
     @property
@@ -80,29 +80,35 @@ class Rated(NamedTuple):
         return Reference(self.version.name, approved=self.version.digest == self.approved_digest)
 
 
-def rate(tx: Transaction, version: Version, *, as_current: bool = True) -> Rated:
+def version_status(tx: Transaction, version: Version, *, as_current: bool = True) -> VersionStatus:
     current = tx.log.record(version.name).current if tx.log else None
-    return Rated(version, _standing(tx, version.name, version.digest, as_current), current)
+    return VersionStatus(version, _standing(tx, version.name, version.digest, as_current), current)
 
 
-def list_versions(context: Context, name: str, before: int | None, limit: int) -> list[Rated]:
+def list_versions(
+    context: Context, name: str, before: int | None, limit: int
+) -> list[VersionStatus]:
     """Return a name's versions, the newest first."""
     with context.read() as tx:
         newest = store.newest_digest(tx.db, name)
         if newest is None:
             raise NotFoundError(f"Nothing is published as {name}.")
         found = store.versions_of(tx.db, name, before, limit)
-        return [rate(tx, version, as_current=version.digest == newest) for version in found]
+        return [
+            version_status(tx, version, as_current=version.digest == newest) for version in found
+        ]
 
 
-def list_waiting(context: Context, after: str, limit: int) -> list[Rated]:
+def list_waiting(context: Context, after: str, limit: int) -> list[VersionStatus]:
     """Return, in order of name, each name's version that needs a signature now or soon."""
     with context.read() as tx:
-        waiting: list[Rated] = []
+        waiting: list[VersionStatus] = []
         for name, newest in store.newest_other_than(tx.db, settled_digests(tx)):
             if len(waiting) < limit and name > after and (digest := _to_sign(tx, name, newest)):
                 version = store.find_version(tx.db, name, digest)
-                waiting += [rate(tx, version)] if version and not version.purged_at else []
+                waiting += (
+                    [version_status(tx, version)] if version and not version.purged_at else []
+                )
         return waiting
 
 
@@ -127,14 +133,14 @@ def _noticing_damage(context: Context) -> Iterator[None]:
         raise
 
 
-def _standing(tx: Transaction, name: str, digest: str, as_current: bool) -> Standing:
+def _standing(tx: Transaction, name: str, digest: str, as_current: bool) -> ApprovalStatus:
     if tx.log is None:
-        return Standing("not_approved", "This registry has no approver yet.")
-    return standing(tx.log, name, digest, tx.now, as_current=as_current)
+        return ApprovalStatus("not_approved", "This registry has no approver yet.")
+    return approval_status(tx.log, name, digest, tx.now, as_current=as_current)
 
 
 def _to_sign(tx: Transaction, name: str, newest: str) -> str | None:
-    record = tx.log.record(name) if tx.log else Record()
+    record = tx.log.record(name) if tx.log else NameState()
     found = _standing(tx, name, newest, as_current=True)
     if found.reason == "ok":
         return newest if _needs_renewal(found, tx.now) else None
@@ -147,7 +153,7 @@ def _to_sign(tx: Transaction, name: str, newest: str) -> str | None:
     return None
 
 
-def _needs_renewal(found: Standing, now: float) -> bool:
+def _needs_renewal(found: ApprovalStatus, now: float) -> bool:
     if found.reason != "ok":
         return found.reason == "expired"
     return found.changes_at is not None and found.changes_at < now + RENEWAL_WINDOW

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from registry.bundles.metadata import about
+from registry.bundles.metadata import read_metadata
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.search import RUNNABLE
@@ -48,7 +48,7 @@ def skill_archive(bundle: Bundle) -> bytes | None:
 _MOST_REMEMBERED = 20_000
 
 
-class Packed(NamedTuple):
+class SkillArchive(NamedTuple):
     description: str
     archive_digest: str
 
@@ -59,11 +59,11 @@ class Skill(NamedTuple):
     label: str
     name: str
     digest: str
-    packed: Packed
+    packed: SkillArchive
 
 
 # What a digest packs to never changes. Whether it may be served is asked anew each time.
-_packed: dict[str, Packed | None] = {}
+_packed: dict[str, SkillArchive | None] = {}
 
 
 def list_skills(context: Context) -> list[Skill]:
@@ -99,11 +99,11 @@ def _is_public(context: Context, name: str) -> bool:
 
 
 def _servable(tx: Transaction, name: str) -> str | None:
-    verdict = verdicts_services.judge(tx, Reference(name, approved=True))
+    verdict = verdicts_services.decide_from_database(tx, Reference(name, approved=True))
     return verdict.digest if verdict.reason in RUNNABLE else None
 
 
-def _pack(tx: Transaction, digest: str) -> Packed | None:
+def _pack(tx: Transaction, digest: str) -> SkillArchive | None:
     try:
         return _packed[digest]
     except KeyError:
@@ -112,10 +112,10 @@ def _pack(tx: Transaction, digest: str) -> Packed | None:
         return _packed.setdefault(digest, _as_skill(store.read_bundle(tx.db, digest)))
 
 
-def _as_skill(bundle: Bundle) -> Packed | None:
-    description = about(bundle).description if bundle.get("SKILL.md") else ""
+def _as_skill(bundle: Bundle) -> SkillArchive | None:
+    description = read_metadata(bundle).description if bundle.get("SKILL.md") else ""
     archive = skill_archive(bundle) if description else None
-    return Packed(description, digest_of(archive)) if archive else None
+    return SkillArchive(description, digest_of(archive)) if archive else None
 
 
 def _labels(public: list[str]) -> dict[str, str]:

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from registry.server.db.engine import Database, StandingQuery
-from registry.server.db.executor import Lane
+from registry.server.db.engine import Database, PreparedQuery
+from registry.server.db.executor import TimedExecutor
 from registry.server.db.state import READ_STAMP
 
 Value = TypeVar("Value")
@@ -30,7 +30,7 @@ class Validity(NamedTuple):
         )
 
 
-class StampedCache(Generic[Value]):
+class RevisionCache(Generic[Value]):
     """The oldest entries leave once the sizes add up to over `room`. For one thread only."""
 
     def __init__(self, room: int) -> None:
@@ -59,16 +59,16 @@ class StampedCache(Generic[Value]):
 PATIENCE_SECONDS = 5
 
 
-class StampReader:
+class RevisionReader:
     """Callers share a read only if all of them asked before it began.
 
     Joining a read that is under way would miss a revocation that was acknowledged meanwhile.
     """
 
     def __init__(self, database: Database) -> None:
-        self._query = StandingQuery(database, READ_STAMP)
+        self._query = PreparedQuery(database, READ_STAMP)
         # One thread reads. The others take over from a connection that hangs.
-        self._lane = Lane(4, PATIENCE_SECONDS)
+        self._lane = TimedExecutor(4, PATIENCE_SECONDS)
         self._waiting: list[asyncio.Future[str | None]] = []
         self._reading: asyncio.Task[None] | None = None
 

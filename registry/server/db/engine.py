@@ -149,7 +149,7 @@ class Database:
             raise unavailable(getattr(error, "orig", error)) from error
 
 
-class StandingQuery:
+class PreparedQuery:
     """One query for one value, on a connection of its own, without SQLAlchemy's cost."""
 
     def __init__(self, database: Database, sql: str) -> None:

@@ -10,7 +10,7 @@ from registry.server.db.engine import unavailable
 Result = TypeVar("Result")
 
 
-class Lane:
+class TimedExecutor:
     """Gives up on a database that hangs. The thread stays taken until the database lets go."""
 
     def __init__(self, threads: int, patience: float) -> None:

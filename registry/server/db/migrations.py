@@ -39,7 +39,7 @@ def is_empty(db: Connection) -> bool:
     return not inspect(db).get_table_names()
 
 
-def revision_of(db: Connection) -> str | None:
+def schema_version(db: Connection) -> str | None:
     """Return the last migration applied, or None if this is not a registry's database."""
     return db.scalar(select(_VERSION)) if inspect(db).has_table(_VERSION.name) else None
 
@@ -78,7 +78,7 @@ def stream_rows(db: Connection, source: TableClause) -> Iterator[Row[Any]]:
 
 
 @contextmanager
-def stamp_held(db: Connection) -> Iterator[None]:
+def revision_held(db: Connection) -> Iterator[None]:
     """Draw no stamp during a load. The caller must write to `state` afterwards, to draw one.
 
     PostgreSQL would draw one for each row, each slower than the last.
@@ -107,7 +107,7 @@ def reset_sequences(db: Connection, loaded: TableClause) -> None:
 def migrate(database: Database) -> None:
     """Apply what is missing, in one transaction. Servers that start together take turns."""
     with database.read() as db:
-        if revision_of(db) == _last_revision():
+        if schema_version(db) == _last_revision():
             return
     with database.write() as db:
         upgrade(db)

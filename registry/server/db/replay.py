@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from registry.bundles.step import declared_by, read_step
+from registry.bundles.step import read_step, requirements_of
 from registry.errors import CorruptError, InputError, NotFoundError, TrustError
 from registry.server.catalogue.store import read_bundle
 from registry.server.db.engine import return_free_pages
@@ -15,13 +15,13 @@ from registry.server.db.state import State
 from registry.server.log.store import entries_after, entry_at
 from registry.trust.log import Log
 from registry.trust.times import MINUTE
-from registry.trust.verdict import Declared
+from registry.trust.verdict import Requirements
 
 # Transactions that overlap an append see different heads, so a few recent logs are kept.
 _KEPT = 8
 
 
-class ReplayedLogs:
+class LogCache:
     """There is no table of approvals to tamper with: they exist only as replayed entries."""
 
     def __init__(self) -> None:
@@ -83,10 +83,10 @@ class _Intact(NamedTuple):
     rewrites: int
     doubts: int
     until: float
-    declared: Declared
+    declared: Requirements
 
 
-class InspectedBundles:
+class IntegrityCache:
     """Only intact bundles are remembered, so a repair takes effect at once.
 
     `doubts` counts the times that damage was noticed. Whatever was found before one is void.
@@ -99,7 +99,9 @@ class InspectedBundles:
         # A bundle is hashed in memory, so only one is at a time.
         self._turn = threading.Lock()
 
-    def inspect(self, db: Connection, rewrites: int, digest: str) -> tuple[Declared | None, float]:
+    def inspect(
+        self, db: Connection, rewrites: int, digest: str
+    ) -> tuple[Requirements | None, float]:
         """Return what a bundle declares, or None if it is missing or damaged.
 
         The number is for how many more seconds that finding may be relied on.
@@ -141,9 +143,9 @@ class InspectedBundles:
         return intact
 
 
-def _declared_in(db: Connection, digest: str) -> Declared:
+def _declared_in(db: Connection, digest: str) -> Requirements:
     bundle = read_bundle(db, digest)
-    declared, size = declared_by(read_step(bundle)), sum(len(file.data) for file in bundle)
+    declared, size = requirements_of(read_step(bundle)), sum(len(file.data) for file in bundle)
     del bundle
     if size > _LARGE_BYTES:
         return_free_pages()

@@ -91,7 +91,7 @@ stamp = Table(
 READ_STAMP = "SELECT max(value) FROM stamp"
 
 
-def read_stamp(db: Connection) -> str | None:
+def read_revision(db: Connection) -> str | None:
     """Return None if the row was deleted. Nothing is cached then."""
     value: str | None = db.exec_driver_sql(READ_STAMP).scalar_one()
     return value
@@ -148,7 +148,7 @@ answered_requests = Table(
 )
 
 
-class Repeatable:
+class IdempotentRequest:
     """A request that takes effect once for its caller and key. Without a key it always runs."""
 
     def __init__(self, db: Connection, caller: str, key: str | None, *request: object) -> None:

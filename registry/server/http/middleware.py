@@ -16,7 +16,7 @@ from registry.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from registry.server.auth.sessions import find_viewer
+from registry.server.auth.sessions import find_session_user
 from registry.server.http.pages import origin_of, session_secret
 from registry.server.http.rate_limit import address_of
 from registry.server.http.routing import problem_for
@@ -57,7 +57,7 @@ class Admission:
         context = self._worker.context
         try:
             origin = origin_of(request, context)
-            return find_viewer(context, origin, session_secret(request, origin)) is not None
+            return find_session_user(context, origin, session_secret(request, origin)) is not None
         except UnreachableError:
             raise
         except RegistryError:
@@ -135,7 +135,7 @@ def _too_large(limit: int) -> TooLargeError:
 logger = logging.getLogger("registry.requests")
 
 
-class Observing:
+class RequestLog:
     """A request is known by its route's pattern, since a path or a query may hold a secret."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
@@ -168,7 +168,7 @@ class Observing:
         if is_plain_read or status == 429:
             return
         state = scope.get("state", {})
-        caller = state.get("caller") or getattr(state.get("viewer"), "caller", None)
+        caller = state.get("caller") or getattr(state.get("user"), "caller", None)
         fields = {
             "method": method,
             "route": route,

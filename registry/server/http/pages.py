@@ -1,4 +1,4 @@
-"""What every page's route shares: the Host check, CSRF protection, the viewer and the headers."""
+"""What every page's route shares: the Host check, CSRF protection, the user and the headers."""
 
 import hmac
 import time
@@ -13,10 +13,15 @@ from fastapi.routing import APIRoute
 from markupsafe import Markup
 
 from registry.errors import ForbiddenError, RegistryError
-from registry.server.auth.sessions import SESSION_LIFE, Viewer, find_viewer, served_origins
+from registry.server.auth.sessions import (
+    SESSION_LIFE,
+    SessionUser,
+    find_session_user,
+    served_origins,
+)
 from registry.server.context import Context
 from registry.server.http.routing import TheContext
-from registry.text.escape import visible, visible_lines
+from registry.text.escape import escape_hidden, escape_lines
 from registry.trust.names import short
 from registry.trust.times import DAY, HOUR, MINUTE, format_duration, format_time
 
@@ -131,10 +136,10 @@ def _origin(request: Request, context: TheContext) -> str:
 TheOrigin = Annotated[str, Depends(_origin)]
 
 
-def _viewer(request: Request, context: TheContext, origin: TheOrigin) -> Viewer:
+def _user(request: Request, context: TheContext, origin: TheOrigin) -> SessionUser:
     secret = session_secret(request, origin)
-    viewer = find_viewer(context, origin, secret) if secret else None
-    if viewer is None:
+    user = find_session_user(context, origin, secret) if secret else None
+    if user is None:
         raise ElsewhereError(
             "You are not signed in, or your session has ended.",
             f"/sign-in?{urlencode({'next': local_target(request)})}",
@@ -144,16 +149,16 @@ def _viewer(request: Request, context: TheContext, origin: TheOrigin) -> Viewer:
     token, sent = csrf_token(secret), request.headers.get("x-csrf-token", "")
     if request.method != "GET" and not hmac.compare_digest(token.encode(), sent.encode()):
         raise _forged()
-    request.state.viewer, request.state.csrf_token = viewer, token
-    return viewer
+    request.state.user, request.state.csrf_token = user, token
+    return user
 
 
-TheViewer = Annotated[Viewer, Depends(_viewer)]
+TheUser = Annotated[SessionUser, Depends(_user)]
 
 
 def page_router() -> APIRouter:
     """Return a router whose routes all need a signed-in person. Name it `router`."""
-    return APIRouter(dependencies=[Depends(_viewer)], route_class=_Route, include_in_schema=False)
+    return APIRouter(dependencies=[Depends(_user)], route_class=_Route, include_in_schema=False)
 
 
 def public_router() -> APIRouter:
@@ -193,9 +198,9 @@ _SPANS = (
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    """Answer with a page. Templates also get `viewer`, which is None before sign-in."""
+    """Answer with a page. Templates also get `user`, which is None before sign-in."""
     frame = {
-        "viewer": getattr(request.state, "viewer", None),
+        "user": getattr(request.state, "user", None),
         "csrf_token": getattr(request.state, "csrf_token", ""),
     }
     return HTMLResponse(_TEMPLATES.get_template(template).render(frame | values), status)
@@ -224,7 +229,7 @@ def _size(size: int) -> str:
 
 def _spelled_out(value: Any) -> Any:
     """No value can reorder or hide the text around it, even where a template forgets a filter."""
-    return visible_lines(value) if type(value) is str else value
+    return escape_lines(value) if type(value) is str else value
 
 
 _TEMPLATES = jinja2.Environment(
@@ -241,6 +246,6 @@ _TEMPLATES.filters.update(
     short=short,
     size=_size,
     time=format_time,
-    visible=visible,
+    escape_hidden=escape_hidden,
     when=_when,
 )

@@ -14,7 +14,7 @@ PER_SECOND = 5
 _MOST_ADDRESSES = 10_000
 
 
-class Allowances:
+class RateLimiter:
     """A token bucket for each address. For one thread only."""
 
     def __init__(self, attempts: str) -> None:

@@ -10,7 +10,7 @@ from registry.bundles.secrets import refuse_secret_in
 from registry.errors import ConflictError, CorruptError, ForbiddenError, InputError, NotFoundError
 from registry.server.auth import sessions
 from registry.server.auth import store as auth_store
-from registry.server.auth.sessions import Viewer
+from registry.server.auth.sessions import SessionUser
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.catalogue import publish
 from registry.server.catalogue import store as catalogue_store
@@ -26,10 +26,10 @@ from registry.trust.statements import (
     NONCE_BYTES,
     Approve,
     Body,
-    Entry,
     Genesis,
     Head,
     Item,
+    LogEntry,
     Pair,
     Signer,
     Statement,
@@ -62,16 +62,16 @@ def require_open_link(tx: Transaction, code: str) -> None:
         )
 
 
-def begin_with_link(context: Context, code: str, entry: Entry) -> Head:
+def begin_with_link(context: Context, code: str, entry: LogEntry) -> Head:
     return _begin(context, entry, code)
 
 
-def begin_as_admin(context: Context, caller: Caller, entry: Entry) -> Head:
+def begin_as_admin(context: Context, caller: Caller, entry: LogEntry) -> Head:
     caller.require("admin")
     return _begin(context, entry, None)
 
 
-def _begin(context: Context, entry: Entry, code: str | None) -> Head:
+def _begin(context: Context, entry: LogEntry, code: str | None) -> Head:
     log = Log.replay(entry.hash, [entry])
     with context.write() as tx:
         _require_no_log(tx)
@@ -86,7 +86,7 @@ def _begin(context: Context, entry: Entry, code: str | None) -> Head:
     return log.head
 
 
-def _require_new(tx: Transaction, genesis: Entry) -> None:
+def _require_new(tx: Transaction, genesis: LogEntry) -> None:
     """With the old genesis back, a push could bring back old approvals without their refusals."""
     if is_archived(tx.db, genesis):
         raise ConflictError(
@@ -112,7 +112,7 @@ _OLDEST = HOUR
 def append(
     context: Context,
     caller: Caller,
-    entry: Entry,
+    entry: LogEntry,
     *,
     republish: bool = False,
     revoke_earlier: bool = False,
@@ -141,7 +141,7 @@ def append(
         return extended.head
 
 
-def _require_next(tx: Transaction, log: Log, entry: Entry, statement: Statement) -> None:
+def _require_next(tx: Transaction, log: Log, entry: LogEntry, statement: Statement) -> None:
     if statement.registry != log.pin or statement.seq > log.head.seq:
         return
     stored = entry_at(tx.db, statement.seq)
@@ -215,9 +215,9 @@ def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve
 # MERGED Statements drafted for a passkey to sign.
 
 
-def draft(context: Context, viewer: Viewer, body: Body) -> Json:
-    """Return the statement that would come next, and the options that make the viewer sign it."""
-    if viewer.key.origin != viewer.origin:
+def draft(context: Context, user: SessionUser, body: Body) -> Json:
+    """Return the statement that would come next, and the options that make the user sign it."""
+    if user.key.origin != user.origin:
         raise ForbiddenError(
             "You signed in with a key that is not a passkey of this site, so it cannot sign here.",
             code="no_passkey",
@@ -225,8 +225,8 @@ def draft(context: Context, viewer: Viewer, body: Body) -> Json:
         )
     with context.read() as tx:
         require_confirmed(tx)
-        data = tx.require_log().draft(Signer(viewer.person, viewer.key.id), body, tx.now)
-    return _to_sign(viewer.key, data)
+        data = tx.require_log().draft(Signer(user.person, user.key.id), body, tx.now)
+    return _to_sign(user.key, data)
 
 
 def draft_genesis(context: Context, code: str, person: str, key: Key) -> Json:

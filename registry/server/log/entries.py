@@ -10,7 +10,7 @@ from registry.server.db import state
 from registry.server.db.state import set_head
 from registry.server.log.store import add_entry, entries_after, entry_at
 from registry.trust.log import Log
-from registry.trust.statements import Entry, Head, Statement
+from registry.trust.statements import Head, LogEntry, Statement
 
 AFTER_RESTORE = "Run `registry log push` on each runner. Then an admin runs `registry log confirm`."
 
@@ -18,13 +18,13 @@ _PAGE_BYTES = 2 * 2**20
 
 
 class LogPage(NamedTuple):
-    entries: list[tuple[int, Entry]]
+    entries: list[tuple[int, LogEntry]]
     pin: str | None
     head: Head | None
     has_more: bool
 
 
-def store_entry(tx: Transaction, log: Log, entry: Entry, *, sent_by: str | None = None) -> None:
+def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | None = None) -> None:
     """Store the entry that `log` ends with. Holding that log is the proof that it verified.
 
     A refusal can name anyone as its author, so activity names whoever it was `sent_by`.
@@ -69,15 +69,15 @@ def stored_pin(tx: Transaction) -> str | None:
 # MERGED What has happened, for people to read: the log's entries, and the server's own events.
 
 
-class Told(NamedTuple):
+class DescribedEntry(NamedTuple):
     """An entry of the verified log, with one sentence on what it does."""
 
-    entry: Entry
+    entry: LogEntry
     statement: Statement
     sentence: str
 
 
-def entries_before(context: Context, before: int | None, limit: int) -> list[Told]:
+def entries_before(context: Context, before: int | None, limit: int) -> list[DescribedEntry]:
     """Return entries, the latest first."""
     with context.read() as tx:
         log = tx.require_log()
@@ -85,7 +85,10 @@ def entries_before(context: Context, before: int | None, limit: int) -> list[Tol
         after = max(last - limit, 0)
         entries = [entry for _, entry in islice(entries_after(tx.db, after), max(last - after, 0))]
     decoded = [(entry, Statement.decode(entry.data)) for entry in reversed(entries)]
-    return [Told(entry, statement, describe(statement, log.trust)) for entry, statement in decoded]
+    return [
+        DescribedEntry(entry, statement, describe(statement, log.trust))
+        for entry, statement in decoded
+    ]
 
 
 def events_before(context: Context, before: int | None, limit: int) -> list[state.Event]:

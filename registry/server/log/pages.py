@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from registry.errors import ConflictError
 from registry.server.admin.routes import current_status
 from registry.server.catalogue import pages as catalogue_pages
-from registry.server.http.pages import TheViewer, count, page_router, render
+from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, Line, NumberCursor, TheContext
 from registry.server.log import append, revocations
 from registry.server.log import entries as history
@@ -15,7 +15,7 @@ from registry.server.log.revocations import LATELY
 from registry.server.log.routes import SignedEntry
 from registry.trust.encoding import Json
 from registry.trust.names import parse_reference
-from registry.trust.statements import Entry, Statement
+from registry.trust.statements import LogEntry, Statement
 
 router = page_router()
 
@@ -30,9 +30,9 @@ def log(request: Request, context: TheContext, before: NumberCursor = None) -> R
 
 @router.get("/activity")
 def activity(
-    request: Request, context: TheContext, viewer: TheViewer, before: NumberCursor = None
+    request: Request, context: TheContext, user: TheUser, before: NumberCursor = None
 ) -> Response:
-    if "admin" not in viewer.caller.scopes:
+    if "admin" not in user.caller.scopes:
         return render(request, "activity.html", events=None)
     events = history.events_before(context, before, _PAGE + 1)
     return render(request, "activity.html", events=events[:_PAGE], has_more=len(events) > _PAGE)
@@ -45,13 +45,13 @@ _MOST_ARRIVALS = 20
 
 
 @router.post("/sign")
-def store_signed(context: TheContext, viewer: TheViewer, body: SignedEntry) -> Json:
-    entry = Entry.from_json({"statement": body.statement, "signature": body.signature})
+def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
+    entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
     seq = Statement.decode(entry.data).seq
     try:
         append.append(
             context,
-            viewer.caller,
+            user.caller,
             entry,
             republish=body.republish,
             revoke_earlier=body.revoke_earlier,
@@ -83,8 +83,8 @@ def revoke_page(request: Request, context: TheContext, reference: str) -> Respon
 
 
 @router.post("/refuse")
-def refuse(context: TheContext, viewer: TheViewer, body: Refusal) -> Json:
+def refuse(context: TheContext, user: TheUser, body: Refusal) -> Json:
     reason = body.reason.strip()
-    pairs = revocations.refuse(context, viewer.caller, [body.reference], reason, body.label).items
+    pairs = revocations.refuse(context, user.caller, [body.reference], reason, body.label).items
     what = f"{count(len(pairs), 'version')} of {pairs[0].name}"
     return {"notice": f"{body.label.capitalize()} {what}."}

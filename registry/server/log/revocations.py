@@ -9,16 +9,24 @@ from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.store import dependents_of
 from registry.server.context import Context, Transaction
-from registry.server.db.state import Repeatable
+from registry.server.db.state import IdempotentRequest
 from registry.server.log.entries import require_confirmed, store_entry
 from registry.server.runs.store import Use, uses_since
-from registry.trust.approvals import Record
+from registry.trust.approvals import NameState
 from registry.trust.encoding import read_text, typed
 from registry.trust.log import Log
 from registry.trust.names import parse_digest, parse_reference
-from registry.trust.statements import MAX_ITEMS, MAX_NOTE_LENGTH, Entry, Head, Pair, Refuse, Signer
+from registry.trust.statements import (
+    MAX_ITEMS,
+    MAX_NOTE_LENGTH,
+    Head,
+    LogEntry,
+    Pair,
+    Refuse,
+    Signer,
+)
 from registry.trust.times import DAY
-from registry.trust.verdict import standing
+from registry.trust.verdict import approval_status
 
 
 class Refused(NamedTuple):
@@ -41,7 +49,7 @@ def refuse(
     caller.require("revoke")
     with context.write() as tx:
         log = tx.require_log()
-        request = Repeatable(tx.db, caller.id, idempotency_key, label, note, *targets)
+        request = IdempotentRequest(tx.db, caller.id, idempotency_key, label, note, *targets)
         if earlier := request.earlier_answer():
             return Refused([Pair(*pair) for pair in earlier[0]], earlier[1], Head(*earlier[2]))
         pairs = sorted({pair for target in targets for pair in covered_by(tx, target, label)})
@@ -99,7 +107,7 @@ def _holders(tx: Transaction, digest: str) -> list[Pair]:
     ]
 
 
-def _signed_digests(record: Record) -> set[str]:
+def _signed_digests(record: NameState) -> set[str]:
     return {*record.approvals, *(item.digest for item in record.pending)}
 
 
@@ -133,7 +141,7 @@ def _checked(note: str) -> str:
 
 def _append(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
     require_confirmed(tx)
-    entry = Entry(log.draft(Signer(caller.name, None), body, tx.now), None)
+    entry = LogEntry(log.draft(Signer(caller.name, None), body, tx.now), None)
     extended = log.extended([entry])
     store_entry(tx, extended, entry)
     return extended
@@ -144,7 +152,7 @@ def _append(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
 LATELY = 30 * DAY
 
 
-class Stopped(NamedTuple):
+class BlockedDependent(NamedTuple):
     """An approved version that needs a revoked one. `chain` leads down to that."""
 
     name: str
@@ -156,7 +164,7 @@ class Impact(NamedTuple):
     """What a revocation covers, the approved versions above it, and who ran either lately."""
 
     items: list[Pair]
-    dependents: list[Stopped]
+    dependents: list[BlockedDependent]
     uses: list[Use]
 
 
@@ -175,16 +183,16 @@ def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
     return Impact(list(pairs), dependents, sorted(of_stopped, key=lambda use: (-use.last_at, use)))
 
 
-def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[Stopped]:
+def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[BlockedDependent]:
     """Walk upwards, nearest first. What lies above an unapproved version is stopped already."""
     log, seen = tx.log, set(pairs)
-    found = [Stopped(*pair, ()) for pair in pairs]
+    found = [BlockedDependent(*pair, ()) for pair in pairs]
     for name, digest, chain in found:
         for each in dependents_of(tx.db, name, [digest]):
             above = Pair(each.name, each.digest)
             if above in seen or log is None:
                 continue
             seen.add(above)
-            if standing(log, *above, tx.now, as_current=False).reason == "ok":
-                found.append(Stopped(*above, (Pair(name, digest), *chain)))
+            if approval_status(log, *above, tx.now, as_current=False).reason == "ok":
+                found.append(BlockedDependent(*above, (Pair(name, digest), *chain)))
     return found[len(pairs) :]

@@ -22,7 +22,7 @@ from registry.server.http.routing import (
 )
 from registry.server.log import append, entries, revocations
 from registry.trust.names import Reference
-from registry.trust.statements import MAX_ITEMS, Entry
+from registry.trust.statements import MAX_ITEMS, LogEntry
 from registry.trust.times import format_time
 
 log_router = api_router("log")
@@ -80,7 +80,7 @@ def read_log(
 @log_router.post("/log", status_code=201)
 def append_entry(context: TheContext, caller: TheCaller, body: SignedEntry) -> AppendedOut:
     """Append a statement that an enrolled key has signed. A genesis needs the `admin` scope."""
-    entry = Entry.from_json({"statement": body.statement, "signature": body.signature})
+    entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
     head = append.append(
         context, caller, entry, republish=body.republish, revoke_earlier=body.revoke_earlier
     )

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 
 from registry.server.db.schema import Identifier, metadata
-from registry.trust.statements import Entry
+from registry.trust.statements import LogEntry
 
 log_entries = Table(
     "log_entries",
@@ -42,17 +42,17 @@ archived_log_entries = Table(
 _PAGE = 200
 
 
-def add_entry(db: Connection, seq: int, entry: Entry) -> None:
+def add_entry(db: Connection, seq: int, entry: LogEntry) -> None:
     signature = None if entry.signature is None else json.dumps(entry.signature)
     db.execute(insert(log_entries).values(seq=seq, statement=entry.data, signature=signature))
 
 
-def entry_at(db: Connection, seq: int) -> Entry | None:
+def entry_at(db: Connection, seq: int) -> LogEntry | None:
     row = db.execute(select(log_entries).where(log_entries.c.seq == seq)).first()
     return None if row is None else _entry(row)
 
 
-def entries_after(db: Connection, seq: int) -> Iterator[tuple[int, Entry]]:
+def entries_after(db: Connection, seq: int) -> Iterator[tuple[int, LogEntry]]:
     """Yield numbered entries in order, holding only a page of them at a time."""
     query = select(log_entries).order_by(log_entries.c.seq).limit(_PAGE)
     while rows := db.execute(query.where(log_entries.c.seq > seq)).all():
@@ -70,17 +70,17 @@ def archive_entries(db: Connection) -> str:
     return archive
 
 
-def is_archived(db: Connection, genesis: Entry) -> bool:
+def is_archived(db: Connection, genesis: LogEntry) -> bool:
     """Say whether a log that began with this genesis has been archived."""
     archived = archived_log_entries.c
     query = select(archived.archive).where(archived.seq == 1, archived.statement == genesis.data)
     return db.execute(query).first() is not None
 
 
-def _entry(row: Row[Any]) -> Entry:
+def _entry(row: Row[Any]) -> LogEntry:
     """Read a row however damaged it is: replay is what judges it."""
     data = row.statement if isinstance(row.statement, bytes) else str(row.statement).encode()
     try:
-        return Entry(data, None if row.signature is None else json.loads(row.signature))
+        return LogEntry(data, None if row.signature is None else json.loads(row.signature))
     except (ValueError, TypeError):
-        return Entry(data, {})
+        return LogEntry(data, {})

@@ -10,8 +10,8 @@ from registry.review import describe, trust_changes
 from registry.review.describe import describe_key
 from registry.server.auth import invitations
 from registry.server.auth.routes import Rejection
-from registry.server.auth.sessions import Viewer
-from registry.server.http.pages import TheViewer, page_router, render
+from registry.server.auth.sessions import SessionUser
+from registry.server.http.pages import TheUser, page_router, render
 from registry.server.http.routing import Body, Line, TheContext
 from registry.server.log import revocations
 from registry.server.review import services
@@ -25,11 +25,11 @@ from registry.trust.statements import Compromise, Retire, SetPolicy, Signer, Tru
 # MERGED The one page on which every trust change is shown, and signed.
 
 
-def review_change(request: Request, viewer: Viewer, log: Log, change: TrustChange) -> Response:
+def review_change(request: Request, user: SessionUser, log: Log, change: TrustChange) -> Response:
     """Show what a change does. The form holds the change itself, so that is what gets signed."""
     effects, obstacle = trust_changes.effects_of(log, change), None
     try:
-        trust_changes.require_signable(log, change, Signer(viewer.person, viewer.key.id))
+        trust_changes.require_signable(log, change, Signer(user.person, user.key.id))
     except RegistryError as error:
         obstacle = error
     return render(
@@ -52,11 +52,11 @@ class ShownChange(Body):
 
 
 @router.get("/people")
-def people_page(request: Request, context: TheContext, viewer: TheViewer) -> Response:
+def people_page(request: Request, context: TheContext, user: TheUser) -> Response:
     log = services.current_log(context)
     trust, public_url = log.trust, context.settings.public_url
     keys = sorted(trust.keys.values(), key=lambda k: (k.person, k.removed is not None, k.seq))
-    own = [each.key for each in trust.active_keys if each.person == viewer.person]
+    own = [each.key for each in trust.active_keys if each.person == user.person]
     return render(
         request,
         "people.html",
@@ -66,29 +66,29 @@ def people_page(request: Request, context: TheContext, viewer: TheViewer) -> Res
         invitations=invitations.list_invitations(context),
         warnings=trust_changes.lone_key_warnings(trust),
         public_url=public_url,
-        has_moved=viewer.origin != public_url,
+        has_moved=user.origin != public_url,
         has_one_key=len(own) == 1,
     )
 
 
 @router.get("/people/enrol")
-def enrol_page(request: Request, context: TheContext, viewer: TheViewer, key: str) -> Response:
+def enrol_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
     change = invitations.enrolment_of(context, key)
-    return review_change(request, viewer, services.current_log(context), change)
+    return review_change(request, user, services.current_log(context), change)
 
 
 @router.get("/people/retire")
-def retire_page(request: Request, context: TheContext, viewer: TheViewer, key: str) -> Response:
+def retire_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
     log = services.current_log(context)
     change = Retire(log.trust.last_change, trust_changes.find_key(log.trust, key).key.id)
-    return review_change(request, viewer, log, change)
+    return review_change(request, user, log, change)
 
 
 @router.get("/people/compromise")
 def compromise_page(
     request: Request,
     context: TheContext,
-    viewer: TheViewer,
+    user: TheUser,
     key: str,
     since: int | None = None,
     alone: bool = False,
@@ -99,12 +99,12 @@ def compromise_page(
     trust, enrolled = log.trust, trust_changes.find_key(log.trust, key)
     values = {"enrolled": enrolled, "about": describe_key(enrolled.key), "since": since}
     if since is None:
-        governs = trust.policy.governing_rule.admits(viewer.person)
+        governs = trust.policy.governing_rule.admits(user.person)
         return render(request, "compromise.html", **values, head=log.head.seq, governs=governs)
     earlier = services.policy_before(context, since)
     change = Compromise(trust.last_change, enrolled.key.id, since)
     if alone:
-        return review_change(request, viewer, log, change)
+        return review_change(request, user, log, change)
     later = trust_changes.descendants_of(trust, change)
     kept, void = (
         tuple(sorted(each.key for each in later if request.query_params.get(each.key) == fate))
@@ -115,23 +115,23 @@ def compromise_page(
         return render(request, "compromise.html", **values, later=later, rows=rows)
     restated = earlier if policy == "before" else trust.policy
     change = change._replace(policy=restated, kept=kept, void=void)
-    return review_change(request, viewer, log, change)
+    return review_change(request, user, log, change)
 
 
 @router.get("/trust-changes/{change}")
-def change_page(request: Request, context: TheContext, viewer: TheViewer, change: str) -> Response:
+def change_page(request: Request, context: TheContext, user: TheUser, change: str) -> Response:
     log = services.current_log(context)
-    return review_change(request, viewer, log, trust_changes.find_proposal(log.trust, change))
+    return review_change(request, user, log, trust_changes.find_proposal(log.trust, change))
 
 
 @router.post("/trust-changes")
-def draft_change(context: TheContext, viewer: TheViewer, body: ShownChange) -> Json:
-    return services.draft(context, viewer, body.kind, body.body)
+def draft_change(context: TheContext, user: TheUser, body: ShownChange) -> Json:
+    return services.draft(context, user, body.kind, body.body)
 
 
 @router.post("/trust-changes/{change}/rejection")
-def reject_change(context: TheContext, viewer: TheViewer, change: str, body: Rejection) -> Json:
-    head = revocations.reject_proposal(context, viewer.caller, change, body.reason)
+def reject_change(context: TheContext, user: TheUser, change: str, body: Rejection) -> Json:
+    head = revocations.reject_proposal(context, user.caller, change, body.reason)
     return {"notice": f"Rejected, as entry {head.seq}."}
 
 
@@ -160,14 +160,14 @@ class RuleForm(GovernorsForm):
             parse_prefix(self.prefix),
             quorum=self.quorum,
             approvers=self.people or None,
-            max_life=trust_changes.parse_life(self.max_life),
+            max_life=trust_changes.parse_lifetime(self.max_life),
             checks=self.checks,
             require_uv=self.require_uv,
         )
 
 
 @router.get("/policy")
-def policy_page(request: Request, context: TheContext, viewer: TheViewer) -> Response:
+def policy_page(request: Request, context: TheContext, user: TheUser) -> Response:
     log = current_log(context)
     policy = log.trust.policy
     return render(
@@ -176,7 +176,7 @@ def policy_page(request: Request, context: TheContext, viewer: TheViewer) -> Res
         rules=[(rule.prefix, describe.rule_settings(rule)) for rule in policy.rules],
         governing=describe.governing_settings(policy),
         governors=policy.governors,
-        governs=policy.governing_rule.admits(viewer.person),
+        governs=policy.governing_rule.admits(user.person),
         people=_people(log.trust),
         changes=trust_changes.waiting_changes(log),
         warnings=trust_changes.lone_key_warnings(log.trust),
@@ -197,19 +197,17 @@ def check_rule(context: TheContext, body: RuleForm) -> Json:
 
 @router.get("/policy/rule/review")
 def review_rule(
-    request: Request, context: TheContext, viewer: TheViewer, form: Annotated[RuleForm, Query()]
+    request: Request, context: TheContext, user: TheUser, form: Annotated[RuleForm, Query()]
 ) -> Response:
     log = current_log(context)
-    return review_change(request, viewer, log, form.change(log.trust))
+    return review_change(request, user, log, form.change(log.trust))
 
 
 @router.get("/policy/rule/remove")
-def review_removal(
-    request: Request, context: TheContext, viewer: TheViewer, prefix: str
-) -> Response:
+def review_removal(request: Request, context: TheContext, user: TheUser, prefix: str) -> Response:
     log = current_log(context)
     change = trust_changes.remove_rule(log.trust, parse_prefix(prefix))
-    return review_change(request, viewer, log, change)
+    return review_change(request, user, log, change)
 
 
 @router.post("/policy/governors")
@@ -221,11 +219,11 @@ def check_governors(context: TheContext, body: GovernorsForm) -> Json:
 def review_governors(
     request: Request,
     context: TheContext,
-    viewer: TheViewer,
+    user: TheUser,
     form: Annotated[GovernorsForm, Query()],
 ) -> Response:
     log = current_log(context)
-    return review_change(request, viewer, log, form.change(log.trust))
+    return review_change(request, user, log, form.change(log.trust))
 
 
 def _to_review(context: TheContext, form: GovernorsForm, path: str) -> Json:

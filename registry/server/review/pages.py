@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from registry.review.diff import DOCS_ONLY_LABEL, Hunk, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.server.catalogue import services as catalogue_services
-from registry.server.http.pages import TheViewer, page_router, render
+from registry.server.http.pages import TheUser, page_router, render
 from registry.server.http.routing import Body, TheContext
 from registry.server.review import services
 from registry.trust.bundle import File
@@ -72,8 +72,8 @@ class Approval(Body):
 
 
 @router.get("/")
-def queue(request: Request, context: TheContext, viewer: TheViewer) -> Response:
-    found = services.read_queue(context, viewer.person)
+def queue(request: Request, context: TheContext, user: TheUser) -> Response:
+    found = services.read_queue(context, user.person)
     return render(request, "queue.html", queue=found, handle=_handle, most=MAX_ITEMS)
 
 
@@ -81,32 +81,32 @@ def queue(request: Request, context: TheContext, viewer: TheViewer) -> Response:
 def review_batch(
     request: Request,
     context: TheContext,
-    viewer: TheViewer,
+    user: TheUser,
     handles: Annotated[list[str] | None, Query(alias="n")] = None,
 ) -> Response:
     """Review the chosen part of the queue, or all of it."""
     waiting = (each.reference for each in catalogue_services.list_waiting(context, "", MAX_ITEMS))
     chosen = [each for each in waiting if not handles or _handle(each.name) in handles]
-    return _page(request, "batch.html", services.prepare(context, viewer.person, chosen))
+    return _page(request, "batch.html", services.prepare(context, user.person, chosen))
 
 
 @router.get("/review/{reference:path}")
 def review_one(
     request: Request,
     context: TheContext,
-    viewer: TheViewer,
+    user: TheUser,
     reference: str,
     roll_back: bool = False,
 ) -> Response:
     references = [parse_reference(reference)]
-    prepared = services.prepare(context, viewer.person, references, roll_back=roll_back)
+    prepared = services.prepare(context, user.person, references, roll_back=roll_back)
     return _page(request, "review.html", prepared)
 
 
 @router.post("/approve")
-def draft_approval(context: TheContext, viewer: TheViewer, body: Approval) -> Json:
+def draft_approval(context: TheContext, user: TheUser, body: Approval) -> Json:
     items = [Item.from_json(item) for item in body.items]
-    return services.draft_approval(context, viewer, body.after, items, body.note, body.expires)
+    return services.draft_approval(context, user, body.after, items, body.note, body.expires)
 
 
 def _page(request: Request, template: str, prepared: services.Reviews) -> Response:

@@ -7,12 +7,12 @@ from registry.bundles.secrets import refuse_secret_in
 from registry.errors import ConflictError, CorruptError, InputError, NotFoundError
 from registry.review import trust_changes
 from registry.review.describe import describe_change
-from registry.review.diff import Comparison, compare
+from registry.review.diff import BundleDiff, compare
 from registry.review.hints import Hint, find_hints
-from registry.server.auth.sessions import Viewer
+from registry.server.auth.sessions import SessionUser
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.search import Hit, search
-from registry.server.catalogue.services import Rated, list_waiting, rate
+from registry.server.catalogue.services import VersionStatus, list_waiting, version_status
 from registry.server.catalogue.store import Version
 from registry.server.context import Context, Transaction
 from registry.server.log import append
@@ -34,12 +34,12 @@ _BYTES_PER_LINE = 100
 _LINES_PER_FILE = 5
 
 
-class Shown(NamedTuple):
+class ReviewContent(NamedTuple):
     """Verified content, and how it differs from the item's base."""
 
     base: Bundle | None
     bundle: Bundle
-    comparison: Comparison
+    comparison: BundleDiff
     hints: list[Hint]
 
 
@@ -47,14 +47,14 @@ class Review(NamedTuple):
     """One item. `obstacle` is why this person cannot sign it from this page, if they cannot."""
 
     item: Item
-    rated: Rated
+    rated: VersionStatus
     newest: str
     rule: Rule
     signed_by: list[str]
     lifted: list[Refusal]
     has_earlier: bool
     earlier_life: int | None
-    shown: Shown | None = None
+    shown: ReviewContent | None = None
     obstacle: str | None = None
 
 
@@ -84,7 +84,7 @@ def prepare(
         return Reviews(tx.require_log().trust.last_change, reviews)
 
 
-def page_lines(comparison: Comparison) -> int:
+def page_lines(comparison: BundleDiff) -> int:
     """Estimate how much of a page a comparison fills. Spelled-out characters take more room."""
     lines = len(comparison.unchanged) + _LINES_PER_FILE * len(comparison.changes)
     for change in comparison.changes:
@@ -95,7 +95,12 @@ def page_lines(comparison: Comparison) -> int:
 
 
 def draft_approval(
-    context: Context, viewer: Viewer, after: str, items: Sequence[Item], note: str, expires: str
+    context: Context,
+    user: SessionUser,
+    after: str,
+    items: Sequence[Item],
+    note: str,
+    expires: str,
 ) -> Json:
     """Draft an approval of exactly these items, which are the ones that the page showed."""
     refuse_secret_in(note, "the note")
@@ -104,7 +109,7 @@ def draft_approval(
         for item in items:
             _require_as_shown(tx, item)
     expiry = parse_expiry(expires, tx.now) if expires.strip() else None
-    return append.draft(context, viewer, Approve(after, tuple(items), note.strip(), expiry))
+    return append.draft(context, user, Approve(after, tuple(items), note.strip(), expiry))
 
 
 def find_version(tx: Transaction, reference: Reference) -> Version:
@@ -130,7 +135,7 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     has_signed = any(s.person == person and (s.expires or tx.now) >= tx.now for s in signed)
     return Review(
         item,
-        rate(tx, version, as_current=digest == newest),
+        version_status(tx, version, as_current=digest == newest),
         newest,
         rule,
         sorted(people_in(signed)),
@@ -156,7 +161,7 @@ def _with_content(tx: Transaction, review: Review) -> Review:
     if bundle is None:
         return review._replace(obstacle="purged" if review.rated.version.purged_at else "corrupt")
     base = _intact(tx, item.base) if item.base else None
-    shown = Shown(base, bundle, compare(base, bundle), find_hints(bundle))
+    shown = ReviewContent(base, bundle, compare(base, bundle), find_hints(bundle))
     # If the base is damaged, every file is shown, and the item says that it was.
     return review._replace(item=item._replace(base=shown.comparison.base), shown=shown)
 
@@ -189,7 +194,7 @@ _STATUSES = {"ok": "approved", "revoked": "refused", "rejected": "refused"}
 class Waiting(NamedTuple):
     """`changed` counts files, and is None if the content is damaged."""
 
-    rated: Rated
+    rated: VersionStatus
     changed: int | None
     docs_only: bool
     signed_by: list[str]
@@ -241,7 +246,7 @@ def _status(hit: Hit) -> str:
     return _STATUSES.get(hit.rated.standing.reason, "waiting")
 
 
-def _waiting(tx: Transaction, person: str, rated: Rated) -> Waiting:
+def _waiting(tx: Transaction, person: str, rated: VersionStatus) -> Waiting:
     log, name, digest = tx.require_log(), rated.version.name, rated.version.digest
     record, rule = log.record(name), log.trust.policy.rule_for(name)
     is_newest = digest != record.current or digest == catalogue_store.newest_digest(tx.db, name)
@@ -281,12 +286,10 @@ def policy_before(context: Context, since: int) -> Policy:
         return trust_changes.policy_before(tx.require_log(), entries, since)
 
 
-def draft(context: Context, viewer: Viewer, kind: str, body: Json) -> Json:
+def draft(context: Context, user: SessionUser, kind: str, body: Json) -> Json:
     """Draft the very change that a page showed, unless keys or policy have changed since."""
     change = BODY_TYPES[kind].from_json(body) if kind in BODY_TYPES else None
     if not isinstance(change, TrustChange):
         raise InputError("This is not a trust change.")
-    trust_changes.require_signable(
-        current_log(context), change, Signer(viewer.person, viewer.key.id)
-    )
-    return append.draft(context, viewer, change)
+    trust_changes.require_signable(current_log(context), change, Signer(user.person, user.key.id))
+    return append.draft(context, user, change)

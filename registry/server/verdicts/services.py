@@ -9,41 +9,43 @@ from registry.errors import CorruptError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
-from registry.server.db.cache import StampedCache, Validity
-from registry.server.db.executor import Lane
+from registry.server.db.cache import RevisionCache, Validity
+from registry.server.db.executor import TimedExecutor
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.verdicts import store
 from registry.server.verdicts.store import Result
 from registry.trust.log import Log
 from registry.trust.names import Reference, under_prefix
-from registry.trust.verdict import Declared, Observed, Verdict, decide, health_of
+from registry.trust.verdict import Decision, HealthResult, Requirements, decide, health_of
 
 
 def check(
     context: Context, references: Sequence[Reference], fingerprint: str | None = None
-) -> list[Verdict]:
+) -> list[Decision]:
     """Judge every reference at one head."""
     with context.read() as tx:
-        return [judge(tx, reference, fingerprint) for reference in references]
+        return [decide_from_database(tx, reference, fingerprint) for reference in references]
 
 
 def check_one(
     context: Context, reference: Reference, fingerprint: str | None
-) -> tuple[Verdict, Validity]:
+) -> tuple[Decision, Validity]:
     """Judge a reference, and say for how long the verdict may be repeated."""
     with context.read() as tx:
-        verdict = judge(tx, reference, fingerprint)
+        verdict = decide_from_database(tx, reference, fingerprint)
         if verdict.valid_until is not None:
             tx.holds_until(verdict.valid_until)
         return verdict, tx.validity()
 
 
-def judge(tx: Transaction, reference: Reference, fingerprint: str | None = None) -> Verdict:
+def decide_from_database(
+    tx: Transaction, reference: Reference, fingerprint: str | None = None
+) -> Decision:
     try:
         log = tx.log
     except CorruptError as error:
         tx.holds_until(tx.now)
-        return Verdict(
+        return Decision(
             "corrupt", reference.name, error.message, head=tx.state.head, next=error.hint
         )
     evidence = _Stored(tx, log, fingerprint)
@@ -88,16 +90,16 @@ class _Stored:
         stored = catalogue_store.find_bundle(self._tx.db, digest)
         return stored is None or stored.purged_at is None
 
-    def declared(self, digest: str) -> Declared | None:
+    def declared(self, digest: str) -> Requirements | None:
         return self._tx.declared(digest)
 
-    def observed(self, digest: str) -> Observed | None:
+    def observed(self, digest: str) -> HealthResult | None:
         for result in store.results_of(self._tx.db, digest, self._fingerprint, limit=1):
             max_age = self._tx.context.settings.health_max_age
             stale_at = int(result.observed_at) + max_age
             if self._tx.now < stale_at:
                 self._tx.holds_until(stale_at)
-            return Observed(result.health, stale_at)
+            return HealthResult(result.health, stale_at)
         return None
 
 
@@ -129,10 +131,10 @@ def report(
 
 def read(
     context: Context, reference: Reference, fingerprint: str | None = None
-) -> tuple[Verdict, list[Result]]:
+) -> tuple[Decision, list[Result]]:
     """Return a reference's verdict and the results behind its health, the last observed first."""
     with context.read() as tx:
-        verdict = judge(tx, reference, fingerprint)
+        verdict = decide_from_database(tx, reference, fingerprint)
         if verdict.digest is None or verdict.reason == "unknown":
             raise NotFoundError(verdict.detail, hint=verdict.next)
         return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MOST_SHOWN)
@@ -146,26 +148,26 @@ _ENTRY_OVERHEAD = 700
 _JUDGING_SECONDS = 60
 
 
-class Answer(NamedTuple):
+class CachedVerdict(NamedTuple):
     status: int
     headers: tuple[tuple[bytes, bytes], ...]
     body: bytes
     reason: str
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Answer":
+    def of(cls, verdict: Decision) -> "CachedVerdict":
         body = json.dumps(verdict.to_json(), separators=(",", ":")).encode()
         status = 200 if verdict.allowed else 404 if verdict.reason == "unknown" else 409
         return cls(status, _headers(len(body)), body, verdict.reason)
 
 
-class Answers:
+class VerdictCache:
     """Each is kept under the query string that asked for it."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._kept: StampedCache[Answer] = StampedCache(_ROOM_BYTES)
-        self._lane = Lane(4, _JUDGING_SECONDS)
+        self._kept: RevisionCache[CachedVerdict] = RevisionCache(_ROOM_BYTES)
+        self._lane = TimedExecutor(4, _JUDGING_SECONDS)
 
     def close(self) -> None:
         self._lane.close()
@@ -173,13 +175,15 @@ class Answers:
     def __contains__(self, query: bytes) -> bool:
         return query in self._kept
 
-    def ready(self, query: bytes, stamp: str | None) -> Answer | None:
+    def ready(self, query: bytes, stamp: str | None) -> CachedVerdict | None:
         return self._kept.get(query, stamp, self._context.bundles.doubts)
 
-    async def judge(self, query: bytes, reference: Reference, fingerprint: str | None) -> Answer:
+    async def judge(
+        self, query: bytes, reference: Reference, fingerprint: str | None
+    ) -> CachedVerdict:
         """Judge afresh, and keep the answer."""
         verdict, validity = await self._lane.run(check_one, self._context, reference, fingerprint)
-        answer = Answer.of(verdict)
+        answer = CachedVerdict.of(verdict)
         self._kept.put(query, answer, validity, len(query) + len(answer.body) + _ENTRY_OVERHEAD)
         return answer
 

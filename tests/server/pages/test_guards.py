@@ -3,7 +3,7 @@ import re
 import pytest
 from sqlalchemy import select, update
 
-from registry.server.auth.sessions import find_viewer, issue, open_session
+from registry.server.auth.sessions import find_session_user, issue, open_session
 from registry.server.auth.store import challenges, sessions
 from registry.testing.keys import SoftwareKey
 from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE
@@ -137,7 +137,7 @@ def test_only_a_governor_is_an_admin(sqlite_registry):
         sqlite_registry, lambda t: SetPolicy(t.last_change, t.policy._replace(governors=("Ada",)))
     )
     ada, bob = (
-        find_viewer(context, url, open_session(context, url, key.key.id)).caller
+        find_session_user(context, url, open_session(context, url, key.key.id)).caller
         for key in (sqlite_registry.key, bob)
     )
     assert (ada.scopes, bob.scopes) == ({"admin"}, {"read", "publish", "revoke"})

@@ -11,7 +11,7 @@ from registry.review.diff import compare
 from registry.server.catalogue.store import blobs, bundles
 from registry.server.review import services as review_services
 from registry.server.review.pages import Highlighter
-from registry.text.escape import visible_lines
+from registry.text.escape import escape_lines
 from registry.trust.bundle import Bundle, File, digest_of
 from registry.trust.statements import SetPolicy
 from registry.trust.times import format_time
@@ -49,7 +49,7 @@ def test_highlighting_keeps_every_character(text, suffix):
     for line, markup in marked:
         bare = re.sub(r'<span class="\w+">|</span>', "", str(markup))
         assert "<" not in bare
-        assert html.unescape(bare) == visible_lines(line.text)
+        assert html.unescape(bare) == escape_lines(line.text)
 
 
 def test_a_review_hides_nothing(sqlite_registry, sqlite_pages):
