@@ -19,7 +19,6 @@ from registry.home import find_home
 from registry.server.app import create_app, listen, uvicorn_config
 from registry.server.auth.tokens import OPERATOR, create_first_token
 from registry.server.context import Context
-from registry.server.db.engine import return_large_blocks
 from registry.server.log.append import create_setup_link
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.settings import read_settings
@@ -53,7 +52,6 @@ def serve(host: str, port: int, workers: int) -> None:
 def worker_app() -> ASGIApp:
     """Build one worker's application."""
     log_as_json()
-    return_large_blocks()
     return create_app(Context(read_settings(), on_genesis=_save_pin))
 
 
