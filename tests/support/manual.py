@@ -12,7 +12,7 @@ from tests.support.programs import ROOT, require
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    return (ROOT / "docs/reference" / name).read_text()
 
 
 def examples(name, language):
