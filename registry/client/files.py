@@ -1,15 +1,12 @@
-"""Writing a file so that readers see all of it or none of it."""
+"""Writing to disk: one file atomically, or the files of a bundle."""
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from registry.errors import InputError
-
-
-def temporary_beside(path: Path) -> Path:
-    """Return an unused, hidden name in the same folder, from which a rename is atomic."""
-    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+from registry.trust.bundle import File
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
@@ -27,11 +24,34 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
         draft.unlink(missing_ok=True)
 
 
-# MERGED A bundle's paths are UTF-8, and Python spells the names of files in the locale's encoding.
+def write_bundle(folder: Path, files: Iterable[File], *, durable: bool = False) -> None:
+    """Write a bundle, or some of its files, with their modes. No existing file is overwritten.
+
+    The folder is made if need be. `durable` flushes each file to the disk.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        path = folder / require_encodable(file.path)
+        if "/" in file.path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as stream:
+            stream.write(file.data)
+            os.fchmod(stream.fileno(), 0o755 if file.executable else 0o644)
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+
+
+def temporary_beside(path: Path) -> Path:
+    """Return an unused, hidden name in the same folder, from which a rename is atomic."""
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
 
 
 def require_encodable(path: str) -> str:
-    """Refuse a path that this locale would turn into other bytes, and so into another digest."""
+    """Refuse a path that this locale would turn into other bytes, and so into another digest.
+
+    A bundle's paths are UTF-8, and Python encodes file names in the locale's encoding.
+    """
     encoding = sys.getfilesystemencoding()
     if encoding != "utf-8" and not path.isascii():
         raise InputError(

@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Self
 
 from registry.client.cache import Cache
+from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi, Transport
 from registry.client.lockfile import Lock
 from registry.client.log import LogStore, follow
@@ -23,12 +24,12 @@ class Session:
 
     def __init__(self, settings: Settings, transport: Transport | None = None) -> None:
         if transport is None:
-            from registry.client.httpx_transport import HttpxTransport
+            from registry.client.endpoints import Endpoints
+from registry.client.httpx_transport import HttpxTransport
 
             transport = HttpxTransport(settings.url)
         self.settings = settings
-        self.transport = transport
-        self.remote = HttpApi(settings.url, settings.token, transport)
+        self.use(transport)
         #: See `under`.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
@@ -70,6 +71,7 @@ class Session:
         """Send from now on through another transport. The old one is left open."""
         self.transport = transport
         self.remote = HttpApi(self.settings.url, self.settings.token, transport)
+        self.api = Endpoints(self.remote)
 
     def offline_state(self) -> OfflineState:
         """Return what is remembered of the server's answers, for use offline."""

@@ -1,0 +1,192 @@
+"""The server's routes, one method each. Every answer is unverified."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from registry.client.http import HttpApi
+
+Json = dict[str, Any]
+
+#: The most items that the server puts on one page.
+MAX_PAGE = 1000
+
+
+class Endpoints:
+    """Reached as `session.api`. A list is an iterator that fetches each page when it is needed.
+
+    A write is retried only where the server applies it once.
+    """
+
+    def __init__(self, http: HttpApi) -> None:
+        self.url = http.url
+        self._http = http
+
+    def close(self) -> None:
+        self._http.close()
+
+    # The server
+
+    def healthz(self) -> Json:
+        return self._http.get("/healthz")
+
+    def status(self) -> Json:
+        return self._http.get("/v1/status")
+
+    def activity(self, page_size: int = MAX_PAGE) -> Iterator[Json]:
+        return self._list("/v1/activity", page_size)
+
+    # Content
+
+    def check(self, ref: str, fingerprint: str | None = None) -> Json:
+        """Return the server's verdict, whether it allows or refuses."""
+        return self._http.get("/v1/check", ref=ref, fingerprint=fingerprint, also=(404, 409))
+
+    def bundle(self, digest: str) -> Json:
+        return self._http.get(f"/v1/bundles/{_segment(digest)}")
+
+    def blob(self, digest: str) -> bytes:
+        return self._http.download(f"/v1/blobs/{_segment(digest)}")
+
+    def scripts(
+        self, words: str | None = None, *, runnable: bool = False, page_size: int = MAX_PAGE
+    ) -> Iterator[Json]:
+        return self._list("/v1/scripts", page_size, q=words, runnable="true" if runnable else None)
+
+    def versions(self, name: str, page_size: int = MAX_PAGE) -> Iterator[Json]:
+        """Yield a name's versions, newest first."""
+        return self._list("/v1/versions", page_size, name=name)
+
+    def versions_page(self, name: str, limit: int) -> Json:
+        """Return the first page of a name's versions, with its `next_cursor`."""
+        return self._http.get("/v1/versions", name=name, limit=limit)
+
+    def publish(
+        self, name: str, files: list[Json], expect: str | None, allowed_secrets: Collection[str]
+    ) -> Json:
+        body, allowed = {"name": name, "files": files}, list(allowed_secrets)
+        return self._http.post(
+            "/v1/versions", body, retry=True, expect=expect, allow_secret=allowed
+        )
+
+    def purge(self, digests: Collection[str], reason: str) -> Json:
+        body = {"digests": sorted(digests), "reason": reason}
+        return self._http.post("/v1/purges", body, retry=True)
+
+    # Review
+
+    def queue(self) -> Iterator[Json]:
+        return self._list("/v1/queue")
+
+    def impact(self, refs: Sequence[str]) -> Json:
+        return self._http.get("/v1/impact", ref=refs)
+
+    def refuse(self, refs: Sequence[str], reason: str, label: str = "revoked") -> Json:
+        body = {"refs": refs, "reason": reason, "label": label}
+        return self._http.post("/v1/refusals", body, retry=True)
+
+    # The log
+
+    def log_page(self, after: int) -> Json:
+        return self._http.get("/v1/log", after=after)
+
+    def append_genesis(self, entry: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/log", entry)
+
+    def append(self, entry: Mapping[str, Any], **options: bool) -> Json:
+        """Append a signed entry. The options are `republish` and `revoke_earlier`."""
+        return self._http.post("/v1/log", {**entry, **options}, retry=True)
+
+    def push_log(self, entries: Sequence[Mapping[str, Any]]) -> Json:
+        return self._http.post("/v1/log/push", {"entries": entries}, retry=True)
+
+    def confirm_log(self, head_hash: str) -> Json:
+        return self._http.post("/v1/log/confirm", {"head": head_hash}, retry=True)
+
+    # Approvers
+
+    def create_setup_link(self) -> Json:
+        return self._http.post("/v1/setup-links")
+
+    def invitations(self) -> Iterator[Json]:
+        return self._list("/v1/invitations")
+
+    def invite(self, person: str, expires: str | None) -> Json:
+        return self._http.post("/v1/invitations", {"person": person, "expires": expires})
+
+    def withdraw_invitation(self, invitation_id: str) -> Json:
+        return self._http.delete(f"/v1/invitations/{_segment(invitation_id)}")
+
+    def own_invitation(self) -> Json:
+        """Return the invitation whose code is this session's token."""
+        return self._http.get("/v1/invitation")
+
+    def answer_invitation(self, offer: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/invitation", offer)
+
+    def reject_trust_change(self, change_id: str, reason: str) -> Json:
+        path = f"/v1/trust-changes/{_segment(change_id)}/rejection"
+        return self._http.post(path, {"reason": reason})
+
+    # Tokens
+
+    def tokens(self) -> Iterator[Json]:
+        return self._list("/v1/tokens")
+
+    def create_token(self, name: str, scopes: Sequence[str], **limits: str | None) -> Json:
+        return self._http.post("/v1/tokens", {"name": name, "scopes": scopes, **limits})
+
+    def revoke_token(self, token: str) -> Json:
+        return self._http.delete(f"/v1/tokens/{_segment(token)}")
+
+    # Runs
+
+    def report_health(self, result: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/health", result)
+
+    def send_receipts(self, receipts: Sequence[Mapping[str, Any]]) -> Json:
+        return self._http.post("/v1/receipts/batch", {"items": receipts})
+
+    def run(self, run_id: str) -> Json:
+        return self._http.get(f"/v1/runs/{_segment(run_id)}")
+
+    def store_run(self, trace: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/runs", trace, retry=True)
+
+    # Benchmarks. `cohort` is a cohort's digest.
+
+    def cohorts(self) -> Iterator[Json]:
+        return self._list("/v1/cohorts")
+
+    def cohort(self, cohort: str) -> Json:
+        return self._http.get(_cohort_path(cohort))
+
+    def create_cohort(self, body: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/cohorts", body, retry=True)
+
+    def attempts(self, cohort: str) -> Iterator[Json]:
+        return self._list(f"{_cohort_path(cohort)}/attempts", 500)
+
+    def attempt(self, cohort: str, key: str) -> Json:
+        return self._http.get(f"{_cohort_path(cohort)}/attempts/{_segment(key)}")
+
+    def store_intent(self, cohort: str, intent: Mapping[str, Any]) -> Json:
+        return self._http.post(f"{_cohort_path(cohort)}/intents", intent, retry=True)
+
+    def store_record(self, cohort: str, record: Mapping[str, Any]) -> Json:
+        return self._http.post(f"{_cohort_path(cohort)}/records", record, retry=True)
+
+    def store_report(self, cohort: str, report: Mapping[str, Any]) -> Json:
+        return self._http.post(f"{_cohort_path(cohort)}/report", {"report": report})
+
+    def _list(self, path: str, page_size: int = MAX_PAGE, **query: str | None) -> Iterator[Json]:
+        return self._http.items(path, **query, limit=min(page_size, MAX_PAGE))
+
+
+def _cohort_path(digest: str) -> str:
+    return f"/v1/cohorts/{_segment(digest)}"
+
+
+def _segment(text: str) -> str:
+    """Escape text so that it stays one part of a path."""
+    return quote(text, safe=":", errors="replace")
