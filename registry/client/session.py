@@ -24,8 +24,7 @@ class Session:
 
     def __init__(self, settings: Settings, transport: Transport | None = None) -> None:
         if transport is None:
-            from registry.client.endpoints import Endpoints
-from registry.client.httpx_transport import HttpxTransport
+            from registry.client.httpx_transport import HttpxTransport
 
             transport = HttpxTransport(settings.url)
         self.settings = settings
