@@ -1,6 +1,7 @@
 """The verdict: the one function that says whether a reference may run, for server and runner."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 from registry.trust.approvals import Approval, NameState, Refusal
@@ -11,15 +12,48 @@ from registry.trust.names import Reference
 from registry.trust.statements import Head
 from registry.trust.times import MINUTE, format_optional_time, format_time
 
-# MERGED Whether the log alone lets a digest run under a name at some time.
-
 CLOCK_TOLERANCE = 5 * MINUTE
+MAX_DEPENDENCY_DEPTH = 16
+
+
+class Reason(StrEnum):
+    """Why a reference may or may not run. Compare with `==`: `Decision.reason` is a string."""
+
+    OK = "ok"
+    UNKNOWN = "unknown"
+    CORRUPT = "corrupt"
+    REVOKED = "revoked"
+    REJECTED = "rejected"
+    APPROVAL_VOID = "approval_void"
+    EXPIRED = "expired"
+    QUORUM_PENDING = "quorum_pending"
+    CONTENT_CHANGED = "content_changed"
+    NOT_APPROVED = "not_approved"
+    DEPENDENCY_BLOCKED = "dependency_blocked"
+    CHECKS_REQUIRED = "checks_required"
+    HEALTH_FAILING = "health_failing"
+    HEALTH_UNKNOWN = "health_unknown"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+#: The refusals that an approver's signature would end.
+AWAITING_APPROVAL = (
+    Reason.NOT_APPROVED,
+    Reason.CONTENT_CHANGED,
+    Reason.QUORUM_PENDING,
+    Reason.EXPIRED,
+    Reason.APPROVAL_VOID,
+)
+#: The refusals that someone made on purpose. Only a new approval lifts one.
+REVOKED_OR_REJECTED = (Reason.REVOKED, Reason.REJECTED)
 
 
 class ApprovalStatus(NamedTuple):
     """`reason` is `ok` or why not. `changes_at` is when time alone would change that."""
 
-    reason: str
+    reason: Reason
     detail: str
     signatures: tuple[Signed, ...] = ()
     changes_at: int | None = None
@@ -31,17 +65,19 @@ def approval_status(
     """Judge a digest. `as_current` also asks that the name has been moved to it."""
     record = log.record(name)
     if refusals := record.standing_refusals(digest, log.trust):
-        return _refused(max(refusals, key=lambda each: (each.label == "revoked", each.seq)))
+        return _refused(max(refusals, key=lambda each: (each.label == Reason.REVOKED, each.seq)))
     approval = record.approvals.get(digest)
     is_current = digest == record.current
     if approval is None:
         return _waiting(log, name, digest, as_current)
     mover = record.moved_by if as_current and is_current else None
     if approval.is_void(log.trust) or (mover and mover.is_void(log.trust)):
-        return ApprovalStatus("approval_void", "A key that signed its approval was compromised.")
+        return ApprovalStatus(
+            Reason.APPROVAL_VOID, "A key that signed its approval was compromised."
+        )
     if approval.expires is not None and now >= approval.expires:
         return ApprovalStatus(
-            "expired", f"Its approval expired at {format_time(approval.expires)}."
+            Reason.EXPIRED, f"Its approval expired at {format_time(approval.expires)}."
         )
     if as_current and not is_current:
         return _waiting(log, name, digest, as_current)._replace(changes_at=approval.expires)
@@ -64,17 +100,20 @@ def _approved(approval: Approval, now: float) -> ApprovalStatus:
     if now < starts:
         detail = f"Its approval is dated {format_time(dated)}, and does not count yet."
         return ApprovalStatus(
-            "not_approved", detail, changes_at=min(starts, approval.expires or starts)
+            Reason.NOT_APPROVED, detail, changes_at=min(starts, approval.expires or starts)
         )
     return ApprovalStatus(
-        "ok", f"Approved by {_names(approval.signatures)}.", approval.signatures, approval.expires
+        Reason.OK,
+        f"Approved by {_names(approval.signatures)}.",
+        approval.signatures,
+        approval.expires,
     )
 
 
 def _refused(refusal: Refusal) -> ApprovalStatus:
     detail = f"{refusal.label.capitalize()} by {refusal.by} at {format_time(refusal.time)}"
     return ApprovalStatus(
-        refusal.label, f"{detail}: {refusal.note}" if refusal.note else f"{detail}."
+        Reason(refusal.label), f"{detail}: {refusal.note}" if refusal.note else f"{detail}."
     )
 
 
@@ -83,19 +122,16 @@ def _waiting(log: Log, name: str, digest: str, as_current: bool) -> ApprovalStat
     if signed := pending_signatures(record, digest, as_current=as_current):
         quorum = log.trust.policy.rule_for(name).quorum
         detail = f"Signed by {_names(signed)}: {len(people_in(signed))} of the {quorum} needed."
-        return ApprovalStatus("quorum_pending", detail)
+        return ApprovalStatus(Reason.QUORUM_PENDING, detail)
     if as_current and record.current is not None:
         return ApprovalStatus(
-            "content_changed", "The content has changed since it was last approved."
+            Reason.CONTENT_CHANGED, "The content has changed since it was last approved."
         )
-    return ApprovalStatus("not_approved", "No one has approved this content.")
+    return ApprovalStatus(Reason.NOT_APPROVED, "No one has approved this content.")
 
 
 def _names(signed: tuple[Signed, ...]) -> str:
     return ", ".join(sorted(people_in(signed)))
-
-
-MAX_DEPENDENCY_DEPTH = 16
 
 
 class Requirements(NamedTuple):
@@ -138,6 +174,7 @@ class Evidence(Protocol):
 class Decision(NamedTuple):
     """Whether a reference may run now, why, and what to do next.
 
+    `reason` is the value of a `Reason`, the code of an error, or a reason from a newer server.
     `chain` leads from a direct dependency to the one that blocks it.
     """
 
@@ -157,7 +194,7 @@ class Decision(NamedTuple):
 
     @property
     def allowed(self) -> bool:
-        return self.reason == "ok"
+        return self.reason == Reason.OK
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -166,6 +203,7 @@ class Decision(NamedTuple):
         return {
             "allowed": self.allowed,
             **self._asdict(),
+            "reason": str(self.reason),
             "approvals": list(self.approvals),
             "valid_until": format_optional_time(self.valid_until),
             "chain": list(self.chain),
@@ -176,27 +214,27 @@ class Decision(NamedTuple):
         """Return this verdict as a refusal, with the usual next step unless one is given."""
         subject = self.chain[-1] if self.chain else str(Reference(self.name, self.digest))
         usual = _NEXT_STEPS.get(reason, "").format(name=self.name, subject=subject)
-        return self._replace(reason=reason, detail=detail, next=next_step or usual or None)
+        return self._replace(reason=str(reason), detail=detail, next=next_step or usual or None)
 
 
 _DAMAGED = "Its stored content is damaged. (corrupt)"
 _APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
 _REPUBLISH = "Publish a corrected version. Only a new approval of these bytes lifts the refusal."
-_NEXT_STEPS = {
-    "unknown": "Check the name, or publish it: registry publish PATH --name {name}",
-    "corrupt": "Publish the same content again to repair it: registry publish PATH --name {name}",
-    "revoked": _REPUBLISH,
-    "rejected": _REPUBLISH,
-    "approval_void": _APPROVE,
-    "expired": _APPROVE,
-    "quorum_pending": "Ask another approver to open the review link, or to run: "
+_NEXT_STEPS: dict[str, str] = {
+    Reason.UNKNOWN: "Check the name, or publish it: registry publish PATH --name {name}",
+    Reason.CORRUPT: "Publish the same content again to repair it: registry publish PATH --name {name}",
+    Reason.REVOKED: _REPUBLISH,
+    Reason.REJECTED: _REPUBLISH,
+    Reason.APPROVAL_VOID: _APPROVE,
+    Reason.EXPIRED: _APPROVE,
+    Reason.QUORUM_PENDING: "Ask another approver to open the review link, or to run: "
     "registry approve {subject}",
-    "content_changed": _APPROVE + " (until then, {name}@approved gives the approved content)",
-    "not_approved": _APPROVE,
-    "dependency_blocked": "See why with: registry check {subject}",
-    "checks_required": "Add them to step.toml, and publish again.",
-    "health_failing": "See what fails with: registry health {subject}",
-    "health_unknown": "Run its checks with: registry health {subject}",
+    Reason.CONTENT_CHANGED: _APPROVE + " (until then, {name}@approved gives the approved content)",
+    Reason.NOT_APPROVED: _APPROVE,
+    Reason.DEPENDENCY_BLOCKED: "See why with: registry check {subject}",
+    Reason.CHECKS_REQUIRED: "Add them to step.toml, and publish again.",
+    Reason.HEALTH_FAILING: "See what fails with: registry health {subject}",
+    Reason.HEALTH_UNKNOWN: "Run its checks with: registry health {subject}",
 }
 
 
@@ -205,18 +243,18 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     log = evidence.log(reference.name)
     verdict = _resolve(evidence, log, reference)
     digest = verdict.digest
-    if digest is None or verdict.reason == "unknown":
+    if digest is None or verdict.reason == Reason.UNKNOWN:
         return verdict
     if evidence.is_damaged(digest):
         return _corrupt(verdict)
     if log is None:
         return verdict.refused(
-            "not_approved", "This registry has no approver yet.", "Set it up: registry init"
+            Reason.NOT_APPROVED, "This registry has no approver yet.", "Set it up: registry init"
         )
 
     own = approval_status(log, verdict.name, digest, now, as_current=reference.digest is None)
     verdict = verdict._replace(approvals=_approvals(own), valid_until=own.changes_at)
-    if own.reason != "ok":
+    if own.reason != Reason.OK:
         return verdict.refused(own.reason, own.detail)
     declared = evidence.declared(digest)
     if declared is None:
@@ -228,10 +266,12 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     if blocked:
         chain, why = blocked
         detail = f"It needs {' -> '.join(link.name for link in chain)}. {why}"
-        return verdict._replace(chain=tuple(map(str, chain))).refused("dependency_blocked", detail)
+        return verdict._replace(chain=tuple(map(str, chain))).refused(
+            Reason.DEPENDENCY_BLOCKED, detail
+        )
 
     level = log.trust.policy.rule_for(verdict.name).checks
-    allowed = verdict._replace(reason="ok", detail=own.detail, next=None)
+    allowed = verdict._replace(reason=Reason.OK.value, detail=own.detail, next=None)
     return _judge_health(allowed, declared, level, evidence.observed, now)
 
 
@@ -246,20 +286,20 @@ def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Decis
     """Find the digest that a reference means. The result is a refusal until shown otherwise."""
     name = reference.name
     current = log.record(name).current if log else None
-    verdict = Decision("not_approved", name, approved_digest=current)
+    verdict = Decision(Reason.NOT_APPROVED, name, approved_digest=current)
     if log:
         verdict = verdict._replace(pin=log.pin, head=log.head)
     if reference.digest:
         verdict = verdict._replace(digest=reference.digest)
         if not evidence.holds(name, reference.digest):
-            return verdict.refused("unknown", f"This digest was never published as {name}.")
+            return verdict.refused(Reason.UNKNOWN, f"This digest was never published as {name}.")
         return verdict
     newest = evidence.newest(name)
     if newest is None:
-        return verdict.refused("unknown", f"Nothing is published as {name}.")
+        return verdict.refused(Reason.UNKNOWN, f"Nothing is published as {name}.")
     if reference.approved and current is None:
         signed = log is not None and any(item.current for item in log.record(name).pending)
-        reason = "quorum_pending" if signed else "not_approved"
+        reason = Reason.QUORUM_PENDING if signed else Reason.NOT_APPROVED
         return verdict.refused(reason, f"No version of {name} is approved yet.")
     return verdict._replace(digest=current if reference.approved else newest)
 
@@ -277,15 +317,15 @@ def _judge_health(
     if observed and now < observed.stale_at:
         verdict = verdict._replace(valid_until=_earliest(verdict.valid_until, observed.stale_at))
     if level != "optional" and not declared.has_checks:
-        return verdict.refused("checks_required", "Policy requires checks, and it has none.")
+        return verdict.refused(Reason.CHECKS_REQUIRED, "Policy requires checks, and it has none.")
     if level == "proven" and not declared.all_proven:
-        return verdict.refused("checks_required", "Policy requires a neuter for each check.")
+        return verdict.refused(Reason.CHECKS_REQUIRED, "Policy requires a neuter for each check.")
     if verdict.health == "undeclared":
         return verdict
     if verdict.health == "unknown":
-        return verdict.refused("health_unknown", "Its checks have no recent result.")
+        return verdict.refused(Reason.HEALTH_UNKNOWN, "Its checks have no recent result.")
     if verdict.health != "healthy":
-        return verdict.refused("health_failing", "Its checks failed when they last ran.")
+        return verdict.refused(Reason.HEALTH_FAILING, "Its checks failed when they last ran.")
     return verdict
 
 
@@ -323,14 +363,14 @@ class _DependencyWalk:
             return _DAMAGED
         own = approval_status(log, name, digest, self._now, as_current=False)
         self.changes_at = _earliest(self.changes_at, own.changes_at)
-        if own.reason != "ok":
+        if own.reason != Reason.OK:
             return f"{own.detail} ({own.reason})"
         declared = self._evidence.declared(digest)
         return _DAMAGED if declared is None else declared
 
 
 def _corrupt(verdict: Decision) -> Decision:
-    return verdict.refused("corrupt", "The stored content does not match its digest.")
+    return verdict.refused(Reason.CORRUPT, "The stored content does not match its digest.")
 
 
 def _approvals(own: ApprovalStatus) -> tuple[Json, ...]:
