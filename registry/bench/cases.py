@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from registry.bench.tables import Columns, Row, read_rows
+from registry.bench.text_files import Warn, read_text
 from registry.errors import InputError
 from registry.text.config import Table
-from registry.text.encoding import Warn, read_text
 
 
 class Criterion(NamedTuple):

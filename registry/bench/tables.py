@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.bench.text_files import MAX_BYTES, Warn, read_text
 from registry.errors import InputError
 from registry.text.config import parse_json
-from registry.text.encoding import MAX_BYTES, Warn, read_text
 
 _MAX_LABEL = 200
 

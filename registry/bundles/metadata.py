@@ -12,6 +12,7 @@ from registry.bundles.ignore import IGNORE_FILE
 from registry.bundles.scripts import interpreter_of, packages_of, scripts_in
 from registry.bundles.step import read_step
 from registry.errors import InputError
+from registry.text.encoding import Decoded, decode
 from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle, File
 
@@ -144,13 +145,12 @@ def _prominence(file: File) -> tuple[int, int, int, str]:
     return file.path.count("/"), _rank(file), file.path.count("."), file.path
 
 
+def _decode_start(file: File) -> Decoded:
+    return decode(file.data[: 4 * MAX_DOCS_CHARACTERS])
+
+
 def _text(file: File) -> str:
-    """Decode the start of a file as well as can be, with LF line ends."""
-    data = file.data[: 4 * MAX_DOCS_CHARACTERS]
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = data.decode(encoding, "replace")
-    if encoding != "utf-16" and text.replace("\ufffd", "").isascii():
-        text = data.removeprefix(b"\xef\xbb\xbf").decode("cp1252", "replace")
+    text = _decode_start(file).text
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
 
 
@@ -241,6 +241,8 @@ def _skill_problems(fields: dict[str, str | None]) -> Iterator[str]:
 
 def _file_warnings(bundle: Bundle) -> Iterator[str]:
     for file in bundle:
+        if has_doc_name(file.path) and (warning := _decode_start(file).warning):
+            yield f"{file.path}: {warning}. Save it as UTF-8."
         if file.data.startswith(b"\xef\xbb\xbf#!"):
             yield f"{file.path}: a byte order mark hides the shebang. Save it without one."
         if (interpreter := interpreter_of(file)) and interpreter.crlf:

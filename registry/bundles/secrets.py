@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from registry.errors import InputError
+from registry.text.encoding import MARKED_ENCODINGS, decode, detect_encoding
 from registry.trust.bundle import Bundle
 
 MAX_FINDINGS = 100
@@ -105,8 +106,11 @@ def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
 
 def _as_ascii_superset(data: bytes) -> bytes:
     # Windows PowerShell writes UTF-16 when output is redirected to a file.
-    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff") and b"\0" in data[:100]
-    return data.decode("utf-16", "replace").encode() if is_utf16 else data
+    start = data[:100]
+    # Each byte order mark has an FE, and looking first spares most binary files the detection.
+    if b"\xfe" in start[:4] and b"\0" in start and detect_encoding(start) in MARKED_ENCODINGS:
+        return decode(data).text.encode()
+    return data
 
 
 def _matches(data: bytes) -> Iterator[tuple[str, int, bytes]]:

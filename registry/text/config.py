@@ -1,19 +1,13 @@
 """Decoding and parsing the TOML and JSON that people type, with errors that name the fix."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from registry.errors import InputError
+from registry.text.encoding import MARKED_ENCODINGS, UTF8, detect_encoding
 
 MAX_DEPTH = 64
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # tomllib takes quadratic time and memory over one key with very many dots.
 _LONG_DOTTED_KEY = (
     r"""(?m)(?:^|[{,\[])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
@@ -27,15 +21,24 @@ _SYNTAX_HINTS = (
 )
 
 
-def decode_text(data: bytes, source: str, *, code: str = "bad_input") -> str:
-    """Decode UTF-8, or what a byte-order mark announces. Every line then ends in LF."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+def decode_text(
+    data: bytes, source: str, *, code: str = "bad_input", encoding: str | None = None
+) -> str:
+    """Decode a file strictly, with LF line ends.
+
+    Unless `encoding` is given, the file is UTF-8 or has a byte order mark: what an approved
+    step.toml means must not rest on a guess.
+    """
+    if encoding is None:
+        detected = detect_encoding(data)
+        encoding = detected if detected in MARKED_ENCODINGS else UTF8
     hint = "Save the file as UTF-8."
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        message = f"{source}: line {line} is not valid {encoding.upper()}."
+        expected = encoding if encoding.startswith("utf") else UTF8
+        message = f"{source}: line {line} is not valid {expected.upper()}."
         raise InputError(message, code=code, hint=hint) from error
     if "\0" in text:
         raise InputError(f"{source} is not text: it holds NUL bytes.", code=code, hint=hint)

@@ -80,10 +80,18 @@ def test_json_lines_keep_their_types(saved):
     assert read_cases(path) == (Case("1", "", {"Text": [1.5]}, False),)
 
 
-def test_windows_1252_is_never_guessed_silently(saved):
-    path, warnings = saved("cases.csv", CLEAN.encode("cp1252")), []
-    assert read_cases(path, warnings.append) == CASES
-    assert "line 2 has" in warnings[0]
+def test_windows_1252_is_read(saved):
+    assert read_cases(saved("cases.csv", CLEAN.encode("cp1252")), [].append) == CASES
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "read_as"),
+    [("café", "cp1252", "café"), ("привет", "cp1251", "ïðèâåò"), ("café", "mac_roman", "cafŽ")],
+)
+def test_windows_1252_is_never_guessed_silently(saved, word, encoding, read_as):
+    path, warnings = saved("cases.csv", f"id,input\n1,{word}".encode(encoding)), []
+    read_cases(path, warnings.append)
+    assert f"line 2 has '1,{read_as}'" in warnings[0]
     with pytest.raises(InputError, match="line 2 is not valid UTF-8"):
         read_cases(path)
 
@@ -94,8 +102,7 @@ def test_windows_1252_is_never_guessed_silently(saved):
         ("", "has no rows"),
         ("id,input\n,\n", "has no rows"),
         (b"PK\x03\x04", "is a workbook"),
-        ("id,input\n1,привет".encode("cp1251"), "line 2 is not valid UTF-8"),
-        ("id,input\n1,café".encode("mac_roman"), "line 2 is not valid UTF-8"),
+        (b"id,input\n1,\x81", "line 2 is not valid UTF-8"),
         ("id,input\n1,é\n".encode() + b"2,\xe9", "line 3 is not valid UTF-8"),
         ("id,question\n1,a", "line 1: the header lacks input. It has 'id', 'question'"),
         ("id,input,Input\n1,a,b", "line 1: more than one column gives input"),
