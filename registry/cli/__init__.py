@@ -1,1 +1,1 @@
-"""The `registry` command: a thin shell over the other packages."""
+"""The `registry` command. It parses arguments, calls the other packages and prints the result."""

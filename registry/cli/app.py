@@ -2,28 +2,25 @@
 
 import io
 import os
-import shutil
 import signal
 import sys
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.parser import build_parser, command_names, configurer_of
+from registry.cli.parser import build_parser, command_names, help_lines
 from registry.errors import InputError, RegistryError
 from registry.text.config import did_you_mean
 
-# What people type from habit. The nearest spelling would send them elsewhere.
-_HABITS = {"help": "--help", "version": "--version", "list": "search", "ls": "search"}
+# Commands that people expect from other tools. A spelling suggestion would mislead them.
+_SUGGESTIONS = {"help": "--help", "version": "--version", "list": "search", "ls": "search"}
 
 
-def run_command_line(words: list[str]) -> int:
+def run_command_line(argv: list[str]) -> int:
     """Run the command line, and return its exit code."""
     _prepare_streams()
-    own_words = words[: words.index("--")] if "--" in words else words
+    own_args = argv[: argv.index("--")] if "--" in argv else argv
     try:
-        return _reporting_errors(words, own_words)
+        return _run_and_report_errors(argv, own_args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
@@ -43,21 +40,21 @@ def _prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
 
 
-def _reporting_errors(words: list[str], own_words: list[str]) -> int:
+def _run_and_report_errors(argv: list[str], own_args: list[str]) -> int:
     try:
-        return _dispatch(words, own_words)
+        return _dispatch(argv, own_args)
     except RegistryError as error:
         failure = error
     except BrokenPipeError:
         raise
     except OSError as error:
-        failure = InputError(_explained(error), code="os_error")
-    code = output.fail(failure, as_json="--json" in own_words)
+        failure = InputError(_describe_os_error(error), code="os_error")
+    code = output.fail(failure, as_json="--json" in own_args)
     sys.stdout.flush()
     return code
 
 
-def _explained(error: OSError) -> str:
+def _describe_os_error(error: OSError) -> str:
     if error.filename:
         return f"{error.filename}: {error.strerror}."
     try:
@@ -67,64 +64,34 @@ def _explained(error: OSError) -> str:
     return f"{error.strerror or error}."
 
 
-def _dispatch(words: list[str], own_words: list[str]) -> int:
-    first = words[0] if words else "--help"
-    if first == "--version":
+def _dispatch(argv: list[str], own_args: list[str]) -> int:
+    command = argv[0] if argv else "--help"
+    if command == "--version":
         from importlib.metadata import version
 
         print(f"registry {version('script-registry')}")
         return 0
-    if first in ("--help", "-h"):
-        output.say(*overview())
+    if command in ("--help", "-h"):
+        output.say(*help_lines())
         return 0
-    if first not in command_names():
-        raise InputError(f"{first!r} is not a command.", code="bad_usage", hint=_way_on(first))
-    parser = build_parser([first])
+    if command not in command_names():
+        raise InputError(
+            f"{command!r} is not a command.", code="bad_usage", hint=_unknown_command_hint(command)
+        )
+    parser = build_parser([command])
     # What follows `--` belongs to the step, and argparse would drop a second `--` from it.
-    args, strays = parser.parse_known_args(own_words if first == "run" else words)
-    if strays:
-        advice = ". Put the step's own arguments after --" if first == "run" else ""
-        args.parser.error(f"not understood: {' '.join(strays)}{advice}")
-    args.step_args = words[len(own_words) + 1 :]
+    args, unknown = parser.parse_known_args(own_args if command == "run" else argv)
+    if unknown:
+        advice = ". Put the step's own arguments after --" if command == "run" else ""
+        args.parser.error(f"not understood: {' '.join(unknown)}{advice}")
+    args.step_args = argv[len(own_args) + 1 :]
     code: int = args.run(args)
     return code
 
 
-def _way_on(word: str) -> str:
+def _unknown_command_hint(word: str) -> str:
     if word.startswith("-"):
         return "Options go after the command. See: registry --help"
-    if word in _HABITS:
-        return f"Try: registry {_HABITS[word]}"
+    if word in _SUGGESTIONS:
+        return f"Try: registry {_SUGGESTIONS[word]}"
     return did_you_mean(word, command_names()) or "See: registry --help"
-
-
-# MERGED What `registry --help` prints: the commands by task, since a flat list of them is long.
-
-_ABOUT = "Publish scripts, have a person approve their exact bytes, and run only those."
-_FIRST_STEPS = "New here? `registry demo` tells the whole story in a few seconds."
-_TASKS = {
-    "Get started": "demo serve init login status doctor",
-    "Publish and find": "publish sync digest search show diff",
-    "Review": "approve reject revoke purge",
-    "Run": "check run health lock fetch",
-    "Connect agents": "mcp install verify hook completion",
-    "Build and measure": "graph bench",
-    "Govern": "approver policy token activity log",
-    "Operate": "backup restore fsck reset-trust",
-}
-_NAME_WIDTH = 15
-
-
-def overview() -> Iterator[str]:
-    width = max(shutil.get_terminal_size().columns - 2, 40)
-    yield from ["usage: registry [--version] COMMAND [--help] ...", "", _ABOUT]
-    for task, names in _TASKS.items():
-        yield from ["", f"{task}:"]
-        for name in names.split():
-            yield from textwrap.wrap(
-                (configurer_of(name).__doc__ or "").partition("\n")[0],
-                width,
-                initial_indent=f"  {name}".ljust(_NAME_WIDTH),
-                subsequent_indent=" " * _NAME_WIDTH,
-            )
-    yield from ["", _FIRST_STEPS]

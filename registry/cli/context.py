@@ -1,4 +1,4 @@
-"""How commands reach a registry: over HTTP, or on its database."""
+"""Connecting to a registry: over HTTP, or directly to its database."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 def connect(settings: Settings | None = None) -> Session:
-    """Open a session on the standard library's HTTP, which starts at once."""
+    """Open a single-threaded session on `http.client`, which imports faster than httpx."""
     settings = settings or load_settings()
     return Session(settings, StdlibTransport(settings.url))
 
 
 @contextmanager
 def open_database() -> Iterator["Context"]:
-    """Work on the server's database directly, as its operator."""
+    """Open the server's database directly, and migrate it."""
     from registry.server.context import Context
     from registry.server.db.migrations import migrate
     from registry.server.settings import read_settings

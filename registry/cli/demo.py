@@ -1,4 +1,4 @@
-"""The story that `registry demo` tells. Each command really runs, and its result is checked."""
+"""The walkthrough that `registry demo` prints. Each command runs, and its exit code is checked."""
 
 import os
 import shlex
@@ -21,69 +21,67 @@ _TABLE = "# Results\n\n| Run | Score |\n|---|---|\n"
 
 
 def run_demo(*, keep: bool) -> None:
-    """Tell it, and with `keep` go on serving until interrupted."""
-    throwaway: LocalRegistry = LocalRegistry(
-        wrap=lambda app: BrowserKey(app, lambda: throwaway.key)
-    )
-    with throwaway:
-        story = _Story(throwaway)
+    """Run the walkthrough. With `keep`, then serve until interrupted."""
+    local: LocalRegistry = LocalRegistry(wrap=lambda app: BrowserKey(app, lambda: local.key))
+    with local:
+        demo = _Demo(local)
         output.say(
             "This is a throw-away registry. Its approver, Ada, is a software key.",
             "In a real one, only a person who touches a passkey or a security key can approve.",
         )
-        story.tell()
+        demo.walk_through()
         if keep:
-            story.stay()
+            demo.keep_serving()
         else:
             output.say("", "To try the review pages, with no passkey: registry demo --keep")
             output.say("To start a registry of your own: registry serve")
 
 
-class _Story:
-    def __init__(self, throwaway: LocalRegistry) -> None:
-        self._registry = throwaway
-        self._folder = throwaway.folder / "work"
-        self._settings = throwaway.env | {"REGISTRY_HOME": str(throwaway.folder / "home")}
-        shutil.copytree(_example(), self._folder / _NAME, copy_function=shutil.copy)
+class _Demo:
+    def __init__(self, local: LocalRegistry) -> None:
+        self._registry = local
+        self._folder = local.folder / "work"
+        self._env = local.env | {"REGISTRY_HOME": str(local.folder / "home")}
+        shutil.copytree(_example_folder(), self._folder / _NAME, copy_function=shutil.copy)
         (self._folder / "results.md").write_text(_TABLE)
 
-    def tell(self) -> None:
-        self._chapter("1. An agent publishes a step. No one has seen it, so it is refused.")
-        self._command("publish", f"./{_NAME}")
-        self._command("check", _NAME, expect=_REFUSED)
+    def walk_through(self) -> None:
+        self._heading("1. An agent publishes a step. No one has seen it, so it is refused.")
+        self._run("publish", f"./{_NAME}")
+        self._run("check", _NAME, expect=_REFUSED)
 
-        self._chapter("2. Ada approves those exact bytes. Its checks pass, and it runs.")
+        self._heading("2. Ada approves those exact bytes. Its checks pass, and it runs.")
         self._approve()
-        self._command("health", _NAME)
-        self._command("run", _NAME, "--", "--row", "first | 0.91")
+        self._run("health", _NAME)
+        self._run("run", _NAME, "--", "--row", "first | 0.91")
 
-        self._chapter("3. One character of its README changes. The name is refused again.")
+        self._heading("3. One character of its README changes. The name is refused again.")
         self._edit("README.md", "!")
-        self._command("run", _NAME, "--", "--row", "never | 0", expect=_REFUSED)
+        self._run("run", _NAME, "--", "--row", "never | 0", expect=_REFUSED)
 
-        self._chapter("4. Callers that ask for the approved bytes keep working.")
-        self._command("run", f"{_NAME}@approved", "--", "--row", "old bytes | 0.92")
+        self._heading("4. Callers that ask for the approved bytes keep working.")
+        self._run("run", f"{_NAME}@approved", "--", "--row", "old bytes | 0.92")
 
-        self._chapter("5. Ada approves the change, and the name runs again.")
+        self._heading("5. Ada approves the change, and the name runs again.")
         self._approve()
-        self._command("run", _NAME, "--", "--row", "new bytes | 0.93")
+        self._run("run", _NAME, "--", "--row", "new bytes | 0.93")
 
-        self._chapter("6. A revocation stops it at once, and publishing does not undo that.")
-        self._command("revoke", _NAME, "--reason", "found a bug")
-        self._command("publish", f"./{_NAME}")
-        self._command("run", _NAME, "--", "--row", "never | 0", expect=_REFUSED)
+        self._heading("6. A revocation stops it at once, and publishing does not undo that.")
+        self._run("revoke", _NAME, "--reason", "found a bug")
+        self._run("publish", f"./{_NAME}")
+        self._run("run", _NAME, "--", "--row", "never | 0", expect=_REFUSED)
 
-        self._chapter("Only the approved runs left a row:")
+        self._heading("Only the approved runs left a row:")
         output.say(
             *(f"  {line}" for line in (self._folder / "results.md").read_text().splitlines())
         )
 
-    def stay(self) -> None:
-        self._chapter("Your turn. Here is an approved version, and an edit that waits for you.")
+    def keep_serving(self) -> None:
+        self._heading("Your turn. Here is an approved version, and an edit that waits for you.")
         self._edit("README.md", "\nThe bug is fixed.\n")
         self._approve()
         self._edit("append_row.py", "\n# Would you approve this line?\n")
-        exports = " ".join(f"{key}={shlex.quote(value)}" for key, value in self._settings.items())
+        exports = " ".join(f"{key}={shlex.quote(value)}" for key, value in self._env.items())
         output.say(
             "",
             f"Open {self._registry.url} and sign in. Review {_NAME}, and approve it.",
@@ -101,7 +99,7 @@ class _Story:
             while True:
                 signal.pause()
 
-    def _chapter(self, title: str) -> None:
+    def _heading(self, title: str) -> None:
         output.say("", title)
 
     def _approve(self) -> None:
@@ -111,16 +109,16 @@ class _Story:
     def _edit(self, path: str, addition: str) -> None:
         with (self._folder / _NAME / path).open("a") as file:
             file.write(addition)
-        self._command("publish", f"./{_NAME}")
+        self._run("publish", f"./{_NAME}")
 
-    def _command(self, *words: str, expect: int = 0) -> None:
+    def _run(self, *words: str, expect: int = 0) -> None:
         output.say(f"  $ registry {shlex.join(words)}")
         # The step needs a python3, and this interpreter's folder is sure to have one.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
         done = subprocess.run(
             [sys.executable, "-m", "registry", *words],
             cwd=self._folder,
-            env=os.environ | self._settings | {"PATH": path},
+            env=os.environ | self._env | {"PATH": path},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -135,7 +133,7 @@ class _Story:
             raise RegistryError(message, code="demo_failed")
 
 
-def _example() -> Path:
+def _example_folder() -> Path:
     package = Path(registry.__file__).parent
     installed = package / "_examples" / _NAME
     return installed if installed.is_dir() else package.parent / "examples" / _NAME

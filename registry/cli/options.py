@@ -1,4 +1,4 @@
-"""Options that several commands take."""
+"""Arguments that several commands share: how each is declared, and how it is read."""
 
 import argparse
 import re
@@ -13,6 +13,10 @@ from registry.runner.run import CheckOptions
 from registry.trust.names import Reference, parse_reference
 from registry.trust.times import MINUTE, format_duration, parse_duration
 from registry.trust.verdict import Decision
+
+REFERENCE_HELP = "NAME, NAME@approved or NAME@sha256:..."
+_DEFAULT_WAIT = 10 * MINUTE
+_DURATION_LIKE = re.compile(r"-?[0-9][0-9.]* ?[a-zA-Z]*|([0-9]+[a-z]){2,}")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -29,25 +33,22 @@ def add_allow_secret(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         action="append",
         default=[],
-        help="accept this false alarm of the secret scan",
+        help="accept this false positive of the secret scan",
     )
 
 
 def add_follow_links(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--follow-links", action="store_true", help="copy in what links outside the folder lead to"
+        "--follow-links",
+        action="store_true",
+        help="include the targets of links that leave the folder",
     )
 
 
 def add_reason(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument(
-        "--reason", metavar="TEXT", required=required, help="kept in the log for ever"
+        "--reason", metavar="TEXT", required=required, help="stored in the log permanently"
     )
-
-
-# MERGED References as people type them, and telling one from a path.
-
-REFERENCE_HELP = "NAME, NAME@approved or NAME@sha256:..."
 
 
 def add_reference(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +62,7 @@ def add_references(parser: argparse.ArgumentParser) -> None:
 
 
 def is_path(text: str) -> bool:
-    """Tell `./folder` from a reference. A bare word is a name, even if a folder has it too."""
+    """Distinguish `./folder` from a reference. A bare word is a name, even if it is a folder."""
     return text.startswith((".", "/", "~")) or text.endswith("/")
 
 
@@ -73,25 +74,6 @@ def read_reference(text: str) -> Reference:
             hint="`registry search` lists the names, and `registry publish PATH` makes one.",
         )
     return parse_reference(text)
-
-
-# MERGED The options that say how references are judged: locked, offline, or waiting for approval.
-
-_DEFAULT_WAIT = 10 * MINUTE
-
-_LIKE_A_SPAN = re.compile(r"-?[0-9][0-9.]* ?[a-zA-Z]*|([0-9]+[a-z]){2,}")
-
-
-class _Wait(argparse.Action):
-    """The word after `--wait` is its span if it looks like one, and else a reference."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, word: Any, _: Any = None
-    ) -> None:
-        if word is not None and _LIKE_A_SPAN.fullmatch(word):
-            args.wait = _span(word)
-        else:
-            args.wait, args.refs = _DEFAULT_WAIT, [*args.refs, *filter(None, [word])]
 
 
 def add_locked(parser: argparse.ArgumentParser) -> None:
@@ -107,13 +89,13 @@ def add_offline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-age",
         metavar="SPAN",
-        type=_span,
-        help=f"how long to go on offline (default {format_duration(DEFAULT_MAX_AGE)})",
+        type=_parse_span,
+        help=f"how old the cached log may be (default {format_duration(DEFAULT_MAX_AGE)})",
     )
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
-    """Add the references, and every option that `terms_of` reads."""
+    """Add the references, and every option that `check_options_of` reads."""
     add_references(parser)
     add_locked(parser)
     add_offline(parser)
@@ -121,7 +103,7 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
         "--wait",
         metavar="SPAN",
         nargs="?",
-        action=_Wait,
+        action=_WaitAction,
         help=f"wait for an approval: 30, 5m, 2h (default {format_duration(_DEFAULT_WAIT)})",
     )
 
@@ -136,7 +118,7 @@ def offline_options(args: argparse.Namespace) -> CheckOptions:
 
 def check_options_of(args: argparse.Namespace) -> CheckOptions:
     lock = nearest_lock() if args.locked else None
-    return offline_options(args)._replace(lock=lock, wait=args.wait, on_wait=_announce)
+    return offline_options(args)._replace(lock=lock, wait=args.wait, on_wait=_print_waiting)
 
 
 def nearest_lock() -> Lock:
@@ -144,7 +126,7 @@ def nearest_lock() -> Lock:
 
 
 def references_of(args: argparse.Namespace, lock: Lock | None) -> list[Reference]:
-    """Return the typed references, or without any, all of the lock's. There is at least one."""
+    """Return the references on the command line, or else the lock file's. Never empty."""
     references = [read_reference(text) for text in args.refs]
     if not references and lock is None:
         args.parser.error("give a REF, or --locked")
@@ -154,11 +136,23 @@ def references_of(args: argparse.Namespace, lock: Lock | None) -> list[Reference
     return references
 
 
-def _span(text: str) -> int:
+class _WaitAction(argparse.Action):
+    """Reads the argument after `--wait` as a duration if it looks like one, else as a reference."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, word: Any, _: Any = None
+    ) -> None:
+        if word is not None and _DURATION_LIKE.fullmatch(word):
+            args.wait = _parse_span(word)
+        else:
+            args.wait, args.refs = _DEFAULT_WAIT, [*args.refs, *filter(None, [word])]
+
+
+def _parse_span(text: str) -> int:
     return parse_duration(f"{text}s" if text.isdecimal() else text)
 
 
-def _announce(verdict: Decision) -> None:
+def _print_waiting(verdict: Decision) -> None:
     output.tell(
         f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
         f"  {verdict.detail}",

@@ -1,4 +1,4 @@
-"""Printing. Every line passes through `visible`, so no one's text can steer the terminal."""
+"""Printing results and errors. Every line is escaped, so no text can control the terminal."""
 
 import argparse
 import json
@@ -14,23 +14,24 @@ from registry.trust.verdict import Decision
 
 
 def say(*lines: str) -> None:
+    """Print to standard output."""
     for line in lines:
         print(escape_hidden(line))
 
 
 def tell(*lines: str) -> None:
-    """Print what is not the command's result, on standard error."""
+    """Print progress or a warning to standard error."""
     for line in lines:
         print(escape_hidden(line), file=sys.stderr)
 
 
 def preview(args: argparse.Namespace, *lines: str) -> None:
-    """Print what a person is about to sign, keeping it out of the way of a JSON value."""
+    """Print what a person is about to sign. With `--json` it goes to standard error."""
     (tell if args.json else say)(*lines)
 
 
 def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
-    """Print a result: as one JSON value if that was asked for, or else as these lines."""
+    """Print a command's result: `value` with `--json`, and `lines` without."""
     if args.json:
         print(json.dumps(value, indent=2))
     else:
@@ -38,14 +39,14 @@ def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
 
 
 def columns(rows: Sequence[Sequence[object]]) -> list[str]:
-    """Line up rows of equal length."""
+    """Format rows as a table. None is shown as a dash."""
     cells = [[escape_hidden("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def confirm(question: str, otherwise: str) -> None:
-    """Return only if the person answers yes. `otherwise` says how to do without the question."""
+    """Ask a question, and raise unless the answer is yes. `otherwise` is the hint at EOF."""
     print(f"{escape_hidden(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer:
@@ -83,7 +84,7 @@ def fail(error: RegistryError, *, as_json: bool) -> int:
     else:
         value = error.details | {"code": error.code, "detail": error.message, "next": error.hint}
         code = error.exit_code
-        # A message may list several things, each indented so that none passes for a new message.
+        # Later lines are indented, so that none can be mistaken for a new message.
         message = escape_lines(error.message).replace("\n", "\n  ")
         print(f"error ({escape_hidden(error.code)}): {message}", file=sys.stderr)
         tell(*([f"  next: {error.hint}"] if error.hint else []))

@@ -1,88 +1,94 @@
-"""The argument parser, built from the modules in `commands`."""
+"""The list of commands, the argument parser that is built from it, and `registry --help`."""
 
 import argparse
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 from registry.cli.options import add_json
 from registry.errors import InputError
 
+#: Every command, under the heading that `registry --help` prints. Each name maps to the module in
+#: `registry.cli.commands` that defines its `configure_NAME` function.
+COMMANDS = {
+    "Get started": {
+        "demo": "serve",
+        "serve": "serve",
+        "init": "setup",
+        "login": "setup",
+        "status": "setup",
+        "doctor": "setup",
+    },
+    "Publish and find": {
+        "publish": "publish",
+        "sync": "publish",
+        "digest": "publish",
+        "search": "browse",
+        "show": "browse",
+        "diff": "browse",
+    },
+    "Review": {"approve": "review", "reject": "review", "revoke": "review", "purge": "review"},
+    "Run": {"check": "run", "run": "run", "health": "health", "lock": "health", "fetch": "health"},
+    "Connect agents": {
+        "mcp": "agents",
+        "install": "agents",
+        "verify": "agents",
+        "hook": "agents",
+        "completion": "setup",
+    },
+    "Build and measure": {"graph": "graph", "bench": "bench"},
+    "Govern": {
+        "approver": "approver",
+        "policy": "policy",
+        "token": "token",
+        "activity": "browse",
+        "log": "log",
+    },
+    "Operate": {
+        "backup": "database",
+        "restore": "database",
+        "fsck": "database",
+        "reset-trust": "database",
+    },
+}
+_MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
+_NAME_WIDTH = 15
 Configure = Callable[[argparse.ArgumentParser], None]
-Run = Callable[[argparse.Namespace], int]
+Handler = Callable[[argparse.Namespace], int]
 
 
 class Parser(argparse.ArgumentParser):
-    """Reports bad usage as an InputError. Options cannot be abbreviated, so more can be added."""
+    """Raises InputError on bad usage. Abbreviations are off, so a new option breaks no script."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False)
-        self.register("type", Path, _typed_path)
+        self.register("type", Path, _parse_path)
 
     def error(self, message: str) -> NoReturn:
         hint = f"See: {self.prog} --help"
         raise InputError(f"{message[0].upper()}{message[1:]}.", code="bad_usage", hint=hint)
 
 
-def _typed_path(text: str) -> Path:
-    # An unset variable gives an empty word, which `Path` takes for the current folder.
-    if not text:
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
+class Actions:
+    """The subcommands of a command, such as `create` in `token create`."""
 
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._choices = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
-#: Each command, and the module in `commands` that defines its `configure_COMMAND` function.
-_MODULES = {
-    "activity": "browse",
-    "approve": "review",
-    "approver": "approver",
-    "backup": "database",
-    "bench": "bench",
-    "check": "run",
-    "completion": "setup",
-    "demo": "serve",
-    "diff": "browse",
-    "digest": "publish",
-    "doctor": "setup",
-    "fetch": "health",
-    "fsck": "database",
-    "graph": "graph",
-    "health": "health",
-    "hook": "agents",
-    "init": "setup",
-    "install": "agents",
-    "lock": "health",
-    "log": "log",
-    "login": "setup",
-    "mcp": "agents",
-    "policy": "policy",
-    "publish": "publish",
-    "purge": "review",
-    "reject": "review",
-    "reset-trust": "database",
-    "restore": "database",
-    "revoke": "review",
-    "run": "run",
-    "search": "browse",
-    "serve": "serve",
-    "show": "browse",
-    "status": "setup",
-    "sync": "publish",
-    "token": "token",
-    "verify": "agents",
-}
+    def add(self, name: str, handler: Handler) -> argparse.ArgumentParser:
+        """Add a subcommand that takes `--json`. The handler's docstring is its help."""
+        description = handler.__doc__ or ""
+        parser = self._choices.add_parser(
+            name, help=description.partition("\n")[0], description=description
+        )
+        parser.set_defaults(run=handler, parser=parser)
+        add_json(parser)
+        return parser
 
 
 def command_names() -> list[str]:
     return sorted(_MODULES)
-
-
-def configurer_of(name: str) -> Configure:
-    """Import the function that adds a command's arguments. Its docstring is the command's help."""
-    module = importlib.import_module(f"registry.cli.commands.{_MODULES[name]}")
-    configure: Configure = getattr(module, f"configure_{name.replace('-', '_')}")
-    return configure
 
 
 def build_parser(names: Iterable[str]) -> Parser:
@@ -91,24 +97,45 @@ def build_parser(names: Iterable[str]) -> Parser:
     parser.add_argument("--version", action="store_true", help="print the version")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in names:
-        configure = configurer_of(name)
-        about = configure.__doc__ or ""
-        command = choices.add_parser(name, help=about.partition("\n")[0], description=about)
+        configure = _load_configure(name)
+        description = configure.__doc__ or ""
+        command = choices.add_parser(
+            name, help=description.partition("\n")[0], description=description
+        )
         command.set_defaults(parser=command)
         configure(command)
     return parser
 
 
-class Actions:
-    """The second word of a command, as in `token create`. Such a command has no `run` itself."""
+def help_lines() -> Iterator[str]:
+    """Yield the text of `registry --help`: each command's summary, grouped by task."""
+    import shutil
+    import textwrap
 
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._choices = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    width = max(shutil.get_terminal_size().columns - 2, 40)
+    yield from ["usage: registry [--version] COMMAND [--help] ...", ""]
+    yield "Publish scripts, have a person approve their exact bytes, and run only those."
+    for heading, names in COMMANDS.items():
+        yield from ["", f"{heading}:"]
+        for name in names:
+            yield from textwrap.wrap(
+                (_load_configure(name).__doc__ or "").partition("\n")[0],
+                width,
+                initial_indent=f"  {name}".ljust(_NAME_WIDTH),
+                subsequent_indent=" " * _NAME_WIDTH,
+            )
+    yield from ["", "New here? `registry demo` shows how it works in a few seconds."]
 
-    def add(self, name: str, run: Run) -> argparse.ArgumentParser:
-        """Add an action that takes `--json`. The docstring of `run` is its help."""
-        about = run.__doc__ or ""
-        parser = self._choices.add_parser(name, help=about.partition("\n")[0], description=about)
-        parser.set_defaults(run=run, parser=parser)
-        add_json(parser)
-        return parser
+
+def _parse_path(text: str) -> Path:
+    # An unset shell variable gives an empty string, which `Path` takes for the current folder.
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _load_configure(name: str) -> Configure:
+    """Import the function that adds a command's arguments. Its docstring is the command's help."""
+    module = importlib.import_module(f"registry.cli.commands.{_MODULES[name]}")
+    configure: Configure = getattr(module, f"configure_{name.replace('-', '_')}")
+    return configure

@@ -1,4 +1,4 @@
-"""Running the server for `serve`, and giving its own home a token and a pin on the first run."""
+"""Running the server for `registry serve`. The first run saves a token and the pin locally."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(host: str, port: int, workers: int) -> None:
-    """Set up what is missing, say what to do next, and serve until told to stop."""
+    """Set up what is missing, print the next steps, and serve until stopped."""
     log_as_json()
     with listen(host, port) as listener:
         port = listener.getsockname()[1]
@@ -45,8 +45,8 @@ def serve(host: str, port: int, workers: int) -> None:
             output.say(f"Script Registry is at {context.settings.public_url}")
             output.say(f"  listening on port {port} of {host}")
             output.say(f"  database: {context.database.shown_url}")
-            output.say(*_first_token(context, own_url), *_next_steps(context, port))
-        _run(listener, workers)
+            output.say(*_save_first_token(context, own_url), *_next_steps(context, port))
+        _run_workers(listener, workers)
 
 
 def worker_app() -> ASGIApp:
@@ -55,7 +55,7 @@ def worker_app() -> ASGIApp:
     return create_app(Context(read_settings(), on_genesis=_save_pin))
 
 
-def _run(listener: socket, workers: int) -> None:
+def _run_workers(listener: socket, workers: int) -> None:
     config = uvicorn_config(f"{__name__}:{worker_app.__name__}", workers)
     if workers > 1:
         with tempfile.TemporaryDirectory(prefix="registry-metrics-") as folder:
@@ -68,9 +68,9 @@ def _run(listener: socket, workers: int) -> None:
         uvicorn.Server(config).run(sockets=[listener])
 
 
-def _first_token(context: Context, own_url: str) -> list[str]:
+def _save_first_token(context: Context, own_url: str) -> list[str]:
     home = find_home()
-    usual_url = read_saved(home).url or own_url
+    default_url = read_saved(home).url or own_url
     secret = create_first_token(context)
     if secret is None:
         return []
@@ -81,9 +81,9 @@ def _first_token(context: Context, own_url: str) -> list[str]:
             f"  {error.message} Get a token with: registry token create me --scope admin --local"
         ]
     lines = [f"  admin token: saved in {settings_path(home)}"]
-    if usual_url != own_url:
+    if default_url != own_url:
         lines.append(
-            f"  Commands still go to {usual_url}. For this one, set REGISTRY_URL={own_url}"
+            f"  Commands still go to {default_url}. For this one, set REGISTRY_URL={own_url}"
         )
     return lines
 
@@ -98,7 +98,7 @@ def _save_pin(pin: str) -> None:
 
 
 def _next_steps(context: Context, port: int) -> list[str]:
-    if _is_unconfirmed(context):
+    if _awaits_confirmation(context):
         return [
             "",
             "This database was restored from a backup, so checks are refused.",
@@ -125,6 +125,6 @@ def _next_steps(context: Context, port: int) -> list[str]:
     ]
 
 
-def _is_unconfirmed(context: Context) -> bool:
+def _awaits_confirmation(context: Context) -> bool:
     with context.read() as tx:
         return tx.state.restored

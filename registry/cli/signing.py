@@ -1,4 +1,4 @@
-"""Signing in a terminal. If the log grows meanwhile, show what came in and offer to go again."""
+"""Signing in a terminal: preview a trust change, confirm, and retry if the log has grown."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -16,37 +16,14 @@ from registry.trust.log import Log
 from registry.trust.statements import Statement, TrustChange
 
 
-def sign_until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
-    """Call `attempt`, which drafts, shows and signs, until its statement is stored."""
-    while True:
-        known = session.sync()
-        try:
-            return attempt()
-        except ConflictError as error:
-            if error.code != "head_moved":
-                raise
-            trust = session.log().trust
-            output.tell(f"{error.message} Nothing was signed into it. This came in:")
-            for entry in session.log_store().entries(after=known.seq):
-                statement = Statement.decode(entry.data)
-                output.tell(f"  {statement.seq}. {describe(statement, trust)}")
-            try:
-                output.confirm("Sign again?", "Run the command again.")
-            except InputError:
-                raise error from None
-
-
-# MERGED Signing a trust change in a terminal, after showing what the verified log says that it does.
-
-
 def add_signing(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add_ssh_key(parser)
-    parser.add_argument("--yes", action="store_true", help="do not ask before the touch")
+    parser.add_argument("--yes", action="store_true", help="do not ask before signing")
     return parser
 
 
 def key_from(args: argparse.Namespace, page: str) -> SshKey:
-    """Return the key to sign with. `page` is where a passkey does the same."""
+    """Return the `--ssh-key`. Without one, the error suggests using a passkey at `page`."""
     if args.ssh_key is None:
         hint = f"Add --ssh-key KEY, or use a passkey at {page}"
         raise InputError("This takes a person's key, and none was given.", code="no_key", hint=hint)
@@ -58,26 +35,49 @@ def ask(args: argparse.Namespace, question: str) -> None:
         output.confirm(question, "Add --yes to sign without this question.")
 
 
+def sign_until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
+    """Call `attempt`, which previews and signs a statement, until the server stores it.
+
+    If the log grew in the meantime, show the new entries and ask before signing again.
+    """
+    while True:
+        head_before = session.sync()
+        try:
+            return attempt()
+        except ConflictError as error:
+            if error.code != "head_moved":
+                raise
+            trust = session.log().trust
+            output.tell(f"{error.message} Nothing was signed into it. This came in:")
+            for entry in session.log_store().entries(after=head_before.seq):
+                statement = Statement.decode(entry.data)
+                output.tell(f"  {statement.seq}. {describe(statement, trust)}")
+            try:
+                output.confirm("Sign again?", "Run the command again.")
+            except InputError:
+                raise error from None
+
+
 def sign_change(
-    session: Session, args: argparse.Namespace, make: Callable[[Log], TrustChange], page: str
+    session: Session, args: argparse.Namespace, draft: Callable[[Log], TrustChange], page: str
 ) -> int:
-    """Show the change that `make` drafts, ask, sign it, and report whether it is complete."""
+    """Show the change that `draft` returns, ask, sign it, and report whether it is complete."""
     key = key_from(args, session.settings.url + page)
-    shown: list[Effects] = []
+    previewed: list[Effects] = []
 
     def attempt() -> Log:
         log = session.whole_log()
-        signer, change = approve.signer_for(log, key), make(log)
+        signer, change = approve.signer_for(log, key), draft(log)
         require_signable(log, change, signer)
         effects = effects_of(log, change)
-        if [effects] != shown:
-            shown[:] = [effects]
+        if [effects] != previewed:
+            previewed[:] = [effects]
             output.preview(args, *effect_lines(effects), "")
             ask(args, f"Sign as {signer.name}?")
         return approve.append(session, log, key, change)
 
     log = sign_until_stored(session, attempt)
-    (effects,) = shown
+    (effects,) = previewed
     waiting = log.trust.proposals.get(effects.id)
     lines = [f"Done, as entry {log.head.seq}."]
     if waiting:
@@ -95,14 +95,14 @@ def effect_lines(effects: Effects) -> Iterator[str]:
     """Say what a change does, and who has signed it."""
     yield f"{effects.title}."
     signed = f"; signed so far by {', '.join(effects.signed)}" if effects.signed else ""
-    yield from _table([*effects.facts, ("Signatures", f"{effects.needed} needed{signed}")])
+    yield from _indented_table([*effects.facts, ("Signatures", f"{effects.needed} needed{signed}")])
     if effects.policy:
         marked = [("*" if s.before != s.after else "", *s) for s in effects.policy]
         yield "Policy (* marks what changes):"
-        yield from _table([("", "FOR", "SETTING", "BEFORE", "AFTER"), *marked])
+        yield from _indented_table([("", "FOR", "SETTING", "BEFORE", "AFTER"), *marked])
     if effects.approvals:
         yield "Approvals that lose a signature:"
-        yield from _table(
+        yield from _indented_table(
             [
                 (
                     "VOID" if each.void else "stands",
@@ -114,11 +114,11 @@ def effect_lines(effects: Effects) -> Iterator[str]:
         )
     if effects.descendants:
         yield "Keys that it helped to enrol:"
-        yield from _table(
+        yield from _indented_table(
             [(d.fate, d.person, d.key, f"entry {d.seq}") for d in effects.descendants]
         )
     yield from (f"warning: {warning}" for warning in effects.warnings)
 
 
-def _table(rows: list[tuple[str, ...]]) -> list[str]:
+def _indented_table(rows: list[tuple[str, ...]]) -> list[str]:
     return [f"  {line}" for line in output.columns(rows)]

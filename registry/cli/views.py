@@ -1,7 +1,7 @@
-"""Showing a comparison in a terminal.
+"""Printing a diff of two bundles in a terminal.
 
-Only this module's own words start at the left edge. Every line of a bundle stands behind a
-gutter, and is folded here rather than by the terminal, so it cannot pass for anything else.
+Only headings start at the left edge. Every line from a bundle is printed behind a gutter, and is
+wrapped here rather than by the terminal, so that it cannot imitate a heading.
 """
 
 import os
@@ -20,7 +20,7 @@ from registry.trust.bundle import Bundle
 _BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
 _SIGNS = {"context": " ", "removed": "-", "added": "+"}
 _COLOURS = {"context": "", "removed": _RED, "added": _GREEN}
-# No class is dim or red: nothing may be easy to overlook, or pass for a removed line.
+# No class is dim or red: nothing may be easy to overlook, or look like a removed line.
 _SYNTAX = {"hidden": _REVERSE, "k": "35", "s": _CYAN, "n": _CYAN, "f": "1;34", "c": "3"}
 _TAB = "→   "
 
@@ -83,7 +83,7 @@ def _print_line(screen: "_Screen", line: Line, lexed: Lexed, digits: int, mark_c
 def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
     if not line.ending:
         yield "no newline at the end of the file"
-    # Said here for every line shown, since ⟨U+202E⟩ can also be typed as plain text.
+    # Noted on every line that has them, since ⟨U+202E⟩ can also be typed as plain text.
     if line.hidden:
         yield "holds hidden characters"
     if line.kind == "added":
@@ -100,27 +100,27 @@ class _Screen:
         is_terminal = stream.isatty()
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         self.has_colour = is_terminal and not plain
-        self._columns = _columns(stream) if is_terminal else None
+        self._width = _terminal_width(stream) if is_terminal else None
 
     def write(self, gutter: str, runs: list[_Run], style: str = "") -> None:
-        """Write one line. What follows a gutter comes from a bundle, and is folded behind it."""
-        gutter = self._encodable(gutter)
-        runs = [(self._encodable(text), run_style) for text, run_style in runs]
+        """Write one line. What follows a gutter comes from a bundle, and wraps behind it."""
+        gutter = self._make_encodable(gutter)
+        runs = [(self._make_encodable(text), run_style) for text, run_style in runs]
         rows: Iterable[list[_Run]] = [runs]
-        if gutter and self._columns:
-            tab = self._encodable(_TAB)
+        if gutter and self._width:
+            tab = self._make_encodable(_TAB)
             runs = [(text.replace("\t", tab), run_style) for text, run_style in runs]
-            rows = _folded(runs, max(8, self._columns - len(gutter)))
+            rows = _wrap(runs, max(8, self._width - len(gutter)))
         for row in rows:
             self._stream.write(
-                "".join(self._styled(*run) for run in [(gutter, style), *row]) + "\n"
+                "".join(self._apply_style(*run) for run in [(gutter, style), *row]) + "\n"
             )
-            gutter = self._encodable("┆").rjust(len(gutter))
+            gutter = self._make_encodable("┆").rjust(len(gutter))
 
-    def _styled(self, text: str, style: str) -> str:
+    def _apply_style(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self.has_colour and style and text else text
 
-    def _encodable(self, text: str) -> str:
+    def _make_encodable(self, text: str) -> str:
         try:
             text.encode(self._encoding)
         except UnicodeEncodeError:
@@ -129,20 +129,20 @@ class _Screen:
         return text
 
 
-def _columns(stream: TextIO) -> int:
+def _terminal_width(stream: TextIO) -> int:
     try:
         return os.get_terminal_size(stream.fileno()).columns or 80
     except OSError:
         return shutil.get_terminal_size().columns
 
 
-def _folded(runs: list[_Run], columns: int) -> Iterator[list[_Run]]:
+def _wrap(runs: list[_Run], columns: int) -> Iterator[list[_Run]]:
     row: list[_Run] = []
     used = 0
     for text, style in runs:
         start = 0
         for index, character in enumerate(text):
-            width = _widest(character)
+            width = _max_width(character)
             if used + width > columns:
                 yield [*row, (text[start:index], style)]
                 row, used, start = [], 0, index
@@ -151,7 +151,7 @@ def _folded(runs: list[_Run], columns: int) -> Iterator[list[_Run]]:
     yield row
 
 
-def _widest(character: str) -> int:
-    """Terminals disagree on widths. Folding early is harmless, and folding late is not."""
+def _max_width(character: str) -> int:
+    """Terminals disagree on widths. Wrapping early is harmless, and wrapping late is not."""
     is_narrow_letter = character.isalpha() and character < "\u1100"
     return 1 if character.isascii() or is_narrow_letter else 2

@@ -1,4 +1,4 @@
-"""Offering the tools over standard streams."""
+"""The MCP server, which serves the tools on standard input and output."""
 
 import asyncio
 import inspect
@@ -15,8 +15,7 @@ from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnno
 from pydantic import ValidationError
 
 from registry.errors import InputError, RegistryError
-from registry.mcp import tools as answers
-from registry.mcp.tools import Answer, Tools
+from registry.mcp.tools import Answer, Tools, error_answer
 from registry.sdk.async_client import AsyncClient
 
 _INSTRUCTIONS = (
@@ -36,18 +35,19 @@ _PUBLISHES = ToolAnnotations(
 
 
 class _StrictServer(MCPServer[None]):
-    """The SDK drops an argument that it does not know, which would run a step without it."""
+    """Rejects unknown arguments. The MCP SDK drops them, and would run a step without them."""
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[None, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
-            if tool.name == name and (strays := sorted(arguments.keys() - known)):
+            if tool.name == name and (unknown := sorted(arguments.keys() - known)):
                 error = InputError(
-                    f"`{name}` has no argument {strays[0]!r}.", hint=f"It takes: {', '.join(known)}"
+                    f"`{name}` has no argument {unknown[0]!r}.",
+                    hint=f"It takes: {', '.join(known)}",
                 )
-                return _result(answers.of_error(error), is_error=True)
+                return _result(error_answer(error), is_error=True)
         try:
             return await super().call_tool(name, arguments, context)
         except ToolError as failure:
@@ -55,11 +55,11 @@ class _StrictServer(MCPServer[None]):
                 raise
             first = failure.__cause__.errors()[0]
             error = InputError(f"`{'.'.join(map(str, first['loc']))}`: {first['msg']}.")
-            return _result(answers.of_error(error), is_error=True)
+            return _result(error_answer(error), is_error=True)
 
 
 def serve(project: Path) -> None:
-    """Answer until standard input closes, then end any step that still runs."""
+    """Serve until standard input closes, then kill any step that is still running."""
     asyncio.run(_serve(project))
 
 
@@ -73,15 +73,15 @@ async def _serve(project: Path) -> None:
     )
     async with AsyncClient() as client:
         tools = Tools(client, project)
-        _offer(server, tools.search, "Search for approved scripts", _READS)
-        _offer(server, tools.show, "Read a script's docs", _READS)
-        _offer(server, tools.check, "Check that a script may run", _READS)
-        _offer(server, tools.run, "Run an approved script", _RUNS)
-        _offer(server, tools.publish, "Submit a script for review", _PUBLISHES)
+        _add_tool(server, tools.search, "Search for approved scripts", _READS)
+        _add_tool(server, tools.show, "Read a script's docs", _READS)
+        _add_tool(server, tools.check, "Check that a script may run", _READS)
+        _add_tool(server, tools.run, "Run an approved script", _RUNS)
+        _add_tool(server, tools.publish, "Submit a script for review", _PUBLISHES)
         await server.run_stdio_async()
 
 
-def _offer(
+def _add_tool(
     server: MCPServer[None],
     tool: Callable[..., Awaitable[Answer]],
     title: str,
@@ -92,7 +92,7 @@ def _offer(
         try:
             answer = await tool(**arguments)
         except RegistryError as error:
-            return _result(answers.of_error(error), is_error=True)
+            return _result(error_answer(error), is_error=True)
         return _result(answer, is_error=answer.get("exit_code", 0) != 0)
 
     server.add_tool(

@@ -1,4 +1,4 @@
-"""The client for asyncio. It runs the one verifying client in threads of its own."""
+"""`AsyncClient`, which runs a `Client` in its own thread pools."""
 
 import asyncio
 import threading
@@ -17,14 +17,14 @@ _Result = TypeVar("_Result")
 
 # Steps have threads of their own, so that long ones never hold up a check. Together the two stay
 # within httpx's pool of 100 connections.
-_MOST_REQUESTS = 16
-_MOST_RUNS = 64
-# A step ends at once. Only a thread that waits for the server takes longer, and it starts nothing.
+_MAX_REQUESTS = 16
+_MAX_RUNS = 64
+# How long to wait for a cancelled run. Only a pending request is slower, and it starts no step.
 _GRACE_SECONDS = 5.0
 
 
 class AsyncClient:
-    """`Client`, to be awaited. Settings are read at the first call, away from the event loop."""
+    """`Client` for asyncio. Settings are read at the first call, away from the event loop."""
 
     def __init__(
         self,
@@ -35,10 +35,10 @@ class AsyncClient:
         home: PathLike | None = None,
     ) -> None:
         self._open = partial(Client, url, token=token, pin=pin, home=home)
-        self._opening = threading.Lock()
+        self._open_lock = threading.Lock()
         self._client: Client | None = None
-        self._requests = ThreadPoolExecutor(_MOST_REQUESTS, "registry-request")
-        self._runs = ThreadPoolExecutor(_MOST_RUNS, "registry-run")
+        self._requests = ThreadPoolExecutor(_MAX_REQUESTS, "registry-request")
+        self._runs = ThreadPoolExecutor(_MAX_RUNS, "registry-run")
         self._cancellations: set[threading.Event] = set()
         self._is_closed = False
 
@@ -129,27 +129,31 @@ class AsyncClient:
             raise closed_error()
         cancellation = threading.Event()
         self._cancellations.add(cancellation)
-        work = (self._runs if is_run else self._requests).submit(self._work, call, cancellation)
+        future = (self._runs if is_run else self._requests).submit(
+            self._call_in_thread, call, cancellation
+        )
         try:
-            return await asyncio.wrap_future(work)
+            return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             cancellation.set()
-            if is_run and not work.cancel():
+            if is_run and not future.cancel():
                 with suppress(Exception):
-                    await asyncio.wait_for(asyncio.wrap_future(work), _GRACE_SECONDS)
+                    await asyncio.wait_for(asyncio.wrap_future(future), _GRACE_SECONDS)
             raise
         finally:
             self._cancellations.discard(cancellation)
 
-    def _work(self, call: Callable[[Client], _Result], cancellation: threading.Event) -> _Result:
+    def _call_in_thread(
+        self, call: Callable[[Client], _Result], cancellation: threading.Event
+    ) -> _Result:
         try:
             with process.cancelled_by(cancellation):
                 process.pause()
-                with self._opening:
+                with self._open_lock:
                     client = self._client = self._client or self._open()
                 return call(client)
         except process.Cancelled:
-            # Only a caller whose client was closed under it is still there to hear this.
+            # A cancelled caller has stopped waiting, so this reaches only one whose client closed.
             raise closed_error() from None
 
     def _shut_down(self) -> None:

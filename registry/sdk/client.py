@@ -1,4 +1,4 @@
-"""The client: the command line's verification, for Python programs."""
+"""`Client`: search, publish, check and run from Python, with the command line's verification."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,112 +29,15 @@ from registry.sdk.results import (
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import parse_name, parse_reference
 
-# MERGED Reading what callers of the Python API pass, so that a slip is named before anything runs.
-
 PathLike = str | os.PathLike[str]
 Source = PathLike | Mapping[str, str | bytes]
-
-
-def read_source(source: Source, follow_links: bool) -> LocalBundle:
-    """Read a folder, a file, or contents by path, among which a shebang means executable."""
-    if not isinstance(source, Mapping):
-        return read_path(as_path(source, "source"), follow_links=follow_links)
-    pairs = zip(as_words(source, "source"), source.values(), strict=True)
-    contents = {path: as_bytes(content, f"The file {path!r}") for path, content in pairs}
-    files = (File(path, data, data.startswith(b"#!")) for path, data in contents.items())
-    return LocalBundle(Bundle(files), "", [])
-
-
-def as_path(path: PathLike, what: str) -> Path:
-    # `Path` takes an empty string for the current folder.
-    if not isinstance(path, str | os.PathLike) or path == "":
-        raise InputError(f"`{what}` must be a path, not {path!r:.100}.")
-    return Path(path).expanduser()
-
-
-def as_lock(path: PathLike | None) -> Lock | None:
-    return None if path is None else read_lock(as_path(path, "lock"))
-
-
-def as_bytes(content: str | bytes, what: str) -> bytes:
-    if isinstance(content, bytes):
-        return content
-    try:
-        return content.encode()
-    except (AttributeError, UnicodeEncodeError):
-        raise InputError(f"{what} must be bytes or valid text.") from None
-
-
-def as_words(values: Iterable[PathLike], what: str) -> list[str]:
-    if isinstance(values, str | bytes):
-        raise InputError(f"`{what}` must be a list, not one string.", hint=f"Write [{values!r}].")
-    words = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in values]
-    for word in words:
-        if not isinstance(word, str) or "\0" in word:
-            raise InputError(f"`{what}` holds {word!r:.100}, which is not text without a NUL.")
-    return words
-
-
-def as_variables(env: Mapping[str, str]) -> dict[str, str]:
-    return dict(zip(as_words(env, "env"), as_words(env.values(), "env"), strict=True))
-
-
-def working_folder(cwd: PathLike | None) -> Path:
-    folder = Path(cwd or ".").expanduser().absolute()
-    if not folder.is_dir():
-        raise InputError(f"{str(folder)!r} is not a folder.", code="no_such_path")
-    return folder
-
-
-def require_positive(**numbers: float | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and not number > 0:
-            raise InputError(f"`{name}` must be more than 0, not {number}.")
-
-
-# MERGED What `Client` and `Graphs` both work through. It is no part of the public API.
-
-
-class Connection:
-    """A session, and the variables that every step of that session gets."""
-
-    def __init__(self, session: Session, own_env: Mapping[str, str]) -> None:
-        self.url = session.settings.url
-        self._session, self._own_env = session, own_env
-        self._is_closed = False
-
-    def close(self) -> None:
-        self._is_closed = True
-        self._session.close()
-
-    def env(self, added: Mapping[str, str] | None = None) -> dict[str, str]:
-        """Return a step's variables: this process's as they are now, and any that a caller adds."""
-        return {**os.environ, **self._own_env, **as_variables(added or {})}
-
-    @contextmanager
-    def working(self) -> Iterator[Session]:
-        """Lend the session, and let only the public errors out."""
-        if self._is_closed:
-            raise closed_error()
-        try:
-            yield self._session
-        except (verifier.DeniedError, WaitTimedOutError) as refusal:
-            raise RefusedError(public_verdict(refusal.verdict)) from refusal.__cause__
-        except OSError as error:
-            raise InputError(f"{error}.", code="os_error") from error
-
-
-def closed_error() -> InputError:
-    return InputError("The client is closed.", code="client_closed", hint="Make a new one.")
-
-
 OUTPUT_LIMIT = 16 * 2**20
 
 
 class Client:
     """A connection to one registry, which threads can share. It cannot approve.
 
-    What is not given comes from the environment, then from what `registry login` saved.
+    An omitted argument comes from the environment, then from what `registry login` saved.
     """
 
     def __init__(
@@ -174,16 +77,16 @@ class Client:
     def show(self, ref: str) -> Details:
         """Return a bundle's files, checked against its digest, and whether it is approved."""
         with self._connection.working() as session:
-            shown = catalogue.show(session, parse_reference(ref))
+            found = catalogue.show(session, parse_reference(ref))
         return Details(
-            name=shown.verdict.name,
-            digest=shown.bundle.digest,
-            approved=shown.approved,
-            verdict=public_verdict(shown.verdict),
-            description=shown.about.description,
-            entries=shown.entries,
-            docs_path=shown.about.docs_path,
-            files={file.path: file.data for file in shown.bundle},
+            name=found.verdict.name,
+            digest=found.bundle.digest,
+            approved=found.approved,
+            verdict=public_verdict(found.verdict),
+            description=found.about.description,
+            entries=found.entries,
+            docs_path=found.about.docs_path,
+            files={file.path: file.data for file in found.bundle},
         )
 
     def publish(
@@ -198,7 +101,7 @@ class Client:
         """Publish a folder, a file, or contents by path. It cannot run until a person approves.
 
         `expect` is the digest to replace, or "none" for a new name. `allow_secrets` holds the ids
-        of the secret scan's false alarms.
+        of the secret scan's false positives.
         """
         with self._connection.working() as session:
             local = read_source(source, follow_links)
@@ -209,7 +112,7 @@ class Client:
                 parse_name(local.default_name if name is None else name),
                 local.bundle,
                 expect=expect,
-                allowed_secrets=as_words(allow_secrets, "allow_secrets"),
+                allowed_secrets=_as_strings(allow_secrets, "allow_secrets"),
             )
         return Published(
             name=published.name,
@@ -223,7 +126,7 @@ class Client:
     def check(self, ref: str, *, lock: PathLike | None = None, offline: bool = False) -> Verdict:
         """Say whether a reference may run here. It runs nothing, and a refusal is not raised."""
         with self._connection.working() as session:
-            options = _terms(lock, offline)
+            options = _check_options(lock, offline)
             verdict = check_step(
                 session, parse_reference(ref), env=self._connection.env(), options=options
             )
@@ -249,19 +152,19 @@ class Client:
         `env` adds to this process's variables. A step that fails or times out is a result. `lock`
         is a lock file that must list the name. `wait` is how many seconds to wait for an approval.
         """
-        require_positive(timeout=timeout, output_limit=output_limit, wait=wait)
-        streams = Captured(as_bytes(stdin, "`stdin`"), output_limit)
+        _require_positive(timeout=timeout, output_limit=output_limit, wait=wait)
+        streams = Captured(_as_bytes(stdin, "`stdin`"), output_limit)
         with self._connection.working() as session:
             run = run_step(
                 session,
                 parse_reference(ref),
-                as_words(args, "args"),
+                _as_strings(args, "args"),
                 entry=entry,
-                cwd=working_folder(cwd),
+                cwd=_working_folder(cwd),
                 env=self._connection.env(env),
                 streams=streams,
                 timeout=timeout,
-                options=_terms(lock, offline, wait),
+                options=_check_options(lock, offline, wait),
             )
             outcome = run.require_started()
         return RunResult(
@@ -279,10 +182,100 @@ class Client:
         return {**os.environ, **self._own_env}
 
 
+class Connection:
+    """The session and step environment that `Client` and `Graphs` share. It is not public."""
+
+    def __init__(self, session: Session, own_env: Mapping[str, str]) -> None:
+        self.url = session.settings.url
+        self._session, self._own_env = session, own_env
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._session.close()
+
+    def env(self, added: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Return a step's environment: this process's current one, with the caller's additions."""
+        return {**os.environ, **self._own_env, **_as_env(added or {})}
+
+    @contextmanager
+    def working(self) -> Iterator[Session]:
+        """Yield the session, and convert internal errors to the exported ones."""
+        if self._is_closed:
+            raise closed_error()
+        try:
+            yield self._session
+        except (verifier.DeniedError, WaitTimedOutError) as refusal:
+            raise RefusedError(public_verdict(refusal.verdict)) from refusal.__cause__
+        except OSError as error:
+            raise InputError(f"{error}.", code="os_error") from error
+
+
 def connection_of(client: Client) -> Connection:
-    """Lend a client's connection to what is built on it, without adding to its public names."""
+    """Return a client's connection, for `Graphs`, without making it a public attribute."""
     return client._connection
 
 
-def _terms(lock: PathLike | None, offline: bool, wait: float | None = None) -> CheckOptions:
+def closed_error() -> InputError:
+    return InputError("The client is closed.", code="client_closed", hint="Make a new one.")
+
+
+def read_source(source: Source, follow_links: bool) -> LocalBundle:
+    """Read a folder, a file, or a mapping of paths to contents, where a shebang sets the mode."""
+    if not isinstance(source, Mapping):
+        return read_path(_as_path(source, "source"), follow_links=follow_links)
+    pairs = zip(_as_strings(source, "source"), source.values(), strict=True)
+    contents = {path: _as_bytes(content, f"The file {path!r}") for path, content in pairs}
+    files = (File(path, data, data.startswith(b"#!")) for path, data in contents.items())
+    return LocalBundle(Bundle(files), "", [])
+
+
+def as_lock(path: PathLike | None) -> Lock | None:
+    return None if path is None else read_lock(_as_path(path, "lock"))
+
+
+def _as_path(path: PathLike, what: str) -> Path:
+    # `Path` takes an empty string for the current folder.
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise InputError(f"`{what}` must be a path, not {path!r:.100}.")
+    return Path(path).expanduser()
+
+
+def _as_bytes(content: str | bytes, what: str) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    try:
+        return content.encode()
+    except (AttributeError, UnicodeEncodeError):
+        raise InputError(f"{what} must be bytes or valid text.") from None
+
+
+def _as_strings(values: Iterable[PathLike], what: str) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise InputError(f"`{what}` must be a list, not one string.", hint=f"Write [{values!r}].")
+    strings = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in values]
+    for string in strings:
+        if not isinstance(string, str) or "\0" in string:
+            raise InputError(f"`{what}` holds {string!r:.100}, which is not text without a NUL.")
+    return strings
+
+
+def _as_env(env: Mapping[str, str]) -> dict[str, str]:
+    return dict(zip(_as_strings(env, "env"), _as_strings(env.values(), "env"), strict=True))
+
+
+def _working_folder(cwd: PathLike | None) -> Path:
+    folder = Path(cwd or ".").expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"{str(folder)!r} is not a folder.", code="no_such_path")
+    return folder
+
+
+def _require_positive(**numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not number > 0:
+            raise InputError(f"`{name}` must be more than 0, not {number}.")
+
+
+def _check_options(lock: PathLike | None, offline: bool, wait: float | None = None) -> CheckOptions:
     return CheckOptions(offline=offline, lock=as_lock(lock), wait=wait)

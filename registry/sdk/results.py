@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from registry.errors import RegistryError
-from registry.trust import verdict as trust
+from registry.trust.verdict import Decision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
-    """A name that a search found. All of it is the server's word, which `show` verifies."""
+    """A name that a search found. Its fields are unverified: `show` verifies them."""
 
     name: str
     ref: str
@@ -56,7 +56,7 @@ class Match:
 
 @dataclass(frozen=True, kw_only=True)
 class Details:
-    """A bundle that matches its digest. Unless `approved`, its text is only its publisher's."""
+    """A bundle that matches its digest. Unless `approved`, no one has reviewed its text."""
 
     name: str
     digest: str
@@ -117,8 +117,8 @@ class RefusedError(RegistryError):
         return RefusedError, (self.verdict,)
 
 
-def public_verdict(verdict: trust.Decision) -> Verdict:
-    """Give the runner's verdict its public form, so that the one can change without the other."""
+def public_verdict(verdict: Decision) -> Verdict:
+    """Convert the internal `Decision`, which may change, to the exported `Verdict`."""
     approvals = (
         Approval(
             by=each["by"],

@@ -1,4 +1,4 @@
-"""A software stand-in for a passkey or a security key.
+"""A software key that replaces a passkey or a security key, in tests and in the demo.
 
 It signs as real ones do, and its signatures pass through the same verification. It proves nothing
 about a person: never enrol one in a registry that matters.
@@ -32,6 +32,7 @@ from registry.trust.signatures import (
 )
 
 _PrivateKey = ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey | rsa.RSAPrivateKey
+_PAGE_SCRIPT = "/static/page.js"
 
 
 class SoftwareKey:
@@ -55,17 +56,17 @@ class SoftwareKey:
         rp_id: str | None = None,
         **client_data: Any,
     ) -> Json:
-        """Sign a message. The keywords bend the signature, for tests of refusals."""
+        """Sign a message. The keywords make the signature invalid, for tests of refusals."""
         flags = USER_PRESENT * present | USER_VERIFIED * verified
         header = _sha256((rp_id or self.key.rp_id).encode()) + bytes([flags]) + bytes(4)
         data = ssh.signed_data(namespace, message)
         if self.key.kind == "passkey":
-            usual = {
+            defaults = {
                 "type": "webauthn.get",
                 "challenge": to_base64(data),
                 "origin": self.key.origin,
             }
-            client = json.dumps(usual | client_data, separators=(",", ":")).encode()
+            client = json.dumps(defaults | client_data, separators=(",", ":")).encode()
             return passkey_signature(header, client, self._sign(header + _sha256(client)))
         raw = self._sign(header + _sha256(data))
         if self.key.algorithm == "ES256":
@@ -81,6 +82,30 @@ class SoftwareKey:
         return self.private.sign(data)
 
 
+class BrowserKey:
+    """Middleware that lets a browser sign with the software key in place of a passkey.
+
+    The server verifies these signatures like any other. It signs any challenge for anyone who can
+    reach it, so use it only on a throw-away registry.
+    """
+
+    def __init__(self, app: ASGIApp, key: Callable[[], SoftwareKey]) -> None:
+        self._app, self._key = app, key
+        stub = Path(__file__).with_suffix(".js").read_text()
+        self._script = Path(server.__path__[0] + _PAGE_SCRIPT).read_text() + stub
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp = self._app
+        if scope.get("path") == _PAGE_SCRIPT:
+            app = Response(self._script, media_type="text/javascript")
+        elif scope.get("path") == "/demo/touch":
+            challenge = (await Request(scope, receive).body()).decode(errors="replace")
+            key = self._key()
+            signature = key.sign("", b"", challenge=challenge)
+            app = JSONResponse(signature | {"id": to_base64(key.key.credential or b"")})
+        await app(scope, receive, send)
+
+
 def _generate(algorithm: str) -> tuple[_PrivateKey, bytes]:
     if algorithm == "ES256":
         p256 = ec.generate_private_key(ec.SECP256R1())
@@ -94,30 +119,3 @@ def _generate(algorithm: str) -> tuple[_PrivateKey, bytes]:
 
 def _sha256(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
-
-
-# MERGED Lends the demo's software key to a browser, in place of a passkey.
-# MERGED
-# MERGED The server is unchanged, and verifies these signatures as it does any other.
-
-_EVERY_PAGE_LOADS = "/static/page.js"
-
-
-class BrowserKey:
-    """Signs any challenge for whoever can reach it, so it suits only a throw-away registry."""
-
-    def __init__(self, app: ASGIApp, key: Callable[[], SoftwareKey]) -> None:
-        self._app, self._key = app, key
-        stand_in = Path(__file__).with_suffix(".js").read_text()
-        self._script = Path(server.__path__[0] + _EVERY_PAGE_LOADS).read_text() + stand_in
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer: ASGIApp = self._app
-        if scope.get("path") == _EVERY_PAGE_LOADS:
-            answer = Response(self._script, media_type="text/javascript")
-        elif scope.get("path") == "/demo/touch":
-            challenge = (await Request(scope, receive).body()).decode(errors="replace")
-            key = self._key()
-            signature = key.sign("", b"", challenge=challenge)
-            answer = JSONResponse(signature | {"id": to_base64(key.key.credential or b"")})
-        await answer(scope, receive, send)

@@ -113,9 +113,9 @@ def test_two_of_three_governors_change_trust(team):
 
     team.do(*lower, key=bob)
     assert f"registry approver sign {change}" in team.run("approver", "pending").out
-    shown = team.run("approver", "sign", change, key=cat, stdin="y\n").out
-    assert "signed so far by Bob" in shown
-    assert "* Every name Quorum 2 1" in " ".join(shown.split())
+    preview = team.run("approver", "sign", change, key=cat, stdin="y\n").out
+    assert "signed so far by Bob" in preview
+    assert "* Every name Quorum 2 1" in " ".join(preview.split())
     assert trust_of(registry).policy.rules[0].quorum == 1
 
 
@@ -218,7 +218,7 @@ def test_an_unsound_policy_is_refused(team):
     assert found == expected
 
 
-def test_a_mistyped_value_is_bad_input_and_costs_no_touch(team):
+def test_a_mistyped_value_is_refused_before_signing(team):
     ada, long = team.add("Ada"), "x" * 501
     team.registry.publish("hello", HELLO)
     before = head_seq(team.registry)

@@ -20,8 +20,8 @@ COMPLETED = {
 
 def test_bash_completes_commands_actions_options_and_paths(cli, tmp_path):
     (tmp_path / "my-file.sh").touch()
-    stand_in = 'registry() { echo "$*" >>typed; }\nunset HISTFILE\n'
-    (tmp_path / "rc").write_text(cli("completion", "bash").out + stand_in)
+    stub = 'registry() { echo "$*" >>typed; }\nunset HISTFILE\n'
+    (tmp_path / "rc").write_text(cli("completion", "bash").out + stub)
     keys = "".join(f"registry {typed}\t\n" for typed in COMPLETED) + "exit\n"
     keyboard, terminal = pty.openpty()
     command = [require("bash"), "--rcfile", "rc", "-i"]

@@ -8,15 +8,15 @@ from pathlib import Path
 from tests.support.commands import COMMAND, run_command
 
 
-def test_the_story_is_told_and_a_browser_without_a_passkey_can_approve(browser):
+def test_the_demo_runs_and_a_browser_without_a_passkey_can_approve(browser):
     with subprocess.Popen([*COMMAND, "demo", "--keep"], stdout=subprocess.PIPE, text=True) as demo:
         try:
-            told = ""
+            printed = ""
             for line in demo.stdout:
-                told += line
+                printed += line
                 if line.startswith("Ctrl-C"):
                     break
-            env = dict(re.findall(r"(REGISTRY_\w+)=(\S+)", told))
+            env = dict(re.findall(r"(REGISTRY_\w+)=(\S+)", printed))
             waiting = run_command("check", "append-row", "--json", env=env).json
             assert waiting["reason"] == "content_changed"
 
@@ -31,8 +31,12 @@ def test_the_story_is_told_and_a_browser_without_a_passkey_can_approve(browser):
         finally:
             demo.terminate()
 
-    assert re.findall(r"refused \((\w+)\)", told) == ["not_approved", "content_changed", "revoked"]
-    assert "software key" in told
+    assert re.findall(r"refused \((\w+)\)", printed) == [
+        "not_approved",
+        "content_changed",
+        "revoked",
+    ]
+    assert "software key" in printed
     assert demo.returncode == 0
     assert not Path(env["REGISTRY_HOME"]).parent.exists()
     assert not list(Path(os.environ["REGISTRY_HOME"]).iterdir())

@@ -14,7 +14,7 @@ class Terminal(io.StringIO):
         return True
 
 
-def shown(old, new, stream=None):
+def render(old, new, stream=None):
     stream, bundle = stream or io.StringIO(), Bundle(new)
     print_comparison(compare(Bundle(old) if old else None, bundle), bundle, stream)
     stream.seek(0)
@@ -23,7 +23,7 @@ def shown(old, new, stream=None):
 
 def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
     old, new = File("a.sh", b"wget x\nb\n"), File("a.sh", b"wget x\nb\r\ncurl y", True)
-    assert shown([old], [new]).splitlines() == [
+    assert render([old], [new]).splitlines() == [
         "== changed: a.sh",
         "   mode 644 → 755: now executable",
         "   line ends LF → mixed",
@@ -40,8 +40,8 @@ def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
 
 
 def test_binaries_and_docs_are_labelled():
-    assert "is binary, 2 bytes, sha256:" in shown([], [File("a.bin", b"\0\xff")])
-    assert "as instructions" in shown([], [File("SKILL.md", b"x")])
+    assert "is binary, 2 bytes, sha256:" in render([], [File("a.bin", b"\0\xff")])
+    assert "as instructions" in render([], [File("SKILL.md", b"x")])
 
 
 PIECES = ["\x1b[2J", "\x9b", "\r", "\n", "\x85", "\u2028", "\u202e", "\x08", "== added: b", "@@"]
@@ -49,15 +49,15 @@ PIECES = ["\x1b[2J", "\x9b", "\r", "\n", "\x85", "\u2028", "\u202e", "\x08", "==
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_content_cannot_drive_the_terminal_or_pass_for_a_header(text):
-    lines = shown([], [File("\u202ea.sh", text.encode())]).split("\n")
+    lines = render([], [File("\u202ea.sh", text.encode())]).split("\n")
     assert all(line.isprintable() for line in lines)
     assert [line for line in lines if line.startswith("==")] == ["== added: ⟨U+202E⟩a.sh"]
 
 
-def test_long_lines_fold_behind_the_gutter(monkeypatch):
+def test_long_lines_wrap_behind_the_gutter(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "40")
-    text = shown([], [File("a.sh", b"x" * 28 + b"== added: b\n")], Terminal())
+    text = render([], [File("a.sh", b"x" * 28 + b"== added: b\n")], Terminal())
     assert "\n           ┆== added: b\n" in text
     assert "\x1b" not in text
 
@@ -66,13 +66,13 @@ def test_colour_is_for_terminals(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setenv("TERM", "xterm")
     files = [File("a.sh", b"x\nif true; then :; fi\nif '\x1b[8m'\n")]
-    coloured = shown([], files, Terminal())
+    coloured = render([], files, Terminal())
     assert "\x1b[32mx" in coloured
     assert "\x1b[35mif" in coloured
     assert "\x1b[8m" not in coloured
-    assert re.sub("\x1b\\[\\d+m", "", coloured) == shown([], files)
+    assert re.sub("\x1b\\[\\d+m", "", coloured) == render([], files)
 
 
 def test_an_ascii_stream_loses_nothing():
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
-    assert "+|\\xe9<U+200B>" in shown([], [File("a", "é\u200b\n".encode())], stream)
+    assert "+|\\xe9<U+200B>" in render([], [File("a", "é\u200b\n".encode())], stream)

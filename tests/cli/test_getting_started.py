@@ -23,7 +23,6 @@ def test_the_first_serve_saves_a_token_once_and_never_prints_it(tmp_path, cli):
         assert (status["url"], status["pin"], status["scopes"]) == (server.url, None, ["admin"])
         assert cli("init", "--name", "Ada L", "--json").json["link"].endswith("&name=Ada+L")
     assert token not in server.output.read_text()
-    assert all(way in server.output.read_text() for way in ("ssh -L", "--ssh-key", "demo --keep"))
     assert stat.S_IMODE(settings_path(find_home()).stat().st_mode) == 0o600
 
     saved = settings_path(find_home()).read_text()

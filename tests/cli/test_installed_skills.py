@@ -176,8 +176,8 @@ def test_every_failure_of_the_hook_blocks(command, monkeypatch):
 def test_the_hooks_remedy_can_be_pasted(command, tmp_path):
     spaced = tmp_path / "my skills/pdf"
     write_files(spaced, {"SKILL.md": "edited"})
-    said = command("hook", "pre-commit", f"team/pdf={spaced}").out
-    assert command(*shlex.split(said.partition("changes: registry")[2])).code == 0
+    printed = command("hook", "pre-commit", f"team/pdf={spaced}").out
+    assert command(*shlex.split(printed.partition("changes: registry")[2])).code == 0
     assert command("verify", "team/pdf", spaced).code == 0
 
 

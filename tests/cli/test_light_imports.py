@@ -1,4 +1,4 @@
-"""`check` and `run` start fast because they import little."""
+"""`check`, `run` and `--help` start fast because they import little."""
 
 import os
 import subprocess
@@ -10,6 +10,8 @@ from tests.support.projects import CHECK
 
 HEAVY = {"asyncio", "dataclasses", "inspect", "logging", "concurrent", "difflib", "tarfile"}
 ALLOWED_PACKAGES = {"registry", "cryptography", "_cffi_backend", "_openssl"}
+HELP_PACKAGES = {"yaml", "pygments", "cython_runtime"}
+LAZY = ("registry.server", "registry.workflow", "registry.bench", "registry.models")
 PROGRAM = """
 import sys
 before = set(sys.modules)
@@ -19,21 +21,27 @@ print(*set(sys.modules) - before)
 """
 
 
+def imported_by(*words, env=None):
+    command = [sys.executable, "-c", PROGRAM, *words]
+    printed = subprocess.check_output(command, env=os.environ | (env or {}), text=True)
+    return printed.splitlines()[-1].split()
+
+
 @pytest.mark.parametrize("words", ["check", "run --locked --wait", "run --offline"])
 def test_nothing_heavy_is_imported(project, words):
     name, _ = project.add(toml=CHECK)
     assert project("lock", name).code == project("run", name).code == 0
-    command = [sys.executable, "-c", PROGRAM, *words.split(), name]
-    printed = subprocess.check_output(command, env=os.environ | project.env, text=True)
-    modules = printed.splitlines()[-1].split()
+    modules = imported_by(*words.split(), name, env=project.env)
     packages = {module.partition(".")[0] for module in modules}
     assert "registry.runner.gate" in modules
     assert packages - sys.stdlib_module_names <= ALLOWED_PACKAGES
     assert packages & HEAVY == set()
-    assert [
-        m
-        for m in modules
-        if m.startswith(
-            ("registry.server", "registry.workflow", "registry.bench", "registry.models")
-        )
-    ] == []
+    assert [module for module in modules if module.startswith(LAZY)] == []
+
+
+def test_help_imports_no_server_and_no_extra():
+    modules = imported_by("--help")
+    packages = {module.partition(".")[0] for module in modules}
+    assert "registry.cli.commands.bench" in modules
+    assert packages - sys.stdlib_module_names <= ALLOWED_PACKAGES | HELP_PACKAGES
+    assert [module for module in modules if module.startswith(LAZY)] == []

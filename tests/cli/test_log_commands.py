@@ -44,7 +44,7 @@ def test_an_export_verifies_offline_and_with_openssh(sqlite_site, new_ssh_key, c
     assert not openssh_verifies(copy, 2)
 
 
-def test_verify_fetches_again_what_show_has_kept(sqlite_site):
+def test_verify_fetches_again_what_show_has_cached(sqlite_site):
     site = sqlite_site
     site.registry.publish("hello", HELLO)
     site.registry.approve("hello")

@@ -30,7 +30,7 @@ def test_an_empty_expiry_does_not_approve_for_ever(cli, sqlite_registry):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "cause"),
     [
         (["run", "./hello"], "is a path"),
         (["check", "hello/"], "is a path"),
@@ -42,9 +42,9 @@ def test_an_empty_expiry_does_not_approve_for_ever(cli, sqlite_registry):
     ],
     ids=str,
 )
-def test_the_message_names_the_slip(cli, words, said):
+def test_the_message_names_the_slip(cli, words, cause):
     done = cli(*words)
-    assert (done.code, said in done.err) == (64, True)
+    assert (done.code, cause in done.err) == (64, True)
 
 
 def test_a_folder_as_the_shell_completes_it_is_a_folder(cli, tmp_path):

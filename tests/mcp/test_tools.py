@@ -16,7 +16,7 @@ BOUND = 25_000
 
 
 class Liar:
-    """Stands before a server, and changes the answers at each path in `lies`."""
+    """Middleware that changes the answers at each path in `lies`."""
 
     def __init__(self):
         self.lies = {}
@@ -143,7 +143,7 @@ def test_a_server_cannot_pass_text_off_as_approved(agent, shared, liar, monkeypa
         assert agent("show", ref=f"heron/bad@{digest}").json["approved"] is False
 
 
-def test_long_docs_come_in_pages_with_hidden_characters_spelled_out(agent, shared):
+def test_long_docs_come_in_pages_with_hidden_characters_escaped(agent, shared):
     docs = "".join(f"Line {number}.\n" for number in range(3000))
     files = {f"notes/{number:03}-{'n' * 100}.md": "a\u202eb" for number in range(60)}
     approved(shared, "long", files | {"README.md": docs, "logo.png": b"\x89PNG\r\n\0\xff" * 9})

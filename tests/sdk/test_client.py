@@ -74,14 +74,14 @@ def test_only_the_approved_bytes_run(shared, client, tmp_path):
 
 
 def test_what_keeps_it_from_verifying_is_a_refusal(shared, tmp_path):
-    given = {"url": shared.url, "token": shared.token, "pin": shared.pin}
+    settings = {"url": shared.url, "token": shared.token, "pin": shared.pin}
     for reason, change in {
         "no_pin": {"pin": None},
         "wrong_registry": {"pin": "sha256:" + "0" * 64},
         "unauthorized": {"token": "wrong"},
         "unreachable": {"url": f"http://localhost:{free_port()}"},
     }.items():
-        with Client(**given | change) as client:
+        with Client(**settings | change) as client:
             assert refusal(client, "hello", tmp_path).code == reason
 
 

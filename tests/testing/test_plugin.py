@@ -22,7 +22,7 @@ def test_the_code_under_test_needs_no_settings(script_registry):
     assert subprocess.check_output([sys.executable, "-m", "registry", "run", "hi"]) == b"hi\\n"
 
 
-def test_each_test_starts_afresh(script_registry):
+def test_each_test_starts_empty(script_registry):
     assert script_registry.client().check("hi").reason == "unknown"
 
 

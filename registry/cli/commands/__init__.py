@@ -1,6 +1,17 @@
-"""One module for each command, imported only when that command is given.
+"""The commands, grouped into modules by task. A module is imported only when it is needed.
 
-A module's docstring is the command's help. It defines `configure(parser)`, which adds its
-arguments, and `run(args)`, which returns the exit code. A command with a second word adds
-`Actions` in place of `run`.
+To add a command called NAME:
+
+1. In the module for its task, write `configure_NAME(parser)`. It adds the arguments and calls
+   `parser.set_defaults(run=handle_NAME)`. Its docstring is the command's help.
+2. Write `handle_NAME(args)`. It calls the code that does the work, prints the result with
+   `output.report`, and returns the exit code. To fail, raise a `RegistryError`.
+3. Add NAME to `COMMANDS` in `registry/cli/parser.py`.
+4. Record it in the release snapshot: `python -m tests.release.snapshots`.
+
+A command with subcommands, such as `token create`, adds each with `Actions(parser).add`, and the
+handler's docstring is then the help.
+
+`registry --help` imports every module here, so import the server, graphs, benchmarks and optional
+packages inside the handler that uses them.
 """

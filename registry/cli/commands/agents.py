@@ -1,4 +1,4 @@
-"""The `mcp`, `install`, `verify`, `hook` commands."""
+"""Commands that connect coding agents: `mcp`, `install`, `verify` and `hook`."""
 
 import argparse
 import os
@@ -27,16 +27,20 @@ from registry.operations.install import (
 from registry.text.config import parse_json
 from registry.trust.names import parse_prefix
 
+#: Claude Code cancels a hook after 30 seconds or more, and then carries on, so answer before that.
+DEADLINE_SECONDS = 25.0
+_MAX_DETAILS = 10
+
 
 def configure_mcp(parser: argparse.ArgumentParser) -> None:
     """Serve search, show, check, run and publish to an agent, over MCP on standard streams.
 
     The agent's own program starts this, in the project's folder. It has no way to approve.
     """
-    parser.set_defaults(run=_mcp_command)
+    parser.set_defaults(run=handle_mcp)
 
 
-def _mcp_command(args: argparse.Namespace) -> int:
+def handle_mcp(args: argparse.Namespace) -> int:
     if find_spec("mcp") is None:
         raise InputError(
             "The MCP server needs the `mcp` extra, which is not installed.",
@@ -50,9 +54,9 @@ def _mcp_command(args: argparse.Namespace) -> int:
 
 
 def configure_install(parser: argparse.ArgumentParser) -> None:
-    """Make a folder hold exactly an approved bundle, with its modes.
+    """Copy an approved bundle into a folder, with its file modes.
 
-    It replaces an earlier approved version, and stops at anyone's own edits or files.
+    It replaces an earlier approved version, and refuses to overwrite local edits or other files.
     """
     add_reference(parser)
     parser.add_argument(
@@ -60,10 +64,10 @@ def configure_install(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="delete edits and other files in it")
     add_json(parser)
-    parser.set_defaults(run=_install_command)
+    parser.set_defaults(run=handle_install)
 
 
-def _install_command(args: argparse.Namespace) -> int:
+def handle_install(args: argparse.Namespace) -> int:
     reference = read_reference(args.ref)
     with connect() as session:
         done = install(session, reference, args.to.expanduser(), force=args.force)
@@ -75,17 +79,17 @@ def _install_command(args: argparse.Namespace) -> int:
 
 
 def configure_verify(parser: argparse.ArgumentParser) -> None:
-    """Say whether a folder holds exactly an approved bundle, and name each difference.
+    """Check that a folder matches an approved bundle, and list each difference.
 
     It exits with 1 on a difference, and with 77 if the reference is refused.
     """
     add_reference(parser)
     parser.add_argument("folder", metavar="FOLDER", type=Path, help="the installed copy")
     add_json(parser)
-    parser.set_defaults(run=_verify_command)
+    parser.set_defaults(run=handle_verify)
 
 
-def _verify_command(args: argparse.Namespace) -> int:
+def handle_verify(args: argparse.Namespace) -> int:
     reference = read_reference(args.ref)
     with connect() as session:
         digest, found = verify_install(session, reference, args.folder.expanduser())
@@ -105,25 +109,19 @@ def _verify_command(args: argparse.Namespace) -> int:
     return int(bool(found))
 
 
-#: Claude Code goes ahead when it has to cancel a hook, which it does after 30 seconds at the least.
-DEADLINE_SECONDS = 25.0
-
-_MOST_DETAILS = 10
-
-
 class _BlockedError(RegistryError):
-    """Claude Code takes every other exit code as leave to go on."""
+    """Claude Code blocks on exit code 2, and carries on after any other."""
 
     code = "blocked"
     exit_code = 2
 
 
 def configure_hook(parser: argparse.ArgumentParser) -> None:
-    """Catch an edited or revoked installed skill, from Claude Code or pre-commit."""
+    """Detect an edited or revoked installed skill, from Claude Code or pre-commit."""
     actions = Actions(parser)
-    blocking = actions.add("claude-code", claude_code)
+    blocking = actions.add("claude-code", handle_claude_code)
     blocking.error = _block  # type: ignore[method-assign]
-    for action in (blocking, actions.add("pre-commit", pre_commit)):
+    for action in (blocking, actions.add("pre-commit", handle_pre_commit)):
         action.add_argument(
             "targets",
             metavar="[REF=]FOLDER",
@@ -134,19 +132,19 @@ def configure_hook(parser: argparse.ArgumentParser) -> None:
         action.add_argument("--prefix", default="", help="their names are under PREFIX/")
 
 
-def claude_code(args: argparse.Namespace) -> int:
+def handle_claude_code(args: argparse.Namespace) -> int:
     """Read a hook event on standard input. Exit with 2 unless the skill is what is approved."""
     reasons = [f"The registry gave no answer within {DEADLINE_SECONDS:g} seconds."]
 
-    def examine() -> None:
+    def verify() -> None:
         try:
             event = parse_json(sys.stdin.read().encode(), "The hook's input")
-            guarded = _guarded(args, Path(os.environ.get("CLAUDE_PROJECT_DIR", "")))
-            reasons[:] = _lines(_problems(skills_named_by(event, guarded)))
+            guarded = _read_targets(args, Path(os.environ.get("CLAUDE_PROJECT_DIR", "")))
+            reasons[:] = _problem_lines(_find_problems(skills_named_by(event, guarded)))
         except Exception as error:
             reasons[:] = [f"The skill could not be verified: {error}"]
 
-    worker = threading.Thread(target=examine, daemon=True)
+    worker = threading.Thread(target=verify, daemon=True)
     worker.start()
     worker.join(DEADLINE_SECONDS)
     if reasons:
@@ -155,10 +153,12 @@ def claude_code(args: argparse.Namespace) -> int:
     return 0
 
 
-def pre_commit(args: argparse.Namespace) -> int:
+def handle_pre_commit(args: argparse.Namespace) -> int:
     """Exit with 1 unless every skill is what is approved."""
-    problems = _problems(_guarded(args, Path()))
-    output.report(args, {"problems": [each._asdict() for each in problems]}, _lines(problems))
+    problems = _find_problems(_read_targets(args, Path()))
+    output.report(
+        args, {"problems": [each._asdict() for each in problems]}, _problem_lines(problems)
+    )
     return int(bool(problems))
 
 
@@ -166,19 +166,19 @@ def _block(message: str) -> NoReturn:
     raise _BlockedError(message, hint="Do not use this skill or its files. Tell the user.")
 
 
-def _guarded(args: argparse.Namespace, base: Path) -> list[Guarded]:
+def _read_targets(args: argparse.Namespace, base: Path) -> list[Guarded]:
     return guarded_by(args.targets, parse_prefix(args.prefix), base)
 
 
-def _problems(guarded: list[Guarded]) -> list[Problem]:
+def _find_problems(guarded: list[Guarded]) -> list[Problem]:
     with connect() as session:
         return list(problems_of(session, guarded))
 
 
-def _lines(problems: list[Problem]) -> Iterator[str]:
+def _problem_lines(problems: list[Problem]) -> Iterator[str]:
     for folder, ref, reason, details in problems:
         yield f"{folder} is not {ref} ({reason})"
-        yield from (f"  {detail}" for detail in details[:_MOST_DETAILS])
+        yield from (f"  {detail}" for detail in details[:_MAX_DETAILS])
         if reason == "differs":
             command = shlex.join(["registry", "install", ref, "--to", folder, "--force"])
             yield f"  To discard the changes: {command}"

@@ -1,4 +1,4 @@
-"""The `approver` command."""
+"""The `approver` command: invitations, keys, and trust changes that wait for signatures."""
 
 import argparse
 import shlex
@@ -26,192 +26,63 @@ from registry.trust.policy import Policy
 from registry.trust.signatures import ENROL_NAMESPACE
 from registry.trust.statements import Compromise, Enrol, Retire, enrolment_message
 
-# MERGED The actions of `registry approver` that bring in a key.
-
-_OWN_INVITATION_LIFE = "15m"
+_OWN_INVITATION_LIFETIME = "15m"
 _POLL_SECONDS = 0.5
-
-
-def invite(args: argparse.Namespace) -> int:
-    """Make a one-time link at which a person offers a key. It needs an admin token."""
-    with connect() as session:
-        made = session.remote.post(
-            "/v1/invitations", {"person": args.person, "expires": args.expires}
-        )
-    lines = [
-        f"Send {made['person']} this link. It works once, until {made['expires_at']}.",
-        *_ways_to_answer(made["link"]),
-        "It enrols nothing. Get the key id that they are shown, in person or on a call, then run:",
-        "  registry approver enrol KEY_ID --ssh-key KEY",
-    ]
-    output.report(args, made, lines)
-    return 0
-
-
-def uninvite(args: argparse.Namespace) -> int:
-    """Withdraw an invitation, answered or not. It needs an admin token."""
-    if not (args.id.isascii() and args.id.isalnum()):
-        args.parser.error("give the invitation's id, as `registry approver pending` shows it")
-    with connect() as session:
-        ended = session.remote.delete(f"/v1/invitations/{args.id}")
-    output.report(args, ended, [f"Withdrew the invitation for {ended['person']}."])
-    return 0
-
-
-def join(args: argparse.Namespace) -> int:
-    """Answer an invitation with an sk- key. It needs no token."""
-    url, code = _read_link(args.link)
-    key, settings = key_from(args, "the link"), load_settings(url=url, token=code)
-    with connect(settings) as session:
-        invitation = session.remote.get("/v1/invitation")
-        pin = parse_pin(str(invitation.get("pin")), "The server's answer")
-        pin = settings.with_pin("the invitation", pin).pin()
-        person = read_person(invitation.get("person"))
-        offer = f"Offer your {describe_key(key.key)} as {person}'s key at {url}."
-        output.preview(args, offer, f"  pin: {pin}")
-        ask(args, "Sign the key's proof?")
-        session.remote.post("/v1/invitation", _offer(key, pin, person))
-    lines = [
-        "The key waits for the governors. Give them its id, in person or on a call:",
-        f"  {key.key.id}",
-        f"Ask them for a token and the pin, then run: registry login {url} --pin PIN",
-    ]
-    output.report(args, {"url": url, "pin": pin, "person": person, "key_id": key.key.id}, lines)
-    return 0
-
-
-def enrol(args: argparse.Namespace) -> int:
-    """Sign for the key that answered an invitation. Get its id from its holder."""
-    key_id = parse_digest(args.key_id)
-    with connect() as session:
-        for invitation in session.remote.items("/v1/invitations"):
-            # The id is worked out here, so the server cannot put another key in its place.
-            if invitation["key"] and _enrolment(session.log(), invitation).key.id == key_id:
-                return _sign_for(session, args, invitation)
-    hint = "Compare the id again, with: registry approver pending"
-    raise NotFoundError("No key with this id waits to be enrolled.", code="unknown_key", hint=hint)
-
-
-def add_key(args: argparse.Namespace) -> int:
-    """Add another key of your own: this sk- key, or else a passkey made at a link.
-
-    --ssh-key is a key of yours that is already enrolled. The link needs an admin token.
-    """
-    with connect() as session:
-        log = session.log()
-        person = signer_for(log, key_from(args, f"{session.settings.url}/people")).name
-        if not log.trust.policy.governing_rule.admits(person):
-            hint = f"Ask a governor to run: registry approver invite {shlex.quote(person)}"
-            raise TrustError(f"{person} is not a governor.", code="not_eligible", hint=hint)
-        if args.new_key is None:
-            if args.yes:
-                args.parser.error("a passkey's id must be compared, so --yes needs NEW_KEY")
-            return _sign_for(session, args, _await_own_answer(session, person))
-        new = SshKey(args.new_key)
-        output.tell(f"First the new key proves that it is yours, {person}.")
-        return _sign_for(session, args, {"person": person} | _offer(new, log.pin, person))
-
-
-def _await_own_answer(session: Session, person: str) -> dict[str, Any]:
-    request = {"person": person, "expires": _OWN_INVITATION_LIFE}
-    made = session.remote.post("/v1/invitations", request)
-    output.tell(
-        "Open this link where the new key is.", *_ways_to_answer(made["link"]), "Waiting..."
-    )
-    while True:
-        listed = {each["id"]: each for each in session.remote.items("/v1/invitations")}
-        if made["id"] not in listed:
-            message = "The link expired, or was withdrawn, before a key answered."
-            raise TimedOutError(message, hint="Run the command again.")
-        if listed[made["id"]]["key"]:
-            return listed[made["id"]] | {"person": person}
-        time.sleep(_POLL_SECONDS)
-
-
-def _ways_to_answer(link: str) -> list[str]:
-    return [
-        f"  for a passkey:  {link}",
-        f"  for an sk- key: registry approver join {shlex.quote(link)} --ssh-key KEY",
-    ]
-
-
-def _offer(key: SshKey, pin: str, person: str) -> Json:
-    proof = key.sign(ENROL_NAMESPACE, enrolment_message(pin, person, key.key))
-    return {"key": key.key.to_json(), "proof": proof}
-
-
-def _enrolment(log: Log, offer: dict[str, Any]) -> Enrol:
-    fields = {name: offer.get(name) for name in ("person", "key", "proof")}
-    return Enrol.from_json(fields | {"after": log.trust.last_change})
-
-
-def _sign_for(session: Session, args: argparse.Namespace, offer: dict[str, Any]) -> int:
-    return sign_change(session, args, lambda log: _enrolment(log, offer), "/people")
-
-
-def _read_link(link: str) -> tuple[str, str]:
-    try:
-        parts = urlsplit(link.strip())
-        (code,) = parse_qs(parts.query)["code"]
-    except (ValueError, KeyError):
-        hint = "Give the whole link in quotes, from http to the end of its code."
-        raise InputError("This is not an invitation's link.", code="bad_link", hint=hint) from None
-    return f"{parts.scheme}://{parts.netloc}", code
-
-
-_LISTED = "as `registry approver list` shows it"
-_PENDING = "as `registry approver pending` shows it"
+_FROM_LIST = "as `registry approver list` shows it"
+_FROM_PENDING = "as `registry approver pending` shows it"
 
 
 def configure_approver(parser: argparse.ArgumentParser) -> None:
-    """Invite people, and add, retire or disown their keys.
+    """Invite people, add or retire their keys, and mark a key as compromised.
 
     Each change is signed into the log by as many governors as the highest quorum in the policy.
     """
     actions = Actions(parser)
-    actions.add("list", list_keys)
-    actions.add("pending", pending)
-    inviting = actions.add("invite", invite)
-    inviting.add_argument("person", metavar="PERSON", help="as approvals will show it")
-    inviting.add_argument("--expires", metavar="WHEN", default="7d", help="default 7d, at most 30d")
-    actions.add("uninvite", uninvite).add_argument("id", metavar="INVITATION_ID", help=_PENDING)
-    add_signing(actions.add("join", join)).add_argument(
+    actions.add("list", handle_list)
+    actions.add("pending", handle_pending)
+    invite = actions.add("invite", handle_invite)
+    invite.add_argument("person", metavar="PERSON", help="as approvals will show it")
+    invite.add_argument("--expires", metavar="WHEN", default="7d", help="default 7d, at most 30d")
+    actions.add("uninvite", handle_uninvite).add_argument(
+        "id", metavar="INVITATION_ID", help=_FROM_PENDING
+    )
+    add_signing(actions.add("join", handle_join)).add_argument(
         "link", metavar="LINK", help="the whole link, in quotes"
     )
-    add_signing(actions.add("enrol", enrol)).add_argument(
+    add_signing(actions.add("enrol", handle_enrol)).add_argument(
         "key_id", metavar="KEY_ID", help="as its holder gave it"
     )
-    adding = add_signing(actions.add("add-key", add_key))
-    adding.add_argument(
+    add_key = add_signing(actions.add("add-key", handle_add_key))
+    add_key.add_argument(
         "new_key", metavar="NEW_KEY", type=Path, nargs="?", help="the sk- key to add"
     )
-    add_signing(actions.add("retire", retire)).add_argument(
-        "key_id", metavar="KEY_ID", help=_LISTED
+    add_signing(actions.add("retire", handle_retire)).add_argument(
+        "key_id", metavar="KEY_ID", help=_FROM_LIST
     )
-    _configure_marking(add_signing(actions.add("compromised", compromised)))
-    add_signing(actions.add("sign", sign)).add_argument(
-        "change_id", metavar="CHANGE_ID", help=_PENDING
+    _configure_compromised(add_signing(actions.add("compromised", handle_compromised)))
+    add_signing(actions.add("sign", handle_sign)).add_argument(
+        "change_id", metavar="CHANGE_ID", help=_FROM_PENDING
     )
-    rejecting = actions.add("reject", reject)
-    rejecting.add_argument("change_id", metavar="CHANGE_ID", help=_PENDING)
-    add_reason(rejecting)
+    reject = actions.add("reject", handle_reject)
+    reject.add_argument("change_id", metavar="CHANGE_ID", help=_FROM_PENDING)
+    add_reason(reject)
 
 
-def _configure_marking(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("key_id", metavar="KEY_ID", help=_LISTED)
+def _configure_compromised(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("key_id", metavar="KEY_ID", help=_FROM_LIST)
     parser.add_argument(
-        "--since", metavar="SEQ", type=int, required=True, help="the first entry to disown"
+        "--since", metavar="SEQ", type=int, required=True, help="the first entry to distrust"
     )
-    for flag, about in {"--keep": "stays trusted", "--void": "is disowned too"}.items():
+    for flag, about in {"--keep": "stays trusted", "--void": "is distrusted too"}.items():
         about = f"a key that it helped to enrol, and that {about}"
         parser.add_argument(flag, metavar="KEY_ID", action="append", default=[], help=about)
     parser.add_argument(
-        "--policy", choices=("now", "before"), help="which to restate, if it changed since SEQ"
+        "--policy", choices=("now", "before"), help="which policy to keep, if it changed since SEQ"
     )
     parser.add_argument("--alone", action="store_true", help="your own key, without the governors")
 
 
-def list_keys(args: argparse.Namespace) -> int:
+def handle_list(args: argparse.Namespace) -> int:
     """List people and their keys, from the verified log."""
     with connect() as session:
         trust = session.log().trust
@@ -221,14 +92,14 @@ def list_keys(args: argparse.Namespace) -> int:
         governs = person in trust.eligible(trust.policy.governing_rule)
         lines.append(f"{person} (governor)" if governs else person)
         for each in (each for each in keys if each.person == person):
-            lines += [f"  {each.key.id}  {_standing(each)}", f"    {describe_key(each.key)}"]
+            lines += [f"  {each.key.id}  {_key_status(each)}", f"    {describe_key(each.key)}"]
     warnings = trust_changes.lone_key_warnings(trust)
     value = {"items": [_key_json(trust, each) for each in keys], "warnings": warnings}
     output.report(args, value, [*lines, *(f"warning: {warning}" for warning in warnings)])
     return 0
 
 
-def pending(args: argparse.Namespace) -> int:
+def handle_pending(args: argparse.Namespace) -> int:
     """Show half-signed trust changes, and invitations."""
     with connect() as session:
         log = session.whole_log()
@@ -246,25 +117,107 @@ def pending(args: argparse.Namespace) -> int:
     return 0
 
 
-def retire(args: argparse.Namespace) -> int:
-    """Stop a key from signing. Its past approvals stand."""
+def handle_invite(args: argparse.Namespace) -> int:
+    """Make a one-time link at which a person offers a key. It needs an admin token."""
+    with connect() as session:
+        invitation = session.remote.post(
+            "/v1/invitations", {"person": args.person, "expires": args.expires}
+        )
+    lines = [
+        f"Send {invitation['person']} this link. It works once, until {invitation['expires_at']}.",
+        *_link_lines(invitation["link"]),
+        "It enrols nothing. Get the key id that they are shown, in person or on a call, then run:",
+        "  registry approver enrol KEY_ID --ssh-key KEY",
+    ]
+    output.report(args, invitation, lines)
+    return 0
 
-    def make(log: Log) -> Retire:
+
+def handle_uninvite(args: argparse.Namespace) -> int:
+    """Withdraw an invitation, answered or not. It needs an admin token."""
+    if not (args.id.isascii() and args.id.isalnum()):
+        args.parser.error("give the invitation's id, as `registry approver pending` shows it")
+    with connect() as session:
+        invitation = session.remote.delete(f"/v1/invitations/{args.id}")
+    output.report(args, invitation, [f"Withdrew the invitation for {invitation['person']}."])
+    return 0
+
+
+def handle_join(args: argparse.Namespace) -> int:
+    """Answer an invitation with an sk- key. It needs no token."""
+    url, code = _read_link(args.link)
+    key, settings = key_from(args, "the link"), load_settings(url=url, token=code)
+    with connect(settings) as session:
+        invitation = session.remote.get("/v1/invitation")
+        pin = parse_pin(str(invitation.get("pin")), "The server's answer")
+        pin = settings.with_pin("the invitation", pin).pin()
+        person = read_person(invitation.get("person"))
+        offer = f"Offer your {describe_key(key.key)} as {person}'s key at {url}."
+        output.preview(args, offer, f"  pin: {pin}")
+        ask(args, "Sign the key's proof?")
+        session.remote.post("/v1/invitation", _key_offer(key, pin, person))
+    lines = [
+        "The key waits for the governors. Give them its id, in person or on a call:",
+        f"  {key.key.id}",
+        f"Ask them for a token and the pin, then run: registry login {url} --pin PIN",
+    ]
+    output.report(args, {"url": url, "pin": pin, "person": person, "key_id": key.key.id}, lines)
+    return 0
+
+
+def handle_enrol(args: argparse.Namespace) -> int:
+    """Enrol the key that answered an invitation. Get its id from its holder."""
+    key_id = parse_digest(args.key_id)
+    with connect() as session:
+        for invitation in session.remote.items("/v1/invitations"):
+            # The id is computed locally, so the server cannot put another key in its place.
+            if invitation["key"] and _enrolment(session.log(), invitation).key.id == key_id:
+                return _sign_enrolment(session, args, invitation)
+    hint = "Compare the id again, with: registry approver pending"
+    raise NotFoundError("No key with this id waits to be enrolled.", code="unknown_key", hint=hint)
+
+
+def handle_add_key(args: argparse.Namespace) -> int:
+    """Add another key of your own: this sk- key, or else a passkey made at a link.
+
+    --ssh-key is a key of yours that is already enrolled. The link needs an admin token.
+    """
+    with connect() as session:
+        log = session.log()
+        person = signer_for(log, key_from(args, f"{session.settings.url}/people")).name
+        if not log.trust.policy.governing_rule.admits(person):
+            hint = f"Ask a governor to run: registry approver invite {shlex.quote(person)}"
+            raise TrustError(f"{person} is not a governor.", code="not_eligible", hint=hint)
+        if args.new_key is None:
+            if args.yes:
+                args.parser.error("a passkey's id must be compared, so --yes needs NEW_KEY")
+            return _sign_enrolment(session, args, _wait_for_own_key(session, person))
+        new = SshKey(args.new_key)
+        output.tell(f"First the new key proves that it is yours, {person}.")
+        return _sign_enrolment(session, args, {"person": person} | _key_offer(new, log.pin, person))
+
+
+def handle_retire(args: argparse.Namespace) -> int:
+    """Stop a key from signing. Its past approvals stay valid."""
+
+    def draft(log: Log) -> Retire:
         return Retire(log.trust.last_change, trust_changes.find_key(log.trust, args.key_id).key.id)
 
     with connect() as session:
-        return sign_change(session, args, make, "/people")
+        return sign_change(session, args, draft, "/people")
 
 
-def compromised(args: argparse.Namespace) -> int:
-    """Disown what a key signed from an entry on, after showing what that touches."""
+def handle_compromised(args: argparse.Namespace) -> int:
+    """Distrust what a key signed from an entry on, after showing the effects."""
     if args.alone and (args.keep or args.void or args.policy):
         args.parser.error("--alone changes nothing else, so it takes no --keep, --void or --policy")
     with connect() as session:
-        return sign_change(session, args, lambda log: _marking(session, log, args), "/people")
+        return sign_change(
+            session, args, lambda log: _draft_compromise(session, log, args), "/people"
+        )
 
 
-def sign(args: argparse.Namespace) -> int:
+def handle_sign(args: argparse.Namespace) -> int:
     """Add your signature to a half-signed trust change."""
     with connect() as session:
         return sign_change(
@@ -275,8 +228,8 @@ def sign(args: argparse.Namespace) -> int:
         )
 
 
-def reject(args: argparse.Namespace) -> int:
-    """Drop the signatures on a half-signed trust change. It needs `revoke`, and no touch."""
+def handle_reject(args: argparse.Namespace) -> int:
+    """Drop the signatures on a half-signed trust change. It needs `revoke`, and no key."""
     path = f"/v1/trust-changes/{parse_digest(args.change_id)}/rejection"
     with connect() as session:
         answer = session.remote.post(path, {"reason": args.reason})
@@ -284,7 +237,54 @@ def reject(args: argparse.Namespace) -> int:
     return 0
 
 
-def _marking(session: Session, log: Log, args: argparse.Namespace) -> Compromise:
+def _wait_for_own_key(session: Session, person: str) -> dict[str, Any]:
+    request = {"person": person, "expires": _OWN_INVITATION_LIFETIME}
+    invitation = session.remote.post("/v1/invitations", request)
+    output.tell(
+        "Open this link where the new key is.", *_link_lines(invitation["link"]), "Waiting..."
+    )
+    while True:
+        listed = {each["id"]: each for each in session.remote.items("/v1/invitations")}
+        if invitation["id"] not in listed:
+            message = "The link expired, or was withdrawn, before a key answered."
+            raise TimedOutError(message, hint="Run the command again.")
+        if listed[invitation["id"]]["key"]:
+            return listed[invitation["id"]] | {"person": person}
+        time.sleep(_POLL_SECONDS)
+
+
+def _link_lines(link: str) -> list[str]:
+    return [
+        f"  for a passkey:  {link}",
+        f"  for an sk- key: registry approver join {shlex.quote(link)} --ssh-key KEY",
+    ]
+
+
+def _key_offer(key: SshKey, pin: str, person: str) -> Json:
+    proof = key.sign(ENROL_NAMESPACE, enrolment_message(pin, person, key.key))
+    return {"key": key.key.to_json(), "proof": proof}
+
+
+def _enrolment(log: Log, offer: dict[str, Any]) -> Enrol:
+    fields = {name: offer.get(name) for name in ("person", "key", "proof")}
+    return Enrol.from_json(fields | {"after": log.trust.last_change})
+
+
+def _sign_enrolment(session: Session, args: argparse.Namespace, offer: dict[str, Any]) -> int:
+    return sign_change(session, args, lambda log: _enrolment(log, offer), "/people")
+
+
+def _read_link(link: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(link.strip())
+        (code,) = parse_qs(parts.query)["code"]
+    except (ValueError, KeyError):
+        hint = "Give the whole link in quotes, from http to the end of its code."
+        raise InputError("This is not an invitation's link.", code="bad_link", hint=hint) from None
+    return f"{parts.scheme}://{parts.netloc}", code
+
+
+def _draft_compromise(session: Session, log: Log, args: argparse.Namespace) -> Compromise:
     trust = log.trust
     earlier = trust_changes.policy_before(log, session.log_store().entries(), args.since)
     change = Compromise(
@@ -304,10 +304,10 @@ def _marking(session: Session, log: Log, args: argparse.Namespace) -> Compromise
             code="bad_descendants",
             hint="Give each with --keep KEY_ID if you know its holder, or else --void KEY_ID.",
         )
-    return change._replace(policy=_restated(trust.policy, earlier, args))
+    return change._replace(policy=_choose_policy(trust.policy, earlier, args))
 
 
-def _restated(now: Policy, earlier: Policy, args: argparse.Namespace) -> Policy:
+def _choose_policy(now: Policy, earlier: Policy, args: argparse.Namespace) -> Policy:
     if args.policy is None and earlier != now:
         rows = trust_changes.settings_compared(earlier, now, whole=False)
         changed = (row for row in rows if row.before != row.after)
@@ -320,7 +320,7 @@ def _restated(now: Policy, earlier: Policy, args: argparse.Namespace) -> Policy:
     return earlier if args.policy == "before" else now
 
 
-def _standing(enrolled: Enrolled) -> str:
+def _key_status(enrolled: Enrolled) -> str:
     if enrolled.compromised_since is not None:
         return f"compromised since entry {enrolled.compromised_since}"
     return f"{enrolled.state} since entry {enrolled.removed or enrolled.seq}"

@@ -1,4 +1,4 @@
-"""The `search`, `show`, `diff`, `activity` commands."""
+"""Commands that read the catalogue: `search`, `show`, `diff` and `activity`."""
 
 import argparse
 import sys
@@ -21,6 +21,7 @@ from registry.trust.bundle import Bundle
 from registry.trust.names import short
 
 _DESCRIPTION_WIDTH = 200
+_MAX_VERSIONS = 10
 
 
 def configure_search(parser: argparse.ArgumentParser) -> None:
@@ -34,20 +35,20 @@ def configure_search(parser: argparse.ArgumentParser) -> None:
         "--limit", metavar="N", type=int, default=SEARCH_LIMIT, help="default: %(default)s"
     )
     add_json(parser)
-    parser.set_defaults(run=_search_command)
+    parser.set_defaults(run=handle_search)
 
 
-def _search_command(args: argparse.Namespace) -> int:
+def handle_search(args: argparse.Namespace) -> int:
     with connect() as session:
         found = search(session, " ".join(args.words), runnable=args.runnable, limit=args.limit)
     if not found:
         output.tell("Nothing that may run now matches." if args.runnable else "Nothing matches.")
-    lines = (line for each in found for line in _lines(each))
+    lines = (line for each in found for line in _match_lines(each))
     output.report(args, {"items": [each._asdict() for each in found]}, lines)
     return 0
 
 
-def _lines(found: Match) -> Iterator[str]:
+def _match_lines(found: Match) -> Iterator[str]:
     runs = f", runs in 30 days: {found.recent_runs:,}" if found.recent_runs else ""
     yield f"{found.ref}  ({found.status}{runs})"
     if found.description:
@@ -57,21 +58,18 @@ def _lines(found: Match) -> Iterator[str]:
         yield f"  $ {found.command}"
 
 
-_VERSIONS_SHOWN = 10
-
-
 def configure_show(parser: argparse.ArgumentParser) -> None:
     """Show a bundle: its verdict, files, entries and versions."""
     add_reference(parser)
     add_json(parser)
-    parser.set_defaults(run=_show_command)
+    parser.set_defaults(run=handle_show)
 
 
-def _show_command(args: argparse.Namespace) -> int:
+def handle_show(args: argparse.Namespace) -> int:
     reference = read_reference(args.ref)
     with connect() as session:
         verdict, approved, bundle, about, entries = show(session, reference)
-        versions = session.remote.get("/v1/versions", name=verdict.name, limit=_VERSIONS_SHOWN)
+        versions = session.remote.get("/v1/versions", name=verdict.name, limit=_MAX_VERSIONS)
     description = about.description
     mark = "" if approved else "[unapproved] "
     value = verdict.to_json() | {
@@ -107,13 +105,13 @@ def configure_diff(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("second", metavar="REF", nargs="?", help="the newer side")
     add_json(parser)
-    parser.set_defaults(run=_diff_command)
+    parser.set_defaults(run=handle_diff)
 
 
-def _diff_command(args: argparse.Namespace) -> int:
+def handle_diff(args: argparse.Namespace) -> int:
     with connect() as session:
         if args.second is not None:
-            old, new = _content(session, args.first), _content(session, args.second)
+            old, new = _read_bundle(session, args.first), _read_bundle(session, args.second)
             comparison = compare(old, new)
         elif is_path(args.first):
             hint = f"Give both sides: registry diff NAME@approved {args.first}"
@@ -129,7 +127,7 @@ def _diff_command(args: argparse.Namespace) -> int:
     return 0
 
 
-def _content(session: Session, text: str) -> Bundle:
+def _read_bundle(session: Session, text: str) -> Bundle:
     if is_path(text):
         return read_local(Path(text)).bundle
     (item,) = prepare_review(session, [read_reference(text)]).items
@@ -139,14 +137,14 @@ def _content(session: Session, text: str) -> Bundle:
 def configure_activity(parser: argparse.ArgumentParser) -> None:
     """Show who did what: publishes, tokens, invitations, sign-ins and log entries.
 
-    The latest comes first. It needs an admin token. Unlike the log, this is only the server's word.
+    The latest comes first. It needs an admin token. Unlike the log, it is not verified.
     """
     parser.add_argument("--limit", metavar="N", type=int, default=50, help="how many (default 50)")
     add_json(parser)
-    parser.set_defaults(run=_activity_command)
+    parser.set_defaults(run=handle_activity)
 
 
-def _activity_command(args: argparse.Namespace) -> int:
+def handle_activity(args: argparse.Namespace) -> int:
     if not 1 <= args.limit <= 1_000_000:
         args.parser.error("give a --limit from 1 to 1000000")
     with connect() as session:

@@ -1,4 +1,4 @@
-"""The `backup`, `restore`, `fsck`, `reset-trust` commands."""
+"""Commands that work directly on the database: `backup`, `restore`, `fsck` and `reset-trust`."""
 
 import argparse
 import os
@@ -7,40 +7,51 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from registry.cli import output
 from registry.cli.context import open_database
 from registry.cli.options import add_json
 from registry.client.settings import parse_pin
 from registry.errors import InputError
-from registry.server.admin.backup import require_registry
-from registry.server.admin.recovery import IntegrityProblem
-from registry.server.context import Context
-from registry.server.db.engine import Database
-from registry.server.settings import read_settings
+
+if TYPE_CHECKING:
+    from registry.server.admin.recovery import IntegrityProblem
+    from registry.server.context import Context
+    from registry.server.db.engine import Database
+
+_WARNINGS = [
+    "Tokens revoked since the backup work again, and those made since are gone.",
+    "Browser sessions, invitations and set-up links are dropped.",
+    "Content published since is gone, and content purged since is back.",
+]
+_NEXT_STEPS = [
+    "Every check is refused until you finish:",
+    "  1. Start the server, and revoke those tokens again: registry token list",
+    "  2. On each runner and approver's machine: registry log push",
+    "  3. As an admin, with the head that the last push printed: registry log confirm HEAD",
+]
 
 
 def configure_backup(parser: argparse.ArgumentParser) -> None:
     """Write one snapshot of the database to a new file, while the server runs.
 
-    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The file restores into SQLite
-    or PostgreSQL. Keep it private: it holds all content.
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The file restores into
+    SQLite or PostgreSQL. Keep it private: it holds all content.
     """
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
     add_json(parser)
-    parser.set_defaults(run=_backup_command)
+    parser.set_defaults(run=handle_backup)
 
 
-def _backup_command(args: argparse.Namespace) -> int:
-
+def handle_backup(args: argparse.Namespace) -> int:
     from registry.server.admin.backup import back_up
 
     piped = args.file == "-"
     if piped and (args.json or sys.stdout.isatty()):
         raise InputError("With -, redirect the output and leave --json out.", code="bad_usage")
     target = nullcontext(sys.stdout.buffer) if piped else _new_file(Path(args.file))
-    with bare_database() as database, target as file:
+    with _open_unmigrated() as database, target as file:
         header, rows = back_up(database, file)
         file.flush()
     done = f"Backed up {rows} rows as of {header.created_at}"
@@ -54,7 +65,7 @@ def _backup_command(args: argparse.Namespace) -> int:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a private file that gets its name only once it is whole and on disk."""
+    """Yield a private temporary file, and rename it to `path` once it is complete and synced."""
     if os.path.lexists(path):
         hint = "Name a new file: a backup never replaces one."
         raise InputError(f"{path} already exists.", code="exists", hint=hint)
@@ -72,37 +83,23 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
         os.close(folder)
 
 
-_WARNINGS = [
-    "Tokens revoked since the backup work again, and those made since are gone.",
-    "Browser sessions, invitations and set-up links are dropped.",
-    "Content published since is gone, and content purged since is back.",
-]
-_NEXT_STEPS = [
-    "Every check is refused until you finish:",
-    "  1. Start the server, and revoke those tokens again: registry token list",
-    "  2. On each runner and approver's machine: registry log push",
-    "  3. As an admin, with the head that the last push printed: registry log confirm HEAD",
-]
-
-
 def configure_restore(parser: argparse.ArgumentParser) -> None:
     """Load a backup into an empty database, SQLite or PostgreSQL.
 
-    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The registry then refuses every
-    check until runners have pushed what it lacks and an admin has confirmed its head.
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The registry then refuses
+    every check until runners have pushed what it lacks and an admin has confirmed its head.
     """
     parser.add_argument("file", metavar="FILE", help="a backup, or - for standard input")
     add_json(parser)
-    parser.set_defaults(run=_restore_command)
+    parser.set_defaults(run=handle_restore)
 
 
-def _restore_command(args: argparse.Namespace) -> int:
-
+def handle_restore(args: argparse.Namespace) -> int:
     from registry.server.admin.backup import restore
 
     with (
         nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).open("rb") as file,
-        bare_database() as database,
+        _open_unmigrated() as database,
     ):
         header, rows, head, problems = restore(database, file)
     value = header._asdict() | {
@@ -115,7 +112,7 @@ def _restore_command(args: argparse.Namespace) -> int:
         f"Restored {rows} rows from the backup of {header.created_at}.",
         *_WARNINGS,
         *([f"The log verifies to entry {head.seq}, {head.hash}", *_NEXT_STEPS] if head else []),
-        *problem_lines(problems),
+        *_problem_lines(problems),
     ]
     output.report(args, value, lines)
     return 1 if problems else 0
@@ -124,42 +121,40 @@ def _restore_command(args: argparse.Namespace) -> int:
 def configure_fsck(parser: argparse.ArgumentParser) -> None:
     """Check the database: hash all content again, check names and versions, and replay the log.
 
-    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does, and can run while that serves.
-    It repairs nothing, and exits with 1 if it finds a problem.
+    It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does, and can run while that
+    serves. It repairs nothing, and exits with 1 if it finds a problem.
     """
     add_json(parser)
-    parser.set_defaults(run=_fsck_command)
+    parser.set_defaults(run=handle_fsck)
 
 
-def _fsck_command(args: argparse.Namespace) -> int:
-
+def handle_fsck(args: argparse.Namespace) -> int:
     from registry.server.admin.recovery import find_problems
 
-    with existing_registry() as context, context.read() as tx:
+    with _open_existing() as context, context.read() as tx:
         problems = find_problems(tx.db)
     value = {"ok": not problems, "problems": [problem._asdict() for problem in problems]}
     clean = ["No problems: all content matches its digests, and the log verifies."]
-    output.report(args, value, problem_lines(problems) if problems else clean)
+    output.report(args, value, _problem_lines(problems) if problems else clean)
     return 1 if problems else 0
 
 
 def configure_reset_trust(parser: argparse.ArgumentParser) -> None:
-    """Start trust again after the quorum is lost: archive the log, and keep the content.
+    """Start a new log after the quorum is lost. The old log is archived, and content is kept.
 
-    Every approval, key and pin ends. It works on the database itself, which it finds from REGISTRY_HOME
-    or REGISTRY_DATABASE_URL. The new set-up link starts with REGISTRY_PUBLIC_URL.
+    Every approval, key and pin ends. It works on the database itself, which it finds from
+    REGISTRY_HOME or REGISTRY_DATABASE_URL. The new set-up link starts with REGISTRY_PUBLIC_URL.
     """
     parser.add_argument("--pin", help="the pin that is to end, in place of answering a question")
     add_json(parser)
-    parser.set_defaults(run=_reset_trust_command)
+    parser.set_defaults(run=handle_reset_trust)
 
 
-def _reset_trust_command(args: argparse.Namespace) -> int:
-
+def handle_reset_trust(args: argparse.Namespace) -> int:
     from registry.server.admin.recovery import reset_trust
     from registry.server.admin.routes import current_status
 
-    with existing_registry() as context:
+    with _open_existing() as context:
         status, url = current_status(context), context.settings.public_url
         pin = status.pin if args.pin is None else parse_pin(args.pin, "--pin")
         if args.pin is None and (status.head or status.pin):
@@ -181,24 +176,26 @@ def _reset_trust_command(args: argparse.Namespace) -> int:
     return 0
 
 
-# MERGED What the commands that maintain a database share.
-
-
-def bare_database() -> closing[Database]:
+def _open_unmigrated() -> closing["Database"]:
     """Open the server's database as it is, without migrating it."""
+    from registry.server.db.engine import Database
+    from registry.server.settings import read_settings
+
     return closing(Database(read_settings().database_url))
 
 
 @contextmanager
-def existing_registry() -> Iterator[Context]:
+def _open_existing() -> Iterator["Context"]:
     """Open the server's database, but never make a new registry in an empty one."""
-    with bare_database() as database, database.read() as db:
+    from registry.server.admin.backup import require_registry
+
+    with _open_unmigrated() as database, database.read() as db:
         require_registry(db)
     with open_database() as context:
         yield context
 
 
-def problem_lines(problems: Iterable[IntegrityProblem]) -> Iterator[str]:
+def _problem_lines(problems: Iterable["IntegrityProblem"]) -> Iterator[str]:
     for problem in problems:
         yield f"problem ({problem.code}): {problem.subject}"
         yield f"  {problem.detail}"

@@ -1,4 +1,4 @@
-"""The `graph` command."""
+"""The `graph` command: check, dry-run, run and resume graphs, and print their traces."""
 
 import argparse
 import json
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_locked, nearest_lock
-from registry.cli.output import columns
 from registry.cli.parser import Actions
 from registry.client.session import Session
 from registry.errors import InputError, RegistryError, TimedOutError, UnreachableError
@@ -19,84 +18,13 @@ from registry.schemas.trace import FINAL, PHASES, Attempt, Trace, span, summary
 from registry.text.config import parse_json
 from registry.text.escape import escape_lines
 
-# MERGED A graph's run in a terminal: the route taken, a timeline of phases, and the totals.
-
-_WIDTH = 40
-_MARKS = dict(zip(PHASES, "lvhs#~.", strict=True))
-_OFTEN_NEEDS_A_CHANGE = ("failed", "bad_output", "provider_error", "timeout")
-
-
-def said(attempt: Attempt) -> str:
-    """Spell how an attempt ended."""
-    if attempt.outcome == "succeeded":
-        return attempt.code or "ok"
-    return f"{attempt.outcome} ({attempt.code})" if attempt.code else attempt.outcome
-
-
-def trace_lines(trace: Trace) -> list[str]:
-    """Return all of a run."""
-    untaken = [route for n, route in enumerate(trace.routes) if n not in trace.taken]
-    ways = ", ".join(f"{route['source']} → {route['to']}" for route in untaken)
-    facts = {"Route": " → ".join(trace.path), **({"Not taken": ways} if ways else {})}
-    legend = (f"{_MARKS[phase]} {phase} {span(spent)}" for phase, spent in trace.seconds.items())
-    return [
-        f"Run {trace.id} of {trace.name} ({trace.graph})",
-        "",
-        *_timeline(trace),
-        "  ".join(legend),
-        "",
-        *columns([[f"{label}:", value] for label, value in (facts | summary(trace)).items()]),
-        *ending_lines(trace),
-    ]
-
-
-def ending_lines(trace: Trace) -> list[str]:
-    """Return how a run ended, and what to do next."""
-    resume = f"registry graph resume {trace.id}"
-    lines = [f"note: {note}" for note in trace.notes]
-    lines += [f"unmetered: {reason}" for reason in trace.unmetered]
-    if trace.code:
-        lines.append(f"{trace.outcome} ({trace.code}): {' '.join(trace.detail.split())}")
-    else:
-        lines.append(
-            "interrupted, or still under way" if trace.outcome not in FINAL else "succeeded"
-        )
-    if trace.outcome == "needs_answer":
-        lines += [
-            "  next: look at the destination, then run one of these:",
-            f"    {resume} --effect present",
-            f"    {resume} --effect absent",
-        ]
-    elif trace.outcome not in FINAL:
-        lines.append(f"  next: remove the cause, then run: {resume}")
-    if trace.outcome in _OFTEN_NEEDS_A_CHANGE:
-        lines.append("        A change to the graph, a step or the model map needs a new run.")
-    return lines
-
-
-def _timeline(trace: Trace) -> list[str]:
-    rows, elapsed, scale = [], 0.0, _WIDTH / max(trace.total_seconds, 1e-6)
-    for attempt in trace.attempts:
-        bar = " " * round(elapsed * scale)
-        for phase in PHASES:
-            elapsed += attempt.seconds.get(phase, 0)
-            bar = bar.ljust(round(elapsed * scale), _MARKS[phase])
-        took = span(attempt.total_seconds) if attempt.seconds else None
-        rows.append([attempt.node or None, attempt.kind, f"|{bar:{_WIDTH}}|", took, said(attempt)])
-    lines = []
-    for attempt, line in zip(trace.attempts, columns(rows), strict=True):
-        lines.append(line)
-        for each in attempt.commands:
-            code = "unknown" if each["exit_code"] is None else each["exit_code"]
-            lines.append(f"  ran (exit {code}): {each['command']}")
-        lines += [f"  {each['change']}: {each['path']}" for each in attempt.edits]
-    return lines
-
-
 if TYPE_CHECKING:
     from registry.workflow.run import GraphResult
 
-_GRAPH = "a graph.toml, its folder, or the reference of an approved graph"
+_TIMELINE_WIDTH = 40
+_PHASE_MARKS = dict(zip(PHASES, "lvhs#~.", strict=True))
+_OFTEN_NEEDS_A_CHANGE = ("failed", "bad_output", "provider_error", "timeout")
+_GRAPH_HELP = "a graph.toml, its folder, or the reference of an approved graph"
 _EXIT_CODES = {
     "succeeded": 0,
     "refused": RegistryError.exit_code,
@@ -106,31 +34,31 @@ _EXIT_CODES = {
 
 
 def configure_graph(parser: argparse.ArgumentParser) -> None:
-    """Check, shake out, run, resume and show graphs of steps, gates, models and agents."""
+    """Check, dry-run, run, resume and show graphs of steps, gates, models and agents."""
     actions = Actions(parser)
-    checking, shaking = actions.add("check", check), actions.add("shakeout", shakeout)
-    starting, resuming = actions.add("run", start), actions.add("resume", resume)
-    for each in (checking, shaking, starting):
-        each.add_argument("graph", metavar="GRAPH", help=_GRAPH)
+    check, shakeout = actions.add("check", handle_check), actions.add("shakeout", handle_shakeout)
+    run, resume = actions.add("run", handle_run), actions.add("resume", handle_resume)
+    for each in (check, shakeout, run):
+        each.add_argument("graph", metavar="GRAPH", help=_GRAPH_HELP)
         add_locked(each)
-    for each in (checking, starting):
+    for each in (check, run):
         each.add_argument("--models", metavar="FILE", type=Path, help="the model map")
-    for each in (resuming, actions.add("show", show)):
+    for each in (resume, actions.add("show", handle_show)):
         each.add_argument("id", metavar="RUN", help="the id that `graph run` printed")
-    checking.add_argument("--no-registry", action="store_true", help="check the files alone")
-    starting.add_argument("--input", metavar="FILE", help="the input, as JSON; - is standard input")
-    starting.add_argument(
+    check.add_argument("--no-registry", action="store_true", help="check the files alone")
+    run.add_argument("--input", metavar="FILE", help="the input, as JSON; - is standard input")
+    run.add_argument(
         "--set", metavar="KEY=TEXT", action="append", default=[], help="one text of the input"
     )
-    starting.add_argument(
+    run.add_argument(
         "--workspace", metavar="DIR", type=Path, default=Path(), help="where nodes run; default: ."
     )
-    resuming.add_argument(
+    resume.add_argument(
         "--effect", choices=("present", "absent"), help="your answer about an ambiguous effect"
     )
 
 
-def check(args: argparse.Namespace) -> int:
+def handle_check(args: argparse.Namespace) -> int:
     """Find the mistakes in a graph and a model map, and see that its steps are approved."""
     from registry.models.config import read_model_map
     from registry.workflow.loader import check_roles, load_graph, resolve_steps
@@ -140,7 +68,7 @@ def check(args: argparse.Namespace) -> int:
     if args.no_registry:
         graph, digests = load_graph(None, args.graph), {}
     else:
-        # A mistake in a file is told even where no registry is set up.
+        # Read a local file first, to report its mistakes even with no registry set up.
         local = load_graph(None, args.graph) if Path(args.graph).exists() else None
         with _connect(args) as session:
             graph = local or load_graph(session, args.graph)
@@ -155,8 +83,8 @@ def check(args: argparse.Namespace) -> int:
     return 0
 
 
-def shakeout(args: argparse.Namespace) -> int:
-    """Take every route on fixtures, and prove that each gate holds. It needs no model."""
+def handle_shakeout(args: argparse.Namespace) -> int:
+    """Dry-run every route on fixtures, and prove that each gate holds. It needs no model."""
     from registry.workflow.loader import load_graph
     from registry.workflow.shakeout import shake_out
 
@@ -168,14 +96,14 @@ def shakeout(args: argparse.Namespace) -> int:
     return 0 if found.passed else 1
 
 
-def start(args: argparse.Namespace) -> int:
+def handle_run(args: argparse.Namespace) -> int:
     """Run a graph, print its output, and store its trace."""
     from registry.models.config import read_model_map
     from registry.workflow.loader import load_graph
     from registry.workflow.run import new_run_id, run_graph
 
     model_map = read_model_map(args.models) if args.models else None
-    inputs, run_id = _inputs(args), new_run_id()
+    inputs, run_id = _read_inputs(args), new_run_id()
     with _connect(args) as session:
         graph = load_graph(session, args.graph)
         result = run_graph(
@@ -186,27 +114,27 @@ def start(args: argparse.Namespace) -> int:
             models=model_map,
             run_id=run_id,
             on_start=lambda: output.tell(f"Run {run_id} of {graph.name}"),
-            on_attempt=_progress,
+            on_attempt=_print_attempt,
         )
-    return _finish(args, result)
+    return _print_result(args, result)
 
 
-def resume(args: argparse.Namespace) -> int:
-    """Go on with a run that stopped or crashed, with its own graph, prompts and digests."""
+def handle_resume(args: argparse.Namespace) -> int:
+    """Continue a run that stopped or crashed, with its original graph, prompts and digests."""
     from registry.workflow.run import resume_graph
 
     with connect() as session:
-        result = resume_graph(session, args.id, effect=args.effect, on_attempt=_progress)
-    return _finish(args, result)
+        result = resume_graph(session, args.id, effect=args.effect, on_attempt=_print_attempt)
+    return _print_result(args, result)
 
 
-def show(args: argparse.Namespace) -> int:
+def handle_show(args: argparse.Namespace) -> int:
     """Print a run's route, timeline and totals."""
     from registry.workflow.run import read_run
 
     with connect() as session:
         trace = read_run(session, args.id)
-    output.report(args, trace.to_json(), trace_lines(trace))
+    output.report(args, trace.to_json(), _trace_lines(trace))
     return 0
 
 
@@ -216,7 +144,7 @@ def _connect(args: argparse.Namespace) -> Iterator[Session]:
         yield session.under(nearest_lock() if args.locked else None)
 
 
-def _inputs(args: argparse.Namespace) -> Any:
+def _read_inputs(args: argparse.Namespace) -> Any:
     inputs: Any = {}
     if args.input == "-":
         inputs = parse_json(sys.stdin.buffer.read(), "Standard input")
@@ -232,15 +160,15 @@ def _inputs(args: argparse.Namespace) -> Any:
     return inputs
 
 
-def _progress(attempt: Attempt) -> None:
+def _print_attempt(attempt: Attempt) -> None:
     output.tell(
-        f"  {attempt.node} ({attempt.kind}): {said(attempt)}, {span(attempt.total_seconds)}"
+        f"  {attempt.node} ({attempt.kind}): {_outcome_text(attempt)}, {span(attempt.total_seconds)}"
     )
 
 
-def _finish(args: argparse.Namespace, result: "GraphResult") -> int:
+def _print_result(args: argparse.Namespace, result: "GraphResult") -> int:
     trace, value = result.trace, result.output
-    output.tell(*ending_lines(trace))
+    output.tell(*_ending_lines(trace))
     if not result.stored:
         output.tell(
             f"warning: the trace is not stored in the registry. {result.not_stored}",
@@ -254,3 +182,82 @@ def _finish(args: argparse.Namespace, result: "GraphResult") -> int:
     if trace.code == "unreachable":
         return UnreachableError.exit_code
     return _EXIT_CODES.get(trace.outcome, 1)
+
+
+def _trace_lines(trace: Trace) -> list[str]:
+    """Format a run's route, timeline and totals."""
+    untaken = [route for n, route in enumerate(trace.routes) if n not in trace.taken]
+    ways = ", ".join(f"{route['source']} → {route['to']}" for route in untaken)
+    facts = {"Route": " → ".join(trace.path), **({"Not taken": ways} if ways else {})}
+    legend = (
+        f"{_PHASE_MARKS[phase]} {phase} {span(spent)}" for phase, spent in trace.seconds.items()
+    )
+    return [
+        f"Run {trace.id} of {trace.name} ({trace.graph})",
+        "",
+        *_timeline(trace),
+        "  ".join(legend),
+        "",
+        *output.columns(
+            [[f"{label}:", value] for label, value in (facts | summary(trace)).items()]
+        ),
+        *_ending_lines(trace),
+    ]
+
+
+def _ending_lines(trace: Trace) -> list[str]:
+    """Format how a run ended, and what to do next."""
+    handle_resume = f"registry graph resume {trace.id}"
+    lines = [f"note: {note}" for note in trace.notes]
+    lines += [f"unmetered: {reason}" for reason in trace.unmetered]
+    if trace.code:
+        lines.append(f"{trace.outcome} ({trace.code}): {' '.join(trace.detail.split())}")
+    else:
+        lines.append(
+            "interrupted, or still under way" if trace.outcome not in FINAL else "succeeded"
+        )
+    if trace.outcome == "needs_answer":
+        lines += [
+            "  next: look at the destination, then run one of these:",
+            f"    {handle_resume} --effect present",
+            f"    {handle_resume} --effect absent",
+        ]
+    elif trace.outcome not in FINAL:
+        lines.append(f"  next: remove the cause, then run: {handle_resume}")
+    if trace.outcome in _OFTEN_NEEDS_A_CHANGE:
+        lines.append("        A change to the graph, a step or the model map needs a new run.")
+    return lines
+
+
+def _timeline(trace: Trace) -> list[str]:
+    rows, elapsed, scale = [], 0.0, _TIMELINE_WIDTH / max(trace.total_seconds, 1e-6)
+    for attempt in trace.attempts:
+        bar = " " * round(elapsed * scale)
+        for phase in PHASES:
+            elapsed += attempt.seconds.get(phase, 0)
+            bar = bar.ljust(round(elapsed * scale), _PHASE_MARKS[phase])
+        took = span(attempt.total_seconds) if attempt.seconds else None
+        rows.append(
+            [
+                attempt.node or None,
+                attempt.kind,
+                f"|{bar:{_TIMELINE_WIDTH}}|",
+                took,
+                _outcome_text(attempt),
+            ]
+        )
+    lines = []
+    for attempt, line in zip(trace.attempts, output.columns(rows), strict=True):
+        lines.append(line)
+        for each in attempt.commands:
+            code = "unknown" if each["exit_code"] is None else each["exit_code"]
+            lines.append(f"  ran (exit {code}): {each['command']}")
+        lines += [f"  {each['change']}: {each['path']}" for each in attempt.edits]
+    return lines
+
+
+def _outcome_text(attempt: Attempt) -> str:
+    """Describe how an attempt ended."""
+    if attempt.outcome == "succeeded":
+        return attempt.code or "ok"
+    return f"{attempt.outcome} ({attempt.code})" if attempt.code else attempt.outcome

@@ -1,4 +1,4 @@
-"""The `health`, `lock`, `fetch` commands."""
+"""Commands that prepare a machine to run steps: `health`, `lock` and `fetch`."""
 
 import argparse
 import os
@@ -32,7 +32,7 @@ from registry.runner.health_jobs import SweepResult, check_local, sweep
 from registry.runner.run import Fetched, fetch
 from registry.trust.names import short
 
-_PERHAPS_A_FOLDER = ("unknown", "bad_name", "no_pin", "unreachable")
+_FOLDER_HINT_CODES = ("unknown", "bad_name", "no_pin", "unreachable")
 
 
 def configure_health(parser: argparse.ArgumentParser) -> None:
@@ -48,29 +48,29 @@ def configure_health(parser: argparse.ArgumentParser) -> None:
     add_offline(parser)
     add_follow_links(parser)
     add_json(parser)
-    parser.set_defaults(run=_health_command)
+    parser.set_defaults(run=handle_health)
 
 
-def _health_command(args: argparse.Namespace) -> int:
+def handle_health(args: argparse.Namespace) -> int:
     options = offline_options(args)
     if args.all:
-        return _of_all(args)
+        return _check_all(args)
     if is_path(args.target):
         bundle = read_local(Path(args.target), args.follow_links).bundle
         health, checks = check_local(bundle, os.environ, lambda: options.applied_to(connect()))
         result = {"name": args.target, "digest": bundle.digest, "health": health, "checks": checks}
     else:
         with connect() as session:
-            result = _of_reference(options.applied_to(session), args.target)
-    output.report(args, result, _lines(result))
+            result = _check_reference(options.applied_to(session), args.target)
+    output.report(args, result, _health_lines(result))
     return 1 if result["health"] == "failing" else 0
 
 
-def _of_reference(session: Session, text: str) -> dict[str, Any]:
+def _check_reference(session: Session, text: str) -> dict[str, Any]:
     try:
         verdict, result = gate.check_health(session, read_reference(text), os.environ)
     except RegistryError as error:
-        if error.code in _PERHAPS_A_FOLDER and os.access(text, os.F_OK):
+        if error.code in _FOLDER_HINT_CODES and os.access(text, os.F_OK):
             hint = f"For the folder, write: registry health ./{text}"
             if isinstance(error, DeniedError):
                 raise DeniedError(error.verdict._replace(next=hint)) from None
@@ -78,17 +78,17 @@ def _of_reference(session: Session, text: str) -> dict[str, Any]:
         raise
     if result and result.unreported and not session.is_offline:
         output.tell(f"warning: The result was not reported. {result.unreported}")
-    return _shown(verdict.name, verdict.digest, result)
+    return _health_json(verdict.name, verdict.digest, result)
 
 
-def _of_all(args: argparse.Namespace) -> int:
+def _check_all(args: argparse.Namespace) -> int:
     if args.offline:
         args.parser.error("--all needs the server, for its list of names")
     items, unreported = [], set()
     with connect() as session:
         for swept in sweep(session, os.environ):
-            items.append(item := _swept(swept))
-            output.say(*([] if args.json else _lines(item)))
+            items.append(item := _sweep_json(swept))
+            output.say(*([] if args.json else _health_lines(item)))
             if swept.result and swept.result.unreported:
                 unreported.add(swept.result.unreported)
     output.tell(*(f"warning: A result was not reported. {why}" for why in sorted(unreported)))
@@ -100,15 +100,15 @@ def _of_all(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _swept(swept: SweepResult) -> dict[str, Any]:
-    shown = _shown(swept.name, swept.digest, swept.result)
+def _sweep_json(swept: SweepResult) -> dict[str, Any]:
+    value = _health_json(swept.name, swept.digest, swept.result)
     if swept.error is None:
-        return shown
+        return value
     health = "skipped" if swept.is_skipped else "error"
-    return shown | {"health": health, "reason": swept.error.code, "detail": swept.error.message}
+    return value | {"health": health, "reason": swept.error.code, "detail": swept.error.message}
 
 
-def _shown(name: str, digest: str | None, result: LocalHealth | None) -> dict[str, Any]:
+def _health_json(name: str, digest: str | None, result: LocalHealth | None) -> dict[str, Any]:
     subject = {"name": name, "digest": digest}
     if result is None:
         return subject | {"health": "undeclared", "checks": []}
@@ -120,7 +120,7 @@ def _shown(name: str, digest: str | None, result: LocalHealth | None) -> dict[st
     }
 
 
-def _lines(result: dict[str, Any]) -> list[str]:
+def _health_lines(result: dict[str, Any]) -> list[str]:
     lines = [f"{result['health']}: {result['name']}@{result['digest']}"]
     if "reason" in result:
         lines.append(f"  {result['detail']} ({result['reason']})")
@@ -140,10 +140,10 @@ def configure_lock(parser: argparse.ArgumentParser) -> None:
     """
     add_references(parser)
     add_json(parser)
-    parser.set_defaults(run=_lock_command)
+    parser.set_defaults(run=handle_lock)
 
 
-def _lock_command(args: argparse.Namespace) -> int:
+def handle_lock(args: argparse.Namespace) -> int:
     references = [read_reference(text) for text in args.refs]
     with connect() as session:
         lock, before = update_lock(session, find_lock(Path.cwd()), references)
@@ -166,15 +166,15 @@ def _lock_command(args: argparse.Namespace) -> int:
 def configure_fetch(parser: argparse.ArgumentParser) -> None:
     """Cache approved references and their dependencies, for `check --offline` and `run --offline`.
 
-    With no REF, it fetches all of the lock file. It also sends the receipts that this client has kept.
+    With no REF, it fetches all of the lock file. It also sends any queued receipts.
     """
     add_references(parser)
     add_locked(parser)
     add_json(parser)
-    parser.set_defaults(run=_fetch_command)
+    parser.set_defaults(run=handle_fetch)
 
 
-def _fetch_command(args: argparse.Namespace) -> int:
+def handle_fetch(args: argparse.Namespace) -> int:
     lock = nearest_lock() if args.locked or not args.refs else None
     references = references_of(args, lock)
     with connect() as session:
@@ -184,12 +184,12 @@ def _fetch_command(args: argparse.Namespace) -> int:
             receipts.flush(session)
     output.tell(*(line for verdict in refusals for line in output.verdict_lines(verdict)))
     items = [{"fetched": bool(b), "bundles": b} | verdict.to_json() for verdict, b in results]
-    lines = (_line(result) for result in results if result.bundles)
+    lines = (_fetched_line(result) for result in results if result.bundles)
     output.report(args, {"fetched": not refusals, "items": items}, lines)
     return output.exit_code(refusals)
 
 
-def _line(result: Fetched) -> str:
+def _fetched_line(result: Fetched) -> str:
     needed = len(result.bundles) - 1
     more = f", and {needed} that it needs" if needed else ""
     return f"fetched: {result.verdict.name}@{result.verdict.digest}{more}"

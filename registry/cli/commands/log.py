@@ -1,4 +1,4 @@
-"""The `log` command."""
+"""The `log` command: read, verify and export the signed log, and recover after a restore."""
 
 import argparse
 from collections.abc import Sequence
@@ -18,42 +18,45 @@ from registry.trust.names import parse_digest
 from registry.trust.statements import Head, LogEntry, Statement
 from registry.trust.times import format_time
 
-_SHOWN = 50
+_DEFAULT_ENTRIES = 50
 
 
 def configure_log(parser: argparse.ArgumentParser) -> None:
     """Read, verify and export the signed log, and repair it after a restore."""
     actions = Actions(parser)
-    actions.add("show", show).add_argument(
-        "--after", metavar="SEQ", type=int, help=f"start after this entry (default: last {_SHOWN})"
+    actions.add("show", handle_show).add_argument(
+        "--after",
+        metavar="SEQ",
+        type=int,
+        help=f"start after this entry (default: last {_DEFAULT_ENTRIES})",
     )
-    verifying = actions.add("verify", verify)
-    verifying.add_argument("folder", metavar="FOLDER", type=Path, nargs="?", help="an export")
-    verifying.add_argument("--pin", help="verify against this pin, and not the one that is set")
-    actions.add("export", export).add_argument(
+    verify = actions.add("verify", handle_verify)
+    verify.add_argument("folder", metavar="FOLDER", type=Path, nargs="?", help="an export")
+    verify.add_argument("--pin", help="verify against this pin, and not the one that is set")
+    actions.add("export", handle_export).add_argument(
         "folder", metavar="FOLDER", type=Path, help="a new or empty folder"
     )
-    actions.add("push", push)
-    actions.add("rejoin", rejoin)
-    actions.add("confirm", confirm).add_argument(
+    actions.add("push", handle_push)
+    actions.add("rejoin", handle_rejoin)
+    actions.add("confirm", handle_confirm).add_argument(
         "head", metavar="HEAD", help="the hash that the last push printed"
     )
 
 
-def show(args: argparse.Namespace) -> int:
+def handle_show(args: argparse.Namespace) -> int:
     """List the log's entries, verified against the pin."""
     with connect() as session:
-        log, entries = _whole(session)
-    shown = entries[-_SHOWN:] if args.after is None else entries[max(args.after, 0) :]
-    items = [_item(entry, log) for entry in shown]
+        log, entries = _read_log(session)
+    selected = entries[-_DEFAULT_ENTRIES:] if args.after is None else entries[max(args.after, 0) :]
+    items = [_entry_json(entry, log) for entry in selected]
     rows = [(item["seq"], item["time"], item["summary"]) for item in items]
     value = {"pin": log.pin, "head": log.head._asdict(), "items": items}
     output.report(args, value, [*output.columns(rows), _head_line(log.head)])
     return 0
 
 
-def verify(args: argparse.Namespace) -> int:
-    """Replay the server's whole log afresh, or an export offline. Exit with 1 if it fails."""
+def handle_verify(args: argparse.Namespace) -> int:
+    """Verify the server's log from its first entry, or an export offline. Exit 1 on failure."""
     settings = load_settings()
     if args.pin is not None:
         settings = settings._replace(pins={"--pin": parse_pin(args.pin, "--pin")})
@@ -73,10 +76,10 @@ def verify(args: argparse.Namespace) -> int:
     return 0
 
 
-def export(args: argparse.Namespace) -> int:
+def handle_export(args: argparse.Namespace) -> int:
     """Write the verified log to a new folder, with signatures that ssh-keygen can check."""
     with connect() as session:
-        log, entries = _whole(session)
+        log, entries = _read_log(session)
     log_export.write_export(args.folder, log, entries)
     value = {"folder": str(args.folder), "pin": log.pin, "head": log.head._asdict()}
     lines = [
@@ -88,7 +91,7 @@ def export(args: argparse.Namespace) -> int:
     return 0
 
 
-def push(args: argparse.Namespace) -> int:
+def handle_push(args: argparse.Namespace) -> int:
     """Send a restored server the entries that it lacks. It needs the `revoke` scope."""
     with connect() as session:
         pushed = recovery.push(session)
@@ -98,14 +101,14 @@ def push(args: argparse.Namespace) -> int:
     lines = [
         f"Entries added: {pushed.added}",
         _head_line(pushed.head),
-        *_listed("Approved, and not stored. Publish these again, in this order:", pushed.missing),
+        *_section("Approved, and not stored. Publish these again, in this order:", pushed.missing),
         *([last_step] if pushed.restored else []),
     ]
     output.report(args, pushed._asdict() | {"head": pushed.head._asdict()}, lines)
     return 0
 
 
-def rejoin(args: argparse.Namespace) -> int:
+def handle_rejoin(args: argparse.Namespace) -> int:
     """After a fork, repeat this client's refusals on the server, then follow the server's log."""
     with connect() as session:
         done = recovery.rejoin(session)
@@ -113,31 +116,31 @@ def rejoin(args: argparse.Namespace) -> int:
     lines = [
         f"Rejoined. The abandoned branch is in {folder}" if folder else "The log has not forked.",
         _head_line(done.head),
-        *_listed("Refused again on the server:", done.repeated),
-        *_listed("Rejected, so that no name falls back to older content:", done.superseded),
-        *_listed("Abandoned, and to be signed again if still wanted:", done.dropped),
+        *_section("Refused again on the server:", done.repeated),
+        *_section("Rejected, so that no name falls back to older content:", done.superseded),
+        *_section("Abandoned, and to be signed again if still wanted:", done.dropped),
     ]
     output.report(args, done._asdict() | {"head": done.head._asdict(), "abandoned": folder}, lines)
     return 0
 
 
-def confirm(args: argparse.Namespace) -> int:
+def handle_confirm(args: argparse.Namespace) -> int:
     """Declare a restored log complete at exactly this head. It needs the `admin` scope."""
     with connect() as session:
         answer = recovery.confirm(session, parse_digest(args.head))
-    said = "Confirmed. Checks are answered again." if answer["changed"] else "Already confirmed."
-    output.report(args, answer, [said])
+    line = "Confirmed. Checks are answered again." if answer["changed"] else "Already confirmed."
+    output.report(args, answer, [line])
     return 0
 
 
-def _whole(session: Session) -> tuple[Log, list[LogEntry]]:
+def _read_log(session: Session) -> tuple[Log, list[LogEntry]]:
     session.sync()
-    kept = session.log_store()
-    entries = kept.entries()
-    return Log.replay(kept.pin, entries), entries
+    store = session.log_store()
+    entries = store.entries()
+    return Log.replay(store.pin, entries), entries
 
 
-def _item(entry: LogEntry, log: Log) -> dict[str, object]:
+def _entry_json(entry: LogEntry, log: Log) -> dict[str, object]:
     statement = Statement.decode(entry.data)
     return {
         "seq": statement.seq,
@@ -154,5 +157,5 @@ def _head_line(head: Head) -> str:
     return f"head: entry {head.seq}, {head.hash}"
 
 
-def _listed(heading: str, things: Sequence[str]) -> list[str]:
-    return [heading, *(f"  {thing}" for thing in things)] if things else []
+def _section(heading: str, items: Sequence[str]) -> list[str]:
+    return [heading, *(f"  {thing}" for thing in items)] if items else []

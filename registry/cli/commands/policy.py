@@ -1,4 +1,4 @@
-"""The `policy` command."""
+"""The `policy` command: show and change who may approve, and who governs."""
 
 import argparse
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from registry.trust.names import parse_prefix
 from registry.trust.policy import CHECK_LEVELS
 from registry.trust.statements import SetPolicy
 
-_PREFIX = "such as team/ops; / is every name"
+_PREFIX_HELP = "such as team/ops; / is every name"
 
 
 def configure_policy(parser: argparse.ArgumentParser) -> None:
@@ -26,31 +26,35 @@ def configure_policy(parser: argparse.ArgumentParser) -> None:
     The rule with the longest matching prefix applies. A change is signed into the log by governors.
     """
     actions = Actions(parser)
-    actions.add("show", show).add_argument(
+    actions.add("show", handle_show).add_argument(
         "name", metavar="NAME", nargs="?", help="show only the rule that covers this"
     )
-    setting = add_signing(actions.add("set", set_rule))
-    setting.add_argument("prefix", metavar="PREFIX", help=_PREFIX)
-    setting.add_argument("--quorum", metavar="N", type=int, help="how many people must sign")
-    who = setting.add_mutually_exclusive_group()
+    set_rule = add_signing(actions.add("set", handle_set))
+    set_rule.add_argument("prefix", metavar="PREFIX", help=_PREFIX_HELP)
+    set_rule.add_argument("--quorum", metavar="N", type=int, help="how many people must sign")
+    who = set_rule.add_mutually_exclusive_group()
     who.add_argument("--approver", metavar="PERSON", action="append", help="repeat for each one")
     who.add_argument("--everyone", action="store_true", help="let every enrolled person approve")
-    setting.add_argument("--max-life", metavar="SPAN", help="of an approval, such as 90d, or none")
-    setting.add_argument("--checks", choices=CHECK_LEVELS, help="proven: each check has a neuter")
-    setting.add_argument(
+    set_rule.add_argument("--max-life", metavar="SPAN", help="of an approval, such as 90d, or none")
+    set_rule.add_argument(
+        "--checks", choices=CHECK_LEVELS, help="proven: each check has a neuter (a mutation)"
+    )
+    set_rule.add_argument(
         "--require-uv",
         action=argparse.BooleanOptionalAction,
         help="make sk- keys ask for a PIN or a fingerprint",
     )
-    add_signing(actions.add("remove", remove)).add_argument(
+    add_signing(actions.add("remove", handle_remove)).add_argument(
         "prefix", metavar="PREFIX", help="such as team/ops"
     )
-    naming = add_signing(actions.add("governors", governors))
-    naming.add_argument("people", metavar="PERSON", nargs="*", help="they replace the list")
-    naming.add_argument("--everyone", action="store_true", help="let every enrolled person govern")
+    governors = add_signing(actions.add("governors", handle_governors))
+    governors.add_argument("people", metavar="PERSON", nargs="*", help="they replace the list")
+    governors.add_argument(
+        "--everyone", action="store_true", help="let every enrolled person govern"
+    )
 
 
-def show(args: argparse.Namespace) -> int:
+def handle_show(args: argparse.Namespace) -> int:
     """Show the policy in the verified log."""
     with connect() as session:
         trust = session.log().trust
@@ -69,11 +73,11 @@ def show(args: argparse.Namespace) -> int:
     return 0
 
 
-def set_rule(args: argparse.Namespace) -> int:
+def handle_set(args: argparse.Namespace) -> int:
     """Change some settings for a prefix. The others stay as they are for that prefix now."""
     prefix = parse_prefix(args.prefix)
-    given = {name: getattr(args, name) for name in ("quorum", "checks", "require_uv")}
-    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    values = {name: getattr(args, name) for name in ("quorum", "checks", "require_uv")}
+    settings: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if args.quorum is not None and args.quorum < 1:
         args.parser.error("a quorum is at least 1")
     if args.approver or args.everyone:
@@ -87,23 +91,23 @@ def set_rule(args: argparse.Namespace) -> int:
     return _sign(args, lambda trust: trust_changes.set_rule(trust, prefix, **settings))
 
 
-def remove(args: argparse.Namespace) -> int:
+def handle_remove(args: argparse.Namespace) -> int:
     """Remove a prefix's rule, so that the next shorter one covers its names."""
     prefix = parse_prefix(args.prefix)
     return _sign(args, lambda trust: trust_changes.remove_rule(trust, prefix))
 
 
-def governors(args: argparse.Namespace) -> int:
+def handle_governors(args: argparse.Namespace) -> int:
     """Name all the people who sign changes to keys and policy."""
     if bool(args.people) == args.everyone:
         args.parser.error("give one or more PERSONs, or --everyone")
     return _sign(args, lambda trust: trust_changes.set_governors(trust, args.people or None))
 
 
-def _sign(args: argparse.Namespace, make: Callable[[Trust], SetPolicy]) -> int:
+def _sign(args: argparse.Namespace, draft: Callable[[Trust], SetPolicy]) -> int:
     def change(log: Log) -> SetPolicy:
         with typed():
-            return make(log.trust)
+            return draft(log.trust)
 
     with connect() as session:
         return sign_change(session, args, change, "/policy")

@@ -1,4 +1,4 @@
-"""The `publish`, `sync`, `digest` commands."""
+"""Commands that read bundles from this machine: `publish`, `sync` and `digest`."""
 
 import argparse
 import sys
@@ -16,23 +16,7 @@ from registry.operations.publish import LocalBundle, publish, read_path
 from registry.operations.sync import Failed, SourceTree, Synced, check_tree, sync
 from registry.trust.names import parse_name, parse_prefix, short
 
-# MERGED Bundles that a command reads from this machine.
-
-_MOST_LISTED = 20
-
-
-def read_local(path: Path, follow_links: bool = False) -> LocalBundle:
-    """Read a folder or a file, and say what was left out of it."""
-    local = read_path(path.expanduser(), follow_links=follow_links)
-    tell_paths("left out", local.left_out, "`registry digest --json`")
-    return local
-
-
-def tell_paths(label: str, paths: Sequence[LeftOut], full_list: str) -> None:
-    """Name the first few paths that are passed over, and where to find the rest."""
-    output.tell(*(f"{label}: {path} ({why})" for path, why in paths[:_MOST_LISTED]))
-    if (more := len(paths) - _MOST_LISTED) > 0:
-        output.tell(f"{label}: {more:,} more, which {full_list} lists")
+_MAX_LISTED = 20
 
 
 def configure_publish(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +29,10 @@ def configure_publish(parser: argparse.ArgumentParser) -> None:
     add_allow_secret(parser)
     add_follow_links(parser)
     add_json(parser)
-    parser.set_defaults(run=_publish_command)
+    parser.set_defaults(run=handle_publish)
 
 
-def _publish_command(args: argparse.Namespace) -> int:
+def handle_publish(args: argparse.Namespace) -> int:
     local = read_local(args.path, args.follow_links)
     if args.name is None and not local.default_name:
         raise InputError(f"{args.path} gives no name.", code="bad_name", hint="Add --name NAME.")
@@ -70,8 +54,8 @@ def _publish_command(args: argparse.Namespace) -> int:
 def configure_sync(parser: argparse.ArgumentParser) -> None:
     """Publish every bundle under a folder that has changed.
 
-    A bundle is a folder with SKILL.md, step.toml or graph.toml, and its name is its path below ROOT.
-    One bad bundle does not stop the rest.
+    A bundle is a folder with SKILL.md, step.toml or graph.toml, and its name is its path below
+    ROOT. One bad bundle does not stop the rest.
     """
     parser.add_argument("root", metavar="ROOT", type=Path, help="the folder to look under")
     parser.add_argument("--prefix", default="", help="put every name under PREFIX/")
@@ -94,11 +78,11 @@ def configure_sync(parser: argparse.ArgumentParser) -> None:
     add_allow_secret(parser)
     add_follow_links(parser)
     add_json(parser)
-    parser.set_defaults(run=_sync_command)
+    parser.set_defaults(run=handle_sync)
 
 
-def _sync_command(args: argparse.Namespace) -> int:
-    prefix, tree = parse_prefix(args.prefix), _find(args)
+def handle_sync(args: argparse.Namespace) -> int:
+    prefix, tree = parse_prefix(args.prefix), _find_bundles(args)
     with connect() as session:
         outcomes = (
             check_tree(session, tree, prefix)
@@ -111,15 +95,17 @@ def _sync_command(args: argparse.Namespace) -> int:
     done = [each for each in results if isinstance(each, Synced)]
     failed = [each for each in results if isinstance(each, Failed)]
     left_out = [LeftOut(f"{each.path}/{path}", why) for each in done for path, why in each.left_out]
-    tell_paths("left out", left_out, "--json")
-    output.tell(*_remarks(done, failed))
-    output.report(args, _as_json(done, failed, tree.skipped), _lines(args, done, failed, tree))
+    _print_omitted("left out", left_out, "--json")
+    output.tell(*_warning_lines(done, failed))
+    output.report(
+        args, _sync_json(done, failed, tree.skipped), _sync_lines(args, done, failed, tree)
+    )
     if args.check:
         return int(bool(failed) or any(each.status != "ok" for each in done))
     return max((each.error.exit_code for each in failed), default=0)
 
 
-def _find(args: argparse.Namespace) -> SourceTree:
+def _find_bundles(args: argparse.Namespace) -> SourceTree:
     if args.library and not args.scripts:
         args.parser.error("--library needs --scripts")
     tree = SourceTree(
@@ -128,7 +114,7 @@ def _find(args: argparse.Namespace) -> SourceTree:
         libraries=args.library,
         follow_links=args.follow_links,
     )
-    tell_paths("skipped", tree.skipped, "--json")
+    _print_omitted("skipped", tree.skipped, "--json")
     if not tree.sources and not tree.unreadable:
         raise InputError(
             f"There is no bundle under {args.root}.",
@@ -147,14 +133,14 @@ def _with_progress(outcomes: Iterable[Synced | Failed], total: int) -> list[Sync
     return list(track(outcomes, "Bundles", total, console=Console(stderr=True), transient=True))
 
 
-def _remarks(done: list[Synced], failed: list[Failed]) -> Iterator[str]:
+def _warning_lines(done: list[Synced], failed: list[Failed]) -> Iterator[str]:
     yield from (f"warning: {each.path}: {warning}" for each in done for warning in each.warnings)
     for path, error in failed:
         yield f"failed ({error.code}): {path}: {error.message}"
         yield from [f"  next: {error.hint}"] if error.hint else []
 
 
-def _lines(
+def _sync_lines(
     args: argparse.Namespace, done: list[Synced], failed: list[Failed], tree: SourceTree
 ) -> Iterator[str]:
     notable = [each for each in done if each.status not in ("ok", "unchanged")]
@@ -168,7 +154,7 @@ def _lines(
         yield "Approve them in the review queue, or with: registry approve --pending --ssh-key KEY"
 
 
-def _as_json(done: list[Synced], failed: list[Failed], skipped: list[LeftOut]) -> dict[str, Any]:
+def _sync_json(done: list[Synced], failed: list[Failed], skipped: list[LeftOut]) -> dict[str, Any]:
     return {
         "bundles": [
             each._asdict() | {"left_out": [path._asdict() for path in each.left_out]}
@@ -188,10 +174,10 @@ def configure_digest(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", type=Path, help="a folder or a file")
     add_follow_links(parser)
     add_json(parser)
-    parser.set_defaults(run=_digest_command)
+    parser.set_defaults(run=handle_digest)
 
 
-def _digest_command(args: argparse.Namespace) -> int:
+def handle_digest(args: argparse.Namespace) -> int:
     local = read_local(args.path, args.follow_links)
     value = {
         "digest": local.bundle.digest,
@@ -200,3 +186,17 @@ def _digest_command(args: argparse.Namespace) -> int:
     }
     output.report(args, value, [local.bundle.digest])
     return 0
+
+
+def read_local(path: Path, follow_links: bool = False) -> LocalBundle:
+    """Read a folder or a file, and print what was left out of the bundle."""
+    local = read_path(path.expanduser(), follow_links=follow_links)
+    _print_omitted("left out", local.left_out, "`registry digest --json`")
+    return local
+
+
+def _print_omitted(label: str, paths: Sequence[LeftOut], full_list: str) -> None:
+    """Print the first few omitted paths, and where to find the rest."""
+    output.tell(*(f"{label}: {path} ({why})" for path, why in paths[:_MAX_LISTED]))
+    if (more := len(paths) - _MAX_LISTED) > 0:
+        output.tell(f"{label}: {more:,} more, which {full_list} lists")

@@ -1,4 +1,4 @@
-"""The `check`, `run` commands."""
+"""The `check` and `run` commands. They must start quickly, so import nothing heavy here."""
 
 import argparse
 import json
@@ -22,17 +22,17 @@ from registry.trust.verdict import Decision
 
 
 def configure_check(parser: argparse.ArgumentParser) -> None:
-    """Say whether references may run, verifying the log against the pin.
+    """Check whether references may run, verifying the log against the pin.
 
-    It runs nothing, and exits with 0 only when every answer is yes. With --locked and no REF, it checks
-    all of the lock file.
+    It runs nothing, and exits with 0 only when every answer is yes. With --locked and no REF, it
+    checks all of the lock file.
     """
     add_check_options(parser)
     add_json(parser)
-    parser.set_defaults(run=_check_command)
+    parser.set_defaults(run=handle_check)
 
 
-def _check_command(args: argparse.Namespace) -> int:
+def handle_check(args: argparse.Namespace) -> int:
     options = check_options_of(args)
     references = references_of(args, options.lock)
     try:
@@ -41,16 +41,16 @@ def _check_command(args: argparse.Namespace) -> int:
     except WaitTimedOutError as error:
         if len(args.refs) == 1:
             raise
-        _report(args, error.verdicts)
+        _print_verdicts(args, error.verdicts)
         return output.fail(error, as_json=False)
-    _report(args, verdicts)
+    _print_verdicts(args, verdicts)
     return output.exit_code(verdicts)
 
 
-def _report(args: argparse.Namespace, verdicts: list[Decision]) -> None:
+def _print_verdicts(args: argparse.Namespace, verdicts: list[Decision]) -> None:
     output.tell(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
-    shown = [verdict.to_json() for verdict in verdicts]
-    value = shown[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": shown}
+    items = [verdict.to_json() for verdict in verdicts]
+    value = items[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": items}
     allowed = (line for v in verdicts if v.allowed for line in output.verdict_lines(v))
     output.report(args, value, allowed)
 
@@ -58,8 +58,8 @@ def _report(args: argparse.Namespace, verdicts: list[Decision]) -> None:
 def configure_run(parser: argparse.ArgumentParser) -> None:
     """Run one approved step in this folder. Its own arguments go after `--`.
 
-    It gets this command's standard streams and signals, and its exit code is this command's. A refusal
-    exits with 77, or 75 if the server cannot be reached.
+    It gets this command's standard streams and signals, and its exit code is this command's. A
+    refusal exits with 77, or 75 if the server cannot be reached.
     """
     parser.usage = "%(prog)s [options] REF [-- ARGS ...]"
     add_check_options(parser)
@@ -70,10 +70,10 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print the verdict and the output as one JSON value"
     )
-    parser.set_defaults(run=_run_command)
+    parser.set_defaults(run=handle_run)
 
 
-def _run_command(args: argparse.Namespace) -> int:
+def handle_run(args: argparse.Namespace) -> int:
     if len(args.refs) != 1:
         args.parser.error("give one REF. Put the step's own arguments after --")
     with _receipt_writer(args.receipt) as write, connect() as session:
@@ -104,7 +104,7 @@ def _run_command(args: argparse.Namespace) -> int:
 
 @contextmanager
 def _receipt_writer(path: Path | None) -> Iterator[Callable[[Receipt], None] | None]:
-    """Empty the file first: a bad path then stops the run, and no earlier receipt is left in it."""
+    """Open the file before the run, so that a bad path stops it and no old receipt remains."""
     if path is None:
         yield None
         return

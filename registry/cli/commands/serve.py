@@ -1,4 +1,4 @@
-"""The `serve`, `demo` commands."""
+"""Commands that start a server: `serve` and `demo`."""
 
 import argparse
 
@@ -15,10 +15,10 @@ def configure_serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     parser.add_argument("--workers", metavar="N", type=int, default=1, help="default: 1 process")
-    parser.set_defaults(run=_serve_command)
+    parser.set_defaults(run=handle_serve)
 
 
-def _serve_command(args: argparse.Namespace) -> int:
+def handle_serve(args: argparse.Namespace) -> int:
     from registry.cli.server import serve
 
     if args.workers < 1:
@@ -28,18 +28,18 @@ def _serve_command(args: argparse.Namespace) -> int:
 
 
 def configure_demo(parser: argparse.ArgumentParser) -> None:
-    """Watch the whole story on a throw-away registry.
+    """See how it works, on a throw-away registry.
 
-    It publishes, approves, runs, edits and revokes a step, with a software key in place of a person's.
-    It touches none of your settings, and leaves nothing behind.
+    It publishes, approves, runs, edits and revokes a step, with a software key in place of a
+    person's. It changes none of your settings, and leaves nothing behind.
     """
     parser.add_argument(
         "--keep", action="store_true", help="stay up afterwards, to browse and approve in"
     )
-    parser.set_defaults(run=_demo_command)
+    parser.set_defaults(run=handle_demo)
 
 
-def _demo_command(args: argparse.Namespace) -> int:
+def handle_demo(args: argparse.Namespace) -> int:
     from registry.cli.demo import run_demo
 
     run_demo(keep=args.keep)

@@ -1,4 +1,4 @@
-"""The `init`, `login`, `status`, `doctor`, `completion` commands."""
+"""Commands that set up a client: `init`, `login`, `status`, `doctor` and `completion`."""
 
 import argparse
 import getpass
@@ -22,16 +22,16 @@ from registry.trust.encoding import read_person, typed
 def configure_init(parser: argparse.ArgumentParser) -> None:
     """Become the first approver of a new registry.
 
-    With an sk- key this signs the genesis here. Without one it prints a link for a passkey. It needs
-    an admin token.
+    With an sk- key this signs the log's first entry here. Without one it prints a link for a
+    passkey. It needs an admin token.
     """
     parser.add_argument("--name", metavar="PERSON", required=True, help="as approvals will show it")
     add_ssh_key(parser)
     add_json(parser)
-    parser.set_defaults(run=_init_command)
+    parser.set_defaults(run=handle_init)
 
 
-def _init_command(args: argparse.Namespace) -> int:
+def handle_init(args: argparse.Namespace) -> int:
     with typed():
         person = read_person(args.name.strip())
     with connect() as session:
@@ -61,21 +61,21 @@ def _init_command(args: argparse.Namespace) -> int:
 def configure_login(parser: argparse.ArgumentParser) -> None:
     """Save a registry's address, a token and its pin.
 
-    The token comes from REGISTRY_TOKEN or a prompt, where an empty answer keeps the saved one. Nothing
-    is saved unless the log verifies.
+    The token comes from REGISTRY_TOKEN or a prompt, where an empty answer keeps the saved one.
+    Nothing is saved unless the log verifies.
     """
     parser.add_argument("url", metavar="URL", help="the registry's address")
-    parser.add_argument("--pin", help="the registry's id, from someone whom you trust")
+    parser.add_argument("--pin", help="the registry's trust root, from someone you trust")
     add_json(parser)
-    parser.set_defaults(run=_login_command)
+    parser.set_defaults(run=handle_login)
 
 
-def _login_command(args: argparse.Namespace) -> int:
+def handle_login(args: argparse.Namespace) -> int:
     settings = load_settings(url=args.url)
-    given = parse_pin(args.pin, "--pin") if args.pin else None
+    typed_pin = parse_pin(args.pin, "--pin") if args.pin else None
     if not os.environ.get("REGISTRY_TOKEN"):
         settings = load_settings(url=args.url, token=_ask_for_token(settings.token))
-    pin = given or _ask_about_pin(settings)
+    pin = typed_pin or _ask_about_pin(settings)
     # Logging in is how a person replaces a saved pin. The environment's must still agree.
     pins = {source: each for source, each in settings.pins.items() if source == "REGISTRY_PIN"}
     with connect(settings._replace(pins=pins | {"--pin": pin})) as session:
@@ -119,15 +119,15 @@ def _ask_about_pin(settings: Settings) -> str:
 def configure_status(parser: argparse.ArgumentParser) -> None:
     """Show which registry this client uses, and verify its log against the pin."""
     add_json(parser)
-    parser.set_defaults(run=_status_command)
+    parser.set_defaults(run=handle_status)
 
 
-def _status_command(args: argparse.Namespace) -> int:
+def handle_status(args: argparse.Namespace) -> int:
     with connect() as session:
         url = session.settings.url
         try:
-            said = session.remote.get("/v1/status")
-            log = session.log() if said.get("head") or session.settings.pins else None
+            status = session.remote.get("/v1/status")
+            log = session.log() if status.get("head") or session.settings.pins else None
         except RegistryError as error:
             error.details |= {"url": url, "pin": None, "head": None}
             raise
@@ -137,12 +137,12 @@ def _status_command(args: argparse.Namespace) -> int:
         "pin": log.pin if log else None,
         "head": log.head._asdict() if log else None,
         "approvers": people,
-        "caller": said["caller"],
-        "scopes": said["scopes"],
+        "caller": status["caller"],
+        "scopes": status["scopes"],
     }
     rows = [
         ("url", url),
-        ("caller", f"{said['caller']} ({', '.join(said['scopes'])})"),
+        ("caller", f"{status['caller']} ({', '.join(status['scopes'])})"),
         ("pin", log.pin if log else "none yet: set the registry up with `registry init`"),
         ("head", f"entry {log.head.seq}, verified ({log.head.hash})" if log else None),
         ("approvers", ", ".join(people) or None),
@@ -158,14 +158,14 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
     without the token, the public URL that the server names.
     """
     add_json(parser)
-    parser.set_defaults(run=_doctor_command)
+    parser.set_defaults(run=handle_doctor)
 
 
-def _doctor_command(args: argparse.Namespace) -> int:
+def handle_doctor(args: argparse.Namespace) -> int:
     with connect() as session:
         findings = list(diagnose(session))
     protection = own_protection()
-    is_sound = all(finding.level != "problem" for finding in findings)
+    ok = all(finding.level != "problem" for finding in findings)
     lines = []
     for finding in findings:
         lines.append(f"{finding.level:8} {finding.check:11} {finding.detail}")
@@ -173,25 +173,25 @@ def _doctor_command(args: argparse.Namespace) -> int:
     lines += ["", f"protection: {protection.level}", f"  {protection.detail}"]
     lines += [f"  - {gap}" for gap in protection.gaps]
     value = {
-        "ok": is_sound,
+        "ok": ok,
         "findings": [finding._asdict() for finding in findings],
         "protection": protection._asdict(),
     }
     output.report(args, value, lines)
-    return 0 if is_sound else 1
+    return 0 if ok else 1
 
 
 def configure_completion(parser: argparse.ArgumentParser) -> None:
-    """Print a script that completes this command's words in a shell.
+    """Print a tab-completion script for bash or zsh.
 
     For bash, add this to ~/.bashrc: eval "$(registry completion bash)". For zsh, save the script as
     _registry in a folder of $fpath.
     """
     parser.add_argument("shell", choices=["bash", "zsh"])
-    parser.set_defaults(run=_completion_command)
+    parser.set_defaults(run=handle_completion)
 
 
-def _completion_command(args: argparse.Namespace) -> int:
+def handle_completion(args: argparse.Namespace) -> int:
     import shtab
 
     parser = build_parser(command_names())

@@ -1,4 +1,4 @@
-"""The `token` command."""
+"""The `token` command: create, list and revoke API tokens."""
 
 import argparse
 from urllib.parse import quote
@@ -11,30 +11,31 @@ from registry.cli.parser import Actions
 def configure_token(parser: argparse.ArgumentParser) -> None:
     """Create, list and revoke tokens.
 
-    No token can approve anything. These need an admin token, or --local on the server's own database.
+    No token can approve anything. These need an admin token, or --local on the server's own
+    database.
     """
     actions = Actions(parser)
-    creating = actions.add("create", create)
-    creating.add_argument("name", metavar="NAME", help="as activity and receipts will show it")
-    creating.add_argument(
+    create = actions.add("create", handle_create)
+    create.add_argument("name", metavar="NAME", help="as activity and receipts will show it")
+    create.add_argument(
         "--scope",
         action="append",
         required=True,
         help="read, publish, report, revoke or admin; repeat it for several",
     )
-    creating.add_argument("--prefix", default="", help="let it change only names under this")
-    creating.add_argument("--owner", metavar="PERSON", help="who answers for it")
-    creating.add_argument("--expires", metavar="WHEN", help="a date, a time, or a span such as 90d")
-    creating.add_argument("--local", action="store_true", help="work straight on the database")
-    actions.add("list", list_all)
-    actions.add("revoke", revoke).add_argument(
+    create.add_argument("--prefix", default="", help="let it change only names under this")
+    create.add_argument("--owner", metavar="PERSON", help="who is responsible for it")
+    create.add_argument("--expires", metavar="WHEN", help="a date, a time, or a span such as 90d")
+    create.add_argument("--local", action="store_true", help="work directly on the database")
+    actions.add("list", handle_list)
+    actions.add("revoke", handle_revoke).add_argument(
         "token", metavar="ID_OR_NAME", help="as `registry token list` shows it"
     )
 
 
-def create(args: argparse.Namespace) -> int:
+def handle_create(args: argparse.Namespace) -> int:
     """Make a token, and print its secret once."""
-    scopes = [scope for given in args.scope for scope in given.split(",")]
+    scopes = [scope for text in args.scope for scope in text.split(",")]
     limits = {"prefix": args.prefix, "owner": args.owner, "expires": args.expires}
     if args.local:
         from registry.server.auth.routes import TokenOut
@@ -42,29 +43,33 @@ def create(args: argparse.Namespace) -> int:
 
         with open_database() as context:
             token, secret = create_token(context, OPERATOR, args.name, scopes, **limits)
-        made = TokenOut.of(token).model_dump() | {"token": secret}
+        created = TokenOut.of(token).model_dump() | {"token": secret}
     else:
         with connect() as session:
-            made = session.remote.post("/v1/tokens", {"name": args.name, "scopes": scopes} | limits)
-    output.report(args, made, [made["token"]])
+            created = session.remote.post(
+                "/v1/tokens", {"name": args.name, "scopes": scopes} | limits
+            )
+    output.report(args, created, [created["token"]])
     if not args.json:
-        output.tell(f"This is the token {made['name']} ({made['id']}). It is not shown again.")
+        output.tell(
+            f"This is the token {created['name']} ({created['id']}). It is not shown again."
+        )
     return 0
 
 
-def list_all(args: argparse.Namespace) -> int:
+def handle_list(args: argparse.Namespace) -> int:
     """List every token, with its last use."""
     with connect() as session:
         tokens = list(session.remote.items("/v1/tokens"))
     keys = ("id", "name", "state", "scopes", "prefix", "owner", "expires_at", "last_used_at")
-    shown = [token | {"scopes": ",".join(token["scopes"])} for token in tokens]
+    flattened = [token | {"scopes": ",".join(token["scopes"])} for token in tokens]
     heading = [key.removesuffix("_at").replace("_", " ").upper() for key in keys]
-    rows = [[token[key] or None for key in keys] for token in shown]
+    rows = [[token[key] or None for key in keys] for token in flattened]
     output.report(args, {"items": tokens}, output.columns([heading, *rows]))
     return 0
 
 
-def revoke(args: argparse.Namespace) -> int:
+def handle_revoke(args: argparse.Namespace) -> int:
     """Stop a token from working, at once."""
     with connect() as session:
         token = session.remote.delete(f"/v1/tokens/{quote(args.token, safe='', errors='replace')}")
