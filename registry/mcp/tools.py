@@ -13,12 +13,13 @@ from pydantic import Field
 
 from registry.bundles.file_types import is_binary
 from registry.errors import InputError, NotFoundError, RegistryError
-from registry.runner.run import AWAITED
 from registry.sdk.async_client import AsyncClient
 from registry.sdk.results import Details, Match, Published, RefusedError, RunResult, Verdict
+from registry.text.encoding import UTF8, Decoded, decode
 from registry.text.escape import escape_lines
 from registry.trust.bundle import File
 from registry.trust.names import parse_reference
+from registry.trust.verdict import AWAITING_APPROVAL, Reason
 
 Answer = dict[str, Any]
 _PAGE_CHARACTERS = 12_000
@@ -35,9 +36,9 @@ _NEEDS_A_PERSON = (
     "Only a person can approve. Give your user the review_url, and try again once they have "
     "signed. Do not run a copy of this content by other means."
 )
-_AGENT_HINTS = {
-    "health_unknown": "It is approved. Call `run`, which runs its checks first.",
-    "unknown": "Call `search` to find the right name.",
+_AGENT_HINTS: dict[str, str] = {
+    Reason.HEALTH_UNKNOWN: "It is approved. Call `run`, which runs its checks first.",
+    Reason.UNKNOWN: "Call `search` to find the right name.",
     "secret_found": "Remove the secret. If it is a false alarm, tell your user, who can accept it.",
     "entry_needed": "Call `run` again with `entry`. `show` lists the entries.",
     "bad_entry": "Call `run` again with one of the `entries` that `show` lists.",
@@ -200,7 +201,8 @@ def _match_answer(match: Match, approved: Details | None) -> Answer:
 def _details_answer(details: Details, path: str | None, offset: int) -> Answer:
     """Return one page of one file, by default the main doc, and list the other files."""
     path = path or details.docs_path
-    text = "" if path is None else _file_text(details, path)
+    decoded = Decoded("", UTF8) if path is None else _read_file(details, path)
+    text = escape_lines(decoded.text.replace("\r\n", "\n"))
     end = offset + _PAGE_CHARACTERS
     content = {
         "description": _truncate(details.description, _MESSAGE_CHARACTERS),
@@ -215,6 +217,7 @@ def _details_answer(details: Details, path: str | None, offset: int) -> Answer:
         "ref": f"{details.name}@{details.digest}",
         "approved": details.approved,
         **content,
+        **({"encoding_warning": f"The file {decoded.warning}."} if decoded.warning else {}),
         "next_offset": end if end < len(text) else None,
     }
 
@@ -253,7 +256,7 @@ def _truncate_url(url: str | None) -> str | None:
 
 
 def _next_step(verdict: Verdict) -> str | None:
-    if verdict.reason not in AWAITED:
+    if verdict.reason not in AWAITING_APPROVAL:
         step = _AGENT_HINTS.get(verdict.reason, verdict.next)
         return step and _truncate(step, _MESSAGE_CHARACTERS)
     if verdict.approved_digest in (None, verdict.digest):
@@ -261,14 +264,14 @@ def _next_step(verdict: Verdict) -> str | None:
     return f"{_NEEDS_A_PERSON} Until then, try {verdict.name}@approved."
 
 
-def _file_text(details: Details, path: str) -> str:
+def _read_file(details: Details, path: str) -> Decoded:
     data = details.files.get(path)
     if data is None:
         message = f"{details.name} has no file {path!r}."
         raise NotFoundError(message, code="no_such_file", hint="Leave out `file` to list them.")
     if is_binary(File(path, data, False)):
-        return f"({len(data):,} bytes that are not text)"
-    return escape_lines(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+        return Decoded(f"({len(data):,} bytes that are not text)", UTF8)
+    return decode(data)
 
 
 def _truncate_middle(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from registry.errors import RegistryError
-from registry.trust.verdict import Decision
+from registry.trust.verdict import Decision, Reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Verdict:
 
     @property
     def allowed(self) -> bool:
-        return self.reason == "ok"
+        return self.reason == Reason.OK
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -170,7 +170,7 @@ class LocalRegistry:
     def revoke(self, ref: str, reason: str = _DEFAULT_REASON) -> None:
         """Refuse a reference until it is approved again."""
         with self.session() as session:
-            session.remote.post("/v1/refusals", {"refs": [ref], "reason": reason})
+            session.api.refuse([ref], reason)
 
     def session(self, *, token: str | None = None, home: Path | None = None) -> Session:
         """Open a client's session: by default as an admin, in this registry's home."""

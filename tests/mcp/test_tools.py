@@ -159,6 +159,25 @@ def test_long_docs_come_in_pages_with_hidden_characters_escaped(agent, shared):
     assert agent("show", ref="long", file="absent").json["reason"] == "no_such_file"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "named"),
+    [
+        ("utf-8-sig", None),
+        ("cp1252", "Windows-1252"),
+        ("utf-16", "UTF-16"),
+        ("utf-16-le", "UTF-16"),
+    ],
+)
+def test_docs_read_the_same_in_any_encoding(agent, shared, cli, encoding, named):
+    line, name = "Adds the café\u2019s prices in €.", f"saved/{encoding}"
+    approved(shared, name, {"README.md": f"{line}\r\n".encode(encoding)})
+    answer, printed = agent("show", ref=name).json, cli("show", name, env=shared.env)
+    assert answer["text"] == f"{line}\n"
+    assert line in printed.out.splitlines()
+    for warning in (answer.get("encoding_warning", ""), printed.err):
+        assert named in warning if named else not warning
+
+
 def test_a_steps_streams_are_bounded_and_apart_from_the_protocol(agent, shared):
     noise = '#!/bin/sh\ncat\necho \'{"jsonrpc":"2.0","id":1,"result":{}}\'\nseq 99999 >&2\nexit 2\n'
     approved(shared, "noisy", {"noisy.sh": noise})

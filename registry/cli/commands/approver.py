@@ -103,7 +103,7 @@ def handle_pending(args: argparse.Namespace) -> int:
     """Show half-signed trust changes, and invitations."""
     with connect() as session:
         log = session.whole_log()
-        invitations = list(session.remote.items("/v1/invitations"))
+        invitations = list(session.api.invitations())
     changes = trust_changes.waiting_changes(log)
     lines = []
     for effects in changes:
@@ -120,9 +120,7 @@ def handle_pending(args: argparse.Namespace) -> int:
 def handle_invite(args: argparse.Namespace) -> int:
     """Make a one-time link at which a person offers a key. It needs an admin token."""
     with connect() as session:
-        invitation = session.remote.post(
-            "/v1/invitations", {"person": args.person, "expires": args.expires}
-        )
+        invitation = session.api.invite(args.person, args.expires)
     lines = [
         f"Send {invitation['person']} this link. It works once, until {invitation['expires_at']}.",
         *_link_lines(invitation["link"]),
@@ -138,7 +136,7 @@ def handle_uninvite(args: argparse.Namespace) -> int:
     if not (args.id.isascii() and args.id.isalnum()):
         args.parser.error("give the invitation's id, as `registry approver pending` shows it")
     with connect() as session:
-        invitation = session.remote.delete(f"/v1/invitations/{args.id}")
+        invitation = session.api.withdraw_invitation(args.id)
     output.report(args, invitation, [f"Withdrew the invitation for {invitation['person']}."])
     return 0
 
@@ -148,14 +146,14 @@ def handle_join(args: argparse.Namespace) -> int:
     url, code = _read_link(args.link)
     key, settings = key_from(args, "the link"), load_settings(url=url, token=code)
     with connect(settings) as session:
-        invitation = session.remote.get("/v1/invitation")
+        invitation = session.api.own_invitation()
         pin = parse_pin(str(invitation.get("pin")), "The server's answer")
         pin = settings.with_pin("the invitation", pin).pin()
         person = read_person(invitation.get("person"))
         offer = f"Offer your {describe_key(key.key)} as {person}'s key at {url}."
         output.preview(args, offer, f"  pin: {pin}")
         ask(args, "Sign the key's proof?")
-        session.remote.post("/v1/invitation", _key_offer(key, pin, person))
+        session.api.answer_invitation(_key_offer(key, pin, person))
     lines = [
         "The key waits for the governors. Give them its id, in person or on a call:",
         f"  {key.key.id}",
@@ -169,7 +167,7 @@ def handle_enrol(args: argparse.Namespace) -> int:
     """Enrol the key that answered an invitation. Get its id from its holder."""
     key_id = parse_digest(args.key_id)
     with connect() as session:
-        for invitation in session.remote.items("/v1/invitations"):
+        for invitation in session.api.invitations():
             # The id is computed locally, so the server cannot put another key in its place.
             if invitation["key"] and _enrolment(session.log(), invitation).key.id == key_id:
                 return _sign_enrolment(session, args, invitation)
@@ -230,21 +228,20 @@ def handle_sign(args: argparse.Namespace) -> int:
 
 def handle_reject(args: argparse.Namespace) -> int:
     """Drop the signatures on a half-signed trust change. It needs `revoke`, and no key."""
-    path = f"/v1/trust-changes/{parse_digest(args.change_id)}/rejection"
+    change_id = parse_digest(args.change_id)
     with connect() as session:
-        answer = session.remote.post(path, {"reason": args.reason})
+        answer = session.api.reject_trust_change(change_id, args.reason)
     output.report(args, answer, [f"Rejected, as entry {answer['head']['seq']}."])
     return 0
 
 
 def _wait_for_own_key(session: Session, person: str) -> dict[str, Any]:
-    request = {"person": person, "expires": _OWN_INVITATION_LIFETIME}
-    invitation = session.remote.post("/v1/invitations", request)
+    invitation = session.api.invite(person, _OWN_INVITATION_LIFETIME)
     output.tell(
         "Open this link where the new key is.", *_link_lines(invitation["link"]), "Waiting..."
     )
     while True:
-        listed = {each["id"]: each for each in session.remote.items("/v1/invitations")}
+        listed = {each["id"]: each for each in session.api.invitations()}
         if invitation["id"] not in listed:
             message = "The link expired, or was withdrawn, before a key answered."
             raise TimedOutError(message, hint="Run the command again.")

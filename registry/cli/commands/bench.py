@@ -220,11 +220,11 @@ def _print_report(args: argparse.Namespace, session: Session | None, export: "Co
         if result.problems:
             output.tell(f"To see what can be done: registry bench reconcile {result.cohort}")
         try:
-            session.remote.post(f"/v1/cohorts/{result.cohort}/report", {"report": document})
+            session.api.store_report(result.cohort, document)
         except RegistryError as error:
             output.tell(f"The registry's page was not updated ({error.code}): {error.message}")
         else:
-            output.tell(f"Page: {session.remote.url}/benchmarks/{result.cohort}")
+            output.tell(f"Page: {session.api.url}/benchmarks/{result.cohort}")
     return _exit_code(result)
 
 

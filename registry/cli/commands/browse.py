@@ -17,6 +17,7 @@ from registry.errors import InputError
 from registry.operations.approve import changes_in, prepare_review
 from registry.operations.catalogue import SEARCH_LIMIT, Match, search, show
 from registry.review.diff import compare
+from registry.text.encoding import decode
 from registry.trust.bundle import Bundle
 from registry.trust.names import short
 
@@ -69,7 +70,10 @@ def handle_show(args: argparse.Namespace) -> int:
     reference = read_reference(args.ref)
     with connect() as session:
         verdict, approved, bundle, about, entries = show(session, reference)
-        versions = session.remote.get("/v1/versions", name=verdict.name, limit=_MAX_VERSIONS)
+        versions = session.api.versions_page(verdict.name, _MAX_VERSIONS)["items"]
+    docs = bundle.get(about.docs_path) if about.docs_path else None
+    if docs and (warning := decode(docs.data).warning):
+        output.tell(f"warning: {docs.path} {warning}.")
     description = about.description
     mark = "" if approved else "[unapproved] "
     value = verdict.to_json() | {
@@ -77,12 +81,12 @@ def handle_show(args: argparse.Namespace) -> int:
         "description": description,
         "entries": entries,
         "files": [file._asdict() for file in bundle.listing.files],
-        "versions": versions["items"],
+        "versions": versions,
     }
     files = [(f"  {file.mode}", f"{file.size:>9,}", file.path) for file in bundle.listing.files]
     history = [
         (f"  {short(each['digest'])}", each["status"], each["published_at"], each["published_by"])
-        for each in versions["items"]
+        for each in versions
     ]
     lines = [
         *output.verdict_lines(verdict),
@@ -148,8 +152,7 @@ def handle_activity(args: argparse.Namespace) -> int:
     if not 1 <= args.limit <= 1_000_000:
         args.parser.error("give a --limit from 1 to 1000000")
     with connect() as session:
-        listed = session.remote.items("/v1/activity", limit=min(args.limit, 1000))
-        events = list(islice(listed, args.limit))
+        events = list(islice(session.api.activity(args.limit), args.limit))
     rows = [["TIME", "WHO", "DID", "TO"]]
     for event in events:
         subject = ("entry " if event["action"].startswith("log.") else "") + event["subject"]

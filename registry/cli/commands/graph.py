@@ -161,9 +161,8 @@ def _read_inputs(args: argparse.Namespace) -> Any:
 
 
 def _print_attempt(attempt: Attempt) -> None:
-    output.tell(
-        f"  {attempt.node} ({attempt.kind}): {_outcome_text(attempt)}, {span(attempt.total_seconds)}"
-    )
+    took = span(attempt.total_seconds)
+    output.tell(f"  {attempt.node} ({attempt.kind}): {_outcome_text(attempt)}, {took}")
 
 
 def _print_result(args: argparse.Namespace, result: "GraphResult") -> int:

@@ -31,8 +31,9 @@ from registry.runner.health import LocalHealth
 from registry.runner.health_jobs import SweepResult, check_local, sweep
 from registry.runner.run import Fetched, fetch
 from registry.trust.names import short
+from registry.trust.verdict import Reason
 
-_FOLDER_HINT_CODES = ("unknown", "bad_name", "no_pin", "unreachable")
+_FOLDER_HINT_CODES = (Reason.UNKNOWN, "bad_name", "no_pin", "unreachable")
 
 
 def configure_health(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ from registry.errors import InputError
 from registry.operations.publish import LocalBundle, publish, read_path
 from registry.operations.sync import Failed, SourceTree, Synced, check_tree, sync
 from registry.trust.names import parse_name, parse_prefix, short
+from registry.trust.verdict import Reason
 
 _MAX_LISTED = 20
 
@@ -101,7 +102,7 @@ def handle_sync(args: argparse.Namespace) -> int:
         args, _sync_json(done, failed, tree.skipped), _sync_lines(args, done, failed, tree)
     )
     if args.check:
-        return int(bool(failed) or any(each.status != "ok" for each in done))
+        return int(bool(failed) or any(each.status != Reason.OK for each in done))
     return max((each.error.exit_code for each in failed), default=0)
 
 
@@ -143,7 +144,7 @@ def _warning_lines(done: list[Synced], failed: list[Failed]) -> Iterator[str]:
 def _sync_lines(
     args: argparse.Namespace, done: list[Synced], failed: list[Failed], tree: SourceTree
 ) -> Iterator[str]:
-    notable = [each for each in done if each.status not in ("ok", "unchanged")]
+    notable = [each for each in done if each.status not in (Reason.OK, "unchanged")]
     yield from output.columns([(e.status, e.name, short(e.digest), e.path) for e in notable])
     counts = Counter(each.status for each in done)
     counts += Counter(failed=len(failed), skipped=len(tree.skipped))

@@ -37,11 +37,11 @@ def handle_init(args: argparse.Namespace) -> int:
     with connect() as session:
         url = session.settings.url
         if args.ssh_key is None:
-            link = f"{session.remote.post('/v1/setup-links')['link']}&{urlencode({'name': person})}"
+            link = f"{session.api.create_setup_link()['link']}&{urlencode({'name': person})}"
             output.report(args, {"link": link}, ["Open this one-time link:", f"  {link}"])
             return 0
         key = SshKey(args.ssh_key)
-        if session.remote.get("/v1/status")["head"] is not None:
+        if session.api.status()["head"] is not None:
             hint = "To add a person or a key, run: registry approver invite"
             raise ConflictError(f"{url} is already set up.", code="already_initialised", hint=hint)
         pin = approve.begin(session, person, key)
@@ -99,7 +99,7 @@ def _ask_for_token(saved: str | None) -> str:
 
 def _ask_about_pin(settings: Settings) -> str:
     with connect(settings) as session:
-        claimed = session.remote.get("/v1/status").get("pin")
+        claimed = session.api.status().get("pin")
     if claimed is None:
         hint = "Run `registry init` with REGISTRY_URL and REGISTRY_TOKEN set, then log in."
         raise ConflictError("This registry has no approver yet.", code="not_initialised", hint=hint)
@@ -126,7 +126,7 @@ def handle_status(args: argparse.Namespace) -> int:
     with connect() as session:
         url = session.settings.url
         try:
-            status = session.remote.get("/v1/status")
+            status = session.api.status()
             log = session.log() if status.get("head") or session.settings.pins else None
         except RegistryError as error:
             error.details |= {"url": url, "pin": None, "head": None}

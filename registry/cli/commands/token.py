@@ -1,7 +1,6 @@
 """The `token` command: create, list and revoke API tokens."""
 
 import argparse
-from urllib.parse import quote
 
 from registry.cli import output
 from registry.cli.context import connect, open_database
@@ -46,9 +45,7 @@ def handle_create(args: argparse.Namespace) -> int:
         created = TokenOut.of(token).model_dump() | {"token": secret}
     else:
         with connect() as session:
-            created = session.remote.post(
-                "/v1/tokens", {"name": args.name, "scopes": scopes} | limits
-            )
+            created = session.api.create_token(args.name, scopes, **limits)
     output.report(args, created, [created["token"]])
     if not args.json:
         output.tell(
@@ -60,7 +57,7 @@ def handle_create(args: argparse.Namespace) -> int:
 def handle_list(args: argparse.Namespace) -> int:
     """List every token, with its last use."""
     with connect() as session:
-        tokens = list(session.remote.items("/v1/tokens"))
+        tokens = list(session.api.tokens())
     keys = ("id", "name", "state", "scopes", "prefix", "owner", "expires_at", "last_used_at")
     flattened = [token | {"scopes": ",".join(token["scopes"])} for token in tokens]
     heading = [key.removesuffix("_at").replace("_", " ").upper() for key in keys]
@@ -72,6 +69,6 @@ def handle_list(args: argparse.Namespace) -> int:
 def handle_revoke(args: argparse.Namespace) -> int:
     """Stop a token from working, at once."""
     with connect() as session:
-        token = session.remote.delete(f"/v1/tokens/{quote(args.token, safe='', errors='replace')}")
+        token = session.api.revoke_token(args.token)
     output.report(args, token, [f"Revoked the token {token['name']} ({token['id']})."])
     return 0
