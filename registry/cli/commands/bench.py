@@ -216,7 +216,7 @@ def _print_report(args: argparse.Namespace, session: Session | None, export: "Co
         sys.stdout.write({"markdown": render.as_markdown, "csv": render.as_csv}[form](result))
     else:
         output.report(args, document, render.as_lines(result, output.columns))
-    if session:
+    if session and result.cohort:
         if result.problems:
             output.tell(f"To see what can be done: registry bench reconcile {result.cohort}")
         try:
