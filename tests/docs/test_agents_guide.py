@@ -1,43 +1,43 @@
-"""docs/agents.md: the CI recipe runs, and the agents' settings name the MCP server's command."""
+"""The CI recipe runs, and the agents' settings name the MCP server's command."""
 
 import json
 import tomllib
 
 from tests.support.manual import examples, run_example
 
+GUIDE = examples("docs/reference/agents.md")
 GREET = '#!/bin/sh\necho "hello $1"\n'
 
 
 def test_the_ci_recipe_passes_only_for_approved_content(sqlite_registry, tmp_path):
-    registry, guide = sqlite_registry, examples("agents.md", "sh")
+    registry = sqlite_registry
     folder = tmp_path / "repository/steps/greet"
     folder.mkdir(parents=True)
     (folder / "greet.sh").write_text(GREET)
     (folder / "step.toml").write_text('[[check]]\nname = "greets"\nstdout_contains = "hello"\n')
 
-    def job(heading, *scopes):
+    def job(label, *scopes):
         home = tmp_path / f"home-{len(list(tmp_path.iterdir()))}"
         own = {"REGISTRY_TOKEN": tokens[scopes], "REGISTRY_HOME": str(home)}
-        return run_example(guide[heading][0], tmp_path / "repository", registry.env | own)
+        return run_example(GUIDE[label], tmp_path / "repository", registry.env | own)
 
     tokens = {each: registry.create_token(*each) for each in [("read",), ("report", "publish")]}
-    assert job("After a merge", "report", "publish").returncode == 0
+    assert job("merge", "report", "publish").returncode == 0
     registry.approve("team/greet")
-    assert job("After an approval", "read").returncode == 0
-    built = job("In each build", "read")
+    assert job("lock", "read").returncode == 0
+    built = job("build", "read")
     assert (built.returncode, built.stdout.splitlines()[-1]) == (0, "hello world"), built
     assert json.loads((tmp_path / "repository/receipt.json").read_text())["outcome"] == "succeeded"
 
     (folder / "greet.sh").write_text(GREET + "# An edit.\n")
-    edited = job("In each build", "read")
+    edited = job("build", "read")
     assert (edited.returncode, "hello" in edited.stdout) == (1, False)
 
 
 def test_the_token_and_the_agents_settings_are_valid(sqlite_registry, tmp_path):
-    (command,) = examples("agents.md", "sh")["Give the agent a token of its own"]
-    assert run_example(command, tmp_path, sqlite_registry.env).returncode == 0
-    claude = json.loads(examples("agents.md", "json")["Claude Code"][0])["mcpServers"]["registry"]
-    codex = tomllib.loads(examples("agents.md", "toml")["Codex"][0])["mcp_servers"]["registry"]
+    assert run_example(GUIDE["token"], tmp_path, sqlite_registry.env).returncode == 0
+    claude = json.loads(GUIDE["claude"])["mcpServers"]["registry"]
+    codex = tomllib.loads(GUIDE["codex"])["mcp_servers"]["registry"]
     assert [claude["command"], *claude["args"]] == [codex["command"], *codex["args"]]
     assert set(claude["env"]) == set(codex["env_vars"]) == set(sqlite_registry.env)
     started = run_example(" ".join([codex["command"], *codex["args"]]), tmp_path, {})

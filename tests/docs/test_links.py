@@ -12,7 +12,8 @@ from registry.cli.parser import build_parser, command_names
 from registry.errors import InputError
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PATTERNS = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 MARKDOWN = MarkdownIt().enable("table")
 # At the start of a line, a pipe or a substitution, after any variables, up to the next operator.
 COMMAND = re.compile(
@@ -58,7 +59,7 @@ def broken_links(page):
 
 def bad_commands(page, parser):
     for block in tokens_of(page):
-        if block.type == "fence" and block.info in ("sh", "bash", "console"):
+        if block.type == "fence" and block.info.partition(" ")[0] in ("sh", "bash", "console"):
             for line in COMMAND.findall(block.content.replace("\\\n", " ")):
                 words = shlex.split(line)
                 try:
@@ -82,7 +83,7 @@ def test_mistakes_are_found(tmp_path, parser):
     page.write_text(
         "# A `real` title\n\n"
         '[a](#a-real-title) [b](#other) ![c](gone.png) <img src="lost.png"> `[d](code.md)`\n\n'
-        "```sh\n"
+        "```sh test=label\n"
         "registry run x -- --any  # fine\n"
         "A=1 registry check x \\\n  --fast\n"
         "id=$(registry tokens list)\n"

@@ -1,4 +1,4 @@
-"""docs/python.md: its examples run, and its tables name all that is exported."""
+"""The Python reference: its examples run, and its tables name all that is exported."""
 
 import dataclasses
 import re
@@ -8,19 +8,18 @@ from tests.support.manual import examples, page
 
 
 def test_the_examples_run(script_registry, capsys):
-    guide = examples("python.md", "python")
+    guide = examples("docs/reference/python.md")
 
-    def run(heading):
-        (source,) = guide.pop(heading)
+    def run(label):
         names = {}
-        exec(source, names)
+        exec(guide.pop(label), names)
         return capsys.readouterr().out, names
 
-    assert script_registry.url in run("Publish")[0]
+    assert script_registry.url in run("publish")[0]
     script_registry.approve("team/greet")
-    assert run("Find and run")[0] == "Greets someone by name.\n0 hello world\n\n"
+    assert run("run")[0] == "Greets someone by name.\n0 hello world\n\n"
     assert run("asyncio")[0] == "hello Ada\nhello Bob\n"
-    run("Testing your own code")[1]["test_a_revoked_step_does_not_run"](script_registry)
+    run("fixture")[1]["test_a_revoked_step_does_not_run"](script_registry)
     assert not guide
 
 
