@@ -46,8 +46,10 @@ def test_the_guide(tmp_path):
         return terminal.run(guide.pop(label), code)
 
     with server_process(tmp_path) as server:
+        status = guide.pop("status")
+        terminal.run(status)
         terminal.run(guide.pop("init"), answers="\n\n")
-        pin = re.search(r"sha256:[0-9a-f]{64}", run("status"))[0]
+        pin = re.search(r"sha256:[0-9a-f]{64}", terminal.run(status))[0]
         run("publish")
         assert "not_approved" in run("unapproved", REFUSED)
         terminal.run(approve)
