@@ -1,4 +1,4 @@
-"""A frozen cohort: its document in the registry, and the lock file beside its bench.toml."""
+"""A frozen cohort: its document, the order of its trials, and the lock file beside bench.toml."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from registry.schemas.trial import json_digest
 from registry.text.config import Table, parse_json
 from registry.trust.names import DIGEST, parse_digest
 
-# MERGED The order of trials. It comes from hashes, so every machine and Python version agrees on it.
+_MIN_PREFIX_LENGTH = 6
 
 
 class TrialKey(NamedTuple):
@@ -26,16 +26,44 @@ class TrialKey(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """Part `number` of `of`, counting from 1."""
+    """Shard `number` out of `of`, counting from 1."""
 
     number: int = 1
     of: int = 1
 
 
+class Cohort(NamedTuple):
+    """A frozen cohort. `body` is the document that `digest` covers."""
+
+    digest: str
+    body: Mapping[str, Any]
+
+    @property
+    def items(self) -> Mapping[str, Any]:
+        return dict(self.body["frozen"])
+
+    def cases(self, fast: bool) -> dict[str, str]:
+        """Map case ids to categories. With `fast`, include only the cases of a fast run."""
+        cases = dict(self.body["cases"])
+        return fast_cases(cases, self.body["seed"]) if fast else cases
+
+    def slots(self, fast: bool) -> list[TrialKey]:
+        """Return the planned trials, in their order."""
+        body = self.body
+        return trial_order(self.cases(fast), body["arms"], body["repeats"], body["seed"])
+
+
+class BenchLock(NamedTuple):
+    """The lock file. `salt` keys the digests of inputs and answers, and is never uploaded."""
+
+    cohort: str
+    salt: bytes
+
+
 def trial_order(
     cases: Iterable[str], arms: Iterable[str], repeats: int, seed: int
 ) -> list[TrialKey]:
-    """Return every trial. A case's arms run side by side, so a slow hour falls on them alike."""
+    """Return every trial in run order. A case's arms are adjacent, so a slowdown hits them all."""
     cases, arms = list(cases), list(arms)
     return [
         TrialKey(case, arm, repeat)
@@ -52,75 +80,38 @@ def fast_cases(cases: Mapping[str, str], seed: int) -> dict[str, str]:
 
 
 def shard_cases(cases: Iterable[str], shard: Shard, seed: int) -> list[str]:
-    """Return a shard's cases. The shards share none, and leave none out."""
+    """Return a shard's cases. Each case belongs to exactly one shard."""
     return _shuffled(cases, seed, "shard")[shard.number - 1 :: shard.of]
 
 
-def _shuffled(items: Iterable[str], *salt: object) -> list[str]:
-    return sorted(
-        items, key=lambda item: hashlib.sha256(json.dumps([*salt, item]).encode()).digest()
-    )
-
-
-_SHORTEST_PREFIX = 6
-
-
-class Cohort(NamedTuple):
-    """`body` is the document that `digest` covers."""
-
-    digest: str
-    body: Mapping[str, Any]
-
-    @property
-    def route(self) -> str:
-        return f"/v1/cohorts/{self.digest}"
-
-    @property
-    def items(self) -> Mapping[str, Any]:
-        return dict(self.body["frozen"])
-
-    def cases(self, fast: bool) -> dict[str, str]:
-        """Return each case's category: for all of them, or for those of a fast run."""
-        cases = dict(self.body["cases"])
-        return fast_cases(cases, self.body["seed"]) if fast else cases
-
-    def slots(self, fast: bool) -> list[TrialKey]:
-        """Return the planned trials, in their order."""
-        body = self.body
-        return trial_order(self.cases(fast), body["arms"], body["repeats"], body["seed"])
-
-
-class BenchLock(NamedTuple):
-    """`salt` keys the fingerprints of inputs and answers, and never goes to the registry."""
-
-    cohort: str
-    salt: bytes
-
-
 def fetch_cohort(session: Session, digest: str) -> Cohort:
-    """Return a cohort that is verified against its digest."""
-    body = session.remote.get(f"/v1/cohorts/{parse_digest(digest)}").get("body")
+    """Download a cohort and verify it against its digest."""
+    body = session.api.cohort(parse_digest(digest)).get("body")
     if not isinstance(body, dict) or json_digest(body) != digest:
         raise CorruptError(f"What the registry holds as {digest} does not have that digest.")
     return Cohort(digest, body)
 
 
-def find_cohort(session: Session, wanted: str) -> Cohort:
-    """Find a cohort by its bench.toml, its digest or a prefix of that, or the latest by name."""
-    if DIGEST.fullmatch(wanted):
-        return fetch_cohort(session, wanted)
-    path = Path(wanted)
-    if path.suffix == ".toml" or wanted[:1] in "./" or (path / TOML).is_file():
+def find_cohort(session: Session, reference: str) -> Cohort:
+    """Find a cohort by bench.toml path, digest, digest prefix or name (the latest one)."""
+    if DIGEST.fullmatch(reference):
+        return fetch_cohort(session, reference)
+    path = Path(reference)
+    if path.suffix == ".toml" or reference[:1] in "./" or (path / TOML).is_file():
         return fetch_cohort(session, read_bench_lock(find_bench(path)).cohort)
-    listed = list(session.remote.items("/v1/cohorts", limit=1000))
-    found = [each["digest"] for each in listed if each["name"] == wanted][:1]
-    if not found and len(prefix := wanted.removeprefix("sha256:")) >= _SHORTEST_PREFIX:
-        found = [each["digest"] for each in listed if each["digest"].startswith(f"sha256:{prefix}")]
+    cohorts = list(session.api.cohorts())
+    found = [each["digest"] for each in cohorts if each["name"] == reference][:1]
+    if not found and len(prefix := reference.removeprefix("sha256:")) >= _MIN_PREFIX_LENGTH:
+        found = [
+            each["digest"] for each in cohorts if each["digest"].startswith(f"sha256:{prefix}")
+        ]
     if len(found) > 1:
-        raise InputError(f"{wanted} begins {len(found)} digests.", hint="Give more of the digest.")
+        raise InputError(
+            f"{reference} begins {len(found)} digests.", hint="Give more of the digest."
+        )
     if not found:
         hint = f"Give a cohort's name or digest, or the path of a frozen {TOML}."
-        raise NotFoundError(f"There is no cohort {wanted[:200]!r}.", hint=hint)
+        raise NotFoundError(f"There is no cohort {reference[:200]!r}.", hint=hint)
     return fetch_cohort(session, found[0])
 
 
@@ -129,7 +120,7 @@ def lock_path(bench: Path) -> Path:
 
 
 def read_bench_lock(bench: Path) -> BenchLock:
-    """Read the lock that `freeze` left beside a bench.toml."""
+    """Read the lock file that `freeze` wrote beside a bench.toml."""
     path = lock_path(bench)
     if not path.is_file():
         hint = f"Run: registry bench freeze {bench}"
@@ -143,6 +134,12 @@ def read_bench_lock(bench: Path) -> BenchLock:
 
 
 def write_bench_lock(bench: Path, lock: BenchLock) -> None:
-    """Leave the lock beside a bench.toml."""
     text = json.dumps({"cohort": lock.cohort, "salt": lock.salt.hex()}, indent=2)
     write_atomically(lock_path(bench), f"{text}\n".encode(), mode=0o644, durable=True)
+
+
+def _shuffled(items: Iterable[str], *salt: object) -> list[str]:
+    """Shuffle by hash, which gives the same order on every machine and Python version."""
+    return sorted(
+        items, key=lambda item: hashlib.sha256(json.dumps([*salt, item]).encode()).digest()
+    )

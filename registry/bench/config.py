@@ -1,4 +1,4 @@
-"""bench.toml, checked whole before anything is read or run."""
+"""Reads and validates bench.toml, and loads the arms that it names."""
 
 import os
 import re
@@ -20,7 +20,9 @@ from registry.workflow.loader import check_roles, load_graph
 from registry.workflow.run import NO_MODELS
 
 TOML, CODE = "bench.toml", "bad_bench"
+
 _KINDS = ("graph", "step", "function", "agent")
+
 FACETS = ("graph", "step", "function", "prompt", "provider", "model", "parameters", "home", "tool")
 MAX_SECONDS = 604_800
 
@@ -28,7 +30,7 @@ _KEYS = (
     *("name", "description", "cases", "evaluator", "models", "baseline", "varies", "repeats"),
     *("seed", "effects", "workspaces", "measure", "weights", "budgets", "arms"),
 )
-_MEANT = {"arm": "arms", "judge": "evaluator", "tasks": "cases", "runs": "repeats"}
+_KEY_SUGGESTIONS = {"arm": "arms", "judge": "evaluator", "tasks": "cases", "runs": "repeats"}
 _ARM_KEYS = {
     "graph": ("models", "replies"),
     "step": ("entry", "args"),
@@ -36,9 +38,14 @@ _ARM_KEYS = {
     "agent": ("models",),
 }
 
+#: Recorded replies, by case and then by node.
+Replies = Mapping[str, Mapping[str, str]]
+
+_PROVIDERS_REPORTING_COST = ("claude-code", "pi")
+
 
 class StepCall(NamedTuple):
-    """A step of the registry, and how it is started."""
+    """A published step, with the entry point and arguments to run it with."""
 
     step: str
     entry: str | None
@@ -46,7 +53,7 @@ class StepCall(NamedTuple):
 
 
 class ArmEntry(NamedTuple):
-    """`target` is the value of the key that `kind` names. Paths are relative to bench.toml."""
+    """An [arms.NAME] table. `target` is the value of its `kind` key; paths are as written."""
 
     kind: str
     target: str
@@ -57,7 +64,7 @@ class ArmEntry(NamedTuple):
 
 
 class Budgets(NamedTuple):
-    """`seconds` bounds an arm's attempt, and `command_seconds` each set-up or judging command."""
+    """`seconds` limits an arm's attempt, and `command_seconds` each set-up or judging command."""
 
     seconds: float
     command_seconds: float
@@ -66,7 +73,7 @@ class Budgets(NamedTuple):
 
 
 class BenchFile(NamedTuple):
-    """What the file says, with its defaults filled in."""
+    """A validated bench.toml, with defaults filled in."""
 
     path: Path
     name: str
@@ -92,12 +99,54 @@ class BenchFile(NamedTuple):
         return self.folder / self.cases
 
     def error(self, key: str, problem: str, hint: str, code: str = CODE) -> InputError:
-        """Return, to be raised, an error about one key."""
+        """Build an error about one key."""
         return InputError(f"{self.path}: {key} {problem}.", code=code, hint=hint, key=key)
 
 
+class Function(NamedTuple):
+    """A local, unapproved Python function. It runs from a copy of the files in `source`."""
+
+    source: Bundle
+    file: str
+    name: str
+
+
+class Arm(NamedTuple):
+    """A loaded arm, with either a `graph` or a `function`. With `replies`, no model is called."""
+
+    name: str
+    kind: str
+    graph: Graph | None = None
+    function: Function | None = None
+    models: ModelMap = NO_MODELS
+    replies: Replies | None = None
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.graph.references if self.graph else ()
+
+    @property
+    def roles(self) -> list[Role]:
+        """The roles that the arm calls: none if it plays recorded replies."""
+        live = self.graph.roles if self.graph and self.replies is None else ()
+        return [self.models.role(name) for name in live]
+
+    @property
+    def unpriced_roles(self) -> list[Role]:
+        """The roles whose calls have no known cost."""
+        return [
+            r
+            for r in self.roles
+            if r.prices is None and r.provider not in _PROVIDERS_REPORTING_COST
+        ]
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.graph and any(node.effect for node in self.graph.nodes.values()))
+
+
 def find_bench(path: Path) -> Path:
-    """Return the file that a path means: itself, or the bench.toml in that folder."""
+    """Return the path if it is a file, or the bench.toml in it if it is a folder."""
     file = path / TOML if path.is_dir() else path
     if not file.is_file():
         hint = f"Give a {TOML}, or its folder."
@@ -106,10 +155,10 @@ def find_bench(path: Path) -> Path:
 
 
 def read_bench(path: Path) -> BenchFile:
-    """Read and check a bench.toml."""
+    """Read and validate a bench.toml, without opening the files that it names."""
     file = find_bench(path)
     top = Table(parse_toml(file.read_bytes(), str(file), code=CODE), str(file), code=CODE)
-    top.only(*_KEYS, instead=_MEANT)
+    top.only(*_KEYS, instead=_KEY_SUGGESTIONS)
     top.text("description", "")
     if not is_name(top.text("name")):
         raise top.error("name", "is not a name", "Use a-z 0-9 . _ - and up to three '/'.")
@@ -132,8 +181,32 @@ def read_bench(path: Path) -> BenchFile:
     )
 
 
+def load_arm(session: Session, bench: BenchFile, name: str) -> Arm:
+    """Load an arm from its files. A step or an agent becomes a graph of one node."""
+    entry = bench.arms[name]
+    arm = Arm(name, entry.kind)
+    if entry.models:
+        arm = arm._replace(models=read_model_map(bench.folder / entry.models))
+    if entry.kind == "function":
+        return arm._replace(function=_load_function(bench, name, entry))
+    if entry.kind == "graph":
+        graph = load_graph(session, entry.target, bench.folder)
+    else:
+        graph = _single_node_graph(entry)
+    if entry.replies:
+        return arm._replace(graph=graph, replies=_load_replies(bench, name, entry.replies))
+    if graph.roles and not entry.models:
+        hint = f'Add models = "models.toml", with [roles.{graph.roles[0]}] in that file.'
+        raise bench.error("models", f"is missing, and the arm {name} needs a model", hint)
+    if entry.kind == "agent" and not arm.models.role(entry.target).is_agent:
+        hint = "Name a role whose provider is a coding agent, or call the model from a graph."
+        raise bench.error(f"arms.{name}.agent", "names a model, not an agent", hint)
+    check_roles(graph, arm.models)
+    return arm._replace(graph=graph)
+
+
 def _choice(table: Table, key: str, choices: tuple[str, ...]) -> str:
-    """The first choice is the default."""
+    """Read one of `choices`. The first is the default."""
     value = table.text(key, choices[0])
     if value not in choices:
         hint = did_you_mean(value, choices) or f"Use one of: {', '.join(choices)}."
@@ -168,10 +241,10 @@ def _evaluator(top: Table) -> StepCall | None:
         return None
     if isinstance(top.values["evaluator"], str):
         return StepCall(_reference(top, "evaluator"), None, ())
-    return _call(top.table("evaluator").only(*StepCall._fields))
+    return _step_call(top.table("evaluator").only(*StepCall._fields))
 
 
-def _call(table: Table) -> StepCall:
+def _step_call(table: Table) -> StepCall:
     return StepCall(_reference(table, "step"), table.text("entry", None), table.texts("args"))
 
 
@@ -212,7 +285,7 @@ def _arm(tables: Table, name: str, top: Table) -> ArmEntry:
     return ArmEntry(
         kind=kind,
         target=target,
-        call=_call(table) if kind == "step" else None,
+        call=_step_call(table) if kind == "step" else None,
         files=tuple(_path(table, "files", each) for each in table.texts("files")),
         models=models and _path(table if "models" in table else top, "models", models),
         replies=replies and _path(table, "replies", replies),
@@ -226,99 +299,29 @@ def _path(table: Table, key: str, text: str) -> str:
     return text
 
 
-# MERGED Arms, read into memory. A step or an agent becomes a graph of one node.
-
-#: For each case, what each model node said.
-Replies = Mapping[str, Mapping[str, str]]
-
-_STATE_THEIR_COST = ("claude-code", "pi")
-
-
-class Function(NamedTuple):
-    """The user's own code, which no one has approved. `source` is all that it is run from."""
-
-    source: Bundle
-    file: str
-    name: str
-
-
-class Arm(NamedTuple):
-    """It has a `graph` or a `function`. With `replies`, no model is called."""
-
-    name: str
-    kind: str
-    graph: Graph | None = None
-    function: Function | None = None
-    models: ModelMap = NO_MODELS
-    replies: Replies | None = None
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return self.graph.references if self.graph else ()
-
-    @property
-    def roles(self) -> list[Role]:
-        """The roles that it really calls."""
-        live = self.graph.roles if self.graph and self.replies is None else ()
-        return [self.models.role(name) for name in live]
-
-    @property
-    def unpriced_roles(self) -> list[Role]:
-        """The roles whose calls have no known cost."""
-        return [r for r in self.roles if r.prices is None and r.provider not in _STATE_THEIR_COST]
-
-    @property
-    def has_effects(self) -> bool:
-        return bool(self.graph and any(node.effect for node in self.graph.nodes.values()))
-
-
-def load_arm(session: Session, bench: BenchFile, name: str) -> Arm:
-    """Read an arm's files as they are now."""
-    entry = bench.arms[name]
-    arm = Arm(name, entry.kind)
-    if entry.models:
-        arm = arm._replace(models=read_model_map(bench.folder / entry.models))
-    if entry.kind == "function":
-        return arm._replace(function=_function(bench, name, entry))
-    if entry.kind == "graph":
-        graph = load_graph(session, entry.target, bench.folder)
-    else:
-        graph = _one_node(entry)
-    if entry.replies:
-        return arm._replace(graph=graph, replies=_replies(bench, name, entry.replies))
-    if graph.roles and not entry.models:
-        hint = f'Add models = "models.toml", with [roles.{graph.roles[0]}] in that file.'
-        raise bench.error("models", f"is missing, and the arm {name} needs a model", hint)
-    if entry.kind == "agent" and not arm.models.role(entry.target).is_agent:
-        hint = "Name a role whose provider is a coding agent, or call the model from a graph."
-        raise bench.error(f"arms.{name}.agent", "names a model, not an agent", hint)
-    check_roles(graph, arm.models)
-    return arm._replace(graph=graph)
-
-
-def _one_node(entry: ArmEntry) -> Graph:
+def _single_node_graph(entry: ArmEntry) -> Graph:
     node: dict[str, Any] = {"kind": "agent", "role": entry.target, "prompt": "{{input}}"}
     if call := entry.call:
         node = {"kind": "step", "step": call.step, "args": list(call.args), "input": "{{input}}"}
         node |= {"entry": call.entry} if call.entry else {}
-    # The cohort's budget is the limit that counts.
+    # The cohort's budget sets the real time limit.
     node |= {"timeout": MAX_SECONDS, "next": "end"}
     return build_graph({"name": "arm", "start": entry.kind, "nodes": {entry.kind: node}})
 
 
-def _function(bench: BenchFile, arm: str, entry: ArmEntry) -> Function:
+def _load_function(bench: BenchFile, arm: str, entry: ArmEntry) -> Function:
     file, _, name = entry.target.rpartition(":")
     keys = dict.fromkeys(entry.files, "files") | {file: "function"}
-    places = {each: Path(os.path.normpath(bench.folder.absolute() / each)) for each in keys}
-    root = os.path.commonpath([path.parent for path in places.values()])
+    paths = {each: Path(os.path.normpath(bench.folder.absolute() / each)) for each in keys}
+    root = os.path.commonpath([path.parent for path in paths.values()])
     files = {
         path: File(str(path.relative_to(root)), _read(bench, f"arms.{arm}.{keys[each]}", each))
-        for each, path in places.items()
+        for each, path in paths.items()
     }
-    return Function(Bundle(files.values()), files[places[file]].path, name)
+    return Function(Bundle(files.values()), files[paths[file]].path, name)
 
 
-def _replies(bench: BenchFile, arm: str, path: str) -> Replies:
+def _load_replies(bench: BenchFile, arm: str, path: str) -> Replies:
     text = decode_text(_read(bench, f"arms.{arm}.replies", path), path, code=CODE)
     replies = {}
     for number, line in enumerate(text.split("\n"), 1):

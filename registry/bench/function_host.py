@@ -14,7 +14,7 @@ from pathlib import Path
 
 def main(folder: str, file: str, name: str) -> None:
     """Call the function once."""
-    given = json.load(sys.stdin)
+    argument = json.load(sys.stdin)
     # Whatever the function prints must not mix with its result.
     result = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -24,7 +24,7 @@ def main(folder: str, file: str, name: str) -> None:
     assert spec and spec.loader  # noqa: PT018
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    value = getattr(module, name)(given)
+    value = getattr(module, name)(argument)
     if inspect.iscoroutine(value):
         import asyncio
 

@@ -1,4 +1,8 @@
-"""A cohort's intents and records in the registry, and what this machine keeps until they are in."""
+"""Tracks a cohort's attempts, and reconciles them with the planned trials.
+
+An attempt is claimed with an intent and ends with a record, both stored in the registry. A record
+is also saved locally until the registry is known to have it.
+"""
 
 import fcntl
 import json
@@ -16,9 +20,25 @@ from registry.errors import ConflictError, CorruptError
 from registry.runner.receipts import local_caller
 from registry.schemas.trial import SCORED, attempt_key
 
+#: Each state, and what it means.
+STATES = {
+    "recorded": "one record, on time",
+    "duplicated": "the same record arrived more than once, and is one row",
+    "delayed": "the record arrived after it was due, or after a retry began",
+    "unscored": "the last record says nothing about the arm",
+    "missing": "never started",
+    "dropped": "finished here, but the registry does not have the record",
+    "running": "its runner is alive, or its record is not yet due",
+    "ambiguous": "started and never recorded: it may have spent money or had effects",
+    "conflicting": "two different records claim one attempt",
+    "drifted": "a frozen item changed",
+}
+
+_COUNTED_AGAINST_BUDGET = ("provider_error", "harness_error", "unknown")
+
 
 class LedgerRow(NamedTuple):
-    """One attempt, as the registry has it. `overdue` is by the registry's clock."""
+    """One attempt, as the registry stores it. `overdue` uses the registry's clock."""
 
     slot: TrialKey
     attempt: int
@@ -36,7 +56,7 @@ class LedgerRow(NamedTuple):
         return cls(
             slot=TrialKey(intent["case"], intent["arm"], intent["repeat"]),
             attempt=intent["attempt"],
-            # It names a file here, so the server's word for it is not taken as it stands.
+            # The id becomes part of a file name, so check that the server sent only hex.
             id=bytes.fromhex(intent["id"]).hex(),
             runner=intent["runner"],
             fast=intent["fast"],
@@ -47,114 +67,8 @@ class LedgerRow(NamedTuple):
         )
 
 
-class Ledger:
-    """Each attempt under way here holds a lock, which the system frees when the runner dies."""
-
-    def __init__(self, session: Session, cohort: Cohort) -> None:
-        self.cohort, self._remote = cohort, session.remote
-        self._folder = session.settings.home.data / "trials" / cohort.digest[-32:]
-
-    def rows(self) -> list[LedgerRow]:
-        """Return every attempt, in the order of their intents."""
-        listed = self._remote.items(f"{self.cohort.route}/attempts", limit=500)
-        return [LedgerRow.from_json(each) for each in listed]
-
-    @contextmanager
-    def holding(self, attempt_id: str) -> Iterator[None]:
-        """Show other processes of this machine that the attempt is alive."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._lock(attempt_id).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)
-
-    def is_alive(self, attempt_id: str) -> bool | None:
-        """Say whether the attempt's runner lives, or return None if it did not run here."""
-        try:
-            with self._lock(attempt_id).open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            return None
-        return False
-
-    def intend(
-        self, slot: TrialKey, attempt: int, attempt_id: str, seconds: int, fast: bool
-    ) -> bool:
-        """Claim an attempt. Return False if another runner was first."""
-        intent = slot._asdict() | {"attempt": attempt, "id": attempt_id, "runner": local_caller()}
-        try:
-            body = intent | {"seconds": seconds, "fast": fast}
-            self._remote.post(f"{self.cohort.route}/intents", body, retry=True)
-        except ConflictError as error:
-            if error.code != "attempt_taken":
-                raise
-            self._lock(attempt_id).unlink()
-            return False
-        return True
-
-    def keep(self, attempt_id: str, record: Trial) -> None:
-        """Put a record where it survives the runner."""
-        data = json.dumps(record.to_json()).encode()
-        write_atomically(self._kept(attempt_id), data, durable=True)
-
-    def kept(self, attempt_id: str) -> Trial | None:
-        """Return the attempt's record if it is still waiting here."""
-        with suppress(FileNotFoundError):
-            return Trial.from_json(json.loads(self._kept(attempt_id).read_bytes()))
-        return None
-
-    def deliver(self, attempt_id: str, record: Trial) -> None:
-        """Send a record and read it back. Only then is this machine's copy removed."""
-        body, route = record.to_json(), self.cohort.route
-        self._remote.post(f"{route}/records", body, retry=True)
-        stored = LedgerRow.from_json(
-            self._remote.get(f"{route}/attempts/{attempt_key(body)}")
-        ).record
-        if stored != Trial.from_json(body):
-            raise CorruptError(
-                f"The registry accepted the record of {record.case}, but does not give it back.",
-                code="record_not_stored",
-                hint="The record is kept here. Check the registry, then run the cohort again.",
-            )
-        self.forget(attempt_id)
-
-    def forget(self, attempt_id: str) -> None:
-        """Remove what is kept of an attempt."""
-        self._kept(attempt_id).unlink(missing_ok=True)
-        self._lock(attempt_id).unlink(missing_ok=True)
-
-    def _lock(self, attempt_id: str) -> Path:
-        return self._folder / f"{attempt_id}.lock"
-
-    def _kept(self, attempt_id: str) -> Path:
-        return self._folder / f"{attempt_id}.json"
-
-
-# MERGED Comparing the trials that a cohort expects with the rows that the registry has.
-
-#: Each state, and what it means.
-STATES = {
-    "recorded": "one record, on time",
-    "duplicated": "the same record arrived more than once, and is one row",
-    "delayed": "the record arrived after it was due, or after a retry began",
-    "unscored": "the last record says nothing about the arm",
-    "missing": "never started",
-    "dropped": "finished here, but the registry does not have the record",
-    "running": "its runner is alive, or its record is not yet due",
-    "ambiguous": "started and never recorded: it may have spent money or had effects",
-    "conflicting": "two different records claim one attempt",
-    "drifted": "something frozen moved",
-}
-
-_USE_AN_ATTEMPT = ("provider_error", "harness_error", "unknown")
-
-
 class CohortProgress(NamedTuple):
-    """One trial. `action` is none, start, resend, retry, wait, decide or refreeze."""
+    """One trial's state. `action` is none, start, resend, retry, wait, decide or refreeze."""
 
     slot: TrialKey
     state: str
@@ -166,10 +80,96 @@ class CohortProgress(NamedTuple):
         return max((row.attempt for row in self.rows), default=0) + 1
 
 
-def is_fast(rows: Sequence[LedgerRow], *, asked: bool = False) -> bool:
-    """Say whether only a fast run's cases count: the cohort has had no other run, or it is `asked`.
+class Ledger:
+    """A cohort's attempts. A running one holds a file lock, released if its process dies."""
 
-    Asking does not hide what invalidates the cohort, which may lie in another case.
+    def __init__(self, session: Session, cohort: Cohort) -> None:
+        self.cohort, self._api = cohort, session.api
+        self._folder = session.settings.home.data / "trials" / cohort.digest[-32:]
+
+    def rows(self) -> list[LedgerRow]:
+        """Return every attempt, in the order of their intents."""
+        return [LedgerRow.from_json(each) for each in self._api.attempts(self.cohort.digest)]
+
+    @contextmanager
+    def hold(self, attempt_id: str) -> Iterator[None]:
+        """Hold the attempt's lock, so that other local processes see that it is running."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock_path(attempt_id).open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def is_alive(self, attempt_id: str) -> bool | None:
+        """Return whether the attempt is running, or None if it did not start on this machine."""
+        try:
+            with self._lock_path(attempt_id).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return None
+        return False
+
+    def claim(
+        self, slot: TrialKey, attempt: int, attempt_id: str, seconds: int, fast: bool
+    ) -> bool:
+        """Claim an attempt. Return False if another runner was first."""
+        intent = slot._asdict() | {"attempt": attempt, "id": attempt_id, "runner": local_caller()}
+        try:
+            self._api.store_intent(self.cohort.digest, intent | {"seconds": seconds, "fast": fast})
+        except ConflictError as error:
+            if error.code != "attempt_taken":
+                raise
+            self._lock_path(attempt_id).unlink()
+            return False
+        return True
+
+    def save_pending(self, attempt_id: str, record: Trial) -> None:
+        """Save a record locally, so that it survives a crash before delivery."""
+        data = json.dumps(record.to_json()).encode()
+        write_atomically(self._pending_path(attempt_id), data, durable=True)
+
+    def pending(self, attempt_id: str) -> Trial | None:
+        """Return the attempt's locally saved record, if any."""
+        with suppress(FileNotFoundError):
+            return Trial.from_json(json.loads(self._pending_path(attempt_id).read_bytes()))
+        return None
+
+    def deliver(self, attempt_id: str, record: Trial) -> None:
+        """Upload a record, read it back, and only then remove the local copy."""
+        body = record.to_json()
+        self._api.store_record(self.cohort.digest, body)
+        stored = LedgerRow.from_json(
+            self._api.attempt(self.cohort.digest, attempt_key(body))
+        ).record
+        if stored != Trial.from_json(body):
+            raise CorruptError(
+                f"The registry accepted the record of {record.case}, but does not return it.",
+                code="record_not_stored",
+                hint="The record is saved here. Check the registry, then run the cohort again.",
+            )
+        self.forget(attempt_id)
+
+    def forget(self, attempt_id: str) -> None:
+        """Remove the attempt's local record and lock file."""
+        self._pending_path(attempt_id).unlink(missing_ok=True)
+        self._lock_path(attempt_id).unlink(missing_ok=True)
+
+    def _lock_path(self, attempt_id: str) -> Path:
+        return self._folder / f"{attempt_id}.lock"
+
+    def _pending_path(self, attempt_id: str) -> Path:
+        return self._folder / f"{attempt_id}.json"
+
+
+def is_fast(rows: Sequence[LedgerRow], *, asked: bool = False) -> bool:
+    """Return whether to count only the cases of a fast run.
+
+    That is so if every attempt came from a fast run, or if the user `asked` for it. Asking has no
+    effect after drift or a conflict, which may be in a case that a fast run leaves out.
     """
     if rows and all(row.fast for row in rows):
         return True
@@ -177,15 +177,18 @@ def is_fast(rows: Sequence[LedgerRow], *, asked: bool = False) -> bool:
 
 
 def reconcile(ledger: Ledger, rows: Sequence[LedgerRow], fast: bool) -> list[CohortProgress]:
-    """Say how each planned trial stands, in the order of trials. It changes nothing."""
+    """Return the state of each planned trial, in run order. Nothing is written."""
     by_slot = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.attempt):
         by_slot[row.slot].append(row)
     slots = ledger.cohort.slots(fast)
-    return [CohortProgress(slot, *_judge(ledger, by_slot[slot]), by_slot[slot]) for slot in slots]
+    return [
+        CohortProgress(slot, *_state_and_action(ledger, by_slot[slot]), by_slot[slot])
+        for slot in slots
+    ]
 
 
-def _judge(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
+def _state_and_action(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
     if not rows:
         return "missing", "start"
     if any(row.conflicting for row in rows):
@@ -199,21 +202,21 @@ def _judge(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
             if row.overdue or row is not rows[-1]:
                 return "delayed", "none"
             return "duplicated" if row.deliveries > 1 else "recorded", "none"
-    return _unfinished(ledger, rows)
+    return _unfinished_state(ledger, rows)
 
 
 def _is_dropped(ledger: Ledger, row: LedgerRow) -> bool:
-    return not row.record and not ledger.is_alive(row.id) and ledger.kept(row.id) is not None
+    return not row.record and not ledger.is_alive(row.id) and ledger.pending(row.id) is not None
 
 
-def _unfinished(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
+def _unfinished_state(ledger: Ledger, rows: Sequence[LedgerRow]) -> tuple[str, str]:
     last, items = rows[-1], ledger.cohort.items
-    # A second attempt could do to a real destination what the first has done already.
+    # A retry could repeat a real effect of the first attempt.
     retry = "decide" if items["effects"] == "real" else "retry"
     if last.record is None:
         alive = ledger.is_alive(last.id)
         if alive or (alive is None and not last.overdue):
             return "running", "wait"
         return "ambiguous", retry
-    used = sum(bool(row.record and row.record.outcome in _USE_AN_ATTEMPT) for row in rows)
+    used = sum(bool(row.record and row.record.outcome in _COUNTED_AGAINST_BUDGET) for row in rows)
     return "unscored", retry if used < items["budgets"]["attempts"] else "none"

@@ -1,4 +1,7 @@
-"""Running whatever is left of a cohort. A resume is the same as a first run."""
+"""Runs a cohort's remaining trials under a spending cap, and fetches its results.
+
+Resuming is the same as running for the first time.
+"""
 
 import os
 import time
@@ -14,7 +17,7 @@ from registry.bench.ledger import CohortProgress, Ledger, LedgerRow, is_fast, re
 from registry.bench.results.records import NO_RECORD, CohortExport, Plan, Trial
 from registry.bench.snapshot import Snapshot, changed_items, take_snapshot
 from registry.bench.trial import Attempted, TrialRunner
-from registry.bench.workspace import RunContext, remove_left_behind
+from registry.bench.workspace import RunContext, remove_stale_workspaces
 from registry.client.session import Session
 from registry.errors import ConflictError, RegistryError, UnreachableError
 from registry.models.call import require_ready
@@ -22,83 +25,14 @@ from registry.runner.gate import require_trusted
 from registry.schemas.trial import SCORED
 from registry.workflow.loader import at_digest
 
-# MERGED The spending cap. A cost that is unknown stops the run, since it could be any amount.
-
-_FRESH_FOR = 2.0
-_ASSUME = "--assume-cost USD says what to count for such an attempt"
-
-
-class SpendingCap:
-    """It covers the whole cohort: earlier runs, other shards, and attempts that were killed."""
-
-    def __init__(
-        self, ledger: Ledger, setup: Snapshot, limit: float, assumed: float | None
-    ) -> None:
-        self._ledger, self._arms, self._limit, self._assumed = ledger, setup.arms, limit, assumed
-        self._costs: dict[str, float | None] = {}
-        self._read_at = -_FRESH_FOR
-        if assumed is None:
-            _require_prices(setup.arms.values())
-
-    def add(self, attempt_id: str, arm: str, cost: float | None, unmetered: bool = False) -> None:
-        """Count an attempt that has ended."""
-        if cost is None:
-            cost = self._assumed if self._arms[arm].roles or unmetered else 0.0
-        self._costs[attempt_id] = cost
-
-    def has_room(self, under_way: int) -> bool:
-        """Say whether one more trial fits, if each costs as much as the dearest so far.
-
-        With nothing under way to wait for, having no room raises.
-        """
-        self._refresh()
-        known = [cost for cost in self._costs.values() if cost is not None]
-        if unknown := len(self._costs) - len(known):
-            message = f"The cost of {unknown} attempt(s) is unknown, so the cap cannot be kept."
-            hint = f"What is recorded is kept. To go on, {_ASSUME}."
-            raise RegistryError(message, code="cost_unknown", hint=hint)
-        spent, dearest = sum(known), max(known, default=0.0)
-        paid = any(arm.roles for arm in self._arms.values())
-        # Until some trial has cost something, there is nothing to go by, so they run one by one.
-        if under_way and paid and not dearest:
-            return False
-        fits = spent + dearest * (under_way + 1) <= self._limit + 1e-12
-        if fits and (spent < self._limit or not paid):
-            return True
-        if under_way:
-            return False
-        raise RegistryError(
-            f"${spent:,.4f} is spent, and another trial could pass the cap of ${self._limit:,.4f}.",
-            code="cap_reached",
-            hint="What is recorded is kept. To go on, run it again with a higher --max-cost.",
-        )
-
-    def _refresh(self) -> None:
-        if time.monotonic() - self._read_at >= _FRESH_FOR:
-            for row in self._ledger.rows():
-                self._add_row(row)
-            self._read_at = time.monotonic()
-
-    def _add_row(self, row: LedgerRow) -> None:
-        if record := row.record or self._ledger.kept(row.id):
-            self.add(row.id, row.slot.arm, record.usage.cost, record.unmetered)
-        elif (alive := self._ledger.is_alive(row.id)) is False or (not alive and row.overdue):
-            self.add(row.id, row.slot.arm, None)
-
-
-def _require_prices(arms: Iterable[Arm]) -> None:
-    if role := next((role for arm in arms for role in arm.unpriced_roles), None):
-        message = f"The role {role.name} has no prices, so the cap cannot be kept."
-        hint = f"Add [roles.{role.name}.prices] to the model map, or {_ASSUME}."
-        raise RegistryError(message, code="cost_unknown", hint=hint)
-
-
-_MOST_FAILURES_IN_A_ROW = 5
-_AGAIN = "What is recorded is kept. Once that is mended, run the cohort again."
+_REFRESH_SECONDS = 2.0
+_ASSUME_COST_HINT = "--assume-cost USD says what to count for such an attempt"
+_MAX_CONSECUTIVE_FAILURES = 5
+_RERUN_HINT = "Recorded trials are saved. Fix the cause, then run the cohort again."
 
 
 class Options(NamedTuple):
-    """`take_over` also retries what may be running elsewhere, or may have had real effects."""
+    """Options of a run. `take_over` also retries what may be running or have had real effects."""
 
     workers: int = 1
     shard: Shard = Shard()
@@ -109,7 +43,7 @@ class Options(NamedTuple):
 
 
 class CohortRunner:
-    """A cohort, checked against its files and ready to run on this machine."""
+    """Runs a cohort on this machine. The constructor raises if a frozen item has changed."""
 
     def __init__(
         self, session: Session, path: Path, options: Options, env: Mapping[str, str] = os.environ
@@ -117,24 +51,26 @@ class CohortRunner:
         file = find_bench(path)
         lock = read_bench_lock(file)
         self.cohort = fetch_cohort(session, lock.cohort)
-        setup = take_snapshot(session, file, lock.salt, env)
-        if changed := changed_items(self.cohort.items, setup.items):
+        snapshot = take_snapshot(session, file, lock.salt, env)
+        if changed := changed_items(self.cohort.items, snapshot.items):
             raise ConflictError(
-                f"The cohort is not as it was frozen. What moved: {'; '.join(changed)}.",
+                f"These changed since the cohort was frozen: {'; '.join(changed)}.",
                 code="cohort_drifted",
-                hint=f"Nothing was run. Put that back, or: registry bench freeze {path}",
+                hint=f"Nothing was run. Undo the changes, or: registry bench freeze {path}",
                 moved=changed,
             )
-        self._options, self._stage = options, RunContext(session, setup, env)
+        self._options, self._context = options, RunContext(session, snapshot, env)
         self._ledger = Ledger(session, self.cohort)
-        self._attempter = TrialRunner(self._stage, self._ledger, lock.salt, options.fast)
+        self._trial_runner = TrialRunner(self._context, self._ledger, lock.salt, options.fast)
         self.cases = set(
-            shard_cases(self.cohort.cases(options.fast), options.shard, setup.bench.seed)
+            shard_cases(self.cohort.cases(options.fast), options.shard, snapshot.bench.seed)
         )
         self._failures = Counter[str]()
-        limit = setup.bench.budgets.cost if options.max_cost is None else options.max_cost
+        limit = snapshot.bench.budgets.cost if options.max_cost is None else options.max_cost
         self._cap = (
-            None if limit is None else SpendingCap(self._ledger, setup, limit, options.assume_cost)
+            None
+            if limit is None
+            else SpendingCap(self._ledger, snapshot, limit, options.assume_cost)
         )
 
     def run(
@@ -142,90 +78,92 @@ class CohortRunner:
         on_attempt: Callable[[Attempted], None] = lambda _: None,
         on_round: Callable[[int], None] = lambda _: None,
     ) -> list[CohortProgress]:
-        """Run this shard's trials, and return how all of the cohort's stand. Drift ends the run.
+        """Run this shard's trials, and return the state of every trial. Drift ends the run.
 
-        `on_round` is told how many attempts are about to be made.
+        `on_round` is called with the number of attempts that are about to start.
         """
-        standings = self._settled()
+        progress = self._recover()
         forced = ("wait", "decide") if self._options.take_over else ()
-        if todo := self._todo(standings, "start", "retry", *forced):
-            self._get_ready(todo)
+        if todo := self._todo(progress, "start", "retry", *forced):
+            self._preflight(todo)
         while todo:
             on_round(len(todo))
-            self._play(deque(todo), on_attempt)
-            standings = self._settled()
-            todo = self._todo(standings, "start", "retry")
-        return standings
+            self._run_round(deque(todo), on_attempt)
+            progress = self._recover()
+            todo = self._todo(progress, "start", "retry")
+        return progress
 
-    def _settled(self) -> list[CohortProgress]:
-        """Clear up after an earlier runner, send what it could not deliver, then reconcile."""
+    def _recover(self) -> list[CohortProgress]:
+        """Clean up after earlier runners, deliver their pending records, then reconcile."""
         ledger, rows = self._ledger, self._ledger.rows()
         for row in rows:
             if ledger.is_alive(row.id) is False:
-                remove_left_behind(row.id)
-        waiting = [(row, ledger.kept(row.id)) for row in rows if not ledger.is_alive(row.id)]
-        for row, record in waiting:
+                remove_stale_workspaces(row.id)
+        ended = [(row, ledger.pending(row.id)) for row in rows if not ledger.is_alive(row.id)]
+        for row, record in ended:
             if record and record == row.record:
                 ledger.forget(row.id)
             elif record and not row.conflicting:
                 ledger.deliver(row.id, record)
-        if any(record for _, record in waiting):
+        if any(record for _, record in ended):
             rows = ledger.rows()
         return reconcile(ledger, rows, self._options.fast and is_fast(rows, asked=True))
 
-    def _todo(self, standings: list[CohortProgress], *actions: str) -> list[CohortProgress]:
-        if any(each.action == "refreeze" for each in standings):
+    def _todo(self, progress: list[CohortProgress], *actions: str) -> list[CohortProgress]:
+        if any(each.action == "refreeze" for each in progress):
             return []
-        mine = (each for each in standings if each.slot.case in self.cases)
-        wanted = (each for each in mine if each.action in actions)
+        in_shard = (each for each in progress if each.slot.case in self.cases)
+        wanted = (each for each in in_shard if each.action in actions)
         return [each for each in wanted if not self._is_running_here(each)]
 
-    def _is_running_here(self, standing: CohortProgress) -> bool:
-        return any(self._ledger.is_alive(row.id) for row in standing.rows)
+    def _is_running_here(self, trial: CohortProgress) -> bool:
+        return any(self._ledger.is_alive(row.id) for row in trial.rows)
 
-    def _get_ready(self, todo: list[CohortProgress]) -> None:
-        """Find what would fail every trial, before any is spent on it."""
-        stage, setup = self._stage, self._stage.setup
-        for reference in setup.digests:
-            require_trusted(stage.session, at_digest(reference, setup.digests))
-        for role in (role for arm in setup.arms.values() for role in arm.roles):
-            require_ready(role, stage.env)
-        for task in dict.fromkeys(setup.cases[each.slot.case].task for each in todo):
-            if task and stage.warm:
-                stage.workspaces.warm_up(task)
+    def _preflight(self, todo: list[CohortProgress]) -> None:
+        """Check approvals, keys and workspaces up front, since a failure would hit every trial."""
+        context, snapshot = self._context, self._context.snapshot
+        for reference in snapshot.digests:
+            require_trusted(context.session, at_digest(reference, snapshot.digests))
+        for role in (role for arm in snapshot.arms.values() for role in arm.roles):
+            require_ready(role, context.env)
+        for task in dict.fromkeys(snapshot.cases[each.slot.case].task for each in todo):
+            if task and context.warm:
+                context.workspaces.warm_up(task)
 
-    def _play(self, todo: deque[CohortProgress], on_attempt: Callable[[Attempted], None]) -> None:
-        """After a reason to stop, what is under way is still finished and recorded."""
-        under_way: set[Future[Attempted | None]] = set()
+    def _run_round(
+        self, todo: deque[CohortProgress], on_attempt: Callable[[Attempted], None]
+    ) -> None:
+        """Run attempts in parallel. After an error, running ones still finish and are recorded."""
+        running: set[Future[Attempted | None]] = set()
         problems: list[RegistryError] = []
         with ThreadPoolExecutor(self._options.workers) as pool:
             try:
-                while todo or under_way:
+                while todo or running:
                     try:
-                        while todo and self._has_room(len(under_way)):
+                        while todo and self._has_capacity(len(running)):
                             each = todo.popleft()
-                            attempt = self._attempter.attempt
-                            under_way.add(pool.submit(attempt, each.slot, each.next_attempt))
-                        done = wait(under_way, return_when=FIRST_COMPLETED).done.pop()
-                        under_way.remove(done)
+                            attempt = self._trial_runner.attempt
+                            running.add(pool.submit(attempt, each.slot, each.next_attempt))
+                        done = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                        running.remove(done)
                         if attempted := done.result():
                             on_attempt(attempted)
-                            self._take_in(attempted, todo)
+                            self._handle_result(attempted, todo)
                     except RegistryError as error:
                         problems.append(error)
                         todo.clear()
             except BaseException:
-                self._stage.stop.set()
+                self._context.stop.set()
                 raise
         if problems:
             raise problems[0]
 
-    def _has_room(self, under_way: int) -> bool:
-        if under_way >= self._options.workers:
+    def _has_capacity(self, running: int) -> bool:
+        if running >= self._options.workers:
             return False
-        return self._cap is None or self._cap.has_room(under_way)
+        return self._cap is None or self._cap.has_capacity(running)
 
-    def _take_in(self, attempted: Attempted, todo: deque[CohortProgress]) -> None:
+    def _handle_result(self, attempted: Attempted, todo: deque[CohortProgress]) -> None:
         record = attempted.record
         if self._cap:
             self._cap.add(attempted.id, record.arm, record.usage.cost, record.unmetered)
@@ -234,18 +172,79 @@ class CohortRunner:
         if record.drift:
             todo.clear()
         elif record.outcome == "refused":
-            kind = UnreachableError if record.detail == "unreachable" else RegistryError
-            raise kind(attempted.detail, code=record.detail, hint=_AGAIN)
-        elif failures[record.arm] >= _MOST_FAILURES_IN_A_ROW:
+            kind = UnreachableError if record.detail == UnreachableError.code else RegistryError
+            raise kind(attempted.detail, code=record.detail, hint=_RERUN_HINT)
+        elif failures[record.arm] >= _MAX_CONSECUTIVE_FAILURES:
             message = f"The arm {record.arm} went unscored {failures[record.arm]} times in a row."
-            raise UnreachableError(f"{message} {attempted.detail}", code="arm_failing", hint=_AGAIN)
+            raise UnreachableError(
+                f"{message} {attempted.detail}", code="arm_failing", hint=_RERUN_HINT
+            )
 
 
-# MERGED Gathering from the registry all that a cohort's report is computed from.
+class SpendingCap:
+    """Limits the cost of a whole cohort.
+
+    Earlier runs, other shards and killed attempts all count. An unknown cost stops the run, since
+    it could be any amount.
+    """
+
+    def __init__(
+        self, ledger: Ledger, snapshot: Snapshot, limit: float, assumed: float | None
+    ) -> None:
+        self._ledger, self._arms, self._limit, self._assumed = ledger, snapshot.arms, limit, assumed
+        self._costs: dict[str, float | None] = {}
+        self._read_at = -_REFRESH_SECONDS
+        if assumed is None:
+            _require_prices(snapshot.arms.values())
+
+    def add(self, attempt_id: str, arm: str, cost: float | None, unmetered: bool = False) -> None:
+        """Count an attempt that has ended."""
+        if cost is None:
+            cost = self._assumed if self._arms[arm].roles or unmetered else 0.0
+        self._costs[attempt_id] = cost
+
+    def has_capacity(self, running: int) -> bool:
+        """Return whether one more trial fits, if each costs as much as the costliest so far.
+
+        Raise if it does not fit and there is no running trial to wait for.
+        """
+        self._refresh()
+        known = [cost for cost in self._costs.values() if cost is not None]
+        if unknown := len(self._costs) - len(known):
+            message = f"The cost of {unknown} attempt(s) is unknown, so the cap cannot be enforced."
+            hint = f"Recorded trials are saved. To go on, {_ASSUME_COST_HINT}."
+            raise RegistryError(message, code="cost_unknown", hint=hint)
+        spent, highest = sum(known), max(known, default=0.0)
+        paid = any(arm.roles for arm in self._arms.values())
+        # With no cost to estimate from yet, run one trial at a time.
+        if running and paid and not highest:
+            return False
+        fits = spent + highest * (running + 1) <= self._limit + 1e-12
+        if fits and (spent < self._limit or not paid):
+            return True
+        if running:
+            return False
+        raise RegistryError(
+            f"${spent:,.4f} is spent, and another trial could pass the cap of ${self._limit:,.4f}.",
+            code="cap_reached",
+            hint="Recorded trials are saved. To go on, run it again with a higher --max-cost.",
+        )
+
+    def _refresh(self) -> None:
+        if time.monotonic() - self._read_at >= _REFRESH_SECONDS:
+            for row in self._ledger.rows():
+                self._add_row(row)
+            self._read_at = time.monotonic()
+
+    def _add_row(self, row: LedgerRow) -> None:
+        if record := row.record or self._ledger.pending(row.id):
+            self.add(row.id, row.slot.arm, record.usage.cost, record.unmetered)
+        elif (alive := self._ledger.is_alive(row.id)) is False or (not alive and row.overdue):
+            self.add(row.id, row.slot.arm, None)
 
 
 def fetch_export(session: Session, cohort: str, *, fast: bool = False) -> CohortExport:
-    """Return a cohort's plan and attempts. One that has had only fast runs is taken as fast."""
+    """Download a cohort's plan and attempts. One with only fast runs is marked as fast."""
     found = find_cohort(session, cohort)
     rows, body = Ledger(session, found).rows(), found.body
     fast = is_fast(rows, asked=fast)
@@ -261,6 +260,13 @@ def fetch_export(session: Session, cohort: str, *, fast: bool = False) -> Cohort
         measure=body["measure"],
     )
     return CohortExport(plan, tuple(_trials(plan, rows)), body)
+
+
+def _require_prices(arms: Iterable[Arm]) -> None:
+    if role := next((role for arm in arms for role in arm.unpriced_roles), None):
+        message = f"The role {role.name} has no prices, so the cap cannot be enforced."
+        hint = f"Add [roles.{role.name}.prices] to the model map, or {_ASSUME_COST_HINT}."
+        raise RegistryError(message, code="cost_unknown", hint=hint)
 
 
 def _trials(plan: Plan, rows: Sequence[LedgerRow]) -> Iterator[Trial]:

@@ -1,4 +1,7 @@
-"""Everything that a cohort freezes, read as it is now. Freezing and each trial both use this."""
+"""Snapshots everything that a cohort freezes: settings, cases, arms, runner and machine.
+
+Freezing stores one snapshot. Each trial takes new ones and compares them to detect drift.
+"""
 
 import hashlib
 import hmac
@@ -25,57 +28,17 @@ from registry.runner.gate import require_trusted
 from registry.schemas.trial import MAX_TRIALS, json_digest
 from registry.trust.names import parse_reference
 
-# MERGED The runner and the machine, as a cohort freezes them.
-
 PACKAGE = Path(registry.__file__).parent
 
-
-def runner_items() -> dict[str, str]:
-    """Return the frozen items that describe what measures."""
-    return {
-        "runner version": _version(),
-        "runner code": _code_digest(),
-        "Python version": f"{platform.python_implementation()} {platform.python_version()}",
-        "hardware class": hardware_class(),
-    }
-
-
-def hardware_class() -> str:
-    """Name the kind of machine, loosely enough that a pool of CI machines is one class."""
-    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} processors"
-
-
-def hardware() -> str:
-    """Describe this very machine, for a record."""
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return f"{hardware_class()} ({found[1].strip()})"
-    return hardware_class()
-
-
-@cache
-def _version() -> str:
-    return version("script-registry")
-
-
-def _code_digest() -> str:
-    """Hash every module of the package, so that a new or renamed one cannot go unseen."""
-    digest = hashlib.sha256()
-    for path in sorted(PACKAGE.rglob("*.py"), key=str):
-        data = path.read_bytes()
-        digest.update(f"{path.relative_to(PACKAGE)} {len(data)}\n".encode() + data)
-    return f"sha256:{digest.hexdigest()}"
-
-
 _SETTINGS = ("name", "baseline", "varies", "repeats", "seed", "effects", "workspaces", "measure")
-
 _Cases = tuple[Mapping[str, Case], dict[str, str], tuple[str, ...]]
 
 
 class Snapshot(NamedTuple):
-    """A benchmark at one moment. `items` is what gets frozen, under the names that drift gives.
+    """A benchmark as read at one moment.
 
-    `digests` holds the digest behind each reference of an arm or the evaluator.
+    `items` is what gets frozen, under the names that drift reports use. `digests` maps each
+    reference of an arm or the evaluator to its digest.
     """
 
     bench: BenchFile
@@ -90,10 +53,10 @@ class Snapshot(NamedTuple):
 
 
 def take_snapshot(session: Session, path: Path, salt: bytes, env: Mapping[str, str]) -> Snapshot:
-    """Read a benchmark afresh. An error says in `details["item"]` what could not be read."""
-    with _reading(path.name):
+    """Read a benchmark from disk. On an error, `details["item"]` names what could not be read."""
+    with _errors_about(path.name):
         bench = read_bench(path)
-    with _reading("cases"):
+    with _errors_about("cases"):
         cases, case_items, warnings = _cases(bench, salt)
     if len(cases) * len(bench.arms) * bench.repeats > MAX_TRIALS:
         raise bench.error("repeats", f"makes over {MAX_TRIALS:,} trials", "Use fewer.")
@@ -103,25 +66,24 @@ def take_snapshot(session: Session, path: Path, salt: bytes, env: Mapping[str, s
     items |= runner_items()
     arms, digests = {}, dict[str, str]()
     for name in bench.arms:
-        with _reading(f"arm {name}"):
+        with _errors_about(f"arm {name}"):
             arm = arms[name] = load_arm(session, bench, name)
             _resolve(session, arm.references, digests)
             items |= {f"arm {name}: {k}": v for k, v in _arm_items(arm, digests, salt, env)}
     if call := bench.evaluator:
-        with _reading("evaluator"):
+        with _errors_about("evaluator"):
             _resolve(session, (call.step,), digests)
         items["evaluator"] = call._asdict() | {"digest": digests[call.step]}
     return Snapshot(bench, cases, arms, digests, json.loads(json.dumps(items)), warnings)
 
 
 def changed_items(frozen: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[str, ...]:
-    """Name the items that differ."""
     return tuple(sorted(key for key in {*frozen, *now} if frozen.get(key) != now.get(key)))
 
 
 def keyed_digest(salt: bytes, value: Any) -> str:
-    """Fingerprint a value. A plain hash would let any reader of the registry confirm a guess."""
-    # Keys stay in their order, since an arm is shown them in it.
+    """Return a value's HMAC. A plain hash would let any reader of the registry confirm a guess."""
+    # Keys are not sorted, because the arm sees their order.
     text = json.dumps(value)
     return f"hmac-sha256:{hmac.new(salt, text.encode(), 'sha256').hexdigest()}"
 
@@ -135,8 +97,45 @@ def case_files(bench: BenchFile) -> list[Path]:
     return list(task_files(path)) if path.is_dir() else [path]
 
 
+def runner_items() -> dict[str, str]:
+    """Return the frozen items that describe this package, Python and the machine."""
+    return {
+        "runner version": _version(),
+        "runner code": _code_digest(),
+        "Python version": f"{platform.python_implementation()} {platform.python_version()}",
+        "hardware class": hardware_class(),
+    }
+
+
+def hardware_class() -> str:
+    """Name the kind of machine, loosely enough that a pool of CI machines is one class."""
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} processors"
+
+
+def hardware() -> str:
+    """Describe this machine, with its processor model, for a trial's record."""
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return f"{hardware_class()} ({found[1].strip()})"
+    return hardware_class()
+
+
+@cache
+def _version() -> str:
+    return version("script-registry")
+
+
+def _code_digest() -> str:
+    """Hash the path and content of every module of the package."""
+    digest = hashlib.sha256()
+    for path in sorted(PACKAGE.rglob("*.py"), key=str):
+        data = path.read_bytes()
+        digest.update(f"{path.relative_to(PACKAGE)} {len(data)}\n".encode() + data)
+    return f"sha256:{digest.hexdigest()}"
+
+
 @contextmanager
-def _reading(item: str) -> Iterator[None]:
+def _errors_about(item: str) -> Iterator[None]:
     try:
         yield
     except RegistryError as error:
@@ -155,17 +154,17 @@ def _cases(bench: BenchFile, salt: bytes) -> _Cases:
 
 @lru_cache(maxsize=2)
 def _parsed_cases(path: Path, _content: object, salt: bytes) -> _Cases:
-    """The files are hashed around every trial, and parsed again only when they differ."""
+    """Parse the cases. `_content` is the cache key, so unchanged files are parsed only once."""
     warnings: list[str] = []
     cases = {case.id: case for case in read_cases(path, warnings.append)}
-    given, expected = {}, {}
+    inputs, expected = {}, {}
     for case in sorted(cases.values(), key=lambda case: case.id):
         task = case.task
-        given[case.id] = case.input, task and task._replace(verification=Verification())
+        inputs[case.id] = case.input, task and task._replace(verification=Verification())
         expected[case.id] = case.expected, task and task.verification
     items = {
         "task scope": json_digest({case.id: case.category for case in cases.values()}),
-        "inputs": keyed_digest(salt, given),
+        "inputs": keyed_digest(salt, inputs),
         "expected answers": keyed_digest(salt, expected),
     }
     return cases, items, tuple(warnings)
@@ -179,16 +178,16 @@ def _order_digest(cases: tuple[str, ...], arms: tuple[str, ...], repeats: int, s
 def _resolve(session: Session, references: tuple[str, ...], digests: dict[str, str]) -> None:
     for reference in references:
         if reference not in digests:
-            digests[reference] = _digest_behind(session, reference)
+            digests[reference] = _resolve_digest(session, reference)
 
 
-def _digest_behind(session: Session, reference: str) -> str:
-    """A step that has lost its approval has not moved: the gate refuses it when its turn comes."""
+def _resolve_digest(session: Session, reference: str) -> str:
+    """Resolve a reference, even if unapproved: that is not drift, and the gate refuses it later."""
     try:
         return require_trusted(session, parse_reference(reference)).program.bundle.digest
     except DeniedError as refusal:
         verdict = refusal.verdict
-        if verdict.reason == "unreachable":
+        if verdict.reason == UnreachableError.code:
             raise UnreachableError(verdict.detail, hint=verdict.next) from refusal
         if verdict.digest is None:
             raise

@@ -1,4 +1,7 @@
-"""One attempt at one trial: intent, a look for drift, the work, a second look, and the record."""
+"""Runs one attempt at a trial: claims it, runs the arm, judges the output and records it.
+
+Drift is checked before and after. Only `judge` and `evaluate` read the expected answer.
+"""
 
 import json
 import math
@@ -21,7 +24,8 @@ from registry.bench.config import Arm, Function, StepCall
 from registry.bench.ledger import Ledger
 from registry.bench.results.records import Trial
 from registry.bench.snapshot import changed_items, hardware, keyed_digest, take_snapshot
-from registry.bench.workspace import RunContext, check, partial_credit
+from registry.bench.workspace import RunContext, partial_credit, run_checks, stderr_tail
+from registry.client.files import write_bundle
 from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnauthorizedError, UnreachableError
 from registry.models.output import parse_output
@@ -42,77 +46,24 @@ from registry.workflow.nodes import Node
 from registry.workflow.run import new_state
 from registry.workflow.state import GraphRun
 
-# MERGED Judging an arm's work, once the arm has ended. Only this gets to see what is expected.
-
 _CODE = "evaluator_failed"
-_CONTRACT = 'It must exit with 0 and print {"passed": true or false}, whatever the arm\'s output.'
-
-
-class Judgement(NamedTuple):
-    """`measured` holds fields of the record. `reason` may quote the answer, so it stays here."""
-
-    passed: bool
-    measured: dict[str, Any]
-    reason: str = ""
-
-
-def judge(stage: RunContext, case: Case, output: Any, workspace: Path) -> Judgement:
-    """Run a task's own checks, then the evaluator, which has the last word."""
-    judgement = Judgement(False, {})
-    if task := case.task:
-        shell = partial(stage.workspaces.shell, workspace=workspace)
-        after = check(task.verification, shell)
-        after = after._replace(partial_credit=partial_credit(task.verification, shell))
-        passed = all(after.tests) if after.tests else after.partial_credit == 1
-        judgement = Judgement(passed, after.since(stage.untouched(case, task)))
-    if not (call := stage.setup.bench.evaluator):
-        return judgement
-    checks = {"passed": judgement.passed, **judgement.measured} if case.task else None
-    said = evaluate(stage, call, case, output, checks, workspace)
-    return said._replace(measured=judgement.measured | said.measured)
-
-
-def evaluate(
-    stage: RunContext, call: StepCall, case: Case, output: Any, checks: Any, workspace: Path
-) -> Judgement:
-    """Ask the evaluator, which is not told whose output it is."""
-    question = {"case": case.id, "category": case.category, "input": case.input}
-    question |= {"expected": case.expected, "output": output, "checks": checks}
-    outcome = run_step(
-        stage.session,
-        at_digest(call.step, stage.setup.digests),
-        call.args,
-        entry=call.entry,
-        cwd=workspace,
-        env=stage.keyless,
-        streams=Captured(json.dumps(question).encode()),
-        timeout=stage.setup.bench.budgets.command_seconds,
-        confine="no-network" if can_confine(stage.env) else None,
-    ).require_started()
-    if outcome.exit_code:
-        said = outcome.stderr.decode(errors="replace").strip()[-500:]
-        message = f"The evaluator exited with {outcome.exit_code}. {said}".strip()
-        raise RegistryError(message, code=_CODE, hint=_CONTRACT)
-    source = "What the evaluator printed"
-    table = Table(parse_json(outcome.stdout, source, code=_CODE), source, code=_CODE)
-    table.only("passed", "score", "reason")
-    score = table.number("score", None, low=0, high=1)
-    return Judgement(table.boolean("passed"), {"score": score}, table.text("reason", ""))
-
-
-# MERGED Having an arm do one case. Nothing here reads what is expected.
-
+_EVALUATOR_HINT = (
+    'It must exit with 0 and print {"passed": true or false}, whatever the arm\'s output.'
+)
 _OUTPUT_LIMIT = 16 * 2**20
-_TOO_SLOW = "It ran past the cohort's limit."
-_FAILURES = {
+_TIMEOUT_DETAIL = "It ran past the cohort's limit."
+_OUTCOMES = {
     **dict.fromkeys(("rejected", "failed", "bad_output"), "incorrect"),
     **{same: same for same in ("timeout", "provider_error", "refused", "harness_error")},
 }
-_INSTRUCTIONS = {"claude-code": "CLAUDE.md", "gemini": "GEMINI.md"}
+_INSTRUCTION_FILES = {"claude-code": "CLAUDE.md", "gemini": "GEMINI.md"}
+_GRACE_SECONDS = 120
+_GIT_COMMANDS = 2
+_NOTHING_RAN = {"usage": Usage(0, 0, 0, 0.0)}
 
 
 class TrialInput(NamedTuple):
-    """All that an arm is given of a case. `id` is the attempt's."""
+    """The part of a case that an arm may see. `id` is the attempt's id."""
 
     id: str
     case: str
@@ -123,9 +74,9 @@ class TrialInput(NamedTuple):
 
 
 class TrialResult(NamedTuple):
-    """`outcome` is None while there is an output to judge.
+    """The result of running an arm. `outcome` is None until its output is judged.
 
-    `measured` holds fields of the record. `output` and `detail` never leave this machine.
+    `measured` holds record fields. `output` and `detail` are never uploaded.
     """
 
     outcome: str | None
@@ -136,20 +87,192 @@ class TrialResult(NamedTuple):
     trace: Trace | None = None
 
 
-def perform(stage: RunContext, arm: Arm, given: TrialInput) -> TrialResult:
-    """Run the arm to its end, or to the time limit."""
-    if given.instructions:
-        for name in {_INSTRUCTIONS.get(r.provider, "AGENTS.md") for r in arm.roles if r.is_agent}:
-            with (given.workspace / name).open("a") as file:
-                file.write(f"\n{given.instructions}\n")
+class Judgement(NamedTuple):
+    """`measured` holds record fields. `reason` may quote the answer, so it is never uploaded."""
+
+    passed: bool
+    measured: dict[str, Any]
+    reason: str = ""
+
+
+class Attempted(NamedTuple):
+    """A finished attempt. `output` and `detail` may hold the answer, so are never uploaded."""
+
+    id: str
+    record: Trial
+    output: Any
+    detail: str
+
+
+class TrialRunner(NamedTuple):
+    """Runs attempts. It can be called from several threads."""
+
+    context: RunContext
+    ledger: Ledger
+    salt: bytes
+    fast: bool
+
+    def attempt(self, slot: TrialKey, number: int) -> Attempted | None:
+        """Run and record one attempt. Return None if another runner has claimed it."""
+        attempt_id, case = os.urandom(16).hex(), self.context.snapshot.cases[slot.case]
+        with self.ledger.hold(attempt_id), cancelled_by(self.context.stop):
+            before = self._drift()
+            if not self.ledger.claim(slot, number, attempt_id, self._due_in(case), self.fast):
+                return None
+            started_at = time.time()
+            if before:
+                detail, drift = "It was not started.", before
+                result = TrialResult("harness_error", "drift", detail, measured=_NOTHING_RAN)
+            else:
+                result, drift = self._check_drift_after(
+                    slot, self._run_and_judge(slot, case, attempt_id)
+                )
+            record = self._record(slot, number, result)._replace(started_at=started_at, drift=drift)
+            self.ledger.save_pending(attempt_id, record)
+            if result.trace:
+                # The trace is optional: failing to store it must not block the record.
+                with suppress(RegistryError):
+                    trace = stored_form(redact_trace(result.trace))
+                    self.context.session.api.store_run(trace)
+            self.ledger.deliver(attempt_id, record)
+        detail = scrub(result.detail, self.context.keys, self.context.env)
+        return Attempted(attempt_id, record, result.output, detail)
+
+    def _drift(self) -> tuple[str, ...]:
+        context = self.context
+        try:
+            now = take_snapshot(
+                context.session, context.snapshot.bench.path, self.salt, context.env
+            )
+        except (UnreachableError, UnauthorizedError, DeniedError):
+            raise
+        except RegistryError as error:
+            return (f"{error.details.get('item', 'bench.toml')} (no longer readable)",)
+        return changed_items(self.ledger.cohort.items, now.items)
+
+    def _check_drift_after(
+        self, slot: TrialKey, result: TrialResult
+    ) -> tuple[TrialResult, tuple[str, ...]]:
+        """Check for drift after the arm has run. If the check fails, the trial is unscored."""
+        frozen = self.ledger.cohort.body["reported_models"]
+        models = result.measured.get("models", {})
+        named = {f"arm {slot.arm}: role {role} reported model": models[role] for role in models}
+        swapped = tuple(item for item, model in named.items() if frozen.get(item) != model)
+        try:
+            return result, (*self._drift(), *swapped)
+        except RegistryError as error:
+            return _failed(result, error), swapped
+
+    def _run_and_judge(self, slot: TrialKey, case: Case, attempt_id: str) -> TrialResult:
+        context, result = self.context, TrialResult(None, measured=_NOTHING_RAN)
+        instructions = case.task.instructions if case.task else None
+        try:
+            with context.workspace(case, attempt_id) as folder:
+                trial = TrialInput(
+                    attempt_id, case.id, case.input, folder, self._timeout(case), instructions
+                )
+                result = TrialResult(None)  # If the arm raises, its cost is unknown, not zero.
+                result = run_arm(context, context.snapshot.arms[slot.arm], trial)
+                if result.outcome:
+                    return result
+                passed, measured, reason = judge(context, case, result.output, folder)
+        except (RegistryError, OSError) as error:
+            return _failed(result, error)
+        outcome = "passed" if passed else "incorrect"
+        return result._replace(
+            outcome=outcome, detail=reason, measured={**result.measured, **measured}
+        )
+
+    def _record(self, slot: TrialKey, number: int, result: TrialResult) -> Trial:
+        snapshot = self.context.snapshot
+        case = snapshot.cases[slot.case]
+        fields: Mapping[str, Any] = {
+            "category": case.category,
+            "detail": result.code,
+            "hardware": hardware(),
+            "warm": self.context.warm if case.task else None,
+            "input_fingerprint": keyed_digest(self.salt, case.input),
+            "revision": json_digest([snapshot.items["runner code"], snapshot.items_of(slot.arm)]),
+            **result.measured,
+        }
+        return Trial(
+            self.ledger.cohort.digest, *slot, number, result.outcome or "unknown", **fields
+        )
+
+    def _timeout(self, case: Case) -> float:
+        own = case.task.timeout_seconds if case.task else None
+        return min(self.context.snapshot.bench.budgets.seconds, own or math.inf)
+
+    def _due_in(self, case: Case) -> int:
+        """Return the most seconds that the attempt can take."""
+        commands = 1
+        if task := case.task:
+            # Once for the arm's workspace, and once for the initial checks.
+            own = len(task.setup_commands) + sum(map(len, task.verification))
+            commands += 2 * (_GIT_COMMANDS + own)
+        judging = commands * self.context.snapshot.bench.budgets.command_seconds
+        return math.ceil(self._timeout(case) + judging + _GRACE_SECONDS)
+
+
+def run_arm(context: RunContext, arm: Arm, trial: TrialInput) -> TrialResult:
+    """Run an arm on one case, until it ends or reaches the time limit."""
+    if trial.instructions:
+        for name in {
+            _INSTRUCTION_FILES.get(r.provider, "AGENTS.md") for r in arm.roles if r.is_agent
+        }:
+            with (trial.workspace / name).open("a") as file:
+                file.write(f"\n{trial.instructions}\n")
     if arm.graph:
-        return _walk(stage, arm, arm.graph, given)
+        return _run_graph(context, arm, arm.graph, trial)
     assert arm.function
-    return _call(stage, arm.function, given)
+    return _run_function(context, arm.function, trial)
 
 
-def without_words(trace: Trace) -> Trace:
-    """Take out what the arm wrote. Where it passed, that may be the expected answer."""
+def judge(context: RunContext, case: Case, output: Any, workspace: Path) -> Judgement:
+    """Run the task's checks, then the evaluator. If there is an evaluator, it decides."""
+    judgement = Judgement(False, {})
+    if task := case.task:
+        shell = partial(context.workspaces.shell, workspace=workspace)
+        after = run_checks(task.verification, shell)
+        after = after._replace(partial_credit=partial_credit(task.verification, shell))
+        passed = all(after.tests) if after.tests else after.partial_credit == 1
+        judgement = Judgement(passed, after.since(context.initial_checks(case, task)))
+    if not (call := context.snapshot.bench.evaluator):
+        return judgement
+    checks = {"passed": judgement.passed, **judgement.measured} if case.task else None
+    final = evaluate(context, call, case, output, checks, workspace)
+    return final._replace(measured=judgement.measured | final.measured)
+
+
+def evaluate(
+    context: RunContext, call: StepCall, case: Case, output: Any, checks: Any, workspace: Path
+) -> Judgement:
+    """Run the evaluator step. It does not learn which arm produced the output."""
+    question = {"case": case.id, "category": case.category, "input": case.input}
+    question |= {"expected": case.expected, "output": output, "checks": checks}
+    outcome = run_step(
+        context.session,
+        at_digest(call.step, context.snapshot.digests),
+        call.args,
+        entry=call.entry,
+        cwd=workspace,
+        env=context.keyless,
+        streams=Captured(json.dumps(question).encode()),
+        timeout=context.snapshot.bench.budgets.command_seconds,
+        confine="no-network" if can_confine(context.env) else None,
+    ).require_started()
+    if outcome.exit_code:
+        message = f"The evaluator exited with {outcome.exit_code}. {stderr_tail(outcome)}".strip()
+        raise RegistryError(message, code=_CODE, hint=_EVALUATOR_HINT)
+    source = "What the evaluator printed"
+    table = Table(parse_json(outcome.stdout, source, code=_CODE), source, code=_CODE)
+    table.only("passed", "score", "reason")
+    score = table.number("score", None, low=0, high=1)
+    return Judgement(table.boolean("passed"), {"score": score}, table.text("reason", ""))
+
+
+def redact_trace(trace: Trace) -> Trace:
+    """Remove the text that the arm wrote, which may contain the expected answer."""
     attempts = [
         replace(
             attempt,
@@ -163,7 +286,7 @@ def without_words(trace: Trace) -> Trace:
 
 
 class _Deadline(threading.Event):
-    """Cancels when the time is up, or when the whole run is stopped."""
+    """A cancellation event that fires at the time limit, or when the whole run is stopped."""
 
     def __init__(self, seconds: float, stop: threading.Event) -> None:
         super().__init__()
@@ -174,206 +297,87 @@ class _Deadline(threading.Event):
         return self._stop.wait(min(timeout or 0, left)) or time.monotonic() >= self._end
 
 
-def _walk(stage: RunContext, arm: Arm, graph: Graph, given: TrialInput) -> TrialResult:
-    run, began = _new_run(stage, arm, graph, given), time.monotonic()
-    with suppress(Cancelled), cancelled_by(_Deadline(given.seconds, stage.stop)):
+def _run_graph(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -> TrialResult:
+    run, started = _new_run(context, arm, graph, trial), time.monotonic()
+    with suppress(Cancelled), cancelled_by(_Deadline(trial.seconds, context.stop)):
         walk(run)
-    seconds = time.monotonic() - began
-    if stage.stop.is_set():
+    seconds = time.monotonic() - started
+    if context.stop.is_set():
         raise Cancelled
-    if run.state.trace.outcome == "interrupted" or seconds > given.seconds:
-        _out_of_time(run)
+    if run.state.trace.outcome == "interrupted" or seconds > trial.seconds:
+        _record_timeout(run)
     trace = run.state.trace
     measured: dict[str, Any] = {"run_id": trace.id, "unmetered": bool(trace.unmetered)}
     # A recorded reply takes no time and costs nothing, which says nothing about the model.
     if arm.replies is None:
         measured |= {"seconds": seconds, "times": trace.seconds, "usage": Usage(**trace.usage)}
-        measured["models"] = {role: ", ".join(said) for role, said in trace.models.items()}
-    failure = None if trace.outcome == "succeeded" else _FAILURES.get(trace.outcome, "unknown")
+        measured["models"] = {role: ", ".join(names) for role, names in trace.models.items()}
+    failure = None if trace.outcome == "succeeded" else _OUTCOMES.get(trace.outcome, "unknown")
     return TrialResult(failure, trace.code, trace.detail, run.state.output, measured, trace)
 
 
-def _out_of_time(run: GraphRun) -> None:
-    """Time that ran out on a provider's or the registry's failure is not the arm's fault."""
+def _record_timeout(run: GraphRun) -> None:
+    """Record a timeout, unless the time went on a failure of the provider or the registry."""
     last = run.state.trace.attempts[-1:]
     if last and last[0].outcome in UNSCORED:
         run.update(outcome=last[0].outcome, code=last[0].code, detail=last[0].detail)
     else:
-        run.update(outcome="timeout", code="over_budget", detail=_TOO_SLOW)
+        run.update(outcome="timeout", code="over_budget", detail=_TIMEOUT_DETAIL)
 
 
-def _new_run(stage: RunContext, arm: Arm, graph: Graph, given: TrialInput) -> GraphRun:
-    stand_ins = None
-    if arm.has_effects and stage.setup.bench.effects != "real":
-        stand_ins = given.workspace.with_name("stand-ins")
-        prepare_stubs(stand_ins, graph.nodes)
-    session = stage.session
-    state = new_state(session, graph, given.input, given.id, given.workspace, arm.models, stand_ins)
-    state.trace.digests.update({each: stage.setup.digests[each] for each in graph.references})
-    # A token that may report on the cohort may then report this trace too.
-    state.trace = replace(state.trace, name=stage.setup.bench.name)
-    # Another arm's key is no business of this one.
-    own = {name: stage.env[name] for name in arm.models.key_variables if name in stage.env}
+def _new_run(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -> GraphRun:
+    stubs = None
+    if arm.has_effects and context.snapshot.bench.effects != "real":
+        stubs = trial.workspace.with_name("stand-ins")
+        prepare_stubs(stubs, graph.nodes)
+    session = context.session
+    state = new_state(session, graph, trial.input, trial.id, trial.workspace, arm.models, stubs)
+    state.trace.digests.update({each: context.snapshot.digests[each] for each in graph.references})
+    # Name the trace after the cohort, so that a token limited to that prefix can upload it.
+    state.trace = replace(state.trace, name=context.snapshot.bench.name)
+    # An arm gets its own providers' keys, and no other arm's.
+    own = {name: context.env[name] for name in arm.models.key_variables if name in context.env}
     # An attempt is never resumed, and outputs left on the disk could be read by a later one.
-    run = GraphRun(session, graph, state, arm.models, stage.keyless | own, save=lambda _: None)
+    run = GraphRun(session, graph, state, arm.models, context.keyless | own, save=lambda _: None)
     if arm.replies is not None:
-        run.recorded = partial(_recorded, arm.replies.get(given.case, {}))
+        run.recorded = partial(_recorded_reply, arm.replies.get(trial.case, {}))
     return run
 
 
-def _recorded(replies: Mapping[str, str], node: Node, _workspace: Path) -> Reply:
+def _recorded_reply(replies: Mapping[str, str], node: Node, _workspace: Path) -> Reply:
     if node.name not in replies:
         raise InputError(f"No reply of {node.name} is recorded for this case.", code="no_reply")
     return Reply(replies[node.name], parse_output(replies[node.name], node.output_schema))
 
 
-def _call(stage: RunContext, function: Function, given: TrialInput) -> TrialResult:
-    folder, confined = given.workspace.with_name("source"), can_confine(stage.env)
-    for file in function.source:
-        (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / file.path).write_bytes(file.data)
+def _run_function(context: RunContext, function: Function, trial: TrialInput) -> TrialResult:
+    folder, confined = trial.workspace.with_name("source"), can_confine(context.env)
+    write_bundle(folder, function.source)
     host = [sys.executable, "-I", "-B", function_host.__file__]
     outcome = run_command(
         [*host, str(folder), function.file, function.name],
-        cwd=given.workspace,
-        env=step_environment(stage.keyless),
-        streams=Captured(json.dumps(given.input).encode(), _OUTPUT_LIMIT),
-        timeout=given.seconds,
+        cwd=trial.workspace,
+        env=step_environment(context.keyless),
+        streams=Captured(json.dumps(trial.input).encode(), _OUTPUT_LIMIT),
+        timeout=trial.seconds,
         confine="no-network" if confined else None,
     )
     times = {"startup": outcome.startup_seconds, "execution": outcome.execution_seconds}
     measured: dict[str, Any] = {"seconds": sum(times.values()), "times": times}
     measured |= {"usage": Usage(0, 0, 0, 0.0 if confined else None), "unmetered": not confined}
     if outcome.timed_out:
-        return TrialResult("timeout", "over_budget", _TOO_SLOW, None, measured)
+        return TrialResult("timeout", "over_budget", _TIMEOUT_DETAIL, None, measured)
     if not outcome.exit_code:
         with suppress(ValueError):
             return TrialResult(None, output=json.loads(outcome.stdout), measured=measured)
-    said = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2][-500:]
-    return TrialResult("incorrect", "function_failed", said or "It gave no result.", None, measured)
+    detail = stderr_tail(outcome).rpartition("\n")[2] or "It gave no result."
+    return TrialResult("incorrect", "function_failed", detail, None, measured)
 
 
-_GRACE_SECONDS = 120
-_GIT_COMMANDS = 2
-_NOTHING_RAN = {"usage": Usage(0, 0, 0, 0.0)}
-
-
-class Attempted(NamedTuple):
-    """`output` and `detail` may hold the expected answer, so the registry gets neither."""
-
-    id: str
-    record: Trial
-    output: Any
-    detail: str
-
-
-class TrialRunner(NamedTuple):
-    """Makes attempts, from any thread."""
-
-    stage: RunContext
-    ledger: Ledger
-    salt: bytes
-    fast: bool
-
-    def attempt(self, slot: TrialKey, number: int) -> Attempted | None:
-        """Make the attempt and have it recorded, unless another runner has claimed it."""
-        attempt_id, case = os.urandom(16).hex(), self.stage.setup.cases[slot.case]
-        with self.ledger.holding(attempt_id), cancelled_by(self.stage.stop):
-            before = self._drift()
-            if not self.ledger.intend(slot, number, attempt_id, self._due_in(case), self.fast):
-                return None
-            started_at = time.time()
-            if before:
-                work = TrialResult(
-                    "harness_error", "drift", "It was not started.", measured=_NOTHING_RAN
-                )
-                drift = before
-            else:
-                work, drift = self._watched(slot, self._work(slot, case, attempt_id))
-            record = self._record(slot, number, work)._replace(started_at=started_at, drift=drift)
-            self.ledger.keep(attempt_id, record)
-            if work.trace:
-                # The record is what counts, so a trace that cannot be stored does not hold it up.
-                with suppress(RegistryError):
-                    trace = stored_form(without_words(work.trace))
-                    self.stage.session.remote.post("/v1/runs", trace, retry=True)
-            self.ledger.deliver(attempt_id, record)
-        detail = scrub(work.detail, self.stage.keys, self.stage.env)
-        return Attempted(attempt_id, record, work.output, detail)
-
-    def _drift(self) -> tuple[str, ...]:
-        stage = self.stage
-        try:
-            now = take_snapshot(stage.session, stage.setup.bench.path, self.salt, stage.env)
-        except (UnreachableError, UnauthorizedError, DeniedError):
-            raise
-        except RegistryError as error:
-            return (f"{error.details.get('item', 'bench.toml')} (no longer readable)",)
-        return changed_items(self.ledger.cohort.items, now.items)
-
-    def _watched(self, slot: TrialKey, work: TrialResult) -> tuple[TrialResult, tuple[str, ...]]:
-        """Look for drift after the work. A trial that cannot be looked at is not scored."""
-        frozen = self.ledger.cohort.body["reported_models"]
-        said = work.measured.get("models", {})
-        named = {f"arm {slot.arm}: role {role} reported model": said[role] for role in said}
-        swapped = tuple(item for item, model in named.items() if frozen.get(item) != model)
-        try:
-            return work, (*self._drift(), *swapped)
-        except RegistryError as error:
-            return _failed(work, error), swapped
-
-    def _work(self, slot: TrialKey, case: Case, attempt_id: str) -> TrialResult:
-        """Return the work, judged."""
-        stage, work = self.stage, TrialResult(None, measured=_NOTHING_RAN)
-        instructions = case.task.instructions if case.task else None
-        try:
-            with stage.workspace(case, attempt_id) as folder:
-                given = TrialInput(
-                    attempt_id, case.id, case.input, folder, self._limit(case), instructions
-                )
-                work = TrialResult(None)
-                work = perform(stage, stage.setup.arms[slot.arm], given)
-                if work.outcome:
-                    return work
-                passed, measured, reason = judge(stage, case, work.output, folder)
-        except (RegistryError, OSError) as error:
-            return _failed(work, error)
-        outcome = "passed" if passed else "incorrect"
-        return work._replace(outcome=outcome, detail=reason, measured={**work.measured, **measured})
-
-    def _record(self, slot: TrialKey, number: int, work: TrialResult) -> Trial:
-        setup = self.stage.setup
-        case = setup.cases[slot.case]
-        fields: Mapping[str, Any] = {
-            "category": case.category,
-            "detail": work.code,
-            "hardware": hardware(),
-            "warm": self.stage.warm if case.task else None,
-            "input_fingerprint": keyed_digest(self.salt, case.input),
-            "revision": json_digest([setup.items["runner code"], setup.items_of(slot.arm)]),
-            **work.measured,
-        }
-        return Trial(self.ledger.cohort.digest, *slot, number, work.outcome or "unknown", **fields)
-
-    def _limit(self, case: Case) -> float:
-        own = case.task.timeout_seconds if case.task else None
-        return min(self.stage.setup.bench.budgets.seconds, own or math.inf)
-
-    def _due_in(self, case: Case) -> int:
-        """Return the longest that the attempt can take."""
-        commands = 1
-        if task := case.task:
-            # Once for the arm's workspace, and once for the untouched one.
-            own = len(task.setup_commands) + sum(map(len, task.verification))
-            commands += 2 * (_GIT_COMMANDS + own)
-        judging = commands * self.stage.setup.bench.budgets.command_seconds
-        return math.ceil(self._limit(case) + judging + _GRACE_SECONDS)
-
-
-def _failed(work: TrialResult, error: RegistryError | OSError) -> TrialResult:
-    """The outcome is not the arm's doing, but what it spent is kept."""
-    work = work._replace(outcome="harness_error", detail=str(error))
+def _failed(result: TrialResult, error: RegistryError | OSError) -> TrialResult:
+    """Mark a result as a failure that is not the arm's, keeping its measurements."""
+    result = result._replace(outcome="harness_error", detail=str(error))
     if not isinstance(error, RegistryError):
-        return work._replace(code="os_error")
-    refused = isinstance(error, DeniedError) and error.code != "unreachable"
-    return work._replace(outcome="refused" if refused else "harness_error", code=error.code)
+        return result._replace(code="os_error")
+    refused = isinstance(error, DeniedError) and error.code != UnreachableError.code
+    return result._replace(outcome="refused" if refused else "harness_error", code=error.code)

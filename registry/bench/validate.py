@@ -1,4 +1,4 @@
-"""Refusing a benchmark that could not give a result, before anything is spent on it."""
+"""Checks that a benchmark can give a valid result, before anything is spent on it."""
 
 import json
 from collections import defaultdict
@@ -23,71 +23,37 @@ _MEASURED_BY = {
     "reliability": "test_commands",
     "security": "security_commands",
 }
-
-
-def require_feasible(setup: Snapshot) -> None:
-    """Refuse unless each case can be run and judged, and the deciding score can be measured."""
-    bench = setup.bench
-    for case in setup.cases.values():
-        _require_runnable(setup, case)
-    weighted = [score for score, weight in bench.weights.items() if weight]
-    for score in weighted if bench.measure == "composite" else [bench.measure]:
-        if obstacle := next(_obstacles(setup, score), None):
-            hint = "Choose another measure, or give the composite weights that leave this out."
-            raise bench.error("measure", f"needs {score}, but {obstacle}", hint)
-
-
-def _require_runnable(setup: Snapshot, case: Case) -> None:
-    bench = setup.bench
-    if not bench.evaluator and not case.task:
-        hint = 'Name the approved step that judges an output: evaluator = "NAME".'
-        raise bench.error("evaluator", f"is missing, so nothing would judge {case.id}", hint)
-    for arm in setup.arms.values():
-        if arm.graph and (wrong := mismatch(case.input, arm.graph.input_schema)):
-            problem = f"has {case.id}, whose input does not fit the arm {arm.name}: {wrong}"
-            raise bench.error("cases", problem, "See the graph's input_schema.")
-        if arm.replies is not None and case.id not in arm.replies:
-            hint = 'Add a line: {"case": "ID", "replies": {"NODE": "text"}}'
-            raise bench.error(f"arms.{arm.name}.replies", f"has nothing for {case.id}", hint)
-
-
-def _obstacles(setup: Snapshot, score: str) -> Iterator[str]:
-    if key := _MEASURED_BY.get(score):
-        cases = setup.cases.values()
-        lacking = [c.id for c in cases if not (c.task and getattr(c.task.verification, key))]
-        if lacking and setup.bench.measure == "composite":
-            yield f"{lacking[0]} has no {key}"
-        elif len(lacking) == len(cases):
-            yield f"no case has {key}"
-    for name, arm in setup.arms.items():
-        if score in AMOUNTS and arm.replies is not None:
-            yield f"the arm {name} plays recorded replies"
-        if score == "cost":
-            yield from (f"the role {role.name} has no prices" for role in arm.unpriced_roles)
-
-
-# MERGED What two arms differ in, so that a cohort measures only the change that it says it does.
-
-#: For each facet, its value at each place in the arm.
+#: An arm's facets, each with its value at every node.
 _Facets = dict[str, dict[str, str]]
-
-_OF_A_ROLE = {
+_ROLE_FACETS = {
     "provider": ("provider", "base url"),
     "model": ("model",),
     "parameters": ("parameters",),
     "home": ("home digest",),
     "tool": ("tool version", "command", "arguments", "pass variables"),
 }
-#: A price, for one, may differ only along with what it is the price of.
+#: Prices may differ between arms only if one of these does.
 _PRICED = {"provider", "model"}
 
 
-def require_stated_differences(setup: Snapshot) -> None:
-    """Refuse unless the arms differ from the baseline in just what `varies` lists."""
-    bench, seen = setup.bench, set[str]()
-    base = _facets(setup, setup.arms[bench.baseline])
-    for name, arm in setup.arms.items():
-        found = _differences(base, _facets(setup, arm))
+def require_feasible(snapshot: Snapshot) -> None:
+    """Refuse unless each case can be run and judged, and the deciding score can be measured."""
+    bench = snapshot.bench
+    for case in snapshot.cases.values():
+        _require_runnable(snapshot, case)
+    weighted = [score for score, weight in bench.weights.items() if weight]
+    for score in weighted if bench.measure == "composite" else [bench.measure]:
+        if reason := next(_why_unmeasurable(snapshot, score), None):
+            hint = "Choose another measure, or give the composite weights that leave this out."
+            raise bench.error("measure", f"needs {score}, but {reason}", hint)
+
+
+def require_declared_differences(snapshot: Snapshot) -> None:
+    """Refuse unless the arms differ from the baseline in exactly what `varies` lists."""
+    bench, seen = snapshot.bench, set[str]()
+    base = _facets(snapshot, snapshot.arms[bench.baseline])
+    for name, arm in snapshot.arms.items():
+        found = _differences(base, _facets(snapshot, arm))
         if "prices" in found and not found & _PRICED:
             problem = f"pays other prices than {bench.baseline} for the same model"
             hint = "Give both the same prices."
@@ -99,23 +65,63 @@ def require_stated_differences(setup: Snapshot) -> None:
             hint = "Make the arms alike in that, or add it to varies if it is part of the change."
             raise bench.error(f"arms.{name}", problem, hint, "arms_differ")
         seen |= found
-    if idle := [facet for facet in bench.varies if facet not in seen]:
-        problem = f"lists {', '.join(idle)}, in which no arm differs from {bench.baseline}"
+    if unused := [facet for facet in bench.varies if facet not in seen]:
+        problem = f"lists {', '.join(unused)}, in which no arm differs from {bench.baseline}"
         hint = "Make the change that you mean to measure, or take it out of varies."
         raise bench.error("varies", problem, hint, "arms_alike")
+
+
+def require_answers_hidden(session: Session, snapshot: Snapshot) -> None:
+    """Refuse if the expected answers can be read in an arm or in a bundle that the cohort uses."""
+    answers = {file.read_bytes() for file in case_files(snapshot.bench)}
+    for place, files in _readable_files(session, snapshot):
+        if exposed := next((file.path for file in files if file.data in answers), None):
+            problem = f"can be read as {exposed} in {place}"
+            hint = "Keep the cases outside every arm and every published folder."
+            raise snapshot.bench.error("cases", problem, hint, "answers_exposed")
+
+
+def _require_runnable(snapshot: Snapshot, case: Case) -> None:
+    bench = snapshot.bench
+    if not bench.evaluator and not case.task:
+        hint = 'Name the approved step that judges an output: evaluator = "NAME".'
+        raise bench.error("evaluator", f"is missing, so nothing would judge {case.id}", hint)
+    for arm in snapshot.arms.values():
+        if arm.graph and (wrong := mismatch(case.input, arm.graph.input_schema)):
+            problem = f"has {case.id}, whose input does not fit the arm {arm.name}: {wrong}"
+            raise bench.error("cases", problem, "See the graph's input_schema.")
+        if arm.replies is not None and case.id not in arm.replies:
+            hint = 'Add a line: {"case": "ID", "replies": {"NODE": "text"}}'
+            raise bench.error(f"arms.{arm.name}.replies", f"has nothing for {case.id}", hint)
+
+
+def _why_unmeasurable(snapshot: Snapshot, score: str) -> Iterator[str]:
+    if key := _MEASURED_BY.get(score):
+        cases = snapshot.cases.values()
+        lacking = [c.id for c in cases if not (c.task and getattr(c.task.verification, key))]
+        if lacking and snapshot.bench.measure == "composite":
+            yield f"{lacking[0]} has no {key}"
+        elif len(lacking) == len(cases):
+            yield f"no case has {key}"
+    for name, arm in snapshot.arms.items():
+        if score in AMOUNTS and arm.replies is not None:
+            yield f"the arm {name} plays recorded replies"
+        if score == "cost":
+            yield from (f"the role {role.name} has no prices" for role in arm.unpriced_roles)
 
 
 def _differences(first: _Facets, second: _Facets) -> set[str]:
     facets = {*first, *second}
     if first["graph"] == second["graph"]:
         return {facet for facet in facets if first[facet] != second[facet]}
-    # Nodes cannot be paired across two shapes, and what only one arm has is part of its shape.
+    # Nodes of different graphs cannot be paired, so compare sets of values. A facet that only
+    # one arm has counts as a difference in the graph.
     shared = (facet for facet in facets if first[facet] and second[facet])
     return {"graph"} | {f for f in shared if {*first[f].values()} != {*second[f].values()}}
 
 
-def _facets(setup: Snapshot, arm: Arm) -> _Facets:
-    items = setup.items_of(arm.name)
+def _facets(snapshot: Snapshot, arm: Arm) -> _Facets:
+    items = snapshot.items_of(arm.name)
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     if arm.graph is None:
         found["function"][""] = items[f"arm {arm.name}: function"]
@@ -123,20 +129,20 @@ def _facets(setup: Snapshot, arm: Arm) -> _Facets:
         found["graph"][""] = _shape(arm.graph)
     for node in arm.graph.nodes.values() if arm.graph else ():
         for key, call in node.calls.items():
-            found["step"][f"{node.name} {key}"] = setup.digests[call.step], call.entry, call.args
+            found["step"][f"{node.name} {key}"] = snapshot.digests[call.step], call.entry, call.args
         if node.role:
             found["prompt"][node.name] = node.prompt, node.system
         if node.role and arm.replies is not None:
             found["model"][node.name] = items[f"arm {arm.name}: recorded replies"]
         elif node.role:
-            for facet, keys in (_OF_A_ROLE | {"prices": ("prices",)}).items():
+            for facet, keys in (_ROLE_FACETS | {"prices": ("prices",)}).items():
                 role = f"arm {arm.name}: role {node.role}"
                 found[facet][node.name] = [items.get(f"{role} {key}") for key in keys]
-    spelt = {
+    serialized = {
         facet: {place: json.dumps(value, sort_keys=True) for place, value in values.items()}
         for facet, values in found.items()
     }
-    return defaultdict(dict, spelt)
+    return defaultdict(dict, serialized)
 
 
 def _shape(graph: Graph) -> Any:
@@ -152,25 +158,12 @@ def _without_facets(node: Node) -> Node:
     return node._replace(call=call, effect=effect, role=None, prompt="", system=None)
 
 
-# MERGED Refusing a benchmark whose own layout would hand the expected answers to an arm or a reader.
-
-
-def require_answers_apart(session: Session, setup: Snapshot) -> None:
-    """Refuse a file of cases that is also part of an arm, or of a bundle that the cohort uses."""
-    secret = {file.read_bytes() for file in case_files(setup.bench)}
-    for place, files in _exposed(session, setup):
-        if shown := next((file.path for file in files if file.data in secret), None):
-            problem = f"can be read as {shown} in {place}"
-            hint = "Keep the cases outside every arm and every published folder."
-            raise setup.bench.error("cases", problem, hint, "answers_exposed")
-
-
-def _exposed(session: Session, setup: Snapshot) -> Iterator[tuple[str, Iterable[File]]]:
-    graphs = (arm.graph.reference for arm in setup.arms.values() if arm.graph)
-    for reference in (*setup.digests, *filter(None, graphs)):
+def _readable_files(session: Session, snapshot: Snapshot) -> Iterator[tuple[str, Iterable[File]]]:
+    graphs = (arm.graph.reference for arm in snapshot.arms.values() if arm.graph)
+    for reference in (*snapshot.digests, *filter(None, graphs)):
         for program in require_trusted(session, parse_reference(reference)).program.closure():
             yield f"the published bundle {reference}", program.bundle
-    for name, arm in setup.arms.items():
+    for name, arm in snapshot.arms.items():
         if arm.function:
             yield f"the arm {name}", arm.function.source
         if arm.graph:

@@ -1,4 +1,7 @@
-"""A coding task's workspace: prepared once, and copied for each attempt."""
+"""The folders that trials run in, and the checks that a coding task runs there.
+
+A task's workspace is prepared once from its repository, cached, and copied for each attempt.
+"""
 
 import fcntl
 import json
@@ -24,12 +27,20 @@ from registry.runner.environment import step_environment
 from registry.runner.execute import Captured, Outcome, run_command
 from registry.schemas.trial import json_digest
 
-_GIT = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-_LARGEST_REWRITTEN = 4 * 2**20
+_GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+_MAX_REWRITE_BYTES = 4 * 2**20
+
+Shell = Callable[[str], Outcome]
+
+_NOT_STARTED = (126, 127)
+_FILE_AND_LINE = re.compile(rb"(?m)^.*?[\w/-]\.\w+:\d+")
+_PREFIX = "registry-trial-"
+# They would tell an arm where the cases are.
+_CWD_VARIABLES = ("PWD", "OLDPWD")
 
 
 class Workspaces(NamedTuple):
-    """`cache` keeps prepared workspaces. A repository's relative path starts from `base`."""
+    """Prepares workspaces in `cache`. Relative repository paths start from `base`."""
 
     cache: Path
     base: Path
@@ -37,16 +48,16 @@ class Workspaces(NamedTuple):
     seconds: float
 
     def warm_up(self, task: Task) -> bool:
-        """Have the task's workspace ready, and say whether it had to be prepared."""
-        with self._ready(task) as (_, built):
+        """Prepare the task's workspace unless it is cached. Return whether it was prepared."""
+        with self._prepared(task) as (_, built):
             return built
 
     def copy(self, task: Task, target: Path) -> None:
         """Fill an empty folder from the prepared workspace."""
-        with self._ready(task) as (tree, _):
+        with self._prepared(task) as (tree, _):
             shutil.copytree(tree, target, symlinks=True, dirs_exist_ok=True)
             for path in json.loads(tree.with_name("ready.json").read_bytes())["naming_itself"]:
-                _repoint(target / path, tree, target)
+                _relocate(target / path, tree, target)
 
     def prepare(self, task: Task, target: Path) -> None:
         """Fill an empty folder from the repository, and run the task's set-up in it."""
@@ -65,7 +76,7 @@ class Workspaces(NamedTuple):
         return self._run(["bash", "-c", command], workspace, self.env)
 
     @contextmanager
-    def _ready(self, task: Task) -> Iterator[tuple[Path, bool]]:
+    def _prepared(self, task: Task) -> Iterator[tuple[Path, bool]]:
         key = json_digest([self._origin(task), task.commit, task.setup_commands])[-32:]
         folder = self.cache.resolve() / key
         tree, marker = folder / "tree", folder / "ready.json"
@@ -73,15 +84,15 @@ class Workspaces(NamedTuple):
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
-                # The marker comes last. If it no longer fits, something has touched the tree.
-                seen = marker.exists() and json.loads(marker.read_bytes())["seen"]
-                stale = seen != _seen(tree)
+                # The marker is written last. If its digest differs, the tree was modified.
+                digest = marker.exists() and json.loads(marker.read_bytes())["seen"]
+                stale = digest != _tree_digest(tree)
                 if stale:
                     marker.unlink(missing_ok=True)
                     remove_folder(tree)
                     tree.mkdir()
                     self.prepare(task, tree)
-                    ready = {"naming_itself": _naming_itself(tree), "seen": _seen(tree)}
+                    ready = {"naming_itself": _self_references(tree), "seen": _tree_digest(tree)}
                     write_atomically(marker, json.dumps(ready).encode(), durable=True)
                 yield tree, stale
             finally:
@@ -91,71 +102,20 @@ class Workspaces(NamedTuple):
         local = self.base / task.url
         return str(local.resolve()) if os.path.exists(local) else task.url  # noqa: PTH110
 
-    def _git(self, folder: Path, *words: str) -> str:
+    def _git(self, folder: Path, *args: str) -> str:
         # Under a git hook, these would point every command at the caller's own repository.
         own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-        env = {name: value for name, value in self.env.items() if name not in own} | _GIT
-        outcome = self._run(["git", *words], folder, env)
-        _require_success(f"git {words[0]}", outcome)
+        env = {name: value for name, value in self.env.items() if name not in own} | _GIT_ENV
+        outcome = self._run(["git", *args], folder, env)
+        _require_success(f"git {args[0]}", outcome)
         return outcome.stdout.decode(errors="replace").strip()
 
-    def _run(self, words: list[str], cwd: Path, env: Mapping[str, str]) -> Outcome:
-        return run_command(words, cwd=cwd, env=env, streams=Captured(), timeout=self.seconds)
-
-
-def _require_success(what: str, outcome: Outcome) -> None:
-    if outcome.exit_code:
-        ending = "ran out of time" if outcome.timed_out else f"exited with {outcome.exit_code}"
-        said = outcome.stderr.decode(errors="replace").strip()[-500:]
-        hint = "Check the task's repo.url, commit and setup_commands, and budgets.command_seconds."
-        raise RegistryError(f"{what} {ending}. {said}".strip(), code="setup_failed", hint=hint)
-
-
-def _paths(tree: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(tree):
-        yield from (Path(parent, name) for name in (*folders, *files))
-
-
-def _seen(tree: Path) -> str:
-    listed = ((path, path.lstat()) for path in _paths(tree))
-    return json_digest(sorted((ascii(p), s.st_mode, s.st_size, s.st_mtime_ns) for p, s in listed))
-
-
-def _naming_itself(tree: Path) -> list[str]:
-    """A virtual environment or an editable install would lead a copy back to the original."""
-    own = os.fsencode(tree)
-
-    def names_tree(path: Path) -> bool:
-        if path.is_symlink():
-            return path.readlink().is_relative_to(tree)
-        if not path.is_file() or path.stat().st_size > _LARGEST_REWRITTEN:
-            return False
-        data = path.read_bytes()
-        return own in data and b"\0" not in data
-
-    return [str(path.relative_to(tree)) for path in _paths(tree) if names_tree(path)]
-
-
-def _repoint(path: Path, tree: Path, target: Path) -> None:
-    if path.is_symlink():
-        destination = target / path.readlink().relative_to(tree)
-        path.unlink()
-        path.symlink_to(destination)
-    else:
-        data = path.read_bytes().replace(os.fsencode(tree), os.fsencode(target))
-        write_atomically(path, data, mode=path.stat().st_mode & 0o777)
-
-
-# MERGED A coding task's tests, lint, security commands and partial credit.
-
-Shell = Callable[[str], Outcome]
-
-_NOT_STARTED = (126, 127)
-_PLACE = re.compile(rb"(?m)^.*?[\w/-]\.\w+:\d+")
+    def _run(self, args: list[str], cwd: Path, env: Mapping[str, str]) -> Outcome:
+        return run_command(args, cwd=cwd, env=env, streams=Captured(), timeout=self.seconds)
 
 
 class TaskChecks(NamedTuple):
-    """`tests` says whether each command passed. A count is None if nothing could measure it."""
+    """A task's results: whether each test command passed, and counts (None if unmeasured)."""
 
     tests: tuple[bool, ...]
     lint: int | None
@@ -163,7 +123,7 @@ class TaskChecks(NamedTuple):
     partial_credit: float | None = None
 
     def since(self, before: "TaskChecks") -> dict[str, Any]:
-        """Return, as a record has them, the figures that the arm is answerable for."""
+        """Return the record fields for what the arm changed since `before`."""
         broken = [was and not now for was, now in zip(before.tests, self.tests, strict=True)]
         return {
             "partial_credit": self.partial_credit,
@@ -173,66 +133,31 @@ class TaskChecks(NamedTuple):
         }
 
 
-def check(verification: Verification, shell: Shell) -> TaskChecks:
-    """Run the tests, lint and security commands."""
-    return TaskChecks(
-        tuple(shell(command).exit_code == 0 for command in verification.test_commands),
-        _findings(verification.lint_commands, shell),
-        _findings(verification.security_commands, shell),
-    )
-
-
-def partial_credit(verification: Verification, shell: Shell) -> float | None:
-    """Return the share of the points that was earned."""
-    criteria = verification.partial_credit
-    earned = sum(each.points for each in criteria if shell(each.check).exit_code == 0)
-    total = sum(each.points for each in criteria)
-    return earned / total if total else None
-
-
-def _findings(commands: Sequence[str], shell: Shell) -> int | None:
-    """Count the lines that name a FILE:LINE. A command that fails has found at least one thing."""
-    outcomes = [shell(command) for command in commands]
-    if not outcomes or any(each.timed_out or each.exit_code in _NOT_STARTED for each in outcomes):
-        return None
-    return sum(
-        max(len(_PLACE.findall(each.stdout + b"\n" + each.stderr)), int(each.exit_code != 0))
-        for each in outcomes
-    )
-
-
-def _added(before: int | None, after: int | None) -> int | None:
-    return None if before is None or after is None else after - before
-
-
-# MERGED What every attempt of one run shares, and the fresh folders that each attempt gets.
-
-_PREFIX = "registry-trial-"
-# They would tell an arm where the cases are.
-_WHEREABOUTS = ("PWD", "OLDPWD")
-
-
 class RunContext:
-    """`env` is what arms start from, and `keyless` what any other code gets. `stop` cancels."""
+    """The state that all attempts of a run share.
 
-    def __init__(self, session: Session, setup: Snapshot, env: Mapping[str, str]) -> None:
-        self.session, self.setup, self.stop = session, setup, threading.Event()
-        self.env = {name: value for name, value in env.items() if name not in _WHEREABOUTS}
-        self.keys = {key for arm in setup.arms.values() for key in arm.models.key_variables}
+    `env` is the arms' environment, and `keyless` is the same without providers' keys, for all other
+    code. Setting `stop` cancels the run.
+    """
+
+    def __init__(self, session: Session, snapshot: Snapshot, env: Mapping[str, str]) -> None:
+        self.session, self.snapshot, self.stop = session, snapshot, threading.Event()
+        self.env = {name: value for name, value in env.items() if name not in _CWD_VARIABLES}
+        self.keys = {key for arm in snapshot.arms.values() for key in arm.models.key_variables}
         self.keyless = {name: value for name, value in self.env.items() if name not in self.keys}
-        cases = setup.bench.cases_path
+        cases = snapshot.bench.cases_path
         self.workspaces = Workspaces(
             cache=session.settings.home.cache / "workspaces",
             base=cases if cases.is_dir() else cases.parent,
             env=step_environment(self.keyless),
-            seconds=setup.bench.budgets.command_seconds,
+            seconds=snapshot.bench.budgets.command_seconds,
         )
-        self.warm = setup.bench.workspaces == "warm"
-        self._untouched: dict[Task, TaskChecks] = {}
+        self.warm = snapshot.bench.workspaces == "warm"
+        self._initial_checks: dict[Task, TaskChecks] = {}
 
     @contextmanager
     def workspace(self, case: Case, attempt_id: str = "") -> Iterator[Path]:
-        """Yield a new workspace. Its parent is the attempt's own too, and both go afterwards."""
+        """Yield a new workspace inside a private temporary folder, and remove both afterwards."""
         root = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{attempt_id}")).resolve()
         try:
             workspace = root / "workspace"
@@ -244,35 +169,118 @@ class RunContext:
         finally:
             remove_folder(root)
 
-    def untouched(self, case: Case, task: Task) -> TaskChecks:
-        """Check the task before any arm's work, in a workspace that no arm gets."""
-        if task not in self._untouched:
+    def initial_checks(self, case: Case, task: Task) -> TaskChecks:
+        """Return the task's check results in a fresh workspace, before any arm has worked."""
+        if task not in self._initial_checks:
             with self.workspace(case) as workspace:
                 shell = partial(self.workspaces.shell, workspace=workspace)
-                self._untouched[task] = check(task.verification, shell)
-        return self._untouched[task]
+                self._initial_checks[task] = run_checks(task.verification, shell)
+        return self._initial_checks[task]
 
 
-def remove_left_behind(attempt_id: str) -> None:
-    """Remove a killed attempt's workspace, in which its retry could find the work half done."""
+def warm_up(
+    session: Session, path: Path, env: Mapping[str, str] = os.environ
+) -> Iterator[tuple[str, bool]]:
+    """Prepare a benchmark's workspaces. Yield each task's id, and whether it was prepared."""
+    snapshot = take_snapshot(session, find_bench(path), b"", env)
+    context = RunContext(session, snapshot, env)
+    if not context.warm:
+        hint = 'Remove that line, or write workspaces = "warm".'
+        raise snapshot.bench.error(
+            "workspaces", "is cold, so no trial would use a prepared one", hint
+        )
+    for case in snapshot.cases.values():
+        if case.task:
+            yield case.id, context.workspaces.warm_up(case.task)
+
+
+def remove_stale_workspaces(attempt_id: str) -> None:
+    """Remove a killed attempt's workspace, so that a retry cannot find its half-done work."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}{attempt_id}*"):
         with suppress(FileNotFoundError):
             if folder.lstat().st_uid == os.getuid():
                 remove_folder(folder)
 
 
-# MERGED Preparing a benchmark's workspaces ahead of its trials.
+def stderr_tail(outcome: Outcome) -> str:
+    return outcome.stderr.decode(errors="replace").strip()[-500:]
 
 
-def warm_up(
-    session: Session, path: Path, env: Mapping[str, str] = os.environ
-) -> Iterator[tuple[str, bool]]:
-    """Yield each coding task's id, and whether its workspace had to be prepared."""
-    setup = take_snapshot(session, find_bench(path), b"", env)
-    stage = RunContext(session, setup, env)
-    if not stage.warm:
-        hint = 'Remove that line, or write workspaces = "warm".'
-        raise setup.bench.error("workspaces", "is cold, so no trial would use a prepared one", hint)
-    for case in setup.cases.values():
-        if case.task:
-            yield case.id, stage.workspaces.warm_up(case.task)
+def run_checks(verification: Verification, shell: Shell) -> TaskChecks:
+    """Run the tests, lint and security commands."""
+    return TaskChecks(
+        tuple(shell(command).exit_code == 0 for command in verification.test_commands),
+        _findings(verification.lint_commands, shell),
+        _findings(verification.security_commands, shell),
+    )
+
+
+def partial_credit(verification: Verification, shell: Shell) -> float | None:
+    """Return the fraction of the task's points that the workspace earns."""
+    criteria = verification.partial_credit
+    earned = sum(each.points for each in criteria if shell(each.check).exit_code == 0)
+    total = sum(each.points for each in criteria)
+    return earned / total if total else None
+
+
+def _require_success(what: str, outcome: Outcome) -> None:
+    if outcome.exit_code:
+        ending = "ran out of time" if outcome.timed_out else f"exited with {outcome.exit_code}"
+        message = f"{what} {ending}. {stderr_tail(outcome)}".strip()
+        hint = "Check the task's repo.url, commit and setup_commands, and budgets.command_seconds."
+        raise RegistryError(message, code="setup_failed", hint=hint)
+
+
+def _paths(tree: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(tree):
+        yield from (Path(parent, name) for name in (*folders, *files))
+
+
+def _tree_digest(tree: Path) -> str:
+    entries = ((path, path.lstat()) for path in _paths(tree))
+    return json_digest(sorted((ascii(p), s.st_mode, s.st_size, s.st_mtime_ns) for p, s in entries))
+
+
+def _self_references(tree: Path) -> list[str]:
+    """List the files and links that contain the tree's absolute path.
+
+    Unless these are rewritten, a copied virtual environment would point back into the cache.
+    """
+    own = os.fsencode(tree)
+
+    def refers_to_tree(path: Path) -> bool:
+        if path.is_symlink():
+            return path.readlink().is_relative_to(tree)
+        if not path.is_file() or path.stat().st_size > _MAX_REWRITE_BYTES:
+            return False
+        data = path.read_bytes()
+        return own in data and b"\0" not in data
+
+    return [str(path.relative_to(tree)) for path in _paths(tree) if refers_to_tree(path)]
+
+
+def _relocate(path: Path, tree: Path, target: Path) -> None:
+    if path.is_symlink():
+        destination = target / path.readlink().relative_to(tree)
+        path.unlink()
+        path.symlink_to(destination)
+    else:
+        data = path.read_bytes().replace(os.fsencode(tree), os.fsencode(target))
+        write_atomically(path, data, mode=path.stat().st_mode & 0o777)
+
+
+def _findings(commands: Sequence[str], shell: Shell) -> int | None:
+    """Count output lines with a FILE:LINE. A failing command counts as at least one finding."""
+    outcomes = [shell(command) for command in commands]
+    if not outcomes or any(each.timed_out or each.exit_code in _NOT_STARTED for each in outcomes):
+        return None
+    return sum(
+        max(
+            len(_FILE_AND_LINE.findall(each.stdout + b"\n" + each.stderr)), int(each.exit_code != 0)
+        )
+        for each in outcomes
+    )
+
+
+def _added(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None else after - before

@@ -1,1 +1,1 @@
-"""Models and coding agents behind one call, and the map of which plays each role."""
+"""One interface to models and coding agents, and the map that assigns them to roles."""

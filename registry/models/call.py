@@ -1,27 +1,27 @@
-"""One call to a role, whichever provider plays it."""
+"""Calls a role, whether its provider is a model API or a coding agent."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from registry.errors import InputError
 from registry.models import providers
-from registry.models.agents.run import command_of, home_digest, run_agent, tool_version
-from registry.models.output import Schema, asking_for, read_answer
-from registry.models.reply import Failure, RawReply, Reply, error_for, usage_of
-from registry.models.roles import Role, key_of, scrub, secret_variables
+from registry.models.agents.run import home_digest, resolve_command, run_agent, tool_version
+from registry.models.output import Schema, prompt_with_schema, read_answer
+from registry.models.reply import Failure, RawReply, Reply, error_for, price_usage
+from registry.models.roles import Role, read_key, scrub, secret_variables
 
 _APIS = {"openai": providers.ask_openai, "anthropic": providers.ask_anthropic}
 
 
 def require_ready(role: Role, env: Mapping[str, str]) -> None:
-    """Raise `needs_missing` unless the role's key, and an agent's tool, are here."""
-    key_of(role, env)
+    """Raise `needs_missing` unless the role's key is set and an agent's tool is installed."""
+    read_key(role, env)
     if role.is_agent:
-        command_of(role, env)
+        resolve_command(role, env)
 
 
 def snapshot(role: Role, env: Mapping[str, str]) -> dict[str, str | None]:
-    """Say what plays the role at this moment, reading its tool and its home afresh."""
+    """Return the role's provider and model, and an agent's current tool version and home digest."""
     return {
         "provider": role.provider,
         "model": role.model,
@@ -40,16 +40,16 @@ def call(
     schema: Schema | None = None,
     workspace: Path | None = None,
 ) -> Reply:
-    """Make one attempt, and return its reply or raise a CallError. Neither holds a key."""
+    """Make one attempt. Return the reply or raise CallError, with API keys redacted from both."""
     if not role.is_agent:
-        report = _APIS[role.provider](role, key_of(role, env), prompt, system, schema, timeout)
+        raw = _APIS[role.provider](role, read_key(role, env), prompt, system, schema, timeout)
     elif workspace is None or not workspace.is_dir():
         raise InputError(f"Role {role.name!r} is an agent, and needs a folder as its workspace.")
     else:
-        task = asking_for(schema, f"{system}\n\n{prompt}" if system else prompt)
-        report = run_agent(role, task, workspace.resolve(), env, timeout)
-    reply, failure = _without_keys(report, role, env)
-    # An agent's work may lie wholly in its files.
+        task = prompt_with_schema(schema, f"{system}\n\n{prompt}" if system else prompt)
+        raw = run_agent(role, task, workspace.resolve(), env, timeout)
+    reply, failure = _redact_keys(raw, role, env)
+    # An agent may reply with nothing, since its work can be all in the files.
     if not failure and not role.is_agent and not reply.text.strip():
         failure = Failure("output_empty")
     if not failure:
@@ -60,9 +60,7 @@ def call(
     return reply
 
 
-def _without_keys(
-    report: RawReply, role: Role, env: Mapping[str, str]
-) -> tuple[Reply, Failure | None]:
+def _redact_keys(raw: RawReply, role: Role, env: Mapping[str, str]) -> tuple[Reply, Failure | None]:
     variables = secret_variables(role)
 
     def clean(text: str) -> str:
@@ -70,11 +68,11 @@ def _without_keys(
         return scrub(text, variables, env).encode(errors="replace").decode()
 
     reply = Reply(
-        text=clean(report.text),
-        model=clean(report.model) if report.model else None,
-        usage=usage_of(report.tokens, role.prices, report.cost),
-        seconds=report.seconds,
-        commands=tuple(run._replace(command=clean(run.command)) for run in report.commands),
-        edits=tuple(edit._replace(path=clean(edit.path)) for edit in report.edits),
+        text=clean(raw.text),
+        model=clean(raw.model) if raw.model else None,
+        usage=price_usage(raw.tokens, role.prices, raw.cost),
+        seconds=raw.seconds,
+        commands=tuple(run._replace(command=clean(run.command)) for run in raw.commands),
+        edits=tuple(edit._replace(path=clean(edit.path)) for edit in raw.edits),
     )
-    return reply, report.failure and report.failure._replace(detail=clean(report.failure.detail))
+    return reply, raw.failure and raw.failure._replace(detail=clean(raw.failure.detail))

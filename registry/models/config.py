@@ -1,4 +1,4 @@
-"""The model map (models.toml), checked whole before anything runs."""
+"""Reads and validates the model map (models.toml)."""
 
 import json
 import re
@@ -11,13 +11,19 @@ from registry.bundles.secrets import refuse_secret_in
 from registry.errors import InputError
 from registry.models.agents.run import read_home
 from registry.models.reply import Prices
-from registry.models.roles import AGENT_PROVIDERS, MODEL_PROVIDERS, USUAL_VARIABLES, VANILLA, Role
+from registry.models.roles import (
+    AGENT_PROVIDERS,
+    COMMON_KEY_VARIABLES,
+    MODEL_PROVIDERS,
+    VANILLA,
+    Role,
+)
 from registry.text.config import Table, did_you_mean, parse_toml
 from registry.text.urls import normal_url
 
 _CODE = "bad_model_map"
 _PROVIDERS = (*MODEL_PROVIDERS, *AGENT_PROVIDERS)
-_EVERY_ROLE = ("provider", "model", "base_url", "key_variable")
+_COMMON_KEYS = ("provider", "model", "base_url", "key_variable")
 _DEFAULT_KEY_VARIABLES = {
     "openai": "OPENAI_API_KEY",
     "anthropic": "ANTHROPIC_API_KEY",
@@ -25,7 +31,7 @@ _DEFAULT_KEY_VARIABLES = {
     "codex": "OPENAI_API_KEY",
     "gemini": "GEMINI_API_KEY",
 }
-_INSTEAD = {
+_KEY_SUGGESTIONS = {
     **dict.fromkeys(("url", "endpoint", "api_base"), "base_url"),
     **dict.fromkeys(("api_key_env", "key_env"), "key_variable"),
     **dict.fromkeys(("params", "temperature", "max_tokens", "top_p", "seed"), "parameters"),
@@ -34,7 +40,7 @@ _INSTEAD = {
     "env": "pass_variables",
 }
 _SECRET_NAMES = ("key", "api_key", "apikey", "token", "authorization")
-_SET_BY_THE_CALL = ("model", "messages", "system", "stream", "n", "tools")
+_RESERVED_PARAMETERS = ("model", "messages", "system", "stream", "n", "tools")
 _KEY_HINT = 'Keep the key in a variable, and name that: key_variable = "MY_API_KEY".'
 
 
@@ -47,11 +53,13 @@ class ModelMap(NamedTuple):
 
     @property
     def key_variables(self) -> frozenset[str]:
-        """The variables to withhold from other nodes: the roles', and the providers' usual ones."""
-        return USUAL_VARIABLES.union(filter(None, (r.key_variable for r in self.roles.values())))
+        """The variables to withhold from other nodes: the roles' keys and common provider keys."""
+        return COMMON_KEY_VARIABLES.union(
+            filter(None, (r.key_variable for r in self.roles.values()))
+        )
 
     def role(self, name: str) -> Role:
-        """Return a role, or say how to add it."""
+        """Return a role, or raise `unknown_role`."""
         if name not in self.roles:
             hint = (
                 did_you_mean(name, self.roles) or f"Add [roles.{name}] with a provider and model."
@@ -79,8 +87,8 @@ def read_model_map(path: Path) -> ModelMap:
 def parse_model_map(document: object, source: str, folder: Path) -> ModelMap:
     """Check a parsed model map, whose paths are relative to `folder`."""
     top = Table(document, source, code=_CODE)
-    if stray := [key for key in top if key != "roles"]:
-        raise top.error(stray[0], "is not a known key", "Start each role with [roles.NAME].")
+    if unknown := [key for key in top if key != "roles"]:
+        raise top.error(unknown[0], "is not a known key", "Start each role with [roles.NAME].")
     roles = top.table("roles")
     return ModelMap({name: _role(roles, name, folder.absolute()) for name in roles}, source)
 
@@ -91,7 +99,7 @@ def _role(roles: Table, name: str, folder: Path) -> Role:
     table = roles.table(name)
     _refuse_secrets(table)
     provider = _provider(table)
-    table.only(*_keys_of(provider), instead=_INSTEAD)
+    table.only(*_allowed_keys(provider), instead=_KEY_SUGGESTIONS)
     base_url = _base_url(table, provider)
     role = Role(
         name=name,
@@ -106,11 +114,11 @@ def _role(roles: Table, name: str, folder: Path) -> Role:
     return _with_agent_settings(role, table) if role.is_agent else role
 
 
-def _keys_of(provider: str) -> tuple[str, ...]:
+def _allowed_keys(provider: str) -> tuple[str, ...]:
     if provider in MODEL_PROVIDERS:
-        return (*_EVERY_ROLE, "parameters", "prices")
+        return (*_COMMON_KEYS, "parameters", "prices")
     own = ("command",) if provider == "command" else ("command", "arguments", "prices")
-    return (*_EVERY_ROLE, "home", *own, "pass_variables")
+    return (*_COMMON_KEYS, "home", *own, "pass_variables")
 
 
 def _refuse_secrets(table: Table) -> None:
@@ -184,11 +192,11 @@ def _prices(role: Table) -> Prices | None:
     if "prices" not in role:
         return None
     table = role.table("prices").only(*Prices._fields, instead={"prompt": "input"})
-    usual = table.number("input", low=0)
+    input_price = table.number("input", low=0)
     return Prices(
-        input=usual,
-        cached=table.number("cached", usual, low=0),
-        cache_write=table.number("cache_write", usual, low=0),
+        input=input_price,
+        cached=table.number("cached", input_price, low=0),
+        cache_write=table.number("cache_write", input_price, low=0),
         output=table.number("output", low=0),
     )
 
@@ -197,9 +205,9 @@ def _parameters(role: Table) -> dict[str, Any]:
     table = role.table("parameters")
     _refuse_secrets(table)
     for key, value in table.values.items():
-        if key in _SET_BY_THE_CALL:
+        if key in _RESERVED_PARAMETERS:
             raise table.error(key, "is not for the model map to set", "Remove it.")
-        if key in (*_EVERY_ROLE, "prices"):
+        if key in (*_COMMON_KEYS, "prices"):
             raise table.error(key, "belongs to the role", "Move it above the parameters' heading.")
         try:
             json.dumps(value, allow_nan=False)

@@ -1,4 +1,4 @@
-"""Asking for an answer that fits a JSON Schema, and checking that it does."""
+"""Asks for output that fits a JSON Schema, and validates it."""
 
 import json
 import re
@@ -15,12 +15,12 @@ _FENCE = re.compile(r"(?im)^```(?:json)?[ \t\r]*$")
 
 
 def wants_json(schema: Schema | None) -> bool:
-    """Say whether the answer is JSON. A schema for a string describes the text itself."""
+    """Return whether the answer must be JSON. A string schema applies to the plain text."""
     return schema is not None and schema.get("type") != "string"
 
 
-def asking_for(schema: Schema | None, prompt: str) -> str:
-    """Put the schema in the prompt, for a provider that cannot be given it in another way."""
+def prompt_with_schema(schema: Schema | None, prompt: str) -> str:
+    """Append the schema to the prompt, for a provider that has no other way to take it."""
     if not wants_json(schema):
         return prompt
     described = json.dumps(schema, ensure_ascii=False)
@@ -36,12 +36,12 @@ def parse_output(text: str, schema: Schema | None) -> Any:
 
 
 def read_answer(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
-    """Read a model's answer, whose JSON may stand in a Markdown fence."""
+    """Like `read_output`, but accept JSON inside a Markdown code fence."""
     return read_output(_unfenced(text) if wants_json(schema) else text, schema)
 
 
 def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
-    """Return the value that the whole text is, or why it is none that fits."""
+    """Parse and validate a text. Return its value, or a failure."""
     output = text
     if wants_json(schema):
         try:
@@ -54,7 +54,7 @@ def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
 
 
 def mismatch(value: Any, schema: Schema | None) -> str | None:
-    """Say how a value breaks a schema, or return None. A text's last line ends do not count."""
+    """Describe how a value violates a schema, or return None. Trailing newlines are ignored."""
     if schema is None:
         return None
     from jsonschema import Draft202012Validator
@@ -81,6 +81,6 @@ def mismatch(value: Any, schema: Schema | None) -> str | None:
 
 
 def _unfenced(text: str) -> str:
-    """Models put JSON in a Markdown fence, often after a sentence. Two fences are ambiguous."""
+    """Return the content of the only Markdown code fence, or else the whole text."""
     parts = _FENCE.split(text)
     return parts[1] if len(parts) == 3 else text

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Clients for Anthropic's Messages API and for OpenAI-compatible Chat Completions APIs."""
 
 import json
 import math
@@ -12,90 +12,161 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from registry.client.http import MAX_RESPONSE_BYTES, proxy_for, tls_context
-from registry.models.output import Schema, asking_for, wants_json
+from registry.models.output import Schema, prompt_with_schema, wants_json
 from registry.models.reply import (
     Failure,
     RawReply,
     Tokens,
     at,
     count_at,
-    decoded,
     joined_text,
+    json_or_none,
     list_at,
     object_at,
     provider_failure,
+    sum_tokens,
     text_at,
-    tokens_apart,
 )
 from registry.models.roles import Role
-
-# MERGED One POST to a provider under one deadline, and the errors that both APIs share.
 
 _CONNECT_SECONDS = 10.0
 _SHOULD_RETRY = {"true": True, "false": False}
 
+ANTHROPIC_URL = "https://api.anthropic.com"
+DEFAULT_MAX_TOKENS = 4096
+ANTHROPIC_VERSION = "2023-06-01"
 
-class _Answer(NamedTuple):
+_ANTHROPIC_USAGE = (
+    "input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "output_tokens",
+)
+_ANTHROPIC_STOPS = {
+    "max_tokens": "output_truncated",
+    "model_context_window_exceeded": "output_truncated",
+    "pause_turn": "output_truncated",
+    "refusal": "output_refused",
+    "schema_enforcement_failed": "output_off_schema",
+}
+_SUPPORTED_KEYWORDS = ("type", "description", "title", "required", "enum")
+_PLAIN_TYPES = ("string", "integer", "number", "boolean", "null")
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+_OPENAI_STOPS = {
+    "length": "output_truncated",
+    "content_filter": "output_refused",
+    "error": "provider_failed",
+}
+
+
+class _Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
-def post(
+def ask_anthropic(
+    role: Role,
+    key: str | None,
+    prompt: str,
+    system: str | None,
+    schema: Schema | None,
+    timeout: float,
+) -> RawReply:
+    body = {"max_tokens": DEFAULT_MAX_TOKENS, **role.parameters, "model": role.model}
+    enforced = _anthropic_schema(schema) if wants_json(schema) else None
+    if enforced:
+        described = {"format": {"type": "json_schema", "schema": enforced}}
+        body["output_config"] = described | object_at(body, "output_config")
+    if enforced != schema:
+        prompt = prompt_with_schema(schema, prompt)
+    if system:
+        body["system"] = system
+    body["messages"] = [{"role": "user", "content": prompt}]
+    headers = {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    url = f"{role.base_url or ANTHROPIC_URL}/v1/messages"
+    return _post(url, headers, body, timeout, _read_anthropic)
+
+
+def ask_openai(
+    role: Role,
+    key: str | None,
+    prompt: str,
+    system: str | None,
+    schema: Schema | None,
+    timeout: float,
+) -> RawReply:
+    body = {**role.parameters, "model": role.model}
+    if schema and schema.get("type") == "object" and "response_format" not in body:
+        # Strict mode refuses most schemas that people write, and the answer is checked anyway.
+        described = {"name": "output", "schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
+    else:
+        prompt = prompt_with_schema(schema, prompt)
+    instructions = [{"role": "system", "content": system}] if system else []
+    body["messages"] = [*instructions, {"role": "user", "content": prompt}]
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    url = f"{role.base_url or OPENAI_URL}/chat/completions"
+    return _post(url, headers, body, timeout, _read_openai)
+
+
+def _post(
     url: str,
     headers: Mapping[str, str],
     body: Mapping[str, Any],
     timeout: float,
     read: Callable[[Any], RawReply | None],
 ) -> RawReply:
-    """Send the body. `read` makes a report of the answer, or None if it is not the API's."""
-    answer, seconds = _exchange(url, headers, json.dumps(body).encode(), timeout)
-    if isinstance(answer, Failure):
-        return RawReply(failure=answer, seconds=seconds)
-    document = decoded(answer.body)
+    """POST the body, and parse the response with `read`, which returns None for a wrong shape."""
+    response, seconds = _exchange(url, headers, json.dumps(body).encode(), timeout)
+    if isinstance(response, Failure):
+        return RawReply(failure=response, seconds=seconds)
+    document = json_or_none(response.body)
     # Some gateways send an error with status 200.
-    if answer.status != 200 or at(document, "error"):
-        return RawReply(failure=_failure(answer, document), seconds=seconds)
-    stray = Failure("provider_failed", f"{url} did not answer as the API does")
-    return (read(document) or RawReply(failure=stray))._replace(seconds=seconds)
+    if response.status != 200 or at(document, "error"):
+        return RawReply(failure=_failure(response, document), seconds=seconds)
+    malformed = Failure("provider_failed", f"{url} did not answer as the API does")
+    return (read(document) or RawReply(failure=malformed))._replace(seconds=seconds)
 
 
 def _exchange(
     url: str, headers: Mapping[str, str], data: bytes, timeout: float
-) -> tuple[_Answer | Failure, float]:
-    """Wait for a thread, because httpx limits each read and not the whole of a slow answer."""
+) -> tuple[_Response | Failure, float]:
+    """Send the request on a thread, since httpx times out each read, not the whole response."""
     import httpx
 
-    late = Failure("timed_out", f"the limit is {timeout:g} s")
+    timed_out = Failure("timed_out", f"the limit is {timeout:g} s")
     if timeout <= 0:
-        return late, 0.0
-    result: Future[_Answer | Failure] = Future()
+        return timed_out, 0.0
+    result: Future[_Response | Failure] = Future()
     client = httpx.Client(
         proxy=proxy_for(url),
         verify=tls_context() if url.startswith("https:") else False,
         trust_env=False,
         headers={"Content-Type": "application/json", **headers},
-        # Connecting gives up first, so that a server that is not there is told from a slow model.
+        # Connecting gives up first, to tell an unreachable server from a slow model.
         timeout=httpx.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout * 0.9)),
     )
-    began = time.monotonic()
+    started = time.monotonic()
 
-    def receive() -> _Answer | Failure:
+    def receive() -> _Response | Failure:
         with client, client.stream("POST", url, content=data) as response:
             body = bytearray()
             for chunk in response.iter_bytes():
                 body += chunk
-                if time.monotonic() - began > timeout:
-                    return late
+                if time.monotonic() - started > timeout:
+                    return timed_out
                 if len(body) > MAX_RESPONSE_BYTES:
                     return Failure("provider_failed", "its answer is too large")
-            return _Answer(response.status_code, response.headers, bytes(body))
+            return _Response(response.status_code, response.headers, bytes(body))
 
     def work() -> None:
         try:
             result.set_result(receive())
         except (httpx.ReadTimeout, httpx.WriteTimeout):
-            result.set_result(late)
+            result.set_result(timed_out)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = str(error) or type(error).__name__
             result.set_result(Failure("provider_unreachable", f"{url}: {cause}"))
@@ -104,20 +175,20 @@ def _exchange(
 
     threading.Thread(target=work, daemon=True).start()
     try:
-        return result.result(timeout), time.monotonic() - began
+        return result.result(timeout), time.monotonic() - started
     except TimeoutError:
-        return late, time.monotonic() - began
+        return timed_out, time.monotonic() - started
 
 
-def _failure(answer: _Answer, document: Any) -> Failure:
+def _failure(response: _Response, document: Any) -> Failure:
     error = at(document, "error")
     kinds = (text_at(error, *path) for path in (["type"], ["code"], ["details", "error_code"]))
-    said = text_at(error, "message") or text_at(error) or answer.body.decode(errors="replace")
-    label = " ".join(dict.fromkeys(filter(None, [f"HTTP {answer.status}", *kinds])))
-    status = count_at(error, "code") if answer.status == 200 else answer.status
-    return provider_failure(status, f"{label}: {said}" if said else label)._replace(
-        retry_after=_retry_after(answer.headers),
-        retryable=_SHOULD_RETRY.get(answer.headers.get("x-should-retry", "")),
+    message = text_at(error, "message") or text_at(error) or response.body.decode(errors="replace")
+    label = " ".join(dict.fromkeys(filter(None, [f"HTTP {response.status}", *kinds])))
+    status = count_at(error, "code") if response.status == 200 else response.status
+    return provider_failure(status, f"{label}: {message}" if message else label)._replace(
+        retry_after=_retry_after(response.headers),
+        retryable=_SHOULD_RETRY.get(response.headers.get("x-should-retry", "")),
     )
 
 
@@ -133,64 +204,27 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-ANTHROPIC_URL = "https://api.anthropic.com"
-DEFAULT_MAX_TOKENS = 4096
-VERSION = "2023-06-01"
-
-_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-_STOPS = {
-    "max_tokens": "output_truncated",
-    "model_context_window_exceeded": "output_truncated",
-    "pause_turn": "output_truncated",
-    "refusal": "output_refused",
-    "schema_enforcement_failed": "output_off_schema",
-}
-_KEPT = ("type", "description", "title", "required", "enum")
-_PLAIN_TYPES = ("string", "integer", "number", "boolean", "null")
-
-
-def ask_anthropic(
-    role: Role,
-    key: str | None,
-    prompt: str,
-    system: str | None,
-    schema: Schema | None,
-    timeout: float,
-) -> RawReply:
-    """Ask for one message."""
-    body = {"max_tokens": DEFAULT_MAX_TOKENS, **role.parameters, "model": role.model}
-    enforced = _enforceable(schema) if wants_json(schema) else None
-    if enforced:
-        described = {"format": {"type": "json_schema", "schema": enforced}}
-        body["output_config"] = described | object_at(body, "output_config")
-    if enforced != schema:
-        prompt = asking_for(schema, prompt)
-    if system:
-        body["system"] = system
-    body["messages"] = [{"role": "user", "content": prompt}]
-    headers = {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
-    return post(
-        f"{role.base_url or ANTHROPIC_URL}/v1/messages", headers, body, timeout, _read_anthropic
-    )
-
-
-def _enforceable(schema: Any) -> dict[str, Any] | None:
-    """Return the part of a schema that the API takes, or None if its shape cannot be told so.
+def _anthropic_schema(schema: Any) -> dict[str, Any] | None:
+    """Return the subset of a schema that Anthropic accepts, or None if there is none.
 
     The API refuses bounds such as `minimum`, and any object that allows unnamed properties.
     """
     kind = at(schema, "type")
-    kept = {key: value for key, value in object_at(schema).items() if key in _KEPT}
+    supported = {
+        key: value for key, value in object_at(schema).items() if key in _SUPPORTED_KEYWORDS
+    }
     if kind == "array":
-        items = None if "prefixItems" in schema else _enforceable(at(schema, "items"))
-        return items and kept | {"items": items}
+        items = None if "prefixItems" in schema else _anthropic_schema(at(schema, "items"))
+        return items and supported | {"items": items}
     if kind != "object":
-        return kept if kind in _PLAIN_TYPES else None
-    named = {name: _enforceable(part) for name, part in object_at(schema, "properties").items()}
+        return supported if kind in _PLAIN_TYPES else None
+    named = {
+        name: _anthropic_schema(part) for name, part in object_at(schema, "properties").items()
+    }
     if not named or None in named.values() or not named.keys() >= {*list_at(schema, "required")}:
         return None
     is_open = schema.get("additionalProperties") or "patternProperties" in schema
-    return None if is_open else kept | {"properties": named, "additionalProperties": False}
+    return None if is_open else supported | {"properties": named, "additionalProperties": False}
 
 
 def _read_anthropic(document: Any) -> RawReply | None:
@@ -200,43 +234,10 @@ def _read_anthropic(document: Any) -> RawReply | None:
     return RawReply(
         text=joined_text(document["content"]),
         model=text_at(document, "model"),
-        tokens=tokens_apart([at(document, "usage")], *_USAGE),
-        failure=Failure(_STOPS[stop], f"stop_reason is {stop}") if stop in _STOPS else None,
-    )
-
-
-# MERGED The Chat Completions API, of OpenAI and of the servers that follow it.
-
-OPENAI_URL = "https://api.openai.com/v1"
-
-_FINISHES = {
-    "length": "output_truncated",
-    "content_filter": "output_refused",
-    "error": "provider_failed",
-}
-
-
-def ask_openai(
-    role: Role,
-    key: str | None,
-    prompt: str,
-    system: str | None,
-    schema: Schema | None,
-    timeout: float,
-) -> RawReply:
-    """Ask for one completion."""
-    body = {**role.parameters, "model": role.model}
-    if schema and schema.get("type") == "object" and "response_format" not in body:
-        # Strict mode refuses most schemas that people write, and the answer is checked anyway.
-        described = {"name": "output", "schema": schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": described}
-    else:
-        prompt = asking_for(schema, prompt)
-    instructions = [{"role": "system", "content": system}] if system else []
-    body["messages"] = [*instructions, {"role": "user", "content": prompt}]
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    return post(
-        f"{role.base_url or OPENAI_URL}/chat/completions", headers, body, timeout, _read_openai
+        tokens=sum_tokens([at(document, "usage")], *_ANTHROPIC_USAGE),
+        failure=Failure(_ANTHROPIC_STOPS[stop], f"stop_reason is {stop}")
+        if stop in _ANTHROPIC_STOPS
+        else None,
     )
 
 
@@ -247,17 +248,17 @@ def _read_openai(document: Any) -> RawReply | None:
     failure = None
     if refusal := text_at(message, "refusal"):
         failure = Failure("output_refused", refusal)
-    elif (finish := text_at(choice, "finish_reason")) in _FINISHES:
-        failure = Failure(_FINISHES[finish], f"finish_reason is {finish}")
+    elif (finish := text_at(choice, "finish_reason")) in _OPENAI_STOPS:
+        failure = Failure(_OPENAI_STOPS[finish], f"finish_reason is {finish}")
     return RawReply(
         text=text_at(message, "content") or joined_text(list_at(message, "content")),
         model=text_at(document, "model"),
-        tokens=_tokens(at(document, "usage")),
+        tokens=_openai_tokens(at(document, "usage")),
         failure=failure,
     )
 
 
-def _tokens(usage: Any) -> Tokens:
+def _openai_tokens(usage: Any) -> Tokens:
     prompt, output = count_at(usage, "prompt_tokens"), count_at(usage, "completion_tokens")
     total = count_at(usage, "total_tokens")
     # Some servers count reasoning in the total alone.

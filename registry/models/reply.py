@@ -1,4 +1,7 @@
-"""What a call gives back, in the same terms for every provider."""
+"""The result of a call in one form for every provider: replies, token usage and errors.
+
+The `*_at` functions read a provider's JSON, where any field may be missing or of the wrong type.
+"""
 
 import json
 import math
@@ -7,6 +10,28 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from registry.errors import RegistryError, TimedOutError
+
+MAX_BACKOFF_SECONDS = 30.0
+
+_MAX_DETAIL = 500
+_LATER = "Try again later."
+_BY_STATUS = {
+    401: "provider_unauthorized",
+    402: "provider_quota",
+    403: "provider_unauthorized",
+    408: "provider_failed",
+    409: "provider_failed",
+    429: "provider_rate_limited",
+    503: "provider_overloaded",
+    529: "provider_overloaded",
+}
+# Both APIs answer 429 when credit runs out, and retrying cannot fix that.
+_QUOTA_MARKERS = (
+    "insufficient_quota",
+    "billing_error",
+    "spend_limit_reached",
+    "credit balance is too low",
+)
 
 
 class Usage(NamedTuple):
@@ -22,7 +47,7 @@ class Usage(NamedTuple):
 
 
 class CommandRun(NamedTuple):
-    """A command that an agent ran, or tried to. What its tool does not tell is None."""
+    """A command that an agent ran or tried to run. What its tool does not report is None."""
 
     command: str
     exit_code: int | None = None
@@ -53,64 +78,6 @@ class Reply(NamedTuple):
     edits: tuple[Edit, ...] = ()
 
 
-# MERGED Reading a provider's JSON, where any field may be absent or of another type.
-
-
-def decoded(data: bytes | str) -> Any:
-    """Return the JSON value, or None if this is not JSON."""
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
-
-
-def at(value: Any, *path: str) -> Any:
-    """Follow keys through nested objects, or return None."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def text_at(value: Any, *path: str) -> str:
-    """Return a string, or an empty one."""
-    found = at(value, *path)
-    return found if isinstance(found, str) else ""
-
-
-def count_at(value: Any, *path: str) -> int | None:
-    """Return a whole number that can be a count, or None."""
-    found = at(value, *path)
-    return found if type(found) is int and 0 <= found < 2**53 else None
-
-
-def amount_at(value: Any, *path: str) -> float | None:
-    """Return a finite number above zero, or None."""
-    found = at(value, *path)
-    if isinstance(found, float):
-        return found if 0 < found < math.inf else None
-    return count_at(found) or None
-
-
-def list_at(value: Any, *path: str) -> list[Any]:
-    """Return a list, or an empty one."""
-    found = at(value, *path)
-    return found if isinstance(found, list) else []
-
-
-def object_at(value: Any, *path: str) -> dict[str, Any]:
-    """Return an object, or an empty one."""
-    found = at(value, *path)
-    return found if isinstance(found, dict) else {}
-
-
-def joined_text(blocks: list[Any]) -> str:
-    """Return the text of a message's content, without its reasoning and tool calls."""
-    return "".join(text_at(block, "text") for block in blocks if at(block, "type") == "text")
-
-
-# MERGED Token counts made comparable across providers, and what they cost.
-
-
 class Prices(NamedTuple):
     """US dollars for a million tokens. `cached` and `cache_write` are parts of the input."""
 
@@ -129,45 +96,34 @@ class Tokens(NamedTuple):
     output: int | None = None
 
 
-def tokens_apart(parts: Sequence[Any], fresh: str, read: str, written: str, output: str) -> Tokens:
-    """Add up, by these keys, the counts of a provider whose input leaves the cache out."""
-    uncached, cached, cache_write, out = (
-        _sum([count_at(part, key) for part in parts]) for key in (fresh, read, written, output)
-    )
-    whole = None if uncached is None else uncached + (cached or 0) + (cache_write or 0)
-    return Tokens(whole, cached, cache_write, out)
+class Failure(NamedTuple):
+    """A failure not yet raised. `detail` is the provider's text, and may contain an API key."""
+
+    code: str
+    detail: str = ""
+    retry_after: float | None = None
+    retryable: bool | None = None
 
 
-def usage_of(tokens: Tokens, prices: Prices | None, reported_cost: float | None) -> Usage:
-    """Price the tokens. Without prices, the cost is the one that the tool reported, if any."""
-    # Every prompt has tokens, so no input means that nothing was counted.
-    if not tokens.input:
-        return Usage()
-    cost = reported_cost if prices is None else _cost(tokens, prices)
-    return Usage(tokens.input, tokens.cached, tokens.output, cost)
+class RawReply(NamedTuple):
+    """A provider's or tool's response, before keys are redacted and the output is validated.
 
+    `cost` is the tool's own figure, and `written` lists the paths that its events name.
+    """
 
-def _cost(tokens: Tokens, prices: Prices) -> float | None:
-    cached, written = tokens.cached or 0, tokens.cache_write or 0
-    if tokens.input is None or tokens.output is None or cached + written > tokens.input:
-        return None
-    counts = (tokens.input - cached - written, cached, written, tokens.output)
-    return sum(count * price for count, price in zip(counts, prices, strict=True)) / 1e6
-
-
-def _sum(counts: list[int | None]) -> int | None:
-    return None if not counts or None in counts else sum(filter(None, counts))
-
-
-# MERGED How a call fails: the provider's fault, bad output, or the time limit.
-
-MAX_BACKOFF_SECONDS = 30.0
-
-_MAX_DETAIL = 500
+    text: str = ""
+    model: str | None = None
+    tokens: Tokens = Tokens()
+    cost: float | None = None
+    failure: Failure | None = None
+    commands: tuple[CommandRun, ...] = ()
+    written: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    seconds: float = 0.0
 
 
 class CallError(RegistryError):
-    """A call that gave no usable answer. `reply` holds whatever was measured all the same."""
+    """A call that gave no usable answer. `reply` still holds whatever was measured."""
 
     reply = Reply("")
     retryable = True
@@ -194,16 +150,6 @@ class CallTimedOutError(CallError, TimedOutError):
     exit_code = TimedOutError.exit_code
 
 
-class Failure(NamedTuple):
-    """A failure before it is an error. `detail` is the provider's text, and may hold a key."""
-
-    code: str
-    detail: str = ""
-    retry_after: float | None = None
-    retryable: bool | None = None
-
-
-_LATER = "Try again later."
 # The error's class, whether trying again may help, what happened, and the next step.
 _KINDS: dict[str, tuple[type[CallError], bool, str, str]] = {
     "provider_rate_limited": (ProviderError, True, "the provider limits the rate", _LATER),
@@ -267,30 +213,18 @@ _KINDS: dict[str, tuple[type[CallError], bool, str, str]] = {
     ),
     "timed_out": (CallTimedOutError, True, "no answer came in time", "Raise the timeout."),
 }
-_BY_STATUS = {
-    401: "provider_unauthorized",
-    402: "provider_quota",
-    403: "provider_unauthorized",
-    408: "provider_failed",
-    409: "provider_failed",
-    429: "provider_rate_limited",
-    503: "provider_overloaded",
-    529: "provider_overloaded",
-}
-# Both APIs answer 429 when the money has run out, which no waiting cures.
-_SPENT = ("insufficient_quota", "billing_error", "spend_limit_reached", "credit balance is too low")
 
 
 def provider_failure(status: int | None, detail: str) -> Failure:
-    """Classify a provider's error by its HTTP status, where that is known, and its words."""
-    if any(words in detail for words in _SPENT):
+    """Classify a provider's error by its message and, if known, its HTTP status."""
+    if any(marker in detail for marker in _QUOTA_MARKERS):
         return Failure("provider_quota", detail)
-    usual = "provider_failed" if status is None or status >= 500 else "provider_rejected"
-    return Failure(_BY_STATUS.get(status or 0, usual), detail)
+    default = "provider_failed" if status is None or status >= 500 else "provider_rejected"
+    return Failure(_BY_STATUS.get(status or 0, default), detail)
 
 
 def error_for(failure: Failure, reply: Reply, role: str | None = None) -> CallError:
-    """Return, to be raised, the error for a failure whose detail holds no key."""
+    """Build the exception for a failure. Redact keys from its detail first."""
     kind, retryable, what, hint = _KINDS[failure.code]
     detail = shortened(" ".join(failure.detail.split()), _MAX_DETAIL)
     start = f"Role {role!r}: {what}" if role else what[0].upper() + what[1:]
@@ -298,11 +232,6 @@ def error_for(failure: Failure, reply: Reply, role: str | None = None) -> CallEr
     error.reply, error.retry_after = reply, failure.retry_after
     error.retryable = retryable if failure.retryable is None else failure.retryable
     return error
-
-
-def shortened(text: str, length: int) -> str:
-    """Cut a text to about this length, by leaving out its middle."""
-    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
 
 
 def retry_delay(error: CallError, attempt: int) -> float:
@@ -315,18 +244,91 @@ def retry_delay(error: CallError, attempt: int) -> float:
     return min(0.5 * 2.0 ** min(attempt - 1, 16), MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
 
 
-# MERGED What a provider or a tool said, before keys are taken out and the output is checked.
+def shortened(text: str, length: int) -> str:
+    """Truncate a text to about this length by removing its middle."""
+    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
 
 
-class RawReply(NamedTuple):
-    """`cost` is the tool's own figure, and `written` the paths that its events name."""
+def sum_tokens(
+    parts: Sequence[Any], uncached_key: str, read: str, written: str, output: str
+) -> Tokens:
+    """Sum the usage objects of a provider that counts cached tokens separately from the input."""
+    uncached, cached, cache_write, out = (
+        _sum([count_at(part, key) for part in parts])
+        for key in (uncached_key, read, written, output)
+    )
+    whole = None if uncached is None else uncached + (cached or 0) + (cache_write or 0)
+    return Tokens(whole, cached, cache_write, out)
 
-    text: str = ""
-    model: str | None = None
-    tokens: Tokens = Tokens()
-    cost: float | None = None
-    failure: Failure | None = None
-    commands: tuple[CommandRun, ...] = ()
-    written: tuple[str, ...] = ()
-    edits: tuple[Edit, ...] = ()
-    seconds: float = 0.0
+
+def price_usage(tokens: Tokens, prices: Prices | None, reported_cost: float | None) -> Usage:
+    """Price the tokens. Without prices, the cost is the one that the tool reported, if any."""
+    # Every prompt has tokens, so no input means that nothing was counted.
+    if not tokens.input:
+        return Usage()
+    cost = reported_cost if prices is None else _cost(tokens, prices)
+    return Usage(tokens.input, tokens.cached, tokens.output, cost)
+
+
+def json_or_none(data: bytes | str) -> Any:
+    """Return the JSON value, or None if this is not JSON."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def at(value: Any, *path: str) -> Any:
+    """Follow keys through nested objects, or return None."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_at(value: Any, *path: str) -> str:
+    """Return a string, or an empty one."""
+    found = at(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def count_at(value: Any, *path: str) -> int | None:
+    """Return a whole number that can be a count, or None."""
+    found = at(value, *path)
+    return found if type(found) is int and 0 <= found < 2**53 else None
+
+
+def amount_at(value: Any, *path: str) -> float | None:
+    """Return a finite number above zero, or None."""
+    found = at(value, *path)
+    if isinstance(found, float):
+        return found if 0 < found < math.inf else None
+    return count_at(found) or None
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    """Return a list, or an empty one."""
+    found = at(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def object_at(value: Any, *path: str) -> dict[str, Any]:
+    """Return an object, or an empty one."""
+    found = at(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
+def joined_text(blocks: list[Any]) -> str:
+    """Return the text of a message's content, without its reasoning and tool calls."""
+    return "".join(text_at(block, "text") for block in blocks if at(block, "type") == "text")
+
+
+def _cost(tokens: Tokens, prices: Prices) -> float | None:
+    cached, written = tokens.cached or 0, tokens.cache_write or 0
+    if tokens.input is None or tokens.output is None or cached + written > tokens.input:
+        return None
+    counts = (tokens.input - cached - written, cached, written, tokens.output)
+    return sum(count * price for count, price in zip(counts, prices, strict=True)) / 1e6
+
+
+def _sum(counts: list[int | None]) -> int | None:
+    return None if not counts or None in counts else sum(filter(None, counts))

@@ -1,4 +1,4 @@
-"""A role: the provider, model and settings behind a name that graphs use."""
+"""Roles (the provider, model and settings behind a name in a graph) and their API keys."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,16 @@ from registry.models.reply import Prices
 MODEL_PROVIDERS = ("openai", "anthropic")
 AGENT_PROVIDERS = ("claude-code", "codex", "gemini", "pi", "command")
 VANILLA = "vanilla"
+REDACTED = "[key]"
+#: Servers without authentication are given words such as "none", which are no secret.
+MIN_KEY_LENGTH = 8
+COMMON_KEY_VARIABLES = frozenset(
+    {
+        *("OPENAI_API_KEY", "CODEX_API_KEY", "AZURE_OPENAI_API_KEY", "OPENROUTER_API_KEY"),
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN"),
+        *("CLAUDE_CODE_OAUTH_TOKEN", "GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    }
+)
 
 
 class Role(NamedTuple):
@@ -51,21 +61,7 @@ class Role(NamedTuple):
         return {key: value for key, value in values.items() if value}
 
 
-# MERGED Providers' keys: reading one from the environment, and keeping them out of everything else.
-
-REDACTED = "[key]"
-#: Servers without authentication are given words such as "none", which are no secret.
-MIN_KEY_LENGTH = 8
-USUAL_VARIABLES = frozenset(
-    {
-        *("OPENAI_API_KEY", "CODEX_API_KEY", "AZURE_OPENAI_API_KEY", "OPENROUTER_API_KEY"),
-        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN"),
-        *("CLAUDE_CODE_OAUTH_TOKEN", "GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    }
-)
-
-
-def key_of(role: Role, env: Mapping[str, str]) -> str | None:
+def read_key(role: Role, env: Mapping[str, str]) -> str | None:
     """Return the role's key, or None if it needs none."""
     if role.key_variable is None:
         return None
@@ -83,17 +79,17 @@ def key_of(role: Role, env: Mapping[str, str]) -> str | None:
 
 def secret_variables(role: Role) -> set[str]:
     """Return the variables whose values must not come back from a call."""
-    return {*USUAL_VARIABLES, "REGISTRY_TOKEN", *filter(None, [role.key_variable])}
+    return {*COMMON_KEY_VARIABLES, "REGISTRY_TOKEN", *filter(None, [role.key_variable])}
 
 
-def keys_in(variables: Iterable[str], env: Mapping[str, str]) -> list[str]:
+def key_values(variables: Iterable[str], env: Mapping[str, str]) -> list[str]:
     """Return the keys that these variables hold, longest first, since one may contain another."""
     values = {env.get(variable, "").strip() for variable in variables}
     return sorted((value for value in values if len(value) >= MIN_KEY_LENGTH), key=len)[::-1]
 
 
 def scrub(text: str, variables: Iterable[str], env: Mapping[str, str]) -> str:
-    """Replace the values of these variables wherever they stand in the text."""
-    for key in keys_in(variables, env):
+    """Redact the values of these variables from the text."""
+    for key in key_values(variables, env):
         text = text.replace(key, REDACTED)
     return text

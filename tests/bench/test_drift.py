@@ -1,4 +1,4 @@
-"""Whatever is frozen and then moves is named, and leaves no claim standing."""
+"""A change to any frozen item is named, and invalidates the cohort."""
 
 import os
 import platform
@@ -94,7 +94,7 @@ def write_every_kind_of_arm(bench):
 
 
 @contextmanager
-def moving(bench, item):
+def changed(bench, item):
     if item in PATCHES:
         owner, name, value = PATCHES[item]
         with pytest.MonkeyPatch.context() as patch:
@@ -121,21 +121,21 @@ def test_each_frozen_item_in_turn_invalidates_the_cohort_and_is_named(bench, mon
     assert set(items) == set(cohort.items) | {"arm coder: role coder model"}
 
     salt = read_bench_lock(file).salt
-    stage = RunContext(
+    context = RunContext(
         bench.session, take_snapshot(bench.session, file, salt, os.environ), os.environ
     )
-    attempter = TrialRunner(stage, bench.ledger, salt, fast=False)
+    runner = TrialRunner(context, bench.ledger, salt, fast=False)
     control, *slots = cohort.slots(fast=False)
     plan = fetch_export(bench.session, cohort.digest).plan
-    sound = {slot: Trial(cohort.digest, *slot, 1, "passed") for slot in (control, *slots)}
+    valid = {slot: Trial(cohort.digest, *slot, 1, "passed") for slot in (control, *slots)}
 
     def problems_with(slot):
         """Make this one attempt, in a cohort that is otherwise complete."""
-        trials = sound | {slot: attempter.attempt(slot, 1).record}
+        trials = valid | {slot: runner.attempt(slot, 1).record}
         return build_report(CohortExport(plan, tuple(trials.values()))).problems
 
     for item, slot in zip(items, slots[: len(items)], strict=True):
-        with moving(bench, item):
+        with changed(bench, item):
             (problem,) = problems_with(slot)
         assert problem.startswith("Drift")
         assert item in problem
@@ -156,9 +156,9 @@ def test_code_in_any_folder_of_the_package_is_frozen_with_its_path(tmp_path, mon
     assert len({first, edited, snapshot.runner_items()["runner code"]}) == 3
 
 
-def test_a_run_refuses_to_start_on_what_has_moved_and_spoils_nothing(bench):
+def test_a_run_refuses_to_start_after_a_change_and_records_nothing(bench):
     bench.freeze()
-    with moving(bench, "arm old: graph"), refused("cohort_drifted") as caught:
+    with changed(bench, "arm old: graph"), refused("cohort_drifted") as caught:
         bench.run()
     assert caught.value.details["moved"] == ("arm old: graph",)
     assert bench.ledger.rows() == []

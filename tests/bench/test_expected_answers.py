@@ -66,12 +66,12 @@ def test_no_arm_of_any_kind_is_given_an_expected_answer(bench, monkeypatch):
         assert "the question" in text
         for hidden in (SECRET, "seen.json", str(bench.folder), bench.registry.token, "not-for-"):
             assert hidden not in text
-    kept = [path.read_bytes() for path in bench.registry.home.rglob("*") if path.is_file()]
-    assert not any(SECRET.encode() in data for data in kept)
+    cached = [path.read_bytes() for path in bench.registry.home.rglob("*") if path.is_file()]
+    assert not any(SECRET.encode() in data for data in cached)
     assert SECRET not in everything_in_the_registry(bench)
 
 
-def test_the_registry_is_not_told_what_an_arm_said_nor_given_a_way_to_test_a_guess(bench):
+def test_the_registry_stores_no_output_and_no_guessable_hash(bench):
     bench.cases(1)
     bench.edit("cases.csv", "yes", SECRET)
     bench.edit("new.toml", 'next = "end"', 'next = "end"\noutput_schema.enum = [1]')
@@ -85,7 +85,7 @@ def test_the_registry_is_not_told_what_an_arm_said_nor_given_a_way_to_test_a_gue
     assert all(SECRET in f"{each.output}{each.detail}" for each in attempts)
     stored = everything_in_the_registry(bench)
     assert "output_off_schema" in stored
-    assert all(bench.session.remote.get(f"/v1/runs/{each.id}") for each in attempts)
+    assert all(bench.session.api.run(each.id) for each in attempts)
     salt = read_bench_lock(bench.folder / "bench.toml").salt
     for hidden in (SECRET, hashlib.sha256(SECRET.encode()).hexdigest(), salt.hex()):
         assert hidden not in stored

@@ -13,7 +13,7 @@ VALID = f'{TOP}varies = ["prompt"]\n{PROMPT_ARMS}'
 
 
 def nothing_frozen(bench):
-    stored = list(bench.session.remote.items("/v1/cohorts"))
+    stored = list(bench.session.api.cohorts())
     return not stored and not (bench.folder / "bench.lock").exists()
 
 

@@ -1,4 +1,4 @@
-"""Records that go astray are each told apart, and any ending leaves one record a trial."""
+"""Lost, late and duplicate records are told apart, and a crash leaves one record per trial."""
 
 import os
 import signal
@@ -39,34 +39,34 @@ def elsewhere(bench, tmp_path):
     return Ledger(session, bench.ledger.cohort)
 
 
-def test_each_way_of_going_astray_is_told_apart(bench, cli, tmp_path):
+def test_reconcile_reports_each_state(bench, cli, tmp_path):
     bench.cases(5)
     cohort, ledger, other = bench.freeze(), bench.ledger, elsewhere(bench, tmp_path)
     slots = iter(cohort.slots(fast=False))
 
-    def begun(ledger, due_in=1000):
+    def start(ledger, due_in=1000):
         slot, attempt_id = next(slots), os.urandom(16).hex()
-        with ledger.holding(attempt_id):
-            assert ledger.intend(slot, 1, attempt_id, due_in, False)
+        with ledger.hold(attempt_id):
+            assert ledger.claim(slot, 1, attempt_id, due_in, False)
         return attempt_id, Trial(cohort.digest, *slot, 1, "passed")
 
-    ledger.deliver(*begun(ledger))
-    twice = begun(ledger)
+    ledger.deliver(*start(ledger))
+    twice = start(ledger)
     ledger.deliver(*twice)
     ledger.deliver(*twice)
-    other.deliver(*begun(other, due_in=0))
-    ledger.keep(*begun(ledger))
-    alive, _ = begun(ledger, due_in=0)
-    begun(other)
-    begun(ledger)
-    begun(other, due_in=0)
-    attempt_id, record = begun(ledger)
+    other.deliver(*start(other, due_in=0))
+    ledger.save_pending(*start(ledger))
+    alive, _ = start(ledger, due_in=0)
+    start(other)
+    start(ledger)
+    start(other, due_in=0)
+    attempt_id, record = start(ledger)
     ledger.deliver(attempt_id, record)
     with refused("record_conflict"):
         ledger.deliver(attempt_id, record._replace(outcome="incorrect"))
 
     before = ledger.rows()
-    with ledger.holding(alive):
+    with ledger.hold(alive):
         assert states(bench) == [
             ("recorded", "none"),
             ("duplicated", "none"),
@@ -77,10 +77,9 @@ def test_each_way_of_going_astray_is_told_apart(bench, cli, tmp_path):
             ("conflicting", "refreeze"),
             ("missing", "start"),
         ]
-        done = cli("bench", "reconcile", "trial", env=bench.env)
-    assert done.code == 1
-    assert "2  ambiguous" in done.out
-    assert "Wait for 2 trial(s)" in done.out
+        done = cli("bench", "reconcile", "trial", "--json", env=bench.env)
+    counts = done.json["counts"]
+    assert (done.code, counts["ambiguous"], counts["running"]) == (1, 2, 2)
     assert ledger.rows() == before
     assert bench.report().comparisons[0].conclusion == "invalid"
 
@@ -101,7 +100,7 @@ def test_a_dropped_record_is_sent_again_and_its_trial_is_not_run_again(bench):
     assert len(bench.ledger.rows()) == len(bench.provider.requests) == 2
 
 
-def test_a_trial_that_cannot_be_looked_at_for_drift_afterwards_is_not_scored(bench):
+def test_a_trial_is_unscored_if_the_drift_check_after_it_fails(bench):
     slot, judged = bench.freeze().slots(fast=False)[0], []
 
     def no_check_once_judged(_method, path):
@@ -127,7 +126,7 @@ def test_what_runs_elsewhere_is_left_alone_until_it_is_taken_over(bench, cli, tm
     bench.cases(1)
     cohort, other = bench.freeze(), elsewhere(bench, tmp_path)
     slot, attempt_id = cohort.slots(fast=False)[0], os.urandom(16).hex()
-    other.intend(slot, 1, attempt_id, 1000, False)
+    other.claim(slot, 1, attempt_id, 1000, False)
     waiting = cli("bench", "run", bench.folder, "--json", env=bench.env)
     assert (waiting.code, waiting.json["counts"]) == (75, {"running": 1, "recorded": 1})
 
@@ -145,10 +144,10 @@ def test_a_retry_that_has_no_record_is_missing_and_does_not_pass_for_a_failure(b
     bench.cases(1)
     cohort, ledger = bench.freeze(), bench.ledger
     for slot, outcome in zip(cohort.slots(fast=False), ("passed", "provider_error"), strict=True):
-        ledger.intend(slot, 1, "0" * 32, 1000, False)
+        ledger.claim(slot, 1, "0" * 32, 1000, False)
         ledger.deliver("0" * 32, Trial(cohort.digest, *slot, 1, outcome))
     assert bench.report().problems == []
-    ledger.intend(slot, 2, "1" * 32, 1000, False)
+    ledger.claim(slot, 2, "1" * 32, 1000, False)
     assert bench.report().problems == [f"Missing records: c0 on {slot.arm}, repeat 1."]
 
 
@@ -156,7 +155,7 @@ def test_real_effects_are_never_retried_unasked(bench, tmp_path):
     bench.cases(1)
     bench.describe('effects = "real"')
     slot = bench.freeze().slots(fast=False)[0]
-    elsewhere(bench, tmp_path).intend(slot, 1, os.urandom(16).hex(), 0, False)
+    elsewhere(bench, tmp_path).claim(slot, 1, os.urandom(16).hex(), 0, False)
     assert [each.action for each in bench.run()] == ["decide", "none"]
     assert len(bench.provider.requests) == 1
 

@@ -70,7 +70,7 @@ def test_a_fast_run_and_two_shards_add_up_to_the_whole_cohort(bench, cli, tmp_pa
     assert len(bench.provider.requests) == len(bench.ledger.rows()) == 12
     outputs = map(json.loads, (tmp_path / "out").read_text().splitlines())
     assert {(row["arm"], row["output"]) for row in outputs} == {("old", "no"), ("new", "yes")}
-    trace = bench.session.remote.get(f"/v1/runs/{bench.records()[0].run_id}")
+    trace = bench.session.api.run(bench.records()[0].run_id)
     assert trace["outcome"] == "succeeded"
 
 
@@ -80,7 +80,7 @@ def test_workers_run_at_once_and_two_runners_never_share_an_attempt(bench):
 
     def answer(request):
         if together.wait() == 0:
-            rival.intend(taken, 1, "0" * 32, 1000, False)
+            rival.claim(taken, 1, "0" * 32, 1000, False)
         together.wait()
         return new_is_right(request)
 
@@ -159,7 +159,7 @@ def test_the_cap_fails_closed_when_a_cost_is_unknown(bench):
         bench.run(max_cost=100, assume_cost=60)
 
     killed = bench.freeze(new=True).slots(fast=False)[0]
-    bench.ledger.intend(killed, 1, "0" * 32, 0, False)
+    bench.ledger.claim(killed, 1, "0" * 32, 0, False)
     with refused("cost_unknown"):
         bench.run(max_cost=100)
 
@@ -180,7 +180,7 @@ def test_an_arm_that_runs_past_the_budget_is_stopped_and_recorded(bench):
     assert [(r.outcome, r.detail) for r in bench.records()] == [("timeout", "over_budget")] * 2
 
 
-def test_effects_go_to_stand_ins_unless_the_cohort_says_otherwise(bench, tmp_path):
+def test_effects_go_to_stubs_unless_the_cohort_says_otherwise(bench, tmp_path):
     gate = """grep -q question && echo '{"passed": true}' || echo '{"passed": false}'"""
     look = 'test -s "$1" && echo present || echo absent'
     scripts = {"gate": gate, "post": 'echo posted >> "$1"', "look": look}
@@ -203,7 +203,7 @@ def test_effects_go_to_stand_ins_unless_the_cohort_says_otherwise(bench, tmp_pat
 @pytest.mark.parametrize(
     "option", ["--shard=0/2", "--shard=3/2", "--workers=0", "--max-cost=nan", "--max-cost=1,50"]
 )
-def test_an_option_that_makes_no_sense_is_refused(cli, option):
+def test_an_invalid_option_is_refused(cli, option):
     done = cli("bench", "run", option, "--json")
     assert (done.code, done.json["code"]) == (64, "bad_usage")
     assert option.partition("=")[0] in done.err

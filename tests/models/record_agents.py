@@ -1,4 +1,4 @@
-"""Runs the real coding agents against the stand-in provider, and keeps their output for the tests.
+"""Runs the real coding agents against the stub provider, and keeps their output for the tests.
 
     python -m tests.models.record_agents FOLDER [PROVIDER...]
 
@@ -18,7 +18,7 @@ from registry.models.agents.run import ADAPTERS
 from registry.models.call import call, snapshot
 from registry.models.config import parse_model_map
 from registry.models.reply import CallError
-from tests.support.stub_provider import Fail, Say, StandInProvider
+from tests.support.stub_provider import Fail, Say, StubProvider
 
 KEY = "stand-in-key-for-recording"
 PROMPT = "/help --version is text, not a command."
@@ -71,7 +71,7 @@ def record(provider, scenario, folder):
     (folder / "home" / instructions).parent.mkdir(parents=True)
     (folder / "home" / instructions).write_text(INSTRUCTIONS)
     env = {"PATH": os.environ["PATH"], "STAND_IN_KEY": KEY}
-    with StandInProvider() as server:
+    with StubProvider() as server:
         server.script(*scenarios(provider, workspace)[scenario])
         table = {"provider": provider, "model": model, "base_url": server.url + suffix}
         table |= {"key_variable": "STAND_IN_KEY", "home": "home"}

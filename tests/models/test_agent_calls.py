@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from registry.errors import InputError
-from registry.models.agents import run as running
+from registry.models.agents import run as agent_run
 from registry.models.call import call, snapshot
 from registry.models.config import parse_model_map
 from registry.models.reply import (
@@ -85,7 +85,7 @@ def test_each_call_gets_a_fresh_copy_of_the_home(agent, run, tmp_path):
     assert run(agent("ls -A ~")).text == ""
 
 
-def test_a_snapshot_moves_with_the_bytes_of_the_home_and_of_the_command(agent, tmp_path):
+def test_a_snapshot_changes_with_the_bytes_of_the_home_and_of_the_command(agent, tmp_path):
     (tmp_path / "home").mkdir()
     (tmp_path / "home/rules.md").write_text("one")
     role = agent("true", home="home")
@@ -144,7 +144,7 @@ def test_the_time_limit_ends_the_agent(agent, run):
 
 
 def test_output_over_the_limit_is_not_taken_for_the_answer(agent, run, monkeypatch):
-    monkeypatch.setattr(running, "MAX_OUTPUT_BYTES", 10)
+    monkeypatch.setattr(agent_run, "MAX_OUTPUT_BYTES", 10)
     with pytest.raises(CallError) as caught:
         run(agent("echo $KEY"))
     assert (caught.value.code, caught.value.reply.text) == ("output_truncated", "")

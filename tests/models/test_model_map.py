@@ -126,16 +126,16 @@ def test_a_key_in_the_map_is_refused_without_being_quoted(read, line):
 
 
 @pytest.mark.parametrize(
-    ("provider", "typed", "kept"),
+    ("provider", "typed", "expected"),
     [
         ("openai", "http://localhost/v1/chat/completions", "http://localhost/v1"),
         ("anthropic", "http://localhost/v1", "http://localhost"),
         ("claude-code", "http://localhost/proxy/v1/messages", "http://localhost/proxy"),
     ],
 )
-def test_a_pasted_endpoint_becomes_the_base_url(read, provider, typed, kept):
+def test_a_pasted_endpoint_becomes_the_base_url(read, provider, typed, expected):
     models = read(f'[roles.a]\nprovider = "{provider}"\nmodel = "m"\nbase_url = "{typed}"')
-    assert models.role("a").base_url == kept
+    assert models.role("a").base_url == expected
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -1,4 +1,4 @@
-"""A small benchmark whose arms ask a stand-in provider, and a registry that can misbehave."""
+"""A small benchmark whose arms ask a stub provider, and a registry that can misbehave."""
 
 import json
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ def new_is_right(request):
     return Say("yes" if asked(request).startswith("new") else "no", model="small-2026")
 
 
-class Meddler:
+class FaultInjector:
     """Stands before the server. `before` and `after` see each request, and true drops it."""
 
     def __init__(self):
@@ -88,7 +88,7 @@ class Bench:
         self.describe()
 
     def role(self, name, model="small"):
-        """Each of the stand-in's replies costs one dollar."""
+        """Each of the stub's replies costs one dollar."""
         return (
             f'[roles.{name}]\nprovider = "openai"\nmodel = "{model}"\n'
             f'base_url = "{self.provider.url}/v1"\nprices = {{ input = 10000, output = 0 }}\n'
@@ -147,6 +147,6 @@ def bench(provider, tmp_path):
     """A benchmark that is ready to freeze, in a folder of its own."""
     from registry.testing.registry import LocalRegistry
 
-    meddler = Meddler()
+    meddler = FaultInjector()
     with LocalRegistry(wrap=meddler.around) as registry, registry.session() as session:
         yield Bench(registry, session, provider, meddler, tmp_path / "bench")

@@ -29,7 +29,7 @@ class Fail(NamedTuple):
     """An error in the API's own shape. `kind` replaces the usual type for the status."""
 
     status: int
-    message: str = "The stand-in provider failed."
+    message: str = "The stub provider failed."
     retry_after: Any = None
     kind: str | None = None
 
@@ -55,7 +55,7 @@ class Request(NamedTuple):
     body: Any
 
 
-class StandInProvider:
+class StubProvider:
     """Plays its script in order, and then repeats the last item."""
 
     def __init__(self):
@@ -94,8 +94,8 @@ class StandInProvider:
 
 @pytest.fixture
 def provider():
-    """A running stand-in provider."""
-    with StandInProvider() as running:
+    """A running stub provider."""
+    with StubProvider() as running:
         yield running
 
 

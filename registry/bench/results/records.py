@@ -1,4 +1,7 @@
-"""The record of one attempt at one trial."""
+"""What a report is computed from: trial records, the cohort's plan, and their export file.
+
+This module also decides which records count, and when a set of them is invalid.
+"""
 
 import json
 from collections import defaultdict
@@ -21,14 +24,32 @@ NO_RECORD = "no_record"
 # The parts of `times` that are the registry's own overhead.
 _OVERHEAD = ("lookup", "verification", "health", "startup")
 
+#: AWB's weights.
+DEFAULT_WEIGHTS: Mapping[str, float] = MappingProxyType(
+    {
+        "correctness": 0.55,
+        "cost": 0.15,
+        "speed": 0.10,
+        "code_quality": 0.10,
+        "reliability": 0.05,
+        "security": 0.03,
+        "efficiency": 0.02,
+    }
+)
+MEASURES = (*DEFAULT_WEIGHTS, "composite")
+EXPORT_FORMAT = "registry-bench-export-v1"
+
+_CODE = "bad_export"
+_MAX_LISTED = 5
+
 
 class Trial(NamedTuple):
-    """What was not measured is None. `repeat` and `attempt` count from 1.
+    """The record of one attempt. Unmeasured values are None; `repeat` and `attempt` start at 1.
 
     `score` is the evaluator's, from 0 to 1: without one, a pass is 1 and anything else 0.
     `partial_credit` is the share of a task's points. The three counts are what the arm added to
     those of the untouched workspace. `seconds` is the arm's wall time, without the evaluator, and
-    `times` splits it as the trace does. `drift` names each frozen item that moved.
+    `times` splits it as the trace does. `drift` names each frozen item that changed.
     """
 
     cohort: str
@@ -71,7 +92,6 @@ class Trial(NamedTuple):
         return sum(self.times.get(part, 0.0) for part in _OVERHEAD) if self.times else None
 
     def to_json(self) -> dict[str, Any]:
-        """Return the record as JSON values."""
         nested = {
             "times": dict(self.times),
             "usage": self.usage._asdict(),
@@ -87,50 +107,6 @@ class Trial(NamedTuple):
         del record["protocol"]
         record.update(usage=Usage(**record["usage"]), drift=tuple(record["drift"]))
         return cls(**record)
-
-
-# MERGED The scores' names and weights, and which of them decides a cohort.
-
-#: AWB's weights.
-DEFAULT_WEIGHTS: Mapping[str, float] = MappingProxyType(
-    {
-        "correctness": 0.55,
-        "cost": 0.15,
-        "speed": 0.10,
-        "code_quality": 0.10,
-        "reliability": 0.05,
-        "security": 0.03,
-        "efficiency": 0.02,
-    }
-)
-MEASURES = (*DEFAULT_WEIGHTS, "composite")
-
-
-def read_weights(parent: Table) -> Mapping[str, float]:
-    """Read a table's `weights`. They replace the default whole, and need not add up to 1."""
-    if "weights" not in parent:
-        return DEFAULT_WEIGHTS
-    table = parent.table("weights").only(*DEFAULT_WEIGHTS)
-    weights = {name: table.number(name, low=0, high=10**6) for name in table}
-    if not any(weights.values()):
-        raise parent.error("weights", "must give some score a weight above 0")
-    return weights
-
-
-def read_measure(parent: Table) -> str:
-    """Read a table's `measure`."""
-    measure = parent.text("measure", "correctness")
-    if measure not in MEASURES:
-        problem = f"must be one of {', '.join(MEASURES)}"
-        raise parent.error("measure", problem, did_you_mean(measure, MEASURES))
-    return measure
-
-
-# MERGED All that a report is computed from. Its JSON is the export.
-
-EXPORT_FORMAT = "registry-bench-export-v1"
-
-_CODE = "bad_export"
 
 
 class Plan(NamedTuple):
@@ -151,14 +127,13 @@ class Plan(NamedTuple):
 
 
 class CohortExport(NamedTuple):
-    """`trials` has every attempt, and both sides of a conflict. `frozen` is the cohort itself."""
+    """A cohort's results: every attempt, both sides of any conflict, and the `frozen` document."""
 
     plan: Plan
     trials: tuple[Trial, ...]
     frozen: Mapping[str, Any] = MappingProxyType({})
 
     def to_json(self) -> dict[str, Any]:
-        """Return the export."""
         plan = self.plan
         nested = {"arms": list(plan.arms), "cases": dict(plan.cases), "weights": dict(plan.weights)}
         return {
@@ -170,7 +145,6 @@ class CohortExport(NamedTuple):
 
     @classmethod
     def from_json(cls, values: object, source: str) -> "CohortExport":
-        """Read and check an export."""
         table = Table(values, source, code=_CODE)
         if table.values.get("format") != EXPORT_FORMAT:
             hint = "Write one with: registry bench report COHORT --export FILE"
@@ -183,35 +157,47 @@ class CohortExport(NamedTuple):
         return cls(_read_plan(table.table("plan")), trials, table.table("frozen").values)
 
 
-def _read_plan(table: Table) -> Plan:
-    table.only(*Plan._fields)
-    arms, cases = table.texts("arms"), table.text_map("cases")
-    if len(set(arms)) != len(arms) or len(arms) < 2:
-        raise table.error("arms", "must name two or more different arms")
-    if table.text("baseline") not in arms:
-        raise table.error("baseline", "is not one of the arms")
-    if not cases:
-        raise table.error("cases", "is empty")
-    return Plan(
-        table.text("cohort"),
-        table.text("name"),
-        arms,
-        table.text("baseline"),
-        cases,
-        table.integer("repeats", low=1, high=MAX_TRIALS // (len(arms) * len(cases))),
-        read_weights(table),
-        table.boolean("fast"),
-        read_measure(table),
-    )
+def read_export(path: Path) -> CohortExport:
+    """Read and check an export."""
+    try:
+        document = parse_json(read_bytes(path, _CODE), str(path), code=_CODE)
+    except InputError as error:
+        error.hint = "Give a cohort or its export. For a table of scores: registry bench compare"
+        raise
+    return CohortExport.from_json(document, str(path))
 
 
-# MERGED Which records count, and what makes a set of them invalid.
+def write_export(path: Path, export: CohortExport) -> None:
+    """Write an export atomically."""
+    data = json.dumps(export.to_json(), indent=1).encode() + b"\n"
+    try:
+        write_atomically(path, data, mode=0o666)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "it is not a file's name"
+        raise InputError(f"Cannot write {path}: {reason}.", code=_CODE) from error
 
-_MOST_NAMED = 5
+
+def read_weights(parent: Table) -> Mapping[str, float]:
+    """Read a table's `weights`. They replace the default whole, and need not add up to 1."""
+    if "weights" not in parent:
+        return DEFAULT_WEIGHTS
+    table = parent.table("weights").only(*DEFAULT_WEIGHTS)
+    weights = {name: table.number(name, low=0, high=10**6) for name in table}
+    if not any(weights.values()):
+        raise parent.error("weights", "must give some score a weight above 0")
+    return weights
+
+
+def read_measure(parent: Table) -> str:
+    measure = parent.text("measure", "correctness")
+    if measure not in MEASURES:
+        problem = f"must be one of {', '.join(MEASURES)}"
+        raise parent.error("measure", problem, did_you_mean(measure, MEASURES))
+    return measure
 
 
 def distinct(trials: Iterable[Trial]) -> list[Trial]:
-    """Keep one of each record that came twice, and both sides of a conflict, in a fixed order."""
+    """Sort records and drop exact duplicates. Both sides of a conflict stay."""
     versions: dict[tuple[object, ...], list[Trial]] = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: trial.identity):
         if trial not in versions[trial.identity]:
@@ -242,16 +228,16 @@ def is_planned(plan: Plan, trial: Trial) -> bool:
 
 
 def find_problems(plan: Plan, trials: Sequence[Trial]) -> list[str]:
-    """Say why these distinct records support no conclusion, if they do not."""
+    """Return the reasons why these records support no conclusion. Pass them deduplicated."""
     planned = [trial for trial in trials if is_planned(plan, trial)]
-    moved = sorted({item for trial in trials for item in trial.drift})
+    drifted = sorted({item for trial in trials for item in trial.drift})
     problems = [
-        *listed("Drift", moved),
+        *listed("Drift", drifted),
         *listed("Missing records", _missing(plan, planned)),
         *listed("Conflicting records", _conflicts(planned)),
         *listed(
             "Records that the cohort did not plan",
-            [_named(trial) for trial in trials if not is_planned(plan, trial)],
+            [_label(trial) for trial in trials if not is_planned(plan, trial)],
         ),
     ]
     warmth = [trial.warm for trial in counted(planned) if trial.outcome not in UNSCORED]
@@ -263,12 +249,34 @@ def find_problems(plan: Plan, trials: Sequence[Trial]) -> list[str]:
 
 def listed(heading: str, items: Sequence[str]) -> list[str]:
     """Return one sentence that names the first few items, or none if there are none."""
-    more = f"; and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return [f"{heading}: {'; '.join(items[:_MOST_NAMED])}{more}."] if items else []
+    more = f"; and {len(items) - _MAX_LISTED:,} more" if len(items) > _MAX_LISTED else ""
+    return [f"{heading}: {'; '.join(items[:_MAX_LISTED])}{more}."] if items else []
+
+
+def _read_plan(table: Table) -> Plan:
+    table.only(*Plan._fields)
+    arms, cases = table.texts("arms"), table.text_map("cases")
+    if len(set(arms)) != len(arms) or len(arms) < 2:
+        raise table.error("arms", "must name two or more different arms")
+    if table.text("baseline") not in arms:
+        raise table.error("baseline", "is not one of the arms")
+    if not cases:
+        raise table.error("cases", "is empty")
+    return Plan(
+        table.text("cohort"),
+        table.text("name"),
+        arms,
+        table.text("baseline"),
+        cases,
+        table.integer("repeats", low=1, high=MAX_TRIALS // (len(arms) * len(cases))),
+        read_weights(table),
+        table.boolean("fast"),
+        read_measure(table),
+    )
 
 
 def _missing(plan: Plan, trials: Sequence[Trial]) -> list[str]:
-    """A retry that has no record is missing too: its result may exist, and would count."""
+    """List trials without a record. An unrecorded retry is missing too, since it would count."""
     present = {(t.case, t.arm, t.repeat) for t in counted(trials) if t.is_recorded}
     return [
         f"{case} on {arm}, repeat {repeat}"
@@ -279,31 +287,8 @@ def _missing(plan: Plan, trials: Sequence[Trial]) -> list[str]:
 
 def _conflicts(trials: Sequence[Trial]) -> list[str]:
     first: dict[tuple[object, ...], Trial] = {}
-    return sorted({_named(t) for t in trials if first.setdefault(t.identity, t) != t})
+    return sorted({_label(t) for t in trials if first.setdefault(t.identity, t) != t})
 
 
-def _named(trial: Trial) -> str:
+def _label(trial: Trial) -> str:
     return f"{trial.case} on {trial.arm}, repeat {trial.repeat}, attempt {trial.attempt}"
-
-
-# MERGED A cohort's evidence as a file.
-
-
-def read_export(path: Path) -> CohortExport:
-    """Read and check an export."""
-    try:
-        document = parse_json(read_bytes(path, _CODE), str(path), code=_CODE)
-    except InputError as error:
-        error.hint = "Give a cohort or its export. For a table of scores: registry bench compare"
-        raise
-    return CohortExport.from_json(document, str(path))
-
-
-def write_export(path: Path, evidence: CohortExport) -> None:
-    """Write the whole file, or leave what was there."""
-    data = json.dumps(evidence.to_json(), indent=1).encode() + b"\n"
-    try:
-        write_atomically(path, data, mode=0o666)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or "it is not a file's name"
-        raise InputError(f"Cannot write {path}: {reason}.", code=_CODE) from error

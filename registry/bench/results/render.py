@@ -1,4 +1,4 @@
-"""A report for a terminal, as Markdown and as CSV."""
+"""Formats a report for a terminal, as Markdown and as CSV."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ from registry.text.escape import escape_hidden
 
 _Grid = list[list[str]]
 
-_MOST_CASES_IN_A_TERMINAL = 10
+_MAX_TERMINAL_CASES = 10
 _FIGURES = (
     *("cases", "baseline_score", "candidate_score", "lift", "ci_low", "ci_high"),
     *("p_value", "sign_p_value", "detectable", "margin"),
@@ -33,20 +33,20 @@ class _Section(NamedTuple):
 
 
 def as_lines(report: Report, columns: Callable[[Sequence[Sequence[str]]], list[str]]) -> list[str]:
-    """Return the report for a terminal, with only the cases that moved most."""
+    """Return the report for a terminal, listing only the cases with the largest lifts."""
     lines = []
-    for heading, sentences, table in _sections(report, _MOST_CASES_IN_A_TERMINAL):
+    for heading, sentences, table in _sections(report, _MAX_TERMINAL_CASES):
         lines += ["", heading, *(f"  {line}" for line in (*sentences, *columns(table)))]
     return lines[1:]
 
 
 def as_markdown(report: Report) -> str:
     """Return the whole report. No name in it can become a link, a mention or a tag."""
-    lines = [f"# {_escaped(report.name)}"]
+    lines = [f"# {_escape_markdown(report.name)}"]
     for heading, sentences, table in _sections(report, len(report.grid)):
-        lines += ["", f"## {_escaped(heading)}", ""]
-        lines += [f"- {_escaped(sentence)}" for sentence in sentences]
-        rows = [f"| {' | '.join(map(_escaped, row))} |" for row in table]
+        lines += ["", f"## {_escape_markdown(heading)}", ""]
+        lines += [f"- {_escape_markdown(sentence)}" for sentence in sentences]
+        rows = [f"| {' | '.join(map(_escape_markdown, row))} |" for row in table]
         if rows:
             lines += [
                 *([""] if sentences else []),
@@ -67,20 +67,22 @@ def as_csv(report: Report) -> str:
     for comparison in report.comparisons:
         for row in _lifts(report, comparison):
             cells = (report.baseline, comparison.candidate, *row)
-            writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
+            writer.writerow(
+                _escape_formula(cell) if isinstance(cell, str) else cell for cell in cells
+            )
     return out.getvalue()
 
 
 def _lifts(report: Report, comparison: Comparison) -> Iterator[tuple[object, ...]]:
     quick = "quick signal" if report.fast else ""
-    said = " ".join([*comparison.summary, *report.problems, *report.notes])
+    note = " ".join([*comparison.summary, *report.problems, *report.notes])
     scopes = {("all", report.name): comparison.scores}
     scopes |= {("category", name): scores for name, scores in comparison.by_category.items()}
     for (scope, name), scores in scopes.items():
         for score, found in scores.items():
             figures = [getattr(found, figure) if found else None for figure in _FIGURES]
             if (scope, score) == ("all", report.measure):
-                yield scope, name, score, *figures, comparison.conclusion, said
+                yield scope, name, score, *figures, comparison.conclusion, note
             else:
                 yield scope, name, score, *figures, "", quick
     for case, lifts in comparison.by_case.items():
@@ -90,7 +92,7 @@ def _lifts(report: Report, comparison: Comparison) -> Iterator[tuple[object, ...
                 yield "case", case, score, *figures, "", quick
 
 
-def _sections(report: Report, most_cases: int) -> Iterator[_Section]:
+def _sections(report: Report, max_cases: int) -> Iterator[_Section]:
     for comparison in report.comparisons:
         quick = " (quick signal)" if report.fast else ""
         heading = (
@@ -98,7 +100,7 @@ def _sections(report: Report, most_cases: int) -> Iterator[_Section]:
         )
         yield _Section(heading, [*comparison.summary, *report.problems])
         if not report.problems:
-            yield from _details(report, comparison, most_cases)
+            yield from _details(report, comparison, max_cases)
     arms = [["Arm", *ARM_HEADINGS, "Attempts"]]
     for arm in report.arms:
         outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in arm.outcomes.items())
@@ -108,7 +110,7 @@ def _sections(report: Report, most_cases: int) -> Iterator[_Section]:
     yield _Section("Notes", [*report.notes, *cohort])
 
 
-def _details(report: Report, comparison: Comparison, most_cases: int) -> Iterator[_Section]:
+def _details(report: Report, comparison: Comparison, max_cases: int) -> Iterator[_Section]:
     measured = [name for name, found in comparison.scores.items() if found]
     names = {name: score_name(name, report.cohort) for name in comparison.scores}
     if report.cohort:
@@ -127,9 +129,9 @@ def _details(report: Report, comparison: Comparison, most_cases: int) -> Iterato
         yield _Section(f"By category, in {names[report.measure]}", table=rows)
     cases = list(comparison.by_case.items())
     heading = "Lift by case"
-    if len(cases) > most_cases:
-        heading += f" (the {most_cases} of {len(cases):,} that moved most)"
-        cases = sorted(cases, key=lambda item: -abs(item[1][report.measure] or 0))[:most_cases]
+    if len(cases) > max_cases:
+        heading += f" (the {max_cases} of {len(cases):,} that moved most)"
+        cases = sorted(cases, key=lambda item: -abs(item[1][report.measure] or 0))[:max_cases]
     rows = [["Case", *(names[name].capitalize() for name in measured)]]
     rows += [[case, *(signed(lifts[name]) for name in measured)] for case, lifts in cases]
     yield _Section(heading, table=rows)
@@ -142,16 +144,16 @@ def _estimates(heading: str, estimates: Mapping[str, Estimate | None]) -> _Grid:
 
 
 def _without_empty_columns(table: _Grid) -> _Grid:
-    kept = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
-    return [list(row) for row in zip(*kept, strict=True)]
+    filled = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
+    return [list(row) for row in zip(*filled, strict=True)]
 
 
-def _escaped(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     text = re.sub(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", escape_hidden(text))
     # A backslash does not stop a forge from linking an address or a mention, and a comment does.
     return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", r"\g<0><!---->", text)
 
 
-def _inert(text: str) -> str:
-    """Keep a cell from being a formula, also where a spreadsheet splits at semicolons."""
+def _escape_formula(text: str) -> str:
+    """Escape a cell so that no spreadsheet runs it as a formula, even one that splits at `;`."""
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", escape_hidden(text))

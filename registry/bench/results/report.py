@@ -1,4 +1,4 @@
-"""From records to a report. Every format shows this one result."""
+"""Builds the report that every output format shows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,19 +23,19 @@ from registry.schemas.report import Arm, Attempt, CaseRow, Comparison, Report
 from registry.schemas.trial import SCORED, UNSCORED
 
 
-def build_report(evidence: CohortExport) -> Report:
+def build_report(export: CohortExport) -> Report:
     """Compare each arm of a cohort with its baseline."""
-    plan, trials = evidence.plan, distinct(evidence.trials)
+    plan, trials = export.plan, distinct(export.trials)
     problems = find_problems(plan, trials)
     planned = [trial for trial in trials if is_planned(plan, trial)]
-    labels = evidence.frozen.get("notes")
+    labels = export.frozen.get("notes")
     notes = list(map(str, labels)) if isinstance(labels, list) else []
     if not problems:
         notes += _notes(plan, counted(planned))
     if plan.fast:
         notes.insert(0, "A quick signal: one case of each category. Run all before you decide.")
     report = assemble(plan, planned, MEASURES, problems, notes)
-    return replace(report, records=sum(trial.is_recorded for trial in evidence.trials))
+    return replace(report, records=sum(trial.is_recorded for trial in export.trials))
 
 
 def assemble(
@@ -45,17 +45,17 @@ def assemble(
     problems: list[str],
     notes: list[str],
 ) -> Report:
-    """With any problem nothing is computed, so no format has a figure to show."""
+    """Build a report. If there are `problems`, it is invalid and holds no figures."""
     require_scipy()
-    counting = counted(trials)
+    effective = counted(trials)
     candidates = [arm for arm in plan.arms if arm != plan.baseline]
-    arms = [_tally(arm, trials, counting) for arm in (plan.baseline, *candidates)]
+    arms = [_tally(arm, trials, effective) for arm in (plan.baseline, *candidates)]
     if problems:
         comparisons = [_invalid(plan, candidate, measures) for candidate in candidates]
     else:
-        sheets = score_sheets(counting, plan.weights)
+        sheets = score_sheets(effective, plan.weights)
         comparisons = [compare_arm(plan, candidate, sheets, measures) for candidate in candidates]
-        arms = [_measured(arm, counting) for arm in arms]
+        arms = [_with_measurements(arm, effective) for arm in arms]
     return Report(
         cohort=plan.cohort or None,
         name=plan.name,
@@ -68,23 +68,23 @@ def assemble(
         notes=notes,
         comparisons=comparisons,
         arms=arms,
-        grid=_grid(plan, trials, counting),
+        grid=_grid(plan, trials, effective),
     )
 
 
 def _invalid(plan: Plan, candidate: str, measures: Sequence[str]) -> Comparison:
-    said = f"These records support no comparison of {candidate} with {plan.baseline}."
-    return Comparison(candidate, "invalid", [said], dict.fromkeys(measures), {}, {}, None)
+    summary = f"These records support no comparison of {candidate} with {plan.baseline}."
+    return Comparison(candidate, "invalid", [summary], dict.fromkeys(measures), {}, {}, None)
 
 
-def _tally(arm: str, trials: Sequence[Trial], counting: Sequence[Trial]) -> Arm:
+def _tally(arm: str, trials: Sequence[Trial], effective: Sequence[Trial]) -> Arm:
     outcomes = Counter(trial.outcome for trial in trials if trial.arm == arm)
-    unscored = [trial.outcome in UNSCORED for trial in counting if trial.arm == arm]
+    unscored = [trial.outcome in UNSCORED for trial in effective if trial.arm == arm]
     return Arm(arm, dict(sorted(outcomes.items())), unscored.count(False), unscored.count(True))
 
 
-def _measured(arm: Arm, counting: Sequence[Trial]) -> Arm:
-    scored = [t for t in counting if t.arm == arm.name and t.outcome not in UNSCORED]
+def _with_measurements(arm: Arm, effective: Sequence[Trial]) -> Arm:
+    scored = [t for t in effective if t.arm == arm.name and t.outcome not in UNSCORED]
     means = {name: mean_of([amount(t) for t in scored]) for name, amount in AMOUNTS.items()}
     arm = replace(
         arm,
@@ -104,20 +104,20 @@ def _measured(arm: Arm, counting: Sequence[Trial]) -> Arm:
     return replace(arm, pass_rate=passed / len(passes), pass_low=low, pass_high=high)
 
 
-def _grid(plan: Plan, trials: Sequence[Trial], counting: Sequence[Trial]) -> list[CaseRow]:
+def _grid(plan: Plan, trials: Sequence[Trial], effective: Sequence[Trial]) -> list[CaseRow]:
     rows = {
         case: CaseRow(case, category, {arm: [] for arm in plan.arms})
         for case, category in plan.cases.items()
     }
-    counts = {id(trial) for trial in counting}
+    counts = {id(trial) for trial in effective}
     for t in trials:
         attempt = Attempt(t.repeat, t.attempt, t.outcome, id(t) in counts, t.run_id)
         rows[t.case].attempts[t.arm].append(attempt)
     return list(rows.values())
 
 
-def _notes(plan: Plan, counting: Sequence[Trial]) -> Iterator[str]:
-    scored = [trial for trial in counting if trial.outcome not in UNSCORED]
+def _notes(plan: Plan, effective: Sequence[Trial]) -> Iterator[str]:
+    scored = [trial for trial in effective if trial.outcome not in UNSCORED]
     unmetered = {trial.arm for trial in scored if trial.unmetered}
     unknown = {trial.arm for trial in scored if trial.usage.cost is None} - unmetered
     yield from listed("No cost is claimed for arms that ran unmetered", sorted(unmetered))

@@ -19,11 +19,11 @@ def _cost(trial: Trial) -> float | None:
 
 
 def _tokens(trial: Trial) -> float | None:
-    read, written = trial.usage.input_tokens, trial.usage.output_tokens
-    return None if trial.unmetered or read is None or written is None else read + written
+    inputs, outputs = trial.usage.input_tokens, trial.usage.output_tokens
+    return None if trial.unmetered or inputs is None or outputs is None else inputs + outputs
 
 
-#: What a trial used up, for the scores that fall as it uses more.
+#: The resource behind each score for which using less is better.
 AMOUNTS: Mapping[str, Callable[[Trial], float | None]] = {
     "cost": _cost,
     "speed": lambda trial: trial.seconds,
@@ -41,9 +41,9 @@ def score_sheets(trials: Sequence[Trial], weights: Mapping[str, float]) -> dict[
         if trial.outcome not in UNSCORED:
             scores = {name: each.get(trial.identity) for name, each in relative.items()} | {
                 "correctness": _correctness(trial),
-                "code_quality": _clean(trial.lint_findings),
-                "reliability": _clean(trial.regressions),
-                "security": _clean(trial.security_findings),
+                "code_quality": _findings_score(trial.lint_findings),
+                "reliability": _findings_score(trial.regressions),
+                "security": _findings_score(trial.security_findings),
             }
             scores["composite"] = _composite(scores, weights)
         sheets[trial.arm][trial.case].append(scores)
@@ -63,16 +63,16 @@ def _correctness(trial: Trial) -> float:
     return (1 - _PARTIAL_SHARE) * score + _PARTIAL_SHARE * trial.partial_credit
 
 
-def _clean(added: int | None) -> float | None:
+def _findings_score(added: int | None) -> float | None:
     return None if added is None else 1 / (1 + max(added, 0))
 
 
 def _relative(
     trials: Sequence[Trial], amount_of: Callable[[Trial], float | None]
 ) -> dict[tuple[object, ...], float]:
-    """Score amounts against their case's mean: nothing is 1, the mean is 0.5, thrice it 0.25.
+    """Score amounts against their case's mean: zero scores 1, the mean 0.5, triple it 0.25.
 
-    One unknown amount leaves its whole arm without a score, since the unknown one may be largest.
+    One unknown amount leaves its whole arm without a score, since it could be the largest.
     """
     unknown = {trial.arm for trial in trials if amount_of(trial) is None}
     by_case: dict[str, dict[tuple[object, ...], float]] = defaultdict(dict)

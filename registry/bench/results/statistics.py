@@ -19,7 +19,7 @@ _ROUNDING = 1e-12
 
 
 def require_scipy() -> None:
-    """Refuse at once if no statistic could be computed later."""
+    """Raise `needs_missing` unless SciPy is installed."""
     if find_spec("scipy") is None:
         raise InputError(
             "Comparing results needs SciPy, which is not installed.",
@@ -34,11 +34,11 @@ def estimate(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
 
     scores, cases = [*baseline, *candidate], len(baseline)
     noise = _ROUNDING * max(map(abs, scores))
-    differences = [_beyond(noise, new - old) for old, new in zip(baseline, candidate, strict=True)]
+    differences = [_denoise(noise, new - old) for old, new in zip(baseline, candidate, strict=True)]
     wins, losses = sum(each > 0 for each in differences), sum(each < 0 for each in differences)
-    lift, sign_p = _beyond(noise, fmean(differences)), sign_test(wins, losses)
-    error = _beyond(noise, stdev(differences)) / math.sqrt(cases) if cases > 1 else 0.0
-    margin = _critical(cases - 1) * error if error else None
+    lift, sign_p = _denoise(noise, fmean(differences)), sign_test(wins, losses)
+    error = _denoise(noise, stdev(differences)) / math.sqrt(cases) if cases > 1 else 0.0
+    margin = _critical_t(cases - 1) * error if error else None
     p_value = 2 * float(special.stdtr(cases - 1, -abs(lift) / error)) if error else None
     detectable = _detectable_shift(cases - 1) * error if error else None
 
@@ -89,7 +89,7 @@ def wilson(passed: float, of: int) -> tuple[float, float]:
     return (centre - half if passed else 0.0), (centre + half if passed < of else 1.0)
 
 
-def _beyond(noise: float, value: float) -> float:
+def _denoise(noise: float, value: float) -> float:
     return value if abs(value) > noise else 0.0
 
 
@@ -99,22 +99,22 @@ def _conclusion(lift: float, p_value: float) -> Conclusion:
     return "better" if lift > 0 else "worse"
 
 
-def _critical(freedom: int) -> float:
+def _critical_t(degrees: int) -> float:
     from scipy import special
 
-    return float(special.stdtrit(freedom, 1 - ALPHA / 2))
+    return float(special.stdtrit(degrees, 1 - ALPHA / 2))
 
 
 @cache
-def _detectable_shift(freedom: int) -> float:
+def _detectable_shift(degrees: int) -> float:
     """Return how many standard errors a true lift must be for the t-test to have its power."""
     from scipy import special
 
-    return float(special.nctdtrinc(freedom, 1 - POWER, _critical(freedom)))
+    return float(special.nctdtrinc(degrees, 1 - POWER, _critical_t(degrees)))
 
 
 def _detectable_by_sign(cases: int, step: float, by_t: float | None) -> float | None:
-    """The sign test needs its fewest wins, however small the spread."""
+    """Return the smallest lift that the sign test detects: it needs FEWEST_WINS at any spread."""
     from scipy import special
 
     if cases < FEWEST_WINS or not step:
@@ -124,5 +124,5 @@ def _detectable_by_sign(cases: int, step: float, by_t: float | None) -> float | 
 
 
 def _margin_without_spread(cases: int, lift: float) -> float:
-    """Bound the share of cases that could differ from all those seen, each as far as it can."""
+    """Return the margin if all differences are equal, assuming unseen cases differ maximally."""
     return wilson(0, cases)[1] * (1 + abs(lift))

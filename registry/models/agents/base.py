@@ -1,4 +1,4 @@
-"""What each coding agent's adapter is given, and what it gives back."""
+"""The adapter interface for coding agents, its shared parsing, and the adapter for any command."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.errors import InputError
-from registry.models.reply import Failure, RawReply, decoded, object_at, provider_failure
+from registry.models.reply import Failure, RawReply, json_or_none, object_at, provider_failure
 from registry.models.roles import Role
 from registry.runner.execute import Outcome
 from registry.text.config import parse_json
@@ -27,10 +27,10 @@ class Launch(NamedTuple):
 
 
 class Adapter(NamedTuple):
-    """How to drive one tool. Every tool reads the prompt from its standard input.
+    """How to run one tool. Every tool reads the prompt from its standard input.
 
-    `launch` takes the role, its key and the fresh home. `read` takes how the tool ended, and that
-    home. `settings` is the folder of the home that the tool reads.
+    `launch` takes the role, its key and the temporary home. `read` takes the process's outcome and
+    that home. `settings` is the folder in the home that the tool reads.
     """
 
     program: str
@@ -39,9 +39,9 @@ class Adapter(NamedTuple):
     read: Callable[[Outcome, Path], RawReply]
 
 
-def events_in(data: bytes) -> list[dict[str, Any]]:
-    """Read JSON Lines, passing over warnings and a last line that was cut short."""
-    return [event for line in data.split(b"\n") if (event := object_at(decoded(line)))]
+def parse_events(data: bytes) -> list[dict[str, Any]]:
+    """Parse JSON Lines, skipping warnings and a truncated last line."""
+    return [event for line in data.split(b"\n") if (event := object_at(json_or_none(line)))]
 
 
 def of_type(events: Iterable[Any], kind: str) -> list[Any]:
@@ -50,22 +50,24 @@ def of_type(events: Iterable[Any], kind: str) -> list[Any]:
 
 
 def with_defaults(role: Role, defaults: Mapping[str, str]) -> list[str]:
-    """Return the options that the role's own arguments do not replace, and then those."""
-    given = {argument.partition("=")[0] for argument in role.arguments}
-    kept = [f"{option}={value}" for option, value in defaults.items() if option not in given]
-    return [*kept, *role.arguments]
+    """Return the default options that the role does not override, then the role's arguments."""
+    overridden = {argument.partition("=")[0] for argument in role.arguments}
+    options = [
+        f"{option}={value}" for option, value in defaults.items() if option not in overridden
+    ]
+    return [*options, *role.arguments]
 
 
-def failure_in(message: str) -> Failure:
-    """Classify a provider's error that a tool passes on only as a sentence."""
+def classify_error(message: str) -> Failure:
+    """Classify a provider's error from the message that a tool printed."""
     if status := _STATUS.search(message):
         return provider_failure(int(status[1]), message)
     # Codex gives the body of a 400 without its status.
     return provider_failure(400 if "invalid_request_error" in message else None, message)
 
 
-def unfinished(outcome: Outcome, detail: str = "") -> Failure:
-    """Return the failure of a tool that stopped without a final event of success."""
+def exit_failure(outcome: Outcome, detail: str = "") -> Failure:
+    """Return the failure of a tool that exited without reporting success."""
     if outcome.timed_out:
         return Failure("timed_out")
     detail = detail or outcome.stderr.decode(errors="replace").strip() or "it gave no result"
@@ -73,7 +75,7 @@ def unfinished(outcome: Outcome, detail: str = "") -> Failure:
 
 
 def add_setting(home: Path, name: str, path: tuple[str, ...], value: Any) -> None:
-    """Set one value in a JSON file of the fresh home, and keep the rest of that file."""
+    """Set one nested value in a JSON file in the temporary home."""
     file = home / name
     document = parse_json(file.read_bytes(), f"The home's {name}") if file.exists() else {}
     table = document
@@ -86,12 +88,9 @@ def add_setting(home: Path, name: str, path: tuple[str, ...], value: Any) -> Non
     file.write_text(json.dumps(document))
 
 
-# MERGED Any command as an agent: the prompt is its input, and the answer its output.
-
-
 def _launch(role: Role, key: str | None, _home: Path) -> Launch:
-    given = {"AGENT_MODEL": role.model, "AGENT_BASE_URL": role.base_url, role.key_variable: key}
-    return Launch([], {name: value for name, value in given.items() if name and value})
+    variables = {"AGENT_MODEL": role.model, "AGENT_BASE_URL": role.base_url, role.key_variable: key}
+    return Launch([], {name: value for name, value in variables.items() if name and value})
 
 
 def _read(outcome: Outcome, _home: Path) -> RawReply:
@@ -99,8 +98,9 @@ def _read(outcome: Outcome, _home: Path) -> RawReply:
     if outcome.exit_code == os.EX_TEMPFAIL:
         failure = Failure("provider_failed", outcome.stderr.decode(errors="replace"))
     elif outcome.exit_code:
-        failure = unfinished(outcome)
+        failure = exit_failure(outcome)
     return RawReply(text=outcome.stdout.decode(errors="replace"), failure=failure)
 
 
-ADAPTER = Adapter("", "", _launch, _read)
+#: Runs any command as an agent: the prompt is its input, and its output is the answer.
+COMMAND_ADAPTER = Adapter("", "", _launch, _read)

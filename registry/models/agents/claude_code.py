@@ -8,9 +8,9 @@ from registry.models.agents.base import (
     NO_KEY,
     Adapter,
     Launch,
-    events_in,
+    exit_failure,
     of_type,
-    unfinished,
+    parse_events,
     with_defaults,
 )
 from registry.models.reply import (
@@ -23,14 +23,14 @@ from registry.models.reply import (
     list_at,
     object_at,
     provider_failure,
+    sum_tokens,
     text_at,
-    tokens_apart,
 )
 from registry.models.roles import Role
 from registry.runner.execute import Outcome
 
 _USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-_EDITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+_EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 
 
 def _launch(role: Role, key: str | None, _home: Path) -> Launch:
@@ -48,7 +48,7 @@ def _launch(role: Role, key: str | None, _home: Path) -> Launch:
 
 
 def _read(outcome: Outcome, _home: Path) -> RawReply:
-    events = events_in(outcome.stdout)
+    events = parse_events(outcome.stdout)
     result = next(reversed(of_type(events, "result")), None)
     answers = of_type(events, "assistant")
     uses = of_type((b for e in answers for b in list_at(e, "message", "content")), "tool_use")
@@ -65,20 +65,20 @@ def _read(outcome: Outcome, _home: Path) -> RawReply:
     return RawReply(
         text="" if failure else text_at(result, "result"),
         model=_model(answers),
-        tokens=tokens_apart(by_model, *_USAGE),
+        tokens=sum_tokens(by_model, *_USAGE),
         cost=None if guessed else amount_at(result, "total_cost_usd"),
         failure=failure,
         commands=tuple(_command(*each) for each in ended if each[0].get("name") == "Bash"),
         written=tuple(
             text_at(use, "input", "file_path") or text_at(use, "input", "notebook_path")
             for use, end, _ in ended
-            if use.get("name") in _EDITING and end and not end.get("is_error")
+            if use.get("name") in _EDIT_TOOLS and end and not end.get("is_error")
         ),
     )
 
 
 def _model(answers: list[Any]) -> str:
-    """Leave out subagents, and the messages that the tool writes itself."""
+    """Name the models that answered, leaving out subagents and the tool's own messages."""
     names = {text_at(e, "message", "model") for e in answers if not e.get("parent_tool_use_id")}
     return ", ".join(sorted(names - {"", "<synthetic>"}))
 
@@ -99,19 +99,19 @@ def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure | None
         if events and events[-1].get("subtype") == "api_retry":
             status = count_at(events[-1], "error_status")
             return provider_failure(status, f"still retrying: {text_at(events[-1], 'error')}")
-        return unfinished(outcome)
+        return exit_failure(outcome)
     if not result.get("is_error"):
-        return unfinished(outcome) if outcome.exit_code else None
-    said = text_at(result, "result") or text_at(result, "subtype")
+        return exit_failure(outcome) if outcome.exit_code else None
+    message = text_at(result, "result") or text_at(result, "subtype")
     if result.get("stop_reason") == "refusal":
-        return Failure("output_refused", said)
+        return Failure("output_refused", message)
     cut_off = at(next(reversed(of_type(events, "assistant")), None), "error") == "max_output_tokens"
     if cut_off or text_at(result, "subtype").startswith("error_max_"):
-        return Failure("output_truncated", said)
+        return Failure("output_truncated", message)
     status = count_at(result, "api_error_status")
     if status or result.get("terminal_reason") == "api_error":
-        return provider_failure(status, said)
-    return unfinished(outcome, said)
+        return provider_failure(status, message)
+    return exit_failure(outcome, message)
 
 
 ADAPTER = Adapter("claude", ".claude", _launch, _read)

@@ -8,10 +8,10 @@ from registry.models.agents.base import (
     NO_KEY,
     Adapter,
     Launch,
-    events_in,
-    failure_in,
+    classify_error,
+    exit_failure,
     of_type,
-    unfinished,
+    parse_events,
     with_defaults,
 )
 from registry.models.reply import (
@@ -42,7 +42,7 @@ def _launch(role: Role, key: str | None, _home: Path) -> Launch:
 
 
 def _read(outcome: Outcome, _home: Path) -> RawReply:
-    events = events_in(outcome.stdout)
+    events = parse_events(outcome.stdout)
     # An item's later events replace its earlier ones.
     items = {text_at(e, "item", "id"): e["item"] for e in events if "item" in e}.values()
     completed = next(reversed(of_type(events, "turn.completed")), None)
@@ -69,12 +69,12 @@ def _command(item: Any) -> CommandRun:
 def _failure(outcome: Outcome, events: list[Any]) -> Failure:
     last = events[-1] if events else None
     if at(last, "type") not in ("turn.failed", "error"):
-        return unfinished(outcome)
-    said = text_at(last, "error", "message") or text_at(last, "message")
+        return exit_failure(outcome)
+    message = text_at(last, "error", "message") or text_at(last, "message")
     for reason, code in _INCOMPLETE.items():
-        if f"reason: {reason}" in said:
-            return Failure(code, said)
-    return failure_in(said)
+        if f"reason: {reason}" in message:
+            return Failure(code, message)
+    return classify_error(message)
 
 
 ADAPTER = Adapter("codex", ".codex", _launch, _read)

@@ -10,10 +10,10 @@ from registry.models.agents.base import (
     Adapter,
     Launch,
     add_setting,
-    events_in,
-    failure_in,
+    classify_error,
+    exit_failure,
     of_type,
-    unfinished,
+    parse_events,
     with_defaults,
 )
 from registry.models.reply import (
@@ -33,7 +33,7 @@ from registry.runner.execute import Outcome
 
 CHATS = ".gemini/tmp/*/chats/*.jsonl"
 
-_UNUSABLE = {
+_BAD_OUTPUT_PREFIXES = {
     "The model response was blocked": "output_refused",
     "The model returned an empty response": "output_empty",
 }
@@ -56,7 +56,7 @@ def _launch(role: Role, key: str | None, home: Path) -> Launch:
 
 
 def _read(outcome: Outcome, home: Path) -> RawReply:
-    events = events_in(outcome.stdout)
+    events = parse_events(outcome.stdout)
     result = next(reversed(of_type(events, "result")), None)
     uses = of_type(events, "tool_use")
     ends = {text_at(e, "tool_id"): text_at(e, "status") for e in of_type(events, "tool_result")}
@@ -105,11 +105,11 @@ def _tokens(stats: Any) -> Tokens:
 
 
 def _saved_results(home: Path) -> dict[str, str]:
-    """Read what the model was told of each call, since the events leave out exit codes."""
+    """Read tool results from the saved chat, since the events leave out exit codes."""
     records = []
     for chat in filter(Path.is_file, home.glob(CHATS)):
         with suppress(OSError):
-            records += events_in(chat.read_bytes())
+            records += parse_events(chat.read_bytes())
     return {
         text_at(part, "functionResponse", "id"): text
         for record in records
@@ -119,29 +119,31 @@ def _saved_results(home: Path) -> dict[str, str]:
 
 
 def _command(use: Any, ends: dict[str, str], saved: dict[str, str]) -> CommandRun:
-    command, identity = text_at(use, "parameters", "command"), text_at(use, "tool_id")
-    ending = _ENDING.search(saved.get(identity, "")[-1000:])
+    command, tool_id = text_at(use, "parameters", "command"), text_at(use, "tool_id")
+    ending = _ENDING.search(saved.get(tool_id, "")[-1000:])
     if ending and (ending[1] or not ending[2]):
         code = int(ending[1] or 0)
         return CommandRun(command, code, failed=code != 0)
-    return CommandRun(command, failed=True if ending or ends.get(identity) == "error" else None)
+    return CommandRun(command, failed=True if ending or ends.get(tool_id) == "error" else None)
 
 
 def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure:
     errors = [event for event in of_type(events, "error") if event.get("severity") == "error"]
-    said = text_at(result, "error", "message") or text_at(next(reversed(errors), None), "message")
-    for words, code in _UNUSABLE.items():
-        if said.startswith(words):
-            return Failure(code, said)
-    if said.startswith("[API Error"):
+    message = text_at(result, "error", "message") or text_at(
+        next(reversed(errors), None), "message"
+    )
+    for prefix, code in _BAD_OUTPUT_PREFIXES.items():
+        if message.startswith(prefix):
+            return Failure(code, message)
+    if message.startswith("[API Error"):
         # The tool exits with the HTTP status, of which an exit code keeps the low byte.
         statuses = (status for status in range(400, 505) if status % 256 == outcome.exit_code)
-        return provider_failure(next(statuses, None), said)
+        return provider_failure(next(statuses, None), message)
     retries = _RETRYING.findall(outcome.stderr.decode(errors="replace"))
     # The two streams have no common order, so retries are the cause only if nothing ever came.
     if retries and not of_type(events, "tool_use") and not _final_text(events):
-        return failure_in(retries[-1])
-    return unfinished(outcome, said)
+        return classify_error(retries[-1])
+    return exit_failure(outcome, message)
 
 
 ADAPTER = Adapter("gemini", ".gemini", _launch, _read)

@@ -8,10 +8,10 @@ from registry.models.agents.base import (
     Adapter,
     Launch,
     add_setting,
-    events_in,
-    failure_in,
+    classify_error,
+    exit_failure,
     of_type,
-    unfinished,
+    parse_events,
 )
 from registry.models.reply import (
     CommandRun,
@@ -22,8 +22,8 @@ from registry.models.reply import (
     count_at,
     joined_text,
     list_at,
+    sum_tokens,
     text_at,
-    tokens_apart,
 )
 from registry.models.roles import Role
 from registry.runner.execute import Outcome
@@ -46,19 +46,19 @@ def _launch(role: Role, key: str | None, home: Path) -> Launch:
 
 
 def _read(outcome: Outcome, _home: Path) -> RawReply:
-    events = events_in(outcome.stdout)
+    events = parse_events(outcome.stdout)
     messages = [at(event, "message") for event in of_type(events, "message_end")]
     answers = [message for message in messages if at(message, "role") == "assistant"]
     last = answers[-1] if answers else None
     uses = of_type(events, "tool_execution_start")
     ends = {text_at(end, "toolCallId"): end for end in of_type(events, "tool_execution_end")}
     ended = [(use, ends.get(text_at(use, "toolCallId"))) for use in uses]
-    # A tool that was stopped had a request under way, which nothing counted.
+    # After a timeout, the request in flight was never counted, so the usage is unknown.
     usages = [] if outcome.timed_out else [at(answer, "usage") for answer in answers]
     return RawReply(
         text=joined_text(list_at(last, "content")),
         model=_model(answers),
-        tokens=tokens_apart(usages, "input", "cacheRead", "cacheWrite", "output"),
+        tokens=sum_tokens(usages, "input", "cacheRead", "cacheWrite", "output"),
         # The tool gives 0 for a model whose prices it does not know.
         cost=sum(amount_at(usage, "cost", "total") or 0 for usage in usages) or None,
         failure=_failure(outcome, last),
@@ -85,13 +85,13 @@ def _command(use: Any, end: Any) -> CommandRun:
 
 
 def _failure(outcome: Outcome, last: Any) -> Failure | None:
-    stop, said = text_at(last, "stopReason"), text_at(last, "errorMessage")
+    stop, message = text_at(last, "stopReason"), text_at(last, "errorMessage")
     if at(last, "rawStopReason") in ("refusal", "content_filter"):
-        return Failure("output_refused", said)
+        return Failure("output_refused", message)
     if stop == "error":
-        return failure_in(said)
+        return classify_error(message)
     if outcome.exit_code or stop not in ("stop", "length"):
-        return unfinished(outcome, said)
+        return exit_failure(outcome, message)
     return Failure("output_truncated") if stop == "length" else None
 
 

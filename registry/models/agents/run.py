@@ -1,4 +1,7 @@
-"""Runs an agent's tool in a workspace, with a fresh home and a small environment."""
+"""Runs a coding agent in a workspace, with a temporary home and a minimal environment.
+
+A role's home holds the agent's hooks, skills and instructions. Each call gets its own copy.
+"""
 
 import hashlib
 import os
@@ -7,29 +10,90 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from registry.client.files import write_bundle
 from registry.errors import InputError, RegistryError
 from registry.models.agents import base, claude_code, codex, gemini, pi
 from registry.models.agents.workspace import edits_between, remove_new_keys, snapshot_files
 from registry.models.reply import Failure, RawReply
-from registry.models.roles import VANILLA, Role, key_of, keys_in, scrub, secret_variables
+from registry.models.roles import VANILLA, Role, key_values, read_key, scrub, secret_variables
 from registry.operations.publish import read_path
 from registry.runner.cleanup import MARK_VARIABLE, remove_folder
 from registry.runner.environment import find_program, step_environment
 from registry.runner.execute import Captured, run_command
 from registry.trust.bundle import Bundle, File, digest_of
 
-# MERGED The adapter of each provider that is an agent.
-
 ADAPTERS = {
     "claude-code": claude_code.ADAPTER,
     "codex": codex.ADAPTER,
     "gemini": gemini.ADAPTER,
     "pi": pi.ADAPTER,
-    "command": base.ADAPTER,
+    "command": base.COMMAND_ADAPTER,
 }
+MAX_OUTPUT_BYTES = 64 * 2**20
+
+_VERSION_SECONDS = 60
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_INHERITED = (
+    *("LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *_PROXIES,
+    *map(str.lower, _PROXIES),
+    MARK_VARIABLE,
+)
 
 
-# MERGED An agent's home: its hooks, skills and instructions, hashed by content and copied for a call.
+def run_agent(
+    role: Role, task: str, workspace: Path, env: Mapping[str, str], timeout: float
+) -> RawReply:
+    """Run the agent on a task. Return its reply, with the edits that it made."""
+    keys = key_values(secret_variables(role), env)
+    before = snapshot_files(workspace, keys)
+    raw = _run_tool(role, task, workspace, env, timeout)
+    after = snapshot_files(workspace, keys)
+    if leaks := remove_new_keys(before, after, keys, workspace):
+        raw = raw._replace(failure=Failure("output_holds_key", ", ".join(leaks)))
+    return raw._replace(edits=edits_between(before, after, raw.written, workspace))
+
+
+def resolve_command(role: Role, env: Mapping[str, str]) -> list[str]:
+    """Return the command line that starts the role's tool, or raise `needs_missing`."""
+    program, *rest = role.command or [ADAPTERS[role.provider].program]
+    found = find_program(str(role.folder / program) if "/" in program else program, env)
+    if found is None:
+        where = "is not an executable file" if "/" in program else "is not on PATH"
+        raise RegistryError(
+            f"Role {role.name!r} needs {program!r}, which {where}.",
+            code="needs_missing",
+            hint='Install it, or give its path as the role\'s command = ["./path/to/it"].',
+        )
+    return [found, *(str(_argument_file(role, argument) or argument) for argument in rest)]
+
+
+def tool_version(role: Role, env: Mapping[str, str]) -> str:
+    """Return the tool's --version output or, for the `command` provider, a digest of its files."""
+    command = resolve_command(role, env)
+    if role.provider == "command":
+        files = [
+            Path(command[0]),
+            *(_argument_file(role, argument) for argument in role.command[1:]),
+        ]
+        return digest_of(b"".join(_hash(file) for file in files if file))
+    with _temporary_home(()) as (home, temporary):
+        outcome = run_command(
+            [*command, "--version"],
+            cwd=home,
+            env=_environment(role, env, home, temporary),
+            streams=Captured(),
+            timeout=_VERSION_SECONDS,
+        )
+    version = (outcome.stdout.strip() or outcome.stderr.strip()).decode(errors="replace")
+    version = " ".join(scrub(version, secret_variables(role), env).split())[:200]
+    if outcome.exit_code or not version:
+        raise RegistryError(
+            f"Role {role.name!r}: {command[0]} --version exited {outcome.exit_code} ({version}).",
+            code="needs_missing",
+            hint="Check that the tool starts with an empty home, and has the Node.js it needs.",
+        )
+    return version
 
 
 def read_home(role: Role) -> Bundle | None:
@@ -58,129 +122,60 @@ def home_digest(role: Role) -> str:
 
 
 @contextmanager
-def fresh_home(files: Iterable[File]) -> Iterator[tuple[Path, Path]]:
-    """Yield a new home with these files, and a temporary folder beside it. Both go afterwards."""
+def _temporary_home(files: Iterable[File]) -> Iterator[tuple[Path, Path]]:
+    """Yield a temporary home with these files, and a TMPDIR beside it. Remove both afterwards."""
     root = Path(tempfile.mkdtemp(prefix="registry-agent-"))
     home, temporary = root / "home", root / "tmp"
     try:
-        home.mkdir()
+        write_bundle(home, files)
         temporary.mkdir()
-        for file in files:
-            path = home / file.path
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(file.data)
-            path.chmod(0o755 if file.executable else 0o644)
         yield home, temporary
     finally:
         remove_folder(root)
 
 
-MAX_OUTPUT_BYTES = 64 * 2**20
-
-_VERSION_SECONDS = 60
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_INHERITED = (
-    *("LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-    *_PROXIES,
-    *map(str.lower, _PROXIES),
-    MARK_VARIABLE,
-)
-
-
-def run_agent(
-    role: Role, task: str, workspace: Path, env: Mapping[str, str], timeout: float
-) -> RawReply:
-    """Give the agent its task, and report what it said and what it did."""
-    keys = keys_in(secret_variables(role), env)
-    before = snapshot_files(workspace, keys)
-    report = _run_tool(role, task, workspace, env, timeout)
-    after = snapshot_files(workspace, keys)
-    if leaks := remove_new_keys(before, after, keys, workspace):
-        report = report._replace(failure=Failure("output_holds_key", ", ".join(leaks)))
-    return report._replace(edits=edits_between(before, after, report.written, workspace))
-
-
-def command_of(role: Role, env: Mapping[str, str]) -> list[str]:
-    """Return the words that start the role's tool, or raise `needs_missing`."""
-    program, *rest = role.command or [ADAPTERS[role.provider].program]
-    found = find_program(str(role.folder / program) if "/" in program else program, env)
-    if found is None:
-        where = "is not an executable file" if "/" in program else "is not on PATH"
-        raise RegistryError(
-            f"Role {role.name!r} needs {program!r}, which {where}.",
-            code="needs_missing",
-            hint='Install it, or give its path as the role\'s command = ["./path/to/it"].',
-        )
-    return [found, *(str(_file_named(role, word) or word) for word in rest)]
-
-
-def tool_version(role: Role, env: Mapping[str, str]) -> str:
-    """Ask the tool for its version. Any other command is known by the bytes of its files."""
-    words = command_of(role, env)
-    if role.provider == "command":
-        files = [Path(words[0]), *(_file_named(role, word) for word in role.command[1:])]
-        return digest_of(b"".join(_hash(file) for file in files if file))
-    with fresh_home(()) as (home, temporary):
-        outcome = run_command(
-            [*words, "--version"],
-            cwd=home,
-            env=_environment(role, env, home, temporary),
-            streams=Captured(),
-            timeout=_VERSION_SECONDS,
-        )
-    said = (outcome.stdout.strip() or outcome.stderr.strip()).decode(errors="replace")
-    said = " ".join(scrub(said, secret_variables(role), env).split())[:200]
-    if outcome.exit_code or not said:
-        raise RegistryError(
-            f"Role {role.name!r}: {words[0]} --version exited {outcome.exit_code} ({said}).",
-            code="needs_missing",
-            hint="Check that the tool starts with an empty home, and has the Node.js it needs.",
-        )
-    return said
-
-
 def own_files_digest(role: Role) -> str:
     """Return one digest of the role's home, and of the files that its command names."""
-    files = filter(None, (_file_named(role, word) for word in role.command))
+    files = filter(None, (_argument_file(role, argument) for argument in role.command))
     return digest_of(home_digest(role).encode() + b"".join(map(_hash, files)))
 
 
 def _run_tool(
     role: Role, task: str, workspace: Path, env: Mapping[str, str], timeout: float
 ) -> RawReply:
-    adapter, words, key = ADAPTERS[role.provider], command_of(role, env), key_of(role, env)
+    adapter, command, key = ADAPTERS[role.provider], resolve_command(role, env), read_key(role, env)
     # The tools take a leading slash for one of their own commands.
     if role.provider != "command" and task.lstrip().startswith("/"):
         task = f"Task:\n{task}"
-    with fresh_home(read_home(role) or ()) as (home, temporary):
+    with _temporary_home(read_home(role) or ()) as (home, temporary):
         launch = adapter.launch(role, key, home)
         outcome = run_command(
-            [*words, *launch.arguments],
+            [*command, *launch.arguments],
             cwd=workspace,
             env=_environment(role, env, home, temporary) | launch.variables,
             streams=Captured(task.encode(errors="replace"), MAX_OUTPUT_BYTES),
             timeout=timeout,
         )
-        report = adapter.read(outcome, home)
+        raw = adapter.read(outcome, home)
     if outcome.truncated and not outcome.timed_out:
         detail = f"the tool wrote more than {MAX_OUTPUT_BYTES >> 20} MiB"
-        report = report._replace(text="", failure=Failure("output_truncated", detail))
-    return report._replace(seconds=outcome.startup_seconds + outcome.execution_seconds)
+        raw = raw._replace(text="", failure=Failure("output_truncated", detail))
+    return raw._replace(seconds=outcome.startup_seconds + outcome.execution_seconds)
 
 
 def _environment(role: Role, env: Mapping[str, str], home: Path, temporary: Path) -> dict[str, str]:
-    kept = {name: env[name] for name in (*_INHERITED, *role.pass_variables) if name in env}
-    return kept | {
+    inherited = {name: env[name] for name in (*_INHERITED, *role.pass_variables) if name in env}
+    return inherited | {
         "PATH": step_environment(env)["PATH"],
         "HOME": str(home),
         "TMPDIR": str(temporary),
     }
 
 
-def _file_named(role: Role, word: str) -> Path | None:
-    """The command runs in the workspace, so a file beside the model map needs its whole path."""
-    file = role.folder / word
-    # Unlike Path.is_file, this takes a word that is too long to be a path.
+def _argument_file(role: Role, argument: str) -> Path | None:
+    """Return the absolute path if this argument names a file beside the model map."""
+    file = role.folder / argument
+    # Unlike Path.is_file, this accepts an argument that is too long to be a path.
     return file if os.path.isfile(file) else None  # noqa: PTH113
 
 

@@ -1,4 +1,4 @@
-"""Finding an agent's edits by comparing its workspace before and after."""
+"""Finds an agent's edits by comparing its workspace before and after the call."""
 
 import hashlib
 import os
@@ -23,11 +23,11 @@ class FileState(NamedTuple):
 
 
 def snapshot_files(workspace: Path, keys: Sequence[str]) -> dict[str, FileState]:
-    """Look at every file but those that bundles leave out, such as .git. No link is followed."""
+    """Snapshot all files but those that bundles ignore, such as .git. Links are not followed."""
     found = {}
     for path in _paths(workspace):
         with suppress(OSError):
-            found[path] = _look_at(workspace / path, keys)
+            found[path] = _file_state(workspace / path, keys)
     return found
 
 
@@ -49,9 +49,9 @@ def edits_between(
 def remove_new_keys(
     before: dict[str, FileState], after: dict[str, FileState], keys: Sequence[str], workspace: Path
 ) -> list[str]:
-    """Take keys out of the files that held none before, which later nodes read. Return those."""
-    held = {path for path, seen in before.items() if seen.holds_key}
-    leaks = sorted(path for path, seen in after.items() if seen.holds_key and path not in held)
+    """Redact keys from files that held none before, and return those paths."""
+    held = {path for path, state in before.items() if state.holds_key}
+    leaks = sorted(path for path, state in after.items() if state.holds_key and path not in held)
     for path in leaks:
         file = workspace / path
         data = file.read_bytes()
@@ -64,13 +64,13 @@ def remove_new_keys(
 
 
 def _paths(workspace: Path) -> Iterator[str]:
-    exclusions, folders = IgnoreRules(), [""]
+    ignored, folders = IgnoreRules(), [""]
     while folders:
         folder = folders.pop()
         with suppress(OSError), os.scandir(workspace / folder) as entries:
             for entry in entries:
                 path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-                if exclusions.reason(path, is_folder=is_folder):
+                if ignored.reason(path, is_folder=is_folder):
                     continue
                 if is_folder:
                     folders.append(f"{path}/")
@@ -78,7 +78,7 @@ def _paths(workspace: Path) -> Iterator[str]:
                     yield path
 
 
-def _look_at(file: Path, keys: Sequence[str]) -> FileState:
+def _file_state(file: Path, keys: Sequence[str]) -> FileState:
     status = file.lstat()
     if stat.S_ISLNK(status.st_mode):
         return FileState(status.st_mode, str(file.readlink()))
@@ -91,8 +91,8 @@ def _look_at(file: Path, keys: Sequence[str]) -> FileState:
 
 
 def _relative(path: str, workspace: Path) -> str:
-    whole = Path(os.path.normpath(workspace / path))
-    return str(whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole)
+    absolute = Path(os.path.normpath(workspace / path))
+    return str(absolute.relative_to(workspace) if absolute.is_relative_to(workspace) else absolute)
 
 
 def _change(before: FileState | None, after: FileState | None) -> str:

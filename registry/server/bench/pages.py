@@ -1,4 +1,4 @@
-"""Cohorts, and the report of each."""
+"""The benchmark pages: the list of cohorts, and each report with its plot of intervals."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,15 +11,14 @@ from registry.server.bench.services import list_overviews, read_overview
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TheContext
 
-# MERGED Lifts and their intervals on one scale, for a template to draw in SVG.
-
 # Scores are from 0 to 1, so no lift lies beyond the last of these, though an interval may.
-_REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _HALF_WIDTH = 47
+_PAGE_SIZE = 20
 
 
 class Interval(NamedTuple):
-    """Positions are in hundredths of the plot's width, with no lift at 50."""
+    """One row of the plot. Positions are percentages of its width, with zero lift at 50."""
 
     name: str
     estimate: Estimate
@@ -36,11 +35,28 @@ class Intervals(NamedTuple):
     absent: list[str]
 
 
+router = page_router()
+
+
+@router.get("/benchmarks")
+def benchmarks(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
+    found = list_overviews(context, before, _PAGE_SIZE + 1)
+    return render(
+        request, "benchmarks.html", overviews=found[:_PAGE_SIZE], has_more=len(found) > _PAGE_SIZE
+    )
+
+
+@router.get("/benchmarks/{digest}")
+def benchmark(request: Request, context: TheContext, digest: str) -> Response:
+    overview = read_overview(context, digest)
+    return render(request, "benchmark.html", overview=overview, plot=plot_intervals, written=report)
+
+
 def plot_intervals(estimates: Mapping[str, Estimate | None]) -> Intervals:
     """Place every estimate on the smallest round scale that holds them all."""
     known = {name: each for name, each in estimates.items() if each}
     widest = max((abs(value) for each in known.values() for value in _marks(each)), default=0)
-    reach = next((each for each in _REACHES if each >= widest), _REACHES[-1])
+    reach = next((each for each in _SCALES if each >= widest), _SCALES[-1])
     rows = [
         Interval(name, each, *(_position(value / reach) for value in _marks(each)))
         for name, each in known.items()
@@ -56,20 +72,3 @@ def _marks(estimate: Estimate) -> tuple[float, float, float]:
 
 def _position(share: float) -> float:
     return round(min(max(50 + _HALF_WIDTH * share, 0), 100), 1)
-
-
-router = page_router()
-
-_PAGE = 20
-
-
-@router.get("/benchmarks")
-def benchmarks(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
-    found = list_overviews(context, before, _PAGE + 1)
-    return render(request, "benchmarks.html", overviews=found[:_PAGE], has_more=len(found) > _PAGE)
-
-
-@router.get("/benchmarks/{digest}")
-def benchmark(request: Request, context: TheContext, digest: str) -> Response:
-    overview = read_overview(context, digest)
-    return render(request, "benchmark.html", overview=overview, plot=plot_intervals, written=report)

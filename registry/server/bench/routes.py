@@ -1,4 +1,4 @@
-"""Cohorts, and the intent and the record of each attempt at their trials."""
+"""The /v1/cohorts routes: cohorts, their attempts' intents and records, and their reports."""
 
 import time
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from registry.schemas.report import Report
 from registry.schemas.trial import MAX_TRIALS, attempt_key, check_record
 from registry.server.bench import services
-from registry.server.bench.services import save_cohort_report
 from registry.server.bench.store import StoredAttempt, StoredCohort
 from registry.server.http.routing import (
     Body,
@@ -102,12 +101,12 @@ class AttemptOut(BaseModel):
     @classmethod
     def of(cls, stored: StoredAttempt) -> "AttemptOut":
         due = stored.intended_at + stored.intent["seconds"]
-        shown = {
+        formatted = {
             "intended_at": format_time(stored.intended_at),
             "recorded_at": format_optional_time(stored.recorded_at),
             "overdue": (stored.recorded_at or time.time()) >= due,
         }
-        return cls.model_validate(stored._asdict() | shown)
+        return cls.model_validate(stored._asdict() | formatted)
 
 
 class FrozenOut(BaseModel):
@@ -118,6 +117,20 @@ class FrozenOut(BaseModel):
 class WrittenOut(BaseModel):
     key: str
     created: bool
+
+
+class NewReport(Body):
+    """`report` is what `registry bench report --json` prints."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    report: Report
+
+
+class ReportOut(BaseModel):
+    cohort: str
+    computed_at: str
+    computed_by: str
 
 
 @router.post("/cohorts", status_code=201, responses=already_stored(FrozenOut))
@@ -162,7 +175,7 @@ def record_trial(
 ) -> WrittenOut:
     """Store an attempt's record once. A different one is a 409, and is kept beside the first."""
     record = check_record(body)
-    created = services.record(context, caller, digest, record)
+    created = services.record_trial(context, caller, digest, record)
     response.status_code = 201 if created else 200
     return WrittenOut(key=attempt_key(record), created=created)
 
@@ -184,27 +197,10 @@ def read_attempt(
     return AttemptOut.of(services.read_attempt(context, digest, key))
 
 
-# MERGED Storing a cohort's report, for its page.
-
-
-class NewReport(Body):
-    """`report` is what `registry bench report --json` prints."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    report: Report
-
-
-class ReportOut(BaseModel):
-    cohort: str
-    computed_at: str
-    computed_by: str
-
-
 @router.post("/cohorts/{digest}/report")
 def store_report(context: TheContext, caller: TheCaller, digest: str, body: NewReport) -> ReportOut:
     """Store a report for the cohort's page. It needs the `report` scope, and is not recomputed."""
-    stored = save_cohort_report(context, caller, digest, body.report)
+    stored = services.save_report(context, caller, digest, body.report)
     return ReportOut.model_validate(
         stored._asdict() | {"computed_at": format_time(stored.computed_at)}
     )

@@ -1,4 +1,4 @@
-"""Freezing cohorts, and writing each attempt's intent and record once."""
+"""Stores and reads cohorts, attempts and reports. Clients compute the reports."""
 
 import time
 from typing import Any, NamedTuple
@@ -10,16 +10,21 @@ from registry.schemas.report import Report
 from registry.schemas.trial import attempt_key, json_digest
 from registry.server.auth.tokens import Caller
 from registry.server.bench import store
-from registry.server.bench.store import (
-    StoredAttempt,
-    StoredCohort,
-    StoredReport,
-    count_records,
-    find_report,
-    save_report,
-)
+from registry.server.bench.store import StoredAttempt, StoredCohort, StoredReport
 from registry.server.context import Context
 from registry.trust.names import parse_digest
+
+
+class Overview(NamedTuple):
+    """A cohort, its report if it has one, and how many records it has now."""
+
+    cohort: StoredCohort
+    report: StoredReport | None
+    records: int
+
+    @property
+    def unreported(self) -> int:
+        return self.records - (self.report.records if self.report else 0)
 
 
 def freeze(context: Context, caller: Caller, body: dict[str, Any]) -> tuple[str, bool]:
@@ -39,16 +44,15 @@ def list_cohorts(
 
 
 def read_cohort(context: Context, digest: str) -> StoredCohort:
-    """Return a cohort, or raise NotFoundError."""
     with context.read() as tx:
-        return _cohort(tx.db, digest)
+        return _require_cohort(tx.db, digest)
 
 
 def record_intent(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
-    """Claim an attempt for one runner, and say whether the claim is new."""
+    """Claim an attempt for one runner. Return whether the claim is new."""
     caller.require("report")
     with context.database.write(exclusive=False) as db:
-        cohort = _cohort(db, digest)
+        cohort = _require_cohort(db, digest)
         caller.require("report", cohort.name)
         _require_planned(cohort.body, intent)
         key, now = attempt_key(intent), int(time.time())
@@ -59,17 +63,17 @@ def record_intent(context: Context, caller: Caller, digest: str, intent: dict[st
     return result == "stored"
 
 
-def record(context: Context, caller: Caller, digest: str, body: dict[str, Any]) -> bool:
-    """Store an attempt's record, and say whether it is new."""
+def record_trial(context: Context, caller: Caller, digest: str, body: dict[str, Any]) -> bool:
+    """Store an attempt's record. Return whether it is new."""
     caller.require("report")
     if body["cohort"] != digest:
         raise InputError("The record names another cohort.", code="bad_trial")
     json_digest(body)  # It refuses text that could not be served again.
     with context.database.write(exclusive=False) as db:
-        caller.require("report", _name(db, digest))
+        caller.require("report", _require_name(db, digest))
         key, now = attempt_key(body), int(time.time())
         result = store.save_record(db, digest, key, body, caller.name, now)
-    # These are raised after the commit, which keeps the record that differs.
+    # Raise after the commit, so that the conflicting record is stored.
     if result == "no_intent":
         hint = "Send the intent before the trial starts."
         raise ConflictError("No intent was recorded for this attempt.", code="no_intent", hint=hint)
@@ -85,12 +89,11 @@ def list_attempts(
 ) -> list[StoredAttempt]:
     """Return a cohort's attempts, in the order of their intents."""
     with context.read() as tx:
-        _name(tx.db, digest)
+        _require_name(tx.db, digest)
         return store.attempts_after(tx.db, digest, after, limit)
 
 
 def read_attempt(context: Context, digest: str, key: str) -> StoredAttempt:
-    """Return one attempt, or raise NotFoundError."""
     with context.read() as tx:
         found = store.find_attempt(tx.db, parse_digest(digest), key)
     if found is None:
@@ -98,48 +101,8 @@ def read_attempt(context: Context, digest: str, key: str) -> StoredAttempt:
     return found
 
 
-def _cohort(db: Connection, digest: str) -> StoredCohort:
-    if (found := store.find_cohort(db, parse_digest(digest))) is None:
-        raise _unknown(digest)
-    return found
-
-
-def _name(db: Connection, digest: str) -> str:
-    if (name := store.name_of(db, parse_digest(digest))) is None:
-        raise _unknown(digest)
-    return name
-
-
-def _unknown(digest: str) -> NotFoundError:
-    hint = "Freeze it on this registry: registry bench freeze"
-    return NotFoundError(f"There is no cohort {digest}.", hint=hint)
-
-
-def _require_planned(cohort: dict[str, Any], intent: dict[str, Any]) -> None:
-    known = intent["case"] in cohort["cases"] and intent["arm"] in cohort["arms"]
-    if not known or intent["repeat"] > cohort["repeats"]:
-        raise InputError("The cohort has no such case, arm or repeat.", code="unplanned_trial")
-
-
-# MERGED Cohorts' reports. The server keeps and shows them, and computes nothing.
-
-
-class Overview(NamedTuple):
-    """A cohort, its report if it has one, and how many records it has now."""
-
-    cohort: StoredCohort
-    report: StoredReport | None
-    records: int
-
-    @property
-    def unreported(self) -> int:
-        return self.records - (self.report.records if self.report else 0)
-
-
-def save_cohort_report(
-    context: Context, caller: Caller, digest: str, report: Report
-) -> StoredReport:
-    """Store a report in place of any that takes in no more records than it does."""
+def save_report(context: Context, caller: Caller, digest: str, report: Report) -> StoredReport:
+    """Store a report, unless the stored one covers more records."""
     caller.require("report")
     cohort = read_cohort(context, digest)
     caller.require("report", cohort.name)
@@ -147,16 +110,15 @@ def save_cohort_report(
         raise InputError("The report names another cohort.", code="bad_report")
     with context.database.write(exclusive=False) as db:
         # Too high a count would hide later records, and keep every later report out.
-        if not 0 <= report.records <= count_records(db, cohort.digest):
+        if not 0 <= report.records <= store.count_records(db, cohort.digest):
             raise InputError("The report counts records that are not stored.", code="bad_report")
         stored = StoredReport(cohort.digest, int(time.time()), caller.name, report.records, report)
-        if not save_report(db, stored):
+        if not store.save_report(db, stored):
             raise ConflictError("A report of more records is stored.", code="report_outdated")
     return stored
 
 
 def read_overview(context: Context, digest: str) -> Overview:
-    """Return one cohort's overview, or raise NotFoundError."""
     cohort = read_cohort(context, digest)
     with context.read() as tx:
         return _overview(tx.db, cohort)
@@ -169,5 +131,29 @@ def list_overviews(context: Context, before: int | None, limit: int) -> list[Ove
         return [_overview(tx.db, cohort) for cohort in cohorts]
 
 
+def _require_cohort(db: Connection, digest: str) -> StoredCohort:
+    if (found := store.find_cohort(db, parse_digest(digest))) is None:
+        raise _not_found(digest)
+    return found
+
+
+def _require_name(db: Connection, digest: str) -> str:
+    if (name := store.name_of(db, parse_digest(digest))) is None:
+        raise _not_found(digest)
+    return name
+
+
+def _not_found(digest: str) -> NotFoundError:
+    hint = "Freeze it on this registry: registry bench freeze"
+    return NotFoundError(f"There is no cohort {digest}.", hint=hint)
+
+
+def _require_planned(cohort: dict[str, Any], intent: dict[str, Any]) -> None:
+    known = intent["case"] in cohort["cases"] and intent["arm"] in cohort["arms"]
+    if not known or intent["repeat"] > cohort["repeats"]:
+        raise InputError("The cohort has no such case, arm or repeat.", code="unplanned_trial")
+
+
 def _overview(db: Connection, cohort: StoredCohort) -> Overview:
-    return Overview(cohort, find_report(db, cohort.digest), count_records(db, cohort.digest))
+    report = store.find_report(db, cohort.digest)
+    return Overview(cohort, report, store.count_records(db, cohort.digest))

@@ -1,4 +1,8 @@
-"""Frozen cohorts. A row never changes."""
+"""Tables and queries for cohorts, attempts and reports.
+
+A cohort's row never changes. An attempt's intent and record are each written once. Only the latest
+report of a cohort is stored.
+"""
 
 import json
 from dataclasses import asdict
@@ -22,6 +26,10 @@ from sqlalchemy import (
 from registry.schemas.report import Report
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 
+_JSON_COLUMNS = ("intent", "record", "conflicting")
+_REPORT = TypeAdapter(Report)
+
+
 cohorts = Table(
     "cohorts",
     metadata,
@@ -33,54 +41,6 @@ cohorts = Table(
     Column("body", Text, nullable=False),
 )
 
-
-class StoredCohort(NamedTuple):
-    """`body` is the document that `digest` covers. `frozen_by` names the token that sent it."""
-
-    number: int
-    digest: str
-    name: str
-    frozen_at: int
-    frozen_by: str
-    body: dict[str, Any]
-
-
-def save_cohort(db: Connection, digest: str, body: dict[str, Any], by: str, now: int) -> bool:
-    """Store a cohort, and say whether it is new."""
-    row = {"digest": digest, "name": body["name"], "frozen_at": now, "frozen_by": by}
-    insert = insert_into(db, cohorts).on_conflict_do_nothing().returning(cohorts.c.number)
-    return db.execute(insert, row | {"body": json.dumps(body)}).first() is not None
-
-
-def find_cohort(db: Connection, digest: str) -> StoredCohort | None:
-    """Return the cohort with this digest."""
-    return next(iter(_read_cohort(db, select(cohorts).where(cohorts.c.digest == digest))), None)
-
-
-def name_of(db: Connection, digest: str) -> str | None:
-    """Return a cohort's name, without reading its document."""
-    name: str | None = db.scalar(select(cohorts.c.name).where(cohorts.c.digest == digest))
-    return name
-
-
-def cohorts_before(
-    db: Connection, name: str | None, before: int | None, limit: int
-) -> list[StoredCohort]:
-    """Return cohorts, the last to be frozen first."""
-    query = select(cohorts).order_by(cohorts.c.number.desc()).limit(limit)
-    if name is not None:
-        query = query.where(cohorts.c.name == name)
-    if before is not None:
-        query = query.where(cohorts.c.number < before)
-    return _read_cohort(db, query)
-
-
-def _read_cohort(db: Connection, query: Select[Any]) -> list[StoredCohort]:
-    rows = db.execute(query).mappings()
-    return [StoredCohort(**{**row, "body": json.loads(row["body"])}) for row in rows]
-
-
-# MERGED One row for each attempt at a trial: its intent, and later its record, each written once.
 
 attempts = Table(
     "attempts",
@@ -99,7 +59,27 @@ attempts = Table(
     UniqueConstraint("cohort", "key"),
 )
 
-_DOCUMENTS = ("intent", "record", "conflicting")
+
+bench_reports = Table(
+    "bench_reports",
+    metadata,
+    Column("cohort", Identifier, primary_key=True),
+    Column("computed_at", BigInteger, nullable=False),
+    Column("computed_by", Text, nullable=False),
+    Column("records", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+
+class StoredCohort(NamedTuple):
+    """`body` is the document that `digest` covers. `frozen_by` names the token that sent it."""
+
+    number: int
+    digest: str
+    name: str
+    frozen_at: int
+    frozen_by: str
+    body: dict[str, Any]
 
 
 class StoredAttempt(NamedTuple):
@@ -116,6 +96,45 @@ class StoredAttempt(NamedTuple):
     recorded_by: str | None
     deliveries: int
     conflicting: dict[str, Any] | None
+
+
+class StoredReport(NamedTuple):
+    """A cohort's latest report. `records` is how many records it covers."""
+
+    cohort: str
+    computed_at: int
+    computed_by: str
+    records: int
+    body: Report
+
+
+def save_cohort(db: Connection, digest: str, body: dict[str, Any], by: str, now: int) -> bool:
+    """Store a cohort. Return whether it is new."""
+    row = {"digest": digest, "name": body["name"], "frozen_at": now, "frozen_by": by}
+    insert = insert_into(db, cohorts).on_conflict_do_nothing().returning(cohorts.c.number)
+    return db.execute(insert, row | {"body": json.dumps(body)}).first() is not None
+
+
+def find_cohort(db: Connection, digest: str) -> StoredCohort | None:
+    return next(iter(_read_cohorts(db, select(cohorts).where(cohorts.c.digest == digest))), None)
+
+
+def name_of(db: Connection, digest: str) -> str | None:
+    """Return a cohort's name, without reading its document."""
+    name: str | None = db.scalar(select(cohorts.c.name).where(cohorts.c.digest == digest))
+    return name
+
+
+def cohorts_before(
+    db: Connection, name: str | None, before: int | None, limit: int
+) -> list[StoredCohort]:
+    """Return cohorts, the last to be frozen first."""
+    query = select(cohorts).order_by(cohorts.c.number.desc()).limit(limit)
+    if name is not None:
+        query = query.where(cohorts.c.name == name)
+    if before is not None:
+        query = query.where(cohorts.c.number < before)
+    return _read_cohorts(db, query)
 
 
 def save_intent(
@@ -152,8 +171,7 @@ def save_record(
 
 
 def find_attempt(db: Connection, cohort: str, key: str) -> StoredAttempt | None:
-    """Return one attempt."""
-    return next(iter(_read_attempt(db, select(attempts).filter_by(cohort=cohort, key=key))), None)
+    return next(iter(_read_attempts(db, select(attempts).filter_by(cohort=cohort, key=key))), None)
 
 
 def attempts_after(
@@ -161,7 +179,7 @@ def attempts_after(
 ) -> list[StoredAttempt]:
     """Return a cohort's attempts, in the order of their intents."""
     query = select(attempts).filter_by(cohort=cohort).where(attempts.c.number > (after or 0))
-    return _read_attempt(db, query.order_by(attempts.c.number).limit(limit))
+    return _read_attempts(db, query.order_by(attempts.c.number).limit(limit))
 
 
 def count_records(db: Connection, cohort: str) -> int:
@@ -170,40 +188,8 @@ def count_records(db: Connection, cohort: str) -> int:
     return db.execute(select(count).where(attempts.c.cohort == cohort)).scalar_one()
 
 
-def _read_attempt(db: Connection, query: Select[Any]) -> list[StoredAttempt]:
-    return [
-        StoredAttempt(**{**row, **{key: json.loads(row[key] or "null") for key in _DOCUMENTS}})
-        for row in db.execute(query).mappings()
-    ]
-
-
-# MERGED Each cohort's latest report, as a client computed it.
-
-bench_reports = Table(
-    "bench_reports",
-    metadata,
-    Column("cohort", Identifier, primary_key=True),
-    Column("computed_at", BigInteger, nullable=False),
-    Column("computed_by", Text, nullable=False),
-    Column("records", BigInteger, nullable=False),
-    Column("body", Text, nullable=False),
-)
-
-_REPORT = TypeAdapter(Report)
-
-
-class StoredReport(NamedTuple):
-    """`records` is how many of the cohort's records the report takes in."""
-
-    cohort: str
-    computed_at: int
-    computed_by: str
-    records: int
-    body: Report
-
-
 def save_report(db: Connection, stored: StoredReport) -> bool:
-    """Keep a report unless one of more records is stored, and say whether it was kept."""
+    """Store a report unless the stored one covers more records. Return whether it was stored."""
     row = stored._asdict() | {"body": json.dumps(asdict(stored.body))}
     upsert = insert_into(db, bench_reports).on_conflict_do_update(
         index_elements=["cohort"], set_=row, where=bench_reports.c.records <= stored.records
@@ -212,8 +198,19 @@ def save_report(db: Connection, stored: StoredReport) -> bool:
 
 
 def find_report(db: Connection, cohort: str) -> StoredReport | None:
-    """Return a cohort's report."""
     row = db.execute(select(bench_reports).filter_by(cohort=cohort)).first()
     if row is None:
         return None
     return StoredReport(*row)._replace(body=_REPORT.validate_python(json.loads(row.body)))
+
+
+def _read_cohorts(db: Connection, query: Select[Any]) -> list[StoredCohort]:
+    rows = db.execute(query).mappings()
+    return [StoredCohort(**{**row, "body": json.loads(row["body"])}) for row in rows]
+
+
+def _read_attempts(db: Connection, query: Select[Any]) -> list[StoredAttempt]:
+    return [
+        StoredAttempt(**{**row, **{key: json.loads(row[key] or "null") for key in _JSON_COLUMNS}})
+        for row in db.execute(query).mappings()
+    ]

@@ -108,7 +108,7 @@ def test_a_time_that_was_not_measured_is_null_and_an_empty_cell():
     assert row["lift"] == row["candidate_score"] == row["p_value"] == ""
 
 
-def test_an_interval_that_overstates_passes_and_failures_is_said_to():
+def test_a_misleading_t_interval_gets_a_warning():
     comparison = only(make_evidence({"old": [0] * 21 + [1] * 10, "new": [1] * 21 + [0] * 10}))
     assert comparison.conclusion == "inconclusive"
     assert "overstate the evidence" in comparison.summary[2]
@@ -241,7 +241,7 @@ def test_rounding_never_shows_a_cost_as_nothing_or_a_rate_as_perfect():
     assert arm.written() == ["99.8% (0.1% to 100%)", "-", "-", "$0.0000021", "-"]
 
 
-def test_a_faster_arm_is_not_praised_without_a_word_on_its_errors():
+def test_a_faster_arm_with_worse_correctness_gets_a_warning():
     scores = {"old": [1] * 8, "new": [0] * 8}
     comparison = only(make_evidence(scores, each=on_new(seconds=1.0), measure="speed"))
     assert comparison.conclusion == "better"
