@@ -47,9 +47,7 @@ from registry.workflow.run import new_state
 from registry.workflow.state import GraphRun
 
 _CODE = "evaluator_failed"
-_EVALUATOR_HINT = (
-    'It must exit with 0 and print {"passed": true or false}, whatever the arm\'s output.'
-)
+_CONTRACT = 'It must exit with 0 and print {"passed": true or false}, whatever the arm\'s output.'
 _OUTPUT_LIMIT = 16 * 2**20
 _TIMEOUT_DETAIL = "It ran past the cohort's limit."
 _OUTCOMES = {
@@ -263,7 +261,7 @@ def evaluate(
     ).require_started()
     if outcome.exit_code:
         message = f"The evaluator exited with {outcome.exit_code}. {stderr_tail(outcome)}".strip()
-        raise RegistryError(message, code=_CODE, hint=_EVALUATOR_HINT)
+        raise RegistryError(message, code=_CODE, hint=_CONTRACT)
     source = "What the evaluator printed"
     table = Table(parse_json(outcome.stdout, source, code=_CODE), source, code=_CODE)
     table.only("passed", "score", "reason")

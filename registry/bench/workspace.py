@@ -29,14 +29,13 @@ from registry.schemas.trial import json_digest
 
 _GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 _MAX_REWRITE_BYTES = 4 * 2**20
-
-Shell = Callable[[str], Outcome]
-
 _NOT_STARTED = (126, 127)
 _FILE_AND_LINE = re.compile(rb"(?m)^.*?[\w/-]\.\w+:\d+")
 _PREFIX = "registry-trial-"
-# They would tell an arm where the cases are.
+# Hidden from arms, because they would reveal where the cases are.
 _CWD_VARIABLES = ("PWD", "OLDPWD")
+
+Shell = Callable[[str], Outcome]
 
 
 class Workspaces(NamedTuple):

@@ -26,12 +26,7 @@ _BY_STATUS = {
     529: "provider_overloaded",
 }
 # Both APIs answer 429 when credit runs out, and retrying cannot fix that.
-_QUOTA_MARKERS = (
-    "insufficient_quota",
-    "billing_error",
-    "spend_limit_reached",
-    "credit balance is too low",
-)
+_QUOTA = ("insufficient_quota", "billing_error", "spend_limit_reached", "credit balance is too low")
 
 
 class Usage(NamedTuple):
@@ -151,7 +146,7 @@ class CallTimedOutError(CallError, TimedOutError):
 
 
 # The error's class, whether trying again may help, what happened, and the next step.
-_KINDS: dict[str, tuple[type[CallError], bool, str, str]] = {
+_ERRORS: dict[str, tuple[type[CallError], bool, str, str]] = {
     "provider_rate_limited": (ProviderError, True, "the provider limits the rate", _LATER),
     "provider_overloaded": (ProviderError, True, "the provider is overloaded", _LATER),
     "provider_failed": (ProviderError, True, "the provider failed", _LATER),
@@ -217,7 +212,7 @@ _KINDS: dict[str, tuple[type[CallError], bool, str, str]] = {
 
 def provider_failure(status: int | None, detail: str) -> Failure:
     """Classify a provider's error by its message and, if known, its HTTP status."""
-    if any(marker in detail for marker in _QUOTA_MARKERS):
+    if any(text in detail for text in _QUOTA):
         return Failure("provider_quota", detail)
     default = "provider_failed" if status is None or status >= 500 else "provider_rejected"
     return Failure(_BY_STATUS.get(status or 0, default), detail)
@@ -225,7 +220,7 @@ def provider_failure(status: int | None, detail: str) -> Failure:
 
 def error_for(failure: Failure, reply: Reply, role: str | None = None) -> CallError:
     """Build the exception for a failure. Redact keys from its detail first."""
-    kind, retryable, what, hint = _KINDS[failure.code]
+    kind, retryable, what, hint = _ERRORS[failure.code]
     detail = shortened(" ".join(failure.detail.split()), _MAX_DETAIL)
     start = f"Role {role!r}: {what}" if role else what[0].upper() + what[1:]
     error = kind(f"{start} ({detail})." if detail else f"{start}.", code=failure.code, hint=hint)

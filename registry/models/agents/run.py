@@ -121,6 +121,12 @@ def home_digest(role: Role) -> str:
     return VANILLA if home is None else home.digest
 
 
+def own_files_digest(role: Role) -> str:
+    """Return one digest of the role's home, and of the files that its command names."""
+    files = filter(None, (_argument_file(role, argument) for argument in role.command))
+    return digest_of(home_digest(role).encode() + b"".join(map(_hash, files)))
+
+
 @contextmanager
 def _temporary_home(files: Iterable[File]) -> Iterator[tuple[Path, Path]]:
     """Yield a temporary home with these files, and a TMPDIR beside it. Remove both afterwards."""
@@ -132,12 +138,6 @@ def _temporary_home(files: Iterable[File]) -> Iterator[tuple[Path, Path]]:
         yield home, temporary
     finally:
         remove_folder(root)
-
-
-def own_files_digest(role: Role) -> str:
-    """Return one digest of the role's home, and of the files that its command names."""
-    files = filter(None, (_argument_file(role, argument) for argument in role.command))
-    return digest_of(home_digest(role).encode() + b"".join(map(_hash, files)))
 
 
 def _run_tool(
