@@ -1,8 +1,9 @@
-"""Which paths are left out of a bundle, and which no bundle may hold."""
+"""Ignore rules: the paths left out of a bundle, and the paths that no bundle may hold."""
 
 import re
 import time
 import unicodedata
+from itertools import pairwise
 from typing import NamedTuple
 
 from registry.errors import InputError, TooLargeError
@@ -13,7 +14,7 @@ IGNORE_FILE = ".registryignore"
 MAX_IGNORE_BYTES = 32 * 2**10
 MAX_MATCHING_SECONDS = 10.0
 
-_LEFT_OUT = {
+_BUILT_IN = {
     ".hg": "version control",
     ".svn": "version control",
     ".venv": "installed packages",
@@ -24,13 +25,14 @@ _LEFT_OUT = {
     ".mypy_cache": "a tool's cache",
     ".ruff_cache": "a tool's cache",
 }
-# A `*` and the fixed text after it, where another `*` follows, as pathspec writes them.
-_INNER_STAR = re.compile(r"\[\^/\]\*((?:\\.|\[\^?+\]?+[^\]]*\]|[^\\\[(])*?)(?=\[\^/\]\*)")
+_GLOB_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+[^\]]*\]|.")
+# Placeholders that pathspec copies into its regex as plain text. No ignore file can hold a NUL.
+_OPEN, _CLOSE, _END = "\0A", "\0B", "\0C"
 
 
 class _Rule(NamedTuple):
     regex: re.Pattern[str]
-    leaves_out: bool
+    excludes: bool
     folders_only: bool
     line: int
 
@@ -45,11 +47,12 @@ class IgnoreRules:
         self._seconds = 0.0
 
     def reason(self, path: str, *, is_folder: bool) -> str | None:
-        """Say why a path is left out, if it is. Ask about its folders first, as git does."""
+        """Return why a path is left out, or None. The caller checks its parents first, like git."""
         name = path.rpartition("/")[2]
-        return _forbidden(name) or _LEFT_OUT.get(name) or self._ignored(path, is_folder)
+        built_in = _forbidden_reason(name) or _BUILT_IN.get(name)
+        return built_in or self._matching_rule(path, is_folder)
 
-    def _ignored(self, path: str, is_folder: bool) -> str | None:
+    def _matching_rule(self, path: str, is_folder: bool) -> str | None:
         if not self._rules:
             return None
         started = time.thread_time()
@@ -61,23 +64,23 @@ class IgnoreRules:
                 f"Matching the patterns of {IGNORE_FILE} takes too long.",
                 hint="Use fewer patterns, and name whole folders where you can.",
             )
-        return f"{IGNORE_FILE} line {last.line}" if last and last.leaves_out else None
+        return f"{IGNORE_FILE} line {last.line}" if last and last.excludes else None
 
 
 def refuse_forbidden_paths(bundle: Bundle) -> None:
     """Refuse a bundle with a `.git`, `__pycache__` or `*.pyc` path: these run unreviewed code."""
     for file in bundle:
         for name in file.path.split("/"):
-            if why := _forbidden(name):
+            if reason := _forbidden_reason(name):
                 raise InputError(
-                    f"A bundle may not hold {file.path!r} ({why}).",
+                    f"A bundle may not hold {file.path!r} ({reason}).",
                     code="forbidden_path",
                     hint="Leave out .git, __pycache__ and *.pyc.",
                     path=file.path,
                 )
 
 
-def _forbidden(name: str) -> str | None:
+def _forbidden_reason(name: str) -> str | None:
     # Any letter case counts, because `.GIT` is `.git` on a Mac.
     folded = name.casefold()
     if folded == ".git":
@@ -93,23 +96,41 @@ def _read_rule(line: str, number: int) -> _Rule | None:
     if glob.split("/").count("**") > 3:
         raise _bad_rule(line, number, "has more than three '**'")
     try:
-        # pathspec takes `a/**` to match the folder `a` too, and git does not.
-        translated = _translate(glob + "/*" if glob.endswith("/**") else glob)
+        if _translate(glob) is None:
+            return None
+        regex = _bounded_regex(glob.removeprefix("!"))
     except (ValueError, re.error) as error:
         raise _bad_rule(line, number, "is not a valid pattern") from error
-    return translated and _Rule(*translated, folders_only, number)
+    return _Rule(regex, not glob.startswith("!"), folders_only, number)
 
 
-def _translate(glob: str) -> tuple[re.Pattern[str], bool] | None:
+def _translate(glob: str) -> str | None:
+    """Return pathspec's regex for a pattern, or None if git would discard the pattern."""
     from pathspec import GitIgnoreSpec
 
-    for pattern in GitIgnoreSpec.from_lines([glob]).patterns:
-        if pattern.regex is not None:
-            # A rule matches the path itself and not what lies below, since folders are asked first.
-            exact = str(pattern.regex.pattern).replace("(?P<ps_d>/)", "(?!)")
-            # Atomic groups keep `*a*a*a*a*b` from backtracking for hours.
-            return re.compile(_INNER_STAR.sub(r"(?>[^/]*?\1)", exact)), bool(pattern.include)
-    return None
+    [pattern] = GitIgnoreSpec.from_lines([glob]).patterns
+    return str(pattern.regex.pattern) if pattern.regex else None
+
+
+def _bounded_regex(glob: str) -> re.Pattern[str]:
+    """Compile a glob to match a path itself, and not the paths below it, in bounded time."""
+    glob = glob if glob.endswith("\\ ") else glob.rstrip()
+    # `a/**` matches at any depth, and `_END` would turn its last part into a plain name.
+    parts = ((glob + "/*" if glob.endswith("/**") else glob) + _END).split("/")
+    # After the `!`, a leading `#` or `!` is plain text.
+    regex = _translate("!" + "/".join(map(_mark_inner_stars, parts))) or "(?!)"
+    # Atomic groups keep `*a*a*a*a*b` from backtracking for hours.
+    return re.compile(regex.replace(_OPEN, "(?>[^/]*?").replace(_CLOSE, ")").replace(_END, "$"))
+
+
+def _mark_inner_stars(part: str) -> str:
+    """Put placeholders around the text between each two stars of one part of a glob."""
+    tokens = _GLOB_TOKEN.findall(part)
+    stars = [index for index, token in enumerate(tokens) if token == "*" and part != "**"]
+    for star, next_star in pairwise(stars):
+        tokens[star] = tokens[star].replace("*", _OPEN)
+        tokens[next_star] = _CLOSE + "*"
+    return "".join(tokens)
 
 
 def _bad_rule(line: str, number: int, problem: str) -> InputError:
