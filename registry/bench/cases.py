@@ -1,4 +1,4 @@
-"""A case: what an arm is given, kept apart from what it is judged by."""
+"""Benchmark cases, read from CSV, JSON Lines or coding tasks in AWB's YAML format."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -11,6 +11,29 @@ from registry.bench.tables import Columns, Row, read_rows
 from registry.bench.text_files import Warn, read_text
 from registry.errors import InputError
 from registry.text.config import Table
+
+CODE = "bad_cases"
+SUFFIXES = (".yaml", ".yml")
+
+_TASK_KEYS = (
+    "id",
+    "category",
+    "repo",
+    "issue",
+    "verification",
+    "constraints",
+    "workspace_claude_md",
+)
+_IGNORED_KEYS = """title difficulty estimated_minutes languages tags capabilities allowed_edit_paths
+    provenance contamination_risk label oracle_review"""
+_CONSTRAINT_KEYS = ("timeout_seconds", "max_iterations", "max_input_tokens", "max_output_tokens")
+_COLUMNS = Columns(
+    CODE,
+    required=("id", "input"),
+    optional=("expected", "category"),
+    aliases={"case": "id", "case_id": "id", "expected_output": "expected"},
+    nested=("input", "expected"),
+)
 
 
 class Criterion(NamedTuple):
@@ -51,15 +74,106 @@ class Case(NamedTuple):
     task: Task | None = None
 
 
-# MERGED Coding tasks in AWB's YAML format.
+def read_cases(path: Path, warn: Warn | None = None) -> tuple[Case, ...]:
+    """Read CSV, JSON Lines, a task in YAML or a folder of those tasks.
 
-CODE = "bad_cases"
-SUFFIXES = (".yaml", ".yml")
+    `warn` is called for unread columns and for Windows-1252, which is refused without it.
+    """
+    places: dict[str, str] = {}
+    spellings: dict[str, str] = {}
+    cases = []
+    for place, case in _located_cases(path, warn):
+        if case.id in places:
+            message = f"{place}: the id {case.id!r} is already used at {places[case.id]}."
+            raise InputError(message, code=CODE, hint="Give each case an id of its own.")
+        places[case.id] = place
+        category = spellings.setdefault(case.category.casefold(), case.category)
+        cases.append(case._replace(category=category))
+    if not cases:
+        hint = "Name a CSV or JSON Lines file, or a folder of .yaml tasks."
+        raise InputError(f"{path} holds no task.", code=CODE, hint=hint)
+    return tuple(cases)
 
-_USED = ("id", "category", "repo", "issue", "verification", "constraints", "workspace_claude_md")
-_DESCRIPTIVE = """title difficulty estimated_minutes languages tags capabilities allowed_edit_paths
-    provenance contamination_risk label oracle_review"""
-_LIMITS = ("timeout_seconds", "max_iterations", "max_input_tokens", "max_output_tokens")
+
+def task_files(folder: Path) -> list[Path]:
+    """Return a folder's tasks at any depth. Names that begin with `_` or `.` are skipped."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
+    )
+
+
+def _located_cases(path: Path, warn: Warn | None) -> Iterator[tuple[str, Case]]:
+    if path.is_dir() or path.suffix.lower() in SUFFIXES:
+        for file in task_files(path) if path.is_dir() else [path]:
+            yield str(file), _read_task(file, warn)
+        return
+    for row in read_rows(path, _COLUMNS, warn):
+        labels = row.label("id"), row.label("category", "")
+        yield row.place, Case(*labels, _value(row, "input"), _value(row, "expected"))
+
+
+def _value(row: Row, column: str) -> Any:
+    """Return a column's cell, or an object of the cells of its `column.NAME` columns."""
+    prefix = f"{column}."
+    parts = {
+        name.removeprefix(prefix): cell
+        for name, cell in row.cells.items()
+        if name.startswith(prefix)
+    }
+    return parts or row.cells.get(column)
+
+
+def _read_task(path: Path, warn: Warn | None) -> Case:
+    """Read one task. The arm's input is the issue's description."""
+    table = Table(_parse_yaml(read_text(path, CODE, warn), path), str(path), code=CODE)
+    table.only(*_TASK_KEYS, *_IGNORED_KEYS.split())
+    repo = table.table("repo").only("url", "commit", "setup_commands")
+    issue = table.table("issue").only("description", "files_to_examine", "allowed_edit_paths")
+    limits = table.table("constraints").only(*_CONSTRAINT_KEYS)
+    if not re.fullmatch("[0-9a-f]{7,64}", repo.text("commit")):
+        hint = "A branch or a tag can move. Give what `git rev-parse HEAD` prints."
+        raise repo.error("commit", "must be a commit's hash", hint)
+    if not re.fullmatch(r"[^\s-].*", repo.text("url")):
+        raise repo.error("url", "must be a repository's address or path")
+    task = Task(
+        repo.text("url"),
+        repo.text("commit"),
+        repo.texts("setup_commands"),
+        _verification(table),
+        table.text("workspace_claude_md", None),
+        _positive_integer(limits, "timeout_seconds") if "timeout_seconds" in limits else None,
+    )
+    labels = Row(str(path), table.values, CODE)
+    return Case(
+        labels.label("id"), labels.label("category", ""), issue.text("description"), None, task
+    )
+
+
+def _verification(task: Table) -> Verification:
+    table = task.table("verification").only(*Verification._fields)
+    items = [item.only(*Criterion._fields) for item in table.tables("partial_credit")]
+    verification = Verification(
+        table.texts("test_commands"),
+        table.texts("lint_commands"),
+        table.texts("security_commands"),
+        tuple(
+            Criterion(i.text("criterion"), _positive_integer(i, "points"), i.text("check"))
+            for i in items
+        ),
+    )
+    if not verification.test_commands and not verification.partial_credit:
+        hint = "Add test_commands or partial_credit."
+        raise task.error("verification", "has nothing that could fail", hint)
+    return verification
+
+
+def _positive_integer(table: Table, key: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,8}", str(table.values.get(key))):
+        raise table.error(key, "must be a whole number above 0")
+    return int(table.values[key])
 
 
 class _Loader(yaml.SafeLoader):
@@ -80,64 +194,7 @@ for _kind in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
-def task_files(folder: Path) -> list[Path]:
-    """Return a folder's tasks at any depth. Names that begin with `_` or `.` are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-    )
-
-
-def read_task(path: Path, warn: Warn | None) -> Case:
-    """Read one task. The arm's input is the issue's description."""
-    table = Table(_parse(read_text(path, CODE, warn), path), str(path), code=CODE)
-    table.only(*_USED, *_DESCRIPTIVE.split())
-    repo = table.table("repo").only("url", "commit", "setup_commands")
-    issue = table.table("issue").only("description", "files_to_examine", "allowed_edit_paths")
-    limits = table.table("constraints").only(*_LIMITS)
-    if not re.fullmatch("[0-9a-f]{7,64}", repo.text("commit")):
-        hint = "A branch or a tag can move. Give what `git rev-parse HEAD` prints."
-        raise repo.error("commit", "must be a commit's hash", hint)
-    if not re.fullmatch(r"[^\s-].*", repo.text("url")):
-        raise repo.error("url", "must be a repository's address or path")
-    task = Task(
-        repo.text("url"),
-        repo.text("commit"),
-        repo.texts("setup_commands"),
-        _verification(table),
-        table.text("workspace_claude_md", None),
-        _count(limits, "timeout_seconds") if "timeout_seconds" in limits else None,
-    )
-    labels = Row(str(path), table.values, CODE)
-    return Case(
-        labels.label("id"), labels.label("category", ""), issue.text("description"), None, task
-    )
-
-
-def _verification(task: Table) -> Verification:
-    table = task.table("verification").only(*Verification._fields)
-    items = [item.only(*Criterion._fields) for item in table.tables("partial_credit")]
-    verification = Verification(
-        table.texts("test_commands"),
-        table.texts("lint_commands"),
-        table.texts("security_commands"),
-        tuple(Criterion(i.text("criterion"), _count(i, "points"), i.text("check")) for i in items),
-    )
-    if not verification.test_commands and not verification.partial_credit:
-        hint = "Add test_commands or partial_credit."
-        raise task.error("verification", "has nothing that could fail", hint)
-    return verification
-
-
-def _count(table: Table, key: str) -> int:
-    if not re.fullmatch("[1-9][0-9]{0,8}", str(table.values.get(key))):
-        raise table.error(key, "must be a whole number above 0")
-    return int(table.values[key])
-
-
-def _parse(text: str, path: Path) -> Any:
+def _parse_yaml(text: str, path: Path) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -150,56 +207,3 @@ def _parse(text: str, path: Path) -> Any:
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         message = f"{path} is nested too deeply, or holds a character that YAML does not allow."
         raise InputError(message, code=CODE) from error
-
-
-# MERGED Reading a file or a folder of cases.
-
-_COLUMNS = Columns(
-    CODE,
-    required=("id", "input"),
-    optional=("expected", "category"),
-    aliases={"case": "id", "case_id": "id", "expected_output": "expected"},
-    nested=("input", "expected"),
-)
-
-
-def read_cases(path: Path, warn: Warn | None = None) -> tuple[Case, ...]:
-    """Read CSV, JSON Lines, a task in YAML or a folder of those tasks.
-
-    `warn` is told of columns that are not read, and of Windows-1252, which is refused without it.
-    """
-    places: dict[str, str] = {}
-    spellings: dict[str, str] = {}
-    cases = []
-    for place, case in _placed_cases(path, warn):
-        if case.id in places:
-            message = f"{place}: the id {case.id!r} is already used at {places[case.id]}."
-            raise InputError(message, code=CODE, hint="Give each case an id of its own.")
-        places[case.id] = place
-        category = spellings.setdefault(case.category.casefold(), case.category)
-        cases.append(case._replace(category=category))
-    if not cases:
-        hint = "Name a CSV or JSON Lines file, or a folder of .yaml tasks."
-        raise InputError(f"{path} holds no task.", code=CODE, hint=hint)
-    return tuple(cases)
-
-
-def _placed_cases(path: Path, warn: Warn | None) -> Iterator[tuple[str, Case]]:
-    if path.is_dir() or path.suffix.lower() in SUFFIXES:
-        for file in task_files(path) if path.is_dir() else [path]:
-            yield str(file), read_task(file, warn)
-        return
-    for row in read_rows(path, _COLUMNS, warn):
-        labels = row.label("id"), row.label("category", "")
-        yield row.place, Case(*labels, _value(row, "input"), _value(row, "expected"))
-
-
-def _value(row: Row, column: str) -> Any:
-    """Return a column's cell, or an object of the cells of its `column.NAME` columns."""
-    prefix = f"{column}."
-    parts = {
-        name.removeprefix(prefix): cell
-        for name, cell in row.cells.items()
-        if name.startswith(prefix)
-    }
-    return parts or row.cells.get(column)

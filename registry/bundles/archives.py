@@ -1,4 +1,7 @@
-"""Reading an archive as the bundle of the folder that it was made from."""
+"""Reading a tar, tar.gz or zip as a bundle, with bounded work and memory.
+
+An archive gives the same digest as the folder that it was made from.
+"""
 
 import gzip
 import io
@@ -15,9 +18,7 @@ from registry.bundles.tree import MAX_ENTRIES, TreeNode, read_tree
 from registry.errors import InputError, TooLargeError
 from registry.trust.bundle import MAX_BUNDLE_BYTES, Bundle
 
-# MERGED Listing and reading the members of a tar, tar.gz or zip, with bounded work and memory.
-
-# A tar is read through even where files are left out, so that needs a limit of its own.
+# Ignored files in a tar are still read past, so the whole tar needs a limit of its own.
 MAX_TAR_BYTES = 4 * MAX_BUNDLE_BYTES
 MAX_METADATA_BYTES = 8 * 2**20
 
@@ -25,12 +26,25 @@ _CHUNK = 2**18
 _MAX_LINK_BYTES = 4096
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _UNIX_SYSTEMS = (3, 19)
+_MAX_NAME_LENGTH = 1024
+_MAX_LINK_STEPS = 256
+_MALFORMED = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    ValueError,
+)
 
 Kind = Literal["file", "folder", "link", "hard link", "special", "apple double"]
 
 
 class Member(NamedTuple):
-    """One entry of an archive. `position` orders reading, and tells the archive where it is."""
+    """One entry of an archive. `position` is its offset in a tar, or its index in a zip."""
 
     name: str
     kind: Kind
@@ -43,7 +57,7 @@ class Member(NamedTuple):
 class Archive(Protocol):
     """A tar or a zip."""
 
-    #: Whether the folder that it was made from is always a member. Zips list folders as they like.
+    #: Whether the folder that it was made from is always a member. A zip may omit folders.
     lists_folders: bool
 
     def members(self) -> Iterator[Member]:
@@ -53,8 +67,20 @@ class Archive(Protocol):
         """Unpack one file, reading no more than its stated size."""
 
 
-def open_archive(source: BinaryIO) -> Archive:
-    """Tell the format from the first bytes of a seekable stream."""
+def read_archive(source: BinaryIO) -> Bundle:
+    """Read a tar, tar.gz or zip from a seekable stream. Nothing is written to disk.
+
+    The bundle's top is the folder that a tar was made from, or else one that wraps everything.
+    """
+    try:
+        tree = _ArchiveTree(_open_archive(source))
+        return read_tree(tree, TreeNode("folder", tree.root))[0]
+    except _MALFORMED as error:
+        raise _bad_archive(f"it is damaged or of another format ({error!r:.200})") from error
+
+
+def _open_archive(source: BinaryIO) -> Archive:
+    """Detect the format from the first bytes of a seekable stream."""
     source.seek(0)
     magic = source.read(4)
     source.seek(0)
@@ -63,8 +89,7 @@ def open_archive(source: BinaryIO) -> Archive:
     return _Tar(gzip.GzipFile(fileobj=source, mode="rb") if magic[:2] == b"\x1f\x8b" else source)
 
 
-def bad_archive(problem: str) -> InputError:
-    """Make the error for an archive that cannot be read."""
+def _bad_archive(problem: str) -> InputError:
     return InputError(
         f"The archive cannot be read: {problem}.",
         code="bad_archive",
@@ -76,11 +101,11 @@ class _Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def _exactly(stream: _Readable, size: int) -> bytes:
+def _read_exactly(stream: _Readable, size: int) -> bytes:
     data = io.BytesIO()
     while data.tell() < size:
         if not data.write(stream.read(min(_CHUNK, size - data.tell()))):
-            raise bad_archive("it ends early, or a file is shorter than stated")
+            raise _bad_archive("it ends early, or a file is shorter than stated")
     return data.getvalue()
 
 
@@ -89,7 +114,7 @@ def _may_be_apple_double(name: str, size: int) -> bool:
 
 
 class _Tar:
-    """`tarfile` parses each header, but not the chain: it trusts the sizes of extended headers."""
+    """Walks the headers itself, because `tarfile` reads an extended header of any size."""
 
     lists_folders = True
 
@@ -99,29 +124,29 @@ class _Tar:
     def members(self) -> Iterator[Member]:
         extended: dict[str, str] = {}
         metadata = 0
-        while (block := _exactly(self._stream, tarfile.BLOCKSIZE)).strip(b"\0"):
+        while (block := _read_exactly(self._stream, tarfile.BLOCKSIZE)).strip(b"\0"):
             header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
             if header.type in (b"x", b"X", b"g", b"L", b"K"):
                 metadata += max(header.size, 64)
                 if metadata > MAX_METADATA_BYTES:
                     raise TooLargeError("The archive's extended headers are too large.")
                 end = self._end_of(header.size)
-                extended |= _extension(header.type, _exactly(self._stream, header.size))
+                extended |= _extended_header(header.type, _read_exactly(self._stream, header.size))
             else:
                 member = self._member(header, extended)
                 end, extended = self._end_of(member.size), {}
-                yield self._marked(member)
+                yield self._classify(member)
             self._stream.seek(end)
         self._read_padding()
 
     def read(self, member: Member) -> bytes:
         self._stream.seek(member.position)
-        return _exactly(self._stream, member.size)
+        return _read_exactly(self._stream, member.size)
 
     def _member(self, header: tarfile.TarInfo, extended: dict[str, str]) -> Member:
         name = extended.get("path", header.name)
         if header.issparse() or "sparse" in extended:
-            raise bad_archive(f"{name[:300]!r} is stored as a sparse file")
+            raise _bad_archive(f"{name[:300]!r} is stored as a sparse file")
         kinds: dict[bytes, Kind] = {b"1": "hard link", b"2": "link", b"5": "folder"}
         kind = "file" if header.isreg() else kinds.get(header.type, "special")
         size = int(extended.get("size", header.size)) if kind in ("file", "special") else 0
@@ -129,7 +154,7 @@ class _Tar:
         executable = bool(header.mode & stat.S_IXUSR)
         return Member(name, kind, size, executable, target, self._stream.tell())
 
-    def _marked(self, member: Member) -> Member:
+    def _classify(self, member: Member) -> Member:
         suspect = member.kind == "file" and _may_be_apple_double(member.name, member.size)
         if suspect and self._stream.read(4) == _APPLE_DOUBLE:
             return member._replace(kind="apple double")
@@ -137,7 +162,7 @@ class _Tar:
 
     def _end_of(self, size: int) -> int:
         if size < 0:
-            raise bad_archive("a size is negative")
+            raise _bad_archive("a size is negative")
         end = self._stream.tell() + size + -size % tarfile.BLOCKSIZE
         if end > MAX_TAR_BYTES:
             raise TooLargeError(
@@ -151,10 +176,10 @@ class _Tar:
         while padding := self._stream.read(_CHUNK):
             self._end_of(0)
             if padding.count(0) != len(padding):
-                raise bad_archive("there is data after its end")
+                raise _bad_archive("there is data after its end")
 
 
-def _extension(kind: bytes, data: bytes) -> dict[str, str]:
+def _extended_header(kind: bytes, data: bytes) -> dict[str, str]:
     """Read a GNU long name, or the pax records that bear on a bundle."""
     if kind in (b"L", b"K"):
         text = data.partition(b"\0")[0].decode(errors="surrogateescape")
@@ -164,7 +189,7 @@ def _extension(kind: bytes, data: bytes) -> dict[str, str]:
         space = data.index(b" ", start, start + 12)
         end = start + int(data[start:space])
         if not space + 1 < end <= len(data):
-            raise bad_archive("an extended header is malformed")
+            raise _bad_archive("an extended header is malformed")
         key, _, value = data[space + 1 : end - 1].decode(errors="surrogateescape").partition("=")
         if key in ("path", "linkpath", "size"):
             records[key] = value
@@ -174,8 +199,8 @@ def _extension(kind: bytes, data: bytes) -> dict[str, str]:
     return records
 
 
-class _SmallReads(io.RawIOBase):
-    """`zipfile` reads a central directory of any size at once, and makes an object an entry."""
+class _BoundedReader(io.RawIOBase):
+    """Limits the central directory, which `zipfile` would read and parse whole, at any size."""
 
     def __init__(self, source: BinaryIO) -> None:
         self._source = source
@@ -197,10 +222,10 @@ class _Zip:
 
     def __init__(self, source: BinaryIO) -> None:
         size = source.seek(0, io.SEEK_END)
-        self._zip = zipfile.ZipFile(_SmallReads(source))
+        self._zip = zipfile.ZipFile(_BoundedReader(source))
         self._entries = self._zip.infolist()
         if sum(entry.compress_size for entry in self._entries) > size:
-            raise bad_archive("its files overlap, or it is cut short")
+            raise _bad_archive("its files overlap, or it is cut short")
 
     def members(self) -> Iterator[Member]:
         for position, entry in enumerate(self._entries):
@@ -208,19 +233,19 @@ class _Zip:
             mode = entry.external_attr >> 16 if entry.create_system in _UNIX_SYSTEMS else 0
             executable = bool(mode & stat.S_IXUSR)
             member = Member(name, "file", entry.file_size, executable, position=position)
-            yield self._classified(member, stat.S_IFMT(mode))
+            yield self._classify(member, stat.S_IFMT(mode))
 
     def read(self, member: Member) -> bytes:
         entry = self._entries[member.position]
         if entry.flag_bits & 1:
-            raise bad_archive(f"{member.name[:300]!r} is encrypted")
+            raise _bad_archive(f"{member.name[:300]!r} is encrypted")
         # `zipfile` cannot bound what the other methods unpack to.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise bad_archive(f"{member.name[:300]!r} is compressed with other than Deflate")
+            raise _bad_archive(f"{member.name[:300]!r} is compressed with other than Deflate")
         with self._zip.open(entry) as stream:
-            return _exactly(stream, member.size)
+            return _read_exactly(stream, member.size)
 
-    def _classified(self, member: Member, file_type: int) -> Member:
+    def _classify(self, member: Member, file_type: int) -> Member:
         if member.name.endswith("/") or file_type == stat.S_IFDIR:
             return member._replace(kind="folder")
         if file_type == stat.S_IFLNK and member.size <= _MAX_LINK_BYTES:
@@ -258,34 +283,7 @@ def _unicode_path(extra: bytes, raw_name: bytes) -> bytes | None:
     return None
 
 
-_MAX_NAME_LENGTH = 1024
-_MAX_LINK_STEPS = 256
-_MALFORMED = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    NotImplementedError,
-    OSError,
-    OverflowError,
-    ValueError,
-)
-
-
-def read_archive(source: BinaryIO) -> Bundle:
-    """Read a tar, tar.gz or zip from a seekable stream. Nothing is written to disk.
-
-    The bundle's top is the folder that a tar was made from, or else one that wraps everything.
-    """
-    try:
-        tree = _Contents(open_archive(source))
-        return read_tree(tree, TreeNode("folder", tree.root))[0]
-    except _MALFORMED as error:
-        raise bad_archive(f"it is damaged or of another format ({error!r:.200})") from error
-
-
-class _Contents:
+class _ArchiveTree:
     """An archive as a tree. A location is a path from the archive's top, each part after a `/`."""
 
     def __init__(self, archive: Archive) -> None:
@@ -300,7 +298,7 @@ class _Contents:
             listed.add(_location(parts))
             if member.kind != "apple double" and "__MACOSX" not in parts[:1]:
                 self._add(parts, member)
-        self.root = self._top(listed)
+        self.root = self._find_root(listed)
 
     def names(self, folder: TreeNode) -> Iterable[str]:
         return self._folders[folder.location]
@@ -347,17 +345,17 @@ class _Contents:
             location = _location(parts)
             if location in self._leaves or location in self._folders:
                 raise _bad_path(member.name, "is in the archive twice, or is also a folder")
-            self._leaves[location] = self._without_hard_link(member)
+            self._leaves[location] = self._resolve_hard_link(member)
             self._folders[parent].append(parts[-1])
 
-    def _without_hard_link(self, member: Member) -> Member:
+    def _resolve_hard_link(self, member: Member) -> Member:
         if len(member.target) > _MAX_NAME_LENGTH:
             raise _bad_path(member.name, "links to a path that is too long")
         if member.kind != "hard link":
             return member
         return self._leaves.get(_location(member.target.split("/")), member)
 
-    def _top(self, listed: set[str]) -> str:
+    def _find_root(self, listed: set[str]) -> str:
         """`tar c a/b` lists `a/b` and not `a`, so the top is the first listed folder."""
         wrappers = [""]
         while inner := self._only_folder_in(wrappers[-1]):

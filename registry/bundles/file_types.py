@@ -1,4 +1,4 @@
-"""Telling scripts, docs and binary files apart, erring towards showing a reviewer more."""
+"""Classifying files as scripts, docs or binary. In doubt a file is code, so it is reviewed."""
 
 import codecs
 import re
@@ -30,12 +30,12 @@ def has_doc_name(path: str) -> bool:
 
 def is_doc(file: File) -> bool:
     """Say whether a file is documentation, and nothing that a runner would start."""
-    return has_doc_name(file.path) and not (file.executable or _could_be_entry(file))
+    return has_doc_name(file.path) and not (file.executable or _could_be_script(file))
 
 
 def is_binary(file: File) -> bool:
-    """Say whether a file has no lines worth reading. A script has, whatever bytes are in it."""
-    if _could_be_entry(file) or has_doc_name(file.path):
+    """Say whether a file is binary. A script never is, whatever bytes it holds."""
+    if _could_be_script(file) or has_doc_name(file.path):
         return False
     if re.fullmatch(_CODE_SUFFIX, suffix_of(file.path)):
         return False
@@ -50,8 +50,8 @@ def is_binary(file: File) -> bool:
     return sum(signs) >= 2
 
 
-def _could_be_entry(file: File) -> bool:
-    """Every entry has an interpreter. A damaged shebang counts too."""
+def _could_be_script(file: File) -> bool:
+    """Say whether a file has an interpreter, or a shebang that is damaged."""
     return file.data.startswith((b"#!", b"\xef\xbb\xbf#!")) or interpreter_of(file) is not None
 
 
@@ -62,10 +62,10 @@ def _shell_would_run(data: bytes) -> bool:
 
 
 def _is_utf8(data: bytes) -> bool:
-    """Decode by pieces: as one string, a large file can take four times its size."""
-    pieces = (data[start : start + 2**16] for start in range(0, len(data), 2**16))
+    """Decode in chunks: as one string, a large file can take four times its size."""
+    chunks = (data[start : start + 2**16] for start in range(0, len(data), 2**16))
     try:
-        for _ in codecs.iterdecode(pieces, "utf-8"):
+        for _ in codecs.iterdecode(chunks, "utf-8"):
             pass
     except UnicodeDecodeError:
         return False

@@ -1,4 +1,7 @@
-"""What a bundle says about itself: its description, its docs, and what its publisher should fix."""
+"""A bundle's description, docs and YAML front matter, with warnings for its publisher.
+
+Nothing here can stop a publish: every problem becomes a warning.
+"""
 
 import re
 from collections.abc import Iterator
@@ -16,14 +19,29 @@ from registry.text.encoding import Decoded, decode
 from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle, File
 
-# MERGED The YAML block at the top of a doc. Nothing in it can stop a publish: problems are reported.
-
-MAX_CHARACTERS = 16 * 2**10
-MAX_DEPTH = 20
+MAX_DESCRIPTION_CHARACTERS = 1024
+# PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
+MAX_DOCS_CHARACTERS = 100_000
+MAX_WARNINGS = 50
+_MAX_YAML_CHARACTERS = 16 * 2**10
+_MAX_YAML_DEPTH = 20
 
 _OPENING = re.compile(r"\s*+---[ \t]*+\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*+$", re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"^([\w-]++):[ \t]*+(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
+_SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
+_SKILL_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
+_NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
+_DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
+
+
+class Metadata(NamedTuple):
+    """Text for people and for search. None of it holds a NUL or a surrogate."""
+
+    description: str
+    docs_path: str | None
+    docs: str
+    warnings: list[str]
 
 
 class FrontMatter(NamedTuple):
@@ -32,6 +50,24 @@ class FrontMatter(NamedTuple):
     fields: dict[str, str | None]
     body: str
     problem: str | None = None
+
+
+def read_metadata(bundle: Bundle) -> Metadata:
+    """Describe any bundle, however malformed its files are."""
+    docs = sorted((file for file in bundle if _is_searchable(file)), key=_sort_key)
+    main = next((file for file in docs if has_doc_name(file.path) and _rank(file) < 3), None)
+    matter = read_front_matter(_text(main) if main else "")
+    declared, warnings = _step_description(bundle)
+    if main:
+        warnings += [f"{main.path}: {problem}." for problem in _doc_problems(main, matter)]
+    warnings += islice(_file_warnings(bundle), MAX_WARNINGS)
+    found = (_one_line(text) for text in _descriptions(bundle, declared, matter, docs))
+    return Metadata(
+        description=next(filter(None, found), ""),
+        docs_path=main.path if main else None,
+        docs=_join_docs(docs),
+        warnings=[escape_hidden(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
+    )
 
 
 def read_front_matter(text: str) -> FrontMatter:
@@ -53,13 +89,13 @@ def read_front_matter(text: str) -> FrontMatter:
         problem = "is not valid YAML: it holds a character that YAML does not allow"
     except ValueError as error:
         problem = str(error)
-    return FrontMatter(_salvaged(block[:MAX_CHARACTERS]), body, problem)
+    return FrontMatter(_lenient_fields(block[:_MAX_YAML_CHARACTERS]), body, problem)
 
 
 def _fields(block: str) -> dict[str, str | None]:
     """Read events rather than objects, so that no alias expands and no tag or date is built."""
-    if len(block) > MAX_CHARACTERS:
-        raise ValueError(f"is over {MAX_CHARACTERS:,} characters")
+    if len(block) > _MAX_YAML_CHARACTERS:
+        raise ValueError(f"is over {_MAX_YAML_CHARACTERS:,} characters")
     items = list(_top_level(block))
     pairs = zip(items[::2], items[1::2], strict=True)
     return {key: value for key, value in pairs if key is not None}
@@ -81,52 +117,14 @@ def _top_level(block: str) -> Iterator[str | None]:
         if depth == 1:
             yield None if is_collection else anchors.get(event.anchor)
         depth += is_collection
-        if depth > MAX_DEPTH:
-            raise ValueError(f"is nested over {MAX_DEPTH} deep")
+        if depth > _MAX_YAML_DEPTH:
+            raise ValueError(f"is nested over {_MAX_YAML_DEPTH} deep")
 
 
-def _salvaged(block: str) -> dict[str, str | None]:
-    """Read `key: value` lines as people mean them, since an unquoted colon is the usual mistake."""
+def _lenient_fields(block: str) -> dict[str, str | None]:
+    """Read `key: value` lines from invalid YAML, where the usual mistake is an unquoted colon."""
     fields = _PLAIN_FIELD.findall(block)
     return {key: " ".join(value.lstrip("|>+-").split()).strip("\"'") for key, value in fields}
-
-
-MAX_DESCRIPTION_CHARACTERS = 1024
-# PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
-MAX_DOCS_CHARACTERS = 100_000
-MAX_WARNINGS = 50
-
-_SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
-_SKILL_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
-_NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
-_DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
-
-
-class Metadata(NamedTuple):
-    """Text for people and for search. None of it holds a NUL or a surrogate."""
-
-    description: str
-    docs_path: str | None
-    docs: str
-    warnings: list[str]
-
-
-def read_metadata(bundle: Bundle) -> Metadata:
-    """Describe any bundle. Whatever cannot be read becomes a warning, never an error."""
-    docs = sorted((file for file in bundle if _is_searchable(file)), key=_prominence)
-    main = next((file for file in docs if has_doc_name(file.path) and _rank(file) < 3), None)
-    matter = read_front_matter(_text(main) if main else "")
-    declared, warnings = _declared(bundle)
-    if main:
-        warnings += [f"{main.path}: {problem}." for problem in _doc_problems(main, matter)]
-    warnings += islice(_file_warnings(bundle), MAX_WARNINGS)
-    found = (_one_line(text) for text in _descriptions(bundle, declared, matter, docs))
-    return Metadata(
-        description=next(filter(None, found), ""),
-        docs_path=main.path if main else None,
-        docs=_joined(docs),
-        warnings=[escape_hidden(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
-    )
 
 
 def _is_searchable(file: File) -> bool:
@@ -134,6 +132,7 @@ def _is_searchable(file: File) -> bool:
 
 
 def _rank(file: File) -> int:
+    """SKILL.md is 0, a README 1, other docs 2, and licences and changelogs 3."""
     name = file.path.rpartition("/")[2].lower()
     if name == "skill.md":
         return 0
@@ -141,7 +140,7 @@ def _rank(file: File) -> int:
     return 1 if stem == "readme" else 3 if stem.startswith(("licen", "notice", "change")) else 2
 
 
-def _prominence(file: File) -> tuple[int, int, int, str]:
+def _sort_key(file: File) -> tuple[int, int, int, str]:
     return file.path.count("/"), _rank(file), file.path.count("."), file.path
 
 
@@ -154,7 +153,7 @@ def _text(file: File) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
 
 
-def _joined(docs: list[File]) -> str:
+def _join_docs(docs: list[File]) -> str:
     text = ""
     for file in docs:
         if len(text) < MAX_DOCS_CHARACTERS:
@@ -162,7 +161,7 @@ def _joined(docs: list[File]) -> str:
     return text[:MAX_DOCS_CHARACTERS].strip()
 
 
-def _declared(bundle: Bundle) -> tuple[str, list[str]]:
+def _step_description(bundle: Bundle) -> tuple[str, list[str]]:
     try:
         return read_step(bundle).description or "", []
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Which files of a bundle are scripts, what interprets them, and which one a run means."""
+"""A bundle's scripts: their interpreters, their PEP 723 packages, and which one to run."""
 
 import codecs
 import re
@@ -25,12 +25,14 @@ _BY_EXTENSION = {
     "php": "php",
 }
 _MAX_SHEBANG_BYTES = 1024
-_EXACT_REQUIREMENT = r"[\w.-]+\s*(\[[^\]]*\])?\s*(\(?\s*===?\s*[\w.!+-]+\s*\)?|@\s*\S+{})\s*(;.*)?"
-_EXACT_URL = r"(#sha256=[0-9a-f]{64}|@[0-9a-f]{40})"
+_PINNED_REQUIREMENT = (
+    r"[\w.-]+\s*(\[[^\]]*\])?\s*"
+    r"(\(?\s*===?\s*[\w.!+-]+\s*\)?|@\s*\S+(#sha256=[0-9a-f]{64}|@[0-9a-f]{40}))\s*(;.*)?"
+)
 
 
 class EntryPoint(NamedTuple):
-    """One way into a bundle: a script's path or a Python module, and a limit in seconds."""
+    """A script's path or a Python module to run, with its timeout in seconds."""
 
     name: str
     script: str | None = None
@@ -64,9 +66,10 @@ class Packages(NamedTuple):
 
     @property
     def unpinned(self) -> tuple[str, ...]:
-        """The requirements that can resolve to other code tomorrow."""
-        exact = _EXACT_REQUIREMENT.format(_EXACT_URL)
-        loose = (text for text in self.requirements if not re.fullmatch(exact, text.strip()[:999]))
+        """The requirements that may later resolve to different code."""
+        loose = (
+            r for r in self.requirements if not re.fullmatch(_PINNED_REQUIREMENT, r.strip()[:999])
+        )
         return () if self.lock else tuple(loose)
 
 
@@ -78,7 +81,7 @@ def interpreter_of(file: File) -> Interpreter | None:
 
 
 def scripts_in(bundle: Bundle) -> list[str]:
-    """Return the paths of the scripts that someone could mean to run."""
+    """Return the paths of the scripts, except `__init__.py` files."""
     return [
         file.path
         for file in bundle
@@ -140,7 +143,7 @@ def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> EntryPoint:
 
 
 def typed_path(text: str) -> str:
-    """Spell a typed path as a bundle does: NFC, forward slashes, no leading `./`."""
+    """Normalise a path that a user typed: NFC, forward slashes, no leading `./`."""
     return unicodedata.normalize("NFC", text).replace("\\", "/").removeprefix("./")
 
 
@@ -169,13 +172,13 @@ def _shebang(data: bytes) -> Interpreter | None:
     words = line[2:].decode(errors="replace").split()
     env_words: list[str] = []
     if words and words[0].rpartition("/")[2] == "env":
-        env_words, words = _after_env(" ".join(words[1:]))
+        env_words, words = _split_env(" ".join(words[1:]))
     if not words:
         return None
     return Interpreter(words[0], tuple(words[1:]), tuple(env_words), line.endswith(b"\r"))
 
 
-def _after_env(text: str) -> tuple[list[str], list[str]]:
+def _split_env(text: str) -> tuple[list[str], list[str]]:
     """Split what follows `env` into its own words and the command."""
     text = re.sub(r"^(-S|--split-string=?)", "", text)
     words = text.split()

@@ -16,7 +16,7 @@ _TOKEN = rb"[A-Za-z0-9_-]"
 _BREAK = rb"(?:\s|\\[rn]|[\"',]| \+ ){1,80}+"
 # (kind, fixed start, rest). A fixed start lets `re` skip through a file at the speed of a plain
 # search, and bounded, possessive repeats keep the work linear. Group 1 is the random part.
-_SHAPES = (
+_FORMATS = (
     ("AWS access key", b"AKIA", rb"([A-Z2-7]{16})(?![A-Za-z0-9+/])"),
     ("AWS access key", b"ASIA", rb"([A-Z2-7]{16})(?![A-Za-z0-9+/])"),
     ("AWS secret key", b"aws_secret_access_key", rb"[\"' ]{0,3}[=:][\"' ]{0,3}([A-Za-z0-9+/]{40})"),
@@ -50,7 +50,7 @@ _SHAPES = (
 _PATTERNS = tuple(
     # A start in the middle of a word is chance, except after an escape such as `\n`.
     (kind, re.compile(rb"%s(?:(?<![A-Za-z0-9]%s)|(?<=\\[nrt]%s))%s" % (*[re.escape(at)] * 3, rest)))
-    for kind, at, rest in _SHAPES
+    for kind, at, rest in _FORMATS
 )
 _PLACEHOLDER = re.compile(rb"(?i)example|placeholder|redacted|your[_-]|xxxxxx|0000000")
 # The storage emulator's key is in Microsoft's documentation, and opens nothing.
@@ -85,7 +85,7 @@ def refuse_secrets(bundle: Bundle, accepted: Collection[str]) -> None:
 
 
 def refuse_secret_in(text: str, what: str) -> None:
-    """Refuse text that could never be removed again. `what` names it, as in "the note"."""
+    """Refuse a secret in text that is stored for good. `what` names it, as in "the note"."""
     for kind, _, _ in _matches(text.encode(errors="replace")):
         raise InputError(
             f"There seems to be a secret ({kind}) in {what}.",
@@ -96,7 +96,7 @@ def refuse_secret_in(text: str, what: str) -> None:
 
 def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
     for file in bundle:
-        data, seen = _as_ascii_superset(file.data), set()
+        data, seen = _as_utf8(file.data), set()
         for kind, line, secret in _matches(data):
             identifier = hashlib.sha256(file.path.encode() + b"\0" + secret).hexdigest()[:12]
             if identifier not in seen:
@@ -104,7 +104,7 @@ def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
                 yield SecretFinding(file.path, line, kind, identifier)
 
 
-def _as_ascii_superset(data: bytes) -> bytes:
+def _as_utf8(data: bytes) -> bytes:
     # Windows PowerShell writes UTF-16 when output is redirected to a file.
     start = data[:100]
     # Each byte order mark has an FE, and looking first spares most binary files the detection.
@@ -117,13 +117,13 @@ def _matches(data: bytes) -> Iterator[tuple[str, int, bytes]]:
     for kind, pattern in _PATTERNS:
         line, counted = 1, 0
         for match in pattern.finditer(data):
-            if not _is_made_up(match[1]):
+            if not _is_placeholder(match[1]):
                 line += data.count(b"\n", counted, match.start())
                 counted = match.start()
                 yield kind, line, match[0]
 
 
-def _is_made_up(value: bytes) -> bool:
+def _is_placeholder(value: bytes) -> bool:
     if len(set(value)) < 7 or value.startswith(_DOCUMENTED):
         return True
     start = value[:64]

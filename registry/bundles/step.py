@@ -49,7 +49,7 @@ _CHECK_KEYS_INSTEAD = {
 
 
 class Needs(NamedTuple):
-    """What must be there before a step runs. `steps` maps an alias to a reference by digest."""
+    """What a step requires in order to run. `steps` maps an alias to a reference by digest."""
 
     commands: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class Sandbox(NamedTuple):
 
 
 class Check(NamedTuple):
-    """One run of an entry in a scratch folder, and what must come of it."""
+    """One run of an entry in a scratch folder, and its expected result."""
 
     name: str
     entry: str | None
@@ -80,7 +80,7 @@ class Check(NamedTuple):
 
 
 class Neuter(NamedTuple):
-    """One change to one file that must make the named check fail."""
+    """A mutation: one change to one file that must make the named check fail."""
 
     check: str
     file: str
@@ -130,6 +130,15 @@ def read_step(bundle: Bundle) -> Step:
     checks = _checks(top.tables("check"), bundle, step)
     neuters = tuple(_neuter(table, checks) for table in top.tables("neuter"))
     return step._replace(checks=checks, neuters=neuters)
+
+
+def requirements_of(step: Step) -> Requirements:
+    """Return the parts of a step that the verdict depends on."""
+    return Requirements(
+        dependencies=tuple(step.needs.steps.values()),
+        has_checks=bool(step.checks),
+        all_proven=len(step.proven) == len(step.checks),
+    )
 
 
 def step_variable(alias: str) -> str:
@@ -282,7 +291,7 @@ def _check(table: Table) -> Check:
 
 
 def _files(table: Table, key: str) -> dict[str, str]:
-    """Hold a check's files to a bundle's rules, which keep them inside the scratch folder."""
+    """Validate a check's files as bundle paths, which keeps them inside the scratch folder."""
     files = [(typed_path(path), text) for path, text in table.text_map(key).items()]
     try:
         if files:
@@ -310,14 +319,3 @@ def _neuter(table: Table, checks: tuple[Check, ...]) -> Neuter:
     if not neuter.find:
         raise table.error("find", "is empty", "Give text that occurs exactly once in the file.")
     return neuter
-
-
-# MERGED The part of a step that the verdict looks at.
-
-
-def requirements_of(step: Step) -> Requirements:
-    return Requirements(
-        dependencies=tuple(step.needs.steps.values()),
-        has_checks=bool(step.checks),
-        all_proven=len(step.proven) == len(step.checks),
-    )

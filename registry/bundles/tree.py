@@ -58,12 +58,12 @@ class Tree(Protocol):
         """Look up a name that `names` gave."""
 
     def read(self, files: Sequence[TreeNode]) -> list[bytes]:
-        """Return each file's bytes: exactly as many as its node says."""
+        """Return each file's bytes: exactly `size` of them."""
 
 
 def read_tree(tree: Tree, root: TreeNode) -> tuple[Bundle, list[LeftOut]]:
     """Read a folder. Every limit is checked before any file of the bundle is read."""
-    walk = _Walk(tree, _exclusions(tree, root))
+    walk = _Walk(tree, _ignore_rules(tree, root))
     walk.visit(root, "", ())
     if not walk.files:
         raise InputError(
@@ -79,7 +79,7 @@ def read_tree(tree: Tree, root: TreeNode) -> tuple[Bundle, list[LeftOut]]:
 
 
 def require_file(path: str, node: TreeNode, limit: int = MAX_FILE_BYTES) -> None:
-    """Refuse by name anything but a regular file within the limit."""
+    """Refuse anything but a regular file within the size limit."""
     if node.kind != "file":
         code, problem, hint = _REFUSALS[node.kind]
         raise InputError(f"{path!r} {problem}.", code=code, hint=hint, path=ascii(path)[1:-1])
@@ -89,7 +89,7 @@ def require_file(path: str, node: TreeNode, limit: int = MAX_FILE_BYTES) -> None
         )
 
 
-def _exclusions(tree: Tree, root: TreeNode) -> IgnoreRules:
+def _ignore_rules(tree: Tree, root: TreeNode) -> IgnoreRules:
     if IGNORE_FILE not in tree.names(root):
         return IgnoreRules()
     node = tree.child(root, IGNORE_FILE)
@@ -100,27 +100,27 @@ def _exclusions(tree: Tree, root: TreeNode) -> IgnoreRules:
 
 
 class _Walk:
-    def __init__(self, tree: Tree, exclusions: IgnoreRules) -> None:
+    def __init__(self, tree: Tree, rules: IgnoreRules) -> None:
         self.files: list[tuple[str, TreeNode]] = []
         self.left_out: list[LeftOut] = []
         self._tree = tree
-        self._exclusions = exclusions
+        self._rules = rules
         self._entries = 0
         self._bytes = 0
 
-    def visit(self, folder: TreeNode, prefix: str, above: tuple[str, ...]) -> None:
-        above = (*above, folder.location)
+    def visit(self, folder: TreeNode, prefix: str, ancestors: tuple[str, ...]) -> None:
+        ancestors = (*ancestors, folder.location)
         for name in self._names(folder):
             path = prefix + name
             node = self._tree.child(folder, name)
-            if why := self._why_left_out(path, node):
+            if why := self._ignore_reason(path, node):
                 self.left_out.append(LeftOut(path + "/" * (node.kind == "folder"), why))
             elif node.kind != "folder":
                 self._add(path, node)
-            elif node.location in above:
+            elif node.location in ancestors:
                 require_file(path, TreeNode("loop"))
             else:
-                self.visit(node, path + "/", above)
+                self.visit(node, path + "/", ancestors)
 
     def _names(self, folder: TreeNode) -> list[str]:
         names = []
@@ -128,14 +128,14 @@ class _Walk:
             # Links to folders multiply entries, even where they hold no file at all.
             self._entries += 1
             if self._entries > MAX_ENTRIES:
-                raise _too_much(f"There are over {MAX_ENTRIES:,} files, folders and links.")
+                raise _too_large(f"There are over {MAX_ENTRIES:,} files, folders and links.")
             names.append(name)
         return sorted(names)
 
-    def _why_left_out(self, path: str, node: TreeNode) -> str | None:
+    def _ignore_reason(self, path: str, node: TreeNode) -> str | None:
         # A link that cannot be followed may stand for a folder, so `build/` leaves it out too.
         is_folder = node.kind not in ("file", "special")
-        return self._exclusions.reason(_nfc(path), is_folder=is_folder)
+        return self._rules.reason(_nfc(path), is_folder=is_folder)
 
     def _add(self, path: str, node: TreeNode) -> None:
         require_file(path, node)
@@ -143,9 +143,9 @@ class _Walk:
         self.files.append((path, node))
         self._bytes += node.size
         if len(self.files) > MAX_FILES:
-            raise _too_much(f"A bundle holds at most {MAX_FILES:,} files.")
+            raise _too_large(f"A bundle holds at most {MAX_FILES:,} files.")
         if self._bytes > MAX_BUNDLE_BYTES:
-            raise _too_much(f"The bundle passes {MAX_BUNDLE_BYTES >> 20} MiB at {path!r}.")
+            raise _too_large(f"The bundle passes {MAX_BUNDLE_BYTES >> 20} MiB at {path!r}.")
 
 
 def _nfc(path: str) -> str:
@@ -153,5 +153,5 @@ def _nfc(path: str) -> str:
     return normal_path(path) if len(path) > MAX_PATH_BYTES else unicodedata.normalize("NFC", path)
 
 
-def _too_much(message: str) -> TooLargeError:
+def _too_large(message: str) -> TooLargeError:
     return TooLargeError(message, hint=f"Name what the bundle does not need in {IGNORE_FILE}.")

@@ -1,1 +1,1 @@
-"""Reading what people type, and showing untrusted text safely. No I/O."""
+"""Decoding and parsing what people type, and escaping untrusted text. No I/O."""

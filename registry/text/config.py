@@ -1,4 +1,7 @@
-"""Decoding and parsing the TOML and JSON that people type, with errors that name the fix."""
+"""Parsing the TOML and JSON that people type, and reading its keys by type.
+
+Each error names the file, the line or key, and the likely fix.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +21,16 @@ _SYNTAX_HINTS = (
     ("[\u00a0\u200b\u202f\ufeff]", "Retype the line: it holds a no-break or invisible space."),
     (r"[=:]\s*(?i:true|false|yes|no)\s*,?\s*$", "Write true or false, in lower case."),
     (r'"[^"]*\\[^"\\bfnrtu]', "Inside double quotes, write each backslash twice."),
+)
+_T = TypeVar("_T")
+_REQUIRED: Any = object()
+_KINDS: tuple[tuple[type | tuple[type, ...], str], ...] = (
+    (bool, "true or false"),
+    ((int, float), "a number"),
+    (str, "text"),
+    (list, "a list"),
+    (dict, "a table"),
+    (type(None), "null"),
 )
 
 
@@ -84,59 +97,6 @@ def parse_json(data: bytes, source: str, *, code: str = "bad_input") -> Any:
     return document
 
 
-def _syntax_hint(text: str, line_number: int) -> str | None:
-    line = "".join(text.split("\n")[line_number - 1 : line_number])[:1000]
-    return next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)), None)
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ValueError(f"the key {key[:100]!r} is given twice")
-        values[key] = value
-    return values
-
-
-def _finite(text: str) -> float:
-    if not abs(float(text)) < float("inf"):
-        raise ValueError(f"{text[:100]} is not a finite number")
-    return float(text)
-
-
-def _check_depth(document: object, source: str, code: str) -> None:
-    """Spare every later reader, recursive or not, from deep nesting."""
-    level = [document]
-    for _ in range(MAX_DEPTH + 1):
-        level = [
-            child
-            for value in level
-            if isinstance(value, dict | list)
-            for child in (value.values() if isinstance(value, dict) else value)
-        ]
-        if not level:
-            return
-    raise _too_deep(source, code)
-
-
-def _too_deep(source: str, code: str) -> InputError:
-    return InputError(f"{source} is nested more than {MAX_DEPTH} levels deep.", code=code)
-
-
-# MERGED Typed keys of a parsed document, with errors that name the key and the likely fix.
-
-_T = TypeVar("_T")
-_REQUIRED: Any = object()
-_KINDS: tuple[tuple[type | tuple[type, ...], str], ...] = (
-    (bool, "true or false"),
-    ((int, float), "a number"),
-    (str, "text"),
-    (list, "a list"),
-    (dict, "a table"),
-    (type(None), "null"),
-)
-
-
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """Return "Did you mean …?" with the closest choice, if one is close."""
     import difflib
@@ -164,8 +124,8 @@ class Table:
         return iter(self.values)
 
     def error(self, key: str, problem: str, hint: str | None = None) -> InputError:
-        """Return, to be raised, the error "FILE: KEY PROBLEM."."""
-        place = self._place(key)
+        """Build the error "FILE: KEY PROBLEM." for the caller to raise."""
+        place = self._key_path(key)
         return InputError(
             f"{self._source}: {place} {problem}.", code=self._code, hint=hint, key=place
         )
@@ -181,11 +141,9 @@ class Table:
         return self
 
     def text(self, key: str, default: _T = _REQUIRED) -> str | _T:
-        """Return a string."""
         return self._typed(key, default, str, "text", "Put the value in double quotes.")
 
     def boolean(self, key: str, default: _T = _REQUIRED) -> bool | _T:
-        """Return true or false."""
         return self._typed(key, default, bool, "true or false", "Write it without quotes.")
 
     def integer(
@@ -236,20 +194,20 @@ class Table:
     def table(self, key: str) -> "Table":
         """Return a table, empty if the key is absent."""
         hint = f'Write [{key}] with single brackets, or {key} = {{ name = "value" }}.'
-        return self._child(self._typed(key, {}, dict, "a table", hint), self._place(key))
+        return self._child(self._typed(key, {}, dict, "a table", hint), self._key_path(key))
 
     def tables(self, key: str) -> list["Table"]:
         """Return a list of tables, empty if the key is absent. Errors count them from 1."""
-        hint = f"Write [[{self._place(key)}]], with double brackets, above each one."
+        hint = f"Write [[{self._key_path(key)}]], with double brackets, above each one."
         items: list[Any] = self._typed(key, [], list, "a list of tables", hint)
-        return [self._child(item, f"{self._place(key)}[{n}]") for n, item in enumerate(items, 1)]
+        return [self._child(item, f"{self._key_path(key)}[{n}]") for n, item in enumerate(items, 1)]
 
     def _child(self, values: object, at: str) -> "Table":
         return Table(values, self._source, code=self._code, at=at)
 
-    def _place(self, key: str) -> str:
-        shown = key if re.fullmatch(r"[\w-]{1,100}", key) else repr(key[:100])
-        return f"{self._at}.{shown}" if self._at else shown
+    def _key_path(self, key: str) -> str:
+        name = key if re.fullmatch(r"[\w-]{1,100}", key) else repr(key[:100])
+        return f"{self._at}.{name}" if self._at else name
 
     def _typed(self, key: str, default: _T, kind: type[Any], label: str, hint: str) -> Any | _T:
         if key not in self.values:
@@ -266,6 +224,45 @@ class Table:
             raise self.error(key, f"must be at least {low:,}")
         if key in self.values and high is not None and self.values[key] > high:
             raise self.error(key, f"must be at most {high:,}")
+
+
+def _syntax_hint(text: str, line_number: int) -> str | None:
+    line = "".join(text.split("\n")[line_number - 1 : line_number])[:1000]
+    return next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)), None)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"the key {key[:100]!r} is given twice")
+        values[key] = value
+    return values
+
+
+def _finite(text: str) -> float:
+    if not abs(float(text)) < float("inf"):
+        raise ValueError(f"{text[:100]} is not a finite number")
+    return float(text)
+
+
+def _check_depth(document: object, source: str, code: str) -> None:
+    """Refuse deep nesting here, so that later code can recurse safely."""
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for value in level
+            if isinstance(value, dict | list)
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]
+        if not level:
+            return
+    raise _too_deep(source, code)
+
+
+def _too_deep(source: str, code: str) -> InputError:
+    return InputError(f"{source} is nested more than {MAX_DEPTH} levels deep.", code=code)
 
 
 def _kind(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Spelling out characters that would hide text, reorder it or drive a terminal."""
+"""Escaping characters that would hide text, reorder it or drive a terminal."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _HIDDEN = (
 _EMOJI = r"[\xa9\xae\u203c\u2049\u2122\u2139\u2190-\u27bf\u2934-\u2b55\U0001f000-\U0001faff]"
 _JOINING = r"[\u0620-\u06d3\u0900-\u0dff]"
 _WIDE = r"[\u3001-\u30ff\u3400-\u9fff\uff01-\uff60]"
-# Each of these is part of ordinary writing, but only alone and in its own place.
+# Joiners, variation selectors and wide spaces are ordinary writing in these contexts only.
 _ORDINARY = (
     rf"(?<={_EMOJI}[\ufe0e\ufe0f])",
     rf"(?<={_EMOJI}\u200d)(?={_EMOJI})",
@@ -23,33 +23,33 @@ _ORDINARY = (
     rf"(?<={_JOINING}[\u200c\u200d])(?={_JOINING})",
     rf"(?<={_WIDE}\u3000)",
 )
-_HIDDEN_HERE = f"{_HIDDEN}(?!{'|'.join(_ORDINARY)})"
+_HIDDEN_IN_CONTEXT = f"{_HIDDEN}(?!{'|'.join(_ORDINARY)})"
 
 
 def escape_hidden(text: str) -> str:
     """Make any text safe as one line of a terminal or a page. It does not escape HTML."""
-    return escape_lines(text).replace("\n", _spelled("\n")).replace("\t", _spelled("\t"))
+    return escape_lines(text).replace("\n", _escape("\n")).replace("\t", _escape("\t"))
 
 
 def escape_lines(text: str) -> str:
-    """Spell out hidden characters, keeping newlines and tabs."""
+    """Escape hidden characters, keeping newlines and tabs."""
     return "".join(run for run, _ in escape_runs(text))
 
 
 def escape_runs(text: str) -> Iterator[tuple[str, bool]]:
-    """Split `visible_lines(text)` into (text, is_hidden) runs. Hidden runs come spelled out."""
+    """Split `escape_lines(text)` into (text, is_hidden) runs. Hidden runs are escaped."""
     done = 0
     for position in _hidden_positions(text):
         if position > done:
             yield text[done:position], False
-        yield _spelled(text[position]), True
+        yield _escape(text[position]), True
         done = position + 1
     if done < len(text):
         yield text[done:], False
 
 
 def has_hidden(text: str) -> bool:
-    """Say whether `visible_lines` would change this text."""
+    """Say whether `escape_lines` would change this text."""
     return next(_hidden_positions(text), None) is not None
 
 
@@ -57,11 +57,11 @@ def _hidden_positions(text: str) -> Iterator[int]:
     """Yield the index of each hidden character. Newlines and tabs are not hidden."""
     if text.isascii() and text.replace("\n", "").replace("\t", "").isprintable():
         return
-    for match in re.finditer(_HIDDEN_HERE, text):
+    for match in re.finditer(_HIDDEN_IN_CONTEXT, text):
         yield match.start()
 
 
-def _spelled(character: str) -> str:
+def _escape(character: str) -> str:
     code = ord(character)
     # The "surrogateescape" error handler keeps a byte that is not UTF-8 in this range.
     if 0xDC80 <= code <= 0xDCFF:

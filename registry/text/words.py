@@ -1,4 +1,4 @@
-"""Splitting text into the words that search compares. Both databases are given only these."""
+"""Splitting text into search words, so that SQLite and PostgreSQL index the same ones."""
 
 import re
 import unicodedata
@@ -12,9 +12,9 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _CAMEL_PART = re.compile(r"(?<=[a-z])[A-Z][a-z]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_FILLER = """a about all an and any are as at be by can could do does for from has have how i if in
-    into is it its me my of on or our please should so some that the their them then there these
-    this to us was we what when where which who will with would you your"""
+_STOP_WORDS = """a about all an and any are as at be by can could do does for from has have how i
+    if in into is it its me my of on or our please should so some that the their them then there
+    these this to us was we what when where which who will with would you your"""
 
 
 def words_in(text: str) -> list[str]:
@@ -25,6 +25,6 @@ def words_in(text: str) -> list[str]:
 
 
 def query_words(query: str) -> list[str]:
-    """Return the words to look for. Filler such as `the` counts only if there is nothing else."""
-    words, filler = words_in(query[:MAX_QUERY_CHARACTERS]), _FILLER.split()
-    return ([word for word in words if word not in filler] or words)[:MAX_QUERY_WORDS]
+    """Return the words to look for. Stop words count only if there is nothing else."""
+    words, stop_words = words_in(query[:MAX_QUERY_CHARACTERS]), _STOP_WORDS.split()
+    return ([word for word in words if word not in stop_words] or words)[:MAX_QUERY_WORDS]

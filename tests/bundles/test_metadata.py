@@ -6,12 +6,12 @@ from registry.bundles.metadata import MAX_DOCS_CHARACTERS, read_metadata
 from registry.trust.bundle import Bundle, File
 
 
-def described(files):
+def metadata_of(files):
     return read_metadata(Bundle(File(path, text.encode()) for path, text in files.items()))
 
 
 def skill(matter):
-    return described({"SKILL.md": f"---\n{matter}\n---\nBody.\n"})
+    return metadata_of({"SKILL.md": f"---\n{matter}\n---\nBody.\n"})
 
 
 def test_the_description_comes_from_the_first_source_that_has_one():
@@ -24,11 +24,13 @@ def test_the_description_comes_from_the_first_source_that_has_one():
     for path, expected in zip(
         [*sources], ["Step", "Two lines", "See this now.", "Doc."], strict=True
     ):
-        result = described(sources)
+        result = metadata_of(sources)
         assert (result.description, result.warnings) == (expected, [])
         del sources[path]
-    assert described({"a.sh": "#!/bin/sh\n\n# Tidy up.\n#\n# More.\nls"}).description == "Tidy up."
-    assert described({"a.csv": "x"}) == ("", None, "", [])
+    assert (
+        metadata_of({"a.sh": "#!/bin/sh\n\n# Tidy up.\n#\n# More.\nls"}).description == "Tidy up."
+    )
+    assert metadata_of({"a.csv": "x"}) == ("", None, "", [])
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
@@ -60,12 +62,21 @@ def test_no_front_matter_blocks(matter):
 
 def test_scripts_are_warned_of():
     script = '#!/usr/bin/env python3\r\n# /// script\r\n# dependencies = ["rich"]\r\n# ///\r\n'
-    crlf, unpinned = described({"a.py": script}).warnings
+    crlf, unpinned = metadata_of({"a.py": script}).warnings
     assert "CRLF" in crlf
     assert "rich" in unpinned
 
 
 def test_docs_are_capped_with_the_main_one_first_and_no_nul():
-    result = described({"a/b.md": "x" * 200_000, "README.md": "Main\0doc", "LICENSE": "Terms"})
+    result = metadata_of({"a/b.md": "x" * 200_000, "README.md": "Main\0doc", "LICENSE": "Terms"})
     assert result.docs.startswith("Main doc")
     assert (result.docs_path, len(result.docs)) == ("README.md", MAX_DOCS_CHARACTERS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "warnings"), [("utf-8-sig", 0), ("cp1252", 1), ("utf-16", 1), ("utf-16-le", 1)]
+)
+def test_a_doc_that_is_not_utf8_is_read_with_a_warning(encoding, warnings):
+    result = read_metadata(Bundle([File("README.md", "Un café, 5 €.\r\n".encode(encoding))]))
+    assert result.description == result.docs == "Un café, 5 €."
+    assert [each.partition(":")[0] for each in result.warnings] == ["README.md"] * warnings

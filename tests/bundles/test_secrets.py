@@ -20,7 +20,7 @@ def find_secrets(bundle):
     return []
 
 
-def holding(text, encoding="utf-8"):
+def bundle_with(text, encoding="utf-8"):
     return Bundle([File("a.txt", text.encode(encoding))])
 
 
@@ -48,35 +48,35 @@ FAKES = [
 
 
 @pytest.mark.parametrize(("kind", "secret"), FAKES, ids=[kind for kind, _ in FAKES])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_secret_is_found_with_its_line(kind, secret, encoding):
-    findings = find_secrets(holding(f'one\ntwo\nkey = "{secret}"\n', encoding))
+    findings = find_secrets(bundle_with(f'one\ntwo\nkey = "{secret}"\n', encoding))
     assert [finding[:3] for finding in findings] == [("a.txt", 3, kind)]
 
 
 def test_examples_and_placeholders_pass():
     harmless = ["AKIA" + "IOSFODNN7EXAMPLE", "ghp_" + "x" * 36, f"{BEGIN}\n...\n", "w" + TOKEN]
     harmless += ["ghp_" + string.ascii_lowercase + string.digits, BEGIN * 10_000, "sk-" * 100_000]
-    assert find_secrets(holding("\n".join(harmless))) == []
+    assert find_secrets(bundle_with("\n".join(harmless))) == []
 
 
 def test_a_refusal_names_the_place_and_an_id_that_accepts_only_that_secret():
     with pytest.raises(InputError) as caught:
-        refuse_secrets(holding(TOKEN), [])
+        refuse_secrets(bundle_with(TOKEN), [])
     error = caught.value
     identifier = error.details["findings"][0]["id"]
     assert error.code == "secret_found"
     assert "'a.txt' line 1" in error.message
     assert f"--allow-secret {identifier}" in error.hint
     assert TOKEN[4:12] not in repr(vars(error))
-    refuse_secrets(holding(f"moved\n{TOKEN}"), [identifier])
-    for other in (holding("ghp_" + noise(36, seed=2)), Bundle([File("b", TOKEN.encode())])):
+    refuse_secrets(bundle_with(f"moved\n{TOKEN}"), [identifier])
+    for other in (bundle_with("ghp_" + noise(36, seed=2)), Bundle([File("b", TOKEN.encode())])):
         with pytest.raises(InputError, match="secret"):
             refuse_secrets(other, [identifier])
 
 
 def test_accepting_all_that_were_listed_does_not_accept_the_rest():
-    bundle = holding("\n".join("ghp_" + noise(36, seed=n) for n in range(MAX_FINDINGS + 1)))
+    bundle = bundle_with("\n".join("ghp_" + noise(36, seed=n) for n in range(MAX_FINDINGS + 1)))
     with pytest.raises(InputError, match=f"line {MAX_FINDINGS + 1}"):
         refuse_secrets(bundle, [finding.id for finding in find_secrets(bundle)])
 

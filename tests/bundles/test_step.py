@@ -2,31 +2,11 @@ import pytest
 
 from registry.bundles.scripts import choose_entry, packages_of
 from registry.errors import InputError
-from registry.text.config import parse_json, parse_toml
 from tests.support.steps import program_of
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_encodings_and_line_ends_read_alike(encoding):
-    assert parse_toml('a = """é\r\nb"""\r\n'.encode(encoding), "f") == {"a": "é\nb"}
-    assert parse_json('{"a":\r\n"é"}'.encode(encoding), "f") == {"a": "é"}
-
-
-@pytest.mark.parametrize("depth", [100, 50_000])
-def test_deep_nesting_is_bad_input(depth):
-    nested = b"[" * depth + b"]" * depth
-    cases = [
-        (parse_json, nested),
-        (parse_toml, b"a=" + nested),
-        (parse_toml, b"a." * depth + b"a=1"),
-    ]
-    for parse, data in cases:
-        with pytest.raises(InputError, match="nested"):
-            parse(data, "f")
-
-
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "words"),
     [
         ('descripton = "x"', "Did you mean 'description'"),
         ('[check]\nname = "x"', "[[check]]"),
@@ -41,11 +21,11 @@ def test_deep_nesting_is_bad_input(depth):
         ('[[neuter]]\ncheck="x"\nfile="run.py"\nfind="a"\nreplace=""', "no check has that name"),
     ],
 )
-def test_a_mistake_names_its_fix(text, said):
+def test_a_mistake_names_its_fix(text, words):
     with pytest.raises(InputError) as refused:
         program_of({"Step.TOML": text, "run.py": ""})
     assert refused.value.code == "bad_step"
-    assert said in f"{refused.value} {refused.value.hint}"
+    assert words in f"{refused.value} {refused.value.hint}"
 
 
 def test_several_scripts_need_an_entry():

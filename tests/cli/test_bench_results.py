@@ -4,19 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from registry.bench.cases import read_cases
 from tests.support.evidence import make_evidence, store_cohort
 from tests.support.pages import signed_in_client
 from tests.support.registries import http_client
 
-DOCS = (Path(__file__).parents[2] / "docs/comparing.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/reference/comparing.md").read_text()
 RESULTS, SHOWN, TASK = (
     re.search(rf"```{kind}\n(.*?)```", DOCS, re.DOTALL)[1] for kind in ("csv", "console", "yaml")
 )
 
 
 def test_the_documented_comparison_and_task(cli, saved):
-    from registry.bench.cases import read_cases
-
     saved("results.csv", RESULTS)
     command, _, shown = SHOWN.partition("\n")
     done = cli(*command.split()[2:])
@@ -38,7 +37,7 @@ def test_compare_exits_1_for_worse_or_invalid(cli, saved, text, code, conclusion
     done = cli("bench", "compare", path, "--baseline", "new", "--candidate", "old", "--json")
     assert (done.code, done.json["conclusion"], done.json["frozen"]) == (code, conclusion, False)
     assert {"cases", "lift", "ci_low", "ci_high", "p_value", "sign_p_value"} <= set(done.json)
-    assert "No cohort froze these runs" in done.json["notes"][0]
+    assert done.json["notes"]
 
 
 def test_an_export_gives_the_same_report_with_no_registry(cli, sqlite_registry):

@@ -5,7 +5,7 @@ import pytest
 from registry.text.escape import escape_hidden, escape_lines, escape_runs, has_hidden
 
 
-def test_every_control_format_and_separator_character_is_spelled_out():
+def test_every_control_format_and_separator_character_is_escaped():
     points = map(chr, [*range(0x20000), *range(0xE0000, 0xE0200)])
     kinds = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp", "Zs"}
     hidden = [c for c in points if unicodedata.category(c) in kinds and c != " "]
@@ -20,7 +20,7 @@ def test_ordinary_writing_stays(text):
 
 
 @pytest.mark.parametrize("text", ["a\u200db", "⚠\ufe0f\ufe0f", "x\ufe0f", "a\u3164", "rm\u3000x"])
-def test_the_same_characters_are_hidden_out_of_their_place(text):
+def test_the_same_characters_are_hidden_out_of_context(text):
     assert has_hidden(text)
 
 

@@ -1,4 +1,4 @@
-"""Comparing results that were recorded elsewhere."""
+"""Comparing two arms of a results table that was recorded outside a cohort."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,9 +7,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.bench.numbers import read_numbers
 from registry.bench.results.records import Plan, Trial, listed
 from registry.bench.results.report import assemble
-from registry.bench.tables import Columns, Row, read_numbers, read_rows
+from registry.bench.tables import Columns, Row, read_rows
 from registry.errors import InputError
 from registry.schemas.report import Estimate, Report
 from registry.schemas.trial import OUTCOMES, UNSCORED
@@ -49,18 +50,18 @@ class _Result(NamedTuple):
 
 
 def compare_file(path: Path, baseline: str, candidate: str) -> Report:
-    """Compare two arms of a CSV or JSON Lines file. Rows of other arms are passed over."""
+    """Compare two arms of a CSV or JSON Lines file. Rows of other arms are skipped."""
     notes = [_NOT_FROZEN]
     rows = read_rows(path, _COLUMNS, notes.append)
     arms = _choose_arms(rows, baseline, candidate, path)
     others = sorted({row.label("arm") for row in rows} - set(arms))
-    notes += listed("Rows of other arms were passed over", others)
+    notes += listed("Rows of other arms were skipped", others)
     rows = [row for row in rows if row.label("arm") in arms]
     scores = read_numbers(rows, "score")
-    graded = not set(scores) <= {0, 1, None}
-    implied = _implied_scores(scores, graded)
+    is_graded = not set(scores) <= {0, 1, None}
+    implied = _implied_scores(scores, is_graded)
     results = [_result(row, score, implied) for row, score in zip(rows, scores, strict=True)]
-    trials, conflicts = _as_trials(rows, results, graded)
+    trials, conflicts = _as_trials(rows, results, is_graded)
     cases: dict[str, str] = {}
     for row in rows:
         case = row.label("case")
@@ -68,7 +69,7 @@ def compare_file(path: Path, baseline: str, candidate: str) -> Report:
     present = {(trial.case, trial.arm) for trial in trials}
     missing = [f"{case} on {arm}" for case in cases for arm in arms if (case, arm) not in present]
     problems = [*listed("Missing rows", missing), *listed("Conflicting rows", conflicts)]
-    notes += _recorded_notes(results, trials)
+    notes += _repeat_notes(results, trials)
     plan = Plan("", path.name, arms, arms[0], cases, weights={})
     return assemble(plan, trials, ["correctness"], problems, notes)
 
@@ -110,7 +111,7 @@ def _choose_arms(rows: Sequence[Row], baseline: str, candidate: str, path: Path)
         chosen.append(wanted if wanted in known else alike[0])
     if chosen[0] == chosen[1]:
         raise InputError("The baseline and the candidate are the same arm.", code="bad_usage")
-    # Passing these over as other arms would drop some of an arm's repeats without a word.
+    # Skipping these as other arms would silently drop some of an arm's repeats.
     folded = {arm.casefold(): arm for arm in chosen}
     for row in rows:
         if (arm := row.label("arm")) not in chosen and arm.casefold() in folded:
@@ -119,18 +120,18 @@ def _choose_arms(rows: Sequence[Row], baseline: str, candidate: str, path: Path)
     return tuple(chosen)
 
 
-def _implied_scores(scores: Sequence[float | None], graded: bool) -> dict[str, float]:
-    """Return the outcomes that can stand in for a score on this file's scale."""
-    if not graded:
+def _implied_scores(scores: Sequence[float | None], is_graded: bool) -> dict[str, float]:
+    """Return the score that each outcome implies on this file's scale, if it implies one."""
+    if not is_graded:
         return {"passed": 1.0, "incorrect": 0.0, "timeout": 0.0}
     return {} if any(score and score < 0 for score in scores) else {"timeout": 0.0}
 
 
 def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _Result:
-    said = row.label("outcome", "")
-    outcome = _OUTCOMES.get(re.sub(r"[\s-]+", "_", said.lower()))
+    typed = row.label("outcome", "")
+    outcome = _OUTCOMES.get(re.sub(r"[\s-]+", "_", typed.lower()))
     if outcome is None:
-        raise row.error(f"{said!r} is not an outcome", f"Write one of: {', '.join(OUTCOMES)}.")
+        raise row.error(f"{typed!r} is not an outcome", f"Write one of: {', '.join(OUTCOMES)}.")
     if outcome in UNSCORED:
         score = None
     elif score is None and (score := implied.get(outcome)) is None:
@@ -143,9 +144,9 @@ def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _Res
 
 
 def _as_trials(
-    rows: Sequence[Row], results: Sequence[_Result], graded: bool
+    rows: Sequence[Row], results: Sequence[_Result], is_graded: bool
 ) -> tuple[list[Trial], list[str]]:
-    """Rows of one repeat are its attempts, and only one of them may have a score."""
+    """Return the trials, and the conflicts. A repeat's rows are attempts, with one score in all."""
     groups: dict[tuple[str, str], dict[str, dict[_Result, Row]]] = defaultdict(dict)
     for row, result in zip(rows, results, strict=True):
         repeats = groups[result.case, result.arm]
@@ -158,13 +159,13 @@ def _as_trials(
                 lines = " and ".join(place.rpartition(", ")[2] for place in places[:2])
                 conflicts.append(f"{case} on {arm}, at {lines}")
             for attempt, result in enumerate(attempts, 1):
-                implied = "scored" if graded else "passed" if result.score else "incorrect"
+                implied = "scored" if is_graded else "passed" if result.score else "incorrect"
                 outcome = result.outcome or implied
                 trials.append(Trial("", case, arm, repeat, attempt, outcome, score=result.score))
     return trials, conflicts
 
 
-def _recorded_notes(results: Sequence[_Result], trials: Sequence[Trial]) -> Iterator[str]:
+def _repeat_notes(results: Sequence[_Result], trials: Sequence[Trial]) -> Iterator[str]:
     if twice := len(results) - len(trials):
         yield f"Rows that repeat an earlier row exactly, and count once: {twice:,}."
     unnumbered = Counter((result.case, result.arm) for result in results if not result.repeat)

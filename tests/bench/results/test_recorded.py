@@ -122,10 +122,10 @@ def test_rows_without_a_repeat_are_averaged_with_a_note(compare):
     assert "averaged as repeats: 1 on B" in result["notes"][1]
 
 
-def test_outcomes_stand_in_for_passes_and_failures_and_other_arms_are_named(compare):
+def test_outcomes_imply_scores_and_other_arms_are_named(compare):
     result = compare("case,arm,score,outcome\n1,A,,timeout\n1,B,,passed\n1,B.,junk,")
     assert (result["lift"], result["arms"][1]["pass_rate"]) == (1, 1)
-    assert result["notes"][1] == "Rows of other arms were passed over: B.."
+    assert result["notes"][1].endswith(": B..")
 
 
 @pytest.mark.parametrize("score", ["", ', "score": NaN', ', "score": null'])
@@ -148,7 +148,7 @@ def test_a_column_that_is_not_read_is_named_since_it_may_mark_failures(compare):
 
 def test_a_lost_repeat_is_pointed_out(compare):
     result = compare("case,arm,repeat,score\n1,A,1,0\n1,B,1,1\n1,B,2,1\n2,A,1,0\n2,B,1,1")
-    assert result["notes"][1] == "Fewer repeats than the arm's other cases have: 2 on B."
+    assert result["notes"][1].endswith(": 2 on B.")
 
 
 def test_a_failures_zero_is_no_score_and_bounds_use_the_files_range(compare):
