@@ -1,4 +1,4 @@
-"""The one tree of errors. Each has a stable `code`, a message and, where there is one, a remedy."""
+"""The exception hierarchy. Each error has a stable `code`, a message and an optional hint."""
 
 from typing import Any, ClassVar
 
@@ -60,7 +60,7 @@ class NotFoundError(RegistryError):
 
 
 class ConflictError(RegistryError):
-    """The request does not fit what is stored now."""
+    """The request conflicts with what is stored."""
 
     code = "conflict"
     http_status = 409
@@ -73,7 +73,7 @@ class CorruptError(ConflictError):
 
 
 class TrustError(RegistryError):
-    """A signature, a statement or a log that must not be believed."""
+    """A signature, a statement or a log that fails verification."""
 
     code = "bad_log"
     http_status = 422

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Home(NamedTuple):
-    """`data` must be kept: it holds a local server's database and each verified log."""
+    """`data` holds a local server's database and the verified logs. `cache` can be deleted."""
 
     data: Path
     settings: Path

@@ -1,1 +1,1 @@
-"""Talking to a registry without believing it: HTTP, the verified log, the cache and signing."""
+"""The client: HTTP, settings, the verified log, the content cache and verification."""

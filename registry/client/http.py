@@ -1,4 +1,8 @@
-"""What the client needs from HTTP, and the rules that its two implementations share."""
+"""HTTP for the client: JSON requests, errors from problem documents, proxies and TLS.
+
+The transport here uses the standard library, because httpx is too slow to import for `check` and
+`run`. The other transport is in `httpx_transport`.
+"""
 
 import base64
 import http.client
@@ -17,9 +21,24 @@ if TYPE_CHECKING:
 
 CONNECT_TIMEOUT = 5.0
 _READ_TIMEOUT = 15.0
-#: Writers take turns on the server, and a publish can be large.
+#: The server runs one write at a time, and a publish can be large.
 _WRITE_TIMEOUT = 120.0
 MAX_RESPONSE_BYTES = 32 * 2**20
+_RETRY_PAUSES = (0.2, 1.0)
+_ERRORS: dict[int, type[RegistryError]] = {
+    kind.http_status: kind
+    for kind in (
+        errors.InputError,
+        errors.UnauthorizedError,
+        errors.ForbiddenError,
+        errors.NotFoundError,
+        errors.ConflictError,
+        errors.TooLargeError,
+        errors.TrustError,
+        errors.RateLimitError,
+    )
+}
+_STANDARD_FIELDS = ("type", "title", "status", "detail", "code", "next")
 
 
 class Response(NamedTuple):
@@ -74,9 +93,6 @@ def unreachable(url: str, cause: object) -> UnreachableError:
         hint="Check the address with `registry status`. A local registry starts with "
         "`registry serve`. An agent's sandbox may block even localhost.",
     )
-
-
-# MERGED HTTP on the standard library, for `check` and `run`: httpx is too slow to import.
 
 
 class StdlibTransport:
@@ -149,27 +165,8 @@ class StdlibTransport:
         return connection
 
 
-# MERGED Requests to the server, with its problem documents turned back into errors.
-
-_RETRY_PAUSES = (0.2, 1.0)
-_ERRORS: dict[int, type[RegistryError]] = {
-    kind.http_status: kind
-    for kind in (
-        errors.InputError,
-        errors.UnauthorizedError,
-        errors.ForbiddenError,
-        errors.NotFoundError,
-        errors.ConflictError,
-        errors.TooLargeError,
-        errors.TrustError,
-        errors.RateLimitError,
-    )
-}
-_NOT_DETAILS = ("type", "title", "status", "detail", "code", "next")
-
-
 class HttpApi:
-    """Whatever it returns is only the server's word."""
+    """Sends JSON requests with the token, and raises the server's problem documents as errors."""
 
     def __init__(self, url: str, token: str | None, transport: Transport) -> None:
         self.url = url
@@ -197,7 +194,7 @@ class HttpApi:
     def download(self, path: str) -> bytes:
         response = self._transport.send("GET", path, self._headers, None)
         if response.status != 200:
-            raise self._error(response.status, _object(response.body))
+            raise self._error(response.status, _json_object(response.body))
         return response.body
 
     def post(
@@ -223,7 +220,7 @@ class HttpApi:
         return self._answer(self._transport.send("DELETE", path, self._headers, None))
 
     def _answer(self, response: Response, also: Collection[int] = ()) -> dict[str, Any]:
-        answer = _object(response.body)
+        answer = _json_object(response.body)
         if answer is not None and (
             200 <= response.status < 300 or (response.status in also and "code" not in answer)
         ):
@@ -242,23 +239,25 @@ class HttpApi:
         error = (errors.CorruptError if problem["code"] == "corrupt" else kind)(
             str(problem.get("detail")), code=problem["code"], hint=text_in(problem, "next")
         )
-        error.details = {key: value for key, value in problem.items() if key not in _NOT_DETAILS}
+        error.details = {
+            key: value for key, value in problem.items() if key not in _STANDARD_FIELDS
+        }
         return error
 
 
 def text_in(answer: dict[str, Any], key: str) -> str | None:
-    """Return a string from an answer that may hold anything."""
+    """Return a field of an unverified answer, or None if it is not a string."""
     value = answer.get(key)
     return value if isinstance(value, str) else None
 
 
 def _target(path: str, query: dict[str, Any]) -> str:
-    given = {key: value for key, value in query.items() if value is not None}
-    encoded = urlencode(given, doseq=True, errors="replace")
+    present = {key: value for key, value in query.items() if value is not None}
+    encoded = urlencode(present, doseq=True, errors="replace")
     return f"{path}?{encoded}" if encoded else path
 
 
-def _object(body: bytes) -> dict[str, Any] | None:
+def _json_object(body: bytes) -> dict[str, Any] | None:
     try:
         value = json.loads(body)
     except (ValueError, RecursionError):

@@ -1,5 +1,6 @@
 """Lock files: the exact digests that a project runs, their registry, and the lowest log head."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ FORMAT = 1
 
 
 class Lock(NamedTuple):
-    """It can only narrow what runs: each digest still needs its approval in the verified log."""
+    """A lock only narrows what runs: each digest still needs its approval in the log."""
 
     path: Path
     pin: str
@@ -38,9 +39,9 @@ class Lock(NamedTuple):
             )
         return Reference(reference.name, digest)
 
-    def require_reached(self, kept: LogStore, head: Head, hint: str) -> None:
+    def require_reached(self, store: LogStore, head: Head, hint: str) -> None:
         """Refuse a verified log that does not hold the lock's head."""
-        if head.seq < self.head.seq or kept.hash_at(self.head.seq) != self.head.hash:
+        if head.seq < self.head.seq or store.hash_at(self.head.seq) != self.head.hash:
             raise TrustError(
                 f"The log does not hold the entry {self.head.seq} that {self.path} was made at.",
                 code="log_rollback",
@@ -66,7 +67,7 @@ def find_lock(folder: Path) -> Path:
     """Return the nearest lock file, up to the top of a Git work tree, or where a new one goes."""
     parents = [folder.absolute(), *folder.absolute().parents]
     # Outside a work tree, a folder above may be anyone's, such as /tmp.
-    top = next((n for n, parent in enumerate(parents) if (parent / ".git").exists()), 0)
+    top = next((n for n, parent in enumerate(parents) if _is_work_tree(parent)), 0)
     candidates = [parent / LOCK_NAME for parent in parents[: top + 1]]
     return next((path for path in candidates if path.exists()), candidates[0])
 
@@ -87,16 +88,23 @@ def read_lock(path: Path) -> Lock:
     return Lock(path, _digest(top, "pin"), lowest, _digests(top.table("names")))
 
 
+def _is_work_tree(folder: Path) -> bool:
+    """An empty `.git`, such as Codex's sandbox leaves, is no repository."""
+    git = folder / ".git"
+    # A linked work tree or a submodule has a file there, which names its repository.
+    return git.stat().st_size > 0 if git.is_file() else os.path.lexists(git / "HEAD")
+
+
 def _digests(names: Table) -> dict[str, str]:
     digests: dict[str, str] = {}
-    for typed in names:
+    for key in names:
         try:
-            name = parse_name(typed)
+            name = parse_name(key)
         except InputError as error:
-            raise names.error(typed, "is not a name", error.hint) from None
+            raise names.error(key, "is not a name", error.hint) from None
         if name in digests:
-            raise names.error(typed, "is listed twice", "Names are read without regard to case.")
-        digests[name] = _digest(names, typed)
+            raise names.error(key, "is listed twice", "Names are read without regard to case.")
+        digests[name] = _digest(names, key)
     return digests
 
 

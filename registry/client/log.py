@@ -1,6 +1,6 @@
-"""The log that this client has verified, kept on disk with an index by name.
+"""The client's copy of the log: stored with an index by name, and updated from the server.
 
-It is remembered so that a shorter or forked log is noticed. It is not believed: whatever is read
+The copy is there so that a shorter or forked log is noticed. It is not trusted: whatever is read
 from it is verified from the pin again.
 """
 
@@ -9,8 +9,8 @@ import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
+from registry.client.endpoints import Endpoints, Json
 from registry.client.http import HttpApi
 from registry.errors import ConflictError, RegistryError, TrustError
 from registry.trust.log import Log
@@ -57,7 +57,7 @@ class LogStore:
             return [_entry(*row) for row in db.execute(query, (after,))]
 
     def excerpt(self, head: Head, names: Collection[str]) -> Log:
-        """Verify, up to a head that is kept here, what bears on these names."""
+        """Verify and return the entries on trust and on these names, up to a stored head."""
         with self._open() as db:
             rows = db.execute(_EXCERPT, (head.seq, json.dumps([_TRUST, *names]))).fetchall()
         try:
@@ -66,7 +66,7 @@ class LogStore:
             raise self._damaged(error.message) from error
 
     def add(self, first_seq: int, entries: Sequence[LogEntry]) -> None:
-        """Keep verified entries. Another process may have kept some of them already."""
+        """Store verified entries. Another process may have stored some of them already."""
         with self._open() as db, db:
             db.execute("BEGIN IMMEDIATE")
             _insert(db, first_seq, entries)
@@ -77,7 +77,7 @@ class LogStore:
             db.execute("BEGIN IMMEDIATE")
             if _head(db) != abandoned:
                 raise ConflictError(
-                    "Another process changed the kept log meanwhile.",
+                    "Another process changed the stored log meanwhile.",
                     code="head_moved",
                     hint="Run the command again.",
                 )
@@ -95,7 +95,7 @@ class LogStore:
                 yield db
         except (OSError, sqlite3.OperationalError) as error:
             raise RegistryError(
-                f"Cannot keep the verified log in {self.path}: {error}.",
+                f"Cannot store the verified log in {self.path}: {error}.",
                 code="home_unusable",
                 hint="Set REGISTRY_HOME to a folder that you can write to.",
             ) from error
@@ -105,20 +105,21 @@ class LogStore:
     def _require_known_format(self, db: sqlite3.Connection) -> None:
         if db.execute("PRAGMA user_version").fetchone()[0] != _FORMAT:
             raise TrustError(
-                f"The log kept in {self.path} has a format that this release does not know.",
+                f"The log stored in {self.path} has a format that this release does not know.",
                 code="unknown_format",
                 hint="Upgrade script-registry, or give this release a REGISTRY_HOME of its own.",
             )
 
     def _damaged(self, cause: str) -> TrustError:
         return TrustError(
-            f"The log kept in {self.path} does not verify. {cause}",
-            hint="Find out what changed that file. Deleting it fetches the log afresh, and forgets "
+            f"The log stored in {self.path} does not verify. {cause}",
+            hint="Find out what changed that file. Deleting it fetches the log again, and forgets "
             "what this client has seen.",
         )
 
 
 def forked(seq: int) -> TrustError:
+    """Return the error for a server whose log has forked from the stored one."""
     return TrustError(
         f"The server's log differs, by entry {seq}, from the one that this client verified.",
         code="log_rollback",
@@ -126,41 +127,13 @@ def forked(seq: int) -> TrustError:
     )
 
 
-def _head(db: sqlite3.Connection) -> Head | None:
-    row = db.execute("SELECT seq, statement FROM entries ORDER BY seq DESC LIMIT 1").fetchone()
-    return None if row is None else Head(row[0], _entry(row[1], "null").hash)
+def follow(api: Endpoints, store: LogStore, known: Head | None, answer: Json) -> Head:
+    """Verify and store the log up to the head in a server's answer, and return the new head.
 
-
-def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[LogEntry]) -> None:
-    for seq, entry in enumerate(entries, first_seq):
-        kept = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
-        if kept is not None and kept[0] != entry.data:
-            raise forked(seq)
-        statement = Statement.decode(entry.data)
-        names = statement.names | ({_TRUST} if statement.concerns_trust else set())
-        row = (seq, entry.data, json.dumps(entry.signature))
-        db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", row)
-        db.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?)", [(n, seq) for n in names])
-
-
-def _entry(statement: object, signature: str) -> LogEntry:
-    data = statement if isinstance(statement, bytes) else str(statement).encode()
-    try:
-        return LogEntry(data, json.loads(signature))
-    except (ValueError, TypeError):
-        return LogEntry(data, {})
-
-
-# MERGED Following the server's log: fetching only what is new, and refusing to go back.
-
-
-def follow(remote: HttpApi, kept: LogStore, known: Head | None, answer: dict[str, Any]) -> Head:
-    """Verify and keep the log up to the head in a server's answer, and return the new head.
-
-    `known` is the head that was kept before the server was asked. A later one may come from
+    `known` is the head that was stored before the server was asked. A later one may come from
     another process's later request, and would make an honest server look behind.
     """
-    claimed = claimed_head(remote, kept, answer)
+    claimed = claimed_head(api, store, answer)
     if known is not None and (claimed is None or claimed.seq < known.seq):
         raise TrustError(
             f"The server's log has {claimed.seq if claimed else 0} entries, and this client has "
@@ -171,79 +144,79 @@ def follow(remote: HttpApi, kept: LogStore, known: Head | None, answer: dict[str
             else "Tell the operator. If its trust was reset, you will need its new pin.",
         )
     if claimed is None:
-        raise _unverified("It has no entries.")
+        raise _bad_log("It has no entries.")
     if claimed == known:
         return claimed
     if known is not None and claimed.seq == known.seq:
         raise forked(known.seq)
-    head = _fetch(remote, kept, known, claimed.seq)
-    if head is None or kept.hash_at(claimed.seq) != claimed.hash:
-        raise _unverified("It does not lead to the head that the server names.")
+    head = _fetch_new(api, store, known, claimed.seq)
+    if head is None or store.hash_at(claimed.seq) != claimed.hash:
+        raise _bad_log("It does not lead to the head that the server names.")
     return head
 
 
-def claimed_head(remote: HttpApi, kept: LogStore, answer: dict[str, Any]) -> Head | None:
+def claimed_head(api: Endpoints, store: LogStore, answer: Json) -> Head | None:
     """Return the head that an answer names, unverified. Refuse one from another registry."""
-    if answer.get("pin") not in (None, kept.pin):
+    if answer.get("pin") not in (None, store.pin):
         raise TrustError(
-            f"{remote.url} is not the registry that the pin names.",
+            f"{api.url} is not the registry that the pin names.",
             code="wrong_registry",
             hint="Check the address. If its trust was reset, get the new pin from an approver and "
-            f"run: registry login {remote.url} --pin PIN",
+            f"run: registry login {api.url} --pin PIN",
         )
     return None if answer.get("head") is None else _read_head(answer["head"])
 
 
-def _pages_after(remote: HttpApi, seq: int) -> Iterator[list[LogEntry]]:
+def replay_from_start(api: Endpoints, store: LogStore) -> tuple[Log, list[LogEntry]]:
+    """Fetch and verify the server's whole log, without reading or changing the stored one."""
+    claimed = claimed_head(api, store, api.status())
+    log, entries = None, []
+    for page in _pages_after(api, 0):
+        log = Log.replay(store.pin, page) if log is None else log.extended(page)
+        entries += page
+    if log is None or claimed is None:
+        raise _bad_log("It has no entries.")
+    if claimed.seq > len(entries) or entries[claimed.seq - 1].hash != claimed.hash:
+        raise _bad_log("It does not lead to the head that the server names.")
+    return log, entries
+
+
+def verify_from_start(remote: HttpApi, store: LogStore) -> Log:
+    """Verify the server's whole log again, and that it holds all that was verified before."""
+    api, known = Endpoints(remote), store.head()
+    log, _ = replay_from_start(api, store)
+    follow(api, store, known, {"head": log.head._asdict()})
+    return log
+
+
+def _pages_after(api: Endpoints, seq: int) -> Iterator[list[LogEntry]]:
     """Yield the server's entries after a sequence number, unverified, a page at a time."""
     while True:
-        page = remote.get("/v1/log", after=seq)
+        page = api.log_page(seq)
         items = page.get("items")
         if not isinstance(items, list) or not items:
             return
         try:
             entries = [LogEntry.from_json(item) for item in items]
         except TrustError as error:
-            raise _unverified(error.message) from error
+            raise _bad_log(error.message) from error
         yield entries
         if page.get("next_cursor") is None:
             return
         seq += len(items)
 
 
-def replay_from_start(remote: HttpApi, kept: LogStore) -> tuple[Log, list[LogEntry]]:
-    """Fetch and verify the server's whole log, whatever is kept here. It keeps nothing."""
-    claimed = claimed_head(remote, kept, remote.get("/v1/status"))
-    log, entries = None, []
-    for page in _pages_after(remote, 0):
-        log = Log.replay(kept.pin, page) if log is None else log.extended(page)
-        entries += page
-    if log is None or claimed is None:
-        raise _unverified("It has no entries.")
-    if claimed.seq > len(entries) or entries[claimed.seq - 1].hash != claimed.hash:
-        raise _unverified("It does not lead to the head that the server names.")
-    return log, entries
-
-
-def verify_from_start(remote: HttpApi, kept: LogStore) -> Log:
-    """Verify the server's whole log again, and that it holds all that was verified before."""
-    known = kept.head()
-    log, _ = replay_from_start(remote, kept)
-    follow(remote, kept, known, {"head": log.head._asdict()})
-    return log
-
-
-def _fetch(remote: HttpApi, kept: LogStore, known: Head | None, last: int) -> Head | None:
-    log = None if known is None else kept.excerpt(known, ())
-    for entries in _pages_after(remote, known.seq if known else 0):
-        log = _verified(kept.pin, log, entries)
-        kept.add(log.head.seq - len(entries) + 1, entries)
+def _fetch_new(api: Endpoints, store: LogStore, known: Head | None, last: int) -> Head | None:
+    log = None if known is None else store.excerpt(known, ())
+    for entries in _pages_after(api, known.seq if known else 0):
+        log = _extend(store.pin, log, entries)
+        store.add(log.head.seq - len(entries) + 1, entries)
         if log.head.seq >= last:
             break
     return None if log is None else log.head
 
 
-def _verified(pin: str, log: Log | None, entries: list[LogEntry]) -> Log:
+def _extend(pin: str, log: Log | None, entries: list[LogEntry]) -> Log:
     try:
         return Log.replay(pin, entries, ()) if log is None else log.extended(entries)
     except TrustError as error:
@@ -251,7 +224,7 @@ def _verified(pin: str, log: Log | None, entries: list[LogEntry]) -> Log:
             raise
         if log is not None and _follows_another(entries[0], log.head):
             raise forked(log.head.seq) from error
-        raise _unverified(
+        raise _bad_log(
             error.message, error.hint if error.code == "unknown_format" else None
         ) from error
 
@@ -268,9 +241,34 @@ def _read_head(value: object) -> Head:
     try:
         return Head.from_json(value)
     except TrustError as error:
-        raise _unverified(error.message) from error
+        raise _bad_log(error.message) from error
 
 
-def _unverified(cause: str, hint: str | None = None) -> TrustError:
+def _bad_log(cause: str, hint: str | None = None) -> TrustError:
     usual = "Tell the operator: the server or its database may have been tampered with."
     return TrustError(f"The server's log does not verify. {cause}", hint=hint or usual)
+
+
+def _head(db: sqlite3.Connection) -> Head | None:
+    row = db.execute("SELECT seq, statement FROM entries ORDER BY seq DESC LIMIT 1").fetchone()
+    return None if row is None else Head(row[0], _entry(row[1], "null").hash)
+
+
+def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[LogEntry]) -> None:
+    for seq, entry in enumerate(entries, first_seq):
+        stored = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
+        if stored is not None and stored[0] != entry.data:
+            raise forked(seq)
+        statement = Statement.decode(entry.data)
+        names = statement.names | ({_TRUST} if statement.concerns_trust else set())
+        row = (seq, entry.data, json.dumps(entry.signature))
+        db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", row)
+        db.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?)", [(n, seq) for n in names])
+
+
+def _entry(statement: object, signature: str) -> LogEntry:
+    data = statement if isinstance(statement, bytes) else str(statement).encode()
+    try:
+        return LogEntry(data, json.loads(signature))
+    except (ValueError, TypeError):
+        return LogEntry(data, {})

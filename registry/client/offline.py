@@ -1,4 +1,4 @@
-"""Standing in for the server's answer with what it last said, for a limited time."""
+"""Offline use: the server's last answers are cached, and count for a limited time."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from registry.client.files import write_atomically
 from registry.client.http import Response, text_in
@@ -16,25 +16,26 @@ from registry.trust.bundle import digest_of
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.times import DAY, format_duration, format_time, parse_time
-from registry.trust.verdict import CLOCK_TOLERANCE
+from registry.trust.verdict import CLOCK_TOLERANCE, Reason
 
-# MERGED What the server last said, and when: all that an offline verdict has beyond log and content.
+DEFAULT_MAX_AGE = 7 * DAY
 
 #: An unchanged answer is written again only this often, which can only make it seem older.
-_PRECISION = 10
+_REWRITE_SECONDS = 10
+_LOG, _CLOCK = "log", "clock"
 
 
 class CachedAnswer(NamedTuple):
-    """One answer. `uptime` dates it by a clock that cannot be set, within the start `boot`."""
+    """`uptime` dates an answer by a clock that cannot be set, and holds until the next boot."""
 
     value: Any
     time: float
     boot: str
     uptime: float
 
-    def least_now(self) -> float:
+    def earliest_now(self) -> float:
         """Return the earliest that it can be now, whatever the wall clock says."""
-        same_boot = self.boot and self.boot == _boot()
+        same_boot = self.boot and self.boot == _boot_id()
         return self.time + (max(_uptime() - self.uptime, 0) if same_boot else 0)
 
 
@@ -51,13 +52,13 @@ class OfflineState:
         except (OSError, ValueError, TypeError):
             return None
 
-    def note(self, subject: str, value: Any) -> None:
-        """Remember an answer, if the home can be written to."""
+    def write(self, subject: str, value: Any) -> None:
+        """Cache an answer, if the home can be written to."""
         now, before = time.time(), self.read(subject)
-        if before and before.value == value and 0 <= now - before.time < _PRECISION:
+        if before and before.value == value and 0 <= now - before.time < _REWRITE_SECONDS:
             return
         try:
-            data = json.dumps(CachedAnswer(value, now, _boot(), _uptime())).encode()
+            data = json.dumps(CachedAnswer(value, now, _boot_id(), _uptime())).encode()
             write_atomically(self._path(subject), data, mode=0o644)
         except OSError:
             if before and before.value != value:
@@ -70,7 +71,7 @@ class OfflineState:
 
 
 @cache
-def _boot() -> str:
+def _boot_id() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
@@ -83,111 +84,116 @@ def _uptime() -> float:
     return time.monotonic()
 
 
-if TYPE_CHECKING:
-    from registry.client.session import Session
-
-DEFAULT_MAX_AGE = 7 * DAY
-
-_LOG, _CLOCK = "log", "clock"
-
-
 class NoTransport:
-    """What an offline session has in place of a connection."""
+    """The transport of an offline session. It refuses every request."""
 
     def send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
     ) -> Response:
-        raise UnreachableError("This client was told to stay offline.")
+        raise UnreachableError("This client is in offline mode.")
 
     def close(self) -> None:
         """There is nothing to close."""
 
 
-def save_answer(seen: OfflineState, reference: Reference, answer: dict[str, Any], seq: int) -> None:
-    """Keep what an offline verdict needs of an answer, whose log is verified up to `seq`."""
+def save_answer(
+    state: OfflineState, reference: Reference, answer: dict[str, Any], seq: int
+) -> None:
+    """Cache what an offline verdict needs of an answer, whose log is verified up to `seq`."""
     digest, health = text_in(answer, "digest"), text_in(answer, "health")
     if reference == Reference(reference.name):
-        seen.note(f"newest {reference.name}", [digest, seq])
+        save_newest(state, reference.name, digest, seq)
     # Only in these verdicts does `valid_until` cover the health result too.
-    if answer.get("reason") in ("ok", "health_failing") and health != "undeclared":
-        seen.note(f"health {digest}", [health, text_in(answer, "valid_until")])
+    if answer.get("reason") in (Reason.OK, Reason.HEALTH_FAILING) and health != "undeclared":
+        state.write(f"health {digest}", [health, text_in(answer, "valid_until")])
     # A restored server says itself that it may lack revocations.
     if answer.get("reason") != "restore_unconfirmed":
-        seen.note(_LOG, None)
+        state.write(_LOG, None)
 
 
-def note_published(session: "Session", name: str, digest: str) -> None:
-    """Let an offline verdict know of content that this client has just published."""
-    with suppress(RegistryError):  # Publishing needs no pin.
-        head = session.log_store().head()
-        session.offline_state().note(f"newest {name}", [digest, head.seq if head else 0])
+def save_newest(state: OfflineState, name: str, digest: str | None, seq: int) -> None:
+    """Cache a name's newest digest, as of the log's entry `seq`."""
+    state.write(f"newest {name}", [digest, seq])
 
 
 def load_answer(
-    seen: OfflineState, reference: Reference, log: Log, max_age: int
+    state: OfflineState, reference: Reference, log: Log, max_age: int
 ) -> tuple[dict[str, Any], int]:
     """Return an answer like the server's, and the time from which it is too old to use."""
-    contact = seen.read(_LOG)
+    contact = state.read(_LOG)
     if contact is None:
         raise not_cached(reference)
-    now = _checked_clock(seen, contact, reference)
+    now = _checked_clock(state, contact, reference)
     digest, since = reference.digest or log.record(reference.name).current, contact.time
     if reference == Reference(reference.name):
-        digest, noted_at = _newest(seen, reference, log)
-        since = min(since, noted_at)
+        digest, cached_at = _newest(state, reference, log)
+        since = min(since, cached_at)
     if now >= since + max_age:
         raise RegistryError(
             f"The server last confirmed this at {format_time(since)}, which is over "
             f"{format_duration(max_age)} ago.",
             code="offline_too_long",
-            hint=f"{_fetch(reference)} (or accept more with --max-age)",
+            hint=f"{_fetch_hint(reference)} (or accept more with --max-age)",
         )
-    answer = {"reason": "ok", "digest": digest, **_reported_health(seen, digest, now)}
+    answer = {"reason": Reason.OK, "digest": digest, **_reported_health(state, digest, now)}
     return answer, int(since) + max_age
 
 
 def not_cached(reference: Reference) -> RegistryError:
     message = f"This client does not hold all that {reference} needs offline."
-    return RegistryError(message, code="not_cached", hint=_fetch(reference))
+    return RegistryError(message, code="not_cached", hint=_fetch_hint(reference))
 
 
-def _checked_clock(seen: OfflineState, contact: CachedAnswer, reference: Reference) -> float:
-    """Return the time, unless the clock is behind one that this client has already seen."""
-    now, least = time.time(), contact.least_now()
+def _checked_clock(state: OfflineState, contact: CachedAnswer, reference: Reference) -> float:
+    """Return the time, unless the clock is behind one that this client has already state."""
+    now, earliest = time.time(), contact.earliest_now()
     # Only a use since the last contact counts, so going online recovers from a wrong clock.
-    used = seen.read(_CLOCK)
-    if used and used.value == contact.time:
-        least = max(least, used.least_now())
-    if now < least - CLOCK_TOLERANCE:
+    last_use = state.read(_CLOCK)
+    if last_use and last_use.value == contact.time:
+        earliest = max(earliest, last_use.earliest_now())
+    if now < earliest - CLOCK_TOLERANCE:
         raise RegistryError(
             f"The clock says {format_time(now)}, and this client has already seen "
-            f"{format_time(least)}, so it cannot tell how long it has been offline.",
+            f"{format_time(earliest)}, so it cannot tell how long it has been offline.",
             code="offline_too_long",
-            hint=f"Correct the clock. {_fetch(reference)}",
+            hint=f"Correct the clock. {_fetch_hint(reference)}",
         )
-    if now >= least or used is None or used.value != contact.time:
-        seen.note(_CLOCK, contact.time)
-    return max(now, least)
+    if now >= earliest or last_use is None or last_use.value != contact.time:
+        state.write(_CLOCK, contact.time)
+    return max(now, earliest)
 
 
-def _newest(seen: OfflineState, reference: Reference, log: Log) -> tuple[str | None, float]:
-    noted = seen.read(f"newest {reference.name}")
-    match noted:
-        case CachedAnswer([str() | None as digest, int(seq)], noted_at):
+def _newest(state: OfflineState, reference: Reference, log: Log) -> tuple[str | None, float]:
+    match state.read(f"newest {reference.name}"):
+        case CachedAnswer([str() | None as digest, int(seq)], cached_at):
             # A later signature towards making other content current shows that it is newer.
             for item, signed in log.record(reference.name).pending.items():
                 if item.current and item.digest != digest and signed[-1].seq > seq:
-                    return item.digest, noted_at
-            return digest, noted_at
+                    return item.digest, cached_at
+            return digest, cached_at
     raise not_cached(reference)
 
 
-def _reported_health(seen: OfflineState, digest: str | None, now: float) -> dict[str, str]:
-    match seen.read(f"health {digest}"):
+def _reported_health(state: OfflineState, digest: str | None, now: float) -> dict[str, str]:
+    match state.read(f"health {digest}"):
         case CachedAnswer([str(health), str(until)]) if now < parse_time(until):
             return {"health": health, "valid_until": until}
     return {}
 
 
-def _fetch(reference: Reference) -> str:
+def _fetch_hint(reference: Reference) -> str:
     return f"While the server can be reached, run: registry fetch {reference}"
+
+
+@cache
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
+def _uptime() -> float:
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()

@@ -1,8 +1,7 @@
-"""A client's view of one registry, in which only what has been verified counts."""
+"""A connection to one registry, with the verified log and the cache that belong to it."""
 
 import copy
 from collections.abc import Collection
-from types import TracebackType
 from typing import Self
 
 from registry.client.cache import Cache
@@ -16,11 +15,11 @@ from registry.trust.bundle import Bundle
 from registry.trust.log import Log
 from registry.trust.statements import Head
 
-_MOST_REMEMBERED = 2000
+_MAX_EXCERPTS = 2000
 
 
 class Session:
-    """It uses httpx, and can be shared by threads, unless it is given another transport."""
+    """With the default transport, which is httpx, threads can share a session."""
 
     def __init__(self, settings: Settings, transport: Transport | None = None) -> None:
         if transport is None:
@@ -29,7 +28,7 @@ class Session:
             transport = HttpxTransport(settings.url)
         self.settings = settings
         self.use(transport)
-        #: See `under`.
+        #: `under` sets these two.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
         self.cache = Cache(settings.home.cache / "content")
@@ -38,12 +37,7 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -54,7 +48,7 @@ class Session:
         return self.max_offline_age is not None
 
     def under(self, lock: Lock | None = None, max_offline_age: int | None = None) -> Self:
-        """Return a view that also needs a lock's pin and head, or that never asks the server.
+        """Return a view that enforces a lock file's pin and head, or that stays offline.
 
         It shares this session's connection, and needs no closing.
         """
@@ -67,24 +61,24 @@ class Session:
         return view
 
     def use(self, transport: Transport) -> None:
-        """Send from now on through another transport. The old one is left open."""
+        """Switch to another transport. The old one is left open."""
         self.transport = transport
         self.remote = HttpApi(self.settings.url, self.settings.token, transport)
         self.api = Endpoints(self.remote)
 
     def offline_state(self) -> OfflineState:
-        """Return what is remembered of the server's answers, for use offline."""
+        """Return the server's cached answers, for use offline."""
         return OfflineState(self.settings.home.data / "seen", self.settings.pin())
 
     def log_store(self) -> LogStore:
-        """Return the log that is kept under this session's pin. Without a pin, refuse."""
+        """Return the log that is stored under this session's pin. Without a pin, refuse."""
         return LogStore(self.settings.home.data / "logs", self.settings.pin())
 
     def sync(self) -> Head:
-        """Verify and keep whatever the log has gained."""
-        kept = self.log_store()
-        known = kept.head()
-        return follow(self.remote, kept, known, self.remote.get("/v1/status"))
+        """Verify and store the log's new entries, and return its head."""
+        store = self.log_store()
+        known = store.head()
+        return follow(self.api, store, known, self.api.status())
 
     def log(self, names: Collection[str] = ()) -> Log:
         """Return the up-to-date, verified log, with the records of these names."""
@@ -94,18 +88,18 @@ class Session:
     def whole_log(self) -> Log:
         """Return the up-to-date log, verified entry by entry from its genesis."""
         self.sync()
-        kept = self.log_store()
-        return Log.replay(kept.pin, kept.entries())
+        store = self.log_store()
+        return Log.replay(store.pin, store.entries())
 
     def log_at(self, head: Head, name: str) -> Log:
-        """Return the verified log of one name, at a head that is already kept."""
+        """Return the verified log of one name, at a head that is already stored."""
         log = self._excerpts.get((head, name))
         if log is None:
-            if len(self._excerpts) >= _MOST_REMEMBERED:
+            if len(self._excerpts) >= _MAX_EXCERPTS:
                 self._excerpts.clear()
             log = self._excerpts[head, name] = self.log_store().excerpt(head, [name])
         return log
 
     def bundle(self, digest: str) -> Bundle:
         """Return content that is verified against its digest. This says nothing of approval."""
-        return self.cache.bundle(digest, None if self.is_offline else self.remote)
+        return self.cache.bundle(digest, None if self.is_offline else self.api)

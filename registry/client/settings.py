@@ -1,4 +1,4 @@
-"""Which registry a client talks to, with which token, and under which pin."""
+"""Client settings: the registry's URL, token and pin, from arguments, environment and files."""
 
 import json
 import os
@@ -13,20 +13,20 @@ from registry.text.config import Table, decode_text, parse_toml
 from registry.text.urls import DEFAULT_URL, normal_url
 from registry.trust.names import parse_digest
 
-#: Where it exists, it lists the only registries that this machine accepts. Nothing moves it.
+#: If it exists, it lists the only pins that this machine accepts. No setting changes this path.
 SYSTEM_PINS = Path("/etc/script-registry/pins")
 _FORMAT = 1
 
 
 class Saved(NamedTuple):
-    """What is saved for one URL, and sent or applied to no other."""
+    """The token and pin of one URL. Neither is used for any other."""
 
     token: str | None = None
     pin: str | None = None
 
 
 class SavedSettings(NamedTuple):
-    """The settings file: the usual URL, and what belongs to each URL."""
+    """The settings file: the default URL, and each URL's token and pin."""
 
     url: str | None
     registries: dict[str, Saved]
@@ -36,7 +36,7 @@ class SavedSettings(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """`pins` maps each source of a pin to what it says. `pin()` is the only way to use them."""
+    """`pins` maps each source to its pin. Use them only through `pin()`, which compares them."""
 
     url: str
     token: str | None
@@ -52,19 +52,21 @@ class Settings(NamedTuple):
     def pin(self) -> str:
         """Return the pin that every source agrees on, and that this machine accepts."""
         accepted = system_pins()
-        given = set(self.pins.values()) or set(accepted if accepted and len(accepted) == 1 else ())
-        if not given:
+        distinct = set(self.pins.values()) or set(
+            accepted if accepted and len(accepted) == 1 else ()
+        )
+        if not distinct:
             raise TrustError(
                 f"No pin is set for {self.url}, so nothing that it says can be verified.",
                 code="no_pin",
                 hint=f"Get the pin from an approver, then run: registry login {self.url} --pin PIN "
                 "(or set REGISTRY_PIN). A new registry has none until `registry init`.",
             )
-        if len(given) > 1:
-            said = "; ".join(f"{source} says {pin}" for source, pin in self.pins.items())
+        if len(distinct) > 1:
+            listed = "; ".join(f"{source} says {pin}" for source, pin in self.pins.items())
             hint = "Correct whichever is wrong. `registry login` replaces the saved one."
-            raise TrustError(f"The pins disagree: {said}.", code="wrong_registry", hint=hint)
-        pin = given.pop()
+            raise TrustError(f"The pins disagree: {listed}.", code="wrong_registry", hint=hint)
+        pin = distinct.pop()
         if accepted is not None and pin not in accepted:
             raise TrustError(
                 f"{SYSTEM_PINS} does not list the pin {pin}.",
@@ -84,7 +86,7 @@ def load_settings(
 ) -> Settings:
     """Combine arguments, the environment and saved settings. The first to give a value wins.
 
-    Pins are the exception: all that are given must agree.
+    Pins are the exception: all that are set must agree.
     """
     home = home or find_home(env)
     saved = read_saved(home)

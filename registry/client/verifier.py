@@ -1,31 +1,29 @@
-"""The client's own verdict. The server's word can refuse, and only the verified log can allow."""
+"""The client's own verdict: the server can refuse, and only the verified log can allow."""
 
 import time
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from registry.bundles.step import Step, read_step, requirements_of
 from registry.client import offline
+from registry.client.endpoints import Json
 from registry.client.http import text_in
-from registry.client.log import follow
+from registry.client.log import LogStore, follow
 from registry.client.session import Session
-from registry.errors import (
-    CorruptError,
-    InputError,
-    NotFoundError,
-    RegistryError,
-    UnreachableError,
-)
+from registry.errors import CorruptError, InputError, NotFoundError, RegistryError, UnreachableError
 from registry.trust.bundle import Bundle
 from registry.trust.log import Log
 from registry.trust.names import DIGEST, Reference
 from registry.trust.statements import Head
 from registry.trust.times import LATEST, parse_time
-from registry.trust.verdict import Decision, HealthResult, Requirements, decide
+from registry.trust.verdict import Decision, HealthResult, Reason, Requirements, decide
 
-#: The reasons that leave trust settled: only health stands in the way, if anything.
-TRUSTED = ("ok", "health_failing", "health_unknown")
+#: The reasons that are given to approved content. At most its health stands in the way.
+TRUSTED = (Reason.OK, Reason.HEALTH_FAILING, Reason.HEALTH_UNKNOWN)
 
 _ATTEMPTS = 3
+_LOCK_AHEAD = "Tell the operator: the server may be withholding entries, or have been restored."
+_LOCK_AHEAD_OFFLINE = "While the server can be reached, run: registry fetch --locked"
 
 
 class DeniedError(RegistryError):
@@ -39,131 +37,89 @@ class DeniedError(RegistryError):
         return DeniedError, (self.verdict,)
 
 
-class Verifier:
-    """The evidence on one reference at one verified head, and the verdicts drawn from it.
+class Verifier(NamedTuple):
+    """Gives verdicts on one reference at one verified head of the log."""
 
-    Of the server's `answer` only these count: the newest digest, reported health, and a refusal.
-    """
-
-    def __init__(
-        self, session: Session, reference: Reference, head: Head, answer: dict[str, Any]
-    ) -> None:
-        self.reference = reference
-        #: Each verified bundle that the verdict rests on, by digest.
-        self.steps: dict[str, tuple[Bundle, Step]] = {}
-        self.lookup_seconds = 0.0
-        #: When an offline answer becomes too old.
-        self.good_until: int | None = None
-        self._session, self._head, self._answer = session, head, answer
-        self._reason = text_in(answer, "reason") or "unknown"
-        self._observed: HealthResult | None = None
-        self._damage: RegistryError | None = None
-
-    @property
-    def reported_health(self) -> str:
-        return text_in(self._answer, "health") or "unknown"
-
-    def verdict(self, observed: HealthResult | None = None) -> Decision:
-        """Judge now: with a health result of the caller's own, or else with the reported one."""
-        self._observed = observed or self._reported()
-        verdict = decide(self, self.reference, time.time())
-        verdict = verdict._replace(review_url=text_in(self._answer, "review_url"))
-        if self.good_until is not None:
-            until = min(verdict.valid_until or LATEST, self.good_until)
-            verdict = verdict._replace(valid_until=until)
-        if self._damage and self._damage.code == "not_cached":
-            missing = offline.not_cached(self.reference)
-            return verdict.refused(missing.code, missing.message, missing.hint)
-        if verdict.reason == "corrupt" and self._damage:
-            return verdict.refused("corrupt", self._damage.message, self._damage.hint)
-        if verdict.reason not in TRUSTED:
-            verdict = verdict._replace(health=self.reported_health)
-        overruled = verdict.reason in TRUSTED or self._answer.get("digest") is None
-        if self._reason not in TRUSTED and overruled:
-            detail, next_step = text_in(self._answer, "detail"), text_in(self._answer, "next")
-            return verdict.refused(self._reason, detail or "The server refuses it.", next_step)
-        return verdict
-
-    def log(self, name: str) -> Log:
-        return self._session.log_at(self._head, name)
-
-    def newest(self, name: str) -> str | None:
-        if self.reference.approved and self._reason != "unknown":
-            return self.log(name).record(name).current or ""
-        digest = text_in(self._answer, "digest") or ""
-        return digest if DIGEST.fullmatch(digest) else None
-
-    def holds(self, name: str, digest: str) -> bool:
-        return (name, digest) != self.reference[:2] or self._reason != "unknown"
-
-    def is_damaged(self, digest: str) -> bool:
-        return self._reason == "corrupt" and digest == self._answer.get("digest")
-
-    def declared(self, digest: str) -> Requirements | None:
-        if digest not in self.steps:
-            try:
-                bundle = self._session.bundle(digest)
-                self.steps[digest] = bundle, read_step(bundle)
-            except (CorruptError, NotFoundError, InputError) as error:
-                self._damage = error
-                return None
-        return requirements_of(self.steps[digest][1])
-
-    def observed(self, digest: str) -> HealthResult | None:
-        return self._observed
-
-    def _reported(self) -> HealthResult | None:
-        if self.reported_health not in ("healthy", "failing"):
-            return None
-        until = text_in(self._answer, "valid_until")
-        # The server has just judged freshness by its own clock, which may be behind this one.
-        stale_at = max(parse_time(until), int(time.time()) + 2) if until else LATEST
-        return HealthResult(self.reported_health, stale_at)
+    reference: Reference
+    #: Decides now. It takes the caller's own `HealthResult`, or else uses the reported one.
+    verdict: Callable[..., Decision]
+    #: Each bundle that a verdict has fetched and verified, by digest.
+    steps: Mapping[str, tuple[Bundle, Step]]
+    #: Returns the verified log of a name.
+    log: Callable[[str], Log]
+    reported_health: str
+    lookup_seconds: float
 
 
 def verify(session: Session, reference: Reference, fingerprint: str | None = None) -> Verifier:
-    """Ask the server about a reference, and bring the verified log up to its head."""
-    if session.max_offline_age is not None:
-        return _verify_offline(session, reference, session.max_offline_age)
-    kept = session.log_store()
-    lookup_seconds = 0.0
-    for _ in range(_ATTEMPTS):
-        known = kept.head()
-        started = time.perf_counter()
-        answer = session.remote.get(
-            "/v1/check", ref=str(reference), fingerprint=fingerprint, also=(404, 409)
-        )
-        lookup_seconds += time.perf_counter() - started
-        head = follow(session.remote, kept, known, answer)
-        if head._asdict() == answer["head"]:
-            break
-    if session.lock:
-        hint = "Tell the operator: the server may be withholding entries, or have been restored."
-        session.lock.require_reached(kept, head, hint)
-    if fingerprint is None:
-        offline.save_answer(session.offline_state(), reference, answer, head.seq)
-    examination = Verifier(session, reference, head, answer)
-    examination.lookup_seconds = lookup_seconds
-    return examination
+    """Verify a reference, in the eight steps below.
 
+    Steps 1 to 4 run once, and raise if they fail. Steps 5 to 8 run on each call of the result's
+    `verdict`, so a runner can decide again with its own health result.
+    """
+    max_age = session.max_offline_age
 
-def _verify_offline(session: Session, reference: Reference, max_age: int) -> Verifier:
-    kept = session.log_store()
-    head = kept.head()
-    if head is None:
+    # 1. Open the stored log under the pin, on which every source of a pin must agree.
+    store = session.log_store()
+
+    # 2. Ask the server, and verify its log up to the head that it names. A log that is shorter
+    #    than the stored one, or forks from it, is refused. Offline, take the stored head.
+    if max_age is None:
+        answer, head, lookup_seconds = _ask_server(session, store, reference, fingerprint)
+    elif stored_head := store.head():
+        answer, head, lookup_seconds = {}, stored_head, 0.0
+    else:
         raise offline.not_cached(reference)
-    if session.lock:
-        hint = "While the server can be reached, run: registry fetch --locked"
-        session.lock.require_reached(kept, head, hint)
-    log = session.log_at(head, reference.name)
-    answer, good_until = offline.load_answer(session.offline_state(), reference, log, max_age)
-    examination = Verifier(session, reference, head, answer)
-    examination.good_until = good_until
-    return examination
+
+    # 3. Under a lock file, the log must hold the entry at which the lock was made.
+    if lock := session.lock:
+        lock.require_reached(store, head, _LOCK_AHEAD if max_age is None else _LOCK_AHEAD_OFFLINE)
+
+    # 4. Offline, use the server's last answer, unless it is too old. Online, save this one.
+    expires = None
+    if max_age is not None:
+        log = session.log_at(head, reference.name)
+        answer, expires = offline.load_answer(session.offline_state(), reference, log, max_age)
+    elif fingerprint is None:
+        offline.save_answer(session.offline_state(), reference, answer, head.seq)
+
+    evidence = _Evidence(session, reference, head, answer)
+    server_reason, reported_health = evidence.server_reason, evidence.reported_health
+
+    def verdict(observed: HealthResult | None = None) -> Decision:
+        # 5. Decide from the verified log, and from content that matches its digest. This is the
+        #    only step that can allow.
+        evidence.health = observed or evidence.reported_result()
+        own = decide(evidence, reference, time.time())
+        until = own.valid_until if expires is None else min(own.valid_until or LATEST, expires)
+        own = own._replace(valid_until=until, review_url=text_in(answer, "review_url"))
+
+        # 6. If content could not be read, refuse with the cause.
+        if error := evidence.content_error:
+            if error.code == "not_cached":
+                missing = offline.not_cached(reference)
+                return own.refused(missing.code, missing.message, missing.hint)
+            if own.reason == Reason.CORRUPT:
+                return own.refused(Reason.CORRUPT, error.message, error.hint)
+
+        # 7. A refusal by the log stands. The server's reason replaces it only if the server
+        #    resolved no digest. Health was not judged, so the reported health is passed on.
+        is_trusted = own.reason in TRUSTED
+        result = own if is_trusted else own._replace(health=reported_health)
+        if server_reason in TRUSTED or (not is_trusted and answer.get("digest") is not None):
+            return result
+
+        # 8. The server's refusal stands too, even for a reason that this release does not know.
+        detail = text_in(answer, "detail") or "The server refuses it."
+        return result.refused(server_reason, detail, text_in(answer, "next"))
+
+    return Verifier(
+        reference, verdict, evidence.steps, evidence.log, reported_health, lookup_seconds
+    )
 
 
 def check(session: Session, reference: Reference, fingerprint: str | None = None) -> Decision:
-    """Return the verified verdict. Whatever goes wrong on the way is a refusal."""
+    """Return the verified verdict. Any error on the way becomes a refusal."""
     try:
         return verify(session, reference, fingerprint).verdict()
     except RegistryError as error:
@@ -171,8 +127,73 @@ def check(session: Session, reference: Reference, fingerprint: str | None = None
 
 
 def refusal_for(error: RegistryError, reference: Reference) -> Decision:
-    """Put an error that stopped a check in the form of a verdict."""
+    """Turn an error that stopped a check into a verdict."""
     if isinstance(error, DeniedError):
         return error.verdict
     reason = "unreachable" if isinstance(error, UnreachableError) else error.code
     return Decision(reason, reference.name, error.message, reference.digest, next=error.hint)
+
+
+def _ask_server(
+    session: Session, store: LogStore, reference: Reference, fingerprint: str | None
+) -> tuple[Json, Head, float]:
+    """Return the server's answer, the verified head, and the seconds that the answer took."""
+    seconds = 0.0
+    for _ in range(_ATTEMPTS):
+        known = store.head()
+        started = time.perf_counter()
+        answer = session.api.check(str(reference), fingerprint)
+        seconds += time.perf_counter() - started
+        head = follow(session.api, store, known, answer)
+        # If the log grew while it was being fetched, the answer is out of date.
+        if head._asdict() == answer["head"]:
+            break
+    return answer, head, seconds
+
+
+class _Evidence:
+    """What `decide` reads. The server supplies only the newest digest, health, and refusals."""
+
+    def __init__(self, session: Session, reference: Reference, head: Head, answer: Json) -> None:
+        self._session, self._reference, self._head, self._answer = session, reference, head, answer
+        self.server_reason = text_in(answer, "reason") or Reason.UNKNOWN
+        self.reported_health = text_in(answer, "health") or "unknown"
+        self.health: HealthResult | None = None
+        self.steps: dict[str, tuple[Bundle, Step]] = {}
+        self.content_error: RegistryError | None = None
+
+    def log(self, name: str) -> Log:
+        return self._session.log_at(self._head, name)
+
+    def newest(self, name: str) -> str | None:
+        if self._reference.approved and self.server_reason != Reason.UNKNOWN:
+            return self.log(name).record(name).current or ""
+        digest = text_in(self._answer, "digest") or ""
+        return digest if DIGEST.fullmatch(digest) else None
+
+    def holds(self, name: str, digest: str) -> bool:
+        return (name, digest) != self._reference[:2] or self.server_reason != Reason.UNKNOWN
+
+    def is_damaged(self, digest: str) -> bool:
+        return self.server_reason == Reason.CORRUPT and digest == self._answer.get("digest")
+
+    def declared(self, digest: str) -> Requirements | None:
+        if digest not in self.steps:
+            try:
+                bundle = self._session.bundle(digest)
+                self.steps[digest] = bundle, read_step(bundle)
+            except (CorruptError, NotFoundError, InputError) as error:
+                self.content_error = error
+                return None
+        return requirements_of(self.steps[digest][1])
+
+    def observed(self, digest: str) -> HealthResult | None:
+        return self.health
+
+    def reported_result(self) -> HealthResult | None:
+        if self.reported_health not in ("healthy", "failing"):
+            return None
+        until = text_in(self._answer, "valid_until")
+        # The server has just judged freshness by its own clock, which may be behind this one.
+        stale_at = max(parse_time(until), int(time.time()) + 2) if until else LATEST
+        return HealthResult(self.reported_health, stale_at)

@@ -1,4 +1,7 @@
-"""Finding what is wrong with a set-up. The token goes to the configured URL and nowhere else."""
+"""Diagnosing a client's set-up, and whether its own user could change the runner or its pin.
+
+The token is sent only to the configured URL.
+"""
 
 import ipaddress
 import os
@@ -13,6 +16,7 @@ from urllib.parse import urlsplit
 
 import registry
 from registry.client import settings as client_settings
+from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi, StdlibTransport, proxy_for, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
@@ -24,6 +28,10 @@ from registry.trust.times import MINUTE, parse_time
 from registry.trust.verdict import CLOCK_TOLERANCE
 
 _SET_PUBLIC_URL = "Set REGISTRY_PUBLIC_URL on the server to the address that people open."
+_SEPARATE_RUNNER = (
+    "If the agent has no access to this account or machine, this is a separate runner, the "
+    "strongest level. That cannot be seen from here."
+)
 
 
 class Finding(NamedTuple):
@@ -34,155 +42,6 @@ class Finding(NamedTuple):
     code: str
     detail: str
     next: str | None = None
-
-
-def diagnose(session: Session) -> Iterator[Finding]:
-    """Yield a finding for each check that can be made."""
-    settings = session.settings
-    yield from transport_findings(settings)
-    yield (pin := _pin(settings))
-    try:
-        status = session.remote.get("/v1/status")
-        skew = time.time() - parse_time(text_in(status, "time") or "")
-        public_url = normal_url(text_in(status, "public_url") or "")
-    except RegistryError as error:
-        yield _failed("server", error, _through_proxy(settings.url))
-        return
-    yield _ok("server", f"{settings.url} answers, and knows this client as {status.get('caller')}.")
-    yield _clock(skew)
-    yield address_problem(settings.url, public_url) or _pages(public_url)
-    if status.get("restored"):
-        detail = "The server was restored, and refuses everything until its head is confirmed."
-        advice = "Run `registry log push` on each runner, then `registry log confirm` as an admin."
-        yield Finding("restore", "problem", "restore_unconfirmed", detail, advice)
-    yield from _log(session, status, public_url, has_pin=pin.level == "ok")
-
-
-def transport_findings(settings: Settings) -> Iterator[Finding]:
-    """Say if the token crosses a network in the clear."""
-    if settings.token and settings.url.startswith("http://") and not _is_loopback(settings.url):
-        detail = f"The token is sent to {settings.url} unencrypted."
-        advice = "Serve the registry behind TLS and use its https:// address. Replace the token."
-        yield Finding("transport", "problem", "plain_http", detail, advice)
-
-
-def address_problem(url: str, public_url: str) -> Finding | None:
-    """Say what is wrong with a public URL on its face, before anything is sent to it."""
-    host = urlsplit(public_url).hostname or ""
-    if _is_loopback(public_url) and not _is_loopback(url):
-        detail = f"The server is at {url}, and its links lead to {public_url}."
-    elif _as_address(host):
-        detail = f"Passkeys do not work at an IP address, as in {public_url}."
-    elif public_url.startswith("http://") and not _is_loopback(public_url):
-        detail = f"Passkeys need https:// anywhere but on localhost, and so not at {public_url}."
-    else:
-        return None
-    return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
-
-
-def _pages(public_url: str) -> Finding:
-    try:
-        with closing(HttpApi(public_url, None, StdlibTransport(public_url))) as anonymous:
-            anonymous.get("/healthz")
-            try:
-                anonymous.download("/sign-in")
-            except RegistryError as error:
-                detail = f"{public_url} answers, and does not serve its pages. {error.message}"
-                advice = "Have the proxy pass on every path, and the Host header unchanged."
-                return Finding("public_url", "problem", "wrong_proxy", detail, advice)
-    except RegistryError as error:
-        detail = f"Links lead to {public_url}. {error.message}{_through_proxy(public_url)}"
-        return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
-    return _ok("public_url", f"A registry serves its pages at {public_url}.")
-
-
-def _pin(settings: Settings) -> Finding:
-    try:
-        return _ok("pin", settings.pin())
-    except RegistryError as error:
-        return _failed("pin", error)
-
-
-def _clock(skew: float) -> Finding:
-    if abs(skew) <= MINUTE:
-        return _ok("clock", "This clock is within a minute of the server's.")
-    way = "ahead of" if skew > 0 else "behind"
-    detail = f"This clock is {abs(skew):.0f} seconds {way} the server's."
-    level = "problem" if abs(skew) > CLOCK_TOLERANCE else "warning"
-    advice = "Correct whichever is wrong: approvals start and expire by these clocks."
-    return Finding("clock", level, "clock_skew", detail, advice)
-
-
-def _log(
-    session: Session, status: dict[str, Any], public_url: str, *, has_pin: bool
-) -> Iterator[Finding]:
-    if status.get("head") is None:
-        advice = "Open the set-up link, or run `registry init`."
-        yield Finding("log", "problem", "not_initialised", "There is no approver yet.", advice)
-    elif has_pin:
-        try:
-            log = session.log()
-        except RegistryError as error:
-            yield _failed("log", error)
-            return
-        yield _ok("log", f"It verifies to entry {log.head.seq}.")
-        yield _keys(log.trust)
-        origins = {each.key.origin for each in log.trust.active_keys if each.key.origin}
-        if origins and public_url not in origins:
-            detail = f"Passkeys are enrolled at {', '.join(sorted(origins))}, none at {public_url}."
-            advice = f"Enrol one there if the registry has moved. If not: {_SET_PUBLIC_URL}"
-            yield Finding("passkeys", "warning", "no_passkey", detail, advice)
-
-
-def _keys(trust: Trust) -> Finding:
-    if lost := trust.unreachable_quorums():
-        detail = f"Too few people have keys for {' and '.join(lost)}."
-        advice = "Enrol another key. If the governors cannot, only `registry reset-trust` is left."
-        return Finding("keys", "problem", "quorum_unreachable", detail, advice)
-    if lone := trust.indispensable_keys():
-        named = " or ".join(f"{each.person}'s key {short(each.key.id)}" for each in lone)
-        detail = f"Losing {named} would put a quorum out of reach, and there is no recovery code."
-        advice = "Add a second key, or another person: registry approver --help"
-        return Finding("keys", "warning", "lone_key", detail, advice)
-    return _ok("keys", "Every quorum survives the loss of any one key.")
-
-
-def _through_proxy(url: str) -> str:
-    try:
-        proxy = proxy_for(url)
-    except RegistryError:
-        return ""
-    # Whatever comes before an @ is a password.
-    return f" Requests go through the proxy {proxy.rpartition('@')[2]}." if proxy else ""
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    address = _as_address(host)
-    return address.is_loopback if address else host.rpartition(".")[2] == "localhost"
-
-
-def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def _ok(check: str, detail: str) -> Finding:
-    return Finding(check, "ok", "ok", detail)
-
-
-def _failed(check: str, error: RegistryError, more: str = "") -> Finding:
-    return Finding(check, "problem", error.code, error.message + more, error.hint)
-
-
-# MERGED Which protection this machine gives against a process that runs as the same user.
-
-_SEPARATE = (
-    "If the agent has no access to this account or machine, this is a separate runner, the "
-    "strongest level. That cannot be seen from here."
-)
 
 
 class Account(NamedTuple):
@@ -198,49 +57,192 @@ class Protection(NamedTuple):
     gaps: list[str]
 
 
+def diagnose(session: Session) -> Iterator[Finding]:
+    """Yield a finding for each check that can be made."""
+    settings = session.settings
+    yield from transport_findings(settings)
+    yield (pin := _check_pin(settings))
+    try:
+        status = session.api.status()
+        skew = time.time() - parse_time(text_in(status, "time") or "")
+        public_url = normal_url(text_in(status, "public_url") or "")
+    except RegistryError as error:
+        yield _failed("server", error, _proxy_note(settings.url))
+        return
+    yield _ok("server", f"{settings.url} answers, and knows this client as {status.get('caller')}.")
+    yield _check_clock(skew)
+    yield address_problem(settings.url, public_url) or _check_pages(public_url)
+    if status.get("restored"):
+        detail = "The server was restored, and refuses everything until its head is confirmed."
+        advice = "Run `registry log push` on each runner, then `registry log confirm` as an admin."
+        yield Finding("restore", "problem", "restore_unconfirmed", detail, advice)
+    yield from _check_log(session, status, public_url, has_pin=pin.level == "ok")
+
+
+def transport_findings(settings: Settings) -> Iterator[Finding]:
+    """Report a token that crosses a network unencrypted."""
+    if settings.token and settings.url.startswith("http://") and not _is_loopback(settings.url):
+        detail = f"The token is sent to {settings.url} unencrypted."
+        advice = "Serve the registry behind TLS and use its https:// address. Replace the token."
+        yield Finding("transport", "problem", "plain_http", detail, advice)
+
+
+def address_problem(url: str, public_url: str) -> Finding | None:
+    """Report a public URL that cannot work, without sending anything to it."""
+    host = urlsplit(public_url).hostname or ""
+    if _is_loopback(public_url) and not _is_loopback(url):
+        detail = f"The server is at {url}, and its links lead to {public_url}."
+    elif _ip_address(host):
+        detail = f"Passkeys do not work at an IP address, as in {public_url}."
+    elif public_url.startswith("http://") and not _is_loopback(public_url):
+        detail = f"Passkeys need https:// anywhere but on localhost, and so not at {public_url}."
+    else:
+        return None
+    return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
+
+
 def own_protection() -> Protection:
-    """Judge this installation for the user who runs it."""
+    """Return the protection level of this installation, for the current user."""
     account = Account(os.geteuid(), {os.getegid(), *os.getgroups()})
     installed = [Path(registry.__file__).parent, Path(sys.executable)]
     return protection(account, client_settings.SYSTEM_PINS, installed)
 
 
 def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Protection:
-    """Judge by who may change the system's pins file and the installed runner."""
+    """Return the level, by whether an account can change the system's pins or the runner."""
     gaps = [] if os.access(pins, os.F_OK) else [f"There is no {pins}, so this user sets the pin."]
     for path in installed if gaps else [pins, *installed]:
-        if found := next((each for each in _around(path) if _can_change(account, *each)), None):
+        if found := next(
+            (each for each in _paths_to_guard(path) if _can_change(account, *each)), None
+        ):
             gaps.append(f"This user can change {found[0]}.")
     if gaps:
         detail = (
             "An agent that runs as this user is kept from running unapproved content by mistake, "
             "but could change the runner or its pin."
         )
-        return Protection("same_user", f"{detail} {_SEPARATE}", gaps)
+        return Protection("same_user", f"{detail} {_SEPARATE_RUNNER}", gaps)
     detail = (
         "File permissions keep this user from changing the runner or its pin. That binds an agent "
         "only if it has no sudo, cannot set the runner's environment, and has no other way to run "
         "scripts."
     )
-    return Protection("out_of_reach", f"{detail} {_SEPARATE}", [])
+    return Protection("out_of_reach", f"{detail} {_SEPARATE_RUNNER}", [])
 
 
-def _around(path: Path) -> Iterator[tuple[Path, bool]]:
-    """Yield what a change could come through, and whether each is a folder above the path."""
+def _check_pages(public_url: str) -> Finding:
+    try:
+        with closing(HttpApi(public_url, None, StdlibTransport(public_url))) as anonymous:
+            Endpoints(anonymous).healthz()
+            try:
+                anonymous.download("/sign-in")
+            except RegistryError as error:
+                detail = f"{public_url} answers, and does not serve its pages. {error.message}"
+                advice = "Have the proxy pass on every path, and the Host header unchanged."
+                return Finding("public_url", "problem", "wrong_proxy", detail, advice)
+    except RegistryError as error:
+        detail = f"Links lead to {public_url}. {error.message}{_proxy_note(public_url)}"
+        return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
+    return _ok("public_url", f"A registry serves its pages at {public_url}.")
+
+
+def _check_pin(settings: Settings) -> Finding:
+    try:
+        return _ok("pin", settings.pin())
+    except RegistryError as error:
+        return _failed("pin", error)
+
+
+def _check_clock(skew: float) -> Finding:
+    if abs(skew) <= MINUTE:
+        return _ok("clock", "This clock is within a minute of the server's.")
+    way = "ahead of" if skew > 0 else "behind"
+    detail = f"This clock is {abs(skew):.0f} seconds {way} the server's."
+    level = "problem" if abs(skew) > CLOCK_TOLERANCE else "warning"
+    advice = "Correct whichever is wrong: approvals start and expire by these clocks."
+    return Finding("clock", level, "clock_skew", detail, advice)
+
+
+def _check_log(
+    session: Session, status: dict[str, Any], public_url: str, *, has_pin: bool
+) -> Iterator[Finding]:
+    if status.get("head") is None:
+        advice = "Open the set-up link, or run `registry init`."
+        yield Finding("log", "problem", "not_initialised", "There is no approver yet.", advice)
+    elif has_pin:
+        try:
+            log = session.log()
+        except RegistryError as error:
+            yield _failed("log", error)
+            return
+        yield _ok("log", f"It verifies to entry {log.head.seq}.")
+        yield _check_keys(log.trust)
+        origins = {each.key.origin for each in log.trust.active_keys if each.key.origin}
+        if origins and public_url not in origins:
+            detail = f"Passkeys are enrolled at {', '.join(sorted(origins))}, none at {public_url}."
+            advice = f"Enrol one there if the registry has moved. If not: {_SET_PUBLIC_URL}"
+            yield Finding("passkeys", "warning", "no_passkey", detail, advice)
+
+
+def _check_keys(trust: Trust) -> Finding:
+    if lost := trust.unreachable_quorums():
+        detail = f"Too few people have keys for {' and '.join(lost)}."
+        advice = "Enrol another key. If the governors cannot, only `registry reset-trust` is left."
+        return Finding("keys", "problem", "quorum_unreachable", detail, advice)
+    if lone := trust.indispensable_keys():
+        named = " or ".join(f"{each.person}'s key {short(each.key.id)}" for each in lone)
+        detail = f"Losing {named} would put a quorum out of reach, and there is no recovery code."
+        advice = "Add a second key, or another person: registry approver --help"
+        return Finding("keys", "warning", "lone_key", detail, advice)
+    return _ok("keys", "Every quorum survives the loss of any one key.")
+
+
+def _proxy_note(url: str) -> str:
+    try:
+        proxy = proxy_for(url)
+    except RegistryError:
+        return ""
+    # Whatever comes before an @ is a password.
+    return f" Requests go through the proxy {proxy.rpartition('@')[2]}." if proxy else ""
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    address = _ip_address(host)
+    return address.is_loopback if address else host.rpartition(".")[2] == "localhost"
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _ok(check: str, detail: str) -> Finding:
+    return Finding(check, "ok", "ok", detail)
+
+
+def _failed(check: str, error: RegistryError, more: str = "") -> Finding:
+    return Finding(check, "problem", error.code, error.message + more, error.hint)
+
+
+def _paths_to_guard(path: Path) -> Iterator[tuple[Path, bool]]:
+    """Yield the path, its contents and its parent folders, and whether each is a parent."""
     real = path.resolve()
     yield real, False
     yield from ((inner, False) for inner in real.rglob("*"))
     yield from ((parent, True) for parent in (*path.absolute().parents, *real.parents))
 
 
-def _can_change(account: Account, path: Path, is_above: bool) -> bool:
+def _can_change(account: Account, path: Path, is_parent: bool) -> bool:
     try:
         status = path.stat()
     except OSError:
-        return True  # What cannot be seen is not vouched for.
+        return True  # A path that cannot be inspected counts as writable.
     if account.uid in (0, status.st_uid):
         return True
-    if is_above and status.st_mode & stat.S_ISVTX:
+    if is_parent and status.st_mode & stat.S_ISVTX:
         return False
     bit = stat.S_IWGRP if status.st_gid in account.groups else stat.S_IWOTH
     # Only the kernel knows of access control lists, and it answers only for this process.

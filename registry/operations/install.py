@@ -1,7 +1,7 @@
-"""Holding a folder against approved content.
+"""Installing approved content in a folder, and verifying installed folders, as the hooks do.
 
-Unlike publishing, this leaves nothing out and follows no link: an agent or an interpreter loads
-what is there, whatever `.registryignore` says.
+Unlike publishing, verifying leaves nothing out and follows no link: an agent or an interpreter
+loads what is there, whatever `.registryignore` says.
 """
 
 import ctypes
@@ -13,16 +13,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.files import require_encodable
+from registry.client.files import require_encodable, write_bundle
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for, verify
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.operations.sync import name_for
 from registry.trust.bundle import MAX_FILE_BYTES, Bundle, File, Listed, Listing, digest_of
 from registry.trust.names import Reference, parse_reference
-from registry.trust.verdict import Decision
+from registry.trust.verdict import Decision, Reason
 
 _FINDER_FILE, _FINDER_START = ".DS_Store", b"\0\0\0\1Bud1"
+_MAX_LISTED = 10
+_OWN_FOLDER = "The whole folder becomes the bundle, so name one for it alone: --to skills/NAME"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 class Difference(NamedTuple):
@@ -37,8 +40,8 @@ class Difference(NamedTuple):
         return f"{label}: {self.path}" + (f" ({self.detail})" if self.detail else "")
 
 
-class FolderState(NamedTuple):
-    """Anything but a folder. `path` is as a bundle would spell it."""
+class _Entry(NamedTuple):
+    """A file, link or special file on disk. `path` is relative and in NFC, as in a bundle."""
 
     path: str
     location: Path
@@ -49,7 +52,7 @@ class FolderState(NamedTuple):
         return bool(self.status.st_mode & stat.S_IXUSR)
 
     @property
-    def oddity(self) -> str:
+    def special_kind(self) -> str:
         """What it is, if it is not a regular file."""
         mode = self.status.st_mode
         return "" if stat.S_ISREG(mode) else "a link" if stat.S_ISLNK(mode) else "a special file"
@@ -59,116 +62,6 @@ class FolderState(NamedTuple):
         return self.path.lower().endswith(".pyc")
 
 
-def approved_content(session: Session, reference: Reference) -> tuple[Decision, Bundle]:
-    """Return verified, approved content, or raise RefusedError. Its checks need not have run."""
-    try:
-        examination = verify(session, reference)
-        verdict = examination.verdict()
-    except RegistryError as error:
-        raise DeniedError(refusal_for(error, reference)) from error
-    if verdict.reason not in ("ok", "health_unknown") or verdict.digest is None:
-        raise DeniedError(verdict)
-    return verdict, examination.steps[verdict.digest][0]
-
-
-def verify_install(
-    session: Session, reference: Reference, folder: Path
-) -> tuple[str, list[Difference]]:
-    """Return the approved digest and how the folder differs from it, or raise RefusedError."""
-    bundle = approved_content(session, reference)[1]
-    return bundle.digest, differences(bundle, files_in(folder))
-
-
-def files_in(folder: Path) -> list[FolderState]:
-    """List all that is in a folder. One that does not exist is empty."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{str(folder)!r} is not a folder.", code="not_a_folder")
-    found, pending = [], [folder] if folder.exists() else []
-    while pending:
-        for location in pending.pop().iterdir():
-            status = location.lstat()
-            if stat.S_ISDIR(status.st_mode):
-                pending.append(location)
-            else:
-                path = require_encodable(str(location.relative_to(folder)))
-                found.append(FolderState(unicodedata.normalize("NFC", path), location, status))
-    return found
-
-
-def differences(bundle: Bundle, found: list[FolderState]) -> list[Difference]:
-    """Return every difference, in order of path."""
-    wanted = {file.path: file for file in bundle}
-    result: list[Difference] = []
-    for each in found:
-        # Taking it out makes a second file of that name, in another Unicode form, an extra one.
-        if file := wanted.pop(each.path, None):
-            result += _compare(file, each)
-        elif not _is_finder_file(each):
-            detail = each.oddity or ("Python bytecode" if each.is_bytecode else "")
-            result.append(Difference(each.path, "extra", detail))
-    return sorted([*result, *(Difference(path, "missing") for path in wanted)])
-
-
-def without_ignored(found: list[FolderState]) -> list[FolderState]:
-    """Drop what Python and Finder write by themselves, which is no one's work."""
-    return [
-        each
-        for each in found
-        if not (each.is_bytecode and each.location.parent.name == "__pycache__")
-        and not _is_finder_file(each)
-    ]
-
-
-def digest_as_found(found: list[FolderState]) -> str | None:
-    """Return the digest of exactly these files, or None if they make no bundle."""
-    if any(each.oddity or each.status.st_size > MAX_FILE_BYTES for each in found):
-        return None
-    try:
-        return Listing(map(_listed, found)).digest
-    except InputError:
-        return None
-
-
-def _listed(found: FolderState) -> Listed:
-    data = _start_of(found, MAX_FILE_BYTES)
-    return Listed(found.path, len(data), digest_of(data), found.executable)
-
-
-def _compare(file: File, found: FolderState) -> Iterator[Difference]:
-    if found.oddity:
-        yield Difference(file.path, "changed", f"it is now {found.oddity}")
-        return
-    # With every line end doubled, it would still be shorter than this.
-    data = _start_of(found, 2 * len(file.data) + 1)
-    if data != file.data:
-        if data.replace(b"\r\n", b"\n") == file.data.replace(b"\r\n", b"\n"):
-            yield Difference(file.path, "line_ends", "only its line ends differ")
-        else:
-            yield Difference(file.path, "changed")
-    if found.executable != file.executable:
-        yield Difference(
-            file.path, "mode", f"should {'' if file.executable else 'not '}be executable"
-        )
-
-
-def _is_finder_file(found: FolderState) -> bool:
-    is_plain = found.location.name == _FINDER_FILE and not (found.oddity or found.executable)
-    return is_plain and _start_of(found, len(_FINDER_START)) == _FINDER_START
-
-
-def _start_of(found: FolderState, size: int) -> bytes:
-    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-    with os.fdopen(os.open(found.location, flags), "rb") as file:
-        return file.read(size) or b""
-
-
-# MERGED Making a folder hold approved content, in one step.
-
-_MOST_NAMED = 10
-_OWN_FOLDER = "The whole folder becomes the bundle, so name one for it alone: --to skills/NAME"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
 class Installed(NamedTuple):
     name: str
     digest: str
@@ -176,118 +69,9 @@ class Installed(NamedTuple):
     changed: bool
 
 
-def install(
-    session: Session, reference: Reference, folder: Path, *, force: bool = False
-) -> Installed:
-    """Make the folder exactly the approved bundle.
-
-    Without `force` it replaces only an empty folder, or an untouched version that was once
-    approved under the same name. The log tells which those are, so no marker file is needed.
-    """
-    verdict, bundle = approved_content(session, reference)
-    target = Path(os.path.realpath(folder))
-    found = files_in(target)
-    changed = bool(differences(bundle, found))
-    if changed:
-        _refuse_workplace(target)
-        _refuse_empty_shelf(target, verdict.name, bundle, found)
-        assert verdict.head is not None
-        own = without_ignored(found)
-        once_approved = session.log_at(verdict.head, verdict.name).record(verdict.name).approvals
-        if own and digest_as_found(own) not in once_approved:
-            _refuse_shelf(target, bundle, own)
-            if not force:
-                raise _edited(folder, bundle, own)
-        _replace(target, bundle)
-    return Installed(verdict.name, bundle.digest, str(folder), changed)
-
-
-def _refuse_workplace(target: Path) -> None:
-    """Not even `force` replaces a project or a home, which a slip such as `--to .` would name."""
-    in_use = (Path.cwd(), Path.home().resolve())
-    if any(each.is_relative_to(target) for each in in_use) or os.path.lexists(target / ".git"):
-        raise InputError(
-            f"{target} is a Git repository, or holds the working or the home folder.",
-            code="unsafe_folder",
-            hint=_OWN_FOLDER,
-        )
-
-
-def _refuse_empty_shelf(target: Path, name: str, bundle: Bundle, found: list[FolderState]) -> None:
-    """An agent looks one level below `skills`, so a skill installed as that folder is lost."""
-    is_shelf = target.name == "skills" and name.rpartition("/")[2] != "skills"
-    if is_shelf and not found and any(file.path.lower() == "skill.md" for file in bundle):
-        raise InputError(
-            f"{target} is where skills' folders go.", code="unsafe_folder", hint=_OWN_FOLDER
-        )
-
-
-def _refuse_shelf(target: Path, bundle: Bundle, found: list[FolderState]) -> None:
-    """`--to .claude/skills` is an easy slip, with which `force` would delete every other skill."""
-    docs = [each.path for each in found if each.location.name.lower() == "skill.md"]
-    others = [path for path in docs if path.count("/") == 1 and bundle.get(path) is None]
-    if others and all("/" in path for path in docs):
-        raise InputError(
-            f"{target} holds other skills, such as {others[0].partition('/')[0]}.",
-            code="unsafe_folder",
-            hint=_OWN_FOLDER,
-        )
-
-
-def _edited(folder: Path, bundle: Bundle, own: list[FolderState]) -> ConflictError:
-    found: list[Difference] = differences(bundle, own)
-    named = "".join(f"\n{each}" for each in found[:_MOST_NAMED])
-    more = f"\nand {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else ""
-    return ConflictError(
-        f"{folder} holds edits or files that are no approved version of this name.{named}{more}",
-        code="local_changes",
-        hint="Move them elsewhere, or add --force to delete them.",
-        differences=[each._asdict() for each in found],
-    )
-
-
-def _replace(target: Path, bundle: Bundle) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # A level further down, what a crash leaves behind is not taken for a skill.
-    with tempfile.TemporaryDirectory(prefix=".registry-install-", dir=target.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        _write(new, bundle)
-        if not target.exists():
-            new.rename(target)
-        elif not _exchange(new, target):
-            target.rename(old)
-            try:
-                new.rename(target)
-            except BaseException:
-                old.rename(target)
-                raise
-
-
-def _write(folder: Path, bundle: Bundle) -> None:
-    for file in bundle:
-        path = folder / require_encodable(file.path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as stream:
-            stream.write(file.data)
-            stream.flush()
-            os.fchmod(stream.fileno(), 0o755 if file.executable else 0o644)
-            os.fsync(stream.fileno())
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders at once, where the system can. Python has no call for it."""
-    library, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
-    if swap := getattr(library, "renameat2", None):
-        return not swap(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
-    if swap := getattr(library, "renamex_np", None):
-        return not swap(first, second, _RENAME_EXCHANGE)
-    return False
-
-
-# MERGED What the hooks share: which installed skills they guard, and what is wrong with those.
-
-
 class Guarded(NamedTuple):
+    """An installed skill that a hook verifies."""
+
     reference: Reference
     folder: Path
 
@@ -301,10 +85,44 @@ class Problem(NamedTuple):
     details: list[str]
 
 
+def install(
+    session: Session, reference: Reference, folder: Path, *, force: bool = False
+) -> Installed:
+    """Make the folder exactly the approved bundle.
+
+    Without `force` it replaces only an empty folder, or an untouched version that was once
+    approved under the same name. The log tells which those are, so no marker file is needed.
+    """
+    verdict, bundle = _approved_content(session, reference)
+    target = Path(os.path.realpath(folder))
+    found = _scan(target)
+    changed = bool(_differences(bundle, found))
+    if changed:
+        _refuse_project_or_home(target, found)
+        _refuse_empty_skills_folder(target, verdict.name, bundle, found)
+        assert verdict.head is not None
+        local = _without_generated(found)
+        once_approved = session.log_at(verdict.head, verdict.name).record(verdict.name).approvals
+        if local and _digest_of_entries(local) not in once_approved:
+            _refuse_other_skills(target, bundle, local)
+            if not force:
+                raise _local_changes(folder, bundle, local)
+        _replace(target, bundle)
+    return Installed(verdict.name, bundle.digest, str(folder), changed)
+
+
+def verify_install(
+    session: Session, reference: Reference, folder: Path
+) -> tuple[str, list[Difference]]:
+    """Return the approved digest and how the folder differs from it, or raise DeniedError."""
+    bundle = _approved_content(session, reference)[1]
+    return bundle.digest, _differences(bundle, _scan(folder))
+
+
 def guarded_by(targets: Iterable[str], prefix: str, base: Path) -> list[Guarded]:
     """Read `REF=FOLDER` as one skill, and a bare folder as a skill in each of its folders.
 
-    Those are held against the approved content of their folder's name, under the prefix.
+    Those are compared with the approved content of their folder's name, under the prefix.
     """
     explicit: dict[Path, Reference] = {}
     by_name: dict[Path, Reference] = {}
@@ -345,6 +163,176 @@ def problems_of(session: Session, guarded: Iterable[Guarded]) -> Iterator[Proble
                 yield Problem(str(folder), str(reference), "differs", list(map(str, found)))
         except DeniedError as refusal:
             yield Problem(str(folder), str(reference), refusal.code, [refusal.message])
+
+
+def _approved_content(session: Session, reference: Reference) -> tuple[Decision, Bundle]:
+    """Return verified, approved content, or raise DeniedError. Its checks need not have run."""
+    try:
+        verifier = verify(session, reference)
+        verdict = verifier.verdict()
+    except RegistryError as error:
+        raise DeniedError(refusal_for(error, reference)) from error
+    if verdict.reason not in (Reason.OK, Reason.HEALTH_UNKNOWN) or verdict.digest is None:
+        raise DeniedError(verdict)
+    return verdict, verifier.steps[verdict.digest][0]
+
+
+def _scan(folder: Path) -> list[_Entry]:
+    """List all that is in a folder. One that does not exist is empty."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{str(folder)!r} is not a folder.", code="not_a_folder")
+    found, pending = [], [folder] if folder.exists() else []
+    while pending:
+        for location in pending.pop().iterdir():
+            status = location.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(location)
+            else:
+                path = require_encodable(str(location.relative_to(folder)))
+                found.append(_Entry(unicodedata.normalize("NFC", path), location, status))
+    return found
+
+
+def _differences(bundle: Bundle, found: list[_Entry]) -> list[Difference]:
+    """Return every difference, in order of path."""
+    wanted = {file.path: file for file in bundle}
+    result: list[Difference] = []
+    for each in found:
+        # Taking it out makes a second file of that name, in another Unicode form, an extra one.
+        if file := wanted.pop(each.path, None):
+            result += _compare(file, each)
+        elif not _is_finder_file(each):
+            detail = each.special_kind or ("Python bytecode" if each.is_bytecode else "")
+            result.append(Difference(each.path, "extra", detail))
+    return sorted([*result, *(Difference(path, "missing") for path in wanted)])
+
+
+def _without_generated(found: list[_Entry]) -> list[_Entry]:
+    """Drop the files that Python and Finder generate, which are safe to delete."""
+    return [
+        each
+        for each in found
+        if not (each.is_bytecode and each.location.parent.name == "__pycache__")
+        and not _is_finder_file(each)
+    ]
+
+
+def _digest_of_entries(found: list[_Entry]) -> str | None:
+    """Return the digest of exactly these files, or None if they make no bundle."""
+    if any(each.special_kind or each.status.st_size > MAX_FILE_BYTES for each in found):
+        return None
+    try:
+        return Listing(map(_listed, found)).digest
+    except InputError:
+        return None
+
+
+def _listed(found: _Entry) -> Listed:
+    data = _read_start(found, MAX_FILE_BYTES)
+    return Listed(found.path, len(data), digest_of(data), found.executable)
+
+
+def _compare(file: File, found: _Entry) -> Iterator[Difference]:
+    if found.special_kind:
+        yield Difference(file.path, "changed", f"it is now {found.special_kind}")
+        return
+    # With every line end doubled, it would still be shorter than this.
+    data = _read_start(found, 2 * len(file.data) + 1)
+    if data != file.data:
+        if data.replace(b"\r\n", b"\n") == file.data.replace(b"\r\n", b"\n"):
+            yield Difference(file.path, "line_ends", "only its line ends differ")
+        else:
+            yield Difference(file.path, "changed")
+    if found.executable != file.executable:
+        yield Difference(
+            file.path, "mode", f"should {'' if file.executable else 'not '}be executable"
+        )
+
+
+def _is_finder_file(found: _Entry) -> bool:
+    is_plain = found.location.name == _FINDER_FILE and not (found.special_kind or found.executable)
+    return is_plain and _read_start(found, len(_FINDER_START)) == _FINDER_START
+
+
+def _read_start(found: _Entry, size: int) -> bytes:
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+    with os.fdopen(os.open(found.location, flags), "rb") as file:
+        return file.read(size) or b""
+
+
+def _refuse_project_or_home(target: Path, found: list[_Entry]) -> None:
+    """Not even `force` replaces a project or a home, which a slip such as `--to .` would name."""
+    in_use = (Path.cwd(), Path.home().resolve())
+    # An empty `.git` folder is no repository. A damaged one is still worth keeping.
+    has_git = any(each.path.partition("/")[0].lower() == ".git" for each in found)
+    if has_git or any(each.is_relative_to(target) for each in in_use):
+        raise InputError(
+            f"{target} is a Git repository, or holds the working or the home folder.",
+            code="unsafe_folder",
+            hint=_OWN_FOLDER,
+        )
+
+
+def _refuse_empty_skills_folder(
+    target: Path, name: str, bundle: Bundle, found: list[_Entry]
+) -> None:
+    """An agent looks one level below `skills`, so a skill installed as that folder is lost."""
+    is_skills_folder = target.name == "skills" and name.rpartition("/")[2] != "skills"
+    if is_skills_folder and not found and any(file.path.lower() == "skill.md" for file in bundle):
+        raise InputError(
+            f"{target} is where skills' folders go.", code="unsafe_folder", hint=_OWN_FOLDER
+        )
+
+
+def _refuse_other_skills(target: Path, bundle: Bundle, found: list[_Entry]) -> None:
+    """`--to .claude/skills` is an easy slip, with which `force` would delete every other skill."""
+    docs = [each.path for each in found if each.location.name.lower() == "skill.md"]
+    others = [path for path in docs if path.count("/") == 1 and bundle.get(path) is None]
+    if others and all("/" in path for path in docs):
+        raise InputError(
+            f"{target} holds other skills, such as {others[0].partition('/')[0]}.",
+            code="unsafe_folder",
+            hint=_OWN_FOLDER,
+        )
+
+
+def _local_changes(folder: Path, bundle: Bundle, local: list[_Entry]) -> ConflictError:
+    found = _differences(bundle, local)
+    named = "".join(f"\n{each}" for each in found[:_MAX_LISTED])
+    more = f"\nand {len(found) - _MAX_LISTED:,} more" if len(found) > _MAX_LISTED else ""
+    return ConflictError(
+        f"{folder} holds edits or files that are no approved version of this name.{named}{more}",
+        code="local_changes",
+        hint="Move them elsewhere, or add --force to delete them.",
+        differences=[each._asdict() for each in found],
+    )
+
+
+def _replace(target: Path, bundle: Bundle) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Staged one level down, so that an agent does not load what a crash leaves behind.
+    with tempfile.TemporaryDirectory(prefix=".registry-install-", dir=target.parent) as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        write_bundle(new, bundle, durable=True)
+        if not target.exists():
+            new.rename(target)
+        elif not _exchange(new, target):
+            target.rename(old)
+            try:
+                new.rename(target)
+            except BaseException:
+                old.rename(target)
+                raise
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders at once, where the system can. Python has no call for it."""
+    library, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    if swap := getattr(library, "renameat2", None):
+        return not swap(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
+    if swap := getattr(library, "renamex_np", None):
+        return not swap(first, second, _RENAME_EXCHANGE)
+    return False
 
 
 def _names_of(folder: Path) -> set[str]:

@@ -1,4 +1,8 @@
-"""A log as a folder of files, which verifies offline with only the pin."""
+"""Exporting the log as a folder of files, which verifies offline with only the pin.
+
+An export also has signatures in the form that `ssh-keygen -Y verify` checks. OpenSSH confirms that
+a key signed a statement. Only replaying the log checks presence, enrolment and quorums.
+"""
 
 import base64
 import json
@@ -19,11 +23,8 @@ from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
 from registry.trust.statements import LogEntry, Statement
 
-# MERGED Entries in the form that stock `ssh-keygen -Y verify` checks.
-# MERGED
-# MERGED OpenSSH confirms that the key signed the statement. It does not check presence, enrolment or
-# MERGED quorums: only replaying the log does.
-
+_ENTRIES = "log.jsonl"
+_STATEMENTS = "statements"
 _WEBAUTHN_TYPE = b"webauthn-sk-ecdsa-sha2-nistp256@openssh.com"
 _ATTESTED_DATA = 0x40
 _EXTENSION_DATA = 0x80
@@ -64,38 +65,6 @@ def ssh_export(entry: LogEntry, trust: Trust) -> SshExport | None:
     return SshExport(key_id, ssh.armor(blob), line)
 
 
-def _security_key_blob(key: Key, stored: Any) -> bytes:
-    """Encode afresh, because OpenSSH reads integers more strictly than the log does."""
-    parsed = signatures.read_ssh_signature(stored)
-    raw = parsed.signature
-    if key.algorithm == "ES256":
-        raw = ssh.ecdsa_numbers(*ssh.parse_ecdsa_numbers(raw))
-    encoded = ssh.strings(ssh.KEY_TYPES[key.algorithm], raw) + parsed.flags_and_counter
-    return ssh.signature_blob(key, LOG_NAMESPACE, encoded, parsed.hash_name)
-
-
-def _passkey_blob(key: Key, entry: LogEntry) -> bytes | None:
-    authenticator_data, client_data, der = signatures.read_passkey_signature(entry.signature)
-    flags, extensions = authenticator_data[32], authenticator_data[37:]
-    challenge = to_base64(ssh.signed_data(LOG_NAMESPACE, entry.data))
-    # OpenSSH does not parse the client data: it compares the start with this text.
-    start = f'{{"type":"webauthn.get","challenge":"{challenge}","origin":"{key.origin}"'
-    if not client_data.startswith(start.encode()):
-        return None
-    if flags & _ATTESTED_DATA or bool(flags & _EXTENSION_DATA) != bool(extensions):
-        return None
-    encoded = (
-        ssh.strings(_WEBAUTHN_TYPE, ssh.ecdsa_numbers(*decode_dss_signature(der)))
-        + authenticator_data[32:37]
-        + ssh.strings(str(key.origin).encode(), client_data, extensions)
-    )
-    return ssh.signature_blob(key, LOG_NAMESPACE, encoded)
-
-
-_ENTRIES = "log.jsonl"
-_STATEMENTS = "statements"
-
-
 def write_export(folder: Path, log: Log, entries: Sequence[LogEntry]) -> None:
     """Write the entries that led to `log` into a new or empty folder, all or nothing."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -131,6 +100,34 @@ def verify_export(folder: Path, pin: str) -> Log:
                 hint="Do not rely on this copy. Export the log again.",
             )
     return log
+
+
+def _security_key_blob(key: Key, stored: Any) -> bytes:
+    """Re-encode the signature, because OpenSSH reads integers more strictly than the log does."""
+    parsed = signatures.read_ssh_signature(stored)
+    raw = parsed.signature
+    if key.algorithm == "ES256":
+        raw = ssh.ecdsa_numbers(*ssh.parse_ecdsa_numbers(raw))
+    encoded = ssh.strings(ssh.KEY_TYPES[key.algorithm], raw) + parsed.flags_and_counter
+    return ssh.signature_blob(key, LOG_NAMESPACE, encoded, parsed.hash_name)
+
+
+def _passkey_blob(key: Key, entry: LogEntry) -> bytes | None:
+    authenticator_data, client_data, der = signatures.read_passkey_signature(entry.signature)
+    flags, extensions = authenticator_data[32], authenticator_data[37:]
+    challenge = to_base64(ssh.signed_data(LOG_NAMESPACE, entry.data))
+    # OpenSSH does not parse the client data: it compares the start with this text.
+    start = f'{{"type":"webauthn.get","challenge":"{challenge}","origin":"{key.origin}"'
+    if not client_data.startswith(start.encode()):
+        return None
+    if flags & _ATTESTED_DATA or bool(flags & _EXTENSION_DATA) != bool(extensions):
+        return None
+    encoded = (
+        ssh.strings(_WEBAUTHN_TYPE, ssh.ecdsa_numbers(*decode_dss_signature(der)))
+        + authenticator_data[32:37]
+        + ssh.strings(str(key.origin).encode(), client_data, extensions)
+    )
+    return ssh.signature_blob(key, LOG_NAMESPACE, encoded)
 
 
 def _read_entry(number: int, line: bytes) -> LogEntry:

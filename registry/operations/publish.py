@@ -1,10 +1,11 @@
-"""Reading a folder or one file on this machine as a bundle."""
+"""Reading a folder or one file as a bundle, and publishing it."""
 
 import base64
 import errno
 import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.client.files import require_encodable
 from registry.client.http import text_in
-from registry.client.offline import note_published
+from registry.client.offline import save_newest
 from registry.client.session import Session
-from registry.errors import CorruptError, InputError
+from registry.errors import CorruptError, InputError, RegistryError
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import name_part_from
 
@@ -27,6 +28,16 @@ class LocalBundle(NamedTuple):
     bundle: Bundle
     default_name: str
     left_out: list[LeftOut]
+
+
+class Published(NamedTuple):
+    """`changed` is false if this was already the name's newest content."""
+
+    name: str
+    digest: str
+    changed: bool
+    warnings: list[str]
+    review_url: str | None
 
 
 def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
@@ -47,6 +58,34 @@ def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
     bundle = Bundle([File(require_encodable(named.name), _read(root), root.executable)])
     refuse_forbidden_paths(bundle)
     return LocalBundle(bundle, name_part_from(named.stem), [])
+
+
+def publish(
+    session: Session,
+    name: str,
+    bundle: Bundle,
+    *,
+    expect: str | None = None,
+    allowed_secrets: Collection[str] = (),
+) -> Published:
+    """Make a bundle the name's newest content. A likely secret never leaves this machine."""
+    refuse_secrets(bundle, allowed_secrets)
+    read_step(bundle)
+    files = [
+        {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
+        for f in bundle
+    ]
+    answer = session.api.publish(name, files, expect, allowed_secrets)
+    if answer.get("digest") != bundle.digest:
+        raise CorruptError(f"The server stored something other than {bundle.digest}.")
+    # Offline verdicts should know of the new content. Without a pin there are none.
+    with suppress(RegistryError):
+        head = session.log_store().head()
+        save_newest(session.offline_state(), name, bundle.digest, head.seq if head else 0)
+    warnings = [str(warning) for warning in answer["warnings"]]
+    return Published(
+        name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
+    )
 
 
 class _Disk:
@@ -109,48 +148,4 @@ def _unreadable(node: TreeNode, error: OSError) -> InputError:
         f"{node.location!r} cannot be read: {error.strerror}.",
         code="unreadable",
         hint="Check its permissions, or name it in .registryignore.",
-    )
-
-
-# MERGED Sending a bundle to the server.
-
-
-class Published(NamedTuple):
-    """`changed` is false if this was already the name's newest content."""
-
-    name: str
-    digest: str
-    changed: bool
-    warnings: list[str]
-    review_url: str | None
-
-
-def publish(
-    session: Session,
-    name: str,
-    bundle: Bundle,
-    *,
-    expect: str | None = None,
-    allowed_secrets: Collection[str] = (),
-) -> Published:
-    """Make a bundle the name's newest content. A likely secret never leaves this machine."""
-    refuse_secrets(bundle, allowed_secrets)
-    read_step(bundle)
-    files = [
-        {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
-        for f in bundle
-    ]
-    answer = session.remote.post(
-        "/v1/versions",
-        {"name": name, "files": files},
-        retry=True,
-        expect=expect,
-        allow_secret=list(allowed_secrets),
-    )
-    if answer.get("digest") != bundle.digest:
-        raise CorruptError(f"The server stored something other than {bundle.digest}.")
-    note_published(session, name, bundle.digest)
-    warnings = [str(warning) for warning in answer["warnings"]]
-    return Published(
-        name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
     )

@@ -1,11 +1,10 @@
-"""Giving a restored server the entries that it lost, and confirming its head."""
+"""Recovering after a restore: pushing lost entries, confirming the head, and rejoining a fork."""
 
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.http import HttpApi
 from registry.client.log import LogStore, claimed_head, forked, replay_from_start
 from registry.client.session import Session
 from registry.errors import ConflictError, TrustError
@@ -18,6 +17,7 @@ from registry.trust.statements import MAX_ITEMS, Head, LogEntry, Pair, Refuse, S
 
 # Well under the server's limits on a request.
 _BATCH_ENTRIES, _BATCH_BYTES = 500, 2**20
+_SUPERSEDED = "Newer content was approved on an abandoned branch of the log."
 
 
 class PushResult(NamedTuple):
@@ -27,68 +27,6 @@ class PushResult(NamedTuple):
     head: Head
     restored: bool
     missing: list[str]
-
-
-def push(session: Session) -> PushResult:
-    """Send the kept entries that the server lacks. Sending them again changes nothing."""
-    kept = session.log_store()
-    known, claimed = kept.head(), claimed_head(session.remote, kept, _status(session))
-    lacking = []
-    if known and claimed and claimed.seq < known.seq:
-        if kept.hash_at(claimed.seq) != claimed.hash:
-            raise forked(claimed.seq)
-        lacking = kept.entries(claimed.seq)
-    answers = send(session.remote, lacking)
-    added, last = sum(answer["added"] for answer in answers), answers[-1]
-    return PushResult(added, session.sync(), last["restored"], last["missing"])
-
-
-def send(remote: HttpApi, entries: Sequence[LogEntry]) -> list[dict[str, Any]]:
-    """Send entries in one request or more, and return the answers."""
-    return [
-        remote.post("/v1/log/push", {"entries": [each.to_json() for each in batch]}, retry=True)
-        for batch in _batches(entries)
-    ]
-
-
-def confirm(session: Session, head_hash: str) -> dict[str, Any]:
-    """End a restore at exactly this head, unless this client itself has seen further."""
-    try:
-        kept = session.log_store()
-    except TrustError as error:
-        if error.code != "no_pin":
-            raise
-    else:
-        known, claimed = kept.head(), claimed_head(session.remote, kept, _status(session))
-        is_ahead = known and claimed and claimed.seq < known.seq
-        if is_ahead and claimed and kept.hash_at(claimed.seq) == claimed.hash:
-            raise ConflictError(
-                f"This client holds entries after {claimed.seq} that the server lacks.",
-                code="log_rollback",
-                hint="Send them first: registry log push",
-            )
-    return session.remote.post("/v1/log/confirm", {"head": head_hash}, retry=True)
-
-
-def _status(session: Session) -> dict[str, Any]:
-    return session.remote.get("/v1/status")
-
-
-def _batches(entries: Sequence[LogEntry]) -> Iterator[list[LogEntry]]:
-    batch: list[LogEntry] = []
-    size = 0
-    for entry in entries:
-        if batch and (len(batch) == _BATCH_ENTRIES or size + len(entry.data) > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(entry)
-        size += len(entry.data)
-    yield batch
-
-
-# MERGED Leaving a branch of the log for the server's, without forgetting what that branch refused.
-
-_SUPERSEDED = "Newer content was approved on an abandoned branch of the log."
 
 
 class RejoinResult(NamedTuple):
@@ -115,15 +53,48 @@ class _Refusal(NamedTuple):
     time: float
 
 
+def push(session: Session) -> PushResult:
+    """Send the stored entries that the server lacks. Sending them again changes nothing."""
+    store = session.log_store()
+    known, claimed = store.head(), claimed_head(session.api, store, session.api.status())
+    lacking = []
+    if known and claimed and claimed.seq < known.seq:
+        if store.hash_at(claimed.seq) != claimed.hash:
+            raise forked(claimed.seq)
+        lacking = store.entries(claimed.seq)
+    answers = _send(session, lacking)
+    added, last = sum(answer["added"] for answer in answers), answers[-1]
+    return PushResult(added, session.sync(), last["restored"], last["missing"])
+
+
+def confirm(session: Session, head_hash: str) -> dict[str, Any]:
+    """End a restore at exactly this head, unless this client itself has seen further."""
+    try:
+        store = session.log_store()
+    except TrustError as error:
+        if error.code != "no_pin":
+            raise
+    else:
+        known, claimed = store.head(), claimed_head(session.api, store, session.api.status())
+        is_ahead = known and claimed and claimed.seq < known.seq
+        if is_ahead and claimed and store.hash_at(claimed.seq) == claimed.hash:
+            raise ConflictError(
+                f"This client holds entries after {claimed.seq} that the server lacks.",
+                code="log_rollback",
+                hint="Send them first: registry log push",
+            )
+    return session.api.confirm_log(head_hash)
+
+
 def rejoin(session: Session) -> RejoinResult:
     """Follow the server's branch, once it refuses whatever this client's branch refused."""
-    kept = session.log_store()
-    own_entries = kept.entries()
-    theirs = _Branch(*replay_from_start(session.remote, kept))
+    store = session.log_store()
+    own_entries = store.entries()
+    theirs = _Branch(*replay_from_start(session.api, store))
     shared = _shared_length(own_entries, theirs.entries)
     if shared in (len(own_entries), len(theirs.entries)):
         return RejoinResult(session.sync())
-    own = _Branch(Log.replay(kept.pin, own_entries), own_entries)
+    own = _Branch(Log.replay(store.pin, own_entries), own_entries)
     caller = _require_confirmed(session)
     _require_keys_removed(own, theirs, shared)
     lost = own.statements(shared)
@@ -132,8 +103,8 @@ def rejoin(session: Session) -> RejoinResult:
     refusals = [*repeats, *_rejections(caller, superseded)]
     if refusals:
         theirs = _append(session, theirs.log, refusals)
-    folder = _set_aside(kept, own)
-    kept.switch_branch(own.log.head, shared, theirs.entries[shared:])
+    folder = _archive(store, own)
+    store.switch_branch(own.log.head, shared, theirs.entries[shared:])
     return RejoinResult(
         theirs.log.head,
         folder,
@@ -143,6 +114,23 @@ def rejoin(session: Session) -> RejoinResult:
     )
 
 
+def _send(session: Session, entries: Sequence[LogEntry]) -> list[dict[str, Any]]:
+    """Send entries in one request or more, and return the answers."""
+    return [session.api.push_log([each.to_json() for each in batch]) for batch in _batches(entries)]
+
+
+def _batches(entries: Sequence[LogEntry]) -> Iterator[list[LogEntry]]:
+    batch: list[LogEntry] = []
+    size = 0
+    for entry in entries:
+        if batch and (len(batch) == _BATCH_ENTRIES or size + len(entry.data) > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(entry)
+        size += len(entry.data)
+    yield batch
+
+
 def _shared_length(one: list[LogEntry], other: list[LogEntry]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((n for n, (a, b) in pairs if a.data != b.data), min(len(one), len(other)))
@@ -150,7 +138,7 @@ def _shared_length(one: list[LogEntry], other: list[LogEntry]) -> int:
 
 def _require_confirmed(session: Session) -> str:
     """Return the caller's name. New entries now would fork runners that have yet to push."""
-    status = session.remote.get("/v1/status")
+    status = session.api.status()
     if status["restored"]:
         raise ConflictError(
             "The server was restored, and its head is not confirmed yet.",
@@ -179,15 +167,15 @@ def _is_still_trusted(removed: Enrolled, theirs: _Branch, shared: int) -> bool:
         return there is not None
     if removed.compromised_since is None:
         return False
-    disowned_from = there.compromised_since or len(theirs.entries) + 1
+    void_from = there.compromised_since or len(theirs.entries) + 1
     return any(
-        statement.signer.key == removed.key.id and statement.seq < disowned_from
+        statement.signer.key == removed.key.id and statement.seq < void_from
         for statement in theirs.statements(_suspect_from(removed.compromised_since, shared) - 1)
     )
 
 
 def _suspect_from(since: int, shared: int) -> int:
-    """Numbers mean nothing across a fork, so all of the server's own branch is suspect."""
+    """Sequence numbers differ across a fork, so all of the server's branch is suspect."""
     return min(since, shared + 1)
 
 
@@ -202,11 +190,11 @@ def _repeat(statement: Statement, server: Log, shared: int) -> _Refusal | None:
     body = statement.body
     if not isinstance(body, Refuse):
         return None
-    mark = (body.label, statement.signer.name, statement.time, body.note)
+    identity = (body.label, statement.signer.name, statement.time, body.note)
 
     def is_repeated(pair: Pair) -> bool:
         refusals = server.record(pair.name).refusals.get(pair.digest, ())
-        return any(r.seq > shared and (r.label, r.by, r.time, r.note) == mark for r in refusals)
+        return any(r.seq > shared and (r.label, r.by, r.time, r.note) == identity for r in refusals)
 
     items = tuple(pair for pair in body.items if not is_repeated(pair))
     proposals = tuple(each for each in body.proposals if each in server.trust.proposals)
@@ -239,15 +227,15 @@ def _append(session: Session, log: Log, refusals: list[_Refusal]) -> _Branch:
     for refusal in refusals:
         entries.append(LogEntry(log.draft(*refusal), None))
         log = log.extended(entries[-1:])
-    send(session.remote, entries)
-    branch = _Branch(*replay_from_start(session.remote, session.log_store()))
+    _send(session, entries)
+    branch = _Branch(*replay_from_start(session.api, session.log_store()))
     if branch.entries[log.head.seq - 1 : log.head.seq] != entries[-1:]:
         raise TrustError("The server accepted the refusals, and its log does not hold them.")
     return branch
 
 
-def _set_aside(kept: LogStore, branch: _Branch) -> Path:
-    folder = kept.path.parent / "abandoned" / branch.log.head.hash.removeprefix("sha256:")
+def _archive(store: LogStore, branch: _Branch) -> Path:
+    folder = store.path.parent / "abandoned" / branch.log.head.hash.removeprefix("sha256:")
     if not folder.exists():
         write_export(folder, branch.log, branch.entries)
     return folder

@@ -1,4 +1,4 @@
-"""Publishing a tree of bundles, or holding it against what is approved."""
+"""Finding and naming the bundles in a tree of folders, to publish them or check their approval."""
 
 import hashlib
 import os
@@ -29,13 +29,20 @@ from registry.operations.publish import publish, read_path
 from registry.text.config import decode_text
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import is_name, name_part_from, parse_name
-from registry.trust.verdict import approval_status
-
-# MERGED Finding the bundles in a tree of folders.
+from registry.trust.verdict import REVOKED_OR_REJECTED, Reason, approval_status
 
 _MARKERS = frozenset({"skill.md", "step.toml", "graph.toml"})
-
 _SHEBANG_BYTES = 1024
+_MAX_PARTS = 4
+_MAX_CHARACTERS = 200
+_DOT, _SEPARATOR = "dot-", "--"
+_ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
+
+# These concern one bundle. Anything else, such as an unreachable server, ends the sync.
+_BUNDLE_ERRORS = (InputError, ConflictError, ForbiddenError, NotFoundError)
+
+
+_Action = Callable[[str, Bundle], tuple[str, list[str]]]
 
 
 class Source(NamedTuple):
@@ -43,6 +50,22 @@ class Source(NamedTuple):
 
     path: Path
     files: tuple[Path, ...] = ()
+
+
+class Synced(NamedTuple):
+    """`status` is `new`, `changed` or `unchanged`; after a check, the log's reason."""
+
+    name: str
+    digest: str
+    path: str
+    status: str
+    warnings: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+
+
+class Failed(NamedTuple):
+    path: str
+    error: RegistryError
 
 
 class SourceTree:
@@ -68,9 +91,11 @@ class SourceTree:
         self.skipped: list[LeftOut] = []
         self.unreadable: list[tuple[Path, InputError]] = []
         self._scripts, self._follow_links = scripts, follow_links
-        self._libraries = {path: self._read_library(path) for path in map(self._below, libraries)}
+        self._libraries = {
+            path: self._read_library(path) for path in map(self._library_path, libraries)
+        }
         ignore_file = root / IGNORE_FILE
-        self._exclusions = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
+        self._ignore_rules = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
         self._visit(Path(), (), in_bundle=False)
 
     def read(self, source: Source) -> tuple[Bundle, list[LeftOut]]:
@@ -80,11 +105,11 @@ class SourceTree:
             return local.bundle, local.left_out
         # A script finds its library by a relative path, so then the tree's layout is kept.
         folder = source.path.parent if self._libraries else Path()
-        files = [file for path in source.files for file in self._placed(path, folder)]
+        files = [file for path in source.files for file in self._read_into(path, folder)]
         shared = (file for library in self._libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
 
-    def _below(self, library: Path) -> Path:
+    def _library_path(self, library: Path) -> Path:
         path = Path(os.path.relpath(self.root / library, self.root))
         if path.parts[:1] in ((), ("..",)):
             raise InputError(f"The library {str(library)!r} is not below the root.")
@@ -94,9 +119,9 @@ class SourceTree:
         return path
 
     def _read_library(self, path: Path) -> list[File]:
-        return self._placed(path, path if (self.root / path).is_dir() else path.parent)
+        return self._read_into(path, path if (self.root / path).is_dir() else path.parent)
 
-    def _placed(self, path: Path, folder: Path) -> list[File]:
+    def _read_into(self, path: Path, folder: Path) -> list[File]:
         bundle = read_path(self.root / path, follow_links=self._follow_links).bundle
         return [file._replace(path=str(folder / file.path)) for file in bundle]
 
@@ -115,7 +140,7 @@ class SourceTree:
         files = []
         for path in paths:
             if why := self._why_skipped(path, above):
-                # Within a bundle, reading it tells of the same things.
+                # Inside a bundle, `read` reports what is left out.
                 self.skipped += [] if in_bundle else [LeftOut(str(path), why)]
             elif (self.root / path).is_dir():
                 self._visit(path, above, in_bundle=in_bundle)
@@ -124,7 +149,7 @@ class SourceTree:
         self._add_scripts(files)
 
     def _is_bundle(self, paths: list[Path]) -> bool:
-        """A folder of nothing but links is only another way to a bundle, or to nothing."""
+        """A folder of links that dangle, or lead to another bundle in the tree, is no bundle."""
         on_disk = [self.root / path for path in paths]
         markers = [each for each in on_disk if each.name.lower() in _MARKERS and not each.is_dir()]
         if not all(each.is_symlink() for each in on_disk if each.name != ".DS_Store"):
@@ -138,7 +163,7 @@ class SourceTree:
     def _why_skipped(self, path: Path, above: tuple[Path, ...]) -> str | None:
         on_disk = self.root / path
         spelling = unicodedata.normalize("NFC", str(path))
-        if why := self._exclusions.reason(spelling, is_folder=os.path.isdir(on_disk)):  # noqa: PTH112
+        if why := self._ignore_rules.reason(spelling, is_folder=os.path.isdir(on_disk)):  # noqa: PTH112
             return why
         if not on_disk.is_symlink():
             return None
@@ -165,82 +190,6 @@ class SourceTree:
             self.sources.append(Source(script, (script, *own)))
 
 
-def _is_script(path: Path) -> bool:
-    if path.name == "__init__.py" or not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            start = file.read(_SHEBANG_BYTES)
-    except OSError:
-        start = b""  # If its extension makes it a script, reading it later reports the cause.
-    return interpreter_of(File(path.name, start)) is not None
-
-
-# MERGED The name that `sync` gives a path.
-# MERGED
-# MERGED It depends on that path alone, and keeps different paths apart. So no other bundle's coming or
-# MERGED going can change a name or take it over, and no record of earlier syncs is needed.
-
-_MOST_PARTS = 4
-_MOST_CHARACTERS = 200
-_DOT, _JOINT = "dot-", "--"
-
-
-def name_for(path: Sequence[str], prefix: str = "") -> str:
-    """Name a path, given as its parts below the root."""
-    room = _MOST_PARTS - len(prefix.split("/")) if prefix else _MOST_PARTS
-    if room < 1:
-        raise InputError(
-            f"The prefix {prefix} leaves no room for a name.",
-            code="bad_name",
-            hint=f"Use at most {_MOST_PARTS - 1} parts.",
-        )
-    parts = [_part(each) for each in path]
-    joined = max(len(parts) - room, 0) + 1
-    name = "/".join([_JOINT.join(parts[:joined]), *parts[joined:]])
-    if len(name) > _MOST_CHARACTERS:
-        name = _marked(path[-1], "/".join(path))
-    return f"{prefix}/{name}" if prefix else name
-
-
-def _part(label: str) -> str:
-    bare = label.removeprefix(".")
-    if is_name(bare) and _JOINT not in bare and not bare.startswith(_DOT):
-        return label if bare == label else _DOT + bare
-    return _marked(label, label)
-
-
-def _marked(label: str, original: str) -> str:
-    """Where a spelling is lost, its hash stands in. macOS and Linux differ in Unicode form."""
-    spelling = unicodedata.normalize("NFC", original).encode(errors="surrogateescape")
-    return f"{name_part_from(label)[:60] or 'x'}{_JOINT}{hashlib.sha256(spelling).hexdigest()[:6]}"
-
-
-_ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
-
-# These concern one bundle. Anything else, such as an unreachable server, ends the sync.
-_ONE_BUNDLE = (InputError, ConflictError, ForbiddenError, NotFoundError)
-
-
-class Synced(NamedTuple):
-    """`status` is `new`, `changed` or `unchanged`; after a check, the log's reason."""
-
-    name: str
-    digest: str
-    path: str
-    status: str
-    warnings: tuple[str, ...] = ()
-    left_out: tuple[LeftOut, ...] = ()
-
-
-class Failed(NamedTuple):
-    path: str
-    error: RegistryError
-
-
-_Action = Callable[[str, Bundle], tuple[str, list[str]]]
-
-
 def sync(
     session: Session,
     tree: SourceTree,
@@ -250,15 +199,15 @@ def sync(
     allowed_secrets: Collection[str] = (),
 ) -> Iterator[Synced | Failed]:
     """Publish each bundle that is not already its name's newest content."""
-    allowed = [*allowed_secrets, *_listed_false_alarms(tree.root)]
+    allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
 
     def send(name: str, bundle: Bundle) -> tuple[str, list[str]]:
-        answer = session.remote.get("/v1/check", ref=name, also=(404, 409))
+        answer = session.api.check(name)
         newest = text_in(answer, "digest")
         reason = text_in(answer, "reason")
-        if newest == bundle.digest and reason != "corrupt":
+        if newest == bundle.digest and reason != Reason.CORRUPT:
             refused = f"This content was {reason}, and cannot run. See: registry check {name}"
-            return "unchanged", [refused] if reason in ("revoked", "rejected") else []
+            return "unchanged", [refused] if reason in REVOKED_OR_REJECTED else []
         status = "changed" if newest else "new"
         if dry_run:
             refuse_secrets(bundle, allowed)
@@ -267,14 +216,14 @@ def sync(
         done = publish(session, name, bundle, expect=newest or "none", allowed_secrets=allowed)
         return status, done.warnings
 
-    return _each(tree, _named(tree, prefix), send)
+    return _for_each_bundle(tree, _names(tree, prefix), send)
 
 
 def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator[Synced | Failed]:
     """Ask the verified log whether each bundle is its name's current, approved content."""
-    named = _named(tree, prefix)
+    named = _names(tree, prefix)
     log = session.log(set(named.values()))
-    if session.remote.get("/v1/status").get("restored"):
+    if session.api.status().get("restored"):
         raise RegistryError(
             "This registry was restored from a backup, and may lack later revocations.",
             code="restore_unconfirmed",
@@ -284,16 +233,39 @@ def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator
     def judge(name: str, bundle: Bundle) -> tuple[str, list[str]]:
         return approval_status(log, name, bundle.digest, time.time(), as_current=True).reason, []
 
-    return _each(tree, named, judge)
+    return _for_each_bundle(tree, named, judge)
 
 
-def _named(tree: SourceTree, prefix: str) -> dict[Source, str]:
+def name_for(path: Sequence[str], prefix: str = "") -> str:
+    """Return the name that `sync` gives a path, from its parts below the root.
+
+    The name depends on that path alone, and different paths get different names. So adding or
+    removing a bundle never changes or takes another's name, and earlier syncs need no record.
+    """
+    free_parts = _MAX_PARTS - len(prefix.split("/")) if prefix else _MAX_PARTS
+    if free_parts < 1:
+        raise InputError(
+            f"The prefix {prefix} leaves no room for a name.",
+            code="bad_name",
+            hint=f"Use at most {_MAX_PARTS - 1} parts.",
+        )
+    parts = [_part(each) for each in path]
+    joined = max(len(parts) - free_parts, 0) + 1
+    name = "/".join([_SEPARATOR.join(parts[:joined]), *parts[joined:]])
+    if len(name) > _MAX_CHARACTERS:
+        name = _with_hash(path[-1], "/".join(path))
+    return f"{prefix}/{name}" if prefix else name
+
+
+def _names(tree: SourceTree, prefix: str) -> dict[Source, str]:
     # A root that is itself a bundle gets the name that `publish` would give it.
     own_name = name_part_from(Path(os.path.normpath(tree.root.absolute())).name)
     return {source: name_for(source.path.parts or [own_name], prefix) for source in tree.sources}
 
 
-def _each(tree: SourceTree, named: dict[Source, str], act: _Action) -> Iterator[Synced | Failed]:
+def _for_each_bundle(
+    tree: SourceTree, named: dict[Source, str], act: _Action
+) -> Iterator[Synced | Failed]:
     yield from (Failed(str(path), error) for path, error in tree.unreadable)
     claims = Counter(named.values())
     for source, name in named.items():
@@ -306,16 +278,16 @@ def _each(tree: SourceTree, named: dict[Source, str], act: _Action) -> Iterator[
                 )
             bundle, left_out = tree.read(source)
             status, warnings = act(parse_name(name), bundle)
-        except _ONE_BUNDLE as error:
+        except _BUNDLE_ERRORS as error:
             if error.code == "missing_scope":
                 raise
-            yield Failed(str(source.path), _with_lasting_remedy(error))
+            yield Failed(str(source.path), _with_sync_hint(error))
         else:
             path = str(source.path)
             yield Synced(name, bundle.digest, path, status, tuple(warnings), tuple(left_out))
 
 
-def _with_lasting_remedy(error: RegistryError) -> RegistryError:
+def _with_sync_hint(error: RegistryError) -> RegistryError:
     if error.code == "secret_found":
         error.hint = (
             f"Remove it. For a false alarm, put its id on a line of {_ALLOWED_SECRETS_FILE} in "
@@ -324,7 +296,33 @@ def _with_lasting_remedy(error: RegistryError) -> RegistryError:
     return error
 
 
-def _listed_false_alarms(root: Path) -> list[str]:
+def _read_allowed_secrets(root: Path) -> list[str]:
     path = root / _ALLOWED_SECRETS_FILE
     lines = decode_text(path.read_bytes(), path.name).splitlines() if path.is_file() else []
     return [word for line in lines for word in line.partition("#")[0].replace(",", " ").split()]
+
+
+def _is_script(path: Path) -> bool:
+    if path.name == "__init__.py" or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(_SHEBANG_BYTES)
+    except OSError:
+        start = b""  # If its extension makes it a script, reading it later reports the cause.
+    return interpreter_of(File(path.name, start)) is not None
+
+
+def _part(label: str) -> str:
+    bare = label.removeprefix(".")
+    if is_name(bare) and _SEPARATOR not in bare and not bare.startswith(_DOT):
+        return label if bare == label else _DOT + bare
+    return _with_hash(label, label)
+
+
+def _with_hash(label: str, original: str) -> str:
+    """Add a hash of the original spelling, taken in NFC so that macOS and Linux agree."""
+    spelling = unicodedata.normalize("NFC", original).encode(errors="surrogateescape")
+    return (
+        f"{name_part_from(label)[:60] or 'x'}{_SEPARATOR}{hashlib.sha256(spelling).hexdigest()[:6]}"
+    )

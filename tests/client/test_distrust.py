@@ -1,4 +1,4 @@
-"""A runner believes its pin and the signed log: not the server, and not its own cache."""
+"""A runner trusts its pin and the signed log, and neither the server nor its own cache."""
 
 import json
 import os
@@ -140,7 +140,7 @@ def test_a_changed_file_in_the_cache(registry, cli, assert_refused, tmp_path):
     assert (tmp_path / "ran.txt").read_text() == "hello again\n"
 
 
-def test_an_approval_forged_in_the_kept_log(registry, cli, assert_refused):
+def test_an_approval_forged_in_the_stored_log(registry, cli, assert_refused):
     approved = registry.publish("hello", HELLO)
     registry.approve("hello")
     assert cli("check", "hello", env=registry.env).code == 0
@@ -183,7 +183,7 @@ def test_without_a_pin_a_token_or_a_server(registry, assert_refused):
         assert_refused("unreachable", 75, REGISTRY_URL=url)
 
 
-def test_a_warm_cache_does_not_stand_in_for_the_server(registry, cli, assert_refused):
+def test_a_warm_cache_does_not_replace_the_server(registry, cli, assert_refused):
     registry.approve("hello")
     assert cli("check", "hello", env=registry.env).code == 0
     assert_refused("unreachable", 75, REGISTRY_URL=f"http://localhost:{free_port()}")

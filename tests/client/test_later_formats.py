@@ -19,9 +19,10 @@ def test_later_settings_are_not_read_or_overwritten(tmp_path):
     path = settings_path(home)
     later = path.read_text().replace("format = 1\n", "format = 2\nadded = true\n")
     path.write_text(later)
-    with pytest.raises(InputError, match="format is not 1") as refusal:
+    with pytest.raises(InputError) as refusal:
         save(home, URL, token="second")
-    assert (refusal.value.code, refusal.value.hint) == ("bad_setting", "Upgrade script-registry.")
+    assert refusal.value.code == "bad_setting"
+    assert "Upgrade" in refusal.value.hint
     assert path.read_text() == later
 
 
@@ -32,12 +33,12 @@ def test_settings_without_a_format_have_the_first(tmp_path):
     assert read_saved(home).url == URL
 
 
-def test_a_later_kept_log_is_not_taken_for_an_empty_one(tmp_path):
-    kept = LogStore(tmp_path, "sha256:" + "0" * 64)
-    with closing(sqlite3.connect(kept.path)) as db:
+def test_a_later_stored_log_is_not_taken_for_an_empty_one(tmp_path):
+    store = LogStore(tmp_path, "sha256:" + "0" * 64)
+    with closing(sqlite3.connect(store.path)) as db:
         db.execute("PRAGMA user_version = 1")
-    later = kept.path.read_bytes()
+    later = store.path.read_bytes()
     with pytest.raises(TrustError) as refusal:
-        kept.head()
+        store.head()
     assert refusal.value.code == "unknown_format"
-    assert kept.path.read_bytes() == later
+    assert store.path.read_bytes() == later

@@ -1,4 +1,4 @@
-"""A client keeps only what it has verified, and takes no write for done on the server's word."""
+"""A client stores only what it has verified, and checks that the server applied its writes."""
 
 import json
 import time
@@ -52,7 +52,7 @@ def test_bytes_that_do_not_match_their_hash_are_not_cached(sqlite_registry, tmp_
         return (200, b"other") if "/blobs/" in request.path else forward(request)
 
     with through(sqlite_registry, other_bytes) as session, pytest.raises(CorruptError):
-        Cache(tmp_path).bundle(digest, session.remote)
+        Cache(tmp_path).bundle(digest, session.api)
     assert b"other" not in [path.read_bytes() for path in tmp_path.iterdir()]
 
 
@@ -61,31 +61,32 @@ def test_a_listing_that_misstates_a_size_gives_no_bundle(tmp_path):
     listing = Listing([listed._replace(size=1)])
     for data in (b"one", listing.text.encode()):
         (tmp_path / digest_of(data).removeprefix("sha256:")).write_bytes(data)
-    with pytest.raises(CorruptError, match="does not match its digest"):
+    with pytest.raises(CorruptError, match=listing.digest):
         Cache(tmp_path).bundle(listing.digest, None)
 
 
-def test_another_branch_is_not_added_to_the_kept_log(sqlite_registry, tmp_path):
+def test_another_branch_is_not_added_to_the_stored_log(sqlite_registry, tmp_path):
     """Two processes that share a home can each be shown a branch that verifies."""
     sqlite_registry.publish("hello", HELLO)
     sqlite_registry.revoke("hello", "one")
     with sqlite_registry.session() as session:
         session.sync()
         genesis, refusal = session.log_store().entries()
-    kept = LogStore(tmp_path, sqlite_registry.pin)
-    kept.add(1, [genesis, refusal])
+    store = LogStore(tmp_path, sqlite_registry.pin)
+    store.add(1, [genesis, refusal])
     with pytest.raises(TrustError) as caught:
-        kept.add(2, [refusal._replace(data=refusal.data.replace(b'"one"', b'"two"'))])
+        store.add(2, [refusal._replace(data=refusal.data.replace(b'"one"', b'"two"'))])
     assert caught.value.code == "log_rollback"
-    assert kept.entries() == [genesis, refusal]
+    assert store.entries() == [genesis, refusal]
 
 
 def test_an_approval_that_is_acknowledged_and_dropped_is_an_error(sqlite_registry):
     sqlite_registry.publish("hello", HELLO)
     with through(sqlite_registry, dropping) as session:
         review = prepare_review(session, [Reference("hello")])
-        with pytest.raises(TrustError, match="does not hold it"):
+        with pytest.raises(TrustError) as caught:
             approve.append(session, review.log, sqlite_registry.key, review.approval())
+    assert caught.value.code == "bad_log"
     assert head_seq(sqlite_registry) == 1
 
 
@@ -101,7 +102,7 @@ def test_a_publish_whose_answer_is_lost_does_not_undo_a_later_one(sqlite_registr
 
     with through(sqlite_registry, losing_the_first_answer) as session:
         publish.publish(session, "hello", Bundle([File("README.md", b"first")]))
-        assert [session.remote.get("/v1/check", ref="hello", also=[409])["digest"]] == later
+        assert [session.api.check("hello")["digest"]] == later
 
 
 def test_a_publish_that_is_stored_as_other_content_is_an_error(sqlite_registry):
@@ -111,21 +112,21 @@ def test_a_publish_that_is_stored_as_other_content_is_an_error(sqlite_registry):
 
     with through(sqlite_registry, adding_a_file) as session:
         bundle = Bundle([File("README.md", b"first")])
-        with pytest.raises(CorruptError, match=f"something other than {bundle.digest}"):
+        with pytest.raises(CorruptError, match=bundle.digest):
             publish.publish(session, "hello", bundle)
 
 
-def test_the_kept_log_holds_a_compromise_against_every_name(tmp_path):
+def test_the_stored_log_holds_a_compromise_against_every_name(tmp_path):
     history = History()
     history.release(V1)
     history.mark_own("ann", since=2)
-    kept = LogStore(tmp_path, history.pin)
-    kept.add(1, history.entries)
-    history.log = kept.excerpt(history.log.head, [NAME])
+    store = LogStore(tmp_path, history.pin)
+    store.add(1, history.entries)
+    history.log = store.excerpt(history.log.head, [NAME])
     assert history.reason() == "approval_void"
 
 
-def test_a_log_fetched_afresh_must_reach_the_head_that_the_server_names(sqlite_registry):
+def test_a_log_fetched_from_the_start_must_reach_the_head_that_the_server_names(sqlite_registry):
     sqlite_registry.publish("hello", HELLO)
     sqlite_registry.revoke("hello")
 
@@ -136,9 +137,10 @@ def test_a_log_fetched_afresh_must_reach_the_head_that_the_server_names(sqlite_r
 
     with (
         through(sqlite_registry, cutting_the_log_short) as session,
-        pytest.raises(TrustError, match="does not lead to the head"),
+        pytest.raises(TrustError) as caught,
     ):
         verify_from_start(session.remote, session.log_store())
+    assert caught.value.code == "bad_log"
 
 
 def test_rejoin_keeps_its_branch_if_the_server_drops_the_refusals(sqlite_registry, tmp_path):
@@ -149,6 +151,7 @@ def test_rejoin_keeps_its_branch_if_the_server_drops_the_refusals(sqlite_registr
         own = LogEntry(session.log().draft(Signer("Bob", None), body, time.time()), None)
         session.log_store().add(2, [own])
         sqlite_registry.approve("hello")
-        with pytest.raises(TrustError, match="does not hold them"):
+        with pytest.raises(TrustError) as caught:
             rejoin(session)
+        assert caught.value.code == "bad_log"
         assert session.log_store().entries(after=1) == [own]

@@ -1,5 +1,4 @@
 import time
-from pathlib import Path
 
 import pytest
 
@@ -63,15 +62,15 @@ def test_clock_skew_and_a_public_url_that_gets_no_token(cli, skew, level):
 
 
 @pytest.mark.parametrize(
-    ("url", "public_url", "words"),
+    ("url", "public_url"),
     [
-        ("https://registry.test", "http://localhost:8700", "links lead to"),
-        ("http://localhost:8700", "http://127.0.0.1:8700", "IP address"),
-        ("http://localhost:8700", "http://registry.test", "https://"),
+        ("https://registry.test", "http://localhost:8700"),
+        ("http://localhost:8700", "http://127.0.0.1:8700"),
+        ("http://localhost:8700", "http://registry.test"),
     ],
 )
-def test_public_urls_that_cannot_work(url, public_url, words):
-    assert words in address_problem(url, public_url).detail
+def test_public_urls_that_cannot_work(url, public_url):
+    assert address_problem(url, public_url).code == "wrong_public_url"
     assert address_problem(url, "https://registry.test") is None
 
 
@@ -93,10 +92,11 @@ def test_protection_goes_by_who_can_change_the_runner_and_the_pins(tmp_path):
     for path in (pins, pins.parent, module, package.parent):
         mode = path.stat().st_mode
         path.chmod(0o777)
-        assert protection(AGENT, pins, [package]).gaps == [f"This user can change {path}."]
+        (gap,) = protection(AGENT, pins, [package]).gaps
+        assert gap.endswith(f" {path}.")
         path.chmod(mode)
     module.chmod(0o464)
     in_its_group = Account(AGENT.uid, {module.stat().st_gid})
     for account in (in_its_group, Account(module.stat().st_uid, ()), Account(0, ())):
         assert protection(account, pins, [package]).level == "same_user"
-    assert "There is no" in protection(AGENT, Path(f"{pins}.absent"), [package]).gaps[0]
+    assert protection(AGENT, tmp_path / "absent", [package]).level == "same_user"
