@@ -70,20 +70,6 @@ class OfflineState:
         return self._folder / digest_of(subject.encode()).removeprefix("sha256:")
 
 
-@cache
-def _boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
-
-
-def _uptime() -> float:
-    if sys.platform == "linux":
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.monotonic()
-
-
 class NoTransport:
     """The transport of an offline session. It refuses every request."""
 

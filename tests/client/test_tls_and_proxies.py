@@ -66,7 +66,9 @@ def certificate(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tls_port(served, certificate):
     folder, port = certificate.parent, free_port()
-    block = re.search(r"(?s)```nginx\n(.*?)```", (ROOT / "docs/operating.md").read_text())[1]
+    block = re.search(
+        r"(?s)```nginx\n(.*?)```", (ROOT / "docs/reference/operating.md").read_text()
+    )[1]
     block = block.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/tls", str(folder))
     block = block.replace(":8700", f":{served.url.rpartition(':')[2]}")
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
