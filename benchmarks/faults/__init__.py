@@ -1,1 +1,1 @@
-"""Faults as repeatable commands. See "Faults" in docs/operating.md."""
+"""Fault-injection commands: crashes, outages, races and requests over the limits."""

@@ -12,7 +12,7 @@ from benchmarks.faults.servers import environment
 from tests.support.commands import server_process
 
 MIB = 2**20
-WORKER_BYTES = 150 * 10**6
+WORKER_BYTES = 200 * 10**6
 #: RLIMIT_DATA also counts what is only reserved, such as each thread's stack.
 CAP_BYTES = 512 * MIB
 

@@ -1,7 +1,7 @@
 """Revoke on one replica and check at once on the other: COUNT approvals, and COUNT tokens.
 
 Both replicas are kept busy with the very check that is about to be refused. The same is then done
-through a cache with a life of 50 ms, which this must catch.
+through a cache with a lifetime of 50 ms, which this must catch.
 """
 
 import sys
@@ -21,10 +21,15 @@ _CONTROL_ROUNDS = 100
 
 
 class _Trial:
-    """Asks whether `step` is allowed, through a cache of its own if `life` is over 0."""
+    """Asks whether `step` is allowed, through a cache of its own if `lifetime` is over 0."""
 
-    def __init__(self, approver: Approver, digest: str, token: str, life: float) -> None:
-        self._approver, self._digest, self._token, self._life = approver, digest, token, life
+    def __init__(self, approver: Approver, digest: str, token: str, lifetime: float) -> None:
+        self._approver, self._digest, self._token, self._lifetime = (
+            approver,
+            digest,
+            token,
+            lifetime,
+        )
         self._cache: dict[tuple[str, str], tuple[float, int]] = {}
 
     def status(self, caller: Caller) -> int:
@@ -32,7 +37,7 @@ class _Trial:
         until, status = self._cache.get(key, (0, 0))
         if time.monotonic() >= until:
             status = caller.check("step", key[1]).status
-            self._cache[key] = (time.monotonic() + self._life, status)
+            self._cache[key] = (time.monotonic() + self._lifetime, status)
         return status
 
     def revoke_approval(self, here: Caller, there: Caller) -> bool:
@@ -59,7 +64,7 @@ class _Trial:
         def load(url: str) -> int:
             checks = 0
             with Caller(url, self._token) as caller:
-                while not stop.wait(self._life / 50):
+                while not stop.wait(self._lifetime / 50):
                     self.status(caller)
                     checks += 1
             return checks
@@ -71,10 +76,10 @@ class _Trial:
             finally:
                 stop.set()
         checks = sum(each.result() for each in loads)
-        findings.count("other checks meanwhile", 0 if self._life else checks)
+        findings.count("other checks meanwhile", 0 if self._lifetime else checks)
 
     def _await_allowed(self, caller: Caller) -> None:
-        time.sleep(self._life)
+        time.sleep(self._lifetime)
         for _ in range(1000):
             if self.status(caller) == self.status(caller) == 200:
                 return

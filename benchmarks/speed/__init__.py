@@ -1,1 +1,1 @@
-"""Speed beside peers, and beside a smaller registry. See docs/performance.md."""
+"""Speed benchmarks, against peer tools and against a smaller registry."""

@@ -56,7 +56,7 @@ class Visitor:
         expect(names == sorted(self._served.filled.waiting), names)
 
     def change(self) -> None:
-        """Publish and approve an edit, as in a registry in use. No kept answer outlives that."""
+        """Publish and approve an edit, as in a registry in use, which invalidates the caches."""
         name, files = self._served.filled.approved[-1], {"hello.sh": f"echo {time.time_ns()}\n"}
         with Caller(self._served.url, self._served.token) as caller:
             digest = caller.publish(name, files).required()["digest"]
@@ -111,7 +111,7 @@ def first_sync(stage: Stage) -> Iterator[Figure]:
 
 
 def memory(stage: Stage) -> Iterator[Figure]:
-    """Give the most that the large worker has held, once it has judged every name."""
+    """Return the large worker's peak memory, once it has checked every name."""
     with closing(Visitor(stage.large)) as visitor:
         for number in range(len(stage.large.filled.approved)):
             visitor.check(number)

@@ -1,4 +1,4 @@
-"""Running, checking and publishing, beside the tools that do the like with an OCI registry."""
+"""Running, checking and publishing, compared with the equivalent tools for an OCI registry."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Timing operations by turns, and the table of what came out."""
+"""Timing operations in alternation, and the table of results."""
 
 import os
 import platform

@@ -35,7 +35,7 @@ _VERIFY = "--new-bundle-format=false --insecure-ignore-tlog --offline"
 
 
 class MissingPeerError(Exception):
-    """Its message says how to get the program."""
+    """A peer program is not installed. The message says how to get it."""
 
 
 def find_peer(name: str) -> str:

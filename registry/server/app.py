@@ -1,8 +1,8 @@
-"""Putting the routes and pages together as one ASGI application."""
+"""The ASGI application: its routers, middleware and error handlers, and how uvicorn serves it."""
 
 import json
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.resources import files
 from pathlib import PurePath
@@ -26,7 +26,6 @@ from registry.server.bench import pages as bench_pages
 from registry.server.bench import routes as bench_routes
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue import routes as catalogue_routes
-from registry.server.catalogue import skills
 from registry.server.context import Context
 from registry.server.http.middleware import Admission, BodyLimits, RequestLog
 from registry.server.http.pages import HEADERS, ElsewhereError, render
@@ -41,57 +40,18 @@ from registry.server.verdicts import routes as verdicts_routes
 from registry.server.verdicts.routes import FastCheck
 from registry.server.worker import Worker
 
-# MERGED Adding the pages, their static files and their error pages to the application.
-
-_Handler = Callable[[Request, Exception], Awaitable[Response]]
-_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-
-
-def mount_pages(app: FastAPI) -> None:
-    """Call this once the error handlers are in place: it shows their answers as pages."""
-    for router in _PAGE_ROUTERS:
-        app.include_router(router)
-    app.add_api_route("/static/{name}", _static_file, include_in_schema=False)
-    handlers: dict[Any, Any] = app.exception_handlers
-    handlers.update({kind: _with_pages(handler) for kind, handler in handlers.items()})
-
-
-def _static_file(name: str) -> Response:
-    """Served at any host, so that the page about a wrong host has its style."""
-    for file in (files("registry.server") / "static").iterdir():
-        if file.name == name and (media_type := _MEDIA_TYPES.get(PurePath(name).suffix)):
-            return Response(file.read_bytes(), headers=HEADERS, media_type=media_type)
-    raise HTTPException(404)
-
-
-def _with_pages(answer: _Handler) -> _Handler:
-    async def handler(request: Request, error: Exception) -> Response:
-        response = await answer(request, error)
-        if request.scope["type"] != "http" or request.scope["path"].startswith("/v1/"):
-            return response
-        if request.method == "GET" and isinstance(error, ElsewhereError):
-            response = RedirectResponse(error.location, 303)
-        elif request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            problem = json.loads(bytes(response.body))
-            response = render(request, "error.html", response.status_code, problem=problem)
-        response.headers.update(HEADERS)
-        return response
-
-    return handler
-
-
-_ROUTERS = (
+#: The JSON API. A router's tag names its section of the OpenAPI document.
+API_ROUTERS = (
     admin_routes.probes_router,
-    admin_routes.metrics_router,
     admin_routes.status_router,
     admin_routes.repairs_router,
     auth_routes.tokens_router,
     auth_routes.people_router,
     auth_routes.joining_router,
     bench_routes.router,
-    catalogue_routes.router,
+    catalogue_routes.content_router,
     catalogue_routes.purge_router,
-    skills.router,
+    catalogue_routes.skills_router,
     log_routes.log_router,
     log_routes.activity_router,
     log_routes.refusals_router,
@@ -100,7 +60,8 @@ _ROUTERS = (
     verdicts_routes.check_router,
     verdicts_routes.health_router,
 )
-_PAGE_ROUTERS = (
+#: The HTML pages, and the requests that their scripts send.
+PAGE_ROUTERS = (
     auth_pages.public,
     auth_pages.router,
     bench_pages.router,
@@ -110,6 +71,15 @@ _PAGE_ROUTERS = (
     review_pages.router,
     runs_pages.router,
 )
+
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+_GRACE_SECONDS = 20
+# A proxy should be the one to close an idle connection, and most do so after a minute.
+_KEEP_ALIVE_SECONDS = 75
+# A busy machine must not make the supervisor kill a worker that is only slow.
+_WORKER_SILENCE_SECONDS = 60
 
 
 def create_app(context: Context) -> FastAPI:
@@ -127,12 +97,12 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     app.state.worker = worker = Worker(context)
-    for router in _ROUTERS:
+    for router in (*API_ROUTERS, *PAGE_ROUTERS):
         app.include_router(router)
+    app.add_api_route("/static/{name}", _static_file, include_in_schema=False)
     for kind in (RegistryError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)
-    mount_pages(app)
-    # A request meets these from the last to the first.
+    # The middleware added last runs first.
     app.add_middleware(BodyLimits)
     app.add_middleware(Admission, worker)
     app.add_middleware(RequestLog, worker.metrics)
@@ -146,25 +116,6 @@ class _App(FastAPI):
         document = super().openapi()
         document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
         return document
-
-
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.worker), running_webhook(app.state.context):
-        yield
-
-
-async def _answer_error(request: Request, error: Exception) -> Response:
-    return problem_for(error)
-
-
-# MERGED The listening socket, and how uvicorn serves it.
-
-_GRACE_SECONDS = 20
-# A proxy should be the one to close an idle connection, and most do so after a minute.
-_KEEP_ALIVE_SECONDS = 75
-# A busy machine must not make the supervisor kill a worker that is only slow.
-_WORKER_SILENCE_SECONDS = 60
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -199,3 +150,31 @@ def uvicorn_config(app: ASGIApp | str, workers: int = 1) -> uvicorn.Config:
         timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
+
+
+def _static_file(name: str) -> Response:
+    """Serve a static file under any Host, so that the wrong-host error page is styled too."""
+    for file in (files("registry.server") / "static").iterdir():
+        if file.name == name and (media_type := _MEDIA_TYPES.get(PurePath(name).suffix)):
+            return Response(file.read_bytes(), headers=HEADERS, media_type=media_type)
+    raise HTTPException(404)
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    with closing(app.state.worker), running_webhook(app.state.context):
+        yield
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    """Return a problem document, or for a page load an error page or a redirect."""
+    response = problem_for(error)
+    if request.scope["type"] != "http" or request.scope["path"].startswith("/v1/"):
+        return response
+    if request.method == "GET" and isinstance(error, ElsewhereError):
+        response = RedirectResponse(error.location, 303)
+    elif request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        problem = json.loads(bytes(response.body))
+        response = render(request, "error.html", response.status_code, problem=problem)
+    response.headers.update(HEADERS)
+    return response

@@ -1,4 +1,4 @@
-"""What a worker holds for its lifetime, and the transactions that services open on it."""
+"""A worker's database and caches, and the transactions that services open on them."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 from registry.errors import ConflictError
 from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
-from registry.server.db.replay import TRUSTED_FOR, IntegrityCache, LogCache
+from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
+from registry.server.db.replay import LogCache
 from registry.server.db.state import State, add_event, read_revision, read_state
 from registry.server.settings import Settings
 from registry.trust.log import Log
@@ -18,9 +19,9 @@ from registry.trust.verdict import Requirements
 
 
 class Context:
-    """Everything in it can be rebuilt from the database, so workers are interchangeable.
+    """Settings, database and caches. The caches are rebuilt on demand, so any worker will do.
 
-    `on_genesis` is told the pin once a genesis has been committed through this worker.
+    `on_genesis` is called with the pin after this worker commits a genesis.
     """
 
     def __init__(self, settings: Settings, on_genesis: Callable[[str], None] | None = None) -> None:
@@ -45,14 +46,14 @@ class Context:
 
 
 class Transaction:
-    """One view of the registry at one time. `log` and `state` stay as they were first read."""
+    """A snapshot of the registry. `log` and `state` are read once, and miss later writes."""
 
     def __init__(self, context: Context, db: Connection) -> None:
         self.context = context
         self.db = db
         self.now = time.time()
-        self._doubts = context.bundles.doubts
-        self._until = self.now + TRUSTED_FOR
+        self._generation = context.bundles.generation
+        self._until = self.now + INTEGRITY_TTL
 
     @cached_property
     def state(self) -> State:
@@ -73,18 +74,18 @@ class Transaction:
         return self.log
 
     def declared(self, digest: str) -> Requirements | None:
-        """Return what a bundle declares, or None if it is missing or damaged."""
+        """Return a bundle's requirements, or None if it is missing or damaged."""
         declared, seconds = self.context.bundles.inspect(self.db, self.state.rewrites, digest)
-        self.holds_until(self.now + seconds)
+        self.expire_at(self.now + seconds)
         return declared
 
-    def holds_until(self, moment: float) -> None:
-        """Note that time alone can change something that was read here."""
+    def expire_at(self, moment: float) -> None:
+        """Make results derived from this transaction expire at `moment` at the latest."""
         self._until = min(self._until, moment)
 
     def validity(self) -> Validity:
-        """Return how long everything read so far may be kept."""
-        return Validity(read_revision(self.db), self._doubts, self.now, self._until)
+        """Return the conditions under which what was read so far may be cached."""
+        return Validity(read_revision(self.db), self._generation, self.now, self._until)
 
-    def note_event(self, actor: str, action: str, subject: str) -> None:
+    def record_event(self, actor: str, action: str, subject: str) -> None:
         add_event(self.db, self.now, actor, action, subject)

@@ -18,7 +18,7 @@ def _local_database() -> str:
 
 
 class Settings(BaseSettings):
-    """`public_url` is the address in browsers, which passkeys are bound to."""
+    """Server settings. Passkeys are bound to `public_url`, the address that browsers use."""
 
     model_config = SettingsConfigDict(env_prefix="REGISTRY_", env_ignore_empty=True, frozen=True)
 
@@ -61,7 +61,7 @@ class Settings(BaseSettings):
 
 
 def read_settings() -> Settings:
-    """Read the environment. A mistake names its variable."""
+    """Read the settings from the environment. An error names the variable at fault."""
     try:
         return Settings()
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The server's own log: one JSON object a line on standard error, with no secret in it."""
+"""JSON logging with secrets redacted, and Prometheus metrics."""
 
 import json
 import logging
@@ -21,8 +21,15 @@ _SECRETS = re.compile(
 )
 
 
+#: If this variable names a folder when the workers start, they share their metrics there.
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
 class JsonFormatter(logging.Formatter):
-    """Adds whatever a call gives as `extra={"fields": {...}}`."""
+    """Formats a record as one line of JSON, including any `extra={"fields": {...}}`."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -39,7 +46,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json() -> None:
-    """Libraries log only warnings, since httpx would otherwise print the webhook's address."""
+    """Log to standard error. Libraries log only warnings, or httpx would print the webhook URL."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
@@ -47,20 +54,9 @@ def log_as_json() -> None:
     logging.captureWarnings(True)
 
 
-def _without_secrets(value: object) -> object:
-    return _SECRETS.sub("***", value) if isinstance(value, str) else value
-
-
-# MERGED Prometheus metrics. No label holds anything that a caller chose.
-
-#: Where it names a folder before a worker starts, workers keep their counts in files there.
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-
-_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
-
-
 class Metrics:
+    """Counts of requests and verdicts. No label holds anything that a caller chose."""
+
     def __init__(self) -> None:
         self._registry = own = CollectorRegistry()
         requests = Counter(
@@ -72,7 +68,7 @@ class Metrics:
         verdicts = Counter(
             "registry_verdicts", "Verdicts given over HTTP.", ["reason", "cached"], registry=own
         )
-        # `labels` costs more than counting does.
+        # `labels` is slower than the increment itself, so its results are cached.
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._verdicts = cache(verdicts.labels)
 
@@ -88,3 +84,7 @@ class Metrics:
         if SHARED_FOLDER not in os.environ:
             return generate_latest(self._registry)
         return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
+
+
+def _without_secrets(value: object) -> object:
+    return _SECRETS.sub("***", value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""What one application keeps on its event loop, beside the context that threads share."""
+"""Per-worker state that belongs to the event loop. State shared by threads is in `Context`."""
 
 from registry.server.auth.tokens import Authenticator
 from registry.server.catalogue.uploads import Uploads
@@ -12,13 +12,13 @@ from registry.server.verdicts.services import VerdictCache
 class Worker:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.stamps = RevisionReader(context.database)
-        self.authenticator = Authenticator(context, self.stamps)
-        self.answers = VerdictCache(context)
+        self.revisions = RevisionReader(context.database)
+        self.authenticator = Authenticator(context, self.revisions)
+        self.verdicts = VerdictCache(context)
         self.uploads = Uploads()
         self.anonymous_posts = RateLimiter("attempts without a token or session")
         self.metrics = Metrics()
 
     def close(self) -> None:
-        for part in (self.answers, self.authenticator, self.stamps, self.context):
+        for part in (self.verdicts, self.authenticator, self.revisions, self.context):
             part.close()

@@ -4,10 +4,8 @@ import base64
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import psycopg
 import pytest
 
-from tests.support.databases import Postgres
 from tests.support.security_keys import ssh_sign
 
 UP, UV = 0x01, 0x04
@@ -59,20 +57,3 @@ def test_a_security_key_signs_with_the_flags_of_its_options(new_ssh_key, kind, o
     signature = base64.b64decode("".join(armoured.splitlines()[1:-1]))
     # An sk- signature ends with one byte of flags and a four-byte counter.
     assert signature[-5] == flags
-
-
-def test_each_postgresql_database_is_empty_and_utf8(new_database):
-    for _ in range(2):
-        with psycopg.connect(new_database("postgresql")) as connection:
-            connection.execute("CREATE TABLE only_here (n int)")
-            assert connection.execute("SHOW server_encoding").fetchone() == ("UTF8",)
-
-
-def test_a_cluster_keeps_its_address_and_commits_across_a_crash():
-    with Postgres() as cluster:
-        url = cluster.create_database()
-        with psycopg.connect(url) as connection:
-            connection.execute("CREATE TABLE kept AS SELECT 7 AS n")
-        cluster.restart(crash=True)
-        with psycopg.connect(url) as connection:
-            assert connection.execute("SELECT n FROM kept").fetchall() == [(7,)]

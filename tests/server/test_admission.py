@@ -43,7 +43,7 @@ def test_a_body_that_stalls_is_given_up(sqlite_registry, monkeypatch):
         assert answer_without_a_body(sqlite_registry, path, sqlite_registry.token) == "body_stalled"
 
 
-def test_unknown_tokens_are_rationed_and_valid_ones_never(sqlite_registry, three_tries):
+def test_unknown_tokens_are_rate_limited_and_valid_ones_never(sqlite_registry, three_tries):
     with http_client(sqlite_registry, "wrong") as guesser:
         codes = [guesser.get("/v1/status").json()["code"] for _ in range(4)]
         assert codes == ["unauthorized"] * 3 + ["rate_limited"]
@@ -53,7 +53,7 @@ def test_unknown_tokens_are_rationed_and_valid_ones_never(sqlite_registry, three
         assert never_seen.get("/v1/status").status_code == 200
 
 
-def test_anonymous_posts_are_rationed_and_a_session_is_not(sqlite_registry, three_tries):
+def test_anonymous_posts_are_rate_limited_and_a_session_is_not(sqlite_registry, three_tries):
     url = sqlite_registry.url
     secret = open_session(sqlite_registry.context, url, sqlite_registry.key.key.id)
     cookie = f"registry-session-{httpx.URL(url).port}"

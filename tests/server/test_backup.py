@@ -14,7 +14,7 @@ from registry.server.admin import backup
 from registry.server.admin.backup import Header
 from registry.server.auth import sessions
 from registry.server.catalogue.store import bundles
-from registry.server.db import migrations
+from registry.server.db import reflection
 from registry.server.db.engine import Database
 from registry.server.db.migrations import complete_metadata, upgrade
 from registry.server.db.state import read_revision
@@ -33,7 +33,7 @@ def rows_of(file):
 
 def is_empty(url):
     with closing(Database(url)) as database, database.read() as db:
-        return migrations.is_empty(db)
+        return reflection.is_empty(db)
 
 
 def test_sqlite_moves_to_postgresql_and_back(sqlite_site):
@@ -66,7 +66,7 @@ def test_sqlite_moves_to_postgresql_and_back(sqlite_site):
             assert again[table][: len(original[table])] == original[table], table
 
 
-def test_postgresql_does_not_draw_a_stamp_for_each_file(sqlite_site):
+def test_postgresql_does_not_change_the_revision_for_each_file(sqlite_site):
     """Within one transaction each draw passes over all earlier ones, so the time is quadratic."""
     site = sqlite_site
     site.registry.publish("many", {f"{n}.txt": f"old {n}" for n in range(300)})
@@ -100,14 +100,14 @@ def test_every_declared_table_and_column_is_backed_up(registry):
     declared = {t.name: set(t.c.keys()) for t in complete_metadata().tables.values()}
     del declared["stamp"]
     with registry.context.read() as tx:
-        stored = migrations.stored_tables(tx.db)
+        stored = reflection.stored_tables(tx.db)
     assert {name: set(table.c.keys()) for name, table in stored.items()} == declared
 
 
 def test_a_backup_is_one_snapshot_whatever_is_written_meanwhile(site, monkeypatch):
     site.registry.publish("hello", HELLO)
     site.registry.approve("hello")
-    head, numbers, stream_rows = site.status()["head"], itertools.count(), migrations.stream_rows
+    head, numbers, stream_rows = site.status()["head"], itertools.count(), reflection.stream_rows
 
     def after_a_write(db, table):
         if table.name in ("blobs", "bundles", "versions", "log_entries", "state"):
@@ -116,7 +116,7 @@ def test_a_backup_is_one_snapshot_whatever_is_written_meanwhile(site, monkeypatc
         return stream_rows(db, table)
 
     with monkeypatch.context() as patch:
-        patch.setattr(migrations, "stream_rows", after_a_write)
+        patch.setattr(reflection, "stream_rows", after_a_write)
         file = site.back_up()
     assert site.status()["head"]["seq"] == head["seq"] + 5
     site.restore(file)
@@ -132,7 +132,7 @@ def test_a_backup_of_the_first_schema_is_migrated(sqlite_site, new_database, tmp
     with closing(Database(url := new_database("sqlite"))) as database, database.write() as db:
         upgrade(db, "0001")
         db.execute(text("DELETE FROM state"))
-        for name, table in migrations.stored_tables(db).items():
+        for name, table in reflection.stored_tables(db).items():
             for row in rows.get(name, ()):
                 db.execute(table.insert(), {key: row[key] for key in table.c.keys()})  # noqa: SIM118
     site.database_url = url

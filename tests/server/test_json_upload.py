@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from registry.errors import InputError
-from registry.server.catalogue import uploads
+from registry.server.catalogue import json_upload
 from registry.trust.bundle import Bundle, File
 
 CHUNKS = st.integers(1, 40)
@@ -19,8 +19,8 @@ ESCAPES = ["\\", "u", "d83d", "de00", r"\ud83d", r"\ude00", r"\u0041", "n", '\\"
 
 
 def read(body, chunk=1000):
-    with patch.object(uploads, "_CHUNK", chunk):
-        return uploads.read_json_upload(io.BytesIO(body))
+    with patch.object(json_upload, "_CHUNK", chunk):
+        return json_upload.read_json_upload(io.BytesIO(body))
 
 
 def one_file(key, raw):

@@ -30,7 +30,7 @@ def replica(registry, database_url):
         yield client
 
 
-def test_a_revocation_ends_a_kept_verdict(registry, replica):
+def test_a_revocation_ends_a_cached_verdict(registry, replica):
     registry.revoke("hello")
     # The second answer comes after the token has been looked up again.
     assert [replica.get(CHECK).json()["reason"] for _ in range(2)] == ["revoked"] * 2
@@ -47,12 +47,12 @@ def test_a_server_that_wrote_nothing_judges_by_the_newest_entry(registry):
     assert reason() == "revoked"
 
 
-def test_an_edit_ends_a_kept_verdict(registry, replica):
+def test_an_edit_ends_a_cached_verdict(registry, replica):
     registry.publish("hello", EDITED)
     assert replica.get(CHECK).json()["reason"] == "content_changed"
 
 
-def test_a_revoked_token_gets_no_kept_verdict(registry, replica):
+def test_a_revoked_token_gets_no_cached_verdict(registry, replica):
     token, secret = tokens.create_token(registry.context, OPERATOR, "reader", ["read"])
     headers = {"Authorization": f"Bearer {secret}"}
     assert replica.get(CHECK, headers=headers).status_code == 200
@@ -61,7 +61,7 @@ def test_a_revoked_token_gets_no_kept_verdict(registry, replica):
     assert replica.get(CHECK, headers=headers).status_code == 401
 
 
-def test_a_write_to_anything_that_a_verdict_rests_on_moves_the_stamp(registry, http):
+def test_a_write_to_anything_that_a_verdict_rests_on_moves_the_revision(registry, http):
     digest = registry.publish("hello", HELLO)
     report = {"digest": digest, "fingerprint": "here", "health": "healthy", "checks": []}
     http.post("/v1/health", json=report).raise_for_status()

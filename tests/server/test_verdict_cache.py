@@ -13,8 +13,8 @@ from sqlalchemy import text
 
 from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
-from registry.server.db import cache as stamp_reader
-from registry.server.db import replay
+from registry.server.db import cache as db_cache
+from registry.server.db import integrity
 from registry.server.db.cache import RevisionCache, Validity
 from registry.server.db.engine import PreparedQuery
 from registry.server.db.state import read_revision
@@ -32,7 +32,7 @@ def repeats(http):
     return sum(map(float, counts))
 
 
-def keep_allowed(http):
+def cache_allowed(http):
     """Check until the answer comes from the fast path."""
     before = repeats(http)
     first, second = http.get(CHECK), http.get(CHECK)
@@ -72,7 +72,7 @@ def later(monkeypatch):
 
 def test_a_repeated_answer_is_the_same_and_needs_a_token(sqlite_registry, lite):
     release(sqlite_registry)
-    first, second = keep_allowed(lite)
+    first, second = cache_allowed(lite)
     assert first.content == second.content
     for header in ("content-type", "content-length", "cache-control"):
         assert first.headers[header] == second.headers[header]
@@ -83,7 +83,7 @@ def test_a_repeated_answer_is_the_same_and_needs_a_token(sqlite_registry, lite):
 
 def test_checks_record_a_use_once_and_then_write_nothing(sqlite_registry, lite, later):
     release(sqlite_registry)
-    keep_allowed(lite)
+    cache_allowed(lite)
 
     def last_use():
         return tokens.list_tokens(sqlite_registry.context, OPERATOR)[0].last_used_at
@@ -102,7 +102,7 @@ def test_checks_record_a_use_once_and_then_write_nothing(sqlite_registry, lite, 
 
 def test_a_counter_that_comes_back_to_an_old_number_revives_nothing(registry, http):
     release(registry)
-    keep_allowed(http)
+    cache_allowed(http)
     with registry.context.read() as tx:
         counted = tx.state.changes
     edit(registry, "DELETE FROM versions", "DELETE FROM names")
@@ -110,7 +110,7 @@ def test_a_counter_that_comes_back_to_an_old_number_revives_nothing(registry, ht
     assert http.get(CHECK).json()["reason"] == "unknown"
 
 
-def test_nothing_is_repeated_without_a_stamp(sqlite_registry, lite):
+def test_nothing_is_repeated_without_a_revision(sqlite_registry, lite):
     release(sqlite_registry)
     edit(sqlite_registry, "DELETE FROM stamp")
     assert lite.get(CHECK).status_code == 200
@@ -118,28 +118,28 @@ def test_nothing_is_repeated_without_a_stamp(sqlite_registry, lite):
     assert lite.get(CHECK).json()["reason"] == "revoked"
 
 
-def test_a_kept_verdict_ends_with_its_approval(sqlite_registry, lite, later):
+def test_a_cached_verdict_ends_with_its_approval(sqlite_registry, lite, later):
     release(sqlite_registry, expires=int(time.time()) + 200)
-    keep_allowed(lite)
+    cache_allowed(lite)
     later(201)
     assert lite.get(CHECK).json()["reason"] == "expired"
 
 
-def test_a_kept_token_ends_when_it_expires(sqlite_registry, later):
+def test_a_cached_token_ends_when_it_expires(sqlite_registry, later):
     release(sqlite_registry)
     later(-DAY + 200)
     secret = tokens.create_token(sqlite_registry.context, OPERATOR, "t", ["read"], expires="1d")[1]
     later(0)
     with http_client(sqlite_registry, secret) as client:
-        keep_allowed(client)
+        cache_allowed(client)
         later(201)
         assert client.get(CHECK).json()["detail"] == "The token is expired."
 
 
-def test_a_kept_verdict_ends_when_its_content_is_due_to_be_hashed(
+def test_a_cached_verdict_ends_when_its_content_is_due_to_be_hashed(
     sqlite_registry, lite, monkeypatch
 ):
-    monkeypatch.setattr(replay, "TRUSTED_FOR", 0)
+    monkeypatch.setattr(integrity, "INTEGRITY_TTL", 0)
     release(sqlite_registry)
     assert lite.get(CHECK).status_code == 200
     damage_beneath_the_database(sqlite_registry)
@@ -147,11 +147,11 @@ def test_a_kept_verdict_ends_when_its_content_is_due_to_be_hashed(
 
 
 @pytest.mark.parametrize("noticed_by", ["a download", "another bundle"])
-def test_damage_that_is_noticed_elsewhere_ends_kept_verdicts(sqlite_registry, lite, noticed_by):
+def test_damage_that_is_noticed_elsewhere_ends_cached_verdicts(sqlite_registry, lite, noticed_by):
     digest = release(sqlite_registry)
     sqlite_registry.publish("other", HELLO | {"more.txt": "more"})
     blob = lite.get(f"/v1/bundles/{digest}").json()["files"][0]["digest"]
-    keep_allowed(lite)
+    cache_allowed(lite)
     damage_beneath_the_database(sqlite_registry)
     target = f"/v1/blobs/{blob}" if noticed_by == "a download" else "/v1/check?ref=other"
     assert lite.get(target).status_code == 409
@@ -159,11 +159,11 @@ def test_damage_that_is_noticed_elsewhere_ends_kept_verdicts(sqlite_registry, li
 
 
 def test_a_hung_database_gives_503_and_holds_up_nothing_else(new_database, monkeypatch):
-    monkeypatch.setattr(stamp_reader, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(db_cache, "TIMEOUT_SECONDS", 1)
     url = new_database("postgresql")
     with LocalRegistry(url) as registry, http_client(registry) as http:
         release(registry)
-        keep_allowed(http)
+        cache_allowed(http)
         with psycopg.connect(url) as blocker:
             blocker.execute("LOCK TABLE stamp")
             assert http.get(CHECK).json()["code"] == "database_unavailable"
@@ -175,13 +175,13 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
     has_read, may_return, value = threading.Event(), threading.Event(), PreparedQuery.value
 
     def slow_value(query):
-        stamp = value(query)
+        revision = value(query)
         has_read.set()
         may_return.wait()
-        return stamp
+        return revision
 
     async def read_around_a_change():
-        with closing(stamp_reader.RevisionReader(sqlite_registry.context.database)) as reader:
+        with closing(db_cache.RevisionReader(sqlite_registry.context.database)) as reader:
             early = reader.read()
             await asyncio.to_thread(has_read.wait)
             edit(sqlite_registry, "UPDATE state SET changes = changes + 1")
@@ -195,8 +195,8 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
         assert early != late == read_revision(tx.db)
 
 
-def test_the_cache_drops_its_oldest_entries_for_room():
-    cache, validity = RevisionCache(room=10), Validity("s", 0, 0, float("inf"))
+def test_the_cache_drops_its_oldest_entries_when_full():
+    cache, validity = RevisionCache(capacity=10), Validity("s", 0, 0, float("inf"))
     for key in (b"a", b"b", b"b", b"b", b"c"):
         cache.put(key, key, validity, size=4)
     assert [cache.get(key, "s", 0) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]

@@ -1,7 +1,7 @@
-"""The backup file: gzipped lines of JSON, the same for either database and for any schema.
+"""Backing up a running registry, and restoring into an empty database of either kind.
 
-A header comes first. Each table is an object, followed by one array a row. The last line holds the
-SHA-256 of all before it.
+A backup is gzipped lines of JSON, whatever the database or schema. A header comes first. Each table
+is an object, followed by one array a row. The last line holds the SHA-256 of all before it.
 """
 
 import base64
@@ -18,17 +18,20 @@ from sqlalchemy import Connection, delete, exc, insert
 from registry.errors import ConflictError, InputError
 from registry.server.admin.recovery import IntegrityProblem, end_sessions_and_links, find_problems
 from registry.server.auth.tokens import OPERATOR
-from registry.server.db import migrations
+from registry.server.db import reflection
 from registry.server.db.engine import Database
-from registry.server.db.migrations import upgrade
+from registry.server.db.migrations import schema_version, upgrade
 from registry.server.db.state import add_event, read_state, set_restored
 from registry.trust.statements import Head
 from registry.trust.times import format_time
 
 FORMAT, VERSION = "registry-backup", 1
 
-# Room for the largest file in base64.
-_LONGEST_LINE = 64 * 2**20
+# Enough for the largest file in base64.
+_MAX_LINE_BYTES = 64 * 2**20
+
+
+_BATCH_ROWS, _BATCH_BYTES = 1000, 4 * 2**20
 
 
 class Header(NamedTuple):
@@ -70,7 +73,7 @@ def write(
 
 
 def read(file: IO[bytes]) -> tuple[Header, Iterator[tuple[str, dict[str, Any], int]]]:
-    """Return the header, and each row with its table and size. Only the end proves them whole."""
+    """Return the header, and each row with its table and size. The checksum is verified last."""
     lines = _lines(file)
     first, _ = next(lines, (None, 0))
     if not isinstance(first, dict) or first.get("format") != FORMAT:
@@ -89,11 +92,72 @@ def damaged(cause: str) -> InputError:
     )
 
 
+class Restored(NamedTuple):
+    """The outcome of a restore. `problems` lists content that was already damaged in the backup."""
+
+    header: Header
+    rows: int
+    head: Head | None
+    problems: list[IntegrityProblem]
+
+
+def require_registry(db: Connection) -> str:
+    """Return the schema's revision. A mistyped setting must not pass for an empty registry."""
+    revision = schema_version(db)
+    if revision is None:
+        raise InputError(
+            "This database holds no registry.",
+            code="no_database",
+            hint="Set REGISTRY_HOME or REGISTRY_DATABASE_URL as they are set for the server.",
+        )
+    return revision
+
+
+def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int]:
+    """Write one snapshot, at whatever revision the database has. Writers carry on meanwhile."""
+    with database.read() as db:
+        header = Header(require_registry(db), format_time(time.time()))
+        tables = (
+            (
+                Section(name, list(table.c.keys()), reflection.binary_columns(table)),
+                reflection.stream_rows(db, table),
+            )
+            for name, table in reflection.stored_tables(db).items()
+        )
+        return header, write(file, header, tables)
+
+
+def restore(database: Database, file: IO[bytes]) -> Restored:
+    """Load a backup at its own revision, migrate it and verify it, all in one transaction."""
+    header, rows = read(file)
+    with database.write() as db:
+        if not reflection.is_empty(db):
+            raise ConflictError(
+                "This database already has tables, and a restore never writes over any.",
+                code="not_empty",
+                hint="Point REGISTRY_DATABASE_URL at a new database, or move the SQLite file and "
+                "its -wal and -shm files aside. Start the server only afterwards.",
+            )
+        _create_schema(db, header.revision)
+        with reflection.revision_trigger_disabled(db):
+            count = _load(db, rows)
+        upgrade(db)
+        problems = find_problems(db)
+        if fatal := next((each for each in problems if each.code == "bad_log"), None):
+            raise damaged(fatal.detail)
+        end_sessions_and_links(db)
+        head = read_state(db).head
+        # Before genesis there is no head to confirm, and nothing that a runner could have seen.
+        set_restored(db, head is not None)
+        add_event(db, time.time(), OPERATOR.name, "restore", f"backup of {header.created_at}")
+    return Restored(header, count, head, problems)
+
+
 def _lines(file: IO[bytes]) -> Iterator[tuple[Any, int]]:
     checksum = hashlib.sha256()
     try:
         with gzip.GzipFile(mode="rb", fileobj=file) as packed:
-            while line := packed.readline(_LONGEST_LINE):
+            while line := packed.readline(_MAX_LINE_BYTES):
                 value = json.loads(line)
                 if isinstance(value, dict) and "sha256" in value:
                     if value["sha256"] != checksum.hexdigest() or packed.read(1):
@@ -123,7 +187,7 @@ def _rows(lines: Iterator[tuple[Any, int]]) -> Iterator[tuple[str, dict[str, Any
 
 
 def _encoded(value: object) -> str | None:
-    """SQLite lets a hand edit put any type in a column, and a backup keeps what it can of that."""
+    """Encode a binary column's value, which a hand edit in SQLite can make any type."""
     if value is None:
         return None
     return base64.b64encode(value if isinstance(value, bytes) else str(value).encode()).decode()
@@ -133,72 +197,6 @@ def _as_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     raise TypeError(f"A backup cannot hold a {type(value).__name__}.")
-
-
-# MERGED Backing up a running registry, and restoring one into an empty database of either kind.
-
-_BATCH_ROWS, _BATCH_BYTES = 1000, 4 * 2**20
-
-
-class Restored(NamedTuple):
-    """`problems` is damage to content that the backup already had. Such content never runs."""
-
-    header: Header
-    rows: int
-    head: Head | None
-    problems: list[IntegrityProblem]
-
-
-def require_registry(db: Connection) -> str:
-    """Return the schema's revision. A mistyped setting must not pass for an empty registry."""
-    revision = migrations.schema_version(db)
-    if revision is None:
-        raise InputError(
-            "This database holds no registry.",
-            code="no_database",
-            hint="Set REGISTRY_HOME or REGISTRY_DATABASE_URL as they are set for the server.",
-        )
-    return revision
-
-
-def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int]:
-    """Write one snapshot, at whatever revision the database has. Writers carry on meanwhile."""
-    with database.read() as db:
-        header = Header(require_registry(db), format_time(time.time()))
-        tables = (
-            (
-                Section(name, list(table.c.keys()), migrations.binary_columns(table)),
-                migrations.stream_rows(db, table),
-            )
-            for name, table in migrations.stored_tables(db).items()
-        )
-        return header, write(file, header, tables)
-
-
-def restore(database: Database, file: IO[bytes]) -> Restored:
-    """Load a backup at its own revision, migrate it and verify it, all in one transaction."""
-    header, rows = read(file)
-    with database.write() as db:
-        if not migrations.is_empty(db):
-            raise ConflictError(
-                "This database already has tables, and a restore never writes over any.",
-                code="not_empty",
-                hint="Point REGISTRY_DATABASE_URL at a new database, or move the SQLite file and "
-                "its -wal and -shm files aside. Start the server only afterwards.",
-            )
-        _create_schema(db, header.revision)
-        with migrations.revision_held(db):
-            count = _load(db, rows)
-        upgrade(db)
-        problems = find_problems(db)
-        if fatal := next((each for each in problems if each.code == "bad_log"), None):
-            raise damaged(fatal.detail)
-        end_sessions_and_links(db)
-        head = read_state(db).head
-        # Before genesis there is no head to confirm, and nothing that a runner could have seen.
-        set_restored(db, head is not None)
-        add_event(db, time.time(), OPERATOR.name, "restore", f"backup of {header.created_at}")
-    return Restored(header, count, head, problems)
 
 
 def _create_schema(db: Connection, revision: str) -> None:
@@ -213,7 +211,7 @@ def _create_schema(db: Connection, revision: str) -> None:
 
 
 def _load(db: Connection, rows: Iterator[tuple[str, dict[str, Any], int]]) -> int:
-    tables, count = migrations.stored_tables(db), 0
+    tables, count = reflection.stored_tables(db), 0
     for table in reversed(tables.values()):
         db.execute(delete(table))  # A migration may have put first rows in.
     for name, batch in _batches(rows):
@@ -227,7 +225,7 @@ def _load(db: Connection, rows: Iterator[tuple[str, dict[str, Any], int]]) -> in
             raise damaged(f"The database refuses a row of {name}.") from error
         count += len(batch)
     for table in tables.values():
-        migrations.reset_sequences(db, table)
+        reflection.reset_sequences(db, table)
     return count
 
 

@@ -1,4 +1,4 @@
-"""Checking a whole database: every byte is hashed again, and the log replayed from its genesis."""
+"""Finding and repairing damage: fsck, pushing entries that a restore lost, and resetting trust."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,8 +9,10 @@ from registry.bundles.secrets import refuse_secret_in
 from registry.errors import ConflictError, CorruptError, InputError, TrustError
 from registry.server.auth.tokens import OPERATOR, Caller
 from registry.server.catalogue import store as catalogue_store
+from registry.server.catalogue.store import blobs, bundles, versions
 from registry.server.context import Context, Transaction
-from registry.server.db.migrations import complete_metadata, stream_rows
+from registry.server.db.migrations import complete_metadata
+from registry.server.db.reflection import stream_rows
 from registry.server.db.state import read_state, set_head, set_restored
 from registry.server.log.append import create_setup_link
 from registry.server.log.entries import store_entry, stored_pin
@@ -27,8 +29,11 @@ _RESTORE_LOG = (
 )
 
 
+_SHORT_LIVED = ("sessions", "challenges", "setup_links", "invitations")
+
+
 class IntegrityProblem(NamedTuple):
-    """`code` is stable, and `next` says how to repair it."""
+    """A finding of fsck. `code` is stable, and `next` says how to repair it."""
 
     code: str
     subject: str
@@ -37,18 +42,13 @@ class IntegrityProblem(NamedTuple):
 
 
 def find_problems(db: Connection) -> list[IntegrityProblem]:
-    """Return all that is wrong in this transaction's snapshot."""
-    return [*_storage(db), *_content(db), *_names(db), *_log(db)]
+    """Hash all content, replay the log from its genesis, and return every problem found."""
+    return [*_check_storage(db), *_check_content(db), *_check_names(db), *_check_log(db)]
 
 
 def missing_content(db: Connection, log: Log) -> list[Pair]:
     """Return approved content that this database never got, each name's current digest last."""
-    held = {
-        tuple(row)
-        for row in db.execute(
-            select(catalogue_store.versions.c.name, catalogue_store.versions.c.digest)
-        )
-    }
+    held = {tuple(row) for row in db.execute(select(versions.c.name, versions.c.digest))}
     return [
         Pair(name, digest)
         for name, record in sorted(log.records.items())
@@ -57,7 +57,89 @@ def missing_content(db: Connection, log: Log) -> list[Pair]:
     ]
 
 
-def _storage(db: Connection) -> Iterator[IntegrityProblem]:
+class Pushed(NamedTuple):
+    added: int
+    head: Head
+    restored: bool
+    missing: list[Pair]
+
+
+def push(context: Context, caller: Caller, entries: Sequence[LogEntry]) -> Pushed:
+    """Verify and store the entries that follow the head, all or none.
+
+    No name's newest content moves. Where an approval makes content current that is not stored,
+    the name is therefore refused until that content is published again.
+    """
+    caller.require("revoke")
+    with context.write() as tx:
+        log = before = tx.require_log()
+        for entry in entries:
+            statement = Statement.decode(entry.data)
+            if not _is_stored(tx, log, entry, statement):
+                log = log.extended([entry])
+                _admit(tx, caller, statement)
+                store_entry(tx, log, entry, sent_by=caller.name)
+        if added := log.head.seq - before.head.seq:
+            tx.record_event(caller.name, "log.push", f"{before.head.seq + 1} to {log.head.seq}")
+        return Pushed(added, log.head, tx.state.restored, missing_content(tx.db, log))
+
+
+def confirm(context: Context, caller: Caller, head_hash: str) -> tuple[Head, bool]:
+    """Confirm the head after a restore. Return it, and whether it was awaiting confirmation."""
+    caller.require("admin")
+    with context.write() as tx:
+        head, was_waiting = tx.require_log().head, tx.state.restored
+        if head.hash != head_hash:
+            raise ConflictError(
+                f"That is not the head: the log ends at entry {head.seq}, {head.hash}.",
+                code="head_moved",
+                hint="Look at it with `registry log show`, and confirm it if nothing is lacking.",
+                head=head._asdict(),
+            )
+        if was_waiting:
+            set_restored(tx.db, False)
+            tx.record_event(caller.name, "log.confirm", str(head.seq))
+        return head, was_waiting
+
+
+class Reset(NamedTuple):
+    old_pin: str | None
+    archive: str
+    link: str
+
+
+def reset_trust(context: Context, pin: str | None) -> Reset:
+    """Archive the log with this pin, without replaying it, and return a new set-up link.
+
+    It needs direct access to the database: no route calls it.
+    """
+    with context.write() as tx:
+        if tx.state.head is None and tx.state.last_seq is None:
+            hint = "Get a set-up link by running `registry init`, or by starting the server."
+            raise ConflictError("There is no log to reset.", code="not_initialised", hint=hint)
+        if pin != stored_pin(tx):
+            raise ConflictError(
+                "That is not the pin of this database's log. Nothing was changed.",
+                code="wrong_registry",
+                hint="Check REGISTRY_DATABASE_URL. If the log's first entry is damaged, leave "
+                "--pin out and answer the question.",
+            )
+        archive = archive_entries(tx.db)
+        set_head(tx.db, None)
+        set_restored(tx.db, False)
+        end_sessions_and_links(tx.db)
+        tx.record_event(OPERATOR.name, "reset_trust", f"{pin}, now archive {archive}")
+    return Reset(pin, archive, create_setup_link(context, OPERATOR))
+
+
+def end_sessions_and_links(db: Connection) -> None:
+    """End every browser session, invitation and one-time link."""
+    for table in reversed(complete_metadata().sorted_tables):
+        if table.name in _SHORT_LIVED:
+            db.execute(delete(table))
+
+
+def _check_storage(db: Connection) -> Iterator[IntegrityProblem]:
     if db.dialect.name == "sqlite":
         for finding in db.exec_driver_sql("PRAGMA integrity_check").scalars().all():
             if finding != "ok":
@@ -66,25 +148,27 @@ def _storage(db: Connection) -> Iterator[IntegrityProblem]:
                 )
 
 
-def _content(db: Connection) -> Iterator[IntegrityProblem]:
+def _check_content(db: Connection) -> Iterator[IntegrityProblem]:
     intact: set[str] = set()
     damaged: set[str] = set()
-    for blob in stream_rows(db, catalogue_store.blobs):
+    for blob in stream_rows(db, blobs):
         is_intact = isinstance(blob.data, bytes) and digest_of(blob.data) == blob.digest
         (intact if is_intact else damaged).add(blob.digest)
     unexplained = set(damaged)
-    for bundle in stream_rows(db, catalogue_store.bundles):
+    for bundle in stream_rows(db, bundles):
         if bundle.purged_at is not None:
             continue
         try:
             files = Listing.verified(str(bundle.listing), bundle.digest).files
         except CorruptError:
-            yield _republish(db, "bad_listing", bundle.digest, "Its file list does not match it.")
+            yield _content_problem(
+                db, "bad_listing", bundle.digest, "Its file list does not match it."
+            )
             continue
         for file in (file for file in files if file.digest not in intact):
             unexplained.discard(file.digest)
             state = "damaged" if file.digest in damaged else "missing"
-            yield _republish(db, f"{state}_file", bundle.digest, f"{file.path} is {state}.")
+            yield _content_problem(db, f"{state}_file", bundle.digest, f"{file.path} is {state}.")
     for digest in sorted(unexplained, key=str):
         advice = "Publish content that holds it again, or delete its row from the table `blobs`."
         yield IntegrityProblem(
@@ -92,7 +176,7 @@ def _content(db: Connection) -> Iterator[IntegrityProblem]:
         )
 
 
-def _republish(db: Connection, code: str, digest: str, detail: str) -> IntegrityProblem:
+def _content_problem(db: Connection, code: str, digest: str, detail: str) -> IntegrityProblem:
     name = next(iter(catalogue_store.names_holding(db, digest)), None)
     advice = (
         f"Publish the same content again: registry publish PATH --name {name or 'NAME'} "
@@ -101,8 +185,7 @@ def _republish(db: Connection, code: str, digest: str, detail: str) -> Integrity
     return IntegrityProblem(code, f"{name}@{digest}" if name else digest, detail, advice)
 
 
-def _names(db: Connection) -> Iterator[IntegrityProblem]:
-    versions, bundles = catalogue_store.versions, catalogue_store.bundles
+def _check_names(db: Connection) -> Iterator[IntegrityProblem]:
     query = select(versions.c.name, versions.c.digest, bundles.c.digest).outerjoin_from(
         versions, bundles
     )
@@ -110,7 +193,7 @@ def _names(db: Connection) -> Iterator[IntegrityProblem]:
     for name, digest, stored in db.execute(query.order_by(versions.c.name, versions.c.number)):
         last_published[name] = digest
         if stored is None:
-            yield _republish(db, "missing_bundle", digest, "Its content is not stored.")
+            yield _content_problem(db, "missing_bundle", digest, "Its content is not stored.")
     newest = catalogue_store.newest_digests(db)
     for name in sorted({*newest, *last_published}, key=str):
         if newest.get(name) != last_published.get(name):
@@ -122,7 +205,7 @@ def _names(db: Connection) -> Iterator[IntegrityProblem]:
             yield IntegrityProblem("bad_name", name, detail, advice)
 
 
-def _log(db: Connection) -> Iterator[IntegrityProblem]:
+def _check_log(db: Connection) -> Iterator[IntegrityProblem]:
     try:
         log = _replay(db)
     except CorruptError as error:
@@ -166,55 +249,7 @@ def _replay(db: Connection) -> Log | None:
     return log
 
 
-# MERGED Taking back the entries that a restore lost, and confirming the head afterwards.
-
-
-class Pushed(NamedTuple):
-    added: int
-    head: Head
-    restored: bool
-    missing: list[Pair]
-
-
-def push(context: Context, caller: Caller, entries: Sequence[LogEntry]) -> Pushed:
-    """Verify and store the entries that follow the head, all or none.
-
-    No name's newest content moves. Where an approval makes content current that is not stored,
-    the name is therefore refused until that content is published again.
-    """
-    caller.require("revoke")
-    with context.write() as tx:
-        log = before = tx.require_log()
-        for entry in entries:
-            statement = Statement.decode(entry.data)
-            if not _is_held(tx, log, entry, statement):
-                log = log.extended([entry])
-                _admit(tx, caller, statement)
-                store_entry(tx, log, entry, sent_by=caller.name)
-        if added := log.head.seq - before.head.seq:
-            tx.note_event(caller.name, "log.push", f"{before.head.seq + 1} to {log.head.seq}")
-        return Pushed(added, log.head, tx.state.restored, missing_content(tx.db, log))
-
-
-def confirm(context: Context, caller: Caller, head_hash: str) -> tuple[Head, bool]:
-    """End the wait after a restore, if this is the head. Return it, and whether there was one."""
-    caller.require("admin")
-    with context.write() as tx:
-        head, was_waiting = tx.require_log().head, tx.state.restored
-        if head.hash != head_hash:
-            raise ConflictError(
-                f"That is not the head: the log ends at entry {head.seq}, {head.hash}.",
-                code="head_moved",
-                hint="Look at it with `registry log show`, and confirm it if nothing is lacking.",
-                head=head._asdict(),
-            )
-        if was_waiting:
-            set_restored(tx.db, False)
-            tx.note_event(caller.name, "log.confirm", str(head.seq))
-        return head, was_waiting
-
-
-def _is_held(tx: Transaction, log: Log, entry: LogEntry, statement: Statement) -> bool:
+def _is_stored(tx: Transaction, log: Log, entry: LogEntry, statement: Statement) -> bool:
     stored = entry_at(tx.db, statement.seq) if statement.seq <= log.head.seq else None
     if stored is not None and stored.hash == entry.hash:
         return True
@@ -244,42 +279,3 @@ def _admit(tx: Transaction, caller: Caller, statement: Statement) -> None:
             code="clock_skew",
             hint="Correct whichever clock is wrong, then push again.",
         )
-
-
-# MERGED Starting trust again after the quorum is lost. No route leads here: it takes the database.
-
-_SHORT_LIVED = ("sessions", "challenges", "setup_links", "invitations")
-
-
-class Reset(NamedTuple):
-    old_pin: str | None
-    archive: str
-    link: str
-
-
-def reset_trust(context: Context, pin: str | None) -> Reset:
-    """Archive the log whose pin this is, without replaying it, and return a new set-up link."""
-    with context.write() as tx:
-        if tx.state.head is None and tx.state.last_seq is None:
-            hint = "Get a set-up link by running `registry init`, or by starting the server."
-            raise ConflictError("There is no log to reset.", code="not_initialised", hint=hint)
-        if pin != stored_pin(tx):
-            raise ConflictError(
-                "That is not the pin of this database's log. Nothing was changed.",
-                code="wrong_registry",
-                hint="Check REGISTRY_DATABASE_URL. If the log's first entry is damaged, leave "
-                "--pin out and answer the question.",
-            )
-        archive = archive_entries(tx.db)
-        set_head(tx.db, None)
-        set_restored(tx.db, False)
-        end_sessions_and_links(tx.db)
-        tx.note_event(OPERATOR.name, "reset_trust", f"{pin}, now archive {archive}")
-    return Reset(pin, archive, create_setup_link(context, OPERATOR))
-
-
-def end_sessions_and_links(db: Connection) -> None:
-    """End every browser session, invitation and one-time link."""
-    for table in reversed(complete_metadata().sorted_tables):
-        if table.name in _SHORT_LIVED:
-            db.execute(delete(table))

@@ -1,16 +1,17 @@
-"""Probes for load balancers and supervisors. They need no token."""
+"""Routes for probes, metrics, status and repairing the log after a restore."""
 
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from registry.errors import CorruptError, UnreachableError
 from registry.server.admin import recovery
-from registry.server.context import Context
-from registry.server.http import routing
+from registry.server.admin.status import current_status as current_status
+from registry.server.admin.status import require_ready
 from registry.server.http.routing import (
+    RESPONSES,
     Body,
     HeadOut,
     Line,
@@ -19,33 +20,19 @@ from registry.server.http.routing import (
     TheWorker,
     api_router,
 )
-from registry.server.log.entries import stored_pin
 from registry.trust.names import parse_digest
-from registry.trust.statements import Head, LogEntry
+from registry.trust.statements import LogEntry
 from registry.trust.times import format_time
 
-# MERGED What the server says of itself.
+VERSION = version("script-registry")
 
 
-class Status(NamedTuple):
-    pin: str | None
-    head: Head | None
-    restored: bool
-    time: float
+MAX_ENTRIES = 1000
 
-
-def current_status(context: Context) -> Status:
-    with context.read() as tx:
-        return Status(stored_pin(tx), tx.state.head, tx.state.restored, tx.now)
-
-
-def require_ready(context: Context) -> None:
-    """Return only if the database answers and the log verifies. It also warms this worker."""
-    with context.read() as tx:
-        context.logs.at(tx.db, tx.state)
-
-
-probes_router = APIRouter(tags=["server"], responses=routing.RESPONSES)
+# Outside /v1, where load balancers and Prometheus look. Only /metrics needs a token.
+probes_router = APIRouter(tags=["server"], responses=RESPONSES)
+status_router = api_router("server")
+repairs_router = api_router("log")
 
 
 class ProbeOut(BaseModel):
@@ -68,25 +55,13 @@ def probe_readiness(context: TheContext) -> ProbeOut:
     return ProbeOut()
 
 
-# MERGED Metrics for Prometheus. Any token may read them.
-
-metrics_router = APIRouter(tags=["server"], responses=routing.RESPONSES)
-
-
-@metrics_router.get(
+@probes_router.get(
     "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
 )
 def read_metrics(worker: TheWorker, _: TheCaller) -> Response:
     """Give counts of requests and verdicts, summed over this server's workers."""
     headers = {"Cache-Control": "no-store"}
     return Response(worker.metrics.as_text(), 200, headers, "text/plain; version=0.0.4")
-
-
-# MERGED What the server says of itself, and of the token that asks.
-
-VERSION = version("script-registry")
-
-status_router = api_router("server")
 
 
 class StatusOut(BaseModel):
@@ -116,13 +91,6 @@ def read_status(context: TheContext, caller: TheCaller) -> StatusOut:
         caller=caller.name,
         scopes=sorted(caller.scopes),
     )
-
-
-# MERGED Repairing the log after a restore.
-
-MAX_ENTRIES = 1000
-
-repairs_router = api_router("log")
 
 
 class KeptEntry(Body):

@@ -1,4 +1,4 @@
-"""Delivering announcements to the operator's webhook, signed, until each is accepted."""
+"""The webhook: signed messages about pending reviews and revocations, retried until accepted."""
 
 import hashlib
 import hmac
@@ -11,12 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Integer, Table, func, select, update
-
 from registry.errors import RegistryError
+from registry.server.admin.store import (
+    Progress,
+    events_to_announce,
+    read_progress,
+    save_progress,
+    start_from_now,
+)
 from registry.server.context import Context, Transaction
-from registry.server.db.schema import insert_into, metadata
-from registry.server.db.state import Event, events
+from registry.server.db.state import Event
 from registry.server.log.store import entry_at
 from registry.server.verdicts.services import review_url
 from registry.trust.names import short
@@ -24,68 +28,28 @@ from registry.trust.statements import Refuse, Statement
 from registry.trust.times import HOUR, MINUTE
 from registry.trust.verdict import approval_status
 
-# MERGED How far through the events the webhook has got.
-
-webhook_progress = Table(
-    "webhook_progress",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("sent", BigInteger, nullable=False),
-    Column("sending", BigInteger, nullable=False),
-    Column("failures", Integer, nullable=False),
-    Column("not_before", BigInteger, nullable=False),
-)
-
-
-class Progress(NamedTuple):
-    """The events after `sent`, up to `sending`, make the message that is being tried."""
-
-    sent: int
-    sending: int
-    failures: int = 0
-    not_before: int = 0
-
-
-def start_from_now(db: Connection) -> None:
-    """On first use, pass over the events from before the webhook was set."""
-    last = db.scalar(select(func.max(events.c.id))) or 0
-    first = insert_into(db, webhook_progress).values(id=1, **Progress(last, last)._asdict())
-    db.execute(first.on_conflict_do_nothing())
-
-
-def read_progress(db: Connection) -> Progress | None:
-    row = db.execute(select(webhook_progress)).first()
-    return None if row is None else Progress(row.sent, row.sending, row.failures, row.not_before)
-
-
-def save_progress(db: Connection, progress: Progress) -> None:
-    db.execute(update(webhook_progress).values(progress._asdict()))
-
-
-def events_to_announce(db: Connection, after: int, limit: int) -> list[Event]:
-    query = select(events).where(
-        events.c.id > after, events.c.action.in_(["publish", "log.refusal"])
-    )
-    return [Event(*row) for row in db.execute(query.order_by(events.c.id).limit(limit))]
-
-
-# MERGED What the webhook says: which content waits for review, and which was revoked.
-
 # No other worker tries a message while one may still be sending it.
 _CLAIMED_FOR = MINUTE
-_MOST_EVENTS, _MOST_LINES = 500, 20
+_MAX_EVENTS, _MAX_LINES = 500, 20
+
+
+# Also how long a burst of publishes is gathered into one message.
+_POLL_SECONDS = 2.0
+_TIMEOUT_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
 
 
 class Announcement(NamedTuple):
-    """`progress.sending` identifies it, and stays the same when it is tried again."""
+    """One webhook message. `progress.sending` identifies it, and stays the same on a retry."""
 
     progress: Progress
     items: list[dict[str, str]]
 
     def payload(self) -> dict[str, Any]:
         lines = [_line(item) for item in sorted(self.items, key=lambda i: i["type"] != "revoked")]
-        if (more := len(lines) - _MOST_LINES) > 0:
-            lines[_MOST_LINES:] = [f"And {more} more."]
+        if (more := len(lines) - _MAX_LINES) > 0:
+            lines[_MAX_LINES:] = [f"And {more} more."]
         # Slack reads <, > and & as links and mentions, even with formatting off.
         text = html.escape("\n".join(lines), quote=False)
         return {"text": text, "mrkdwn": False, "items": self.items}
@@ -108,7 +72,7 @@ def claim(context: Context) -> Announcement | None:
 
 
 def mark_delivered(context: Context, announcement: Announcement, *, delivered: bool) -> None:
-    """Move on, or try again after a pause that doubles up to an hour."""
+    """Advance past a delivered message, or schedule a retry with a backoff of up to an hour."""
     progress = announcement.progress
     if delivered:
         outcome = Progress(progress.sending, progress.sending)
@@ -122,10 +86,33 @@ def mark_delivered(context: Context, announcement: Announcement, *, delivered: b
             save_progress(tx.db, outcome)
 
 
+@contextmanager
+def running_webhook(context: Context) -> Iterator[None]:
+    """Deliver in the background while the block lasts, if a webhook is set."""
+    if not context.settings.webhook_url:
+        yield
+        return
+    stop = threading.Event()
+    thread = threading.Thread(target=_keep_delivering, args=(context, stop), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def deliver_next(context: Context) -> None:
+    """Try the message that is due, if there is one."""
+    if announcement := claim(context):
+        delivered = not announcement.items or _post(context, announcement)
+        mark_delivered(context, announcement, delivered=delivered)
+
+
 def _due(tx: Transaction, progress: Progress) -> list[Event]:
     if tx.now < progress.not_before:
         return []
-    events = events_to_announce(tx.db, progress.sent, _MOST_EVENTS)
+    events = events_to_announce(tx.db, progress.sent, _MAX_EVENTS)
     is_retry = progress.sending > progress.sent
     return [event for event in events if not is_retry or event.id <= progress.sending]
 
@@ -154,36 +141,6 @@ def _line(item: dict[str, str]) -> str:
     if item["type"] == "revoked":
         return f"{item['by']} revoked {subject}: {item['note']}"
     return f"{subject}, from {item['by']}, waits for review: {item['url']}"
-
-
-# Also how long a burst of publishes is gathered into one message.
-_POLL_SECONDS = 2.0
-_TIMEOUT_SECONDS = 10.0
-
-logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def running_webhook(context: Context) -> Iterator[None]:
-    """Deliver in the background while the block lasts, if a webhook is set."""
-    if not context.settings.webhook_url:
-        yield
-        return
-    stop = threading.Event()
-    thread = threading.Thread(target=_keep_delivering, args=(context, stop), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-def deliver_next(context: Context) -> None:
-    """Try the message that is due, if there is one."""
-    if announcement := claim(context):
-        delivered = not announcement.items or _post(context, announcement)
-        mark_delivered(context, announcement, delivered=delivered)
 
 
 def _keep_delivering(context: Context, stop: threading.Event) -> None:

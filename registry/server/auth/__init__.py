@@ -1,1 +1,1 @@
-"""Who is asking: tokens, sessions, passkeys and invitations."""
+"""Authentication: tokens, sessions, passkeys and invitations."""

@@ -1,4 +1,4 @@
-"""Inviting people. An invitation only carries a key to the governors: it enrols nothing."""
+"""Invitations, by which a person offers a key. Only governors' signatures enrol the key."""
 
 import secrets
 
@@ -12,13 +12,13 @@ from registry.trust.names import parse_digest
 from registry.trust.statements import Enrol
 from registry.trust.times import DAY, parse_expiry
 
-USUAL_LIFE = "7d"
+DEFAULT_LIFETIME = "7d"
 
-_LONGEST_LIFE = 30 * DAY
+_MAX_LIFETIME = 30 * DAY
 
 
 def invite(
-    context: Context, caller: Caller, person: str, expires: str = USUAL_LIFE
+    context: Context, caller: Caller, person: str, expires: str = DEFAULT_LIFETIME
 ) -> tuple[Invitation, str]:
     """Return a new invitation and its code. Admins invite anyone, and people themselves."""
     with typed():
@@ -26,61 +26,61 @@ def invite(
     _require_admin_or(caller, person)
     with context.write() as tx:
         expires_at = parse_expiry(expires, tx.now)
-        if expires_at > tx.now + _LONGEST_LIFE:
+        if expires_at > tx.now + _MAX_LIFETIME:
             raise InputError("An invitation lasts at most 30 days.", code="bad_time")
         log = tx.require_log()
         # The log refuses a name that differs only in case, so the enrolled spelling is meant.
         known = {each.person.encode().lower(): each.person for each in log.trust.keys.values()}
         person = known.get(person.encode().lower(), person)
         for old in store.all_invitations(tx.db):
-            if not _waits(tx, old):
+            if not _is_pending(tx, old):
                 store.remove_invitation(tx.db, old.id)
         code = secrets.token_urlsafe(32)
         invitation = Invitation(secrets.token_hex(6), log.pin, person, caller.name, expires_at)
         store.add_invitation(tx.db, invitation, hash_secret(code))
-        tx.note_event(caller.name, "invitation.create", f"{person} ({invitation.id})")
+        tx.record_event(caller.name, "invitation.create", f"{person} ({invitation.id})")
         return invitation, code
 
 
 def link_for(context: Context, code: str) -> str:
-    """A passkey is bound to the address where it is made, so this is always the public URL."""
+    """Return the invitation's link. It uses the public URL, since passkeys are bound to that."""
     return f"{context.settings.public_url}/invite?code={code}"
 
 
 def open_invitation(context: Context, code: str) -> Invitation:
     """Return the invitation that this code can still answer."""
     with context.read() as tx:
-        return _open(tx, code)
+        return _require_open(tx, code)
 
 
 def answer(context: Context, code: str, key: Json, proof: Json, origin: str | None) -> Invitation:
-    """Use up an invitation on a passkey of `origin`, or without one on an `sk-` key."""
+    """Answer an invitation with a passkey of `origin`, or with an `sk-` key if that is None."""
     with context.write() as tx:
-        invitation, log = _open(tx, code), tx.require_log()
+        invitation, log = _require_open(tx, code), tx.require_log()
         body = {"after": log.trust.last_change, "person": invitation.person}
         change = Enrol.from_json(body | {"key": key, "proof": proof})
         if change.key.origin != origin:
             message = "A passkey answers on the invitation's page, and an sk- key in a terminal."
             raise InputError(message, code="bad_key")
         log.trust.applied(change, log.head.seq + 1)
-        if any(each.key and each.key.id == change.key.id for each in _waiting(tx)):
+        if any(each.key and each.key.id == change.key.id for each in _pending(tx)):
             raise ConflictError("This key already waits to be enrolled.", code="key_reused")
         store.store_answer(tx.db, invitation.id, change.key, change.proof)
         subject = f"{invitation.person} ({invitation.id}): {change.key.id}"
-        tx.note_event("invitee", "invitation.answer", subject)
+        tx.record_event("invitee", "invitation.answer", subject)
         return invitation._replace(key=change.key, proof=change.proof)
 
 
 def list_invitations(context: Context) -> list[Invitation]:
-    """Return those that wait for an answer, or for governors. They hold nothing secret."""
+    """Return the invitations that await an answer or signatures. They hold no secret."""
     with context.read() as tx:
-        return _waiting(tx)
+        return _pending(tx)
 
 
 def enrolment_of(context: Context, key_id: str) -> Enrol:
     """Return the change that would enrol a key which has answered an invitation."""
     with context.read() as tx:
-        for each in _waiting(tx):
+        for each in _pending(tx):
             if each.key and each.proof and each.key.id == parse_digest(key_id):
                 return Enrol(tx.require_log().trust.last_change, each.person, each.key, each.proof)
     hint = "It is enrolled already, or its invitation was withdrawn."
@@ -90,12 +90,14 @@ def enrolment_of(context: Context, key_id: str) -> Enrol:
 def withdraw(context: Context, caller: Caller, invitation_id: str) -> Invitation:
     """End an invitation, and forget the key that answered it."""
     with context.write() as tx:
-        invitation = next((each for each in _waiting(tx) if each.id == invitation_id), None)
+        invitation = next((each for each in _pending(tx) if each.id == invitation_id), None)
         _require_admin_or(caller, invitation.person if invitation else "")
         if invitation is None:
             raise NotFoundError(f"No invitation with the id {invitation_id!r} is waiting.")
         store.remove_invitation(tx.db, invitation.id)
-        tx.note_event(caller.name, "invitation.withdraw", f"{invitation.person} ({invitation.id})")
+        tx.record_event(
+            caller.name, "invitation.withdraw", f"{invitation.person} ({invitation.id})"
+        )
         return invitation
 
 
@@ -104,9 +106,9 @@ def _require_admin_or(caller: Caller, person: str) -> None:
         caller.require("admin")
 
 
-def _open(tx: Transaction, code: str) -> Invitation:
+def _require_open(tx: Transaction, code: str) -> Invitation:
     invitation = store.find_invitation(tx.db, hash_secret(code))
-    if invitation is None or invitation.key is not None or not _waits(tx, invitation):
+    if invitation is None or invitation.key is not None or not _is_pending(tx, invitation):
         raise UnauthorizedError(
             "This invitation is wrong, has expired, or was already used.",
             code="bad_invitation",
@@ -115,11 +117,11 @@ def _open(tx: Transaction, code: str) -> Invitation:
     return invitation
 
 
-def _waiting(tx: Transaction) -> list[Invitation]:
-    return [each for each in store.all_invitations(tx.db) if _waits(tx, each)]
+def _pending(tx: Transaction) -> list[Invitation]:
+    return [each for each in store.all_invitations(tx.db) if _is_pending(tx, each)]
 
 
-def _waits(tx: Transaction, invitation: Invitation) -> bool:
+def _is_pending(tx: Transaction, invitation: Invitation) -> bool:
     if tx.log is None or invitation.pin != tx.log.pin:
         return False
     if invitation.key is None:

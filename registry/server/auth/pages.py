@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""Pages for signing in, first-run set-up, invitations and tokens."""
 
 import re
 import time
@@ -6,12 +6,19 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from registry.server.admin.routes import current_status
+from registry.server.admin.status import current_status
 from registry.server.auth import invitations, sessions, tokens
 from registry.server.auth.routes import NewInvitation
 from registry.server.context import Context
-from registry.server.http import pages as http_pages
-from registry.server.http.pages import TheOrigin, TheUser, page_router, public_router, render
+from registry.server.http.pages import (
+    TheOrigin,
+    TheUser,
+    page_router,
+    public_router,
+    render,
+    session_secret,
+    set_session,
+)
 from registry.server.http.routing import Body, Line, TheContext
 from registry.server.log import append
 from registry.trust.encoding import Json
@@ -19,10 +26,10 @@ from registry.trust.signatures import ENROL_NAMESPACE, SIGN_IN_NAMESPACE
 from registry.trust.statements import LogEntry, Statement, enrolment_message
 from registry.trust.times import format_time
 
-public, router = public_router(), page_router()
-
 # A second slash or a backslash would make a browser leave the site, and it drops tabs first.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+public, router = public_router(), page_router()
 
 
 class Assertion(Body):
@@ -46,7 +53,7 @@ def sign_in_page(
 
 
 @public.post("/sign-in/challenge")
-def challenge(context: TheContext, origin: TheOrigin) -> Json:
+def sign_in_challenge(context: TheContext, origin: TheOrigin) -> Json:
     value, keys = sessions.begin_sign_in(context, origin)
     options = sessions.request_options(keys, SIGN_IN_NAMESPACE, value.encode())
     return {"challenge": value, "options": options}
@@ -55,18 +62,15 @@ def challenge(context: TheContext, origin: TheOrigin) -> Json:
 @public.post("/sign-in")
 def sign_in(context: TheContext, origin: TheOrigin, body: Assertion, response: Response) -> Json:
     secret = sessions.sign_in(context, origin, body.challenge, body.credential, body.signature)
-    http_pages.set_session(response, origin, secret)
+    set_session(response, origin, secret)
     return {}
 
 
 @router.post("/sign-out")
 def sign_out(request: Request, context: TheContext, origin: TheOrigin, response: Response) -> Json:
-    sessions.sign_out(context, http_pages.session_secret(request, origin))
-    http_pages.set_session(response, origin, "")
+    sessions.sign_out(context, session_secret(request, origin))
+    set_session(response, origin, "")
     return {"location": "/sign-in", "notice": "You are signed out."}
-
-
-# MERGED First-run set-up: the first person makes a passkey and signs the genesis with it.
 
 
 class Founder(Body):
@@ -98,17 +102,19 @@ def setup_options(context: TheContext, origin: TheOrigin, body: Founder) -> Json
 
 
 @public.post("/setup/draft")
-def draft(context: TheContext, origin: TheOrigin, body: FirstPasskey) -> Json:
+def draft_genesis(context: TheContext, origin: TheOrigin, body: FirstPasskey) -> Json:
     key = sessions.registered_key(context, origin, body.credential, body.label.strip())
     return append.draft_genesis(context, body.code, body.person.strip(), key)
 
 
 @public.post("/setup")
-def begin(context: TheContext, origin: TheOrigin, body: SignedGenesis, response: Response) -> Json:
+def finish_setup(
+    context: TheContext, origin: TheOrigin, body: SignedGenesis, response: Response
+) -> Json:
     entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
     append.begin_with_link(context, body.code, entry)
     key_id = Statement.decode(entry.data).signer.key or ""
-    http_pages.set_session(response, origin, sessions.open_session(context, origin, key_id))
+    set_session(response, origin, sessions.open_session(context, origin, key_id))
     return {"location": "/welcome"}
 
 
@@ -116,14 +122,6 @@ def begin(context: TheContext, origin: TheOrigin, body: SignedGenesis, response:
 def welcome(request: Request, context: TheContext) -> Response:
     pin, url = current_status(context).pin, context.settings.public_url
     return render(request, "welcome.html", pin=pin, url=url)
-
-
-def _require_open(context: Context, code: str) -> None:
-    with context.read() as tx:
-        append.require_open_link(tx, code)
-
-
-# MERGED Making invitations, and answering one with a new passkey.
 
 
 class Code(Body):
@@ -148,17 +146,15 @@ def invite(context: TheContext, user: TheUser, body: NewInvitation) -> Json:
 
 
 @router.post("/invitations/{invitation}/withdrawal")
-def withdraw(context: TheContext, user: TheUser, invitation: str) -> Json:
+def withdraw_invitation(context: TheContext, user: TheUser, invitation: str) -> Json:
     ended = invitations.withdraw(context, user.caller, invitation)
     return {"notice": f"Withdrew the invitation for {ended.person}."}
 
 
 @public.get("/invite")
 def invitation_page(request: Request, context: TheContext, code: str = "") -> Response:
-    invitation, link = (
-        invitations.open_invitation(context, code),
-        invitations.link_for(context, code),
-    )
+    invitation = invitations.open_invitation(context, code)
+    link = invitations.link_for(context, code)
     return render(request, "invite.html", invitation=invitation, code=code, link=link)
 
 
@@ -169,7 +165,7 @@ def invitation_options(context: TheContext, origin: TheOrigin, body: Code) -> Js
 
 
 @public.post("/invite/key")
-def register(context: TheContext, origin: TheOrigin, body: InvitedPasskey) -> Json:
+def register_invited_key(context: TheContext, origin: TheOrigin, body: InvitedPasskey) -> Json:
     invitation = invitations.open_invitation(context, body.code)
     key = sessions.registered_key(context, origin, body.credential, body.label.strip())
     message = enrolment_message(invitation.pin, invitation.person, key)
@@ -178,12 +174,9 @@ def register(context: TheContext, origin: TheOrigin, body: InvitedPasskey) -> Js
 
 
 @public.post("/invite")
-def answer(context: TheContext, origin: TheOrigin, body: Answer) -> Json:
+def answer_invitation(context: TheContext, origin: TheOrigin, body: Answer) -> Json:
     key = invitations.answer(context, body.code, body.key, body.proof, origin).key
     return {"key_id": key.id if key else None}
-
-
-# MERGED Tokens, for governors.
 
 
 class TokenForm(Body):
@@ -204,7 +197,7 @@ def tokens_page(request: Request, context: TheContext, user: TheUser) -> Respons
 
 
 @router.post("/tokens")
-def create(context: TheContext, user: TheUser, body: TokenForm) -> Json:
+def create_token(context: TheContext, user: TheUser, body: TokenForm) -> Json:
     token, secret = tokens.create_token(
         context,
         user.caller,
@@ -218,5 +211,10 @@ def create(context: TheContext, user: TheUser, body: TokenForm) -> Json:
 
 
 @router.post("/tokens/{token}/revocation")
-def revoke(context: TheContext, user: TheUser, token: str) -> Json:
+def revoke_token(context: TheContext, user: TheUser, token: str) -> Json:
     return {"notice": f"Revoked the token {tokens.revoke_token(context, user.caller, token).name}."}
+
+
+def _require_open(context: Context, code: str) -> None:
+    with context.read() as tx:
+        append.require_open_link(tx, code)

@@ -1,4 +1,4 @@
-"""Making, listing and revoking tokens. All of it needs the `admin` scope."""
+"""API routes for tokens, invitations and rejecting a pending trust change."""
 
 import time
 from typing import Annotated, Any
@@ -26,7 +26,12 @@ from registry.server.log.routes import AppendedOut
 from registry.trust.names import parse_digest
 from registry.trust.times import format_optional_time, format_time
 
+_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
 tokens_router = api_router("tokens")
+people_router = api_router("people")
+# An invitee has no token yet, so these routes take the invitation's code instead.
+joining_router = api_router("people")
 
 
 class NewToken(Body):
@@ -93,16 +98,11 @@ def revoke_token(context: TheContext, caller: TheCaller, id_or_name: str) -> Tok
     return TokenOut.of(tokens.revoke_token(context, caller, id_or_name))
 
 
-# MERGED Invitations, and rejecting half-signed trust changes. Only signatures change who is trusted.
-
-people_router = api_router("people")
-
-
 class NewInvitation(Body):
     """`expires` is a date, a time, or a span, at most 30 days ahead."""
 
     person: Line
-    expires: Line = invitations.USUAL_LIFE
+    expires: Line = invitations.DEFAULT_LIFETIME
 
 
 class InvitationOut(BaseModel):
@@ -120,12 +120,12 @@ class InvitationOut(BaseModel):
     @classmethod
     def of(cls, invitation: Invitation) -> "InvitationOut":
         key = invitation.key
-        shown = {
+        formatted = {
             "expires_at": format_time(invitation.expires_at),
             "key_id": key.id if key else None,
             "key": key.to_json() if key else None,
         }
-        return cls.model_validate(invitation._asdict() | shown)
+        return cls.model_validate(invitation._asdict() | formatted)
 
 
 class NewInvitationOut(InvitationOut):
@@ -176,19 +176,12 @@ def reject_trust_change(
     return AppendedOut(head=HeadOut.of(head))
 
 
-# MERGED Answering an invitation from a terminal. The invitation's code is the bearer token.
-
-joining_router = api_router("people")
-_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
 def _open_code(context: TheContext, credentials: _Credentials) -> str:
     code = credentials.credentials if credentials else ""
     invitations.open_invitation(context, code)
     return code
 
 
-# An invitee has no token yet, so these routes ask for the code in its place.
 joining_router.dependencies = [Depends(_open_code)]
 _Code = Annotated[str, Depends(_open_code)]
 

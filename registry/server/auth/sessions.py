@@ -1,4 +1,7 @@
-"""Signing in to the pages. A session can refuse and administer, but it approves nothing."""
+"""Browser sessions, and the WebAuthn ceremonies that register passkeys and sign with them.
+
+A session can revoke and administer, but only a signature approves.
+"""
 
 import json
 import secrets
@@ -18,21 +21,35 @@ from registry.trust.governance import Enrolled, Trust
 from registry.trust.keys import RSA_EXPONENT, Key
 from registry.trust.times import HOUR, MINUTE
 
-# MERGED Random values that the server hands out, and accepts back once.
+_CHALLENGE_LIFETIME = 10 * MINUTE
 
-_LIFE = 10 * MINUTE
+
+SESSION_LIFETIME = 12 * HOUR
+
+_GOVERNOR_SCOPES = frozenset({"admin"})
+_APPROVER_SCOPES = frozenset({"read", "publish", "revoke"})
+
+
+# COSE numbers, the most preferred first. Only ES256 signatures can be checked by `ssh-keygen`.
+_ALGORITHMS = {-7: "ES256", -8: "EdDSA", -257: "RS256"}
+_P256, _ED25519 = 1, 6
+_TIMEOUT_MS = 300_000
+# Chromium refuses a longer list. With none, the browser offers the passkeys that it can discover.
+_MAX_LISTED = 64
 
 
 def issue(context: Context, purpose: str, subject: str) -> str:
     challenge = secrets.token_urlsafe(32)
-    # Anyone can ask for one, so it stays out of the queue in which revocations wait.
+    # Anyone can request a challenge, so it must not take the lock that revocations wait for.
     with context.database.write(exclusive=False) as db:
-        store.add_challenge(db, hash_secret(challenge), purpose, subject, time.time(), _LIFE)
+        store.add_challenge(
+            db, hash_secret(challenge), purpose, subject, time.time(), _CHALLENGE_LIFETIME
+        )
     return challenge
 
 
 def redeem(context: Context, purpose: str, challenge: str) -> str:
-    """Return the challenge's subject. It commits alone, so a failed attempt also uses it up."""
+    """Consume a challenge and return its subject. It commits at once, so no attempt gets two."""
     with context.write() as tx:
         subject = store.take_challenge(tx.db, hash_secret(challenge), purpose, tx.now)
     if subject is None:
@@ -44,12 +61,6 @@ def redeem(context: Context, purpose: str, challenge: str) -> str:
     return subject
 
 
-SESSION_LIFE = 12 * HOUR
-
-_GOVERNOR_SCOPES = frozenset({"admin"})
-_APPROVER_SCOPES = frozenset({"read", "publish", "revoke"})
-
-
 class SessionUser(NamedTuple):
     """A signed-in person, the key that they signed in with, and the origin where they did."""
 
@@ -57,10 +68,6 @@ class SessionUser(NamedTuple):
     key: Key
     origin: str
     caller: Caller
-
-
-def _passkeys_at(trust: Trust, origin: str) -> list[Enrolled]:
-    return [enrolled for enrolled in trust.active_keys if enrolled.key.origin == origin]
 
 
 def served_origins(context: Context) -> list[str]:
@@ -95,16 +102,16 @@ def sign_in(context: Context, origin: str, challenge: str, credential: str, sign
             raise _not_enrolled()
         namespace = signatures.SIGN_IN_NAMESPACE
         signatures.verify(enrolled.key, namespace, challenge.encode(), signature)
-        return _open(tx, enrolled, origin)
+        return _create_session(tx, enrolled, origin)
 
 
 def open_session(context: Context, origin: str, key_id: str) -> str:
     """Return the secret of a new session, for a key whose holder has just been verified."""
     with context.write() as tx:
-        enrolled = _active(tx, key_id)
+        enrolled = _active_key(tx, key_id)
         if enrolled is None:
             raise _not_enrolled()
-        return _open(tx, enrolled, origin)
+        return _create_session(tx, enrolled, origin)
 
 
 def find_session_user(context: Context, origin: str, secret: str) -> SessionUser | None:
@@ -113,7 +120,7 @@ def find_session_user(context: Context, origin: str, secret: str) -> SessionUser
         session = store.find_session(tx.db, hash_secret(secret), tx.now)
         if not session or not tx.log or (session.origin, session.pin) != (origin, tx.log.pin):
             return None
-        enrolled = _active(tx, session.key)
+        enrolled = _active_key(tx, session.key)
         if enrolled is None:
             return None
         person = enrolled.person
@@ -125,41 +132,6 @@ def find_session_user(context: Context, origin: str, secret: str) -> SessionUser
 def sign_out(context: Context, secret: str) -> None:
     with context.write() as tx:
         store.end_session(tx.db, hash_secret(secret))
-
-
-def _active(tx: Transaction, key_id: str) -> Enrolled | None:
-    enrolled = tx.require_log().trust.keys.get(key_id)
-    return enrolled if enrolled and enrolled.removed is None else None
-
-
-def _open(tx: Transaction, enrolled: Enrolled, origin: str) -> str:
-    # A restored log may still trust a key that was stolen, and a governor's session makes tokens.
-    require_confirmed(tx)
-    secret, expires_at = secrets.token_urlsafe(32), int(tx.now) + SESSION_LIFE
-    pin, key = tx.require_log().pin, enrolled.key
-    store.add_session(
-        tx.db, store.Session(hash_secret(secret), pin, key.id, origin, expires_at), tx.now
-    )
-    tx.note_event(enrolled.person, "sign_in", f"{key.label or key.kind} at {origin}")
-    return secret
-
-
-def _not_enrolled() -> ForbiddenError:
-    return ForbiddenError(
-        "This key is not enrolled here, or has been removed.",
-        code="unknown_key",
-        hint="Use another of your keys, or ask a governor for an invitation.",
-    )
-
-
-# MERGED WebAuthn ceremonies: making a passkey, and asking one to sign.
-
-# COSE numbers, the most preferred first. Only ES256 signatures can be checked by `ssh-keygen`.
-_ALGORITHMS = {-7: "ES256", -8: "EdDSA", -257: "RS256"}
-_P256, _ED25519 = 1, 6
-_TIMEOUT_MS = 300_000
-# Chromium refuses a longer list. With none, the browser offers the passkeys that it can discover.
-_MOST_LISTED = 64
 
 
 def creation_options(context: Context, origin: str, person: str) -> Json:
@@ -202,7 +174,7 @@ def registered_key(context: Context, origin: str, credential: Json, label: str) 
             expected_origin=origin,
             require_user_verification=True,
         )
-        algorithm, public = _public_half(verified.credential_public_key)
+        algorithm, public = _public_key(verified.credential_public_key)
     except (WebAuthnException, ValueError, LookupError, TypeError, RecursionError) as error:
         raise TrustError(
             f"The new passkey was not accepted: {str(error)[:200]}",
@@ -226,7 +198,36 @@ def request_options(keys: Sequence[Key], namespace: str, message: bytes) -> Json
     }
 
 
-def _public_half(cose: bytes) -> tuple[str, bytes]:
+def _passkeys_at(trust: Trust, origin: str) -> list[Enrolled]:
+    return [enrolled for enrolled in trust.active_keys if enrolled.key.origin == origin]
+
+
+def _active_key(tx: Transaction, key_id: str) -> Enrolled | None:
+    enrolled = tx.require_log().trust.keys.get(key_id)
+    return enrolled if enrolled and enrolled.removed is None else None
+
+
+def _create_session(tx: Transaction, enrolled: Enrolled, origin: str) -> str:
+    # A restored log may still trust a key that was stolen, and a governor's session makes tokens.
+    require_confirmed(tx)
+    secret, expires_at = secrets.token_urlsafe(32), int(tx.now) + SESSION_LIFETIME
+    pin, key = tx.require_log().pin, enrolled.key
+    store.add_session(
+        tx.db, store.Session(hash_secret(secret), pin, key.id, origin, expires_at), tx.now
+    )
+    tx.record_event(enrolled.person, "sign_in", f"{key.label or key.kind} at {origin}")
+    return secret
+
+
+def _not_enrolled() -> ForbiddenError:
+    return ForbiddenError(
+        "This key is not enrolled here, or has been removed.",
+        code="unknown_key",
+        hint="Use another of your keys, or ask a governor for an invitation.",
+    )
+
+
+def _public_key(cose: bytes) -> tuple[str, bytes]:
     from webauthn.helpers.decode_credential_public_key import (
         DecodedEC2PublicKey,
         DecodedOKPPublicKey,
@@ -246,7 +247,7 @@ def _public_half(cose: bytes) -> tuple[str, bytes]:
 
 
 def _descriptors(keys: Sequence[Key]) -> list[Json]:
-    listed = keys if len(keys) <= _MOST_LISTED else []
+    listed = keys if len(keys) <= _MAX_LISTED else []
     return [{"type": "public-key", "id": to_base64(key.credential or b"")} for key in listed]
 
 

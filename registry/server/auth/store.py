@@ -1,4 +1,4 @@
-"""Tokens. Only the hash of each secret is stored."""
+"""Tables for tokens, sessions, challenges, invitations and set-up links. Secrets are hashed."""
 
 import json
 from typing import Any, NamedTuple
@@ -33,6 +33,47 @@ tokens = Table(
     Column("revoked_at", BigInteger),
     Column("last_used_at", BigInteger),
     Column("hash", Identifier, nullable=False, unique=True),
+)
+
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("pin", Identifier, nullable=False),
+    Column("key", Identifier, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+challenges = Table(
+    "challenges",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("purpose", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False, index=True),
+)
+
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("id", Identifier, primary_key=True),
+    Column("pin", Identifier, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("invited_by", Text, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("answer", Text),
+    Column("hash", Identifier, nullable=False, unique=True),
+)
+
+
+setup_links = Table(
+    "setup_links",
+    metadata,
+    Column("hash", Identifier, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),
 )
 
 
@@ -76,34 +117,8 @@ def mark_used(db: Connection, token_id: str, now: float) -> None:
     db.execute(update(tokens).where(tokens.c.id == token_id).values(last_used_at=int(now)))
 
 
-def _token(row: Row[Any]) -> Token:
-    return Token._make(tuple(row)[:-1])._replace(scopes=tuple(row.scopes.split()))
-
-
-# MERGED Browser sessions, and the one-time challenges that lead to them. Only hashes are stored.
-
-sessions = Table(
-    "sessions",
-    metadata,
-    Column("hash", Identifier, primary_key=True),
-    Column("pin", Identifier, nullable=False),
-    Column("key", Identifier, nullable=False),
-    Column("origin", Text, nullable=False),
-    Column("expires_at", BigInteger, nullable=False),
-)
-
-challenges = Table(
-    "challenges",
-    metadata,
-    Column("hash", Identifier, primary_key=True),
-    Column("purpose", Text, nullable=False),
-    Column("subject", Text, nullable=False),
-    Column("expires_at", BigInteger, nullable=False, index=True),
-)
-
-
 class Session(NamedTuple):
-    """It names a key and no person: whose key that is, and whether it counts, the log says."""
+    """A browser session. It names only a key: the log says whose it is, and if it is active."""
 
     hash: str
     pin: str
@@ -128,11 +143,11 @@ def end_session(db: Connection, secret_hash: str) -> None:
 
 
 def add_challenge(
-    db: Connection, secret_hash: str, purpose: str, subject: str, now: float, life: int
+    db: Connection, secret_hash: str, purpose: str, subject: str, now: float, lifetime: int
 ) -> None:
     db.execute(delete(challenges).where(challenges.c.expires_at <= int(now)))
     row = {"hash": secret_hash, "purpose": purpose, "subject": subject}
-    db.execute(insert(challenges), row | {"expires_at": int(now) + life})
+    db.execute(insert(challenges), row | {"expires_at": int(now) + lifetime})
 
 
 def take_challenge(db: Connection, secret_hash: str, purpose: str, now: float) -> str | None:
@@ -143,23 +158,8 @@ def take_challenge(db: Connection, secret_hash: str, purpose: str, now: float) -
     return subject
 
 
-# MERGED Invitations, and the keys that answer them. Only the hash of each code is stored.
-
-invitations = Table(
-    "invitations",
-    metadata,
-    Column("id", Identifier, primary_key=True),
-    Column("pin", Identifier, nullable=False),
-    Column("person", Text, nullable=False),
-    Column("invited_by", Text, nullable=False),
-    Column("expires_at", BigInteger, nullable=False),
-    Column("answer", Text),
-    Column("hash", Identifier, nullable=False, unique=True),
-)
-
-
 class Invitation(NamedTuple):
-    """It has a `key`, and that key's `proof`, once it has been answered."""
+    """An invitation. `key` and `proof` are set once it has been answered."""
 
     id: str
     pin: str
@@ -194,32 +194,26 @@ def remove_invitation(db: Connection, invitation_id: str) -> None:
     db.execute(delete(invitations).where(invitations.c.id == invitation_id))
 
 
+def add_setup_link(db: Connection, secret_hash: str, expires_at: float) -> None:
+    db.execute(insert(setup_links), {"hash": secret_hash, "expires_at": int(expires_at)})
+
+
+def is_setup_link_open(db: Connection, secret_hash: str, now: float) -> bool:
+    matches = (setup_links.c.hash == secret_hash) & (setup_links.c.expires_at > int(now))
+    return db.execute(select(setup_links).where(matches)).first() is not None
+
+
+def delete_setup_links(db: Connection) -> None:
+    db.execute(delete(setup_links))
+
+
+def _token(row: Row[Any]) -> Token:
+    return Token._make(tuple(row)[:-1])._replace(scopes=tuple(row.scopes.split()))
+
+
 def _invitation(row: Row[Any]) -> Invitation:
     invitation = Invitation(row.id, row.pin, row.person, row.invited_by, row.expires_at)
     if row.answer is None:
         return invitation
     key, proof = json.loads(row.answer)
     return invitation._replace(key=Key.from_json(key), proof=proof)
-
-
-# MERGED The one-time links that allow a genesis. Only the hash of each secret is stored.
-
-setup_links = Table(
-    "setup_links",
-    metadata,
-    Column("hash", Identifier, primary_key=True),
-    Column("expires_at", BigInteger, nullable=False),
-)
-
-
-def add_link(db: Connection, secret_hash: str, expires_at: float) -> None:
-    db.execute(insert(setup_links), {"hash": secret_hash, "expires_at": int(expires_at)})
-
-
-def is_open(db: Connection, secret_hash: str, now: float) -> bool:
-    matches = (setup_links.c.hash == secret_hash) & (setup_links.c.expires_at > int(now))
-    return db.execute(select(setup_links).where(matches)).first() is not None
-
-
-def close_all(db: Connection) -> None:
-    db.execute(delete(setup_links))

@@ -1,4 +1,4 @@
-"""Who is asking, and what they may do. No scope approves anything: only a signature does."""
+"""Callers, scopes and bearer tokens. No scope approves anything: only a signature does."""
 
 import asyncio
 import re
@@ -30,6 +30,20 @@ from registry.trust.names import parse_prefix, under_prefix
 from registry.trust.times import MINUTE, parse_expiry
 
 SCOPES = ("read", "publish", "report", "revoke", "admin")
+
+
+SECRET_PREFIX = "sreg_"
+
+#: Last use is recorded this coarsely, so that checks do not write.
+LAST_USE_PRECISION = 10 * MINUTE
+
+_TOKEN_NAME = re.compile(r"[^\W_][\w .@/-]{0,49}(?<! )")
+
+
+_MAX_TOKENS = 5000
+_LOOK_UP_SECONDS = 10
+# Recording a use waits for SQLite's other writers, and a request does not wait long for that.
+_RECORDING_SECONDS = 1
 
 
 class Caller(NamedTuple):
@@ -64,18 +78,8 @@ class Caller(NamedTuple):
 OPERATOR = Caller("operator", "operator", frozenset({"admin"}))
 
 
-# MERGED Making, recognising and revoking tokens.
-
-SECRET_PREFIX = "sreg_"
-
-#: Last use is recorded this coarsely, so that checks do not write.
-LAST_USE_PRECISION = 10 * MINUTE
-
-_NAME = re.compile(r"[^\W_][\w .@/-]{0,49}(?<! )")
-
-
 def hash_secret(secret: str) -> str:
-    """Secrets are 256 random bits, so a fast hash is enough."""
+    """Hash a secret for storage. Secrets are 256 random bits, so a fast hash is enough."""
     return digest_of(secret.encode(errors="replace"))
 
 
@@ -126,12 +130,12 @@ def revoke_token(context: Context, caller: Caller, id_or_name: str) -> Token:
         if not live:
             return known[-1]
         store.mark_revoked(tx.db, live[0].id, tx.now)
-        tx.note_event(caller.name, "token.revoke", f"{live[0].name} ({live[0].id})")
+        tx.record_event(caller.name, "token.revoke", f"{live[0].name} ({live[0].id})")
         return live[0]._replace(revoked_at=int(tx.now))
 
 
 def look_up(context: Context, secret: str) -> tuple[Token | None, Validity]:
-    """Return the token that has this secret, live or not, and how long that finding holds."""
+    """Return the token with this secret, active or not, and how long it may be cached."""
     with context.read() as tx:
         return store.find_token(tx.db, hash_secret(secret)), tx.validity()
 
@@ -151,10 +155,87 @@ def caller_of(token: Token) -> Caller:
     return Caller(token.id, f"token {token.name}", frozenset(token.scopes), token.prefix)
 
 
+class Authenticator:
+    """Authenticates bearer tokens on the event loop, from a cache while the revision is unchanged.
+
+    An address that sends many unknown tokens gets 429 for those, and one look-up at a time.
+    """
+
+    def __init__(self, context: Context, revisions: RevisionReader) -> None:
+        self._context, self._revisions = context, revisions
+        self._cache: RevisionCache[Token] = RevisionCache(_MAX_TOKENS)
+        self._executor = TimedExecutor(4, _LOOK_UP_SECONDS)
+        self._guesses = RateLimiter("unknown tokens")
+        self._guess_lock = asyncio.Lock()
+        self._recorder = ThreadPoolExecutor(1)
+        self._recorded_at: dict[str, float] = {}
+
+    def close(self) -> None:
+        self._executor.close()
+        self._recorder.shutdown(wait=False, cancel_futures=True)
+
+    def is_cached(self, scope: Scope, revision: str | None) -> bool:
+        """Say whether the request's token is cached and active, with no use to record."""
+        token, now = self._cached(_key(_secret_in(scope)), revision), time.time()
+        return token is not None and token.state(now) == "active" and not self._is_due(token, now)
+
+    async def caller(self, scope: Scope) -> Caller:
+        """Return the request's caller, or raise UnauthorizedError. A request is looked up once."""
+        state = scope.setdefault("state", {})
+        if "unauthorized" in state:
+            raise unauthorized(state["unauthorized"])
+        if "caller" not in state:
+            try:
+                state["caller"] = caller_of(await self._authenticate(scope))
+            except UnauthorizedError as error:
+                state["unauthorized"] = error.message
+                raise
+        caller: Caller = state["caller"]
+        return caller
+
+    async def _authenticate(self, scope: Scope) -> Token:
+        secret = _secret_in(scope)
+        if not secret:
+            raise unauthorized("This needs a token: `Authorization: Bearer TOKEN`.")
+        key = _key(secret)
+        token = self._cached(key, await self._revisions.read()) if key in self._cache else None
+        token = token or await self._look_up(secret, address_of(scope))
+        now = time.time()
+        if (state := token.state(now)) != "active":
+            raise unauthorized(f"The token is {state}.")
+        if self._is_due(token, now):
+            await self._record_use(token, now)
+        return token
+
+    def _cached(self, key: bytes, revision: str | None) -> Token | None:
+        return self._cache.get(key, revision, self._context.bundles.generation)
+
+    async def _look_up(self, secret: str, address: str) -> Token:
+        is_guess = self._guesses.is_exhausted(address) and _key(secret) not in self._cache
+        async with self._guess_lock if is_guess else nullcontext():
+            token, validity = await self._executor.run(look_up, self._context, secret)
+        if token is None:
+            self._guesses.spend(address)
+            raise unauthorized("This registry does not know the token.")
+        self._cache.put(_key(secret), token, validity)
+        return token
+
+    def _is_due(self, token: Token, now: float) -> bool:
+        last = max(token.last_used_at or 0, self._recorded_at.get(token.id, 0))
+        return now - last > LAST_USE_PRECISION
+
+    async def _record_use(self, token: Token, now: float) -> None:
+        if len(self._recorded_at) >= _MAX_TOKENS:
+            self._recorded_at.clear()
+        self._recorded_at[token.id] = now
+        recording = self._recorder.submit(record_use, self._context, token, now)
+        await asyncio.wait([asyncio.wrap_future(recording)], timeout=_RECORDING_SECONDS)
+
+
 def _draft(
     name: str, scopes: Collection[str], prefix: str, owner: str | None, expires: str | None
 ) -> Token:
-    if not _NAME.fullmatch(name):
+    if not _TOKEN_NAME.fullmatch(name):
         raise InputError("A token's name is 1 to 50 letters, digits, spaces or . _ - @ /")
     if not scopes or not set(scopes) <= set(SCOPES):
         raise InputError(f"A token needs one or more of the scopes {', '.join(SCOPES)}.")
@@ -178,90 +259,8 @@ def _issue(tx: Transaction, caller: Caller, token: Token) -> str:
     secret = SECRET_PREFIX + secrets.token_hex(32)
     store.add_token(tx.db, token, hash_secret(secret))
     subject = f"{token.name} ({token.id}): {', '.join(token.scopes)}"
-    tx.note_event(caller.name, "token.create", subject)
+    tx.record_event(caller.name, "token.create", subject)
     return secret
-
-
-# MERGED Recognising bearer tokens on the event loop, from memory while the stamp stands.
-
-_MOST_TOKENS = 5000
-_LOOK_UP_SECONDS = 10
-# Recording a use waits for SQLite's other writers, and a request does not wait long for that.
-_RECORDING_SECONDS = 1
-
-
-class Authenticator:
-    """An address that sends many unknown tokens gets 429 for those, and one look-up at a time."""
-
-    def __init__(self, context: Context, stamps: RevisionReader) -> None:
-        self._context, self._stamps = context, stamps
-        self._known: RevisionCache[Token] = RevisionCache(_MOST_TOKENS)
-        self._lane = TimedExecutor(4, _LOOK_UP_SECONDS)
-        self._guesses = RateLimiter("unknown tokens")
-        self._guessers_turn = asyncio.Lock()
-        self._recorder = ThreadPoolExecutor(1)
-        self._recorded_at: dict[str, float] = {}
-
-    def close(self) -> None:
-        self._lane.close()
-        self._recorder.shutdown(wait=False, cancel_futures=True)
-
-    def remembers(self, scope: Scope, stamp: str | None) -> bool:
-        """Say whether the request's token is live at this stamp, with nothing to record."""
-        token, now = self._remembered(_key(_secret_in(scope)), stamp), time.time()
-        return token is not None and token.state(now) == "active" and not self._is_due(token, now)
-
-    async def caller(self, scope: Scope) -> Caller:
-        """Return who holds the request's token, or refuse. One request is looked up once."""
-        state = scope.setdefault("state", {})
-        if "unauthorized" in state:
-            raise unauthorized(state["unauthorized"])
-        if "caller" not in state:
-            try:
-                state["caller"] = caller_of(await self._authenticate(scope))
-            except UnauthorizedError as error:
-                state["unauthorized"] = error.message
-                raise
-        caller: Caller = state["caller"]
-        return caller
-
-    async def _authenticate(self, scope: Scope) -> Token:
-        secret = _secret_in(scope)
-        if not secret:
-            raise unauthorized("This needs a token: `Authorization: Bearer TOKEN`.")
-        key = _key(secret)
-        token = self._remembered(key, await self._stamps.read()) if key in self._known else None
-        token = token or await self._look_up(secret, address_of(scope))
-        now = time.time()
-        if (state := token.state(now)) != "active":
-            raise unauthorized(f"The token is {state}.")
-        if self._is_due(token, now):
-            await self._record_use(token, now)
-        return token
-
-    def _remembered(self, key: bytes, stamp: str | None) -> Token | None:
-        return self._known.get(key, stamp, self._context.bundles.doubts)
-
-    async def _look_up(self, secret: str, address: str) -> Token:
-        is_guess = self._guesses.is_spent(address) and _key(secret) not in self._known
-        async with self._guessers_turn if is_guess else nullcontext():
-            token, validity = await self._lane.run(look_up, self._context, secret)
-        if token is None:
-            self._guesses.spend(address)
-            raise unauthorized("This registry does not know the token.")
-        self._known.put(_key(secret), token, validity)
-        return token
-
-    def _is_due(self, token: Token, now: float) -> bool:
-        last = max(token.last_used_at or 0, self._recorded_at.get(token.id, 0))
-        return now - last > LAST_USE_PRECISION
-
-    async def _record_use(self, token: Token, now: float) -> None:
-        if len(self._recorded_at) >= _MOST_TOKENS:
-            self._recorded_at.clear()
-        self._recorded_at[token.id] = now
-        recording = self._recorder.submit(record_use, self._context, token, now)
-        await asyncio.wait([asyncio.wrap_future(recording)], timeout=_RECORDING_SECONDS)
 
 
 def _secret_in(scope: Scope) -> str:

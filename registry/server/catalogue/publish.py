@@ -46,13 +46,13 @@ def publish(
         request = IdempotentRequest(
             tx.db, caller.id, idempotency_key, "publish", name, bundle.digest
         )
-        changed = request.earlier_answer()
+        changed = request.stored_response()
         if changed is None:
             _refuse_purged(tx, bundle.digest)
             store.save_bundle(tx.db, bundle, described.description, needs)
             changed = _move(tx, caller, name, bundle.digest, expect)
             search.index(tx, name, bundle.digest, words)
-            request.remember(changed, tx.now)
+            request.store_response(changed, tx.now)
         warnings = [*described.warnings, *_refusal_warnings(tx, name, bundle.digest)]
     return StoredVersion(name, bundle.digest, changed, warnings)
 
@@ -78,7 +78,7 @@ def _move(tx: Transaction, caller: Caller, name: str, digest: str, expect: str |
             newest=newest,
         )
     store.set_newest(tx.db, name, digest, caller.name, tx.now)
-    tx.note_event(caller.name, "publish", f"{name}@{digest}")
+    tx.record_event(caller.name, "publish", f"{name}@{digest}")
     return True
 
 

@@ -17,7 +17,17 @@ from registry.server.log.revocations import append_refusals
 from registry.server.verdicts.store import health_results
 from registry.trust.statements import Pair
 
-# MERGED Removing content for good.
+_COPIES_WARNINGS = (
+    "Clients' caches, installed copies and copies taken from the skills index keep the content.",
+    "So do backups and disk snapshots. Treat a leaked secret as known, and replace it.",
+)
+_POSTGRESQL_WARNING = (
+    "PostgreSQL keeps the bytes in dead rows, its write-ahead log and its replicas. VACUUM FULL "
+    "drops the dead rows."
+)
+_SQLITE_WARNING = (
+    "SQLite was busy or out of space, so its files may still hold the bytes. Purge again."
+)
 
 
 def other_holders(db: Connection, digests: Collection[str]) -> dict[str, list[Pair]]:
@@ -71,17 +81,6 @@ def scrub(database: Database) -> bool:
     return not is_busy
 
 
-_ALWAYS = (
-    "Clients' caches, installed copies and copies taken from the skills index keep the content.",
-    "So do backups and disk snapshots. Treat a leaked secret as known, and replace it.",
-)
-_POSTGRESQL = (
-    "PostgreSQL keeps the bytes in dead rows, its write-ahead log and its replicas. VACUUM FULL "
-    "drops the dead rows."
-)
-_SQLITE = "SQLite was busy or out of space, so its files may still hold the bytes. Purge again."
-
-
 class SharedFile(NamedTuple):
     """A file that stays because other bundles hold it. The leak may be in it."""
 
@@ -110,11 +109,15 @@ def purge(context: Context, caller: Caller, digests: Collection[str], note: str)
         kept = sorted(SharedFile(paths.get(file, file), file, held_by) for file, held_by in holders)
         for name, digest in pairs:
             if (version := store.find_version(tx.db, name, digest)) and not version.purged_at:
-                tx.note_event(caller.name, "purge", f"{name}@{digest}")
+                tx.record_event(caller.name, "purge", f"{name}@{digest}")
         removed = erase_bundles(tx.db, digests, tx.now)
     is_scrubbed = scrub(context.database)
-    remains = [] if is_scrubbed else [_SQLITE if context.database.is_sqlite else _POSTGRESQL]
-    return Purged(pairs, removed, kept, [*remains, *_ALWAYS])
+    remains = (
+        []
+        if is_scrubbed
+        else [_SQLITE_WARNING if context.database.is_sqlite else _POSTGRESQL_WARNING]
+    )
+    return Purged(pairs, removed, kept, [*remains, *_COPIES_WARNINGS])
 
 
 def _versions_of(tx: Transaction, digest: str) -> list[Pair]:

@@ -1,7 +1,7 @@
-"""The searchable words of each name's current and latest content.
+"""Full-text search of names, descriptions and docs: the indexed words, ranking and results.
 
-Each database derives its own index from this table, in objects named `fulltext…`: an FTS5 table
-kept by triggers, or generated vectors. So copying the table is all that a backup needs.
+Each database derives its own index from the table `search_texts`, in objects named `fulltext…`: an
+FTS5 table updated by triggers, or generated vectors. So a backup needs only that table.
 """
 
 import json
@@ -37,7 +37,7 @@ from registry.server.catalogue.services import VersionStatus, version_status
 from registry.server.catalogue.store import bundles, names
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import Identifier, metadata
-from registry.server.log.revocations import LATELY
+from registry.server.log.revocations import RECENT_WINDOW
 from registry.server.runs import store as runs_store
 from registry.server.verdicts import services as verdicts_services
 from registry.text.words import query_words, words_in
@@ -62,12 +62,26 @@ search_texts = Table(
 # A word that ends in a digit is neither stemmed nor dropped as a stop word. Keeping that spelling
 # too lets `configurat` find `configuration`, and `up` find `set-up`.
 _VERBATIM = "0"
-_MOST_CHARACTERS = 100_000
-_MOST_LISTED_IDS = 5000
+_MAX_CHARACTERS = 100_000
+_MAX_LISTED_IDS = 5000
+
+
+_WEIGHTS = dict(zip(FIELDS, (5.0, 2.5, 1.0), strict=True))
+_PREFIX_WEIGHT = 0.4
+_SATURATION = 3.0
+#: Docs with more distinct words than this match by chance more often.
+_TYPICAL_DOCS_SIZE = 300
+
+
+MAX_ENTRIES_LISTED = 20
+_RECENT_VERSIONS = 5
+
+# `run` settles unknown health by itself, by running the checks first.
+RUNNABLE = ("ok", "health_unknown")
 
 
 class Searchable(NamedTuple):
-    """What is kept of a bundle: the words of each field, and the names of its entries."""
+    """What is indexed of a bundle: the words of each field, and the names of its entries."""
 
     name_words: list[str]
     description_words: list[str]
@@ -95,7 +109,7 @@ def save_text(db: Connection, name: str, digest: str, found: Searchable) -> None
         "entries": json.dumps(found.entries),
         "name_words": _with_verbatim(found.name_words),
         "description_words": _with_verbatim(found.description_words),
-        "docs_words": " ".join(found.docs_words)[:_MOST_CHARACTERS],
+        "docs_words": " ".join(found.docs_words)[:_MAX_CHARACTERS],
     }
     db.execute(insert(search_texts), row)
 
@@ -143,7 +157,7 @@ def ids_matching(db: Connection, field: str, word: str, *, as_prefix: bool) -> s
 
 
 def prefer_index(db: Connection) -> None:
-    """PostgreSQL's planner does not know that a scan must unpack every long vector."""
+    """Disable sequential scans: PostgreSQL's planner ignores the cost of unpacking long vectors."""
     if db.dialect.name == "postgresql":
         db.execute(text("SET LOCAL enable_seqscan = off"))
 
@@ -152,29 +166,17 @@ def read_indexed(db: Connection, ids: Collection[int]) -> list[Indexed]:
     texts = search_texts.c
     query = select(texts.id, texts.name, texts.digest, texts.docs_size, names.c.digest)
     query = query.join_from(search_texts, names, names.c.name == texts.name)
-    if len(ids) <= _MOST_LISTED_IDS:
+    if len(ids) <= _MAX_LISTED_IDS:
         query = query.where(texts.id.in_(ids))
     return [Indexed(*row) for row in db.execute(query).all() if row[0] in ids]
 
 
-def _with_verbatim(words: Sequence[str]) -> str:
-    return " ".join([*words, *(word + _VERBATIM for word in words if word.isalpha())])
-
-
-# MERGED Ordering what matches a query. The index says where each word is, and this weighs it.
-# MERGED
-# MERGED It follows BM25: a rare word counts for more, and repeating one soon stops counting. PostgreSQL's
-# MERGED own ranking knows nothing of rarity, and doing it here gives one order on both databases.
-
-_WEIGHTS = dict(zip(FIELDS, (5.0, 2.5, 1.0), strict=True))
-_PREFIX_WORTH = 0.4
-_SATURATION = 3.0
-#: Docs with more distinct words than this match by chance more often.
-_USUAL_DOCS_SIZE = 300
-
-
 def ranked(db: Connection, query: str) -> list[Indexed]:
-    """Return every text that has any of the query's words, the best match first."""
+    """Return every text that has any of the query's words, the best match first.
+
+    The score follows BM25: a rare word counts for more, and repeats soon stop counting.
+    PostgreSQL's own ranking ignores rarity, and ranking here gives one order on both databases.
+    """
     words = query_words(query)
     prefer_index(db)
     total = count_texts(db)
@@ -190,33 +192,11 @@ def ranked(db: Connection, query: str) -> list[Indexed]:
 
     def order(found: Indexed) -> tuple[bool, bool, float, int, str]:
         score = scores[found.id] * math.sqrt(matched[found.id])
-        score /= 1 + 0.1 * math.log(max(1, found.docs_size / _USUAL_DOCS_SIZE))
+        score /= 1 + 0.1 * math.log(max(1, found.docs_size / _TYPICAL_DOCS_SIZE))
         name = found.name
         return name != typed, name.rpartition("/")[2] != typed, -score, len(name), name
 
     return sorted(read_indexed(db, scores), key=order)
-
-
-def _weights(db: Connection, word: str) -> dict[int, float]:
-    weights: dict[int, float] = defaultdict(float)
-    for field, weight in _WEIGHTS.items():
-        whole = ids_matching(db, field, word, as_prefix=False)
-        for text_id in whole:
-            weights[text_id] += weight
-        # Nearly every doc has a word that starts with any one or two letters.
-        if len(word) > 2 or field == "name_words":
-            for text_id in ids_matching(db, field, word, as_prefix=True) - whole:
-                weights[text_id] += weight * _PREFIX_WORTH
-    return weights
-
-
-# MERGED Finding bundles by the words of their names, descriptions and docs.
-
-MAX_ENTRIES_LISTED = 20
-_RECENT_VERSIONS = 5
-
-# `run` settles unknown health by itself, by running the checks first.
-RUNNABLE = ("ok", "health_unknown")
 
 
 class Hit(NamedTuple):
@@ -269,7 +249,7 @@ def search(
 
 
 def searchable(name: str, bundle: Bundle, described: Metadata) -> Searchable:
-    """Return what search keeps of a bundle."""
+    """Return the words to index for a bundle."""
     # A script that is published with its libraries is the one that the name ends with.
     scripts = sorted(scripts_in(bundle), key=lambda path: not f"/{name}".endswith(f"/{path}"))
     entries = (list(read_step(bundle).entries) or scripts)[:MAX_ENTRIES_LISTED]
@@ -288,6 +268,23 @@ def index(tx: Transaction, name: str, digest: str, found: Searchable) -> None:
         keep_only(tx.db, name, {digest, current or digest, *waiting})
 
 
+def _with_verbatim(words: Sequence[str]) -> str:
+    return " ".join([*words, *(word + _VERBATIM for word in words if word.isalpha())])
+
+
+def _weights(db: Connection, word: str) -> dict[int, float]:
+    weights: dict[int, float] = defaultdict(float)
+    for field, weight in _WEIGHTS.items():
+        whole = ids_matching(db, field, word, as_prefix=False)
+        for text_id in whole:
+            weights[text_id] += weight
+        # Nearly every doc has a word that starts with any one or two letters.
+        if len(word) > 2 or field == "name_words":
+            for text_id in ids_matching(db, field, word, as_prefix=True) - whole:
+                weights[text_id] += weight * _PREFIX_WEIGHT
+    return weights
+
+
 def _matching(tx: Transaction, query: str, runnable: bool, cursor: str) -> Iterator[_Candidate]:
     if cursor and not (cursor.isascii() and cursor.isdigit()):
         raise InputError("The cursor is not one of this search.", hint="Start again without it.")
@@ -295,9 +292,7 @@ def _matching(tx: Transaction, query: str, runnable: bool, cursor: str) -> Itera
     by_newest = {each.name for each in found if each.digest == each.newest}
     for position, each in islice(enumerate(found, 1), min(int(cursor or 0), len(found)), None):
         is_newest = each.digest == each.newest
-        if runnable:
-            is_shown = each.digest == _current(tx, each.name)
-        elif each.name in by_newest:
+        if each.name in by_newest and not runnable:
             is_shown = is_newest
         else:
             is_shown = each.digest == _current(tx, each.name)
@@ -324,7 +319,7 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
         approved = own is not None and own.reason == "ok"
         entries = entries_of(tx.db, name, digest) or []
-        runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - LATELY))
+        runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - RECENT_WINDOW))
         hit = Hit(rated, str(reference), status, detail, approved, entries, runs, cursor)
         if hit.runnable or not runnable:
             yield hit

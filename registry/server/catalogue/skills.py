@@ -5,23 +5,18 @@ import io
 import re
 import tarfile
 from collections import Counter
-from typing import Literal, NamedTuple
-
-from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from typing import NamedTuple
 
 from registry.bundles.metadata import read_metadata
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.search import RUNNABLE
 from registry.server.context import Context, Transaction
-from registry.server.http import routing
-from registry.server.http.routing import TheContext
 from registry.server.verdicts import services as verdicts_services
 from registry.trust.bundle import Bundle, digest_of
-from registry.trust.names import Reference, parse_name, under_prefix
+from registry.trust.names import Reference, under_prefix
 
-# MERGED A bundle as the archive that skills clients download.
+_MAX_CACHED = 20_000
 
 
 def skill_archive(bundle: Bundle) -> bytes | None:
@@ -45,9 +40,6 @@ def skill_archive(bundle: Bundle) -> bytes | None:
     return buffer.getvalue()
 
 
-_MOST_REMEMBERED = 20_000
-
-
 class SkillArchive(NamedTuple):
     description: str
     archive_digest: str
@@ -62,7 +54,7 @@ class Skill(NamedTuple):
     packed: SkillArchive
 
 
-# What a digest packs to never changes. Whether it may be served is asked anew each time.
+# A digest's archive never changes, so it is cached. Its verdict is checked on every request.
 _packed: dict[str, SkillArchive | None] = {}
 
 
@@ -107,7 +99,7 @@ def _pack(tx: Transaction, digest: str) -> SkillArchive | None:
     try:
         return _packed[digest]
     except KeyError:
-        if len(_packed) >= _MOST_REMEMBERED:
+        if len(_packed) >= _MAX_CACHED:
             _packed.clear()
         return _packed.setdefault(digest, _as_skill(store.read_bundle(tx.db, digest)))
 
@@ -119,7 +111,7 @@ def _as_skill(bundle: Bundle) -> SkillArchive | None:
 
 
 def _labels(public: list[str]) -> dict[str, str]:
-    """A label is a name's last part. Where several share that, each also gets its name's hash."""
+    """Label each name by its last part, adding a hash of the name where labels would collide."""
     plain = {name: re.sub("[^a-z0-9]+", "-", name.rpartition("/")[2]).strip("-") for name in public}
     claims = Counter(plain.values())
     return {
@@ -131,56 +123,5 @@ def _labels(public: list[str]) -> dict[str, str]:
 
 
 def _not_public() -> NotFoundError:
-    """One answer for private, unknown and refused, so that it gives no name away."""
+    """Return the same error for private, unknown and refused names, so that none is revealed."""
     return NotFoundError("There is no such public skill or index here.")
-
-
-# MERGED The well-known index of agent skills. Its clients send no token.
-
-_SCHEMA = "https://schemas.agentskills.io/discovery/0.2.0/schema.json"
-
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-
-router = APIRouter(prefix="/.well-known/agent-skills", tags=["skills"], responses=routing.RESPONSES)
-
-
-class SkillOut(BaseModel):
-    """`digest` is the hash of the archive at `url`, not the bundle's digest."""
-
-    name: str
-    type: Literal["archive"] = "archive"
-    description: str
-    url: str
-    digest: str
-
-
-class IndexOut(BaseModel):
-    format: str = Field(default=_SCHEMA, serialization_alias="$schema")
-    skills: list[SkillOut]
-
-
-@router.get("/index.json")
-def read_skills_index(context: TheContext, response: Response) -> IndexOut:
-    """List the approved skills under the public prefixes. With none set, this is a 404."""
-    response.headers.update(_HEADERS)
-    skills = [
-        SkillOut(
-            name=label,
-            description=packed.description,
-            url=f"{router.prefix}/{name}/{digest.removeprefix('sha256:')}.tar.gz",
-            digest=packed.archive_digest,
-        )
-        for label, name, digest, packed in list_skills(context)
-    ]
-    return IndexOut(skills=skills)
-
-
-@router.get(
-    "/{name:path}/{hex_digest}.tar.gz",
-    response_class=Response,
-    responses={200: {"content": {"application/gzip": {}}}},
-)
-def read_skill_archive(context: TheContext, name: str, hex_digest: str) -> Response:
-    """Give a listed skill's files."""
-    archive = read_archive(context, parse_name(name), f"sha256:{hex_digest}")
-    return Response(archive, headers=_HEADERS, media_type="application/gzip")

@@ -1,4 +1,4 @@
-"""Files, each stored once under its hash, and the bundles that list them."""
+"""Tables for content: files stored once by hash, bundles, names, versions and dependencies."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -58,6 +58,34 @@ dependencies = Table(
 _BATCH_FILES, _BATCH_BYTES = 500, 4 * 2**20
 # With RETURNING a batch goes as one statement, so PostgreSQL runs its triggers once for all of it.
 _INSERT_BLOBS = insert(blobs).returning(blobs.c.digest)
+
+
+names = Table(
+    "names",
+    metadata,
+    Column("name", Identifier, primary_key=True),
+    Column("digest", Identifier, ForeignKey(bundles.c.digest), nullable=False),
+)
+
+# `number` counts a name's publishes, so older content that is published again gets a new one.
+versions = Table(
+    "versions",
+    metadata,
+    Column("name", Identifier, ForeignKey(names.c.name), primary_key=True),
+    Column("digest", Identifier, ForeignKey(bundles.c.digest), primary_key=True, index=True),
+    Column("number", BigInteger, nullable=False),
+    Column("published_by", Text, nullable=False),
+    Column("published_at", BigInteger, nullable=False),
+    Index(None, "name", "number", unique=True),
+)
+
+
+_VERSIONS = select(versions, bundles.c.description, bundles.c.purged_at).join_from(
+    versions, bundles
+)
+_NEWEST_VERSIONS = _VERSIONS.join(
+    names, (names.c.name == versions.c.name) & (names.c.digest == versions.c.digest)
+)
 
 
 class StoredBundle(NamedTuple):
@@ -124,69 +152,6 @@ def save_bundle(
         db.execute(insert_into(db, dependencies).on_conflict_do_nothing(), needed)
 
 
-def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:
-    wanted = {
-        listed.digest: file.data for listed, file in zip(bundle.listing.files, bundle, strict=True)
-    }
-    for batch in _batches(bundle.listing.files):
-        stored = _read_blobs(db, batch)
-        if damaged := [digest for digest, data in stored.items() if data != wanted[digest]]:
-            db.execute(delete(blobs).where(blobs.c.digest.in_(damaged)))
-        if missing := [digest for digest in batch if digest in damaged or digest not in stored]:
-            rows = [{"digest": each, "data": wanted[each]} for each in missing]
-            db.execute(_INSERT_BLOBS, rows)
-        del stored  # Or two large files would be held while the next is read.
-    return list(wanted)
-
-
-def _read_blobs(db: Connection, digests: list[str]) -> dict[str, bytes]:
-    return {
-        row.digest: row.data for row in db.execute(select(blobs).where(blobs.c.digest.in_(digests)))
-    }
-
-
-def _batches(files: Iterable[Listed]) -> Iterator[list[str]]:
-    """Group the distinct hashes of these files into queries of bounded size."""
-    batch: list[str] = []
-    total = 0
-    for digest, size in {file.digest: file.size for file in files}.items():
-        if batch and (len(batch) == _BATCH_FILES or total + size > _BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(digest)
-        total += size
-    yield batch
-
-
-def _as_bytes(stored: object) -> bytes:
-    """SQLite lets a hand edit put any type in a column."""
-    if not isinstance(stored, bytes):
-        raise CorruptError("A stored file is missing or damaged.")
-    return stored
-
-
-# MERGED Names, the digests published under each, and which of them is the newest.
-
-names = Table(
-    "names",
-    metadata,
-    Column("name", Identifier, primary_key=True),
-    Column("digest", Identifier, ForeignKey(bundles.c.digest), nullable=False),
-)
-
-# `number` counts a name's publishes, so older content that is published again gets a new one.
-versions = Table(
-    "versions",
-    metadata,
-    Column("name", Identifier, ForeignKey(names.c.name), primary_key=True),
-    Column("digest", Identifier, ForeignKey(bundles.c.digest), primary_key=True, index=True),
-    Column("number", BigInteger, nullable=False),
-    Column("published_by", Text, nullable=False),
-    Column("published_at", BigInteger, nullable=False),
-    Index(None, "name", "number", unique=True),
-)
-
-
 class Version(NamedTuple):
     """A digest under a name, and its latest publish."""
 
@@ -197,14 +162,6 @@ class Version(NamedTuple):
     published_at: int
     description: str
     purged_at: int | None
-
-
-_VERSIONS = select(versions, bundles.c.description, bundles.c.purged_at).join_from(
-    versions, bundles
-)
-_NEWEST_VERSIONS = _VERSIONS.join(
-    names, (names.c.name == versions.c.name) & (names.c.digest == versions.c.digest)
-)
 
 
 def newest_digest(db: Connection, name: str) -> str | None:
@@ -258,9 +215,6 @@ def set_newest(db: Connection, name: str, digest: str, by: str, now: float) -> N
     db.execute(version.on_conflict_do_update(index_elements=["name", "digest"], set_=publish))
 
 
-# MERGED Which bundles need a name.
-
-
 class Dependent(NamedTuple):
     """A version, and the digest of the needed name that it pins."""
 
@@ -279,3 +233,44 @@ def dependents_of(db: Connection, name: str, digests: Collection[str] | None) ->
     )
     found = (Dependent(*row) for row in db.execute(query))
     return [each for each in found if digests is None or each.pinned in digests]
+
+
+def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:
+    wanted = {
+        listed.digest: file.data for listed, file in zip(bundle.listing.files, bundle, strict=True)
+    }
+    for batch in _batches(bundle.listing.files):
+        stored = _read_blobs(db, batch)
+        if damaged := [digest for digest, data in stored.items() if data != wanted[digest]]:
+            db.execute(delete(blobs).where(blobs.c.digest.in_(damaged)))
+        if missing := [digest for digest in batch if digest in damaged or digest not in stored]:
+            rows = [{"digest": each, "data": wanted[each]} for each in missing]
+            db.execute(_INSERT_BLOBS, rows)
+        del stored  # Or two large files would be held while the next is read.
+    return list(wanted)
+
+
+def _read_blobs(db: Connection, digests: list[str]) -> dict[str, bytes]:
+    return {
+        row.digest: row.data for row in db.execute(select(blobs).where(blobs.c.digest.in_(digests)))
+    }
+
+
+def _batches(files: Iterable[Listed]) -> Iterator[list[str]]:
+    """Group the distinct hashes of these files into queries of bounded size."""
+    batch: list[str] = []
+    total = 0
+    for digest, size in {file.digest: file.size for file in files}.items():
+        if batch and (len(batch) == _BATCH_FILES or total + size > _BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(digest)
+        total += size
+    yield batch
+
+
+def _as_bytes(stored: object) -> bytes:
+    """Require bytes: a hand edit in SQLite can put any type in a column."""
+    if not isinstance(stored, bytes):
+        raise CorruptError("A stored file is missing or damaged.")
+    return stored

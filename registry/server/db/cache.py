@@ -1,4 +1,4 @@
-"""A bounded cache whose entries hold for one stamp of the database, and for a span of time."""
+"""Caches that are invalidated by the database's revision, and a batched reader of the revision."""
 
 import asyncio
 import time
@@ -8,42 +8,45 @@ from typing import Generic, NamedTuple, TypeVar
 
 from registry.server.db.engine import Database, PreparedQuery
 from registry.server.db.executor import TimedExecutor
-from registry.server.db.state import READ_STAMP
+from registry.server.db.state import READ_REVISION
 
 Value = TypeVar("Value")
 
 
-class Validity(NamedTuple):
-    """How long what a transaction read stays true. `doubts` counts damage that was noticed."""
+TIMEOUT_SECONDS = 5
 
-    stamp: str | None
-    doubts: int
+
+class Validity(NamedTuple):
+    """When a cached value is usable: at one revision and cache generation, for a span of time."""
+
+    revision: str | None
+    generation: int
     since: float
     until: float
 
-    def holds(self, stamp: str | None, doubts: int) -> bool:
+    def is_valid(self, revision: str | None, generation: int) -> bool:
         return (
-            stamp is not None
-            and stamp == self.stamp
-            and doubts == self.doubts
+            revision is not None
+            and revision == self.revision
+            and generation == self.generation
             and self.since <= time.time() < self.until
         )
 
 
 class RevisionCache(Generic[Value]):
-    """The oldest entries leave once the sizes add up to over `room`. For one thread only."""
+    """Evicts the oldest entries once their sizes exceed `capacity`. Not thread-safe."""
 
-    def __init__(self, room: int) -> None:
-        self._free = room
+    def __init__(self, capacity: int) -> None:
+        self._free = capacity
         self._entries: OrderedDict[bytes, tuple[Value, Validity, int]] = OrderedDict()
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._entries
 
-    def get(self, key: bytes, stamp: str | None, doubts: int) -> Value | None:
-        """Return the value if it holds now. `stamp` must be read after the request arrived."""
+    def get(self, key: bytes, revision: str | None, generation: int) -> Value | None:
+        """Return the value if still valid. `revision` must be read after the request arrived."""
         entry = self._entries.get(key)
-        return entry[0] if entry and entry[1].holds(stamp, doubts) else None
+        return entry[0] if entry and entry[1].is_valid(revision, generation) else None
 
     def put(self, key: bytes, value: Value, validity: Validity, size: int = 1) -> None:
         if replaced := self._entries.pop(key, None):
@@ -54,34 +57,30 @@ class RevisionCache(Generic[Value]):
             self._free += self._entries.popitem(last=False)[1][2]
 
 
-# MERGED Reading the database's stamp for every request, at the cost of one query for many.
-
-PATIENCE_SECONDS = 5
-
-
 class RevisionReader:
-    """Callers share a read only if all of them asked before it began.
+    """Reads the revision for many requests with one query.
 
-    Joining a read that is under way would miss a revocation that was acknowledged meanwhile.
+    Requests share a query only if they all arrived before it began. Joining one in progress
+    could miss a revocation that was acknowledged meanwhile.
     """
 
     def __init__(self, database: Database) -> None:
-        self._query = PreparedQuery(database, READ_STAMP)
+        self._query = PreparedQuery(database, READ_REVISION)
         # One thread reads. The others take over from a connection that hangs.
-        self._lane = TimedExecutor(4, PATIENCE_SECONDS)
+        self._executor = TimedExecutor(4, TIMEOUT_SECONDS)
         self._waiting: list[asyncio.Future[str | None]] = []
         self._reading: asyncio.Task[None] | None = None
 
     def read(self) -> asyncio.Future[str | None]:
-        """Return the stamp as it is at some moment after this call."""
+        """Return the revision, as read at some moment after this call."""
         loop = asyncio.get_running_loop()
-        self._waiting.append(answer := loop.create_future())
+        self._waiting.append(future := loop.create_future())
         if self._reading is None:
             self._reading = loop.create_task(self._read_for_all())
-        return answer
+        return future
 
     def close(self) -> None:
-        self._lane.close()
+        self._executor.close()
         self._query.close()
 
     async def _read_for_all(self) -> None:
@@ -94,12 +93,12 @@ class RevisionReader:
 
     async def _read_for(self, batch: list[asyncio.Future[str | None]]) -> None:
         try:
-            stamp = await self._lane.run(self._query.value)
+            revision = await self._executor.run(self._query.value)
         except Exception as error:
-            for answer in batch:
+            for future in batch:
                 with suppress(asyncio.InvalidStateError):
-                    answer.set_exception(error)
+                    future.set_exception(error)
         else:
-            for answer in batch:
-                if not answer.cancelled():
-                    answer.set_result(stamp)
+            for future in batch:
+                if not future.cancelled():
+                    future.set_result(revision)

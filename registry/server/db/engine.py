@@ -1,8 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
-import ctypes
 import logging
-import platform
 import sqlite3
 import threading
 import time
@@ -17,51 +15,9 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from registry.errors import InputError, UnreachableError
 
-# MERGED Keeping down the memory that PostgreSQL's client library spends on large files.
-
 _LARGE_BYTES = 2**20
 _BINARY = 1
-_SWOLLEN = "carried a large file"
-
-
-def spare_memory(engine: Engine) -> None:
-    """Fetch files as bytes, not as hex, and replace a connection that has carried a large one.
-
-    libpq grows a connection's buffers to fit the largest row, and never shrinks them.
-    """
-    event.listen(engine, "before_cursor_execute", _before)
-    event.listen(engine, "after_cursor_execute", _after)
-    event.listen(engine, "checkin", _on_return)
-
-
-def _before(db: Connection, cursor: Any, statement: str, parameters: Any, *_: object) -> None:
-    if _reads_files(statement):
-        cursor.format = _BINARY
-    elif statement.startswith("INSERT INTO blobs"):
-        rows = [parameters] if isinstance(parameters, dict) else parameters
-        # SQLAlchemy hands over bytes inside psycopg's `Binary`.
-        if any(_is_large(getattr(value, "obj", value)) for row in rows for value in row.values()):
-            db.info[_SWOLLEN] = True
-
-
-def _after(db: Connection, cursor: Any, statement: str, *_: object) -> None:
-    if _reads_files(statement) and (result := cursor.pgresult):
-        cells = ((row, column) for row in range(result.ntuples) for column in range(result.nfields))
-        if any(_is_large(result.get_value(*cell)) for cell in cells):
-            db.info[_SWOLLEN] = True
-
-
-def _on_return(connection: object, entry: ConnectionPoolEntry) -> None:
-    if connection is not None and entry.info.pop(_SWOLLEN, False):
-        entry.invalidate()
-
-
-def _reads_files(statement: str) -> bool:
-    return statement.startswith("SELECT") and "blobs.data" in statement
-
-
-def _is_large(value: object) -> bool:
-    return isinstance(value, bytes | memoryview) and len(value) > _LARGE_BYTES
+_HAS_LARGE_BUFFERS = "carried a large file"
 
 
 LOCK_WAIT_SECONDS = 60
@@ -75,7 +31,7 @@ _TAKE_WRITERS_LOCK = text(
     "set_config('idle_in_transaction_session_timeout', '5min', true), "
     f"pg_advisory_xact_lock({_WRITERS_LOCK})"
 )
-# Unless the URL says otherwise. A host that vanishes is noticed within half a minute.
+# Defaults, which the URL can override. A host that vanishes is noticed within half a minute.
 _POSTGRESQL_OPTIONS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -88,13 +44,13 @@ logger = logging.getLogger(__name__)
 
 
 class Database:
-    """Readers see one snapshot. Writers take turns, so the log cannot fork."""
+    """A connection pool. Readers get a snapshot, and writers a lock, so the log cannot fork."""
 
     def __init__(self, url: str) -> None:
         self.url = _parse_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def shown_url(self) -> str:
@@ -115,12 +71,13 @@ class Database:
 
     @contextmanager
     def write(self, *, exclusive: bool = True) -> Iterator[Connection]:
-        """Commit durably on leaving the block, or change nothing.
+        """Open a transaction that commits durably when the block ends, or rolls back on an error.
 
-        Only a write that bears on no verdict, and reads nothing first, may be non-exclusive.
+        `exclusive=False` skips the writers' lock on PostgreSQL. Use it only for a write that
+        affects no verdict and reads nothing first.
         """
-        turn = self._own_turn() if exclusive or self.is_sqlite else nullcontext()
-        with turn, self._connect() as db:
+        lock = self._process_lock() if exclusive or self.is_sqlite else nullcontext()
+        with lock, self._connect() as db:
             if self.is_sqlite:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             elif exclusive:
@@ -129,14 +86,14 @@ class Database:
             db.commit()
 
     @contextmanager
-    def _own_turn(self) -> Iterator[None]:
+    def _process_lock(self) -> Iterator[None]:
         """Queue in this process: SQLite's waiters can starve, and PostgreSQL's empty the pool."""
-        if not self._turn.acquire(timeout=LOCK_WAIT_SECONDS):
+        if not self._lock.acquire(timeout=LOCK_WAIT_SECONDS):
             raise unavailable(f"other writers held it for {LOCK_WAIT_SECONDS} seconds")
         try:
             yield
         finally:
-            self._turn.release()
+            self._lock.release()
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -150,7 +107,7 @@ class Database:
 
 
 class PreparedQuery:
-    """One query for one value, on a connection of its own, without SQLAlchemy's cost."""
+    """A single-value query on a dedicated driver connection, without SQLAlchemy's overhead."""
 
     def __init__(self, database: Database, sql: str) -> None:
         self._database, self._sql = database, sql
@@ -159,7 +116,7 @@ class PreparedQuery:
 
     def value(self) -> Any:
         """Run the query as a transaction of its own."""
-        # A kept connection may date from before a restart, so its failure proves nothing.
+        # An idle connection may predate a database restart, so retry on a new one.
         with suppress(IndexError, self._failure):
             return self._run(self._idle.pop())
         try:
@@ -198,6 +155,48 @@ def unavailable(cause: object) -> UnreachableError:
         code="database_unavailable",
         hint="Try again shortly. The server's log has the cause.",
     )
+
+
+def _limit_libpq_buffers(engine: Engine) -> None:
+    """Fetch blobs in binary, not hex, and replace a connection that has carried a large one.
+
+    libpq grows a connection's buffers to fit the largest row, and never shrinks them.
+    """
+    event.listen(engine, "before_cursor_execute", _before_execute)
+    event.listen(engine, "after_cursor_execute", _after_execute)
+    event.listen(engine, "checkin", _on_checkin)
+
+
+def _before_execute(
+    db: Connection, cursor: Any, statement: str, parameters: Any, *_: object
+) -> None:
+    if _reads_files(statement):
+        cursor.format = _BINARY
+    elif statement.startswith("INSERT INTO blobs"):
+        rows = [parameters] if isinstance(parameters, dict) else parameters
+        # SQLAlchemy hands over bytes inside psycopg's `Binary`.
+        if any(_is_large(getattr(value, "obj", value)) for row in rows for value in row.values()):
+            db.info[_HAS_LARGE_BUFFERS] = True
+
+
+def _after_execute(db: Connection, cursor: Any, statement: str, *_: object) -> None:
+    if _reads_files(statement) and (result := cursor.pgresult):
+        cells = ((row, column) for row in range(result.ntuples) for column in range(result.nfields))
+        if any(_is_large(result.get_value(*cell)) for cell in cells):
+            db.info[_HAS_LARGE_BUFFERS] = True
+
+
+def _on_checkin(connection: object, entry: ConnectionPoolEntry) -> None:
+    if connection is not None and entry.info.pop(_HAS_LARGE_BUFFERS, False):
+        entry.invalidate()
+
+
+def _reads_files(statement: str) -> bool:
+    return statement.startswith("SELECT") and "blobs.data" in statement
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, bytes | memoryview) and len(value) > _LARGE_BYTES
 
 
 def _parse_url(text: str) -> URL:
@@ -270,33 +269,14 @@ def _postgresql_engine(url: URL) -> Engine:
             hint="In the project's folder, run: pip install '.[postgres]'",
         ) from None
     event.listen(engine, "connect", _prepare_postgresql)
-    spare_memory(engine)
+    _limit_libpq_buffers(engine)
     return engine
 
 
 def _prepare_postgresql(connection: Any, _record: object) -> None:
-    """Wait for the disk at each commit. Any setting but `off` does so, and is left as it is."""
+    """Make commits durable. Every `synchronous_commit` setting but `off` already does."""
     connection.execute(
         "SELECT set_config('synchronous_commit', 'on', false) "
         "WHERE current_setting('synchronous_commit') = 'off'"
     )
     connection.commit()
-
-
-# MERGED Making glibc give freed memory back to the system. Other C libraries are left alone.
-
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-def return_large_blocks() -> None:
-    """Left alone, glibc learns from one large file to keep up to 64 MiB spare for each thread."""
-    if _GLIBC is not None:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 2**20)
-        _GLIBC.mallopt(_M_ARENA_MAX, 1)
-
-
-def return_free_pages() -> None:
-    """Call this once a large bundle is freed: its small files leave gaps that glibc would keep."""
-    if _GLIBC is not None:
-        _GLIBC.malloc_trim(0)

@@ -1,4 +1,4 @@
-"""Threads set aside for one kind of database work, so that no other kind can hold it up."""
+"""A thread pool for one kind of database work, so that other kinds cannot starve it."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,18 +11,18 @@ Result = TypeVar("Result")
 
 
 class TimedExecutor:
-    """Gives up on a database that hangs. The thread stays taken until the database lets go."""
+    """Runs calls with a timeout. A call that times out occupies its thread until it returns."""
 
-    def __init__(self, threads: int, patience: float) -> None:
+    def __init__(self, threads: int, timeout: float) -> None:
         self._threads = ThreadPoolExecutor(threads)
-        self._patience = patience
+        self._timeout = timeout
 
     async def run(self, work: Callable[..., Result], *args: object) -> Result:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
         except TimeoutError:
-            raise unavailable(f"no answer in {self._patience:g} seconds") from None
+            raise unavailable(f"no answer in {self._timeout:g} seconds") from None
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,7 +1,7 @@
-"""The one row that says whether anything cached is still good.
+"""Server-wide tables: the state row, the revision, activity events and idempotency keys.
 
-Triggers keep its counters, so they move in the same transaction as the change, even when someone
-edits the database by hand.
+Triggers maintain the state's counters and the revision, so they change in the same transaction as
+the data, even when someone edits the database by hand.
 """
 
 import json
@@ -44,11 +44,50 @@ state = Table(
 )
 
 
-class State(NamedTuple):
-    """`changes` moves with anything that can change a verdict or a token.
+_READ = select(state, select(func.max(log_entries.c.seq)).scalar_subquery().label("last_seq"))
 
-    `rewrites` moves when content or a log entry is changed or deleted. `restored` is set from a
-    restore until an admin confirms the head. `last_seq` differs from the head's only after damage.
+
+# The revision: a random value that a trigger replaces whenever `state.changes` moves. Caches use it
+# because the counter can repeat a number after a restore or a failover, and the revision cannot.
+revision_table = Table(
+    "stamp",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("value", Text, nullable=False),
+)
+
+READ_REVISION = "SELECT max(value) FROM stamp"
+
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("time", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+)
+
+
+_IDEMPOTENCY_TTL = 30 * DAY
+
+answered_requests = Table(
+    "answered_requests",
+    metadata,
+    Column("key", Identifier, primary_key=True),
+    Column("request", Identifier, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("answered_at", BigInteger, nullable=False, index=True),
+)
+
+
+class State(NamedTuple):
+    """The log's head, and the counters that invalidate caches.
+
+    `changes` counts writes that can affect a verdict or a token. `rewrites` counts updates and
+    deletions of content or log entries. `restored` is set from a restore until an admin confirms
+    the head. `last_seq` differs from the head's number only after damage.
     """
 
     changes: int
@@ -56,9 +95,6 @@ class State(NamedTuple):
     head: Head | None
     last_seq: int | None
     restored: bool
-
-
-_READ = select(state, select(func.max(log_entries.c.seq)).scalar_subquery().label("last_seq"))
 
 
 def read_state(db: Connection) -> State:
@@ -76,42 +112,14 @@ def set_restored(db: Connection, restored: bool) -> None:
     db.execute(update(state).values(restored=restored, changes=state.c.changes + 1))
 
 
-# MERGED The stamp: a random value that a trigger draws anew whenever the change counter moves.
-# MERGED
-# MERGED A restore or a failover can take the counter back, and later changes can bring it to a number that
-# MERGED it has had before. A stamp never comes back for another state, so caches go by the stamp.
-
-stamp = Table(
-    "stamp",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("value", Text, nullable=False),
-)
-
-READ_STAMP = "SELECT max(value) FROM stamp"
-
-
 def read_revision(db: Connection) -> str | None:
-    """Return None if the row was deleted. Nothing is cached then."""
-    value: str | None = db.exec_driver_sql(READ_STAMP).scalar_one()
+    """Return the revision, or None if its row was deleted, which disables caching."""
+    value: str | None = db.exec_driver_sql(READ_REVISION).scalar_one()
     return value
 
 
-# MERGED Who did what. Unlike the log, this is the server's word, and decides nothing.
-
-events = Table(
-    "events",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("time", BigInteger, nullable=False),
-    Column("actor", Text, nullable=False),
-    Column("action", Text, nullable=False),
-    Column("subject", Text, nullable=False),
-)
-
-
 class Event(NamedTuple):
-    """`action` is such as `publish`, `token.create` or `log.approval`."""
+    """An action such as `publish` or `token.create`. Events are unsigned, and affect no verdict."""
 
     id: int
     time: int
@@ -134,20 +142,6 @@ def events_before(db: Connection, before: int | None, limit: int) -> list[Event]
     return [Event(*row) for row in db.execute(query)]
 
 
-# MERGED The answers given to requests that carried an idempotency key.
-
-_KEPT_FOR = 30 * DAY
-
-answered_requests = Table(
-    "answered_requests",
-    metadata,
-    Column("key", Identifier, primary_key=True),
-    Column("request", Identifier, nullable=False),
-    Column("answer", Text, nullable=False),
-    Column("answered_at", BigInteger, nullable=False, index=True),
-)
-
-
 class IdempotentRequest:
     """A request that takes effect once for its caller and key. Without a key it always runs."""
 
@@ -156,8 +150,8 @@ class IdempotentRequest:
         self._key = digest_of(canonical([caller, key])) if key else None
         self._request = digest_of(canonical(request))
 
-    def earlier_answer(self) -> Any:
-        """Return what was answered before, or None for a new request."""
+    def stored_response(self) -> Any:
+        """Return the stored response, or None for a new request."""
         query = select(answered_requests).where(answered_requests.c.key == self._key)
         row = self._db.execute(query).first() if self._key else None
         if row is None:
@@ -170,10 +164,10 @@ class IdempotentRequest:
             )
         return json.loads(row.answer)
 
-    def remember(self, answer: Any, now: float) -> None:
+    def store_response(self, answer: Any, now: float) -> None:
         if self._key is None:
             return
-        old = answered_requests.c.answered_at < int(now) - _KEPT_FOR
+        old = answered_requests.c.answered_at < int(now) - _IDEMPOTENCY_TTL
         self._db.execute(delete(answered_requests).where(old))
         row = {"key": self._key, "request": self._request, "answer": json.dumps(answer)}
         self._db.execute(insert(answered_requests), row | {"answered_at": int(now)})

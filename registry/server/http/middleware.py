@@ -1,4 +1,4 @@
-"""Finding out who sends a body before any of it is read, and rationing those who don't say."""
+"""ASGI middleware: admission of anonymous requests, body limits and request logging."""
 
 import asyncio
 import logging
@@ -23,9 +23,23 @@ from registry.server.http.routing import problem_for
 from registry.server.telemetry import Metrics
 from registry.server.worker import Worker
 
+MAX_BODY_BYTES = 4 * 2**20
+#: Enough for the largest bundle in base64.
+MAX_UPLOAD_BYTES = 96 * 2**20
+MAX_ANONYMOUS_BYTES = 64 * 2**10
+#: Parsed, an empty object takes twenty times the bytes that it was sent in.
+MAX_VALUES = 250_000
+STALL_SECONDS = 30
+
+
+logger = logging.getLogger("registry.requests")
+
 
 class Admission:
-    """It grants nothing: each route still checks its caller. `BodyLimits` reads `is_anonymous`."""
+    """Identifies who sends a body before it is read, and rate-limits anonymous senders.
+
+    It grants nothing: each route still checks its caller. `BodyLimits` reads `is_anonymous`.
+    """
 
     def __init__(self, app: ASGIApp, worker: Worker) -> None:
         self._app, self._worker = app, worker
@@ -64,19 +78,8 @@ class Admission:
             return False
 
 
-# MERGED Refusing request bodies that are too large or that stall, before they are held in memory.
-
-MAX_BODY_BYTES = 4 * 2**20
-#: Room for the largest bundle in base64.
-MAX_UPLOAD_BYTES = 96 * 2**20
-MAX_ANONYMOUS_BYTES = 64 * 2**10
-#: Parsed, an empty object takes twenty times the bytes that it was sent in.
-MAX_VALUES = 250_000
-STALL_SECONDS = 30
-
-
 class BodyLimits:
-    """Believes a stated length that is too large, and counts the bytes whatever is stated."""
+    """Refuses bodies that are too large or that stall, whatever their Content-Length says."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -87,16 +90,16 @@ class BodyLimits:
             return
         is_upload = scope["path"] == "/v1/versions"
         limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
-        stated = Headers(scope=scope).get("content-length", "")
-        if stated.isdecimal() and int(stated[:20]) > limit:
+        length = Headers(scope=scope).get("content-length", "")
+        if length.isdecimal() and int(length[:20]) > limit:
             await problem_for(_too_large(limit))(scope, receive, send)
             return
         if scope.get("state", {}).get("is_anonymous"):
             limit = MAX_ANONYMOUS_BYTES
-        await self._app(scope, _Counted(receive, limit, count_values=not is_upload), send)
+        await self._app(scope, _CountingReceiver(receive, limit, count_values=not is_upload), send)
 
 
-class _Counted:
+class _CountingReceiver:
     def __init__(self, receive: Receive, limit: int, *, count_values: bool) -> None:
         self._receive, self._limit, self._count_values = receive, limit, count_values
         self._bytes = self._values = 0
@@ -121,22 +124,11 @@ class _Counted:
         return message
 
 
-def _too_large(limit: int) -> TooLargeError:
-    if limit == MAX_ANONYMOUS_BYTES:
-        return TooLargeError(
-            f"The request's body is over {limit >> 10} KiB, and it has no valid token or session.",
-            hint="Sign in again.",
-        )
-    return TooLargeError(f"The request's body is over {limit >> 20} MiB.")
-
-
-# MERGED Counting every request, and logging those that change something or go wrong.
-
-logger = logging.getLogger("registry.requests")
-
-
 class RequestLog:
-    """A request is known by its route's pattern, since a path or a query may hold a secret."""
+    """Counts every request, and logs writes and failures.
+
+    It records the route's pattern, because a path or a query may hold a secret.
+    """
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
@@ -147,20 +139,20 @@ class RequestLog:
             return
         start, answered = perf_counter(), False
 
-        async def observed(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal answered
             if message["type"] == "http.response.start":
                 answered = True
-                self._note(scope, message["status"], perf_counter() - start)
+                self._record(scope, message["status"], perf_counter() - start)
             await send(message)
 
         try:
-            await self._app(scope, receive, observed)
+            await self._app(scope, receive, send_and_record)
         finally:
             if not answered:
-                self._note(scope, 500, perf_counter() - start)
+                self._record(scope, 500, perf_counter() - start)
 
-    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
         method, route = scope["method"], getattr(scope.get("route"), "path", "other")
         self._metrics.count_request(method, route, status, seconds)
         is_plain_read = method in ("GET", "HEAD") and status not in (401, 403) and status < 500
@@ -179,3 +171,12 @@ class RequestLog:
         }
         level = logging.ERROR if status >= 500 else logging.INFO
         logger.log(level, "request", extra={"fields": fields})
+
+
+def _too_large(limit: int) -> TooLargeError:
+    if limit == MAX_ANONYMOUS_BYTES:
+        return TooLargeError(
+            f"The request's body is over {limit >> 10} KiB, and it has no valid token or session.",
+            hint="Sign in again.",
+        )
+    return TooLargeError(f"The request's body is over {limit >> 20} MiB.")

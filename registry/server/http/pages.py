@@ -1,4 +1,4 @@
-"""What every page's route shares: the Host check, CSRF protection, the user and the headers."""
+"""What pages share: the Host check, the session cookie, CSRF protection and templates."""
 
 import hmac
 import time
@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from registry.errors import ForbiddenError, RegistryError
 from registry.server.auth.sessions import (
-    SESSION_LIFE,
+    SESSION_LIFETIME,
     SessionUser,
     find_session_user,
     served_origins,
@@ -25,20 +25,42 @@ from registry.text.escape import escape_hidden, escape_lines
 from registry.trust.names import short
 from registry.trust.times import DAY, HOUR, MINUTE, format_duration, format_time
 
-# MERGED The session cookie, and the CSRF token that goes with it.
+_LOOPBACK_ADDRESSES = ("127.0.0.1", "[::1]")
+
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+_TIME_UNITS = (
+    (365 * DAY, "year"),
+    (30 * DAY, "month"),
+    (DAY, "day"),
+    (HOUR, "hour"),
+    (MINUTE, "minute"),
+)
 
 
 def session_secret(request: Request, origin: str) -> str:
-    return request.cookies.get(_name(origin), "")
+    return request.cookies.get(_cookie_name(origin), "")
 
 
 def set_session(response: Response, origin: str, secret: str) -> None:
-    """Give the browser a session. An empty secret takes it away."""
+    """Set the session cookie. An empty secret deletes it."""
     # Lax, not Strict: a review link in a chat must open signed in. No GET changes anything.
     response.set_cookie(
-        _name(origin),
+        _cookie_name(origin),
         secret,
-        max_age=SESSION_LIFE if secret else 0,
+        max_age=SESSION_LIFETIME if secret else 0,
         secure=origin.startswith("https:"),
         httponly=True,
         samesite="lax",
@@ -49,27 +71,15 @@ def csrf_token(secret: str) -> str:
     return hmac.new(secret.encode(errors="replace"), b"csrf", "sha256").hexdigest()
 
 
-def _name(origin: str) -> str:
-    """Cookies ignore ports, so two registries on one host need two names."""
-    parts = urlsplit(origin)
-    prefix = "__Host-" if parts.scheme == "https" else ""
-    return f"{prefix}registry-session{f'-{parts.port}' if parts.port else ''}"
-
-
-# MERGED Which of the registry's origins a request is for. Pages answer at no other host.
-
-_LOOPBACK_ADDRESSES = ("127.0.0.1", "[::1]")
-
-
 class WrongHostError(RegistryError):
-    """A page was asked for under a name that is not the registry's."""
+    """The Host header names none of the registry's origins."""
 
     code = "wrong_host"
     http_status = 421
 
 
 class ElsewhereError(ForbiddenError):
-    """The visitor must go to `location` first. A page follows it, and a script gets the error."""
+    """Redirects a page load to `location`. Other requests get it as an error."""
 
     def __init__(self, message: str, location: str, *, code: str, hint: str) -> None:
         super().__init__(message, code=code, hint=hint)
@@ -106,29 +116,10 @@ def local_target(request: Request) -> str:
     return target
 
 
-def _is_at(origin: str, host: str) -> bool:
-    parts = urlsplit(origin)
-    usual_port = 443 if parts.scheme == "https" else 80
-    return host in (parts.netloc, f"{parts.netloc}:{usual_port}")
-
-
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'",
-    "X-Frame-Options": "DENY",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-
-
 def _origin(request: Request, context: TheContext) -> str:
     origin = origin_of(request, context)
     if request.method != "GET" and request.headers.get("origin") != origin:
-        raise _forged()
+        raise _csrf_error()
     return origin
 
 
@@ -148,7 +139,7 @@ def _user(request: Request, context: TheContext, origin: TheOrigin) -> SessionUs
         )
     token, sent = csrf_token(secret), request.headers.get("x-csrf-token", "")
     if request.method != "GET" and not hmac.compare_digest(token.encode(), sent.encode()):
-        raise _forged()
+        raise _csrf_error()
     request.state.user, request.state.csrf_token = user, token
     return user
 
@@ -157,12 +148,12 @@ TheUser = Annotated[SessionUser, Depends(_user)]
 
 
 def page_router() -> APIRouter:
-    """Return a router whose routes all need a signed-in person. Name it `router`."""
+    """Return a router whose routes all need a signed-in person."""
     return APIRouter(dependencies=[Depends(_user)], route_class=_Route, include_in_schema=False)
 
 
 def public_router() -> APIRouter:
-    """Return a router for those who cannot sign in yet. Name it `public`."""
+    """Return a router for pages that need no session, such as sign-in and set-up."""
     return APIRouter(dependencies=[Depends(_origin)], route_class=_Route, include_in_schema=False)
 
 
@@ -178,27 +169,8 @@ class _Route(APIRoute):
         return handler
 
 
-def _forged() -> ForbiddenError:
-    return ForbiddenError(
-        "This request did not come from one of the registry's own pages.",
-        code="csrf",
-        hint="Reload the page, and try again.",
-    )
-
-
-# MERGED Templates, and the filters that they use. Whatever is put in a page stays text.
-
-_SPANS = (
-    (365 * DAY, "year"),
-    (30 * DAY, "month"),
-    (DAY, "day"),
-    (HOUR, "hour"),
-    (MINUTE, "minute"),
-)
-
-
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    """Answer with a page. Templates also get `user`, which is None before sign-in."""
+    """Render a template. It also gets `csrf_token`, and `user`, which is None before sign-in."""
     frame = {
         "user": getattr(request.state, "user", None),
         "csrf_token": getattr(request.state, "csrf_token", ""),
@@ -213,7 +185,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def _when(seconds: float) -> Markup:
     ahead = seconds - time.time()
     words = "just now" if ahead <= 0 else "within a minute"
-    for span, unit in _SPANS:
+    for span, unit in _TIME_UNITS:
         if abs(ahead) >= span * (1 if unit == "minute" else 2):
             amount = count(round(abs(ahead) / span), unit)
             words = f"in {amount}" if ahead > 0 else f"{amount} ago"
@@ -227,8 +199,8 @@ def _size(size: int) -> str:
     return f"{size / 2**10:.1f} KiB" if size < 2**20 else f"{size / 2**20:.1f} MiB"
 
 
-def _spelled_out(value: Any) -> Any:
-    """No value can reorder or hide the text around it, even where a template forgets a filter."""
+def _escaped(value: Any) -> Any:
+    """Escape invisible characters in every value, even where a template omits the filter."""
     return escape_lines(value) if type(value) is str else value
 
 
@@ -236,7 +208,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("registry.server"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    finalize=_spelled_out,
+    finalize=_escaped,
     trim_blocks=True,
     lstrip_blocks=True,
 )
@@ -249,3 +221,24 @@ _TEMPLATES.filters.update(
     escape_hidden=escape_hidden,
     when=_when,
 )
+
+
+def _cookie_name(origin: str) -> str:
+    """Cookies ignore ports, so two registries on one host need two names."""
+    parts = urlsplit(origin)
+    prefix = "__Host-" if parts.scheme == "https" else ""
+    return f"{prefix}registry-session{f'-{parts.port}' if parts.port else ''}"
+
+
+def _is_at(origin: str, host: str) -> bool:
+    parts = urlsplit(origin)
+    usual_port = 443 if parts.scheme == "https" else 80
+    return host in (parts.netloc, f"{parts.netloc}:{usual_port}")
+
+
+def _csrf_error() -> ForbiddenError:
+    return ForbiddenError(
+        "This request did not come from one of the registry's own pages.",
+        code="csrf",
+        hint="Reload the page, and try again.",
+    )

@@ -1,4 +1,4 @@
-"""How often one address may try something that needs no proof of who it is."""
+"""Rate limits on unauthenticated requests, by client address."""
 
 import ipaddress
 import time
@@ -11,29 +11,29 @@ from registry.errors import RateLimitError
 BURST = 200
 PER_SECOND = 5
 
-_MOST_ADDRESSES = 10_000
+_MAX_ADDRESSES = 10_000
 
 
 class RateLimiter:
-    """A token bucket for each address. For one thread only."""
+    """A token bucket for each address. Not thread-safe."""
 
     def __init__(self, attempts: str) -> None:
         self._attempts = attempts
         self._full_at: OrderedDict[str, float] = OrderedDict()
 
-    def is_spent(self, address: str) -> bool:
+    def is_exhausted(self, address: str) -> bool:
         return (self._full_at.get(address, 0) - time.monotonic()) * PER_SECOND > BURST - 1
 
     def spend(self, address: str) -> None:
         """Count one attempt, or refuse it."""
-        if self.is_spent(address):
+        if self.is_exhausted(address):
             raise RateLimitError(
                 f"Too many {self._attempts} have come from this address.",
                 hint="Wait a few seconds. A valid token or session is never held back.",
             )
         owed_until = max(self._full_at.pop(address, 0), time.monotonic())
         self._full_at[address] = owed_until + 1 / PER_SECOND
-        if len(self._full_at) > _MOST_ADDRESSES:
+        if len(self._full_at) > _MAX_ADDRESSES:
             self._full_at.popitem(last=False)
 
 

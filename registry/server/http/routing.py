@@ -1,4 +1,4 @@
-"""What the routes share: their router, the caller, strict bodies and paged lists."""
+"""What API routes share: routers, dependencies, field types, pagination and RFC 9457 errors."""
 
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -24,9 +24,42 @@ from registry.trust.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
 from registry.trust.statements import Head
 from registry.trust.times import format_time, parse_time
 
-# MERGED Errors as RFC 9457 problem documents, each with a stable `code`.
-
 _MEDIA_TYPE = "application/problem+json"
+
+
+#: For OpenAPI: what any route may answer instead of its own response.
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": description,
+        "content": {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+    for status, description in {"4XX": "Refused", "5XX": "Unavailable"}.items()
+}
+
+
+_ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+#: A short string that is safe to put in a column of either database.
+Line = Annotated[str, Field(max_length=1000, pattern=_ONE_LINE)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+TextCursor = Annotated[str, Query(max_length=1000, pattern=_ONE_LINE)]
+NumberCursor = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
+
+# It only shows the scheme in OpenAPI.
+_Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
+
+
+Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$", max_length=MAX_NAME_LENGTH)]
+Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
+Time = Annotated[Line, AfterValidator(lambda text: format_time(parse_time(text)))]
+#: As `?name=`, it narrows a list to one name.
+NameFilter = Annotated[
+    str | None, AfterValidator(lambda text: None if text is None else parse_name(text))
+]
 
 
 class Problem(BaseModel):
@@ -42,20 +75,10 @@ class Problem(BaseModel):
     next: str | None = None
 
 
-#: For OpenAPI: what any route may answer instead of its own response.
-RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {
-        "description": description,
-        "content": {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
-    }
-    for status, description in {"4XX": "Refused", "5XX": "Unavailable"}.items()
-}
-
-
 def problem_for(error: Exception) -> Response:
-    """Answer with the problem document for any error. An unexpected one reveals nothing."""
+    """Return the problem document for any error. An unexpected one reveals no detail."""
     if isinstance(error, RequestValidationError):
-        error = _explained(error)
+        error = _input_error(error)
     if isinstance(error, ClientDisconnect):
         error = InputError("The request's body was cut short.")
     if isinstance(error, RegistryError):
@@ -67,42 +90,6 @@ def problem_for(error: Exception) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         return _problem(error.status_code, code, str(error.detail), {}, error.headers)
     return _problem(500, "internal_error", "The server failed. Its log has the cause.", {})
-
-
-def _explained(error: RequestValidationError) -> InputError:
-    problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
-    return InputError(" ".join(problems[:5]))
-
-
-def _problem(
-    status: int,
-    code: str,
-    detail: str,
-    extras: Mapping[str, Any],
-    headers: Mapping[str, str] | None = None,
-) -> Response:
-    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    body = json.dumps({**extras, **problem, "detail": detail, "code": code})
-    usual = {
-        401: {"WWW-Authenticate": "Bearer"},
-        429: {"Retry-After": "5"},
-        503: {"Retry-After": "1"},
-    }
-    all_headers = {"Cache-Control": "no-store", **usual.get(status, {}), **(headers or {})}
-    return Response(body, status, all_headers, _MEDIA_TYPE)
-
-
-_ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
-
-Item = TypeVar("Item")
-Row = TypeVar("Row")
-
-#: A short string that is safe to put in a column of either database.
-Line = Annotated[str, Field(max_length=1000, pattern=_ONE_LINE)]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-TextCursor = Annotated[str, Query(max_length=1000, pattern=_ONE_LINE)]
-NumberCursor = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
-IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
 class Body(BaseModel):
@@ -166,9 +153,6 @@ async def _worker(request: Request) -> Worker:
 
 TheWorker = Annotated[Worker, Depends(_worker)]
 
-# It only shows the scheme in OpenAPI.
-_Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
-
 
 async def _caller(request: Request, worker: TheWorker, _: _Bearer) -> Caller:
     return await worker.authenticator.caller(request.scope)
@@ -203,15 +187,6 @@ class _Route(APIRoute):
         return handler
 
 
-def _refuse_other_parameters(request: Request, known: Sequence[str]) -> None:
-    """An ignored `fingerprnt` would let another environment's health allow a check."""
-    for name in request.query_params:
-        if name not in known:
-            taken = ", ".join(f"`{each}`" for each in known) or "none"
-            message = f"This route has no query parameter {name[:100]!r}."
-            raise InputError(message, hint=f"It takes {taken}.")
-
-
 def api_router(tag: str) -> APIRouter:
     """Return a router under /v1. All its routes need a token, and no answer may be cached."""
     return APIRouter(
@@ -223,17 +198,6 @@ def api_router(tag: str) -> APIRouter:
     )
 
 
-# MERGED What the routes for receipts, graph runs and cohorts share. Each is stored only once.
-
-Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$", max_length=MAX_NAME_LENGTH)]
-Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
-Time = Annotated[Line, AfterValidator(lambda text: format_time(parse_time(text)))]
-#: As `?name=`, it narrows a list to one name.
-NameFilter = Annotated[
-    str | None, AfterValidator(lambda text: None if text is None else parse_name(text))
-]
-
-
 class RecordedOut(BaseModel):
     id: str
     created: bool
@@ -242,3 +206,39 @@ class RecordedOut(BaseModel):
 def already_stored(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
     """Describe, for OpenAPI, the 200 that a repeat gets in place of a 201."""
     return {200: {"model": model, "description": "Already stored"}}
+
+
+def _input_error(error: RequestValidationError) -> InputError:
+    problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
+    return InputError(" ".join(problems[:5]))
+
+
+def _problem(
+    status: int,
+    code: str,
+    detail: str,
+    extras: Mapping[str, Any],
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    body = json.dumps({**extras, **problem, "detail": detail, "code": code})
+    default_headers = {
+        401: {"WWW-Authenticate": "Bearer"},
+        429: {"Retry-After": "5"},
+        503: {"Retry-After": "1"},
+    }
+    all_headers = {
+        "Cache-Control": "no-store",
+        **default_headers.get(status, {}),
+        **(headers or {}),
+    }
+    return Response(body, status, all_headers, _MEDIA_TYPE)
+
+
+def _refuse_other_parameters(request: Request, known: Sequence[str]) -> None:
+    """An ignored `fingerprnt` would let another environment's health allow a check."""
+    for name in request.query_params:
+        if name not in known:
+            taken = ", ".join(f"`{each}`" for each in known) or "none"
+            message = f"This route has no query parameter {name[:100]!r}."
+            raise InputError(message, hint=f"It takes {taken}.")

@@ -1,7 +1,8 @@
-"""Appending signed statements to the log.
+"""Drafting statements, and appending signed ones to the log, from the genesis on.
 
 Replay decides what is valid. The further conditions here only keep out statements that are valid
-but would not do what their signer meant.
+but would not do what their signer meant. The genesis alone is authorised by a secret (a set-up
+link or an admin token), since no key is enrolled before it.
 """
 
 import secrets
@@ -37,9 +38,11 @@ from registry.trust.statements import (
 from registry.trust.times import DAY, HOUR, format_time
 from registry.trust.verdict import CLOCK_TOLERANCE
 
-# MERGED Starting the log: the only step that a secret, rather than an enrolled key, allows.
+_LINK_LIFETIME = DAY
 
-_LINK_LIFE = DAY
+
+# Signing can take a while, but a far older date would mislead whoever reads the log.
+_MAX_STATEMENT_AGE = HOUR
 
 
 def create_setup_link(context: Context, caller: Caller) -> str:
@@ -48,13 +51,13 @@ def create_setup_link(context: Context, caller: Caller) -> str:
     code = secrets.token_urlsafe(32)
     with context.write() as tx:
         _require_no_log(tx)
-        auth_store.add_link(tx.db, hash_secret(code), tx.now + _LINK_LIFE)
+        auth_store.add_setup_link(tx.db, hash_secret(code), tx.now + _LINK_LIFETIME)
     return f"{context.settings.public_url}/setup?code={code}"
 
 
 def require_open_link(tx: Transaction, code: str) -> None:
     _require_no_log(tx)
-    if not auth_store.is_open(tx.db, hash_secret(code), tx.now):
+    if not auth_store.is_setup_link_open(tx.db, hash_secret(code), tx.now):
         raise ForbiddenError(
             "This set-up link is wrong or has expired.",
             code="bad_link",
@@ -63,50 +66,13 @@ def require_open_link(tx: Transaction, code: str) -> None:
 
 
 def begin_with_link(context: Context, code: str, entry: LogEntry) -> Head:
+    """Store the genesis, on the authority of a set-up link."""
     return _begin(context, entry, code)
 
 
 def begin_as_admin(context: Context, caller: Caller, entry: LogEntry) -> Head:
     caller.require("admin")
     return _begin(context, entry, None)
-
-
-def _begin(context: Context, entry: LogEntry, code: str | None) -> Head:
-    log = Log.replay(entry.hash, [entry])
-    with context.write() as tx:
-        _require_no_log(tx)
-        require_confirmed(tx)
-        if code is not None:
-            require_open_link(tx, code)
-        _require_new(tx, entry)
-        store_entry(tx, log, entry)
-        auth_store.close_all(tx.db)
-    if context.on_genesis:
-        context.on_genesis(log.pin)
-    return log.head
-
-
-def _require_new(tx: Transaction, genesis: LogEntry) -> None:
-    """With the old genesis back, a push could bring back old approvals without their refusals."""
-    if is_archived(tx.db, genesis):
-        raise ConflictError(
-            "This genesis began a log that `reset-trust` has ended.",
-            code="trust_was_reset",
-            hint="Sign a new one, at the set-up link or with: registry init",
-        )
-
-
-def _require_no_log(tx: Transaction) -> None:
-    if tx.state.head is not None or tx.state.last_seq is not None:
-        raise ConflictError(
-            "This registry is already set up.",
-            code="already_initialised",
-            hint="To add a person or a key, run: registry approver invite",
-        )
-
-
-# Signing can take a while, but a far older date would mislead whoever reads the log.
-_OLDEST = HOUR
 
 
 def append(
@@ -141,6 +107,63 @@ def append(
         return extended.head
 
 
+def draft(context: Context, user: SessionUser, body: Body) -> Json:
+    """Return the statement that would come next, and the options that make the user sign it."""
+    if user.key.origin != user.origin:
+        raise ForbiddenError(
+            "You signed in with a key that is not a passkey of this site, so it cannot sign here.",
+            code="no_passkey",
+            hint="Sign in a terminal instead, for example with: registry approve NAME",
+        )
+    with context.read() as tx:
+        require_confirmed(tx)
+        data = tx.require_log().draft(Signer(user.person, user.key.id), body, tx.now)
+    return _to_sign(user.key, data)
+
+
+def draft_genesis(context: Context, code: str, person: str, key: Key) -> Json:
+    with context.read() as tx:
+        require_open_link(tx, code)
+    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
+    return _to_sign(
+        key, Statement(None, 1, None, Signer(person, key.id), int(tx.now), body).encode()
+    )
+
+
+def _begin(context: Context, entry: LogEntry, code: str | None) -> Head:
+    log = Log.replay(entry.hash, [entry])
+    with context.write() as tx:
+        _require_no_log(tx)
+        require_confirmed(tx)
+        if code is not None:
+            require_open_link(tx, code)
+        _require_new(tx, entry)
+        store_entry(tx, log, entry)
+        auth_store.delete_setup_links(tx.db)
+    if context.on_genesis:
+        context.on_genesis(log.pin)
+    return log.head
+
+
+def _require_new(tx: Transaction, genesis: LogEntry) -> None:
+    """Refuse an archived genesis, or a push could restore old approvals without their refusals."""
+    if is_archived(tx.db, genesis):
+        raise ConflictError(
+            "This genesis began a log that `reset-trust` has ended.",
+            code="trust_was_reset",
+            hint="Sign a new one, at the set-up link or with: registry init",
+        )
+
+
+def _require_no_log(tx: Transaction) -> None:
+    if tx.state.head is not None or tx.state.last_seq is not None:
+        raise ConflictError(
+            "This registry is already set up.",
+            code="already_initialised",
+            hint="To add a person or a key, run: registry approver invite",
+        )
+
+
 def _require_next(tx: Transaction, log: Log, entry: LogEntry, statement: Statement) -> None:
     if statement.registry != log.pin or statement.seq > log.head.seq:
         return
@@ -159,7 +182,7 @@ def _require_next(tx: Transaction, log: Log, entry: LogEntry, statement: Stateme
 
 
 def _require_timely(tx: Transaction, statement: Statement) -> None:
-    if not tx.now - _OLDEST <= statement.time <= tx.now + CLOCK_TOLERANCE:
+    if not tx.now - _MAX_STATEMENT_AGE <= statement.time <= tx.now + CLOCK_TOLERANCE:
         raise InputError(
             f"The statement is dated {format_time(statement.time)}, and the server's clock says "
             f"{format_time(tx.now)}.",
@@ -191,7 +214,7 @@ def _require_stored(tx: Transaction, item: Item) -> None:
     if catalogue_store.find_version(tx.db, item.name, item.digest) is None:
         raise NotFoundError(f"{item.digest} was never published as {item.name}.")
     if tx.declared(item.digest) is None:
-        catalogue_store.read_listing(tx.db, item.digest)  # Says so, if the content was purged.
+        catalogue_store.read_listing(tx.db, item.digest)  # Raises if the content was purged.
         raise CorruptError(f"The stored content of {item.name} does not match its digest.")
 
 
@@ -212,34 +235,8 @@ def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve
     return revocations.append_refusals(tx, caller, log, "revoked", note, earlier)
 
 
-# MERGED Statements drafted for a passkey to sign.
-
-
-def draft(context: Context, user: SessionUser, body: Body) -> Json:
-    """Return the statement that would come next, and the options that make the user sign it."""
-    if user.key.origin != user.origin:
-        raise ForbiddenError(
-            "You signed in with a key that is not a passkey of this site, so it cannot sign here.",
-            code="no_passkey",
-            hint="Sign in a terminal instead, for example with: registry approve NAME",
-        )
-    with context.read() as tx:
-        require_confirmed(tx)
-        data = tx.require_log().draft(Signer(user.person, user.key.id), body, tx.now)
-    return _to_sign(user.key, data)
-
-
-def draft_genesis(context: Context, code: str, person: str, key: Key) -> Json:
-    with context.read() as tx:
-        require_open_link(tx, code)
-    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
-    return _to_sign(
-        key, Statement(None, 1, None, Signer(person, key.id), int(tx.now), body).encode()
-    )
-
-
 def _to_sign(key: Key, data: bytes) -> Json:
-    # Reading it back finds a malformed field before the touch rather than after.
+    # Decoding finds a malformed field before the user is asked to sign.
     seq = Statement.decode(data).seq
     options = sessions.request_options([key], LOG_NAMESPACE, data)
     return {"statement": data.decode(), "seq": seq, "options": options}

@@ -1,4 +1,4 @@
-"""Storing verified entries, and reading them back."""
+"""Storing verified log entries, and reading entries and activity events back."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -25,9 +25,9 @@ class LogPage(NamedTuple):
 
 
 def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | None = None) -> None:
-    """Store the entry that `log` ends with. Holding that log is the proof that it verified.
+    """Store the last entry of `log`. Requiring a `Log` ensures that the entry has been verified.
 
-    A refusal can name anyone as its author, so activity names whoever it was `sent_by`.
+    An unsigned refusal can name anyone as its author, so its event names `sent_by` instead.
     """
     if log.head.hash != entry.hash:
         raise ValueError("The log does not end with this entry.")
@@ -35,11 +35,11 @@ def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | No
     add_entry(tx.db, log.head.seq, entry)
     set_head(tx.db, log.head)
     actor = sent_by if sent_by and entry.signature is None else statement.signer.name
-    tx.note_event(actor, f"log.{statement.type}", str(log.head.seq))
+    tx.record_event(actor, f"log.{statement.type}", str(log.head.seq))
 
 
 def require_confirmed(tx: Transaction) -> None:
-    """After a restore, a new entry would fork the log that runners hold."""
+    """Refuse until a restore is confirmed: a new entry could fork the log that runners hold."""
     if tx.state.restored:
         raise ConflictError(
             "This registry was restored from a backup, and its head is not confirmed yet.",
@@ -64,9 +64,6 @@ def read_page(context: Context, after: int, limit: int) -> LogPage:
 def stored_pin(tx: Transaction) -> str | None:
     genesis = entry_at(tx.db, 1)
     return None if genesis is None else genesis.hash
-
-
-# MERGED What has happened, for people to read: the log's entries, and the server's own events.
 
 
 class DescribedEntry(NamedTuple):

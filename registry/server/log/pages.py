@@ -1,31 +1,33 @@
-"""The signed log, and the server's record of who did what."""
+"""Pages for the log, activity and revoking, and the route that stores a passkey's signature."""
 
 from typing import Literal
 
 from fastapi import Request, Response
 
 from registry.errors import ConflictError
-from registry.server.admin.routes import current_status
+from registry.server.admin.status import current_status
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, Line, NumberCursor, TheContext
-from registry.server.log import append, revocations
-from registry.server.log import entries as history
-from registry.server.log.revocations import LATELY
+from registry.server.log import append, entries, revocations
+from registry.server.log.revocations import RECENT_WINDOW
 from registry.server.log.routes import SignedEntry
 from registry.trust.encoding import Json
 from registry.trust.names import parse_reference
 from registry.trust.statements import LogEntry, Statement
 
-router = page_router()
-
 _PAGE = 50
+
+
+_MAX_ARRIVALS = 20
+
+router = page_router()
 
 
 @router.get("/log")
 def log(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
-    entries = history.entries_before(context, before, _PAGE)
-    return render(request, "log.html", entries=entries, state=current_status(context))
+    described = entries.entries_before(context, before, _PAGE)
+    return render(request, "log.html", entries=described, state=current_status(context))
 
 
 @router.get("/activity")
@@ -34,14 +36,8 @@ def activity(
 ) -> Response:
     if "admin" not in user.caller.scopes:
         return render(request, "activity.html", events=None)
-    events = history.events_before(context, before, _PAGE + 1)
+    events = entries.events_before(context, before, _PAGE + 1)
     return render(request, "activity.html", events=events[:_PAGE], has_more=len(events) > _PAGE)
-
-
-# MERGED Storing what a passkey has signed, for every kind of statement.
-
-
-_MOST_ARRIVALS = 20
 
 
 @router.post("/sign")
@@ -59,14 +55,11 @@ def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
     except ConflictError as error:
         if error.code == "head_moved":
             arrived = error.details["head"]["seq"] - seq + 1
-            told = history.entries_before(context, None, min(arrived, _MOST_ARRIVALS))
-            error.details["arrivals"] = [each.sentence for each in told]
+            arrivals = entries.entries_before(context, None, min(arrived, _MAX_ARRIVALS))
+            error.details["arrivals"] = [each.sentence for each in arrivals]
         raise
-    (stored,) = history.entries_before(context, seq + 1, 1)
+    (stored,) = entries.entries_before(context, seq + 1, 1)
     return {"notice": f"Signed as entry {seq}. {stored.sentence}"}
-
-
-# MERGED Rejecting and revoking.
 
 
 class Refusal(Body):
@@ -79,7 +72,9 @@ class Refusal(Body):
 def revoke_page(request: Request, context: TheContext, reference: str) -> Response:
     parsed = parse_reference(reference)
     preview = catalogue_pages.preview_revocation(context, parsed)
-    return render(request, "revoke.html", reference=parsed, lately=LATELY, **preview._asdict())
+    return render(
+        request, "revoke.html", reference=parsed, lately=RECENT_WINDOW, **preview._asdict()
+    )
 
 
 @router.post("/refuse")

@@ -1,4 +1,4 @@
-"""Revoking and rejecting. These entries can only refuse, so they need no touch."""
+"""Revoking and rejecting, which need no signature, and the impact of a revocation."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,9 +28,11 @@ from registry.trust.statements import (
 from registry.trust.times import DAY
 from registry.trust.verdict import approval_status
 
+RECENT_WINDOW = 30 * DAY
+
 
 class Refused(NamedTuple):
-    """What now stands refused. `changed` is false if all of it already did."""
+    """The refused versions. `changed` is false if all were already refused."""
 
     items: list[Pair]
     changed: bool
@@ -50,12 +52,12 @@ def refuse(
     with context.write() as tx:
         log = tx.require_log()
         request = IdempotentRequest(tx.db, caller.id, idempotency_key, label, note, *targets)
-        if earlier := request.earlier_answer():
+        if earlier := request.stored_response():
             return Refused([Pair(*pair) for pair in earlier[0]], earlier[1], Head(*earlier[2]))
         pairs = sorted({pair for target in targets for pair in covered_by(tx, target, label)})
         head = append_refusals(tx, caller, log, label, note, pairs).head
         refused = Refused(pairs, head != log.head, head)
-        request.remember(refused, tx.now)
+        request.store_response(refused, tx.now)
         return refused
 
 
@@ -67,7 +69,7 @@ def reject_proposal(context: Context, caller: Caller, proposal: str, note: str) 
         log = tx.require_log()
         if proposal not in log.trust.proposals:
             raise NotFoundError("No such trust change is waiting for signatures.")
-        return _append(tx, caller, log, Refuse("rejected", _checked(note), (), (proposal,))).head
+        return _append(tx, caller, log, Refuse("rejected", _valid_note(note), (), (proposal,))).head
 
 
 def covered_by(tx: Transaction, target: str, label: str = "revoked") -> list[Pair]:
@@ -88,17 +90,48 @@ def covered_by(tx: Transaction, target: str, label: str = "revoked") -> list[Pai
 def append_refusals(
     tx: Transaction, caller: Caller, log: Log, label: str, note: str, pairs: Sequence[Pair]
 ) -> Log:
-    """Append entries for the pairs that are not already refused alike, and return the new log."""
+    """Refuse the pairs, except those with the same refusal already, and return the new log."""
     caller.require("revoke", *(pair.name for pair in pairs))
-    note = _checked(note)
+    note = _valid_note(note)
     fresh = [pair for pair in pairs if not _is_settled(log, pair, label, note)]
     for start in range(0, len(fresh), MAX_ITEMS):
         log = _append(tx, caller, log, Refuse(label, note, tuple(fresh[start : start + MAX_ITEMS])))
     return log
 
 
+class BlockedDependent(NamedTuple):
+    """An approved version that needs a revoked one. `chain` leads down to that."""
+
+    name: str
+    digest: str
+    chain: tuple[Pair, ...]
+
+
+class Impact(NamedTuple):
+    """What a revocation covers, the approved versions above it, and who ran either lately."""
+
+    items: list[Pair]
+    dependents: list[BlockedDependent]
+    uses: list[Use]
+
+
+def read_impact(context: Context, targets: Sequence[str]) -> Impact:
+    """Say what revoking these targets would stop. It changes nothing."""
+    with context.read() as tx:
+        return impact_of(tx, sorted({pair for each in targets for pair in covered_by(tx, each)}))
+
+
+def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
+    """Return the impact of revoking these versions."""
+    dependents = _approved_dependents(tx, pairs)
+    stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
+    uses = uses_since(tx.db, {pair.name for pair in stopped}, tx.now - RECENT_WINDOW)
+    of_stopped = (use for use in uses if (use.name, use.digest) in stopped)
+    return Impact(list(pairs), dependents, sorted(of_stopped, key=lambda use: (-use.last_at, use)))
+
+
 def _holders(tx: Transaction, digest: str) -> list[Pair]:
-    """After a restore the log can name content that is not stored, and may be published again."""
+    """Return the names that hold a digest, in the log too: a restore may have lost its content."""
     records = tx.log.records if tx.log else {}
     signed = (name for name, record in records.items() if digest in _signed_digests(record))
     return [
@@ -129,11 +162,11 @@ def _is_settled(log: Log, pair: Pair, label: str, note: str) -> bool:
     record = log.record(pair.name)
     if any(item.digest == pair.digest for item in record.pending):
         return False
-    standing = record.standing_refusals(pair.digest, log.trust)
-    return any((refusal.label, refusal.note) == (label, note) for refusal in standing)
+    refusals = record.standing_refusals(pair.digest, log.trust)
+    return any((refusal.label, refusal.note) == (label, note) for refusal in refusals)
 
 
-def _checked(note: str) -> str:
+def _valid_note(note: str) -> str:
     refuse_secret_in(note, "the reason")
     with typed():
         return read_text(note.strip(), "reason", MAX_NOTE_LENGTH, least=1)
@@ -147,44 +180,8 @@ def _append(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
     return extended
 
 
-# MERGED What a revocation would stop, and who ran that lately.
-
-LATELY = 30 * DAY
-
-
-class BlockedDependent(NamedTuple):
-    """An approved version that needs a revoked one. `chain` leads down to that."""
-
-    name: str
-    digest: str
-    chain: tuple[Pair, ...]
-
-
-class Impact(NamedTuple):
-    """What a revocation covers, the approved versions above it, and who ran either lately."""
-
-    items: list[Pair]
-    dependents: list[BlockedDependent]
-    uses: list[Use]
-
-
-def read_impact(context: Context, targets: Sequence[str]) -> Impact:
-    """Say what revoking these targets would stop. It changes nothing."""
-    with context.read() as tx:
-        return impact_of(tx, sorted({pair for each in targets for pair in covered_by(tx, each)}))
-
-
-def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
-    """Do the same for known versions, in an open transaction."""
-    dependents = _approved_dependents(tx, pairs)
-    stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
-    uses = uses_since(tx.db, {pair.name for pair in stopped}, tx.now - LATELY)
-    of_stopped = (use for use in uses if (use.name, use.digest) in stopped)
-    return Impact(list(pairs), dependents, sorted(of_stopped, key=lambda use: (-use.last_at, use)))
-
-
 def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[BlockedDependent]:
-    """Walk upwards, nearest first. What lies above an unapproved version is stopped already."""
+    """Return approved dependents, nearest first. The walk stops at an unapproved one."""
     log, seen = tx.log, set(pairs)
     found = [BlockedDependent(*pair, ()) for pair in pairs]
     for name, digest, chain in found:

@@ -1,4 +1,4 @@
-"""Reading the signed log, and appending to it."""
+"""API routes for the signed log, activity events and revocations."""
 
 from typing import Annotated, Any, Literal
 
@@ -26,6 +26,8 @@ from registry.trust.statements import MAX_ITEMS, LogEntry
 from registry.trust.times import format_time
 
 log_router = api_router("log")
+activity_router = api_router("activity")
+refusals_router = api_router("refusals")
 
 
 class EntryOut(BaseModel):
@@ -93,11 +95,6 @@ def create_setup_link(context: TheContext, caller: TheCaller) -> LinkOut:
     return LinkOut(link=append.create_setup_link(context, caller))
 
 
-# MERGED Who did what. Unlike the log, this is the server's word.
-
-activity_router = api_router("activity")
-
-
 class EventOut(BaseModel):
     """For an `action` that starts with `log.`, `subject` is the entry's number."""
 
@@ -120,11 +117,6 @@ def list_activity(
     caller.require("admin")
     events = entries.events_before(context, cursor, limit + 1)
     return page_of(events, limit, EventOut.of, lambda event: event.id)
-
-
-# MERGED Revoking and rejecting, and what a revocation would stop.
-
-refusals_router = api_router("refusals")
 
 
 class Refusal(Body):

@@ -78,7 +78,7 @@ def is_archived(db: Connection, genesis: LogEntry) -> bool:
 
 
 def _entry(row: Row[Any]) -> LogEntry:
-    """Read a row however damaged it is: replay is what judges it."""
+    """Convert a row, even a damaged one: replay is what verifies it."""
     data = row.statement if isinstance(row.statement, bytes) else str(row.statement).encode()
     try:
         return LogEntry(data, None if row.signature is None else json.loads(row.signature))

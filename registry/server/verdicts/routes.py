@@ -1,4 +1,4 @@
-"""Verdicts. Only an allowed one is a 200, so `curl -f` fails closed."""
+"""API routes for checks and health. Only an allowed check is a 200, so `curl -f` fails closed."""
 
 import json
 from time import perf_counter
@@ -28,7 +28,14 @@ from registry.trust.times import DAY, format_time
 MAX_REFS = 1000
 FINGERPRINT = r"^[^\x00-\x1f\x7f]{1,200}$"
 
+
+MAX_CHECKS_BYTES = 256 * 2**10
+
+
+_CHECK_PATH = "/v1/check"
+
 check_router = api_router("check")
+health_router = api_router("health")
 
 
 class ApprovalOut(BaseModel):
@@ -88,9 +95,9 @@ async def check(
             "A check takes one `ref`, and at most one `fingerprint`.",
             hint='For several references, POST {"refs": […]} to /v1/check.',
         )
-    # Once this answer is kept, `FastCheck` gives it to those who ask the same.
+    # This caches the response, and `FastCheck` serves repeats of the same query.
     query = request.scope["query_string"]
-    answer = await worker.answers.judge(query, parse_reference(ref), fingerprint)
+    answer = await worker.verdicts.compute(query, parse_reference(ref), fingerprint)
     worker.metrics.count_verdict(answer.reason, cached=False)
     return Response(answer.body, answer.status, media_type="application/json")
 
@@ -102,19 +109,14 @@ async def check(
 )
 def check_many(context: TheContext, worker: TheWorker, body: CheckMany) -> JSONResponse:
     """Judge several references at one head of the log."""
-    judged = services.check(context, [parse_reference(ref) for ref in body.refs], body.fingerprint)
-    for verdict in judged:
+    verdicts = services.check(
+        context, [parse_reference(ref) for ref in body.refs], body.fingerprint
+    )
+    for verdict in verdicts:
         worker.metrics.count_verdict(verdict.reason, cached=False)
-    allowed = all(verdict.allowed for verdict in judged)
-    answer = {"allowed": allowed, "verdicts": [verdict.to_json() for verdict in judged]}
+    allowed = all(verdict.allowed for verdict in verdicts)
+    answer = {"allowed": allowed, "verdicts": [verdict.to_json() for verdict in verdicts]}
     return JSONResponse(answer, 200 if allowed else 409)
-
-
-# MERGED Reading and reporting the results of a bundle's checks.
-
-MAX_CHECKS_BYTES = 256 * 2**10
-
-health_router = api_router("health")
 
 
 class HealthReport(Body):
@@ -178,36 +180,37 @@ def report_health(context: TheContext, caller: TheCaller, body: HealthReport) ->
     return HealthResultOut.of(result)
 
 
-# MERGED GET /v1/check from ready bytes, ahead of the framework. All else goes on to the usual route.
-
-_PATH = "/v1/check"
-
-
 class FastCheck:
-    """Answers only if both the token and the verdict hold at a stamp read for this request."""
+    """Middleware that serves GET /v1/check from the cache, ahead of FastAPI.
+
+    The token and the verdict must both be cached at a revision read for this request. Anything
+    else goes on to the usual route.
+    """
 
     def __init__(self, app: ASGIApp, worker: Worker) -> None:
         self._app, self._worker = app, worker
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         worker = self._worker
-        is_check = scope.get("path") == _PATH and scope.get("method") == "GET"
-        if not is_check or scope["query_string"] not in worker.answers:
+        is_check = scope.get("path") == _CHECK_PATH and scope.get("method") == "GET"
+        if not is_check or scope["query_string"] not in worker.verdicts:
             await self._app(scope, receive, send)
             return
         start = perf_counter()
         try:
-            stamp = await worker.stamps.read()
+            revision = await worker.revisions.read()
         except UnreachableError as error:
-            worker.metrics.count_request("GET", _PATH, error.http_status, perf_counter() - start)
+            worker.metrics.count_request(
+                "GET", _CHECK_PATH, error.http_status, perf_counter() - start
+            )
             await problem_for(error)(scope, receive, send)
             return
-        answer = worker.answers.ready(scope["query_string"], stamp)
-        if answer is None or not worker.authenticator.remembers(scope, stamp):
+        answer = worker.verdicts.get(scope["query_string"], revision)
+        if answer is None or not worker.authenticator.is_cached(scope, revision):
             await self._app(scope, receive, send)
             return
         status, headers, body, reason = answer
-        worker.metrics.count_request("GET", _PATH, status, perf_counter() - start)
+        worker.metrics.count_request("GET", _CHECK_PATH, status, perf_counter() - start)
         worker.metrics.count_verdict(reason, cached=True)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})

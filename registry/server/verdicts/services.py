@@ -1,4 +1,4 @@
-"""The server's verdicts: the shared verdict function, on evidence from the database."""
+"""Verdicts on evidence from the database, their cache, and the health that runners report."""
 
 import json
 from collections.abc import Sequence
@@ -18,11 +18,19 @@ from registry.trust.log import Log
 from registry.trust.names import Reference, under_prefix
 from registry.trust.verdict import Decision, HealthResult, Requirements, decide, health_of
 
+_MAX_HEALTH_RESULTS = 100
+
+
+_CACHE_BYTES = 16 * 2**20
+_ENTRY_OVERHEAD = 700
+# A worker's first verdict replays the whole log.
+_VERDICT_TIMEOUT_SECONDS = 60
+
 
 def check(
     context: Context, references: Sequence[Reference], fingerprint: str | None = None
 ) -> list[Decision]:
-    """Judge every reference at one head."""
+    """Return a verdict for each reference, all at one head of the log."""
     with context.read() as tx:
         return [decide_from_database(tx, reference, fingerprint) for reference in references]
 
@@ -30,11 +38,11 @@ def check(
 def check_one(
     context: Context, reference: Reference, fingerprint: str | None
 ) -> tuple[Decision, Validity]:
-    """Judge a reference, and say for how long the verdict may be repeated."""
+    """Return a reference's verdict, and how long it may be cached."""
     with context.read() as tx:
         verdict = decide_from_database(tx, reference, fingerprint)
         if verdict.valid_until is not None:
-            tx.holds_until(verdict.valid_until)
+            tx.expire_at(verdict.valid_until)
         return verdict, tx.validity()
 
 
@@ -44,11 +52,11 @@ def decide_from_database(
     try:
         log = tx.log
     except CorruptError as error:
-        tx.holds_until(tx.now)
+        tx.expire_at(tx.now)
         return Decision(
             "corrupt", reference.name, error.message, head=tx.state.head, next=error.hint
         )
-    evidence = _Stored(tx, log, fingerprint)
+    evidence = _DatabaseEvidence(tx, log, fingerprint)
     verdict = decide(evidence, reference, tx.now)
     if verdict.digest and not verdict.allowed and (declared := tx.declared(verdict.digest)):
         observed = evidence.observed(verdict.digest)
@@ -69,7 +77,7 @@ def review_url(context: Context, reference: str) -> str:
     return f"{context.settings.public_url}/review/{reference}"
 
 
-class _Stored:
+class _DatabaseEvidence:
     """Evidence as one transaction sees it."""
 
     def __init__(self, tx: Transaction, log: Log | None, fingerprint: str | None) -> None:
@@ -98,14 +106,9 @@ class _Stored:
             max_age = self._tx.context.settings.health_max_age
             stale_at = int(result.observed_at) + max_age
             if self._tx.now < stale_at:
-                self._tx.holds_until(stale_at)
+                self._tx.expire_at(stale_at)
             return HealthResult(result.health, stale_at)
         return None
-
-
-# MERGED Health results, as runners report them.
-
-_MOST_SHOWN = 100
 
 
 def report(
@@ -137,15 +140,7 @@ def read(
         verdict = decide_from_database(tx, reference, fingerprint)
         if verdict.digest is None or verdict.reason == "unknown":
             raise NotFoundError(verdict.detail, hint=verdict.next)
-        return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MOST_SHOWN)
-
-
-# MERGED Verdicts as ready HTTP answers, kept for as long as nothing can have changed them.
-
-_ROOM_BYTES = 16 * 2**20
-_ENTRY_OVERHEAD = 700
-# A worker's first verdict replays the whole log.
-_JUDGING_SECONDS = 60
+        return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MAX_HEALTH_RESULTS)
 
 
 class CachedVerdict(NamedTuple):
@@ -162,35 +157,39 @@ class CachedVerdict(NamedTuple):
 
 
 class VerdictCache:
-    """Each is kept under the query string that asked for it."""
+    """Encoded responses of GET /v1/check, keyed by query string."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._kept: RevisionCache[CachedVerdict] = RevisionCache(_ROOM_BYTES)
-        self._lane = TimedExecutor(4, _JUDGING_SECONDS)
+        self._cache: RevisionCache[CachedVerdict] = RevisionCache(_CACHE_BYTES)
+        self._executor = TimedExecutor(4, _VERDICT_TIMEOUT_SECONDS)
 
     def close(self) -> None:
-        self._lane.close()
+        self._executor.close()
 
     def __contains__(self, query: bytes) -> bool:
-        return query in self._kept
+        return query in self._cache
 
-    def ready(self, query: bytes, stamp: str | None) -> CachedVerdict | None:
-        return self._kept.get(query, stamp, self._context.bundles.doubts)
+    def get(self, query: bytes, revision: str | None) -> CachedVerdict | None:
+        return self._cache.get(query, revision, self._context.bundles.generation)
 
-    async def judge(
+    async def compute(
         self, query: bytes, reference: Reference, fingerprint: str | None
     ) -> CachedVerdict:
-        """Judge afresh, and keep the answer."""
-        verdict, validity = await self._lane.run(check_one, self._context, reference, fingerprint)
-        answer = CachedVerdict.of(verdict)
-        self._kept.put(query, answer, validity, len(query) + len(answer.body) + _ENTRY_OVERHEAD)
-        return answer
+        """Compute the verdict, and cache its response."""
+        verdict, validity = await self._executor.run(
+            check_one, self._context, reference, fingerprint
+        )
+        response = CachedVerdict.of(verdict)
+        self._cache.put(
+            query, response, validity, len(query) + len(response.body) + _ENTRY_OVERHEAD
+        )
+        return response
 
 
 @lru_cache(maxsize=1024)
 def _headers(length: int) -> tuple[tuple[bytes, bytes], ...]:
-    """Thousands of kept answers share a few lengths, and so their headers."""
+    """Return response headers, shared among the many cached verdicts of one length."""
     return (
         (b"content-type", b"application/json"),
         (b"content-length", b"%d" % length),

@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 
 def save_result(db: Connection, result: Result) -> None:
-    """Keep the result unless a later observation is already stored."""
+    """Store the result, unless a later one is already stored."""
     row = result._asdict() | {"checks": json.dumps(result.checks)}
     upsert = insert_into(db, health_results).on_conflict_do_update(
         index_elements=["digest", "fingerprint"],

@@ -1,0 +1,25 @@
+"""The server's status and readiness."""
+
+from typing import NamedTuple
+
+from registry.server.context import Context
+from registry.server.log.entries import stored_pin
+from registry.trust.statements import Head
+
+
+class Status(NamedTuple):
+    pin: str | None
+    head: Head | None
+    restored: bool
+    time: float
+
+
+def current_status(context: Context) -> Status:
+    with context.read() as tx:
+        return Status(stored_pin(tx), tx.state.head, tx.state.restored, tx.now)
+
+
+def require_ready(context: Context) -> None:
+    """Raise unless the database answers and the log verifies. It also warms the log cache."""
+    with context.read() as tx:
+        context.logs.at(tx.db, tx.state)
