@@ -1,4 +1,4 @@
-"""Preparing an approval on the approver's own machine, from content that is hashed here."""
+"""Reviewing and signing on the approver's own machine, from content that is hashed here."""
 
 import secrets
 import subprocess
@@ -11,14 +11,8 @@ from typing import NamedTuple, Protocol
 
 from registry.bundles.secrets import refuse_secret_in
 from registry.client.session import Session
-from registry.errors import (
-    ConflictError,
-    CorruptError,
-    InputError,
-    NotFoundError,
-    RegistryError,
-    TrustError,
-)
+from registry.errors import ConflictError, InputError, NotFoundError, RegistryError, TrustError
+from registry.review import approvals
 from registry.review.diff import BundleDiff, compare
 from registry.trust import signatures, ssh
 from registry.trust.bundle import Bundle
@@ -39,84 +33,11 @@ from registry.trust.statements import (
     Signer,
     Statement,
 )
-
-
-class LocalReview(NamedTuple):
-    """The items to sign, and the verified log that they were drafted against."""
-
-    log: Log
-    items: tuple[Item, ...]
-
-    def approval(self, note: str = "", expires: int | None = None) -> Approve:
-        refuse_secret_in(note, "the note")
-        with typed():
-            read_text(note, "note", MAX_NOTE_LENGTH)
-        return Approve(self.log.trust.last_change, self.items, note, expires)
-
-    def require_eligible(self, signer: Signer) -> None:
-        """Refuse before anyone reads a diff that they may not sign."""
-        for item in self.items:
-            if not self.log.trust.policy.rule_for(item.name).admits(signer.name):
-                message = f"Policy does not let {signer.name} approve {item.name}."
-                raise TrustError(message, code="not_eligible")
-
-
-def prepare_review(
-    session: Session, references: Sequence[Reference], *, roll_back: bool = False
-) -> LocalReview:
-    """Draft an item for each reference. To `roll_back` is to make older content current."""
-    log = session.log({reference.name for reference in references})
-    newest = {reference.name: newest_digest(session, reference.name) for reference in references}
-    pairs = dict.fromkeys(_pair(log, reference, newest[reference.name]) for reference in references)
-    if roll_back and len(pairs) > len(newest):
-        raise InputError("A name can be rolled back to only one version.")
-    items = (log.item_for(name, d, d if roll_back else newest[name]) for name, d in pairs)
-    return LocalReview(log, tuple(_with_intact_base(session, item) for item in items))
-
-
-def changes_in(session: Session, item: Item) -> tuple[BundleDiff, Bundle]:
-    """Return what an item changes against its base, and its content."""
-    bundle = session.bundle(item.digest)
-    return compare(session.bundle(item.base) if item.base else None, bundle), bundle
-
-
-def newest_digest(session: Session, name: str) -> str:
-    """Return the server's word on a name's newest content."""
-    return parse_digest(
-        str(session.remote.get("/v1/versions", name=name, limit=1)["items"][0]["digest"])
-    )
-
-
-def waiting(session: Session) -> list[Reference]:
-    """Return what the server says needs a signature now, or a renewal soon."""
-    items = session.remote.items("/v1/queue", limit=1000)
-    return [Reference(parse_name(each["name"]), parse_digest(each["digest"])) for each in items]
-
-
-def _with_intact_base(session: Session, item: Item) -> Item:
-    """If the base is lost or damaged, every file is shown, and the item says that it was."""
-    try:
-        if item.base:
-            session.bundle(item.base)
-    except (CorruptError, NotFoundError):
-        return item._replace(base=None)
-    return item
-
-
-def _pair(log: Log, reference: Reference, newest: str) -> Pair:
-    digest = (
-        log.record(reference.name).current if reference.approved else reference.digest or newest
-    )
-    if digest is None:
-        raise NotFoundError(f"No version of {reference.name} is approved yet.", code="not_approved")
-    return Pair(reference.name, digest)
-
-
-# MERGED Drafting statements on this machine, having a key sign them, and appending them.
+from registry.trust.verdict import Reason
 
 
 class SigningKey(Protocol):
-    """Something that holds a private key and asks for a touch."""
+    """A private key that signs with a person present."""
 
     @property
     def key(self) -> Key: ...
@@ -124,68 +45,8 @@ class SigningKey(Protocol):
     def sign(self, namespace: str, message: bytes) -> Json: ...
 
 
-def begin(session: Session, person: str, signing_key: SigningKey) -> str:
-    """Sign and store a genesis. Return its pin, which is computed here."""
-    key = signing_key.key
-    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
-    data = Statement(None, 1, None, Signer(person, key.id), int(time.time()), body).encode()
-    entry = _signed(signing_key, data)
-    Log.replay(entry.hash, [entry])
-    session.remote.post("/v1/log", entry.to_json())
-    return entry.hash
-
-
-def signer_for(log: Log, signing_key: SigningKey) -> Signer:
-    """Return who this key signs as. It must be enrolled and active."""
-    enrolled = log.trust.keys.get(signing_key.key.id)
-    if enrolled is None:
-        raise TrustError(
-            "This key is not enrolled in this registry.",
-            code="unknown_key",
-            hint="Sign with an enrolled key, or ask a governor for: registry approver invite",
-        )
-    signer = Signer(enrolled.person, enrolled.key.id)
-    log.trust.key_of(signer)
-    return signer
-
-
-def append(
-    session: Session,
-    log: Log,
-    signing_key: SigningKey,
-    body: Body,
-    *,
-    republish: bool = False,
-    revoke_earlier: bool = False,
-) -> Log:
-    """Sign a statement that follows `log`, store it, and return the log with it.
-
-    If the log has grown meanwhile, this raises a ConflictError with the code `head_moved`.
-    """
-    entry = _signed(signing_key, log.draft(signer_for(log, signing_key), body, time.time()))
-    extended = log.extended([entry])
-    options = {"republish": republish, "revoke_earlier": revoke_earlier}
-    try:
-        session.remote.post("/v1/log", entry.to_json() | options, retry=True)
-    except ConflictError as error:
-        if error.code != "already_recorded":
-            raise
-    session.sync()
-    if session.log_store().hash_at(extended.head.seq) != entry.hash:
-        raise TrustError("The server accepted the statement, and its log does not hold it.")
-    return extended
-
-
-def _signed(signing_key: SigningKey, data: bytes) -> LogEntry:
-    Statement.decode(data)  # A mistake should not cost a touch.
-    return LogEntry(data, signing_key.sign(LOG_NAMESPACE, data))
-
-
-# MERGED Signing with an `sk-` key through `ssh-keygen`.
-
-
 class SshKey:
-    """A key on a security key, named by either of its two files."""
+    """An `sk-` key that signs through `ssh-keygen`. `path` is its public or its private file."""
 
     def __init__(self, path: Path) -> None:
         private = Path(str(path.expanduser().absolute()).removesuffix(".pub"))
@@ -226,3 +87,132 @@ class SshKey:
         if done.returncode != 0:
             hint = "Plug the security key in, and touch it when it blinks."
             raise RegistryError("ssh-keygen did not sign.", code="not_signed", hint=hint)
+
+
+class LocalReview(NamedTuple):
+    """The items to sign, and the verified log that they were drafted against."""
+
+    log: Log
+    items: tuple[Item, ...]
+
+    def approval(self, note: str = "", expires: int | None = None) -> Approve:
+        refuse_secret_in(note, "the note")
+        with typed():
+            read_text(note, "note", MAX_NOTE_LENGTH)
+        return Approve(self.log.trust.last_change, self.items, note, expires)
+
+    def require_eligible(self, signer: Signer) -> None:
+        """Refuse before anyone reads a diff that they may not sign."""
+        for item in self.items:
+            if not self.log.trust.policy.rule_for(item.name).admits(signer.name):
+                message = f"Policy does not let {signer.name} approve {item.name}."
+                raise TrustError(message, code="not_eligible")
+
+
+def prepare_review(
+    session: Session, references: Sequence[Reference], *, roll_back: bool = False
+) -> LocalReview:
+    """Draft an item for each reference. To `roll_back` is to make older content current."""
+    log = session.log({reference.name for reference in references})
+    newest = {reference.name: _newest_digest(session, reference.name) for reference in references}
+    pairs = dict.fromkeys(_resolve(log, each, newest[each.name]) for each in references)
+    if roll_back and len(pairs) > len(newest):
+        raise InputError("A name can be rolled back to only one version.")
+    items = (_item(session, log, p, p.digest if roll_back else newest[p.name]) for p in pairs)
+    return LocalReview(log, tuple(items))
+
+
+def changes_in(session: Session, item: Item) -> tuple[BundleDiff, Bundle]:
+    """Return what an item changes against its base, and its content."""
+    bundle = session.bundle(item.digest)
+    return compare(session.bundle(item.base) if item.base else None, bundle), bundle
+
+
+def waiting_for(session: Session, signing_key: SigningKey) -> list[Reference]:
+    """Return the part of the server's queue where this person's signature would count."""
+    queue = [Pair(parse_name(e["name"]), parse_digest(e["digest"])) for e in session.api.queue()]
+    log = session.log({pair.name for pair in queue})
+    person = signer_for(log, signing_key).name
+    references = []
+    for pair in queue:
+        # The queue lists a name's newest digest, unless it offers to renew the current one.
+        is_renewal = pair.digest == log.record(pair.name).current
+        newest = _newest_digest(session, pair.name) if is_renewal else pair.digest
+        progress = approvals.progress(log, _item(session, log, pair, newest), time.time())
+        if progress.blocked_reason(person) is None:
+            references.append(Reference(*pair))
+    return references
+
+
+def begin(session: Session, person: str, signing_key: SigningKey) -> str:
+    """Sign and store a genesis. Return its pin, which is computed here."""
+    key = signing_key.key
+    body = Genesis(secrets.token_bytes(NONCE_BYTES), key)
+    data = Statement(None, 1, None, Signer(person, key.id), int(time.time()), body).encode()
+    entry = _signed(signing_key, data)
+    Log.replay(entry.hash, [entry])
+    session.api.append_genesis(entry.to_json())
+    return entry.hash
+
+
+def signer_for(log: Log, signing_key: SigningKey) -> Signer:
+    """Return who this key signs as. It must be enrolled and active."""
+    enrolled = log.trust.keys.get(signing_key.key.id)
+    if enrolled is None:
+        raise TrustError(
+            "This key is not enrolled in this registry.",
+            code="unknown_key",
+            hint="Sign with an enrolled key, or ask a governor for: registry approver invite",
+        )
+    signer = Signer(enrolled.person, enrolled.key.id)
+    log.trust.key_of(signer)
+    return signer
+
+
+def append(
+    session: Session,
+    log: Log,
+    signing_key: SigningKey,
+    body: Body,
+    *,
+    republish: bool = False,
+    revoke_earlier: bool = False,
+) -> Log:
+    """Sign a statement that follows `log`, store it, and return the log with it.
+
+    If the log has grown meanwhile, this raises a ConflictError with the code `head_moved`.
+    """
+    entry = _signed(signing_key, log.draft(signer_for(log, signing_key), body, time.time()))
+    extended = log.extended([entry])
+    try:
+        session.api.append(entry.to_json(), republish=republish, revoke_earlier=revoke_earlier)
+    except ConflictError as error:
+        if error.code != "already_recorded":
+            raise
+    session.sync()
+    if session.log_store().hash_at(extended.head.seq) != entry.hash:
+        raise TrustError("The server accepted the statement, and its log does not hold it.")
+    return extended
+
+
+def _newest_digest(session: Session, name: str) -> str:
+    """Ask the server, whose answer is unverified."""
+    return parse_digest(str(session.api.versions_page(name, 1)["items"][0]["digest"]))
+
+
+def _resolve(log: Log, reference: Reference, newest: str) -> Pair:
+    digest = approvals.resolve(log, reference, newest)
+    if digest is None:
+        message = f"No version of {reference.name} is approved yet."
+        raise NotFoundError(message, code=Reason.NOT_APPROVED.value)
+    return Pair(reference.name, digest)
+
+
+def _item(session: Session, log: Log, pair: Pair, newest: str) -> Item:
+    item, _ = approvals.item_to_sign(log, *pair, newest, session.bundle)
+    return item
+
+
+def _signed(signing_key: SigningKey, data: bytes) -> LogEntry:
+    Statement.decode(data)  # Find a malformed statement before asking for a touch.
+    return LogEntry(data, signing_key.sign(LOG_NAMESPACE, data))

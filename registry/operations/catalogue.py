@@ -1,10 +1,10 @@
-"""Searching. Results are the server's word: only a check or a run verifies anything."""
+"""Searching, showing, purging and locking what is published."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from registry.bundles.metadata import Metadata, read_metadata
 from registry.bundles.scripts import scripts_in
@@ -13,17 +13,18 @@ from registry.client.lockfile import Lock, read_lock
 from registry.client.session import Session
 from registry.client.verifier import TRUSTED, DeniedError, verify
 from registry.errors import InputError, NotFoundError
+from registry.review.approvals import resolve
 from registry.text.words import MAX_QUERY_CHARACTERS
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_digest, parse_reference
-from registry.trust.verdict import Decision, approval_status
+from registry.trust.verdict import Decision, Reason, approval_status
 
 SEARCH_LIMIT = 20
-_PAGE = 200
+_PAGE_SIZE = 200
 
 
 class Match(NamedTuple):
-    """One result. Unless `approved`, no one has vouched for `description` or `entries`.
+    """One result. Unless `approved`, no one has reviewed `description` or `entries`.
 
     `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
     of it gives, `command` runs it, and `recent_runs` counts 30 days.
@@ -42,26 +43,8 @@ class Match(NamedTuple):
     recent_runs: int
 
 
-def search(
-    session: Session, words: str, *, runnable: bool = False, limit: int = SEARCH_LIMIT
-) -> list[Match]:
-    """Return the best matches, or with no words the first names."""
-    if limit < 1:
-        raise InputError(f"The limit must be at least 1, not {limit}.")
-    items = session.remote.items(
-        "/v1/scripts",
-        q=words[:MAX_QUERY_CHARACTERS],
-        runnable="true" if runnable else None,
-        limit=min(limit, _PAGE),
-    )
-    return [Match(*(item[key] for key in Match._fields)) for item in islice(items, limit)]
-
-
-# MERGED A bundle's content, together with what the verified log says of it.
-
-
 class BundleDetails(NamedTuple):
-    """Unless `approved`, the bundle's text is only its publisher's word."""
+    """A bundle and its verdict. Unless `approved`, no one has reviewed its text."""
 
     verdict: Decision
     approved: bool
@@ -70,52 +53,54 @@ class BundleDetails(NamedTuple):
     entries: tuple[str, ...]
 
 
+class Locked(NamedTuple):
+    """The lock as written, and the digests that it held before."""
+
+    lock: Lock
+    before: Mapping[str, str]
+
+
+def search(
+    session: Session, words: str, *, runnable: bool = False, limit: int = SEARCH_LIMIT
+) -> list[Match]:
+    """Return the best matches, or with no words the first names. They are unverified."""
+    if limit < 1:
+        raise InputError(f"The limit must be at least 1, not {limit}.")
+    items = session.api.scripts(
+        words[:MAX_QUERY_CHARACTERS], runnable=runnable, page_size=min(limit, _PAGE_SIZE)
+    )
+    return [Match(*(item[key] for key in Match._fields)) for item in islice(items, limit)]
+
+
 def show(session: Session, reference: Reference) -> BundleDetails:
-    """Fetch what a reference means, approved or not. If it means nothing intact, refuse."""
-    examination = verify(session, reference)
-    verdict = examination.verdict()
-    if verdict.digest is None or verdict.reason in ("unknown", "corrupt"):
+    """Fetch what a reference means, approved or not. Refuse unknown or damaged content."""
+    verifier = verify(session, reference)
+    verdict = verifier.verdict()
+    if verdict.digest is None or verdict.reason in (Reason.UNKNOWN, Reason.CORRUPT):
         raise DeniedError(verdict)
     bundle = session.bundle(verdict.digest)
-    # A verdict's reason may be the server's word, so only the log is asked about approval.
-    log = examination.log(verdict.name)
-    own = approval_status(log, verdict.name, verdict.digest, time.time(), as_current=False)
+    # A verdict's reason may come from the server unverified, so approval is read from the log.
+    log = verifier.log(verdict.name)
+    status = approval_status(log, verdict.name, verdict.digest, time.time(), as_current=False)
     entries = tuple(read_step(bundle).entries or scripts_in(bundle))
-    return BundleDetails(verdict, own.reason == "ok", bundle, read_metadata(bundle), entries)
-
-
-# MERGED Asking the server to purge content.
+    return BundleDetails(
+        verdict, status.reason == Reason.OK, bundle, read_metadata(bundle), entries
+    )
 
 
 def digests_to_purge(session: Session, target: str) -> list[str]:
     """Return a bare digest, the one that a reference selects, or all that a bare name has held."""
     if target.lower().startswith("sha256:"):
         return [parse_digest(target)]
-    name, digest, approved = parse_reference(target)
-    versions = list(session.remote.items("/v1/versions", name=name, limit=1000))
-    held = [parse_digest(version["digest"]) for version in versions]
-    if digest is None and not approved:
+    reference = parse_reference(target)
+    held = [parse_digest(version["digest"]) for version in session.api.versions(reference.name)]
+    if reference.digest is None and not reference.approved:
         return held
-    digest = digest or session.log([name]).record(name).current
+    # Purging by digest needs no pin, so the log is read only for `@approved`.
+    digest = reference.digest or resolve(session.log([reference.name]), reference, None)
     if digest is None or digest not in held:
         raise NotFoundError(f"Nothing is published or approved as {target}.")
     return [digest]
-
-
-def purge(session: Session, digests: Collection[str], reason: str) -> dict[str, Any]:
-    """Purge, and return the server's account of it. Repeating it changes nothing."""
-    request = {"digests": sorted(digests), "reason": reason}
-    return session.remote.post("/v1/purges", request, retry=True)
-
-
-# MERGED Making and refreshing a lock file, from content whose approval is verified here.
-
-
-class Locked(NamedTuple):
-    """The lock as written, and the digests that it held before."""
-
-    lock: Lock
-    before: Mapping[str, str]
 
 
 def update_lock(session: Session, path: Path, references: Sequence[Reference]) -> Locked:

@@ -27,9 +27,9 @@ def describe(statement: Statement, trust: Trust) -> str:
     if isinstance(body, Genesis):
         return f"{who} set up the registry."
     if isinstance(body, Approve):
-        return _with_note(f"{who} signed for {_listed(body.items)}", body.note)
+        return _with_note(f"{who} signed for {_summary(body.items)}", body.note)
     if isinstance(body, Refuse):
-        what = _listed(body.items) if body.items else "a half-signed trust change"
+        what = _summary(body.items) if body.items else "a half-signed trust change"
         return _with_note(f"{who} {body.label} {what}", body.note)
     return f"{who} signed to {describe_change(body, trust)}."
 
@@ -61,7 +61,7 @@ def rule_settings(rule: Rule) -> dict[str, str]:
     return {
         "Quorum": str(rule.quorum),
         "Approvers": _people(rule.approvers),
-        "Longest life": "no limit" if rule.max_life is None else format_duration(rule.max_life),
+        "Max lifetime": "no limit" if rule.max_life is None else format_duration(rule.max_life),
         "Checks": rule.checks,
         "PIN on SSH keys": "required" if rule.require_uv else "optional",
     }
@@ -70,8 +70,8 @@ def rule_settings(rule: Rule) -> dict[str, str]:
 def governing_settings(policy: Policy) -> dict[str, str]:
     """Return what a trust change needs, under the same kind of headings."""
     settings = rule_settings(policy.governing_rule)
-    kept = {name: settings[name] for name in ("Quorum", "PIN on SSH keys")}
-    return {"Governors": settings["Approvers"]} | kept
+    shared = {name: settings[name] for name in ("Quorum", "PIN on SSH keys")}
+    return {"Governors": settings["Approvers"]} | shared
 
 
 def _people(people: Sequence[str] | None) -> str:
@@ -81,7 +81,7 @@ def _people(people: Sequence[str] | None) -> str:
     return ", ".join(f'"{p}"' if "," in p or p.lower() == "everyone" else p for p in people)
 
 
-def _listed(items: Sequence[Item] | Sequence[Pair]) -> str:
+def _summary(items: Sequence[Item] | Sequence[Pair]) -> str:
     first = f"{items[0].name}@{short(items[0].digest)}"
     return first if len(items) == 1 else f"{first} and {len(items) - 1} more"
 

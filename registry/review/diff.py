@@ -1,4 +1,7 @@
-"""What differs between two bundles: every byte, path and mode."""
+"""What differs between two bundles: every byte, path and mode.
+
+Lines are compared as bytes, in bounded time, and only LF ends a line.
+"""
 
 import base64
 import io
@@ -11,13 +14,16 @@ from registry.bundles.file_types import is_binary, is_doc
 from registry.text.escape import escape_lines, has_hidden
 from registry.trust.bundle import Bundle, File, Listed
 
-# MERGED Line differences between two byte strings, in bounded time. Only LF ends a line.
-
 CONTEXT_LINES = 3
+DOCS_ONLY_LABEL = (
+    "Docs only: no script or setting changed. Agents follow docs such as SKILL.md as "
+    "instructions, so read them as you would code."
+)
 
 _MAX_MATCHED_LINES = 200_000
 
 LineKind = Literal["context", "removed", "added"]
+LineEnds = Literal["LF", "CRLF", "mixed", "none"]
 Block = tuple[LineKind, bytes]
 
 
@@ -40,7 +46,7 @@ class Line(NamedTuple):
         return has_hidden(self.text)
 
     def to_json(self) -> dict[str, Any]:
-        """Return JSON values. A line that is not UTF-8 is spelled out, and exact in `base64`."""
+        """@@ A line that is not UTF-8 is escaped, and exact in `base64`."""
         value = self._asdict() | {"hidden": self.hidden}
         try:
             self.text.encode()
@@ -90,7 +96,6 @@ class Hunk(NamedTuple):
         return sum(_count_lines(data) for block_kind, data in self.blocks if block_kind == kind)
 
     def to_json(self) -> dict[str, Any]:
-        """Return JSON values."""
         return {
             "old_start": self.old_start,
             "old_count": self.old_count,
@@ -98,120 +103,6 @@ class Hunk(NamedTuple):
             "new_count": self.new_count,
             "lines": [line.to_json() for line in self.lines],
         }
-
-
-class DiffBudget:
-    """The steps of line matching that one comparison may still take."""
-
-    def __init__(self, steps: int = 5_000_000) -> None:
-        self._steps = steps
-
-    def spend(self, steps: int) -> bool:
-        """Take this many steps, if that many are left."""
-        affordable = steps <= self._steps
-        self._steps -= steps * affordable
-        return affordable
-
-
-def find_hunks(old: bytes, new: bytes, effort: DiffBudget) -> list[Hunk]:
-    """Compare line by line. What is too costly to match is shown as removed and added whole."""
-    hunks: list[Hunk] = []
-    old_line = new_line = 1
-    start = (1, 1)
-    blocks: list[Block] = []
-    for same, removed, added in _edits(old, new, effort):
-        count = _count_lines(same)
-        old_line, new_line = old_line + count, new_line + count
-        if blocks and (count > 2 * CONTEXT_LINES or not (removed or added)):
-            hunks.append(_hunk(start, [*blocks, ("context", _first_lines(same))]))
-            blocks = []
-        if not blocks:
-            same, lead = _last_lines(same), min(count, CONTEXT_LINES)
-            start = (old_line - lead, new_line - lead)
-        blocks += [("context", same), ("removed", removed), ("added", added)]
-        old_line, new_line = old_line + _count_lines(removed), new_line + _count_lines(added)
-    return hunks
-
-
-def _hunk(start: tuple[int, int], blocks: list[Block]) -> Hunk:
-    return Hunk(*start, tuple(block for block in blocks if block[1]))
-
-
-def _edits(old: bytes, new: bytes, effort: DiffBudget) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Yield (same, removed, added) runs of whole lines. Only the last one changes nothing."""
-    head = old.rfind(b"\n", 0, _common_length(old, new)) + 1
-    same, old, new = old[:head], old[head:], new[head:]
-    tail = _common_last_lines(old, new)
-    for equal, before, after in _match(old.removesuffix(tail), new.removesuffix(tail), effort):
-        if equal:
-            same += before
-        elif before or after:
-            yield same, before, after
-            same = b""
-    yield same + tail, b"", b""
-
-
-def _match(old: bytes, new: bytes, effort: DiffBudget) -> Iterator[tuple[bool, bytes, bytes]]:
-    lines = _count_lines(old) + _count_lines(new)
-    if not (old and new and lines <= _MAX_MATCHED_LINES and effort.spend(4 * lines)):
-        yield False, old, new
-        return
-    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
-    for tag, i1, i2, j1, j2 in _BoundedMatcher(before, after, effort).get_opcodes():
-        yield tag == "equal", b"".join(before[i1:i2]), b"".join(after[j1:j2])
-
-
-class _BoundedMatcher(SequenceMatcher[bytes]):
-    """Finds no match wherever the search would cost more than is left."""
-
-    b2j: dict[bytes, list[int]]
-
-    def __init__(self, old: list[bytes], new: list[bytes], effort: DiffBudget) -> None:
-        super().__init__(None, old, new, autojunk=len(new) > 1000)
-        self._effort = effort
-        self._cost = [0, *accumulate(2 + len(self.b2j.get(line, ())) for line in old)]
-
-    def find_longest_match(
-        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
-    ) -> Match:
-        if self._effort.spend(self._cost[-1 if ahi is None else ahi] - self._cost[alo]):
-            return super().find_longest_match(alo, ahi, blo, bhi)
-        return Match(alo, blo, 0)
-
-
-def _common_length(old: bytes, new: bytes) -> int:
-    low, high = 0, min(len(old), len(new))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
-    return low
-
-
-def _common_last_lines(old: bytes, new: bytes) -> bytes:
-    # With an LF put before each, the start of a file is found like any other start of a line.
-    old, new = b"\n" + old, b"\n" + new
-    return old[len(old) - _common_length(old[::-1], new[::-1]) :].partition(b"\n")[2]
-
-
-def _count_lines(data: bytes) -> int:
-    return data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
-
-
-def _first_lines(data: bytes) -> bytes:
-    stream = io.BytesIO(data)
-    return b"".join(stream.readline() for _ in range(CONTEXT_LINES))
-
-
-def _last_lines(data: bytes) -> bytes:
-    return b"\n".join(data.rsplit(b"\n", CONTEXT_LINES + 1)[-CONTEXT_LINES - 1 :])
-
-
-DOCS_ONLY_LABEL = (
-    "Docs only: no script or setting changed. Agents follow docs such as SKILL.md as "
-    "instructions, so read them as you would code."
-)
-
-LineEnds = Literal["LF", "CRLF", "mixed", "none"]
 
 
 class Side(NamedTuple):
@@ -256,7 +147,7 @@ class FileChange(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        """What a reviewer must be told beside the lines. It quotes nothing from the bundle."""
+        """Notes on mode, size and line ends for the reviewer. They quote nothing from the bundle."""
         old, new = self.old, self.new
         notes = []
         if old and new and old.mode != new.mode:
@@ -267,7 +158,7 @@ class FileChange(NamedTuple):
         if not (old and new and old.digest == new.digest):
             notes += self._binary_notes() or self._text_notes()
         if self.hidden:
-            notes.append("holds hidden characters, spelled out as ⟨…⟩")
+            notes.append("holds hidden characters, escaped as ⟨…⟩")
         return notes
 
     def _binary_notes(self) -> list[str]:
@@ -293,7 +184,6 @@ class FileChange(NamedTuple):
         return notes
 
     def to_json(self) -> dict[str, Any]:
-        """Return JSON values."""
         return {
             "path": self.path,
             "status": self.status,
@@ -321,7 +211,6 @@ class BundleDiff(NamedTuple):
         return bool(sides) and all(side.docs for side in sides)
 
     def to_json(self) -> dict[str, Any]:
-        """Return JSON values."""
         return {
             "base": self.base,
             "digest": self.digest,
@@ -331,10 +220,23 @@ class BundleDiff(NamedTuple):
         }
 
 
+class DiffBudget:
+    """The steps of line matching that one comparison may still take."""
+
+    def __init__(self, steps: int = 5_000_000) -> None:
+        self._steps = steps
+
+    def spend(self, steps: int) -> bool:
+        """Take this many steps, if that many are left."""
+        affordable = steps <= self._steps
+        self._steps -= steps * affordable
+        return affordable
+
+
 def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
     """Compare two bundles. With no base, every file is added."""
     before, after = _listed(base), _listed(new)
-    effort = DiffBudget()
+    budget = DiffBudget()
     changes, unchanged = [], []
     for path in sorted(before.keys() | after.keys()):
         if before.get(path) == after.get(path):
@@ -344,8 +246,101 @@ def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
         old_side = old_file and _side(old_file, before[path])
         new_side = new_file and _side(new_file, after[path])
         texts = _text(old_file, old_side), _text(new_file, new_side)
-        changes.append(_change(path, old_side, new_side, *texts, effort))
+        changes.append(_change(path, old_side, new_side, *texts, budget))
     return BundleDiff(base.digest if base else None, new.digest, changes, unchanged)
+
+
+def find_hunks(old: bytes, new: bytes, budget: DiffBudget) -> list[Hunk]:
+    """Compare line by line. What is too costly to match is blocks as removed and added whole."""
+    hunks: list[Hunk] = []
+    old_line = new_line = 1
+    start = (1, 1)
+    blocks: list[Block] = []
+    for same, removed, added in _edits(old, new, budget):
+        count = _count_lines(same)
+        old_line, new_line = old_line + count, new_line + count
+        if blocks and (count > 2 * CONTEXT_LINES or not (removed or added)):
+            hunks.append(_hunk(start, [*blocks, ("context", _first_lines(same))]))
+            blocks = []
+        if not blocks:
+            same, lead = _last_lines(same), min(count, CONTEXT_LINES)
+            start = (old_line - lead, new_line - lead)
+        blocks += [("context", same), ("removed", removed), ("added", added)]
+        old_line, new_line = old_line + _count_lines(removed), new_line + _count_lines(added)
+    return hunks
+
+
+def _hunk(start: tuple[int, int], blocks: list[Block]) -> Hunk:
+    return Hunk(*start, tuple(block for block in blocks if block[1]))
+
+
+def _edits(old: bytes, new: bytes, budget: DiffBudget) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Yield (same, removed, added) runs of whole lines. Only the last one changes nothing."""
+    head = old.rfind(b"\n", 0, _common_length(old, new)) + 1
+    same, old, new = old[:head], old[head:], new[head:]
+    tail = _common_last_lines(old, new)
+    for equal, before, after in _match(old.removesuffix(tail), new.removesuffix(tail), budget):
+        if equal:
+            same += before
+        elif before or after:
+            yield same, before, after
+            same = b""
+    yield same + tail, b"", b""
+
+
+def _match(old: bytes, new: bytes, budget: DiffBudget) -> Iterator[tuple[bool, bytes, bytes]]:
+    lines = _count_lines(old) + _count_lines(new)
+    if not (old and new and lines <= _MAX_MATCHED_LINES and budget.spend(4 * lines)):
+        yield False, old, new
+        return
+    before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
+    for tag, i1, i2, j1, j2 in _BoundedMatcher(before, after, budget).get_opcodes():
+        yield tag == "equal", b"".join(before[i1:i2]), b"".join(after[j1:j2])
+
+
+class _BoundedMatcher(SequenceMatcher[bytes]):
+    """A SequenceMatcher that gives up on any range that would exceed the budget."""
+
+    b2j: dict[bytes, list[int]]
+
+    def __init__(self, old: list[bytes], new: list[bytes], budget: DiffBudget) -> None:
+        super().__init__(None, old, new, autojunk=len(new) > 1000)
+        self._budget = budget
+        self._cost = [0, *accumulate(2 + len(self.b2j.get(line, ())) for line in old)]
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> Match:
+        if self._budget.spend(self._cost[-1 if ahi is None else ahi] - self._cost[alo]):
+            return super().find_longest_match(alo, ahi, blo, bhi)
+        return Match(alo, blo, 0)
+
+
+def _common_length(old: bytes, new: bytes) -> int:
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    return low
+
+
+def _common_last_lines(old: bytes, new: bytes) -> bytes:
+    # With an LF put before each, the start of a file is found like any other start of a line.
+    old, new = b"\n" + old, b"\n" + new
+    return old[len(old) - _common_length(old[::-1], new[::-1]) :].partition(b"\n")[2]
+
+
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
+
+
+def _first_lines(data: bytes) -> bytes:
+    stream = io.BytesIO(data)
+    return b"".join(stream.readline() for _ in range(CONTEXT_LINES))
+
+
+def _last_lines(data: bytes) -> bytes:
+    return b"\n".join(data.rsplit(b"\n", CONTEXT_LINES + 1)[-CONTEXT_LINES - 1 :])
 
 
 def _listed(bundle: Bundle | None) -> dict[str, Listed]:
@@ -372,11 +367,11 @@ def _text(file: File | None, side: Side | None) -> bytes:
 
 
 def _change(
-    path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, effort: DiffBudget
+    path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, budget: DiffBudget
 ) -> FileChange:
-    hunks = [] if new and new.binary else find_hunks(before, after, effort)
-    shown = (_with_lf(data) for hunk in hunks for _, data in hunk.blocks)
-    hidden = has_hidden(path) or any(has_hidden(d.decode(errors="surrogateescape")) for d in shown)
+    hunks = [] if new and new.binary else find_hunks(before, after, budget)
+    blocks = (_with_lf(data) for hunk in hunks for _, data in hunk.blocks)
+    hidden = has_hidden(path) or any(has_hidden(d.decode(errors="surrogateescape")) for d in blocks)
     only_line_ends = before != after and _with_lf(before) == _with_lf(after)
     return FileChange(path, old, new, hunks, hidden, only_line_ends)
 

@@ -1,4 +1,4 @@
-"""Splitting a file's lines into runs to colour, for pages and the terminal alike."""
+"""Syntax highlighting: a file's lines as runs of text to colour."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -18,8 +18,8 @@ from registry.trust.bundle import File
 Runs = list[tuple[str, str]]
 Lexed = Mapping[int | None, Runs]
 
-# Lexers are regular expressions that run on strangers' text, so they get little of it.
-_MOST_BYTES, _LONGEST_LINE, _SECONDS = 128 * 2**10, 1000, 3
+# Lexers are regular expressions that run on untrusted text, so input and time are limited.
+_MAX_BYTES, _MAX_LINE_BYTES, _TIMEOUT = 128 * 2**10, 1000, 3
 
 _LEXERS = {
     ".py": "python",
@@ -55,15 +55,15 @@ _CLASSES = (
 
 
 class Syntax:
-    """One for each page or diff. Once its time is spent, lines are left plain."""
+    """Lexes the files of one page or diff. Past its deadline, lines are left plain."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock, self._deadline = clock, clock() + _SECONDS
+        self._clock, self._deadline = clock, clock() + _TIMEOUT
 
     def lex(self, file: File | None) -> Lexed:
         """Return the runs of each line, by its number."""
-        name = _lexer_name(file) if file and len(file.data) <= _MOST_BYTES else None
-        if not file or not name or max(map(len, file.data.split(b"\n"))) > _LONGEST_LINE:
+        name = _lexer_name(file) if file and len(file.data) <= _MAX_BYTES else None
+        if not file or not name or max(map(len, file.data.split(b"\n"))) > _MAX_LINE_BYTES:
             return {}
         text = file.data.decode(errors="surrogateescape").replace("\r\n", "\n")
         lines: list[Runs] = [[]]
@@ -77,9 +77,9 @@ class Syntax:
 
 
 def runs_of(line: Line, old: Lexed, new: Lexed) -> Runs:
-    """Return all of a line's text, with hidden characters spelled out."""
+    """Return all of a line's text, with hidden characters escaped."""
     runs = old.get(line.old_number, []) if line.kind == "removed" else new.get(line.new_number, [])
-    # A lexer may drop or change text, so its runs count only if they spell the line exactly.
+    # A lexer may drop or change text, so its runs count only if they add up to the exact line.
     if line.hidden or "".join(text for _, text in runs) != line.text:
         runs = [("hidden" if hidden else "", text) for text, hidden in escape_runs(line.text)]
     return [

@@ -92,7 +92,7 @@ def find_hints(bundle: Bundle) -> list[Hint]:
     """Find hints in scripts and in the commands of docs, in the order of paths and lines."""
     hints: list[Hint] = []
     bytes_left, lines_left = MAX_SCANNED_BYTES, MAX_SCANNED_LINES
-    # Small files go first, so that one large data file cannot use up the allowance.
+    # Small files go first, so that one large data file cannot use up the budget.
     for file in sorted(bundle, key=lambda file: len(file.data)):
         if is_binary(file):
             continue

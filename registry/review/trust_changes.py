@@ -1,4 +1,4 @@
-"""Drafting trust changes, for pages and the terminal alike."""
+"""Drafting trust changes, and working out what one would do, which its signer must see first."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
@@ -29,8 +29,6 @@ from registry.trust.statements import (
 )
 from registry.trust.times import parse_duration
 
-# MERGED Exactly what a trust change would do, as a signer must see it before the touch.
-
 
 class Setting(NamedTuple):
     """One line of the policy, as it is and as it would be."""
@@ -60,7 +58,7 @@ class Descendant(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """All that a signer must see. `signed` have signed already, out of `needed` people."""
+    """What a trust change would do. `signed` have signed already, out of `needed` people."""
 
     id: str
     title: str
@@ -95,7 +93,9 @@ def settings_compared(before: Policy, after: Policy, *, whole: bool) -> list[Set
         old, new = before.rule_for(prefix), after.rule_for(prefix)
         scope = describe_prefix(prefix)
         if old.prefix != new.prefix and prefix in (old.prefix, new.prefix):
-            rows.append(Setting(scope, "Rule", *(_source(r.prefix, prefix) for r in (old, new))))
+            rows.append(
+                Setting(scope, "Rule", *(_rule_source(r.prefix, prefix) for r in (old, new)))
+            )
         if whole or old != new:
             rows += _side_by_side(scope, rule_settings(old), rule_settings(new))
     if whole or before.governing_rule != after.governing_rule:
@@ -115,9 +115,9 @@ def effects_of(log: Log, change: TrustChange) -> Effects:
         title=action[0].upper() + action[1:],
         facts=_facts(change, before, after),
         policy=settings_compared(before.policy, after.policy, whole=restates),
-        approvals=sorted(set(_touched(log, after))),
+        approvals=sorted(set(_affected_approvals(log, after))),
         descendants=descendants_of(before, change) if isinstance(change, Compromise) else [],
-        warnings=[*_cautions(log, change, after), *lone_key_warnings(after)],
+        warnings=[*_warnings(log, change, after), *lone_key_warnings(after)],
         signed=signers_of(before, change),
         needed=1 if is_own_marking(change) else before.policy.governing_rule.quorum,
     )
@@ -143,7 +143,77 @@ def signers_of(trust: Trust, change: TrustChange) -> list[str]:
     return sorted(people_in(proposal.signatures)) if proposal else []
 
 
-def _source(rule_prefix: str, prefix: str) -> str:
+def find_key(trust: Trust, key_id: str) -> Enrolled:
+    """Return the key that has this typed id."""
+    enrolled = trust.keys.get(parse_digest(key_id))
+    if enrolled is None:
+        hint = "See every key's id with: registry approver list"
+        raise NotFoundError(f"No key {key_id} is enrolled.", code="unknown_key", hint=hint)
+    return enrolled
+
+
+def find_proposal(trust: Trust, change_id: str) -> TrustChange:
+    """Return the half-signed trust change that has this typed id."""
+    proposal = trust.proposals.get(parse_digest(change_id))
+    if proposal is None:
+        raise NotFoundError(
+            "No such trust change is waiting for signatures.",
+            hint="It was completed or rejected, or it lapsed when another was completed.",
+        )
+    return proposal.change
+
+
+def parse_lifetime(text: str) -> int | None:
+    """Read an approval's maximum lifetime: a span, or `none`."""
+    if text.strip().lower() in ("", "none"):
+        return None
+    if seconds := parse_duration(text):
+        return seconds
+    raise InputError("An approval cannot last no time at all.", code="bad_time")
+
+
+def set_rule(trust: Trust, prefix: str, **settings: Any) -> SetPolicy:
+    """Change these settings of a prefix. The others stay as the rule that covered it had them."""
+    rule = trust.policy.rule_for(prefix)._replace(prefix=prefix, **settings)
+    return _set_policy(trust, trust.policy.with_rule(rule))
+
+
+def remove_rule(trust: Trust, prefix: str) -> SetPolicy:
+    """Let a prefix follow the next shorter rule again."""
+    if not prefix:
+        raise InputError("The rule for every name can be changed, but not removed.")
+    if trust.policy.rule_for(prefix).prefix != prefix:
+        raise NotFoundError(f"{describe_prefix(prefix)} has no rule of its own.")
+    return _set_policy(trust, trust.policy.without_rule(prefix))
+
+
+def set_governors(trust: Trust, governors: Collection[str] | None) -> SetPolicy:
+    """Name who signs trust changes. None means everyone."""
+    people = None if governors is None else tuple(governors)
+    return _set_policy(trust, trust.policy._replace(governors=people))
+
+
+def policy_before(log: Log, entries: Iterable[LogEntry], since: int) -> Policy:
+    """Return the policy that held just before entry `since`, given the log's entries."""
+    if not 1 <= since <= log.head.seq + 1:
+        hint = f"Give a number from 1 to {log.head.seq}, or {log.head.seq + 1} for from now on."
+        raise InputError(f"The log has no entry {since}.", hint=hint)
+    return Log.replay(log.pin, islice(entries, max(since - 1, 1)), ()).trust.policy
+
+
+def require_signable(log: Log, change: TrustChange, signer: Signer) -> None:
+    """Refuse in advance a signature that the log would refuse or would not count."""
+    signature = Signed(signer.name, signer.key or "", log.head.seq + 1, 0)
+    log.trust.signed(change, signature, log.head.hash)
+    if signer.name in signers_of(log.trust, change):
+        raise ConflictError(
+            f"{signer.name} has already signed this change.",
+            code="already_signed",
+            hint="It waits for another governor.",
+        )
+
+
+def _rule_source(rule_prefix: str, prefix: str) -> str:
     return "its own" if rule_prefix == prefix else f"follows {describe_prefix(rule_prefix).lower()}"
 
 
@@ -166,12 +236,12 @@ def _facts(change: TrustChange, before: Trust, after: Trust) -> list[tuple[str, 
     return [
         *facts,
         ("Adds", "a new person" if is_new else f"another key that signs as {person}"),
-        ("May approve", _reach(after.policy, person)),
+        ("May approve", _approvable_names(after.policy, person)),
         ("Governor", "yes" if after.policy.governing_rule.admits(person) else "no"),
     ]
 
 
-def _reach(policy: Policy, person: str) -> str:
+def _approvable_names(policy: Policy, person: str) -> str:
     admitted, barred = (
         ", ".join(describe_prefix(r.prefix) for r in policy.rules[1:] if r.admits(person) == admits)
         for admits in (True, False)
@@ -181,7 +251,7 @@ def _reach(policy: Policy, person: str) -> str:
     return f"{admitted}, but not {barred}" if admitted and barred else admitted or "nothing"
 
 
-def _touched(log: Log, after: Trust) -> Iterator[AffectedApproval]:
+def _affected_approvals(log: Log, after: Trust) -> Iterator[AffectedApproval]:
     for name, record in log.records.items():
         for approval in filter(None, (*record.approvals.values(), record.moved_by)):
             if any(after.disowns(s) and not log.trust.disowns(s) for s in approval.signatures):
@@ -190,7 +260,7 @@ def _touched(log: Log, after: Trust) -> Iterator[AffectedApproval]:
                 )
 
 
-def _cautions(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
+def _warnings(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
     before = log.trust
     if isinstance(change, Enrol):
         yield (
@@ -235,76 +305,6 @@ def _losing_signatures(log: Log, after: Trust) -> Iterator[str]:
             settled.settle(name, log.trust, after)
             if settled.pending != record.pending:
                 yield name
-
-
-def find_key(trust: Trust, key_id: str) -> Enrolled:
-    """Return the key that has this typed id."""
-    enrolled = trust.keys.get(parse_digest(key_id))
-    if enrolled is None:
-        hint = "See every key's id with: registry approver list"
-        raise NotFoundError(f"No key {key_id} is enrolled.", code="unknown_key", hint=hint)
-    return enrolled
-
-
-def find_proposal(trust: Trust, change_id: str) -> TrustChange:
-    """Return the half-signed trust change that has this typed id."""
-    proposal = trust.proposals.get(parse_digest(change_id))
-    if proposal is None:
-        raise NotFoundError(
-            "No such trust change is waiting for signatures.",
-            hint="It was completed or rejected, or it lapsed when another was completed.",
-        )
-    return proposal.change
-
-
-def parse_lifetime(text: str) -> int | None:
-    """Read an approval's longest life: a span, or `none`."""
-    if text.strip().lower() in ("", "none"):
-        return None
-    if seconds := parse_duration(text):
-        return seconds
-    raise InputError("An approval cannot last no time at all.", code="bad_time")
-
-
-def set_rule(trust: Trust, prefix: str, **settings: Any) -> SetPolicy:
-    """Change these settings of a prefix. The others stay as the rule that covered it had them."""
-    rule = trust.policy.rule_for(prefix)._replace(prefix=prefix, **settings)
-    return _set_policy(trust, trust.policy.with_rule(rule))
-
-
-def remove_rule(trust: Trust, prefix: str) -> SetPolicy:
-    """Let a prefix follow the next shorter rule again."""
-    if not prefix:
-        raise InputError("The rule for every name can be changed, but not removed.")
-    if trust.policy.rule_for(prefix).prefix != prefix:
-        raise NotFoundError(f"{describe_prefix(prefix)} has no rule of its own.")
-    return _set_policy(trust, trust.policy.without_rule(prefix))
-
-
-def set_governors(trust: Trust, governors: Collection[str] | None) -> SetPolicy:
-    """Name who signs trust changes. None means everyone."""
-    people = None if governors is None else tuple(governors)
-    return _set_policy(trust, trust.policy._replace(governors=people))
-
-
-def policy_before(log: Log, entries: Iterable[LogEntry], since: int) -> Policy:
-    """Return the policy that held just before entry `since`, given the log's entries."""
-    if not 1 <= since <= log.head.seq + 1:
-        hint = f"Give a number from 1 to {log.head.seq}, or {log.head.seq + 1} for from now on."
-        raise InputError(f"The log has no entry {since}.", hint=hint)
-    return Log.replay(log.pin, islice(entries, max(since - 1, 1)), ()).trust.policy
-
-
-def require_signable(log: Log, change: TrustChange, signer: Signer) -> None:
-    """Refuse, before the touch, a signature that the log would refuse or would not count."""
-    signature = Signed(signer.name, signer.key or "", log.head.seq + 1, 0)
-    log.trust.signed(change, signature, log.head.hash)
-    if signer.name in signers_of(log.trust, change):
-        raise ConflictError(
-            f"{signer.name} has already signed this change.",
-            code="already_signed",
-            hint="It waits for another governor.",
-        )
 
 
 def _set_policy(trust: Trust, policy: Policy) -> SetPolicy:

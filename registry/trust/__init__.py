@@ -1,1 +1,1 @@
-"""What decides trust. Pure: no I/O, no clock, no framework."""
+"""Digests, signatures, log replay and the verdict. Pure: no I/O, no clock, no framework."""

@@ -8,7 +8,7 @@ from registry.trust.statements import Item
 
 
 class Approval(NamedTuple):
-    """An item that reached its quorum. Its signatures are spent."""
+    """An item that reached its quorum. Its signatures cannot count towards another."""
 
     item: Item
     signatures: tuple[Signed, ...]
@@ -37,17 +37,17 @@ class Refusal(NamedTuple):
     lifted_by: Approval | None = None
 
     def stands(self, trust: Trust) -> bool:
-        """A void approval lifts nothing."""
+        """Say whether it is in force: nothing has lifted it, or what did is now void."""
         return self.lifted_by is None or self.lifted_by.is_void(trust)
 
 
 class NameState:
-    """The standing of one name. Only log replay changes it, and only its own copy."""
+    """The approval state of one name. Only log replay changes it, and only its own copy."""
 
     __slots__ = ("approvals", "moved_by", "pending", "refusals")
 
     def __init__(self, source: "NameState | None" = None) -> None:
-        #: The approval that last moved the name.
+        #: The approval that last set the current digest.
         self.moved_by: Approval | None = source.moved_by if source else None
         #: The latest approval of each digest that was ever approved.
         self.approvals: dict[str, Approval] = dict(source.approvals) if source else {}
@@ -57,6 +57,11 @@ class NameState:
     @property
     def current(self) -> str | None:
         return self.moved_by.item.digest if self.moved_by else None
+
+    def signatures_on(self, item: Item, now: float) -> tuple[Signed, ...]:
+        """Return the pending signatures on an item that have not expired."""
+        pending = self.pending.get(item, ())
+        return tuple(each for each in pending if each.expires is None or each.expires > now)
 
     def standing_refusals(self, digest: str, trust: Trust) -> list[Refusal]:
         return [refusal for refusal in self.refusals.get(digest, ()) if refusal.stands(trust)]
@@ -79,7 +84,7 @@ class NameState:
         return None
 
     def require_fit(self, item: Item, trust: Trust) -> None:
-        """Refuse an item that was drafted against something other than this record."""
+        """Refuse an item that was drafted against a different state of this name."""
         if item.base is not None and item.base not in self.approvals:
             raise TrustError(
                 f"The base of the diff was never approved under {item.name}.", code="bad_base"
@@ -93,12 +98,8 @@ class NameState:
 
     def count(self, item: Item, signature: Signed, trust: Trust) -> None:
         """Count one signature, and let the item take effect if that completes its quorum."""
-        earlier = (
-            each
-            for each in self.pending.get(item, ())
-            if each.key != signature.key and (each.expires is None or each.expires > signature.time)
-        )
-        signed = (*earlier, signature)
+        earlier = self.signatures_on(item, signature.time)
+        signed = (*(each for each in earlier if each.key != signature.key), signature)
         quorum = trust.policy.rule_for(item.name).quorum
         if len(people_in(signed)) < quorum:
             self.pending[item] = signed

@@ -45,7 +45,7 @@ class Listed(NamedTuple):
 
 
 class Listing:
-    """The valid, sorted list of a bundle's files. Its text is what the digest is taken of."""
+    """The valid, sorted list of a bundle's files. The digest is the hash of its text."""
 
     def __init__(self, files: Iterable[Listed]) -> None:
         given = list(files)
@@ -102,7 +102,7 @@ class Bundle:
 
 
 def normal_path(path: str) -> str:
-    """Return the path in NFC, or refuse it by name."""
+    """Return the path in NFC, or raise an error that names it."""
     normal = unicodedata.normalize("NFC", path)
     problem = _path_problem(normal)
     if problem:
@@ -139,7 +139,7 @@ def _check_limits(files: tuple[Listed, ...]) -> None:
 
 
 def _check_collisions(paths: Iterable[str]) -> None:
-    """Refuse paths that would land on one another on a case-insensitive file system."""
+    """Refuse paths that would collide on a case-insensitive file system."""
     seen: dict[str, tuple[str, bool]] = {}
     for path in paths:
         parts = path.split("/")

@@ -1,4 +1,4 @@
-"""Canonical JSON, and strict readers for the values in it. Whatever is unexpected refuses."""
+"""Canonical JSON, and strict readers for the values in it. Anything unexpected is an error."""
 
 import base64
 import json
@@ -42,7 +42,7 @@ def malformed(what: str, expected: str) -> TrustError:
 
 @contextmanager
 def typed() -> Iterator[None]:
-    """Where the readers judge what a person typed, a malformed value is bad input."""
+    """Raise InputError instead of TrustError while reading a value that a user typed."""
     try:
         yield
     except TrustError as error:
@@ -126,7 +126,7 @@ def read_time(value: Any, what: str) -> int:
 
 
 def read_base64(value: Any, what: str, most: int) -> bytes:
-    """Decode unpadded base64url of at most `most` bytes, in its only spelling."""
+    """Decode unpadded base64url of at most `most` bytes, in its canonical form."""
     try:
         if isinstance(value, str) and len(value) <= (most * 4 + 2) // 3:
             data = base64.urlsafe_b64decode(value + "==")

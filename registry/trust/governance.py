@@ -31,7 +31,7 @@ class Signed(NamedTuple):
 
 
 class Enrolled(NamedTuple):
-    """A key that is or was trusted. `sponsors` signed it in; entry `removed` ended it."""
+    """A key that is or was trusted. `sponsors` enrolled it, and entry `removed` ended it."""
 
     person: str
     key: Key
@@ -86,11 +86,12 @@ class Trust(NamedTuple):
         return enrolled.key
 
     def disowns(self, signature: Signed) -> bool:
+        """Say whether the key was already compromised when it made this signature."""
         since = self.keys[signature.key].compromised_since
         return since is not None and signature.seq >= since
 
     def descendants(self, key: str, since: int) -> list[str]:
-        """Return the keys that this one signed in from entry `since` on, and theirs in turn."""
+        """Return the keys that this one enrolled from entry `since` on, and theirs in turn."""
         first_disowned = {key: since}
         for key_id, enrolled in self.keys.items():
             if any(
@@ -151,7 +152,7 @@ class Trust(NamedTuple):
         if isinstance(change, Retire):
             return self._retired(change, seq)
         if isinstance(change, SetPolicy):
-            return self._governed_by(change.policy)
+            return self._with_policy(change.policy)
         return self._compromised(change, seq)
 
     def _enrolled(self, change: Enrol, seq: int, signed: tuple[Signed, ...]) -> "Trust":
@@ -173,12 +174,14 @@ class Trust(NamedTuple):
         return self._replace(keys={**self.keys, change.key.id: enrolled})
 
     def _retired(self, change: Retire, seq: int) -> "Trust":
-        if (enrolled := self._known(change.key)).removed is not None:
+        if (enrolled := self._require_key(change.key)).removed is not None:
             raise TrustError(f"This key is already {enrolled.state}.", code="key_removed")
-        return self._without(change.key, seq)._reachable(but_for=self.unreachable_quorums())
+        return self._without(change.key, seq)._require_quorums(
+            already_lost=self.unreachable_quorums()
+        )
 
     def _compromised(self, change: Compromise, seq: int) -> "Trust":
-        self._known(change.key)
+        self._require_key(change.key)
         if change.since > seq:
             raise TrustError(f"The log has no entry {change.since}.", code="bad_statement")
         outcome = self._without(change.key, seq, change.since)
@@ -192,14 +195,14 @@ class Trust(NamedTuple):
             )
         for key_id in change.void:
             outcome = outcome._without(key_id, seq, self.keys[key_id].seq)
-        return outcome._governed_by(change.policy)
+        return outcome._with_policy(change.policy)
 
-    def _governed_by(self, policy: Policy) -> "Trust":
+    def _with_policy(self, policy: Policy) -> "Trust":
         known = {enrolled.person for enrolled in self.keys.values()}
         for rule in (*policy.rules, policy.governing_rule):
             if strangers := sorted(set(rule.approvers or ()) - known):
                 raise TrustError(f"Not enrolled: {', '.join(strangers)}.", code="unknown_person")
-        return self._replace(policy=policy)._reachable(but_for=[])
+        return self._replace(policy=policy)._require_quorums(already_lost=[])
 
     def _without(self, key_id: str, seq: int, since: int | None = None) -> "Trust":
         old = self.keys[key_id]
@@ -207,8 +210,8 @@ class Trust(NamedTuple):
         new = old._replace(removed=old.removed or seq, compromised_since=min(marks, default=None))
         return self._replace(keys={**self.keys, key_id: new})
 
-    def _reachable(self, but_for: list[str]) -> "Trust":
-        if lost := [what for what in self.unreachable_quorums() if what not in but_for]:
+    def _require_quorums(self, already_lost: list[str]) -> "Trust":
+        if lost := [what for what in self.unreachable_quorums() if what not in already_lost]:
             raise TrustError(
                 f"This would leave too few people with keys for {' and '.join(lost)}.",
                 code="quorum_unreachable",
@@ -216,7 +219,7 @@ class Trust(NamedTuple):
             )
         return self
 
-    def _known(self, key_id: str) -> Enrolled:
+    def _require_key(self, key_id: str) -> Enrolled:
         if key_id not in self.keys:
             raise TrustError(f"No key {short(key_id)} is enrolled.", code="unknown_key")
         return self.keys[key_id]
@@ -226,7 +229,7 @@ class Trust(NamedTuple):
         marked = self.keys[change.key]
         if marked.person != signature.person:
             raise TrustError(f"Only {marked.person} can mark this key alone.", code="not_eligible")
-        # Each marking lapses what the governors have half signed, so it cannot be repeated.
+        # Marking a key drops every half-signed trust change, so repeating it could block governors.
         if marked.compromised_since is not None:
             raise TrustError("This key is already compromised.", code="key_removed")
 

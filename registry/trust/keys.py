@@ -21,7 +21,7 @@ _ORIGIN = re.compile(r"https?://(?:[a-z0-9._-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
 
 
 class Key(NamedTuple):
-    """A key that can show a person's presence.
+    """A public key whose signatures show that a person was present.
 
     `public` is an uncompressed P-256 point, an Ed25519 key, or an RSA modulus. For an `sk-` key
     `rp_id` is its application, and there is no origin or credential id.
@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Depends on the key material alone, so no change of wrapping enrols a key twice."""
+        """The hash of the key material alone, so the same key cannot be enrolled in two forms."""
         return digest_of(self.public)
 
     def to_json(self) -> Json:
@@ -66,12 +66,12 @@ class Key(NamedTuple):
             raise malformed("origin", "a lower-case http or https origin, with no path")
         if key.credential == b"":
             raise malformed("credential id", "at least one byte")
-        if not _has_its_only_encoding(key):
+        if not _is_canonical(key):
             raise malformed("public key", f"a valid {key.algorithm} key")
         return key
 
 
-def _has_its_only_encoding(key: Key) -> bool:
+def _is_canonical(key: Key) -> bool:
     if key.algorithm == "ES256":
         return len(key.public) == 65 and key.public[0] == 4
     if key.algorithm == "EdDSA":

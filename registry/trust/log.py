@@ -52,7 +52,7 @@ class Log:
     def replay_excerpt(
         cls, pin: str, head: Head, entries: Iterable[LogEntry], names: Collection[str]
     ) -> "Log":
-        """Verify again, out of a chain verified before, the entries on trust and on `names`.
+        """Verify only the trust changes and the entries about `names`, from a log verified before.
 
         Every signature is checked from the pin, so a changed store cannot forge an approval, and
         the cost does not grow with the rest of the log. Each approval names the last trust change,
@@ -117,7 +117,7 @@ class Log:
 
 
 class _Replay:
-    """A log in the course of being extended. It copies each record before it first changes it."""
+    """A log while it is being extended. The state of each name is copied on write."""
 
     def __init__(self, log: Log) -> None:
         self.trust, self.head, self.records = log.trust, log.head, dict(log.records)
@@ -129,7 +129,7 @@ class _Replay:
         body = statement.body
         if isinstance(body, Genesis):
             raise TrustError("This registry already has a genesis.", code="already_initialised")
-        self._require_place(statement, adjacent)
+        self._require_position(statement, adjacent)
         if isinstance(body, Refuse):
             self._refuse(entry, statement, body)
         elif isinstance(body, Approve):
@@ -138,7 +138,7 @@ class _Replay:
             self._change_trust(entry, statement, body)
         self.head = Head(statement.seq, entry.hash)
 
-    def _require_place(self, statement: Statement, adjacent: bool) -> None:
+    def _require_position(self, statement: Statement, adjacent: bool) -> None:
         if statement.registry != self.trust.pin:
             raise TrustError("The statement is for another registry.", code="wrong_registry")
         follows = (statement.seq, statement.prev) == (self.head.seq + 1, self.head.hash)
@@ -168,11 +168,11 @@ class _Replay:
                 )
         covered = [item for item in body.items if self._covers(item.name)]
         for item in covered:
-            self._own(item.name).require_fit(item, self.trust)
-        # A move lapses the name's pending signatures, so it comes after the items that need them.
+            self._mutable(item.name).require_fit(item, self.trust)
+        # Changing the current digest drops the name's pending signatures, so those items go last.
         for item in sorted(covered, key=lambda each: each.current):
             expires = rules[item].expiry(statement.time, body.expires)
-            self._own(item.name).count(item, signature._replace(expires=expires), self.trust)
+            self._mutable(item.name).count(item, signature._replace(expires=expires), self.trust)
 
     def _refuse(self, entry: LogEntry, statement: Statement, body: Refuse) -> None:
         if entry.signature is not None:
@@ -181,7 +181,7 @@ class _Replay:
         refusal = Refusal(statement.seq, body.label, by, statement.time, body.note)
         for name, digest in body.items:
             if self._covers(name):
-                self._own(name).refuse(digest, refusal)
+                self._mutable(name).refuse(digest, refusal)
         self.trust = self.trust.rejected(body.proposals)
 
     def _change_trust(self, entry: LogEntry, statement: Statement, change: TrustChange) -> None:
@@ -191,9 +191,9 @@ class _Replay:
         self.trust = before.signed(change, signature, entry.hash)
         if self.trust.last_change != before.last_change:
             for name in [name for name, record in self.records.items() if record.pending]:
-                self._own(name).settle(name, before, self.trust)
+                self._mutable(name).settle(name, before, self.trust)
 
-    def _own(self, name: str) -> NameState:
+    def _mutable(self, name: str) -> NameState:
         if name not in self._copied:
             self.records[name] = NameState(self.records.get(name))
             self._copied.add(name)

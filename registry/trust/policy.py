@@ -22,7 +22,7 @@ MAX_PEOPLE = 1000
 
 
 class Rule(NamedTuple):
-    """What holds for the names under one prefix. `approvers` of None means everyone."""
+    """The settings for the names under one prefix. `approvers` of None means everyone."""
 
     prefix: str = ""
     quorum: int = 1
@@ -52,7 +52,7 @@ class Rule(NamedTuple):
             "" if prefix == "" else read_name(prefix),
             read_integer(quorum, "quorum", most=MAX_PEOPLE),
             _read_people(approvers, "approvers"),
-            None if max_life is None else read_integer(max_life, "longest life", most=LATEST),
+            None if max_life is None else read_integer(max_life, "maximum lifetime", most=LATEST),
             read_choice(checks, "level of checks", CHECK_LEVELS),
             read_flag(require_uv, "require_uv"),
         )

@@ -1,4 +1,9 @@
-"""Statements, and the entries that carry them with their signatures."""
+"""The statements of the log, their bodies, and the entries that carry them with a signature.
+
+`after`, in a body, is the hash of the last completed trust change. It makes a half-signed trust
+change lapse when another completes. It also binds an approval to the keys and policy that its
+signer saw, so a client that replays only some entries cannot be led to apply an older policy.
+"""
 
 from typing import Any, NamedTuple
 
@@ -26,12 +31,7 @@ from registry.trust.keys import Key
 from registry.trust.policy import Policy
 from registry.trust.times import format_optional_time, format_time
 
-# MERGED What each type of statement says.
-# MERGED
-# MERGED `after` is the hash of the last completed trust change. It makes a half-signed trust change lapse
-# MERGED at the next, and it binds an approval to the keys and policy that its signer saw, so a reader of
-# MERGED only some entries cannot be led to judge it under an older policy.
-
+FORMAT_VERSION = 1
 MAX_ITEMS = 1000
 MAX_NOTE_LENGTH = 500
 NONCE_BYTES = 32
@@ -187,10 +187,10 @@ class Retire(NamedTuple):
 
 
 class Compromise(NamedTuple):
-    """Disowns what a key signed from entry `since` on.
+    """Voids the signatures that a key made from entry `since` on.
 
     Governors restate the `policy` and sort the key's descendants into `kept` and `void`. Without a
-    policy it is the owner's marking, which needs no one else and changes nothing else.
+    policy, the owner is marking their own key, which needs no one else and changes nothing else.
     """
 
     after: str
@@ -218,16 +218,6 @@ class Compromise(NamedTuple):
             _read_key_ids(kept, "kept keys"),
             _read_key_ids(void, "void keys"),
         )
-
-
-def _read_key_ids(value: Any, what: str) -> tuple[str, ...]:
-    # No limit on their number: a thief must not be able to enrol more keys than can be marked.
-    if not isinstance(value, list):
-        raise malformed(what, "a list")
-    ids = [read_digest(each, "key id") for each in value]
-    if ids != sorted(set(ids)):
-        raise malformed(what, "in order, each once")
-    return tuple(ids)
 
 
 class SetPolicy(NamedTuple):
@@ -269,11 +259,8 @@ def proposal_id(change: TrustChange) -> str:
 
 
 def enrolment_message(pin: str, person: str, key: Key) -> bytes:
-    """Return what a new key signs. It names no head, so it waits for the governors."""
+    """Return what a new key signs. It names no head, so it stays valid until governors sign."""
     return canonical({"registry": pin, "person": person, "key": key.to_json()})
-
-
-FORMAT_VERSION = 1
 
 
 class Head(NamedTuple):
@@ -289,7 +276,7 @@ class Head(NamedTuple):
 
 
 class Signer(NamedTuple):
-    """A person and the id of their key. A refusal has no key, so its name is the server's word."""
+    """A person and the id of their key. A refusal has no key, so its name is unverified."""
 
     name: str
     key: str | None
@@ -311,14 +298,14 @@ class Statement(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        """The names whose standing this statement can change directly."""
+        """The names whose approval status this statement can change directly."""
         if isinstance(self.body, Approve | Refuse):
             return {item.name for item in self.body.items}
         return set()
 
     @property
     def concerns_trust(self) -> bool:
-        """Whether it bears on keys or policy, and so on every name."""
+        """Whether it affects keys or policy, and so on every name."""
         if isinstance(self.body, Refuse):
             return bool(self.body.proposals)
         return not isinstance(self.body, Approve)
@@ -395,3 +382,13 @@ def _known_type(value: Any) -> type[Body]:
         code="unknown_format",
         hint="Upgrade script-registry.",
     )
+
+
+def _read_key_ids(value: Any, what: str) -> tuple[str, ...]:
+    # No limit on their number: a thief must not be able to enrol more keys than can be marked.
+    if not isinstance(value, list):
+        raise malformed(what, "a list")
+    ids = [read_digest(each, "key id") for each in value]
+    if ids != sorted(set(ids)):
+        raise malformed(what, "in order, each once")
+    return tuple(ids)

@@ -1,4 +1,4 @@
-"""Times as whole seconds since the epoch, and their one written form."""
+"""Times as whole seconds since the epoch, and how times and spans are written."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -9,7 +9,7 @@ from registry.trust.encoding import Json
 from registry.trust.governance import Signed, people_in
 from registry.trust.log import Log
 from registry.trust.names import Reference
-from registry.trust.statements import Head
+from registry.trust.statements import Head, Item
 from registry.trust.times import MINUTE, format_optional_time, format_time
 
 CLOCK_TOLERANCE = 5 * MINUTE
@@ -50,6 +50,28 @@ AWAITING_APPROVAL = (
 REVOKED_OR_REJECTED = (Reason.REVOKED, Reason.REJECTED)
 
 
+_DAMAGED = "Its stored content is damaged. (corrupt)"
+_APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
+_REPUBLISH = "Publish a corrected version. Only a new approval of these bytes lifts the refusal."
+_NEXT_STEPS: dict[str, str] = {
+    Reason.UNKNOWN: "Check the name, or publish it: registry publish PATH --name {name}",
+    Reason.CORRUPT: "Publish the same content again to repair it: "
+    "registry publish PATH --name {name}",
+    Reason.REVOKED: _REPUBLISH,
+    Reason.REJECTED: _REPUBLISH,
+    Reason.APPROVAL_VOID: _APPROVE,
+    Reason.EXPIRED: _APPROVE,
+    Reason.QUORUM_PENDING: "Ask another approver to open the review link, or to run: "
+    "registry approve {subject}",
+    Reason.CONTENT_CHANGED: _APPROVE + " (until then, {name}@approved gives the approved content)",
+    Reason.NOT_APPROVED: _APPROVE,
+    Reason.DEPENDENCY_BLOCKED: "See why with: registry check {subject}",
+    Reason.CHECKS_REQUIRED: "Add them to step.toml, and publish again.",
+    Reason.HEALTH_FAILING: "See what fails with: registry health {subject}",
+    Reason.HEALTH_UNKNOWN: "Run its checks with: registry health {subject}",
+}
+
+
 class ApprovalStatus(NamedTuple):
     """`reason` is `ok` or why not. `changes_at` is when time alone would change that."""
 
@@ -59,83 +81,15 @@ class ApprovalStatus(NamedTuple):
     changes_at: int | None = None
 
 
-def approval_status(
-    log: Log, name: str, digest: str, now: float, *, as_current: bool
-) -> ApprovalStatus:
-    """Judge a digest. `as_current` also asks that the name has been moved to it."""
-    record = log.record(name)
-    if refusals := record.standing_refusals(digest, log.trust):
-        return _refused(max(refusals, key=lambda each: (each.label == Reason.REVOKED, each.seq)))
-    approval = record.approvals.get(digest)
-    is_current = digest == record.current
-    if approval is None:
-        return _waiting(log, name, digest, as_current)
-    mover = record.moved_by if as_current and is_current else None
-    if approval.is_void(log.trust) or (mover and mover.is_void(log.trust)):
-        return ApprovalStatus(
-            Reason.APPROVAL_VOID, "A key that signed its approval was compromised."
-        )
-    if approval.expires is not None and now >= approval.expires:
-        return ApprovalStatus(
-            Reason.EXPIRED, f"Its approval expired at {format_time(approval.expires)}."
-        )
-    if as_current and not is_current:
-        return _waiting(log, name, digest, as_current)._replace(changes_at=approval.expires)
-    return _approved(approval, now)
+class Signers(NamedTuple):
+    """The people whose pending signatures count, and when an expiry next changes that."""
 
-
-def pending_signatures(record: NameState, digest: str, *, as_current: bool) -> tuple[Signed, ...]:
-    """Return the signatures of the item for this digest that is nearest to its quorum."""
-    candidates = (
-        signed
-        for item, signed in record.pending.items()
-        if item.digest == digest and (item.current or not as_current)
-    )
-    return max(candidates, key=lambda signed: len(people_in(signed)), default=())
-
-
-def _approved(approval: Approval, now: float) -> ApprovalStatus:
-    dated = max(signature.time for signature in approval.signatures)
-    starts = dated - CLOCK_TOLERANCE
-    if now < starts:
-        detail = f"Its approval is dated {format_time(dated)}, and does not count yet."
-        return ApprovalStatus(
-            Reason.NOT_APPROVED, detail, changes_at=min(starts, approval.expires or starts)
-        )
-    return ApprovalStatus(
-        Reason.OK,
-        f"Approved by {_names(approval.signatures)}.",
-        approval.signatures,
-        approval.expires,
-    )
-
-
-def _refused(refusal: Refusal) -> ApprovalStatus:
-    detail = f"{refusal.label.capitalize()} by {refusal.by} at {format_time(refusal.time)}"
-    return ApprovalStatus(
-        Reason(refusal.label), f"{detail}: {refusal.note}" if refusal.note else f"{detail}."
-    )
-
-
-def _waiting(log: Log, name: str, digest: str, as_current: bool) -> ApprovalStatus:
-    record = log.record(name)
-    if signed := pending_signatures(record, digest, as_current=as_current):
-        quorum = log.trust.policy.rule_for(name).quorum
-        detail = f"Signed by {_names(signed)}: {len(people_in(signed))} of the {quorum} needed."
-        return ApprovalStatus(Reason.QUORUM_PENDING, detail)
-    if as_current and record.current is not None:
-        return ApprovalStatus(
-            Reason.CONTENT_CHANGED, "The content has changed since it was last approved."
-        )
-    return ApprovalStatus(Reason.NOT_APPROVED, "No one has approved this content.")
-
-
-def _names(signed: tuple[Signed, ...]) -> str:
-    return ", ".join(sorted(people_in(signed)))
+    people: list[str]
+    changes_at: int | None
 
 
 class Requirements(NamedTuple):
-    """What a bundle's own bytes say that bears on its verdict."""
+    """The dependencies and checks that a bundle declares."""
 
     dependencies: tuple[Reference, ...] = ()
     has_checks: bool = False
@@ -150,7 +104,7 @@ class HealthResult(NamedTuple):
 
 
 class Evidence(Protocol):
-    """What a verdict is drawn from. Asked piece by piece, so a runner fetches only what counts."""
+    """The inputs of a verdict. Each is read on demand, so a runner fetches only what it needs."""
 
     def log(self, name: str) -> Log | None:
         """A verified log that covers this name, or None before genesis."""
@@ -165,7 +119,7 @@ class Evidence(Protocol):
         """Whether the stored content is known not to match its digest."""
 
     def declared(self, digest: str) -> Requirements | None:
-        """What the verified content declares, or None if it cannot be had intact."""
+        """What the verified content declares, or None if it is missing or damaged."""
 
     def observed(self, digest: str) -> HealthResult | None:
         """The health result that applies to the caller."""
@@ -217,49 +171,31 @@ class Decision(NamedTuple):
         return self._replace(reason=str(reason), detail=detail, next=next_step or usual or None)
 
 
-_DAMAGED = "Its stored content is damaged. (corrupt)"
-_APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
-_REPUBLISH = "Publish a corrected version. Only a new approval of these bytes lifts the refusal."
-_NEXT_STEPS: dict[str, str] = {
-    Reason.UNKNOWN: "Check the name, or publish it: registry publish PATH --name {name}",
-    Reason.CORRUPT: "Publish the same content again to repair it: registry publish PATH --name {name}",
-    Reason.REVOKED: _REPUBLISH,
-    Reason.REJECTED: _REPUBLISH,
-    Reason.APPROVAL_VOID: _APPROVE,
-    Reason.EXPIRED: _APPROVE,
-    Reason.QUORUM_PENDING: "Ask another approver to open the review link, or to run: "
-    "registry approve {subject}",
-    Reason.CONTENT_CHANGED: _APPROVE + " (until then, {name}@approved gives the approved content)",
-    Reason.NOT_APPROVED: _APPROVE,
-    Reason.DEPENDENCY_BLOCKED: "See why with: registry check {subject}",
-    Reason.CHECKS_REQUIRED: "Add them to step.toml, and publish again.",
-    Reason.HEALTH_FAILING: "See what fails with: registry health {subject}",
-    Reason.HEALTH_UNKNOWN: "Run its checks with: registry health {subject}",
-}
-
-
 def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
-    """Give the first reason that applies, or `ok`."""
+    """Return the first refusal that applies, or `ok`."""
+    # 1. The reference means a published, intact digest.
     log = evidence.log(reference.name)
-    verdict = _resolve(evidence, log, reference)
+    verdict = _resolve(evidence, log, reference, now)
     digest = verdict.digest
     if digest is None or verdict.reason == Reason.UNKNOWN:
         return verdict
     if evidence.is_damaged(digest):
         return _corrupt(verdict)
+
+    # 2. The log approves that digest under this name.
     if log is None:
         return verdict.refused(
             Reason.NOT_APPROVED, "This registry has no approver yet.", "Set it up: registry init"
         )
+    status = approval_status(log, verdict.name, digest, now, as_current=reference.digest is None)
+    verdict = verdict._replace(approvals=_approvals(status), valid_until=status.changes_at)
+    if status.reason != Reason.OK:
+        return verdict.refused(status.reason, status.detail)
 
-    own = approval_status(log, verdict.name, digest, now, as_current=reference.digest is None)
-    verdict = verdict._replace(approvals=_approvals(own), valid_until=own.changes_at)
-    if own.reason != Reason.OK:
-        return verdict.refused(own.reason, own.detail)
+    # 3. Every dependency is approved too.
     declared = evidence.declared(digest)
     if declared is None:
         return _corrupt(verdict)
-
     walk = _DependencyWalk(evidence, now)
     blocked = walk.first_blocked(declared.dependencies, ())
     verdict = verdict._replace(valid_until=_earliest(verdict.valid_until, walk.changes_at))
@@ -270,9 +206,59 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
             Reason.DEPENDENCY_BLOCKED, detail
         )
 
+    # 4. It has the checks that policy asks for, and they passed recently.
     level = log.trust.policy.rule_for(verdict.name).checks
-    allowed = verdict._replace(reason=Reason.OK.value, detail=own.detail, next=None)
-    return _judge_health(allowed, declared, level, evidence.observed, now)
+    allowed = verdict._replace(reason=Reason.OK.value, detail=status.detail, next=None)
+    return _check_health(allowed, declared, level, evidence.observed, now)
+
+
+def approval_status(
+    log: Log, name: str, digest: str, now: float, *, as_current: bool
+) -> ApprovalStatus:
+    """Say whether the log approves a digest. With `as_current` it must be the current one too."""
+    record = log.record(name)
+    if refusals := record.standing_refusals(digest, log.trust):
+        return _refused(max(refusals, key=lambda each: (each.label == Reason.REVOKED, each.seq)))
+    approval = record.approvals.get(digest)
+    is_current = digest == record.current
+    if approval is None:
+        return _waiting(log, name, digest, now, as_current)
+    mover = record.moved_by if as_current and is_current else None
+    if approval.is_void(log.trust) or (mover and mover.is_void(log.trust)):
+        return ApprovalStatus(
+            Reason.APPROVAL_VOID, "A key that signed its approval was compromised."
+        )
+    if approval.expires is not None and now >= approval.expires:
+        return ApprovalStatus(
+            Reason.EXPIRED, f"Its approval expired at {format_time(approval.expires)}."
+        )
+    if as_current and not is_current:
+        waiting = _waiting(log, name, digest, now, as_current)
+        return waiting._replace(changes_at=_earliest(waiting.changes_at, approval.expires))
+    return _approved(approval, now)
+
+
+def pending_signers(
+    log: Log, name: str, digest: str | None, now: float, *, as_current: bool
+) -> Signers:
+    """Return who has signed the item nearest to its quorum, for this digest or, with None, any.
+
+    Items drafted against a base that has since been refused or replaced are left out, because no
+    reviewer is offered them again.
+    """
+    record = log.record(name)
+    items = _pending_items(record, digest, as_current)
+    bases = (None, record.base(log.trust)) if items else ()
+    items = [item for item in items if item.base in bases]
+
+    def people_at(time: float) -> list[str]:
+        groups = (people_in(record.signatures_on(item, time)) for item in items)
+        return sorted(max(groups, key=len, default=()))
+
+    people = people_at(now)
+    expiries = {each.expires for item in items for each in record.signatures_on(item, now)}
+    changes = (time for time in sorted(filter(None, expiries)) if people_at(time) != people)
+    return Signers(people, next(changes, None))
 
 
 def health_of(declared: Requirements, observed: HealthResult | None, now: float) -> str:
@@ -282,7 +268,7 @@ def health_of(declared: Requirements, observed: HealthResult | None, now: float)
     return observed.health if observed and now < observed.stale_at else "unknown"
 
 
-def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Decision:
+def _resolve(evidence: Evidence, log: Log | None, reference: Reference, now: float) -> Decision:
     """Find the digest that a reference means. The result is a refusal until shown otherwise."""
     name = reference.name
     current = log.record(name).current if log else None
@@ -298,21 +284,24 @@ def _resolve(evidence: Evidence, log: Log | None, reference: Reference) -> Decis
     if newest is None:
         return verdict.refused(Reason.UNKNOWN, f"Nothing is published as {name}.")
     if reference.approved and current is None:
-        signed = log is not None and any(item.current for item in log.record(name).pending)
-        reason = Reason.QUORUM_PENDING if signed else Reason.NOT_APPROVED
+        people, until = (
+            pending_signers(log, name, None, now, as_current=True) if log else ([], None)
+        )
+        reason = Reason.QUORUM_PENDING if people else Reason.NOT_APPROVED
+        verdict = verdict._replace(valid_until=until)
         return verdict.refused(reason, f"No version of {name} is approved yet.")
     return verdict._replace(digest=current if reference.approved else newest)
 
 
-def _judge_health(
+def _check_health(
     verdict: Decision,
     declared: Requirements,
     level: str,
-    observe: Callable[[str], HealthResult | None],
+    read_health: Callable[[str], HealthResult | None],
     now: float,
 ) -> Decision:
     assert verdict.digest is not None
-    observed = observe(verdict.digest) if declared.has_checks else None
+    observed = read_health(verdict.digest) if declared.has_checks else None
     verdict = verdict._replace(health=health_of(declared, observed, now))
     if observed and now < observed.stale_at:
         verdict = verdict._replace(valid_until=_earliest(verdict.valid_until, observed.stale_at))
@@ -346,7 +335,7 @@ class _DependencyWalk:
                 return chain, f"That is over {MAX_DEPENDENCY_DEPTH} dependencies deep."
             if self._cleared_at_depth.get(dependency, 0) >= len(chain):
                 continue
-            outcome = self._judge(dependency)
+            outcome = self._check(dependency)
             if isinstance(outcome, str):
                 return chain, outcome
             if blocked := self.first_blocked(outcome.dependencies, chain):
@@ -354,26 +343,73 @@ class _DependencyWalk:
             self._cleared_at_depth[dependency] = len(chain)
         return None
 
-    def _judge(self, dependency: Reference) -> Requirements | str:
+    def _check(self, dependency: Reference) -> Requirements | str:
+        """Return what an approved dependency declares, or why it may not run."""
         name, digest = dependency.name, dependency.digest
         log = self._evidence.log(name)
         if log is None or digest is None or not self._evidence.holds(name, digest):
             return "That content was never published under that name. (unknown)"
         if self._evidence.is_damaged(digest):
             return _DAMAGED
-        own = approval_status(log, name, digest, self._now, as_current=False)
-        self.changes_at = _earliest(self.changes_at, own.changes_at)
-        if own.reason != Reason.OK:
-            return f"{own.detail} ({own.reason})"
+        status = approval_status(log, name, digest, self._now, as_current=False)
+        self.changes_at = _earliest(self.changes_at, status.changes_at)
+        if status.reason != Reason.OK:
+            return f"{status.detail} ({status.reason})"
         declared = self._evidence.declared(digest)
         return _DAMAGED if declared is None else declared
+
+
+def _approved(approval: Approval, now: float) -> ApprovalStatus:
+    dated = max(signature.time for signature in approval.signatures)
+    starts = dated - CLOCK_TOLERANCE
+    if now < starts:
+        detail = f"Its approval is dated {format_time(dated)}, and does not count yet."
+        return ApprovalStatus(
+            Reason.NOT_APPROVED, detail, changes_at=min(starts, approval.expires or starts)
+        )
+    detail = f"Approved by {', '.join(sorted(people_in(approval.signatures)))}."
+    return ApprovalStatus(Reason.OK, detail, approval.signatures, approval.expires)
+
+
+def _refused(refusal: Refusal) -> ApprovalStatus:
+    detail = f"{refusal.label.capitalize()} by {refusal.by} at {format_time(refusal.time)}"
+    return ApprovalStatus(
+        Reason(refusal.label), f"{detail}: {refusal.note}" if refusal.note else f"{detail}."
+    )
+
+
+def _waiting(log: Log, name: str, digest: str, now: float, as_current: bool) -> ApprovalStatus:
+    record = log.record(name)
+    people, changes_at = pending_signers(log, name, digest, now, as_current=as_current)
+    count = f"{len(people)} of the {log.trust.policy.rule_for(name).quorum} needed"
+    if people:
+        detail = f"Signed by {', '.join(people)}: {count}."
+        return ApprovalStatus(Reason.QUORUM_PENDING, detail, changes_at=changes_at)
+    if as_current and record.current is not None:
+        reason, detail = (
+            Reason.CONTENT_CHANGED,
+            "The content has changed since it was last approved.",
+        )
+    else:
+        reason, detail = Reason.NOT_APPROVED, "No one has approved this content."
+    if _pending_items(record, digest, as_current):
+        detail += f" Earlier signatures no longer count: {count}."
+    return ApprovalStatus(reason, detail)
+
+
+def _pending_items(record: NameState, digest: str | None, as_current: bool) -> list[Item]:
+    return [
+        item
+        for item in record.pending
+        if digest in (None, item.digest) and (item.current or not as_current)
+    ]
 
 
 def _corrupt(verdict: Decision) -> Decision:
     return verdict.refused(Reason.CORRUPT, "The stored content does not match its digest.")
 
 
-def _approvals(own: ApprovalStatus) -> tuple[Json, ...]:
+def _approvals(status: ApprovalStatus) -> tuple[Json, ...]:
     return tuple(
         {
             "by": signature.person,
@@ -381,7 +417,7 @@ def _approvals(own: ApprovalStatus) -> tuple[Json, ...]:
             "expires": format_optional_time(signature.expires),
             "seq": signature.seq,
         }
-        for signature in own.signatures
+        for signature in status.signatures
     )
 
 

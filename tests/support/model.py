@@ -69,10 +69,17 @@ class Model:
     def lifts(self, name, digest):
         return tuple(ban.seq for ban in self.standing_bans(name, digest))
 
+    def base(self, name):
+        """Return the current digest, or else the last approved, unless it is refused or void."""
+        latest = {grant.wish.digest: grant for grant in self.grants if grant.wish.name == name}
+        sound = [d for d, g in latest.items() if not (self.is_void(g) or self.lifts(name, d))]
+        by_age = sorted(sound, key=lambda digest: latest[digest].touches[-1].seq)
+        return self.current(name) if self.current(name) in sound else [None, *by_age][-1]
+
     def wish(self, name, digest):
         """Return the item that an approver would be shown."""
         is_newest = self.versions(name)[-1] == digest
-        return Wish(name, digest, self.current(name), is_newest, self.lifts(name, digest))
+        return Wish(name, digest, self.base(name), is_newest, self.lifts(name, digest))
 
     def approve(self, key, wishes, time, expires):
         if key not in self.active or not all(self._may_sign(key, wish) for wish in wishes):
@@ -197,6 +204,8 @@ class Model:
             t.wish.name == name
             and digest in (t.wish.digest, None)
             and (by_digest or t.wish.current)
+            and t.wish.base in (None, self.base(name))
+            and (t.expires is None or now < t.expires)
             for t in self.waiting
         )
         reasons = {ban.label for ban in self.standing_bans(name, digest)}

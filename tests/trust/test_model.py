@@ -21,7 +21,7 @@ class Replayed(History):
         whole = [self.verdict(reference) for reference in references]
         yield whole
         for reference, verdict in zip(references, whole, strict=True):
-            self.holds_until_it_says(reference, verdict)
+            self.assert_valid_until(reference, verdict)
 
         if (name, self.seq) not in self.excerpts:
             log = Log.replay_excerpt(self.pin, self.log.head, self.excerpt(name), [name])
@@ -32,10 +32,14 @@ class Replayed(History):
         assert partial == whole
         yield partial
 
-    def holds_until_it_says(self, reference, verdict):
+    def assert_valid_until(self, reference, verdict):
         ends = verdict.valid_until
         assert self.verdict(reference, at=ends - 1 if ends else 2**37) == verdict
-        assert ends is None or self.reason(reference, at=ends) != verdict.reason
+        if ends is not None:
+            # When one of several pending signatures expires, only the count in the detail changes.
+            after = self.verdict(reference, at=ends)
+            is_recount = verdict.reason == "quorum_pending" and after.detail != verdict.detail
+            assert after.reason != verdict.reason or is_recount
 
     def close(self):
         log = Log.replay(self.pin, self.entries)

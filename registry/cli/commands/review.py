@@ -1,4 +1,4 @@
-"""The `approve`, `reject`, `revoke`, `purge` commands."""
+"""The `approve`, `reject`, `revoke` and `purge` commands."""
 
 import argparse
 import sys
@@ -17,16 +17,20 @@ from registry.client.session import Session
 from registry.client.verifier import check
 from registry.errors import InputError, RegistryError
 from registry.operations import approve
-from registry.operations.approve import LocalReview, SshKey, changes_in, prepare_review, waiting
-from registry.operations.catalogue import digests_to_purge, purge
+from registry.operations.approve import LocalReview, SshKey, changes_in, prepare_review
+from registry.operations.catalogue import digests_to_purge
+from registry.review import approvals
 from registry.trust.log import Log
 from registry.trust.names import Reference, short
 from registry.trust.statements import MAX_ITEMS, Item
 from registry.trust.times import format_time, parse_expiry
+from registry.trust.verdict import Reason
+
+_MAX_HOLDERS_LISTED = 5
 
 
 def configure_approve(parser: argparse.ArgumentParser) -> None:
-    """Review content, and approve it with one touch of an sk- key.
+    """Review content, and approve it with one signature from an sk- key.
 
     The content is hashed, and the diff is drawn, on this machine. It asks before it signs, unless
     every REF has its full digest.
@@ -35,7 +39,7 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pending", action="store_true", help="all that waits for your signature")
     add_ssh_key(parser)
     parser.add_argument("--expires", metavar="WHEN", help="a date, a time, or a span such as 90d")
-    parser.add_argument("--note", metavar="TEXT", default="", help="kept in the log for ever")
+    parser.add_argument("--note", metavar="TEXT", default="", help="stays in the log for ever")
     parser.add_argument(
         "--roll-back", action="store_true", help="make this older content the newest again"
     )
@@ -54,7 +58,7 @@ def _approve_command(args: argparse.Namespace) -> int:
     expires = None if args.expires is None else parse_expiry(args.expires, time.time())
     with connect() as session:
         key = _key(session, args, references)
-        references = references or _waiting_for(session, key)
+        references = references or _pending(session, key)
         if not references:
             output.report(args, {"items": []}, ["Nothing waits for your signature."])
             return 0
@@ -67,7 +71,7 @@ def _approve_command(args: argparse.Namespace) -> int:
             approval = review.approval(args.note, expires)
             if list(review.items) != items:
                 items[:] = review.items
-                _show(session, review, expires, args)
+                _print_review(session, review, expires, args)
                 if asks_first:
                     otherwise = "Give each REF with its full digest, as NAME@sha256:..."
                     output.confirm(f"Sign as {signer.name}?", otherwise)
@@ -95,22 +99,16 @@ def _key(session: Session, args: argparse.Namespace, references: Sequence[Refere
     )
 
 
-def _waiting_for(session: Session, key: SshKey) -> list[Reference]:
-    references = waiting(session)
-    log = session.log({reference.name for reference in references})
-    person = approve.signer_for(log, key).name
-    mine = []
-    for reference in references:
-        item = log.item_for(reference.name, reference.digest or "", reference.digest)
-        signed = {each.person for each in log.record(item.name).pending.get(item, ())}
-        if log.trust.policy.rule_for(item.name).admits(person) and person not in signed:
-            mine.append(reference)
-    if len(mine) > MAX_ITEMS:
-        output.tell(f"{len(mine):,} wait, and one signature covers {MAX_ITEMS:,}. Run this again.")
-    return mine[:MAX_ITEMS]
+def _pending(session: Session, key: SshKey) -> list[Reference]:
+    waiting = approve.waiting_for(session, key)
+    if len(waiting) > MAX_ITEMS:
+        output.tell(
+            f"{len(waiting):,} wait, and one signature covers {MAX_ITEMS:,}. Run this again."
+        )
+    return waiting[:MAX_ITEMS]
 
 
-def _show(
+def _print_review(
     session: Session, review: LocalReview, expires: int | None, args: argparse.Namespace
 ) -> None:
     show, stream = partial(output.preview, args), sys.stderr if args.json else sys.stdout
@@ -118,7 +116,7 @@ def _show(
         comparison, bundle = changes_in(session, item)
         show("", f"#### {item.name}", f"from {item.base or 'nothing'}", f"to   {item.digest}")
         print_comparison(comparison, bundle, stream)
-    show("", "The touch will sign:")
+    show("", "You will sign:")
     for item in review.items:
         log = review.log
         until = log.trust.policy.rule_for(item.name).expiry(int(time.time()), expires)
@@ -140,32 +138,9 @@ def _report(args: argparse.Namespace, log: Log, items: list[Item]) -> None:
         results.append({"name": item.name, "digest": item.digest, "approved": is_complete})
         lines.append(f"{'approved' if is_complete else 'signed'}: {item.name}@{item.digest}")
         if not is_complete:
-            quorum = log.trust.policy.rule_for(item.name).quorum
-            signed = {each.person for each in log.record(item.name).pending[item]}
-            lines.append(f"  It waits for its quorum: {len(signed)} of {quorum} have signed.")
+            signed, rule = approvals.progress(log, item, time.time())
+            lines.append(f"  It waits for its quorum: {len(signed)} of {rule.quorum} have signed.")
     output.report(args, {"items": results, "head": log.head._asdict()}, lines)
-
-
-# MERGED What `revoke`, `reject` and `purge` share.
-
-
-def add_arguments(parser: argparse.ArgumentParser, *, needs_reason: bool = True) -> None:
-    parser.add_argument("refs", metavar="REF", nargs="+", help=REFERENCE_HELP)
-    add_reason(parser, required=needs_reason)
-    add_json(parser)
-
-
-def append(
-    session: Session, args: argparse.Namespace, label: str
-) -> tuple[dict[str, Any], list[str]]:
-    """Append the refusal. Return the server's answer, and the lines that say what it covers."""
-    request = {"refs": args.refs, "reason": args.reason, "label": label}
-    answer = session.remote.post("/v1/refusals", request, retry=True)
-    # Keeping the new entry makes this client honour it offline too. Refusing itself needs no pin.
-    with suppress(RegistryError):
-        session.sync()
-    done = label if answer["changed"] else f"already {label}"
-    return answer, [f"{done}: {item['name']}@{item['digest']}" for item in answer["items"]]
 
 
 def configure_reject(parser: argparse.ArgumentParser) -> None:
@@ -173,24 +148,24 @@ def configure_reject(parser: argparse.ArgumentParser) -> None:
 
     NAME covers only the newest version, so NAME@approved keeps working.
     """
-    add_arguments(parser)
+    _add_refusal_arguments(parser)
     parser.set_defaults(run=_reject_command)
 
 
 def _reject_command(args: argparse.Namespace) -> int:
     with connect() as session:
-        output.report(args, *append(session, args, "rejected"))
+        output.report(args, *_refuse(session, args, Reason.REJECTED))
     return 0
 
 
 def configure_revoke(parser: argparse.ArgumentParser) -> None:
-    """Stop content from running, at once. It needs the `revoke` scope, and no touch.
+    """Stop content from running, at once. It needs the `revoke` scope, and no signature.
 
-    NAME covers every approved or waiting version, NAME@... one version, and a bare digest every name
-    that holds it. It shows what else that stops, and who ran any of it in the last 30 days. Only a new
-    approval lifts a revocation.
+    NAME covers every approved or waiting version, NAME@... one version, and a bare digest every
+    name that holds it. It shows what else that stops, and who ran any of it in the last 30 days.
+    Only a new approval lifts a revocation.
     """
-    add_arguments(parser, needs_reason=False)
+    _add_refusal_arguments(parser, needs_reason=False)
     parser.add_argument("--dry-run", action="store_true", help="only show what it would stop")
     parser.set_defaults(run=_revoke_command)
 
@@ -205,16 +180,16 @@ def _revoke_command(args: argparse.Namespace) -> int:
 
 
 def _preview(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    impact = session.remote.get("/v1/impact", ref=args.refs)
+    impact = session.api.impact(args.refs)
     lines = [f"would revoke: {item['name']}@{item['digest']}" for item in impact["items"]]
     return impact | {"changed": False}, lines
 
 
 def _revoke(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
-    """Revoke first: nothing that is only shown may delay that, or make it seem to have failed."""
-    answer, lines = append(session, args, "revoked")
+    """Revoke, then fetch the impact, which must not delay the revocation or make it fail."""
+    answer, lines = _refuse(session, args, Reason.REVOKED)
     try:
-        return session.remote.get("/v1/impact", ref=args.refs) | answer, lines
+        return session.api.impact(args.refs) | answer, lines
     except RegistryError as error:
         output.tell(f"warning: It is revoked, but what that stops is unknown. {error.message}")
         return answer, lines
@@ -242,16 +217,13 @@ def _version(item: dict[str, Any]) -> str:
     return f"{item['name']}@{short(item['digest'])}"
 
 
-_MOST_HOLDERS = 5
-
-
 def configure_purge(parser: argparse.ArgumentParser) -> None:
     """Revoke leaked content under every name, and remove it for good. It needs the `admin` scope.
 
-    NAME covers every version, and NAME@... or a bare digest one. It asks first, unless every REF has
-    its full digest.
+    NAME covers every version, and NAME@... or a bare digest one. It asks first, unless every REF
+    has its full digest.
     """
-    add_arguments(parser)
+    _add_refusal_arguments(parser)
     parser.set_defaults(run=_purge_command)
 
 
@@ -262,19 +234,37 @@ def _purge_command(args: argparse.Namespace) -> int:
             output.tell(*digests)
             question = "Remove this content for good, under every name that holds it?"
             output.confirm(question, "Give each REF with its full digest.")
-        answer = purge(session, digests, args.reason)
-    output.report(args, answer, _lines(answer))
+        answer = session.api.purge(digests, args.reason)
+    output.report(args, answer, _purge_lines(answer))
     return 0
 
 
-def _lines(answer: dict[str, Any]) -> Iterator[str]:
+def _purge_lines(answer: dict[str, Any]) -> Iterator[str]:
     yield from (f"purged: {version}" for version in answer["purged"])
     yield f"Files removed: {answer['removed_files']:,}."
     if answer["kept"]:
         yield "Other bundles hold these files too. If the leak is in one, purge those as well:"
     for file in answer["kept"]:
         yield f"  kept: {file['path']}"
-        yield from (f"    {holder}" for holder in file["held_by"][:_MOST_HOLDERS])
-        if (more := len(file["held_by"]) - _MOST_HOLDERS) > 0:
+        yield from (f"    {holder}" for holder in file["held_by"][:_MAX_HOLDERS_LISTED])
+        if (more := len(file["held_by"]) - _MAX_HOLDERS_LISTED) > 0:
             yield f"    and {more:,} more"
     yield from answer["out_of_reach"]
+
+
+def _add_refusal_arguments(parser: argparse.ArgumentParser, *, needs_reason: bool = True) -> None:
+    parser.add_argument("refs", metavar="REF", nargs="+", help=REFERENCE_HELP)
+    add_reason(parser, required=needs_reason)
+    add_json(parser)
+
+
+def _refuse(
+    session: Session, args: argparse.Namespace, label: str
+) -> tuple[dict[str, Any], list[str]]:
+    """Append the refusal. Return the server's answer, and the lines that say what it covers."""
+    answer = session.api.refuse(args.refs, args.reason, label)
+    # With the new entry stored, this client honours it offline too. Refusing needs no pin.
+    with suppress(RegistryError):
+        session.sync()
+    done = label if answer["changed"] else f"already {label}"
+    return answer, [f"{done}: {item['name']}@{item['digest']}" for item in answer["items"]]

@@ -6,69 +6,28 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from registry.errors import CorruptError, NotFoundError
+from registry.review.approvals import resolve
 from registry.server.catalogue import store
 from registry.server.catalogue.store import Version
 from registry.server.context import Context, Transaction
-from registry.trust.approvals import NameState
 from registry.trust.bundle import Listing
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.times import DAY
-from registry.trust.verdict import ApprovalStatus, approval_status
-
-# MERGED The approved versions that need no signature now or soon, so that the queue can skip them.
+from registry.trust.verdict import (
+    AWAITING_APPROVAL,
+    ApprovalStatus,
+    Reason,
+    approval_status,
+    pending_signers,
+)
 
 #: An approval that expires sooner than this is offered for renewal.
 RENEWAL_WINDOW = 14 * DAY
 
 
-class _Settled(NamedTuple):
-    """`digests` is by name. It holds for `log`, at any time from `since` to `until`."""
-
-    log: Log
-    since: float
-    until: float
-    digests: dict[str, str]
-
-
-_latest: WeakKeyDictionary[Context, _Settled] = WeakKeyDictionary()
-
-
-def settled_digests(tx: Transaction) -> Mapping[str, str]:
-    """Return each name's current digest, if its approval stands and is not due for renewal."""
-    if tx.log is None:
-        return {}
-    _latest[tx.context] = settled = _settle(tx.log, tx.now, _latest.get(tx.context))
-    return settled.digests
-
-
-def _settle(log: Log, now: float, known: _Settled | None) -> _Settled:
-    """Judge again only the names that the log has touched: replay shares the others' records."""
-    if known and known.log.trust == log.trust and known.since <= now <= known.until:
-        before, until = known.log.records, known.until
-        digests = dict(known.digests)
-    else:
-        before, until, digests = {}, float("inf"), {}
-    for name in before.keys() - log.records.keys():
-        digests.pop(name, None)
-    for name, record in log.records.items():
-        if record is before.get(name):
-            continue
-        digests.pop(name, None)
-        if record.current is None:
-            continue
-        found = approval_status(log, name, record.current, now, as_current=True)
-        due = float("inf") if found.changes_at is None else found.changes_at - RENEWAL_WINDOW
-        if found.reason == "ok" and now <= due:
-            digests[name], until = record.current, min(until, due)
-    return _Settled(log, now, until, digests)
-
-
-_WAITING = ("not_approved", "content_changed", "quorum_pending", "expired", "approval_void")
-
-
 class VersionStatus(NamedTuple):
-    """A version with what the log alone says of it. Only a check also weighs content and health."""
+    """A version and its approval status. Unlike a verdict, it ignores content and health."""
 
     version: Version
     standing: ApprovalStatus
@@ -80,9 +39,32 @@ class VersionStatus(NamedTuple):
         return Reference(self.version.name, approved=self.version.digest == self.approved_digest)
 
 
+class _Settled(NamedTuple):
+    """Digests by name that the queue can skip, valid for `log` from `since` to `until`."""
+
+    log: Log
+    since: float
+    until: float
+    digests: dict[str, str]
+
+
+_settled_cache: WeakKeyDictionary[Context, _Settled] = WeakKeyDictionary()
+
+
+def find_version(tx: Transaction, reference: Reference) -> Version:
+    """Return the version that a reference means now."""
+    digest = resolve(tx.require_log(), reference, store.newest_digest(tx.db, reference.name))
+    version = store.find_version(tx.db, reference.name, digest) if digest else None
+    if version is None:
+        raise NotFoundError(f"Nothing is published as {reference}.", hint="Search the catalogue.")
+    return version
+
+
 def version_status(tx: Transaction, version: Version, *, as_current: bool = True) -> VersionStatus:
     current = tx.log.record(version.name).current if tx.log else None
-    return VersionStatus(version, _standing(tx, version.name, version.digest, as_current), current)
+    return VersionStatus(
+        version, _approval_status(tx, version.name, version.digest, as_current), current
+    )
 
 
 def list_versions(
@@ -93,9 +75,9 @@ def list_versions(
         newest = store.newest_digest(tx.db, name)
         if newest is None:
             raise NotFoundError(f"Nothing is published as {name}.")
-        found = store.versions_of(tx.db, name, before, limit)
+        versions = store.versions_of(tx.db, name, before, limit)
         return [
-            version_status(tx, version, as_current=version.digest == newest) for version in found
+            version_status(tx, version, as_current=version.digest == newest) for version in versions
         ]
 
 
@@ -114,18 +96,48 @@ def list_waiting(context: Context, after: str, limit: int) -> list[VersionStatus
 
 def describe_bundle(context: Context, digest: str) -> tuple[Listing, list[str]]:
     """Return a bundle's verified file list, and the names that hold it."""
-    with context.read() as tx, _noticing_damage(context):
+    with context.read() as tx, _clearing_cache_on_damage(context):
         return store.read_listing(tx.db, digest), store.names_holding(tx.db, digest)
 
 
 def read_file(context: Context, digest: str) -> bytes:
-    with context.read() as tx, _noticing_damage(context):
+    with context.read() as tx, _clearing_cache_on_damage(context):
         return store.read_blob(tx.db, digest)
 
 
+def settled_digests(tx: Transaction) -> Mapping[str, str]:
+    """Return each name's current digest, if its approval stands and is not due for renewal."""
+    if tx.log is None:
+        return {}
+    _settled_cache[tx.context] = settled = _settle(tx.log, tx.now, _settled_cache.get(tx.context))
+    return settled.digests
+
+
+def _settle(log: Log, now: float, cached: _Settled | None) -> _Settled:
+    """Recompute only the names that changed. Replay reuses the state objects of the others."""
+    if cached and cached.log.trust == log.trust and cached.since <= now <= cached.until:
+        before, until = cached.log.records, cached.until
+        digests = dict(cached.digests)
+    else:
+        before, until, digests = {}, float("inf"), {}
+    for name in before.keys() - log.records.keys():
+        digests.pop(name, None)
+    for name, record in log.records.items():
+        if record is before.get(name):
+            continue
+        digests.pop(name, None)
+        if record.current is None:
+            continue
+        status = approval_status(log, name, record.current, now, as_current=True)
+        due = float("inf") if status.changes_at is None else status.changes_at - RENEWAL_WINDOW
+        if status.reason == Reason.OK and now <= due:
+            digests[name], until = record.current, min(until, due)
+    return _Settled(log, now, until, digests)
+
+
 @contextmanager
-def _noticing_damage(context: Context) -> Iterator[None]:
-    """Damage beneath the database moves no counter, so what was found intact is doubted anew."""
+def _clearing_cache_on_damage(context: Context) -> Iterator[None]:
+    """Damage on disk does not change the revision, so clear the integrity cache on meeting it."""
     try:
         yield
     except CorruptError:
@@ -133,27 +145,29 @@ def _noticing_damage(context: Context) -> Iterator[None]:
         raise
 
 
-def _standing(tx: Transaction, name: str, digest: str, as_current: bool) -> ApprovalStatus:
+def _approval_status(tx: Transaction, name: str, digest: str, as_current: bool) -> ApprovalStatus:
     if tx.log is None:
-        return ApprovalStatus("not_approved", "This registry has no approver yet.")
+        return ApprovalStatus(Reason.NOT_APPROVED, "This registry has no approver yet.")
     return approval_status(tx.log, name, digest, tx.now, as_current=as_current)
 
 
 def _to_sign(tx: Transaction, name: str, newest: str) -> str | None:
-    record = tx.log.record(name) if tx.log else NameState()
-    found = _standing(tx, name, newest, as_current=True)
-    if found.reason == "ok":
-        return newest if _needs_renewal(found, tx.now) else None
-    if found.reason in _WAITING or any(item.digest == newest for item in record.pending):
+    """Return the digest that the queue lists for a name, if any."""
+    status = _approval_status(tx, name, newest, as_current=True)
+    if status.reason == Reason.OK:
+        return newest if _needs_renewal(status, tx.now) else None
+    if status.reason in AWAITING_APPROVAL or tx.log is None:
+        return newest
+    if pending_signers(tx.log, name, newest, tx.now, as_current=False).people:
         return newest
     # The newest is refused, and callers of NAME@approved still rely on the current approval.
-    current = record.current
-    if current and _needs_renewal(_standing(tx, name, current, as_current=True), tx.now):
+    current = tx.log.record(name).current
+    if current and _needs_renewal(_approval_status(tx, name, current, as_current=True), tx.now):
         return current
     return None
 
 
-def _needs_renewal(found: ApprovalStatus, now: float) -> bool:
-    if found.reason != "ok":
-        return found.reason == "expired"
-    return found.changes_at is not None and found.changes_at < now + RENEWAL_WINDOW
+def _needs_renewal(status: ApprovalStatus, now: float) -> bool:
+    if status.reason != Reason.OK:
+        return status.reason == Reason.EXPIRED
+    return status.changes_at is not None and status.changes_at < now + RENEWAL_WINDOW

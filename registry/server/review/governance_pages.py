@@ -1,4 +1,4 @@
-"""People and their keys, and the trust changes that wait for governors."""
+"""The pages for people, keys and policy, and the one page that signs every trust change."""
 
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
@@ -22,124 +22,16 @@ from registry.trust.log import Log
 from registry.trust.names import parse_prefix
 from registry.trust.statements import Compromise, Retire, SetPolicy, Signer, TrustChange, type_of
 
-# MERGED The one page on which every trust change is shown, and signed.
-
-
-def review_change(request: Request, user: SessionUser, log: Log, change: TrustChange) -> Response:
-    """Show what a change does. The form holds the change itself, so that is what gets signed."""
-    effects, obstacle = trust_changes.effects_of(log, change), None
-    try:
-        trust_changes.require_signable(log, change, Signer(user.person, user.key.id))
-    except RegistryError as error:
-        obstacle = error
-    return render(
-        request,
-        "trust_change.html",
-        effects=effects,
-        obstacle=obstacle,
-        kind=type_of(change),
-        body=change.to_json(),
-        section="Policy" if isinstance(change, SetPolicy) else "People",
-    )
-
-
 router = page_router()
 
 
-class ShownChange(Body):
+class ChangeForm(Body):
     kind: Line
     body: dict[str, Any]
 
 
-@router.get("/people")
-def people_page(request: Request, context: TheContext, user: TheUser) -> Response:
-    log = services.current_log(context)
-    trust, public_url = log.trust, context.settings.public_url
-    keys = sorted(trust.keys.values(), key=lambda k: (k.person, k.removed is not None, k.seq))
-    own = [each.key for each in trust.active_keys if each.person == user.person]
-    return render(
-        request,
-        "people.html",
-        keys=keys,
-        governors=trust.eligible(trust.policy.governing_rule),
-        changes=trust_changes.waiting_changes(log),
-        invitations=invitations.list_invitations(context),
-        warnings=trust_changes.lone_key_warnings(trust),
-        public_url=public_url,
-        has_moved=user.origin != public_url,
-        has_one_key=len(own) == 1,
-    )
-
-
-@router.get("/people/enrol")
-def enrol_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
-    change = invitations.enrolment_of(context, key)
-    return review_change(request, user, services.current_log(context), change)
-
-
-@router.get("/people/retire")
-def retire_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
-    log = services.current_log(context)
-    change = Retire(log.trust.last_change, trust_changes.find_key(log.trust, key).key.id)
-    return review_change(request, user, log, change)
-
-
-@router.get("/people/compromise")
-def compromise_page(
-    request: Request,
-    context: TheContext,
-    user: TheUser,
-    key: str,
-    since: int | None = None,
-    alone: bool = False,
-    policy: Literal["now", "before"] | None = None,
-) -> Response:
-    """Ask since when, then what becomes of each later key and of the policy, then show it all."""
-    log = services.current_log(context)
-    trust, enrolled = log.trust, trust_changes.find_key(log.trust, key)
-    values = {"enrolled": enrolled, "about": describe_key(enrolled.key), "since": since}
-    if since is None:
-        governs = trust.policy.governing_rule.admits(user.person)
-        return render(request, "compromise.html", **values, head=log.head.seq, governs=governs)
-    earlier = services.policy_before(context, since)
-    change = Compromise(trust.last_change, enrolled.key.id, since)
-    if alone:
-        return review_change(request, user, log, change)
-    later = trust_changes.descendants_of(trust, change)
-    kept, void = (
-        tuple(sorted(each.key for each in later if request.query_params.get(each.key) == fate))
-        for fate in ("kept", "void")
-    )
-    if len(kept + void) < len(later) or (policy is None and earlier != trust.policy):
-        rows = trust_changes.settings_compared(earlier, trust.policy, whole=False)
-        return render(request, "compromise.html", **values, later=later, rows=rows)
-    restated = earlier if policy == "before" else trust.policy
-    change = change._replace(policy=restated, kept=kept, void=void)
-    return review_change(request, user, log, change)
-
-
-@router.get("/trust-changes/{change}")
-def change_page(request: Request, context: TheContext, user: TheUser, change: str) -> Response:
-    log = services.current_log(context)
-    return review_change(request, user, log, trust_changes.find_proposal(log.trust, change))
-
-
-@router.post("/trust-changes")
-def draft_change(context: TheContext, user: TheUser, body: ShownChange) -> Json:
-    return services.draft(context, user, body.kind, body.body)
-
-
-@router.post("/trust-changes/{change}/rejection")
-def reject_change(context: TheContext, user: TheUser, change: str, body: Rejection) -> Json:
-    head = revocations.reject_proposal(context, user.caller, change, body.reason)
-    return {"notice": f"Rejected, as entry {head.seq}."}
-
-
-# MERGED The policy, and the forms that draft a change to it.
-
-
 class GovernorsForm(Body):
-    """With no `people`, everyone."""
+    """An empty `people` means everyone."""
 
     people: tuple[Line, ...] = ()
 
@@ -164,6 +56,90 @@ class RuleForm(GovernorsForm):
             checks=self.checks,
             require_uv=self.require_uv,
         )
+
+
+@router.get("/people")
+def people_page(request: Request, context: TheContext, user: TheUser) -> Response:
+    log = current_log(context)
+    trust, public_url = log.trust, context.settings.public_url
+    keys = sorted(trust.keys.values(), key=lambda k: (k.person, k.removed is not None, k.seq))
+    own = [each.key for each in trust.active_keys if each.person == user.person]
+    return render(
+        request,
+        "people.html",
+        keys=keys,
+        governors=trust.eligible(trust.policy.governing_rule),
+        changes=trust_changes.waiting_changes(log),
+        invitations=invitations.list_invitations(context),
+        warnings=trust_changes.lone_key_warnings(trust),
+        public_url=public_url,
+        has_moved=user.origin != public_url,
+        has_one_key=len(own) == 1,
+    )
+
+
+@router.get("/people/enrol")
+def enrol_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
+    change = invitations.enrolment_of(context, key)
+    return _review_change(request, user, current_log(context), change)
+
+
+@router.get("/people/retire")
+def retire_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
+    log = current_log(context)
+    change = Retire(log.trust.last_change, trust_changes.find_key(log.trust, key).key.id)
+    return _review_change(request, user, log, change)
+
+
+@router.get("/people/compromise")
+def compromise_page(
+    request: Request,
+    context: TheContext,
+    user: TheUser,
+    key: str,
+    since: int | None = None,
+    alone: bool = False,
+    policy: Literal["now", "before"] | None = None,
+) -> Response:
+    """Ask since when, then what becomes of each later key and of the policy, then show it all."""
+    log = current_log(context)
+    trust, enrolled = log.trust, trust_changes.find_key(log.trust, key)
+    values = {"enrolled": enrolled, "about": describe_key(enrolled.key), "since": since}
+    if since is None:
+        governs = trust.policy.governing_rule.admits(user.person)
+        return render(request, "compromise.html", **values, head=log.head.seq, governs=governs)
+    earlier = services.policy_before(context, since)
+    change = Compromise(trust.last_change, enrolled.key.id, since)
+    if alone:
+        return _review_change(request, user, log, change)
+    later = trust_changes.descendants_of(trust, change)
+    kept, void = (
+        tuple(sorted(each.key for each in later if request.query_params.get(each.key) == fate))
+        for fate in ("kept", "void")
+    )
+    if len(kept + void) < len(later) or (policy is None and earlier != trust.policy):
+        rows = trust_changes.settings_compared(earlier, trust.policy, whole=False)
+        return render(request, "compromise.html", **values, later=later, rows=rows)
+    restated = earlier if policy == "before" else trust.policy
+    change = change._replace(policy=restated, kept=kept, void=void)
+    return _review_change(request, user, log, change)
+
+
+@router.get("/trust-changes/{change}")
+def change_page(request: Request, context: TheContext, user: TheUser, change: str) -> Response:
+    log = current_log(context)
+    return _review_change(request, user, log, trust_changes.find_proposal(log.trust, change))
+
+
+@router.post("/trust-changes")
+def draft_change(context: TheContext, user: TheUser, body: ChangeForm) -> Json:
+    return services.draft_change(context, user, body.kind, body.body)
+
+
+@router.post("/trust-changes/{change}/rejection")
+def reject_change(context: TheContext, user: TheUser, change: str, body: Rejection) -> Json:
+    head = revocations.reject_proposal(context, user.caller, change, body.reason)
+    return {"notice": f"Rejected, as entry {head.seq}."}
 
 
 @router.get("/policy")
@@ -200,14 +176,14 @@ def review_rule(
     request: Request, context: TheContext, user: TheUser, form: Annotated[RuleForm, Query()]
 ) -> Response:
     log = current_log(context)
-    return review_change(request, user, log, form.change(log.trust))
+    return _review_change(request, user, log, form.change(log.trust))
 
 
 @router.get("/policy/rule/remove")
 def review_removal(request: Request, context: TheContext, user: TheUser, prefix: str) -> Response:
     log = current_log(context)
     change = trust_changes.remove_rule(log.trust, parse_prefix(prefix))
-    return review_change(request, user, log, change)
+    return _review_change(request, user, log, change)
 
 
 @router.post("/policy/governors")
@@ -223,11 +199,29 @@ def review_governors(
     form: Annotated[GovernorsForm, Query()],
 ) -> Response:
     log = current_log(context)
-    return review_change(request, user, log, form.change(log.trust))
+    return _review_change(request, user, log, form.change(log.trust))
+
+
+def _review_change(request: Request, user: SessionUser, log: Log, change: TrustChange) -> Response:
+    """Show what a change does. The form holds the change itself, so that is what gets signed."""
+    effects, refusal = trust_changes.effects_of(log, change), None
+    try:
+        trust_changes.require_signable(log, change, Signer(user.person, user.key.id))
+    except RegistryError as error:
+        refusal = error
+    return render(
+        request,
+        "trust_change.html",
+        effects=effects,
+        refusal=refusal,
+        kind=type_of(change),
+        body=change.to_json(),
+        section="Policy" if isinstance(change, SetPolicy) else "People",
+    )
 
 
 def _to_review(context: TheContext, form: GovernorsForm, path: str) -> Json:
-    """Find a mistake while the form is still on the screen."""
+    """Validate the form while it is still on the screen, and return the URL of its review."""
     log = current_log(context)
     trust_changes.effects_of(log, form.change(log.trust))
     return {"location": f"{path}?{urlencode(form.model_dump(), doseq=True)}"}

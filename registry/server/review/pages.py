@@ -1,4 +1,4 @@
-"""The queue, and reviewing one bundle or a batch."""
+"""The queue, the review of one bundle or a batch, and the highlighted diffs that they show."""
 
 import hashlib
 import time
@@ -20,7 +20,7 @@ from registry.trust.encoding import Json, to_base64
 from registry.trust.names import parse_reference
 from registry.trust.statements import MAX_ITEMS, Item
 
-# MERGED A file's lines as HTML. Colour is all that highlighting can add, and it takes nothing away.
+router = page_router()
 
 
 class Block(NamedTuple):
@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 class Highlighter:
-    """One for each page. Once its time is spent, lines are shown plain."""
+    """Renders diffs as HTML. Make one for each page: past its deadline, lines stay plain."""
 
     def __init__(self) -> None:
         self._lex = Syntax(time.monotonic).lex
@@ -46,22 +46,11 @@ class Highlighter:
         for hunk in hunks:
             blocks = []
             for is_context, lines in groupby(hunk.lines, lambda line: line.kind == "context"):
-                marked = [(line, _marked(line, before, after)) for line in lines]
-                old_side = [each for each in marked if each[0].kind != "added"]
-                new_side = [each for each in marked if each[0].kind != "removed"]
+                rendered = [(line, _line_html(line, before, after)) for line in lines]
+                old_side = [each for each in rendered if each[0].kind != "added"]
+                new_side = [each for each in rendered if each[0].kind != "removed"]
                 blocks.append(Block(is_context, old_side, new_side))
             yield hunk, blocks
-
-
-def _marked(line: Line, old: Lexed, new: Lexed) -> Markup:
-    parts = (
-        f'<span class="{css}">{escape(text)}</span>' if css and text else escape(text)
-        for css, text in runs_of(line, old, new)
-    )
-    return Markup("".join(parts))
-
-
-router = page_router()
 
 
 class Approval(Body):
@@ -74,7 +63,7 @@ class Approval(Body):
 @router.get("/")
 def queue(request: Request, context: TheContext, user: TheUser) -> Response:
     found = services.read_queue(context, user.person)
-    return render(request, "queue.html", queue=found, handle=_handle, most=MAX_ITEMS)
+    return render(request, "queue.html", queue=found, short_id=_short_id, most=MAX_ITEMS)
 
 
 @router.get("/review")
@@ -82,11 +71,11 @@ def review_batch(
     request: Request,
     context: TheContext,
     user: TheUser,
-    handles: Annotated[list[str] | None, Query(alias="n")] = None,
+    ids: Annotated[list[str] | None, Query(alias="n")] = None,
 ) -> Response:
     """Review the chosen part of the queue, or all of it."""
     waiting = (each.reference for each in catalogue_services.list_waiting(context, "", MAX_ITEMS))
-    chosen = [each for each in waiting if not handles or _handle(each.name) in handles]
+    chosen = [each for each in waiting if not ids or _short_id(each.name) in ids]
     return _page(request, "batch.html", services.prepare(context, user.person, chosen))
 
 
@@ -114,6 +103,14 @@ def _page(request: Request, template: str, prepared: services.Reviews) -> Respon
     return render(request, template, **prepared._asdict(), **shared)
 
 
-def _handle(name: str) -> str:
-    """Stand for a name in an address, which proxies keep to 8 KiB. It only chooses what to show."""
+def _short_id(name: str) -> str:
+    """Return a short id for a name, since proxies limit a URL to 8 KiB. It only selects rows."""
     return to_base64(hashlib.sha256(name.encode()).digest())[:5]
+
+
+def _line_html(line: Line, old: Lexed, new: Lexed) -> Markup:
+    parts = (
+        f'<span class="{css}">{escape(text)}</span>' if css and text else escape(text)
+        for css, text in runs_of(line, old, new)
+    )
+    return Markup("".join(parts))

@@ -1,19 +1,23 @@
-"""What a reviewer is shown before signing, and the approval that is drafted from it."""
+"""What the queue and the review pages show, and the statements that they draft for a passkey."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from registry.bundles.secrets import refuse_secret_in
-from registry.errors import ConflictError, CorruptError, InputError, NotFoundError
-from registry.review import trust_changes
+from registry.errors import ConflictError, InputError
+from registry.review import approvals, trust_changes
 from registry.review.describe import describe_change
 from registry.review.diff import BundleDiff, compare
 from registry.review.hints import Hint, find_hints
 from registry.server.auth.sessions import SessionUser
 from registry.server.catalogue import store as catalogue_store
-from registry.server.catalogue.search import Hit, search
-from registry.server.catalogue.services import VersionStatus, list_waiting, version_status
-from registry.server.catalogue.store import Version
+from registry.server.catalogue.services import (
+    VersionStatus,
+    find_version,
+    list_waiting,
+    version_status,
+)
 from registry.server.context import Context, Transaction
 from registry.server.log import append
 from registry.server.log.store import entries_after
@@ -26,7 +30,7 @@ from registry.trust.names import Reference
 from registry.trust.policy import Policy, Rule
 from registry.trust.statements import BODY_TYPES, MAX_ITEMS, Approve, Item, Signer, TrustChange
 from registry.trust.times import DAY, HOUR, MINUTE, parse_expiry
-from registry.trust.verdict import pending_signatures
+from registry.trust.verdict import Reason
 
 #: A page holds about this many lines. Nothing is cut short: what does not fit cannot be signed.
 PAGE_LINES = 50_000
@@ -44,25 +48,66 @@ class ReviewContent(NamedTuple):
 
 
 class Review(NamedTuple):
-    """One item. `obstacle` is why this person cannot sign it from this page, if they cannot."""
+    """One item. `blocked_reason` is why this person cannot sign it from this page, if so."""
 
     item: Item
-    rated: VersionStatus
+    status: VersionStatus
     newest: str
-    rule: Rule
     signed_by: list[str]
+    rule: Rule
     lifted: list[Refusal]
     has_earlier: bool
-    earlier_life: int | None
-    shown: ReviewContent | None = None
-    obstacle: str | None = None
+    earlier_lifetime: int | None
+    content: ReviewContent | None
+    blocked_reason: str | None
 
 
 class Reviews(NamedTuple):
-    """`after` is the last trust change: the keys and policy that these reviews were shown under."""
+    """`after` is the last trust change: the keys and policy that these reviews were made under."""
 
     after: str
     reviews: list[Review]
+
+
+class Waiting(NamedTuple):
+    """`changed` counts files, and is None if the content is damaged."""
+
+    status: VersionStatus
+    changed: int | None
+    docs_only: bool
+    signed_by: list[str]
+    quorum: int
+    can_sign: bool
+
+    @property
+    def is_renewal(self) -> bool:
+        return self.status.standing.reason in (Reason.OK, Reason.EXPIRED)
+
+
+class Queue(NamedTuple):
+    """`proposals` describes each half-signed trust change, and who has signed it."""
+
+    waiting: list[Waiting]
+    proposals: list[tuple[str, list[str]]]
+    has_one_key: bool
+    has_names: bool
+
+
+def read_queue(context: Context, person: str) -> Queue:
+    """Return what waits, up to as many bundles as one signature covers."""
+    found = list_waiting(context, "", MAX_ITEMS)
+    with context.read() as tx:
+        trust = tx.require_log().trust
+        proposals = [
+            (describe_change(each.change, trust), sorted(people_in(each.signatures)))
+            for each in trust.proposals.values()
+        ]
+        return Queue(
+            [_waiting(tx, person, status) for status in found],
+            proposals,
+            has_one_key=len(trust.active_keys) == 1,
+            has_names=bool(catalogue_store.newest_versions(tx.db, "", 1)),
+        )
 
 
 def prepare(
@@ -70,22 +115,22 @@ def prepare(
 ) -> Reviews:
     """Review each reference at one head. To `roll_back` is to make older content current."""
     with context.read() as tx:
-        reviews, room = [], PAGE_LINES
+        reviews, lines_left = [], PAGE_LINES
         for reference in references:
-            review = _with_content(tx, _review(tx, person, reference, roll_back))
-            if review.shown and (lines := page_lines(review.shown.comparison)) > room:
-                obstacle = "too_large" if lines > PAGE_LINES else "no_room"
-                review = review._replace(shown=None, obstacle=obstacle)
-            elif review.shown and review.obstacle and len(references) > 1:
-                review = review._replace(shown=None)
-            elif review.shown:
-                room -= lines
+            review = _review(tx, person, reference, roll_back)
+            if review.content and (lines := page_lines(review.content.comparison)) > lines_left:
+                reason = "too_large" if lines > PAGE_LINES else "no_room"
+                review = review._replace(content=None, blocked_reason=reason)
+            elif review.content and review.blocked_reason and len(references) > 1:
+                review = review._replace(content=None)
+            elif review.content:
+                lines_left -= lines
             reviews.append(review)
         return Reviews(tx.require_log().trust.last_change, reviews)
 
 
 def page_lines(comparison: BundleDiff) -> int:
-    """Estimate how much of a page a comparison fills. Spelled-out characters take more room."""
+    """Estimate how much of a page a comparison fills. Escaped characters take more room."""
     lines = len(comparison.unchanged) + _LINES_PER_FILE * len(comparison.changes)
     for change in comparison.changes:
         for data in (data for hunk in change.hunks for _, data in hunk.blocks):
@@ -107,171 +152,9 @@ def draft_approval(
     with context.read() as tx:
         tx.require_log().trust.require_latest(after)
         for item in items:
-            _require_as_shown(tx, item)
+            _require_unchanged(tx, item)
     expiry = parse_expiry(expires, tx.now) if expires.strip() else None
     return append.draft(context, user, Approve(after, tuple(items), note.strip(), expiry))
-
-
-def find_version(tx: Transaction, reference: Reference) -> Version:
-    """Return the version that a reference means now."""
-    name, digest = reference.name, reference.digest
-    if reference.approved:
-        digest = tx.require_log().record(name).current
-    elif digest is None:
-        digest = catalogue_store.newest_digest(tx.db, name)
-    version = catalogue_store.find_version(tx.db, name, digest) if digest else None
-    if version is None:
-        raise NotFoundError(f"Nothing is published as {reference}.", hint="Search the catalogue.")
-    return version
-
-
-def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool) -> Review:
-    log, version = tx.require_log(), find_version(tx, reference)
-    name, digest = version.name, version.digest
-    newest = catalogue_store.newest_digest(tx.db, name) or digest
-    item = log.item_for(name, digest, digest if roll_back else newest)
-    record, rule = log.record(name), log.trust.policy.rule_for(name)
-    signed = record.pending.get(item, ())
-    has_signed = any(s.person == person and (s.expires or tx.now) >= tx.now for s in signed)
-    return Review(
-        item,
-        version_status(tx, version, as_current=digest == newest),
-        newest,
-        rule,
-        sorted(people_in(signed)),
-        record.standing_refusals(digest, log.trust),
-        any(each != digest and not record.lifts(each, log.trust) for each in record.approvals),
-        _life_of(record.approvals.get(digest)),
-        obstacle="not_eligible" if not rule.admits(person) else "signed" if has_signed else None,
-    )
-
-
-def _life_of(approval: Approval | None) -> int | None:
-    """Return how long an approval was given for, so that a renewal is not for ever by default."""
-    if approval is None or approval.expires is None:
-        return None
-    life = approval.expires - approval.signatures[0].time
-    unit = DAY if life > DAY - HOUR else MINUTE
-    return max(round(life / unit), 1) * unit
-
-
-def _with_content(tx: Transaction, review: Review) -> Review:
-    item = review.item
-    bundle = _intact(tx, item.digest)
-    if bundle is None:
-        return review._replace(obstacle="purged" if review.rated.version.purged_at else "corrupt")
-    base = _intact(tx, item.base) if item.base else None
-    shown = ReviewContent(base, bundle, compare(base, bundle), find_hints(bundle))
-    # If the base is damaged, every file is shown, and the item says that it was.
-    return review._replace(item=item._replace(base=shown.comparison.base), shown=shown)
-
-
-def _intact(tx: Transaction, digest: str) -> Bundle | None:
-    try:
-        return catalogue_store.read_bundle(tx.db, digest)
-    except (CorruptError, NotFoundError):
-        return None
-
-
-def _require_as_shown(tx: Transaction, item: Item) -> None:
-    now = tx.require_log().item_for(item.name, item.digest, None)
-    if now.base and item.base is None and _intact(tx, now.base) is None:
-        now = now._replace(base=None)
-    if (item.base, item.lifts) != (now.base, now.lifts):
-        raise ConflictError(
-            f"Someone has approved or refused a version of {item.name} since this page was shown.",
-            code="stale_review",
-            hint="Reload the page to see that. In a batch, you can leave this bundle out instead.",
-        )
-
-
-# MERGED The queue and the catalogue, as the pages list them.
-
-# The catalogue's filter for each standing. Every other standing waits for a signature.
-_STATUSES = {"ok": "approved", "revoked": "refused", "rejected": "refused"}
-
-
-class Waiting(NamedTuple):
-    """`changed` counts files, and is None if the content is damaged."""
-
-    rated: VersionStatus
-    changed: int | None
-    docs_only: bool
-    signed_by: list[str]
-    quorum: int
-    can_sign: bool
-
-    @property
-    def is_renewal(self) -> bool:
-        return self.rated.standing.reason in ("ok", "expired")
-
-
-class Queue(NamedTuple):
-    """`proposals` describes each half-signed trust change, and who has signed it."""
-
-    waiting: list[Waiting]
-    proposals: list[tuple[str, list[str]]]
-    has_one_key: bool
-    has_names: bool
-
-
-def read_queue(context: Context, person: str) -> Queue:
-    """Return what waits, up to as many bundles as one touch can sign."""
-    found = list_waiting(context, "", MAX_ITEMS)
-    with context.read() as tx:
-        trust = tx.require_log().trust
-        proposals = [
-            (describe_change(each.change, trust), sorted(people_in(each.signatures)))
-            for each in trust.proposals.values()
-        ]
-        return Queue(
-            [_waiting(tx, person, rated) for rated in found],
-            proposals,
-            has_one_key=len(trust.active_keys) == 1,
-            has_names=bool(catalogue_store.newest_versions(tx.db, "", 1)),
-        )
-
-
-def read_catalogue(context: Context, words: str, status: str, skip: int, limit: int) -> list[Hit]:
-    """Return the best matches for these words, or all names, that have this status."""
-    kept: list[Hit] = []
-    cursor = ""
-    while len(kept) < skip + limit and (hits := search(context, words, cursor=cursor)):
-        kept += (hit for hit in hits if status in ("", _status(hit)))
-        cursor = hits[-1].cursor
-    return kept[skip : skip + limit]
-
-
-def _status(hit: Hit) -> str:
-    return _STATUSES.get(hit.rated.standing.reason, "waiting")
-
-
-def _waiting(tx: Transaction, person: str, rated: VersionStatus) -> Waiting:
-    log, name, digest = tx.require_log(), rated.version.name, rated.version.digest
-    record, rule = log.record(name), log.trust.policy.rule_for(name)
-    is_newest = digest != record.current or digest == catalogue_store.newest_digest(tx.db, name)
-    signed_by = sorted(people_in(pending_signatures(record, digest, as_current=is_newest)))
-    changed, docs_only = _extent(tx, record.base(log.trust), digest)
-    can_sign = rule.admits(person) and person not in signed_by and changed is not None
-    return Waiting(rated, changed, docs_only, signed_by, rule.quorum, can_sign)
-
-
-def _extent(tx: Transaction, base: str | None, digest: str) -> tuple[int | None, bool]:
-    """Count the changed files, and say whether all of them are docs."""
-    if tx.declared(digest) is None:
-        return None, False
-    if base is None or tx.declared(base) is None:
-        return len(catalogue_store.read_listing(tx.db, digest).files), False
-    try:
-        comparison = compare(
-            catalogue_store.read_bundle(tx.db, base), catalogue_store.read_bundle(tx.db, digest)
-        )
-    except (CorruptError, NotFoundError):
-        return None, False
-    return len(comparison.changes), comparison.docs_only
-
-
-# MERGED Reading keys and policy for the pages, and drafting changes to them for a passkey.
 
 
 def current_log(context: Context) -> Log:
@@ -286,10 +169,81 @@ def policy_before(context: Context, since: int) -> Policy:
         return trust_changes.policy_before(tx.require_log(), entries, since)
 
 
-def draft(context: Context, user: SessionUser, kind: str, body: Json) -> Json:
-    """Draft the very change that a page showed, unless keys or policy have changed since."""
+def draft_change(context: Context, user: SessionUser, kind: str, body: Json) -> Json:
+    """Draft the trust change that a page showed, unless keys or policy have changed since."""
     change = BODY_TYPES[kind].from_json(body) if kind in BODY_TYPES else None
     if not isinstance(change, TrustChange):
         raise InputError("This is not a trust change.")
     trust_changes.require_signable(current_log(context), change, Signer(user.person, user.key.id))
     return append.draft(context, user, change)
+
+
+def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool) -> Review:
+    log, version = tx.require_log(), find_version(tx, reference)
+    name, digest, record = version.name, version.digest, log.record(version.name)
+    newest, read = catalogue_store.newest_digest(tx.db, name) or digest, _reader(tx)
+    item, base = approvals.item_to_sign(log, name, digest, digest if roll_back else newest, read)
+    progress = approvals.progress(log, item, tx.now)
+    if bundle := approvals.read_intact(read, digest):
+        content = ReviewContent(base, bundle, compare(base, bundle), find_hints(bundle))
+        blocked_reason = progress.blocked_reason(person)
+    else:
+        content, blocked_reason = None, "purged" if version.purged_at else Reason.CORRUPT
+    return Review(
+        item,
+        version_status(tx, version, as_current=digest == newest),
+        newest,
+        *progress,
+        record.standing_refusals(digest, log.trust),
+        any(each != digest and not record.lifts(each, log.trust) for each in record.approvals),
+        _lifetime_of(record.approvals.get(digest)),
+        content,
+        blocked_reason,
+    )
+
+
+def _lifetime_of(approval: Approval | None) -> int | None:
+    """Return how long an approval was given for, so that a renewal is not for ever by default."""
+    if approval is None or approval.expires is None:
+        return None
+    lifetime = approval.expires - approval.signatures[0].time
+    unit = DAY if lifetime > DAY - HOUR else MINUTE
+    return max(round(lifetime / unit), 1) * unit
+
+
+def _require_unchanged(tx: Transaction, item: Item) -> None:
+    fresh = tx.require_log().item_for(item.name, item.digest, None)
+    if fresh.base and item.base is None and approvals.read_intact(_reader(tx), fresh.base) is None:
+        fresh = fresh._replace(base=None)
+    if (item.base, item.lifts) != (fresh.base, fresh.lifts):
+        raise ConflictError(
+            f"Someone has approved or refused a version of {item.name} since this page was shown.",
+            code="stale_review",
+            hint="Reload the page to see that. In a batch, you can leave this bundle out instead.",
+        )
+
+
+def _waiting(tx: Transaction, person: str, status: VersionStatus) -> Waiting:
+    log, name, digest = tx.require_log(), status.version.name, status.version.digest
+    newest = catalogue_store.newest_digest(tx.db, name)
+    item, base = approvals.item_to_sign(log, name, digest, newest, _reader(tx))
+    progress = approvals.progress(log, item, tx.now)
+    changed, docs_only = _count_changes(tx, base, digest)
+    can_sign = changed is not None and progress.blocked_reason(person) is None
+    return Waiting(status, changed, docs_only, progress.signed_by, progress.rule.quorum, can_sign)
+
+
+def _count_changes(tx: Transaction, base: Bundle | None, digest: str) -> tuple[int | None, bool]:
+    """Count the changed files, and say whether all of them are docs."""
+    if tx.declared(digest) is None:
+        return None, False
+    if base is None:
+        return len(catalogue_store.read_listing(tx.db, digest).files), False
+    if (bundle := approvals.read_intact(_reader(tx), digest)) is None:
+        return None, False
+    comparison = compare(base, bundle)
+    return len(comparison.changes), comparison.docs_only
+
+
+def _reader(tx: Transaction) -> approvals.ReadBundle:
+    return partial(catalogue_store.read_bundle, tx.db)

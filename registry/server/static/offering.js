@@ -1,7 +1,7 @@
 // Answering an invitation with a new passkey.
 
 import { post } from "./forms.js";
-import { createPasskey, touch } from "./passkeys.js";
+import { createPasskey, getAssertion } from "./passkeys.js";
 
 // If the second prompt is cancelled, another try proves the passkey that is already made.
 const made = new Map();
@@ -13,6 +13,6 @@ export async function offerPasskey(code, label) {
     made.set(code, await post("/invite/key", { code, label, credential }));
   }
   const { key, options } = made.get(code);
-  const { signature: proof } = await touch(options);
+  const { signature: proof } = await getAssertion(options);
   return (await post("/invite", { code, key, proof })).key_id;
 }

@@ -45,7 +45,7 @@ export function createPasskey(options) {
 }
 
 // Returns the credential's id, and its signature in the form that the log stores.
-export async function touch(options) {
+export async function getAssertion(options) {
   const { id, response } = await ceremony(() =>
     navigator.credentials.get({
       publicKey: PublicKeyCredential.parseRequestOptionsFromJSON(options),
@@ -63,7 +63,7 @@ export async function touch(options) {
 export async function signDraft(form, { statement, options }) {
   const waiting = element("p", "", "Waiting for your passkey to sign this statement:");
   say(form, "info", waiting, element("pre", "statement", statement));
-  return { statement, signature: (await touch(options)).signature };
+  return { statement, signature: (await getAssertion(options)).signature };
 }
 
 // The server drafts from `fields`, the passkey signs, and the log stores it.

@@ -24,7 +24,7 @@ function update() {
   byId("why-not").hidden = left === 0;
   byId("to-signing").hidden = left > 0;
   approve.disabled = left > 0 || chosen.length === 0;
-  if (bundles.length > 1) approve.textContent = `${verb} ${chosen.length} with one touch`;
+  if (bundles.length > 1) approve.textContent = `${verb} ${chosen.length} with one signature`;
 }
 
 // Scrolling past a file counts. Jumping over it does not, since it never enters the screen.

@@ -152,7 +152,7 @@ def test_a_move_to_another_host_is_signed_from_the_old_one(registry, signed_in):
     assert reasons(registry, "waits") == ("not_approved", "not_approved")
 
 
-def test_a_compromise_shows_what_it_touches_first(registry, signed_in):
+def test_a_compromise_shows_what_it_affects_first(registry, signed_in):
     bob = enrol(registry, "Bob")
     for name in ("before", "after", "thiefs"):
         registry.publish(name, HELLO)
@@ -166,11 +166,11 @@ def test_a_compromise_shows_what_it_touches_first(registry, signed_in):
     page = signed_in(registry.key).page
     follow(page, "Mark compromised", row(page, bob.key.id))
     page.get_by_label("The first entry to disown").fill(str(since))
-    submit(page, "Show what it touches")
+    submit(page, "Show what it affects")
     page.get_by_role("group", name="Eve").get_by_label("Void").check()
     page.get_by_role("group", name="Cat").get_by_label("Keep").check()
     page.get_by_label("as it was then").check()
-    submit(page, "Show what it touches")
+    submit(page, "Show what it affects")
     assert words(page.locator("#approvals .name")) == ["after", "thiefs"]
     assert words(page.locator("#descendants .badge")) == ["Void", "Kept"]
     assert "Approvers changed Eve everyone" in words(page.locator("[data-changed]"))
@@ -251,7 +251,7 @@ def test_someone_who_is_no_governor_looks_after_only_their_own_keys(registry, si
 
     page.goto(f"{registry.url}/people")
     follow(page, "Mark compromised")
-    submit(page, "Show what it touches")
+    submit(page, "Show what it affects")
     submit(page, SIGN)
     assert trust_of(registry).keys[bob.key.id].state == "compromised"
 

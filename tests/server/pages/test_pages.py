@@ -3,6 +3,7 @@ import json
 import re
 import time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import update
@@ -130,6 +131,20 @@ def test_the_queue_shows_a_half_signed_trust_change(sqlite_registry, sqlite_page
     set_rule(sqlite_registry, quorum=2)
     change_trust(sqlite_registry, lambda t: SetPolicy(t.last_change, type(t.policy)()))
     assert re.search(r"Ada signed to .* It needs more signatures", words_of(sqlite_pages.get("/")))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("path", ["README.md", "README.txt"])
+def test_docs_are_decoded_for_reading_and_not_for_review(
+    sqlite_registry, sqlite_pages, encoding, path
+):
+    line = "Prices for the café, in € and “net”."
+    sqlite_registry.publish("menu", {path: f"# Menu\r\n\r\n{line}\r\n".encode(encoding)})
+    page, is_utf8 = sqlite_pages.get("/catalogue/menu").text, encoding.startswith("utf-8")
+    assert line in page.partition('class="prose"')[2]
+    assert ('id="docs-encoding"' in page) != is_utf8
+    diff = words_of(sqlite_pages.get("/review/menu")).partition(path)[2]
+    assert (line in diff) == is_utf8
 
 
 def test_the_catalogue_searches_and_filters(registry, pages):

@@ -15,7 +15,7 @@ from tests.support.registries import EDITED, HELLO, enrol, head_seq, reasons, se
 OK = ("ok", "ok")
 
 
-def touches(visitor):
+def sign_count(visitor):
     return visitor.credentials()[0]["signCount"]
 
 
@@ -112,9 +112,9 @@ def test_a_refusal_is_lifted_only_once_it_has_been_shown(sqlite_registry, ada, a
     open_review(ada, sqlite_registry, "hello")
     other.get_by_label("Reason for rejecting").fill("writes to ran.txt")
     assert desk.submit(other, "Reject") == "Rejected 1 version of hello."
-    before = touches(ada)
+    before = sign_count(ada)
     assert desk.refusal(page, "Approve") == "stale_review"
-    assert touches(ada) == before
+    assert sign_count(ada) == before
     assert reasons(sqlite_registry, "hello") == ("rejected", "rejected")
 
     open_review(ada, sqlite_registry, "hello")
@@ -123,7 +123,7 @@ def test_a_refusal_is_lifted_only_once_it_has_been_shown(sqlite_registry, ada, a
     assert reasons(sqlite_registry, "hello") == OK
 
 
-def test_two_of_three_sign_a_batch_of_seventy_with_one_touch_each(sqlite_registry, arrive):
+def test_two_of_three_sign_a_batch_of_seventy_with_one_signature_each(sqlite_registry, arrive):
     registry = sqlite_registry
     keys = [enrol(registry, person) for person in ("Bob", "Cat")]
     set_rule(registry, quorum=2)
@@ -133,14 +133,14 @@ def test_two_of_three_sign_a_batch_of_seventy_with_one_touch_each(sqlite_registr
 
     for key, outcome in zip(keys, ("quorum_pending", "ok"), strict=True):
         visitor = arrive(key, viewport={"width": 800, "height": 2400})
-        page, before = visitor.page, touches(visitor)
+        page, before = visitor.page, sign_count(visitor)
         page.goto(registry.url)
         page.get_by_label("Select step-70").uncheck()
         desk.submit(page, "Review 71 selected")
         page.get_by_label("step-71").uncheck()
         desk.read_through(page)
-        desk.submit(page, "Approve 70 with one touch")
-        assert touches(visitor) == before + 1
+        desk.submit(page, "Approve 70 with one signature")
+        assert sign_count(visitor) == before + 1
         signed = [item.name for item in last_body(registry).items]
         assert signed == [f"step-{number:02}" for number in range(70)]
         assert reasons(registry, "step-69") == (outcome, outcome)
