@@ -147,7 +147,7 @@ class FileChange(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        """Notes on mode, size and line ends for the reviewer. They quote nothing from the bundle."""
+        """Notes on mode, size and line ends. They quote nothing from the bundle."""
         old, new = self.old, self.new
         notes = []
         if old and new and old.mode != new.mode:

@@ -44,6 +44,6 @@ def test_inline_packages_are_pointed_to():
     assert found("a.py", text) == [(4, "unpinned_packages")]
 
 
-def test_what_is_not_scanned_is_said(monkeypatch):
+def test_unscanned_content_is_reported(monkeypatch):
     monkeypatch.setattr(hints, "MAX_SCANNED_LINES", 2)
     assert found("a.py", "\n\neval(x)\n") == [(3, "unscanned")]

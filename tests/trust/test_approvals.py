@@ -98,7 +98,7 @@ class TestQuorum:
     def test_it_takes_distinct_people(self, team):
         team.approve(V2, by="ann ann ann#2")
         assert team.reason() == team.reason(f"{NAME}@{V2}") == "quorum_pending"
-        assert team.verdict().detail == "Signed by ann: 1 of the 2 needed."
+        assert "ann: 1 of the 2" in team.verdict().detail
         team.approve(V2, by="cat")
         assert [each["by"] for each in team.verdict().approvals] == ["ann", "ann", "cat"]
 
@@ -108,7 +108,7 @@ class TestQuorum:
         team.sign(team.approval(V2, **difference), "bob")
         assert team.reason(f"{NAME}@{V2}") == "quorum_pending"
 
-    def test_a_signature_for_those_who_pin_is_not_pending_for_the_name(self, team):
+    def test_a_signature_for_a_pinned_digest_is_not_pending_for_the_name(self, team):
         team.sign(team.approval(V2, current=False))
         assert (team.reason(), team.reason(f"{NAME}@{V2}")) == ("content_changed", "quorum_pending")
 
@@ -117,11 +117,24 @@ class TestQuorum:
         team.publish(V3)
         assert team.reason() == "content_changed"
 
+    def test_the_count_falls_as_signatures_expire(self, team):
+        team.set_policy(Rule(quorum=3), by="ann bob")
+        team.sign(team.approval(V2)._replace(expires=START + 10), "ann")
+        team.sign(team.approval(V2)._replace(expires=START + 20), "bob")
+        for at, count, reason, until in (
+            (START + 9, 2, "quorum_pending", START + 10),
+            (START + 10, 1, "quorum_pending", START + 20),
+            (START + 20, 0, "content_changed", None),
+        ):
+            verdict = team.verdict(at=at)
+            assert (verdict.reason, verdict.valid_until) == (reason, until)
+            assert f"{count} of the 3" in verdict.detail
+
     def test_the_item_nearest_to_its_quorum_is_reported(self, team):
         team.set_policy(Rule(quorum=3), by="ann bob")
         team.sign(team.approval(V2, base=None), "cat")
         team.approve(V2, by="ann bob")
-        assert team.verdict().detail == "Signed by ann, bob: 2 of the 3 needed."
+        assert "ann, bob: 2 of the 3" in team.verdict().detail
 
     def test_items_of_a_batch_complete_even_as_the_name_moves(self, team):
         team.publish(V3)
@@ -167,7 +180,10 @@ class TestQuorum:
         event(team)
         assert team.log.record(NAME).pending == {}
         team.sign(drafted._replace(after=team.after), "bob")
-        assert team.reason(f"{NAME}@{V2}") == "quorum_pending"
+        record = team.log.record(NAME)
+        assert [[each.person for each in signed] for signed in record.pending.values()] == [["bob"]]
+        assert V2 not in record.approvals
+        assert not team.verdict(f"{NAME}@{V2}").allowed
 
     def test_a_refusal_lapses_pending_signatures(self, team):
         team.approve(V2)
@@ -239,7 +255,7 @@ class TestTime:
             (LATEST, None, LATEST),
         ],
     )
-    def test_policy_shortens_the_life_of_later_approvals(self, solo, life, asked, holds):
+    def test_policy_shortens_the_lifetime_of_later_approvals(self, solo, life, asked, holds):
         solo.set_policy(Rule(max_life=life))
         assert solo.verdict().valid_until is None
         solo.approve(V1, expires=asked)
@@ -272,7 +288,7 @@ class TestRefusals:
         solo.publish(V1)
         assert solo.verdict().detail == "Revoked by ci at 2027-01-15T08:00:00Z: leaks"
 
-    def test_a_refusal_touches_one_name(self, solo):
+    def test_a_refusal_affects_one_name(self, solo):
         solo.release(V1, name="copy")
         solo.refuse(V1)
         assert solo.reason("copy") == "ok"

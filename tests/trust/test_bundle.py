@@ -60,7 +60,7 @@ def test_every_byte_path_and_executable_bit_counts(files):
     assert len({Bundle(variant).digest for variant in variants}) == len(variants)
 
 
-def test_files_are_kept_under_their_composed_path_with_their_bytes_untouched():
+def test_files_are_stored_under_their_composed_path_with_their_bytes_untouched():
     bundle = Bundle([File("cafe\u0301", "e\u0301\r\n".encode(), True)])
     assert len(bundle) == 1
     assert bundle.get("caf\u00e9") == File("caf\u00e9", "e\u0301\r\n".encode(), True)
@@ -89,7 +89,7 @@ def test_a_bad_path_is_refused_by_name(path, problem):
 
 
 @pytest.mark.parametrize("path", ["a" * 255, "...", "..a", ".hidden/x", " a b ", "-rf"])
-def test_an_unusual_path_is_kept(path):
+def test_an_unusual_path_is_accepted(path):
     assert [file.path for file in bundle_of(path)] == [path]
 
 
@@ -108,7 +108,7 @@ def test_an_unusual_path_is_kept(path):
         ("caf\u00e9/a", "cafe\u0301/b", "Unicode form"),
     ],
 )
-def test_paths_that_would_land_on_one_another_are_refused(first, second, problem):
+def test_colliding_paths_are_refused(first, second, problem):
     for pair in [(first, second), (second, first)]:
         with pytest.raises(InputError, match=problem) as refusal:
             bundle_of(*pair)

@@ -242,7 +242,7 @@ class TestCompromise:
         team.mark_own("bob", seq)
         assert team.log.record(NAME).pending == {}
 
-    def test_a_void_move_is_not_made_good_by_a_renewal_for_those_who_pin(self):
+    def test_a_void_move_is_not_repaired_by_renewing_the_pinned_digest(self):
         history = History("bob")
         seq = history.release(V1, by="bob")
         history.sign(history.approval(V1, current=False))

@@ -90,7 +90,7 @@ def test_a_good_assertion_passes_both_verifiers(passkey):
         ({"challenge": to_base64(MESSAGE)}, "bad_signature"),
     ],
 )
-def test_a_bent_assertion_fails_both_verifiers(passkey, bend, code):
+def test_a_tampered_assertion_fails_both_verifiers(passkey, bend, code):
     signature = passkey.sign(LOG_NAMESPACE, MESSAGE, **bend)
     with refused(code):
         verify(passkey.key, LOG_NAMESPACE, MESSAGE, signature)

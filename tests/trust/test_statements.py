@@ -63,7 +63,7 @@ def reread(body):
     # With a backslash, an id changes each time that mutmut collects the tests.
     ids=lambda value: repr(value[:24])[2:-1].replace("\\", ""),
 )
-def test_another_spelling_is_refused(history, old, new):
+def test_a_non_canonical_statement_is_refused(history, old, new):
     data = history.entry(history.approval(V1)).data
     with refused("bad_statement"):
         history.log.extended([history.signed(data.replace(old, new), "ann")])

@@ -113,7 +113,7 @@ def test_a_runner_can_refuse_an_allowed_verdict_for_a_reason_of_its_own(history)
     assert (verdict.allowed, verdict.digest, verdict.next) == (False, V1, None)
 
 
-def test_content_that_cannot_be_had_intact_is_corrupt(history):
+def test_missing_or_damaged_content_is_corrupt(history):
     history.content.declarations[V1] = None
     assert history.reason() == "corrupt"
 

@@ -153,7 +153,7 @@ def test_a_challenge_works_once_and_expires(registry):
         assert client.post("/sign-in", json=late).json()["code"] == "bad_challenge"
 
 
-def test_sign_in_refuses_a_bent_signature(sqlite_registry):
+def test_sign_in_refuses_a_tampered_signature(sqlite_registry):
     with page_client(sqlite_registry) as client:
         for code, bend in {
             "no_presence": {"present": False},
