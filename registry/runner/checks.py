@@ -1,4 +1,4 @@
-"""Runs a step's checks, then its neuters, and says whether the step is healthy."""
+"""Running a step's health checks and its neuters (mutations that a check must detect)."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from registry.runner.neuter import (
     NeuterError,
     apply_neuter,
     confirm_change,
-    crash_of,
+    describe_crash,
     require_valid_syntax,
 )
 from registry.runner.program import PrivateCopy, Program, private_copy
@@ -25,13 +25,13 @@ MAX_DETAIL_LENGTH = 300
 
 
 class CheckReport(NamedTuple):
-    """`health` is undeclared, healthy or failing. `checks` holds one JSON object a check."""
+    """`health` is undeclared, healthy or failing. `checks` has one JSON object for each check."""
 
     health: str
     checks: list[dict[str, Any]]
 
 
-class _Attempt(NamedTuple):
+class _CheckRun(NamedTuple):
     """One run of a check. `problem` is None if it passed."""
 
     outcome: Outcome
@@ -45,42 +45,43 @@ def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
         return CheckReport("undeclared", [])
     for check in checks:
         require_needs(program, _entry(program, check), {**env, **check.env})
-    attempts = {check.name: _attempt(program, check, env) for check in checks}
+    runs = {check.name: _run_check(program, check, env) for check in checks}
     if program.step.neuters:
-        spared = [
-            check if attempts[check.name].problem else _sparing_real_data(program, check, env)
+        isolated = [
+            check if runs[check.name].problem else _redirect_paths(program, check, env)
             for check in checks
         ]
-        program = program._replace(step=program.step._replace(checks=tuple(spared)))
-    results = [_judge(program, check, attempts, env) for check in program.step.checks]
+        program = program._replace(step=program.step._replace(checks=tuple(isolated)))
+    results = [_evaluate(program, check, runs, env) for check in program.step.checks]
     return CheckReport("healthy" if all(r["passed"] for r in results) else "failing", results)
 
 
-def _sparing_real_data(program: Program, check: Check, env: Mapping[str, str]) -> Check:
-    """Point needed paths at the scratch folder, wherever the check passes that way too.
+def _redirect_paths(program: Program, check: Check, env: Mapping[str, str]) -> Check:
+    """Redirect the check's path variables to the scratch folder, where it still passes that way.
 
-    A script without its guard would do to real data just what the guard is there to prevent.
+    A neutered script has lost its guard, so it must not be given the caller's real data.
     """
     needed = {name for member in program.closure() for name in member.step.needs.env}
     for name in sorted(needed - check.env.keys()):
         if env.get(name, "").startswith("/"):
-            stand_in = "." if os.path.isdir(env[name]) else Path(env[name]).name  # noqa: PTH112
-            moved = check._replace(env={**check.env, name: stand_in})
-            if _attempt(program, moved, env).problem is None:
-                check = moved
+            scratch_path = "." if os.path.isdir(env[name]) else Path(env[name]).name  # noqa: PTH112
+            redirected = check._replace(env={**check.env, name: scratch_path})
+            if _run_check(program, redirected, env).problem is None:
+                check = redirected
     return check
 
 
-def _judge(
-    program: Program, check: Check, attempts: Mapping[str, _Attempt], env: Mapping[str, str]
+def _evaluate(
+    program: Program, check: Check, runs: Mapping[str, _CheckRun], env: Mapping[str, str]
 ) -> dict[str, Any]:
-    outcome, problem = attempts[check.name]
+    """Return a check's result, after running its neuters if it passed."""
+    outcome, problem = runs[check.name]
     if problem:
         return _result(check, "timed_out" if outcome.timed_out else "check_failed", problem)
     neuters = [neuter for neuter in program.step.neuters if neuter.check == check.name]
     try:
         for neuter in neuters:
-            _prove(program, check, neuter, attempts, env)
+            _require_detected(program, check, neuter, runs, env)
     except NeuterError as error:
         return _result(check, error.cause, error.detail)
     return _result(check, None, "", proven=bool(neuters))
@@ -96,11 +97,11 @@ def _result(check: Check, cause: str | None, detail: str, proven: bool = False) 
     }
 
 
-def _prove(
+def _require_detected(
     program: Program,
     check: Check,
     neuter: Neuter,
-    attempts: Mapping[str, _Attempt],
+    runs: Mapping[str, _CheckRun],
     env: Mapping[str, str],
 ) -> None:
     """Raise NeuterError unless the change makes the check fail in a script that still works."""
@@ -111,24 +112,24 @@ def _prove(
         raise NeuterError("neuter_breaks_script", f"With {change} changed, it cannot start.")
     with private_copy(neutered, env) as copy:
         confirm_change(change, copy.bundle_folder)
-        attempt = _attempt_in(copy, check, env)
-    if attempt.problem is None:
+        run = _run_check_in(copy, check, env)
+    if run.problem is None:
         raise NeuterError("neuter_survived", f"The check still passes with {change} changed.")
     # Only a check of the same entry, which passed before, can show that the script still works.
-    witnesses = [
+    controls = [
         other
         for other in program.step.checks
         if other is not check
-        and attempts[other.name].problem is None
+        and runs[other.name].problem is None
         and _entry(program, other) == _entry(program, check)
     ]
-    if not witnesses:
-        if crash := crash_of(change, attempts[check.name].outcome, attempt.outcome):
+    if not controls:
+        if crash := describe_crash(change, runs[check.name].outcome, run.outcome):
             raise NeuterError(
                 "neuter_breaks_script",
                 f"With {change} changed, {crash}. Change less, or add a check that still passes.",
             )
-    elif all(_attempt(neutered, other, env).problem for other in witnesses):
+    elif all(_run_check(neutered, other, env).problem for other in controls):
         raise NeuterError(
             "neuter_breaks_script",
             f"With {change} changed, every check of this entry fails. "
@@ -147,12 +148,12 @@ def _entry(program: Program, check: Check) -> EntryPoint:
     return choose_entry(program.bundle, program.step, check.entry)
 
 
-def _attempt(program: Program, check: Check, env: Mapping[str, str]) -> _Attempt:
+def _run_check(program: Program, check: Check, env: Mapping[str, str]) -> _CheckRun:
     with private_copy(program, env) as copy:
-        return _attempt_in(copy, check, env)
+        return _run_check_in(copy, check, env)
 
 
-def _attempt_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _Attempt:
+def _run_check_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _CheckRun:
     scratch = copy.root / "scratch"
     scratch.mkdir()
     for path, text in check.files.items():
@@ -170,12 +171,12 @@ def _attempt_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _Att
         timeout=timeout,
     )
     if outcome.timed_out:
-        return _Attempt(outcome, f"It ran past its limit of {timeout:g} seconds.")
-    return _Attempt(outcome, _mismatch(check, outcome, scratch))
+        return _CheckRun(outcome, f"It ran past its limit of {timeout:g} seconds.")
+    return _CheckRun(outcome, _mismatch(check, outcome, scratch))
 
 
 def _mismatch(check: Check, outcome: Outcome, scratch: Path) -> str | None:
-    """Describe a failure by what step.toml expects. Output can hold secrets, so none is quoted."""
+    """Describe how a run differs from step.toml. Output can hold secrets, so none is quoted."""
     if outcome.exit_code != check.exit:
         return f"It exited with {outcome.exit_code}, not {check.exit}."
     for stream, output, expected in (

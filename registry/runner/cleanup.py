@@ -1,7 +1,7 @@
-"""Ends a step's whole process tree, and removes its private folder.
+"""Killing a step's whole process tree, and removing its private folder.
 
-This file imports nothing from the package, because it is also a program: a watchdog starts it
-when the runner dies before its step does.
+This file imports nothing from the package because it is also a program: a watchdog starts it when
+the runner dies before its step does.
 """
 
 import os
@@ -29,19 +29,19 @@ class _Process(NamedTuple):
 
 
 def new_mark() -> int:
-    """Return a number that tells one run's processes from all others."""
+    """Return a random number that identifies one run's processes."""
     return 2**60 + int.from_bytes(os.urandom(7))
 
 
 def mark_process(pid: int, mark: int) -> None:
-    """Leave the mark on a process in a way that its children inherit, where the platform can."""
+    """Mark a process so that its children inherit the mark. This works only on Linux."""
     if sys.platform == "linux":
         with suppress(OSError, ValueError):
             resource.prlimit(pid, _RLIMIT_LOCKS, (mark, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
 
 
 def members(root: int, mark: int) -> set[int]:
-    """Return the living processes of a run: its root, its group, the marked, and their children."""
+    """Return a run's live processes: its root, its group, any with its mark, and their children."""
     processes = _processes()
     found = {p.pid for p in processes if root in (p.pid, p.group) or _is_marked(p.pid, mark)}
     while children := {p.pid for p in processes if p.parent in found} - found:
@@ -54,11 +54,11 @@ def end_tree(root: int, mark: int) -> None:
     stopped: set[int] = set()
     try:
         for _ in range(_MAX_SWEEPS):
-            fresh = members(root, mark) - stopped
-            if not fresh:
+            running = members(root, mark) - stopped
+            if not running:
                 break
-            stopped |= fresh
-            send(fresh, signal.SIGSTOP)
+            stopped |= running
+            send(running, signal.SIGSTOP)
     finally:
         send(stopped, signal.SIGKILL)
 
@@ -104,7 +104,7 @@ def _is_marked(pid: int, mark: int) -> bool:
         limit = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
     except OSError:
         return False
-    # The variable covers children born before the limit was set, and runs inside this run.
+    # The variable covers children started before the limit was set, and nested runs.
     return limit == mark or b":%d:" % mark in _read(f"/proc/{pid}/environ")
 
 

@@ -1,4 +1,9 @@
-"""The variables that a step gets: the caller's, less secrets and whatever loads other code."""
+"""The environment that a step runs in: its variables, its interpreter and its other needs.
+
+A step gets the caller's variables, except secrets and those that load other code. A script's
+packages are installed with uv. `missing_needs` lists what this machine lacks, and `fingerprint`
+identifies what it has.
+"""
 
 import os
 import shutil
@@ -22,11 +27,11 @@ from registry.trust.bundle import Bundle, File, digest_of
 from registry.trust.names import short
 
 _SECRETS = frozenset({"REGISTRY_TOKEN", "REGISTRY_DATABASE_URL"})
-_LOADING_PREFIXES = (
+_CODE_LOADING_PREFIXES = (
     *("PYTHON", "_PYTHON", "__PYVENV", "UV_", "BASH_", "__BASH_FUNC", "LD_", "DYLD_"),
     *("PERL5", "RUBY", "GEM_", "LUA_", "REGISTRY_STEP_"),
 )
-_LOADING = frozenset(
+_CODE_LOADING = frozenset(
     {
         *("ENV", "SHELLOPTS", "BASHOPTS", "PS4", "IFS", "CDPATH", "GLOBIGNORE", "EXECIGNORE"),
         *("FPATH", "ZDOTDIR", "VIRTUAL_ENV"),
@@ -40,36 +45,8 @@ _LOADING = frozenset(
 _HARMLESS = frozenset({"PYTHONUNBUFFERED", "PYTHONUTF8", "PYTHONHASHSEED", "UV_OFFLINE"})
 _FIXED = {"PYTHONNOUSERSITE": "1", "NODE_OPTIONS": "--no-global-search-paths"}
 
-
-def is_withheld(name: str) -> bool:
-    """Say whether a step never receives the caller's value of this variable."""
-    loads_code = name in _LOADING or name.startswith(_LOADING_PREFIXES)
-    return name in _SECRETS or (loads_code and name not in _HARMLESS)
-
-
-def step_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Return what a step gets of the caller's variables."""
-    kept = {name: value for name, value in env.items() if not is_withheld(name)}
-    return kept | _FIXED | {"PATH": _search_path(env)}
-
-
-def find_program(name: str, env: Mapping[str, str]) -> str | None:
-    """Find a program as a step would: by absolute path or on PATH, never by the caller's folder."""
-    if "/" in name and not name.startswith("/"):
-        return None
-    return shutil.which(name, path=_search_path(env))
-
-
-def _search_path(env: Mapping[str, str]) -> str:
-    # An empty PATH, like an empty or relative part, means the caller's folder.
-    parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
-    return os.pathsep.join(parts) or os.defpath
-
-
-# MERGED Turns an entry into a command: its interpreter, `python -m`, and packages through uv.
-
 _SYSTEM_UV_SETTINGS = Path("/etc/uv/uv.toml")
-_PLAIN_UV_WORDS = frozenset(
+_PLAIN_UV_ARGUMENTS = frozenset(
     {"run", "--script", "-s", "--quiet", "-q", "-qs", "--locked", "--frozen", "--no-project"}
 )
 # `python -m` would put the caller's folder first on the path. This puts the bundle there.
@@ -78,6 +55,25 @@ import runpy, sys
 sys.path[0] = {folder!a}
 runpy.run_module({module!a}, run_name="__main__", alter_sys=True)
 """
+
+
+def is_withheld(name: str) -> bool:
+    """Return whether the caller's value of this variable is withheld from steps."""
+    loads_code = name in _CODE_LOADING or name.startswith(_CODE_LOADING_PREFIXES)
+    return name in _SECRETS or (loads_code and name not in _HARMLESS)
+
+
+def step_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the caller's variables as a step receives them."""
+    inherited = {name: value for name, value in env.items() if not is_withheld(name)}
+    return inherited | _FIXED | {"PATH": _search_path(env)}
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str | None:
+    """Find a program as a step would: by absolute path or on PATH, never by the caller's folder."""
+    if "/" in name and not name.startswith("/"):
+        return None
+    return shutil.which(name, path=_search_path(env))
 
 
 def program_for(bundle: Bundle, file: File, interpreter: Interpreter) -> str:
@@ -105,7 +101,7 @@ def find_interpreter(name: str, env: Mapping[str, str]) -> str | None:
 
 
 def uv_variables() -> dict[str, str]:
-    """Keep uv to the script's own settings and the machine's, and to Pythons already there."""
+    """Limit uv to the script's and the system's settings, and to Pythons already installed."""
     variables = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
     if _SYSTEM_UV_SETTINGS.is_file():
         variables["UV_CONFIG_FILE"] = str(_SYSTEM_UV_SETTINGS)
@@ -115,7 +111,7 @@ def uv_variables() -> dict[str, str]:
 def command_for(
     copy: PrivateCopy, entry: EntryPoint, env: Mapping[str, str], timeout: float | None
 ) -> tuple[list[str], str]:
-    """Return the words that start an entry, and the interpreter among them.
+    """Return the command line that starts an entry, and the path of its interpreter.
 
     A script's packages are installed first, within `timeout`.
     """
@@ -125,7 +121,7 @@ def command_for(
     program = find_interpreter(name, env) or name
     arguments = list(interpreter.arguments)
     is_uv = interpreter.name == "uv"
-    if packages_of(bundle, file) and (not is_uv or _PLAIN_UV_WORDS.issuperset(arguments)):
+    if packages_of(bundle, file) and (not is_uv or _PLAIN_UV_ARGUMENTS.issuperset(arguments)):
         program = _install_packages(copy, file, program, env, timeout)
         arguments = [] if is_uv else arguments
     elif is_uv and arguments[:1] == ["run"]:
@@ -134,73 +130,25 @@ def command_for(
             wanted.append("--locked")
         arguments[1:1] = [option for option in wanted if option not in arguments]
     env_words = ["/usr/bin/env", *interpreter.env_words] if interpreter.env_words else []
-    return [*env_words, program, *arguments, str(_starting_file(copy, entry, file))], program
-
-
-def _starting_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
-    if entry.module is None:
-        return copy.bundle_folder / file.path
-    starter = copy.root / "start-module.py"
-    starter.write_text(_MODULE_STARTER.format(folder=str(copy.bundle_folder), module=entry.module))
-    return starter
-
-
-def _install_packages(
-    copy: PrivateCopy, file: File, uv: str, env: Mapping[str, str], timeout: float | None
-) -> str:
-    """Build the script's environment inside the private folder, and return its Python.
-
-    `uv run` would leave one environment in uv's cache for every run, since each has a new path,
-    and it would need the network inside the sandbox.
-    """
-    packages = copy.root / "packages"
-    words = [uv, "sync", "--quiet", "--active", "--script", str(copy.bundle_folder / file.path)]
-    if copy.program.bundle.get(f"{file.path}.lock"):
-        words.append("--locked")
-    if copy.program.step.sandbox:
-        # Building a source package would run its code outside the sandbox.
-        words.append("--no-build")
-    outcome = launch(
-        Command(words),
-        # uv takes a Python from any .venv in or above the folder where it starts.
-        cwd=Path("/"),
-        env={**env, **uv_variables(), "VIRTUAL_ENV": str(packages)},
-        streams=Captured(),
-        timeout=timeout,
-        folder=copy.root,
-    )
-    if outcome.timed_out:
-        raise TimedOutError(f"Installing the packages of {file.path!r} took too long.")
-    if outcome.exit_code != 0:
-        said = " ".join(outcome.stderr.decode(errors="replace").split())[-1000:]
-        raise RegistryError(
-            f"uv cannot install the packages of {file.path!r}: {said}",
-            code="needs_missing",
-            hint="Check that this machine reaches the package index. After a change to the "
-            "script's packages, its author runs `uv lock --script` again.",
-        )
-    return str(packages / "bin" / "python")
-
-
-# MERGED What a program needs of this machine: whether it is there, and a fingerprint of it.
+    return [*env_words, program, *arguments, str(_main_file(copy, entry, file))], program
 
 
 def missing_needs(program: Program, entry: EntryPoint | None, env: Mapping[str, str]) -> list[str]:
-    """Name, one phrase each, what keeps this entry and the program's checks from running here.
+    """List what this machine lacks to run the entry and the program's checks, one phrase each.
 
-    Without an entry, every declared one counts.
+    Without an entry, every declared entry counts.
     """
     checked = [choose_entry(program.bundle, program.step, c.entry) for c in program.step.checks]
-    return _missing(program, [*([entry] if entry else _usual_entries(program)), *checked], env)
+    return _missing(program, [*([entry] if entry else _default_entries(program)), *checked], env)
 
 
 def missing_to_start(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> list[str]:
-    """Name what keeps this one entry from running here."""
+    """List what this machine lacks to run this one entry."""
     return _missing(program, [entry], env)
 
 
 def fingerprint(program: Program, env: Mapping[str, str]) -> str:
-    """Return a digest of what the program's health depends on here, less variables' values."""
+    """Return a digest of the platform, the programs, and which needed variables are set."""
     system = os.uname()
     lines = [ascii(("registry-environment-v1", system.sysname, system.machine))]
     for name, path in sorted(found_programs(program, env).items()):
@@ -218,6 +166,57 @@ def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | 
     return {name: find_interpreter(name, env) for name in names}
 
 
+def _search_path(env: Mapping[str, str]) -> str:
+    # An empty PATH, like an empty or relative part, means the caller's folder.
+    parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
+    return os.pathsep.join(parts) or os.defpath
+
+
+def _main_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
+    if entry.module is None:
+        return copy.bundle_folder / file.path
+    starter = copy.root / "start-module.py"
+    starter.write_text(_MODULE_STARTER.format(folder=str(copy.bundle_folder), module=entry.module))
+    return starter
+
+
+def _install_packages(
+    copy: PrivateCopy, file: File, uv: str, env: Mapping[str, str], timeout: float | None
+) -> str:
+    """Build the script's environment inside the private folder, and return its Python.
+
+    `uv run` would leave one environment in uv's cache for every run, since each has a new path,
+    and it would need the network inside the sandbox.
+    """
+    packages = copy.root / "packages"
+    argv = [uv, "sync", "--quiet", "--active", "--script", str(copy.bundle_folder / file.path)]
+    if copy.program.bundle.get(f"{file.path}.lock"):
+        argv.append("--locked")
+    if copy.program.step.sandbox:
+        # Building a source package would run its code outside the sandbox.
+        argv.append("--no-build")
+    outcome = launch(
+        Command(argv),
+        # uv takes a Python from any .venv in or above the folder where it starts.
+        cwd=Path("/"),
+        env={**env, **uv_variables(), "VIRTUAL_ENV": str(packages)},
+        streams=Captured(),
+        timeout=timeout,
+        folder=copy.root,
+    )
+    if outcome.timed_out:
+        raise TimedOutError(f"Installing the packages of {file.path!r} took too long.")
+    if outcome.exit_code != 0:
+        stderr = " ".join(outcome.stderr.decode(errors="replace").split())[-1000:]
+        raise RegistryError(
+            f"uv cannot install the packages of {file.path!r}: {stderr}",
+            code="needs_missing",
+            hint="Check that this machine reaches the package index. After a change to the "
+            "script's packages, its author runs `uv lock --script` again.",
+        )
+    return str(packages / "bin" / "python")
+
+
 def _identity(path: str) -> tuple[str, int, int]:
     real = Path(path).resolve()
     status = real.stat()
@@ -229,14 +228,14 @@ def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]
     names = _dependency_names(program)
     for dependency in program.closure()[1:]:
         name = names[dependency.bundle.digest]
-        found = _missing_for(dependency, _usual_entries(dependency), env)
+        found = _missing_for(dependency, _default_entries(dependency), env)
         missing += [f"{problem} (for the dependency {name})" for problem in found]
         if dependency.step.sandbox and not program.step.sandbox:
             missing.append(f"the dependency {name} requires a sandbox, and this step declares none")
     for variable, digests in dependency_digests(program).items():
         if len(digests) > 1:
-            rivals = " and ".join(sorted(names[digest] for digest in digests))
-            missing.append(f"${variable} cannot name both {rivals}: one needs another alias")
+            conflicting = " and ".join(sorted(names[digest] for digest in digests))
+            missing.append(f"${variable} cannot name both {conflicting}: one needs another alias")
     return list(dict.fromkeys(missing))
 
 
@@ -271,7 +270,7 @@ def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:
             yield f"a sandbox is required, but {problem}"
 
 
-def _usual_entries(program: Program) -> list[EntryPoint]:
+def _default_entries(program: Program) -> list[EntryPoint]:
     scripts = [] if program.step.entries else scripts_in(program.bundle)
     only = [EntryPoint(path, script=path) for path in scripts] if len(scripts) == 1 else []
     return [*program.step.entries.values(), *only]

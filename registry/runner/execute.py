@@ -1,4 +1,4 @@
-"""Executes a program from a private copy, in the caller's folder."""
+"""Executing a program from its private copy, in the caller's folder and any declared sandbox."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,14 +40,14 @@ def execute(
     timeout: float | None = None,
     confine: str | None = None,
 ) -> Outcome:
-    """Run an entry to its end, or to the shorter of `timeout` and the entry's own.
+    """Run an entry until it ends, or until the shorter of `timeout` and the entry's own limit.
 
-    `confine="no-network"` takes the network away. What cannot start raises `needs_missing`.
+    `confine="no-network"` disables the network. An entry that cannot start raises `needs_missing`.
     """
-    began = time.monotonic()
+    started = time.monotonic()
     require_needs(program, entry, env)
     with private_copy(program, env) as copy:
-        copied = time.monotonic() - began
+        copied = time.monotonic() - started
         outcome = execute_copy(
             copy, entry, args, cwd=cwd, env=env, streams=streams, timeout=timeout, confine=confine
         )
@@ -87,20 +87,20 @@ def execute_copy(
     timeout: float | None = None,
     confine: str | None = None,
 ) -> Outcome:
-    """Do what `execute` does, in a copy that is already written and whose needs are met."""
-    began = time.monotonic()
+    """Like `execute`, for a copy that is already written and whose needs are met."""
+    started = time.monotonic()
     timeout = min((limit for limit in (timeout, entry.timeout) if limit is not None), default=None)
     cwd = Path(cwd).resolve()
     variables = _variables(copy, cwd, env)
     try:
-        words, interpreter = command_for(copy, entry, variables, timeout)
+        argv, interpreter = command_for(copy, entry, variables, timeout)
     except TimedOutError as error:
-        return Outcome(error.exit_code, timed_out=True, startup_seconds=time.monotonic() - began)
-    with _contained(copy, [*words, *args], interpreter, cwd, variables, confine) as command:
-        prepared = time.monotonic() - began
-        left = None if timeout is None else timeout - prepared
+        return Outcome(error.exit_code, timed_out=True, startup_seconds=time.monotonic() - started)
+    with _in_sandbox(copy, [*argv, *args], interpreter, cwd, variables, confine) as command:
+        prepared = time.monotonic() - started
+        remaining = None if timeout is None else timeout - prepared
         outcome = launch(
-            command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
+            command, cwd=cwd, env=variables, streams=streams, timeout=remaining, folder=copy.root
         )
     return outcome._replace(startup_seconds=prepared + outcome.startup_seconds)
 
@@ -114,17 +114,18 @@ def _variables(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str
 
 
 @contextmanager
-def _contained(
+def _in_sandbox(
     copy: PrivateCopy,
-    words: list[str],
+    argv: list[str],
     interpreter: str,
     cwd: Path,
     env: Mapping[str, str],
     confine: str | None,
 ) -> Iterator[Command]:
+    """Yield the command, wrapped in the sandbox that the step declares, if any."""
     declared = copy.program.step.sandbox
     if declared is None:
-        yield _confined(words, confine, env)
+        yield _confined(argv, confine, env)
         return
     from registry.runner.sandbox import sandboxed, step_mounts
 
@@ -133,16 +134,16 @@ def _contained(
     options = [*step_mounts(declared, copy.root, programs, cwd, env), "--chdir", str(cwd)]
     for name in ("TMPDIR", "XDG_CACHE_HOME"):
         options += ["--setenv", name, str(copy.root / "tmp")]
-    with sandboxed(words, options, network, env) as command:
+    with sandboxed(argv, options, network, env) as command:
         yield command
 
 
-def _confined(words: Sequence[str], confine: str | None, env: Mapping[str, str]) -> Command:
+def _confined(argv: Sequence[str], confine: str | None, env: Mapping[str, str]) -> Command:
     if not _wants_no_network(confine):
-        return Command(words)
+        return Command(argv)
     from registry.runner.sandbox import without_network
 
-    return without_network(words, env)
+    return without_network(argv, env)
 
 
 def _wants_no_network(confine: str | None) -> bool:

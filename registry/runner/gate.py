@@ -1,4 +1,4 @@
-"""The gate that every run passes: first trust, then needs, then health."""
+"""The gate that every run passes: trust, then needs, then health. See `pass_gate`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,15 +21,15 @@ from registry.trust.verdict import Decision
 
 
 class VerifiedBundle(NamedTuple):
-    """Approved content that has been verified here. Its checks may run, and nothing else yet."""
+    """Content whose approval this client has verified. So far only its checks may run."""
 
-    examination: Verifier
+    verifier: Verifier
     verdict: Decision
     program: Program
 
 
 class RunnableStep(NamedTuple):
-    """A step that has just passed the gate. Only `clear` makes one, and only one can be run."""
+    """A step that has just passed the gate. Only `pass_gate` creates one."""
 
     verdict: Decision
     program: Program
@@ -45,7 +45,7 @@ class RunnableStep(NamedTuple):
         timeout: float | None = None,
         confine: str | None = None,
     ) -> Outcome:
-        """Execute a private copy of the very bytes that were verified."""
+        """Execute a private copy of the verified bytes."""
         return execute(
             self.program,
             self.entry,
@@ -58,123 +58,136 @@ class RunnableStep(NamedTuple):
         )
 
 
-def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Decision:
-    """Say whether a reference may run here, going by reported health. It runs nothing."""
-    try:
-        trusted = require_trusted(session, reference)
-        _require_needs(trusted, None, env)
-    except DeniedError as refusal:
-        return refusal.verdict
-    if not (session.is_offline and trusted.program.step.checks):
-        return trusted.verdict
-    digest = trusted.program.bundle.digest
-    own = health.fresh_result(session, digest, fingerprint(trusted.program, env))
-    verdict = trusted.examination.verdict(own.observed) if own else trusted.verdict
-    if verdict.reason in ("health_unknown", "health_failing"):
-        return verdict._replace(next=f"{verdict.next} --offline")
-    return verdict
-
-
 def pass_gate(
     session: Session,
     reference: Reference,
     entry: str | None,
     env: Mapping[str, str],
-    watch: Stopwatch | None = None,
+    watch: Stopwatch,
 ) -> RunnableStep:
-    """Return the step ready to run, or raise RefusedError. Health is this environment's own."""
-    watch = watch or Stopwatch()
-    trusted = require_trusted(session, reference, watch)
-    program, verdict = trusted.program, trusted.verdict
+    """Return the step ready to run, or raise DeniedError."""
+    # 1. Trust: the signed log approves this content and every dependency.
+    verified = require_trusted(session, reference, watch)
+    program, verdict = verified.program, verified.verdict
+
+    # 2. Needs: this machine has the entry's interpreter, commands, variables and sandbox.
     with watch.timing("verification"):
-        chosen = choose_entry(program.bundle, program.step, entry)
-        _require_needs(trusted, chosen, env)
+        entry_point = choose_entry(program.bundle, program.step, entry)
+        _require_needs(verified, entry_point, env)
+
+    # 3. Health: the step's checks pass in this environment, whatever others have reported.
     if program.step.checks:
         with watch.timing("health"):
-            verdict = _with_own_health(session, trusted, env)
+            verdict = _health_verdict(session, verified, env)
+
+    # 4. Only a verdict that still allows the step lets it run.
     if not verdict.allowed:
         raise DeniedError(verdict)
-    return RunnableStep(verdict, program, chosen, env)
-
-
-def check_health(
-    session: Session, reference: Reference, env: Mapping[str, str]
-) -> tuple[Decision, LocalHealth | None]:
-    """Run an approved step's checks now, and report them. Without checks there is no result."""
-    trusted = require_trusted(session, reference)
-    _require_needs(trusted, None, env)
-    if not trusted.program.step.checks:
-        return trusted.verdict, None
-    result = health.measure_health(session, trusted.program, fingerprint(trusted.program, env), env)
-    return trusted.verdict, health.report(session, result)
+    return RunnableStep(verdict, program, entry_point, env)
 
 
 def require_trusted(
     session: Session, reference: Reference, watch: Stopwatch | None = None
 ) -> VerifiedBundle:
-    """Return approved content with its dependencies, whatever its health, or raise RefusedError."""
+    """Return approved content with its dependencies, whatever its health, or raise DeniedError."""
     watch = watch or Stopwatch()
-    with _refusing(reference):
+    with _fail_closed(reference):
         with watch.timing("lookup"):
-            examination = verify(
+            verifier = verify(
                 session, session.lock.resolve(reference) if session.lock else reference
             )
-        watch.cap("lookup", examination.lookup_seconds, rest="verification")
+        watch.cap("lookup", verifier.lookup_seconds, rest="verification")
         with watch.timing("verification"):
-            verdict = examination.verdict()
+            verdict = verifier.verdict()
     if verdict.reason not in TRUSTED or verdict.digest is None:
         raise DeniedError(verdict)
-    return VerifiedBundle(examination, verdict, _program(examination, verdict.digest, {}))
+    return VerifiedBundle(verifier, verdict, _build_program(verifier, verdict.digest, {}))
 
 
-def _with_own_health(session: Session, trusted: VerifiedBundle, env: Mapping[str, str]) -> Decision:
-    program, examination = trusted.program, trusted.examination
+def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Decision:
+    """Return the verdict on a reference, using reported health. Nothing is run."""
+    try:
+        verified = require_trusted(session, reference)
+        _require_needs(verified, None, env)
+    except DeniedError as refusal:
+        return refusal.verdict
+    if not (session.is_offline and verified.program.step.checks):
+        return verified.verdict
+    digest = verified.program.bundle.digest
+    local = health.cached_result(session, digest, fingerprint(verified.program, env))
+    verdict = verified.verifier.verdict(local.observed) if local else verified.verdict
+    if verdict.reason in ("health_unknown", "health_failing"):
+        return verdict._replace(next=f"{verdict.next} --offline")
+    return verdict
+
+
+def check_health(
+    session: Session, reference: Reference, env: Mapping[str, str]
+) -> tuple[Decision, LocalHealth | None]:
+    """Run an approved step's checks now and report the result, which is None without checks."""
+    verified = require_trusted(session, reference)
+    _require_needs(verified, None, env)
+    if not verified.program.step.checks:
+        return verified.verdict, None
+    result = health.measure_health(
+        session, verified.program, fingerprint(verified.program, env), env
+    )
+    return verified.verdict, health.report(session, result)
+
+
+def _require_needs(
+    verified: VerifiedBundle, entry: EntryPoint | None, env: Mapping[str, str]
+) -> None:
+    if missing := missing_needs(verified.program, entry, env):
+        detail = f"It cannot run here: {'; '.join(missing)}."
+        next_step = "Provide what is missing. If the bundle is at fault, publish a corrected one."
+        raise DeniedError(verified.verdict.refused("needs_missing", detail, next_step))
+
+
+def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str, str]) -> Decision:
+    """Return the verdict given a recent local pass, or else after running the checks now."""
+    program, verifier = verified.program, verified.verifier
     environment = fingerprint(program, env)
-    result = health.fresh_pass(session, program.bundle.digest, environment)
-    if result and examination.reported_health != "healthy" and not session.is_offline:
-        result = _reconciled(session, examination.reference, result)
+    cached = health.cached_result(session, program.bundle.digest, environment)
+    result = cached if cached and cached.health == "healthy" else None
+    if result and verifier.reported_health != "healthy" and not session.is_offline:
+        result = _confirm_pass(session, verifier.reference, result)
     if result is None:
         result = health.report(session, health.measure_health(session, program, environment, env))
-        # Checks take time, and a revocation that came meanwhile must still stop the run.
-        examination = _trusted_again(session, trusted)
-    verdict = examination.verdict(result.observed)
+        # Checks take time, and a revocation made in the meantime must still stop the run.
+        verifier = _verify_again(session, verified)
+    verdict = verifier.verdict(result.observed)
     failed = [f"{each['name']}: {each['detail']}" for each in result.checks if not each["passed"]]
     if verdict.reason == "health_failing":
         return verdict._replace(detail=f"Its checks fail here. {' '.join(failed[:3])}")
     return verdict
 
 
-def _reconciled(session: Session, reference: Reference, passed: LocalHealth) -> LocalHealth | None:
-    """Keep a pass unless the server has since heard worse of this very environment, or nothing."""
+def _confirm_pass(
+    session: Session, reference: Reference, passed: LocalHealth
+) -> LocalHealth | None:
+    """Return a cached pass, unless the server has a failure or no result for this environment."""
     if passed.unreported:
         return health.report(session, passed)
-    with _refusing(reference):
-        heard = verify(session, reference, passed.fingerprint).reported_health
-    return passed if heard == "healthy" else None
+    with _fail_closed(reference):
+        reported = verify(session, reference, passed.fingerprint).reported_health
+    return passed if reported == "healthy" else None
 
 
-def _trusted_again(session: Session, before: VerifiedBundle) -> Verifier:
-    now = require_trusted(session, before.examination.reference)
+def _verify_again(session: Session, before: VerifiedBundle) -> Verifier:
+    """Verify the reference again, and refuse if it now means other content."""
+    now = require_trusted(session, before.verifier.reference)
     if now.verdict.digest != before.verdict.digest:
         detail = "The name moved to other content while its checks ran."
         raise DeniedError(now.verdict.refused("content_changed", detail, "Run it again."))
-    return now.examination
+    return now.verifier
 
 
-def _require_needs(
-    trusted: VerifiedBundle, entry: EntryPoint | None, env: Mapping[str, str]
-) -> None:
-    if missing := missing_needs(trusted.program, entry, env):
-        detail = f"It cannot run here: {'; '.join(missing)}."
-        next_step = "Provide what is missing. If the bundle is at fault, publish a corrected one."
-        raise DeniedError(trusted.verdict.refused("needs_missing", detail, next_step))
-
-
-def _program(examination: Verifier, digest: str, built: dict[str, Program]) -> Program:
+def _build_program(verifier: Verifier, digest: str, built: dict[str, Program]) -> Program:
     if digest not in built:
-        bundle, step = examination.steps[digest]
+        bundle, step = verifier.steps[digest]
         needed = {
-            alias: _program(examination, reference.digest or "", built)
+            alias: _build_program(verifier, reference.digest or "", built)
             for alias, reference in step.needs.steps.items()
         }
         built[digest] = Program(bundle, step, needed)
@@ -182,8 +195,8 @@ def _program(examination: Verifier, digest: str, built: dict[str, Program]) -> P
 
 
 @contextmanager
-def _refusing(reference: Reference) -> Iterator[None]:
-    """Whatever keeps the runner from knowing is a refusal. Bad input stays what it is."""
+def _fail_closed(reference: Reference) -> Iterator[None]:
+    """Turn any error that prevents verification into a refusal. Bad input passes through."""
     try:
         yield
     except InputError:

@@ -1,4 +1,4 @@
-"""A step's health in this environment: running its checks, remembering and reporting the result."""
+"""A step's health in this environment: running its checks, caching and reporting the result."""
 
 import json
 import time
@@ -15,13 +15,13 @@ from registry.runner.program import Program
 from registry.trust.times import DAY
 from registry.trust.verdict import HealthResult
 
-_FRESH_FOR = DAY
-#: Under what the server takes, and over what the most checks need without their details.
+_LIFETIME = DAY
+#: Below the server's limit, yet enough for the maximum number of checks without details.
 _MAX_REPORT_BYTES = 200 * 2**10
 
 
 class LocalHealth(NamedTuple):
-    """`unreported` says why the server has not taken the result, if it has not."""
+    """The result of a step's checks here. `unreported` says why the server lacks it, if it does."""
 
     digest: str
     fingerprint: str
@@ -32,26 +32,29 @@ class LocalHealth(NamedTuple):
 
     @property
     def observed(self) -> HealthResult:
-        return HealthResult(self.health, int(self.observed_at) + _FRESH_FOR)
+        return HealthResult(self.health, int(self.observed_at) + _LIFETIME)
 
 
 def measure_health(
     session: Session, program: Program, fingerprint: str, env: Mapping[str, str]
 ) -> LocalHealth:
-    """Run a trusted program's checks now, and remember what they give."""
+    """Run a verified program's checks now, and cache the result."""
     from registry.runner.checks import run_checks
 
     health, checks = run_checks(program, env)
     result = LocalHealth(program.bundle.digest, fingerprint, health, checks, time.time())
-    return _remembered(session, result)
+    return _save(session, result)
 
 
 def report(session: Session, result: LocalHealth) -> LocalHealth:
-    """Tell the server, if the token may. Failing to is no reason not to run."""
+    """Send a result to the server if the token allows. A failure does not stop the run."""
     if not receipts.may_report(session.settings):
         return result._replace(unreported="The token does not have the `report` scope.")
     body = {key: getattr(result, key) for key in ("digest", "fingerprint", "health")}
-    body |= {"checks": _fitted(result.checks), "age": max(time.time() - result.observed_at, 0)}
+    body |= {
+        "checks": _truncate_details(result.checks),
+        "age": max(time.time() - result.observed_at, 0),
+    }
     try:
         session.remote.post("/v1/health", body)
     except RegistryError as error:
@@ -59,39 +62,36 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
         if isinstance(error, ForbiddenError) and error.code == "missing_scope":
             receipts.note_forbidden(session.settings)
         return result._replace(unreported=error.message)
-    return _remembered(session, result._replace(unreported=None))
+    return _save(session, result._replace(unreported=None))
 
 
-def fresh_pass(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
-    """Return the remembered result, if the checks passed in this environment lately."""
-    result = fresh_result(session, digest, fingerprint)
-    return result if result and result.health == "healthy" else None
-
-
-def fresh_result(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
-    """Return the remembered result, if the checks ran in this environment lately."""
+def cached_result(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
+    """Return the cached result, if the checks ran in this environment within the last day."""
     try:
         result = LocalHealth(**json.loads(_path(session, digest, fingerprint).read_bytes()))
-        is_fresh = 0 <= time.time() - result.observed_at < _FRESH_FOR
+        is_fresh = 0 <= time.time() - result.observed_at < _LIFETIME
     except (OSError, ValueError, TypeError):
         return None
     return result if is_fresh and result[:2] == (digest, fingerprint) else None
 
 
-def _fitted(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Shorten the details until the server takes them. Every check and its cause stays."""
+def _truncate_details(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Truncate the details until the report fits. Every check and its cause is kept."""
     length = max((len(check["detail"]) for check in checks), default=0)
     while True:
-        fitted = [
+        truncated = [
             check | {"detail": check["detail"][:length].encode(errors="replace").decode()}
             for check in checks
         ]
-        if not length or len(json.dumps(fitted, ensure_ascii=False).encode()) <= _MAX_REPORT_BYTES:
-            return fitted
+        if (
+            not length
+            or len(json.dumps(truncated, ensure_ascii=False).encode()) <= _MAX_REPORT_BYTES
+        ):
+            return truncated
         length //= 2
 
 
-def _remembered(session: Session, result: LocalHealth) -> LocalHealth:
+def _save(session: Session, result: LocalHealth) -> LocalHealth:
     path = _path(session, result.digest, result.fingerprint)
     with suppress(OSError):  # A read-only cache only means running the checks again.
         write_atomically(path, json.dumps(result._asdict()).encode(), mode=0o644)

@@ -1,4 +1,4 @@
-"""Running the checks of a folder that its user names. Nothing of it is reported or remembered."""
+"""Health checks outside a run: of a local folder, or of every approved name (a sweep)."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -9,40 +9,39 @@ from registry.errors import RegistryError
 from registry.runner import gate, receipts
 from registry.runner.checks import CheckReport, run_checks
 from registry.runner.environment import missing_needs
-from registry.runner.gate import require_trusted
 from registry.runner.health import LocalHealth
 from registry.runner.program import Program
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_name
 
-
-def check_local(
-    bundle: Bundle, env: Mapping[str, str], connect: Callable[[], Session]
-) -> CheckReport:
-    """The bundle needs no approval, but its dependencies come from the registry and do."""
-    step = read_step(bundle)
-    dependencies = {}
-    if step.needs.steps:
-        with connect() as session:
-            for alias, reference in step.needs.steps.items():
-                dependencies[alias] = require_trusted(session, reference).program
-    program = Program(bundle, step, dependencies)
-    if missing := missing_needs(program, None, env):
-        raise RegistryError(f"It cannot run here: {'; '.join(missing)}.", code="needs_missing")
-    return run_checks(program, env)
-
-
-# MERGED Running the checks of every name's approved content, as a scheduled job does.
-
-#: These say that a step may not or cannot run here, and nothing of its health.
+#: These reasons mean that a step may not or cannot run here, not that it is unhealthy.
 _SKIPPED = (
     *("needs_missing", "revoked", "rejected", "expired", "approval_void", "not_approved"),
     *("quorum_pending", "dependency_blocked", "checks_required"),
 )
 
 
+def check_local(
+    bundle: Bundle, env: Mapping[str, str], connect: Callable[[], Session]
+) -> CheckReport:
+    """Run a local bundle's checks, without reporting or caching the result.
+
+    The bundle needs no approval, but its dependencies come from the registry and do.
+    """
+    step = read_step(bundle)
+    dependencies = {}
+    if step.needs.steps:
+        with connect() as session:
+            for alias, reference in step.needs.steps.items():
+                dependencies[alias] = gate.require_trusted(session, reference).program
+    program = Program(bundle, step, dependencies)
+    if missing := missing_needs(program, None, env):
+        raise RegistryError(f"It cannot run here: {'; '.join(missing)}.", code="needs_missing")
+    return run_checks(program, env)
+
+
 class SweepResult(NamedTuple):
-    """One name. It has an `error` if its checks did not run, and no `result` if it has none."""
+    """One name's result. `error` is set if its checks could not run. No checks means no result."""
 
     name: str
     digest: str | None
@@ -55,15 +54,15 @@ class SweepResult(NamedTuple):
 
 
 def sweep(session: Session, env: Mapping[str, str]) -> Iterator[SweepResult]:
-    """Check and report each name in turn. What goes wrong with one does not stop the rest."""
+    """Check and report each approved name in turn. An error in one does not stop the rest."""
     session.sync()
     receipts.flush(session)
     for item in list(session.remote.items("/v1/scripts", limit=1000)):
         if item["approved_digest"]:
-            yield _swept(session, parse_name(item["name"]), item["approved_digest"], env)
+            yield _check_name(session, parse_name(item["name"]), item["approved_digest"], env)
 
 
-def _swept(session: Session, name: str, listed: str, env: Mapping[str, str]) -> SweepResult:
+def _check_name(session: Session, name: str, listed: str, env: Mapping[str, str]) -> SweepResult:
     try:
         verdict, result = gate.check_health(session, Reference(name, approved=True), env)
     except RegistryError as error:

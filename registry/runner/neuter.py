@@ -1,4 +1,4 @@
-"""Applies a neuter, and tells a change that disables a guard from one that breaks the script."""
+"""Neuters: applying a mutation, and telling a disabled guard from a broken script."""
 
 import re
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ _NODE_THROW = r"(?m)^\S.*?/registry-run-\w+/step/(.+):(\d+)$"
 
 
 class NeuterError(Exception):
-    """A neuter proves nothing, for a stable `cause`."""
+    """A neuter failed to prove its check. `cause` is a stable code."""
 
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(detail)
@@ -59,7 +59,7 @@ class Mutation(NamedTuple):
 
     @property
     def adds_code(self) -> bool:
-        """Whether the new text has a word that the old lacks, and that could throw."""
+        """Whether the replacement adds a token that could raise an error."""
         old, new = (set(re.findall(rb"\w+|[/%]", text)) for text in (self.old, self.new))
         return bool(new - old - _CANNOT_THROW)
 
@@ -76,11 +76,13 @@ def apply_neuter(bundle: Bundle, neuter: Neuter) -> Mutation:
     # step.toml always reads with LF line ends, whatever the file that it names has.
     if old not in file.data and b"\r\n" in file.data:
         old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
-    offset, shown = file.data.find(old), repr(neuter.find[:100])
+    offset, quoted = file.data.find(old), repr(neuter.find[:100])
     if offset < 0:
-        raise NeuterError("neuter_no_match", f"{shown} does not occur in {file.path!r}.")
+        raise NeuterError("neuter_no_match", f"{quoted} does not occur in {file.path!r}.")
     if file.data.rfind(old) != offset:
-        raise NeuterError("neuter_many_matches", f"{shown} occurs more than once in {file.path!r}.")
+        raise NeuterError(
+            "neuter_many_matches", f"{quoted} occurs more than once in {file.path!r}."
+        )
     changed = file._replace(data=file.data.replace(old, new))
     try:
         neutered = Bundle(changed if other.path == file.path else other for other in bundle)
@@ -90,7 +92,7 @@ def apply_neuter(bundle: Bundle, neuter: Neuter) -> Mutation:
 
 
 def confirm_change(change: Mutation, folder: Path) -> None:
-    """Read the copy that is about to run, and require exactly this change in it."""
+    """Require that the copy about to run contains exactly this mutation."""
     path, before = folder / change.original.path, change.original.data
     expected = before[: change.offset] + change.new + before[change.offset + len(change.old) :]
     if not path.is_file() or path.read_bytes() != expected:
@@ -108,10 +110,10 @@ def require_valid_syntax(change: Mutation, env: Mapping[str, str]) -> None:
         raise NeuterError("neuter_breaks_script", f"With {change} changed, it does not parse.")
 
 
-def crash_of(change: Mutation, before: Outcome, after: Outcome) -> str | None:
-    """Say how the changed script crashed, if the fault is the change's and not the input's.
+def describe_crash(change: Mutation, before: Outcome, after: Outcome) -> str | None:
+    """Describe how the mutated script crashed, if the mutation and not the input caused it.
 
-    This decides only where no other check can show that the script still works.
+    This heuristic is used only when no other check can show that the script still works.
     """
     if after.timed_out:
         return "the script hangs"
@@ -135,7 +137,7 @@ def crash_of(change: Mutation, before: Outcome, after: Outcome) -> str | None:
 
 
 def _parses(file: File, rest: list[File], env: Mapping[str, str]) -> bool:
-    """Say whether a file parses. One of a kind that nothing here can parse counts as valid."""
+    """Return whether a file parses. A file type with no parser on this machine counts as valid."""
     parser = {".json": parse_json, ".toml": parse_toml}.get(Path(file.path).suffix.lower())
     if parser:
         try:
@@ -143,12 +145,12 @@ def _parses(file: File, rest: list[File], env: Mapping[str, str]) -> bool:
         except InputError:
             return False
         return True
-    words = _syntax_command(file, env)
-    if words is None:
+    argv = _syntax_command(file, env)
+    if argv is None:
         return True
     with private_copy(Program(Bundle([file, *rest]), Step()), env) as copy:
         outcome = launch(
-            Command([*words, str(copy.bundle_folder / file.path)]),
+            Command([*argv, str(copy.bundle_folder / file.path)]),
             cwd=copy.root,
             env=step_environment(env),
             streams=Captured(),
@@ -159,7 +161,7 @@ def _parses(file: File, rest: list[File], env: Mapping[str, str]) -> bool:
 
 
 def _syntax_command(file: File, env: Mapping[str, str]) -> list[str] | None:
-    """Return a command that parses the file and runs none of it, as it is outside any sandbox."""
+    """Return a command that parses the file without running it, since it gets no sandbox."""
     interpreter = interpreter_of(file)
     if interpreter is None:
         return None

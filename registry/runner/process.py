@@ -1,4 +1,4 @@
-"""Starts one command and sees it to its end: streams, signals, the time limit and the tree."""
+"""Running one subprocess: its streams, signals, timeout, cancellation and process tree."""
 
 import errno
 import os
@@ -18,30 +18,7 @@ from typing import IO, NamedTuple
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import cleanup
 
-# MERGED Stopping a run from another thread, whichever command it has reached: a check or the step.
-
-_REQUEST: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
-
-
-class Cancelled(BaseException):
-    """Unwinds a run as Ctrl-C does. It is not an error, so nothing takes it for a failed check."""
-
-
-@contextmanager
-def cancelled_by(request: threading.Event) -> Iterator[None]:
-    """Let this event cancel what the calling thread does inside the block."""
-    before = _REQUEST.set(request)
-    try:
-        yield
-    finally:
-        _REQUEST.reset(before)
-
-
-def pause(seconds: float = 0) -> None:
-    """Sleep, but raise Cancelled as soon as this thread's work is cancelled."""
-    if (_REQUEST.get() or threading.Event()).wait(seconds):
-        raise Cancelled
-
+_CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
 _FORWARDED = (
     signal.SIGHUP,
@@ -57,7 +34,7 @@ _SENT_BY_KERNEL = 0x80
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
 # The runner writes the step's id, and a second line when the step is over. A pipe that closes
-# without that line means the runner has died. A shell waits here because it starts in no time.
+# without that line means the runner has died. A shell waits here because it starts quickly.
 _WATCHDOG = 'read -r root && read -r _ || exec "$@" "$root"'
 
 
@@ -66,7 +43,7 @@ class PassThrough(NamedTuple):
 
 
 class Captured(NamedTuple):
-    """The first `limit` bytes of each output stream are kept.
+    """Capture up to `limit` bytes of each output stream.
 
     The command reads `stdin`, or if that is None, the runner's own standard input.
     """
@@ -91,11 +68,15 @@ class Outcome(NamedTuple):
 
 
 class Command(NamedTuple):
-    """What to start. A `wrapped` command starts under a parent that passes no signals on."""
+    """A command line. A `wrapped` command starts under a parent that does not forward signals."""
 
-    words: Sequence[str]
+    argv: Sequence[str]
     wrapped: bool = False
     descriptors: tuple[int, ...] = ()
+
+
+class Cancelled(BaseException):
+    """Unwinds a run as Ctrl-C does. It is no Exception, so it never counts as a failed check."""
 
 
 def launch(
@@ -107,18 +88,18 @@ def launch(
     timeout: float | None = None,
     folder: Path | None = None,
 ) -> Outcome:
-    """Run a command to its end. If the runner dies first, the tree ends and `folder` goes."""
+    """Run a command to its end. If the runner dies first, it is killed and `folder` removed."""
     pause()
     began = time.monotonic()
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
-    with _watchdog(child.mark, folder) as watchdog, _forwarding(child, output is None):
+    with _watchdog(child.mark, folder) as watchdog, _forward_signals(child, output is None):
         with child.start(cwd, env, streams) as process:
             started = time.monotonic()
             deadline = started + (float("inf") if timeout is None else timeout)
             in_time = False
             try:
-                _tell(watchdog, b"%d\n" % process.pid)
+                _notify(watchdog, b"%d\n" % process.pid)
                 if output is None:
                     in_time = _wait_forwarding(child, process, deadline)
                 else:
@@ -138,15 +119,36 @@ def launch(
     return outcome if output is None else output.added_to(outcome)
 
 
+@contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Let another thread cancel this thread's checks and steps by setting the event."""
+    previous = _CANCELLATION.set(event)
+    try:
+        yield
+    finally:
+        _CANCELLATION.reset(previous)
+
+
+def pause(seconds: float = 0) -> None:
+    """Sleep, but raise Cancelled as soon as this thread's work is cancelled."""
+    if (_CANCELLATION.get() or threading.Event()).wait(seconds):
+        raise Cancelled
+
+
+def forwarded_signals() -> list[signal.Signals]:
+    """Return the signals to forward, except those that the runner ignores, as under nohup."""
+    return [n for n in _FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+
+
 class _Child:
-    """The started command, and how a signal reaches it."""
+    """The started command, and the forwarding of signals to it."""
 
     def __init__(self, command: Command, shares_terminal: bool) -> None:
         self.mark = cleanup.new_mark()
         self._command = command
         self._shares_terminal = shares_terminal
         self._pid: int | None = None
-        self._early: list[int] = []
+        self._pending_signals: list[int] = []
 
     def start(self, cwd: Path, env: Mapping[str, str], streams: Streams) -> subprocess.Popen[bytes]:
         marks = f"{env.get(cleanup.MARK_VARIABLE, ':')}{self.mark}:"
@@ -154,7 +156,7 @@ class _Child:
         is_fed = isinstance(streams, Captured) and streams.stdin is not None
         try:
             process = subprocess.Popen(
-                self._command.words,
+                self._command.argv,
                 bufsize=0,
                 cwd=cwd,
                 env={**env, cleanup.MARK_VARIABLE: marks},
@@ -166,20 +168,20 @@ class _Child:
                 start_new_session=not self._shares_terminal,
             )
         except (OSError, ValueError) as error:
-            message = f"Cannot start {self._command.words[0]}: {error}."
+            message = f"Cannot start {self._command.argv[0]}: {error}."
             if isinstance(error, ValueError) or error.errno == errno.E2BIG:
                 hint = "Check its arguments and variables. Long input belongs on standard input."
                 raise InputError(message, hint=hint) from error
             raise RegistryError(message, code="needs_missing") from error
         cleanup.mark_process(process.pid, self.mark)
         self._pid = process.pid
-        for number in self._early:
+        for number in self._pending_signals:
             self.forward(number, from_terminal=False)
         return process
 
     def forward(self, number: int, from_terminal: bool) -> None:
         if self._pid is None:
-            self._early.append(number)
+            self._pending_signals.append(number)
         elif not self._shares_terminal:
             cleanup.send({-self._pid}, number)
         elif not from_terminal:
@@ -200,7 +202,7 @@ class _Output:
         self._truncated = False
 
     def collect(self, process: subprocess.Popen[bytes], deadline: float) -> bool:
-        """Move bytes until the command is over. Return False if the deadline came first."""
+        """Pump the streams until the command ends. Return False if the deadline came first."""
         assert process.stdout and process.stderr  # noqa: PT018
         with selectors.DefaultSelector() as selector:
             if process.stdin:
@@ -208,13 +210,13 @@ class _Output:
                 selector.register(process.stdin, selectors.EVENT_WRITE)
             selector.register(process.stdout, selectors.EVENT_READ, self._stdout)
             selector.register(process.stderr, selectors.EVENT_READ, self._stderr)
-            while selector.get_map() and (left := deadline - time.monotonic()) > 0:
+            while selector.get_map() and (remaining := deadline - time.monotonic()) > 0:
                 pause()
-                for key, _ in selector.select(min(left, _POLL_SECONDS)):
+                for key, _ in selector.select(min(remaining, _POLL_SECONDS)):
                     if process.stdin and key.data is None and not self._feed(key.fd):
                         selector.unregister(key.fd)
                         process.stdin.close()
-                    elif key.data is not None and not self._keep(key.fd, key.data):
+                    elif key.data is not None and not self._read(key.fd, key.data):
                         selector.unregister(key.fd)
                 # A background process may hold the pipes open long after the command is over.
                 if process.poll() is not None:
@@ -236,53 +238,48 @@ class _Output:
             return False
         return bool(self._unsent)
 
-    def _keep(self, descriptor: int, kept: bytearray) -> bool:
+    def _read(self, descriptor: int, buffer: bytearray) -> bool:
         chunk = os.read(descriptor, 65536)
-        room = self._limit - len(kept)
-        kept += chunk[:room]
-        self._truncated |= len(chunk) > room
+        capacity = self._limit - len(buffer)
+        buffer += chunk[:capacity]
+        self._truncated |= len(chunk) > capacity
         return bool(chunk)
 
 
 def _wait(process: subprocess.Popen[bytes], deadline: float) -> bool:
-    while process.poll() is None and (left := deadline - time.monotonic()) > 0:
+    while process.poll() is None and (remaining := deadline - time.monotonic()) > 0:
         pause()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(min(left, _POLL_SECONDS))
+            process.wait(min(remaining, _POLL_SECONDS))
     return process.returncode is not None
 
 
 def _wait_forwarding(child: _Child, process: subprocess.Popen[bytes], deadline: float) -> bool:
-    """Wait while taking signals by hand, since only that shows whether the terminal sent one."""
+    """Wait with sigtimedwait, which alone shows whether a signal came from the terminal."""
     if sys.platform != "linux" or not _in_main_thread():
         return _wait(process, deadline)
-    awaited = {signal.SIGCHLD, *heeded_signals()}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    awaited = {signal.SIGCHLD, *forwarded_signals()}
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        while process.poll() is None and (left := deadline - time.monotonic()) > 0:
-            info = signal.sigtimedwait(awaited, min(left, 5 * _POLL_SECONDS))
+        while process.poll() is None and (remaining := deadline - time.monotonic()) > 0:
+            info = signal.sigtimedwait(awaited, min(remaining, 5 * _POLL_SECONDS))
             # After Ctrl-Z, CPython can return an unfilled record when the wait runs out.
             if info and info.si_signo in awaited - {signal.SIGCHLD}:
                 typed = info.si_code == _SENT_BY_KERNEL and info.si_signo in _FROM_KEYBOARD
                 child.forward(info.si_signo, from_terminal=typed)
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
     return process.returncode is not None
 
 
-def heeded_signals() -> list[signal.Signals]:
-    """Return the forwarded signals, less those that the runner ignores, as under nohup."""
-    return [n for n in _FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)]
-
-
 @contextmanager
-def _forwarding(child: _Child, wanted: bool) -> Iterator[None]:
-    numbers = heeded_signals() if wanted and _in_main_thread() else []
-    before = {number: signal.signal(number, child.on_signal) for number in numbers}
+def _forward_signals(child: _Child, wanted: bool) -> Iterator[None]:
+    numbers = forwarded_signals() if wanted and _in_main_thread() else []
+    previous = {number: signal.signal(number, child.on_signal) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous.items():
             signal.signal(number, handler)
 
 
@@ -303,10 +300,10 @@ def _watchdog(mark: int, folder: Path | None) -> Iterator[IO[bytes]]:
         try:
             yield watchdog.stdin
         finally:
-            _tell(watchdog.stdin, b"\n\n")
+            _notify(watchdog.stdin, b"\n\n")
 
 
-def _tell(watchdog: IO[bytes], lines: bytes) -> None:
+def _notify(watchdog: IO[bytes], lines: bytes) -> None:
     with suppress(BrokenPipeError):
         watchdog.write(lines)
 

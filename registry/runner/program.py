@@ -1,4 +1,4 @@
-"""What the engine may execute: a bundle, its step and its dependencies, all in memory."""
+"""A program (a bundle with its step and dependencies) and its private copy on disk for one run."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from registry.trust.bundle import Bundle
 
 
 class Program(NamedTuple):
-    """Built only once the verdict allows, or from a local folder that the user names.
+    """A step in memory, built from approved content or from a local folder that the user names.
 
     `dependencies` maps each alias of `step.needs.steps` to its program.
     """
@@ -26,7 +26,7 @@ class Program(NamedTuple):
     dependencies: Mapping[str, "Program"] = MappingProxyType({})
 
     def closure(self) -> list["Program"]:
-        """Return this program and every one below it, each digest once, nearest first."""
+        """Return this program and its transitive dependencies, each digest once, nearest first."""
         programs, seen = [self], {self.bundle.digest}
         for program in programs:
             for dependency in program.dependencies.values():
@@ -34,9 +34,6 @@ class Program(NamedTuple):
                     seen.add(dependency.bundle.digest)
                     programs.append(dependency)
         return programs
-
-
-# MERGED The private folder that holds a program's files for the length of one run.
 
 
 class PrivateCopy(NamedTuple):
@@ -79,7 +76,7 @@ def dependency_digests(program: Program) -> dict[str, set[str]]:
 
 
 def uses_interpreter(program: Program, name: str) -> bool:
-    """Say whether any script of the program or its dependencies names this interpreter."""
+    """Return whether any script of the program or its dependencies uses this interpreter."""
     interpreters = (interpreter_of(file) for member in program.closure() for file in member.bundle)
     return any(interpreter and interpreter.name == name for interpreter in interpreters)
 
@@ -113,10 +110,10 @@ def _write_bundle(bundle: Bundle, folder: Path) -> None:
 
 
 def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:
-    """Prefer a folder that allows executing, and keep Node away from any node_modules above."""
+    """Choose a temporary folder, preferably not noexec. For Node, no node_modules may be above."""
     names = [name for name in (env.get("TMPDIR", ""), "/tmp", "/var/tmp") if name.startswith("/")]
     folders = [Path(name).resolve() for name in names if os.access(name, os.W_OK | os.X_OK)]
-    folders = sorted((folder for folder in folders if folder.is_dir()), key=_forbids_executing)
+    folders = sorted((folder for folder in folders if folder.is_dir()), key=_is_noexec)
     for folder in folders:
         above = (parent / "node_modules" for parent in (folder, *folder.parents))
         if not any(map(os.path.lexists, above)) or not uses_interpreter(program, "node"):
@@ -128,5 +125,5 @@ def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:
     )
 
 
-def _forbids_executing(folder: Path) -> bool:
+def _is_noexec(folder: Path) -> bool:
     return bool(os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0))

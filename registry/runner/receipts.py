@@ -1,4 +1,8 @@
-"""The record of one run or refusal. It holds a fingerprint of the input, and never the input."""
+"""Measuring a run for its receipt, and delivering receipts to the server.
+
+A receipt that the server does not take promptly waits in an outbox, and goes with a later run's. A
+token's scopes never change, so a refusal to take its reports is cached and not retried.
+"""
 
 import hmac
 import json
@@ -9,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from registry.client.files import temporary_beside, write_atomically
 from registry.client.http import HttpApi, StdlibTransport
@@ -17,41 +21,40 @@ from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
 from registry.home import Home
-from registry.runner.process import Outcome
+from registry.schemas.receipt import Receipt, ReceiptSeconds
 from registry.trust.bundle import digest_of
 
 _KEY_BYTES = 32
 
-
-class Receipt(NamedTuple):
-    """`outcome` is succeeded, failed, timed_out, interrupted or refused.
-
-    `reason` is `ok`, or why it was refused. `exit_code` is the step's own, if it ran to an end.
-    """
-
-    id: str
-    name: str
-    digest: str | None
-    entry: str | None
-    approvals: list[dict[str, Any]]
-    head_seq: int | None
-    caller: str
-    input_fingerprint: str
-    offline: bool
-    started_at: str
-    outcome: str
-    reason: str
-    exit_code: int | None
-    seconds: dict[str, float]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+MAX_QUEUED = 1000
+#: How many queued receipts go with a new one. A small batch keeps the request quick.
+_BATCH_SIZE = 25
+#: A run waits three times its lookup time for the server to take a receipt, within these seconds.
+SEND_TIMEOUT = (0.25, 2.0)
 
 
-def outcome_word(outcome: Outcome) -> str:
-    if outcome.timed_out:
-        return "timed_out"
-    return "failed" if outcome.exit_code else "succeeded"
+class Stopwatch:
+    """Adds up the seconds spent in each phase of a run, including a phase that raises."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(ReceiptSeconds._fields, 0.0)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[phase] += time.perf_counter() - started
+
+    def cap(self, phase: str, seconds: float, *, rest: str) -> None:
+        """Limit a phase to `seconds`, and move the excess to the phase `rest`."""
+        excess = max(self.seconds[phase] - seconds, 0)
+        self.seconds[phase] -= excess
+        self.seconds[rest] += excess
+
+    def rounded(self) -> ReceiptSeconds:
+        return ReceiptSeconds(**{phase: round(spent, 6) for phase, spent in self.seconds.items()})
 
 
 def local_caller() -> str:
@@ -64,80 +67,92 @@ def local_caller() -> str:
 
 
 def input_fingerprint(home: Home, args: Sequence[str], stdin: bytes) -> str:
-    """Cover the arguments and any input that the runner feeds in, under this home's secret key.
+    """Return an HMAC of the arguments and any piped input, under this home's secret key.
 
-    A plain hash would let any reader of the server confirm a guess.
+    A plain hash would let anyone who can read the server confirm a guess.
     """
-    mac = hmac.new(_key(home), json.dumps(list(args)).encode() + b"\n", "sha256")
+    mac = hmac.new(_input_key(home), json.dumps(list(args)).encode() + b"\n", "sha256")
     mac.update(stdin)
     return f"hmac-sha256:{mac.hexdigest()}"
 
 
-def _key(home: Home) -> bytes:
-    """Return the home's key. Where none can be kept, one used once still hides the input."""
-    path = home.data / "input-key"
-    fresh = os.urandom(_KEY_BYTES)
-    with suppress(OSError):
-        if not path.exists():
-            draft = temporary_beside(path)
-            write_atomically(draft, fresh)
-            # Unlike a rename, a link fails if another run was first.
-            with suppress(OSError):
-                os.link(draft, path)
-            draft.unlink()
-        if len(key := path.read_bytes()) == _KEY_BYTES:
-            return key
-        path.unlink()
-    return fresh
-
-
-# MERGED Remembering what a token may not report. Its scopes never change, so asking once is enough.
-
-
 def may_report(settings: Settings, name: str = "") -> bool:
-    """Say False only if the server has refused this token's reports, or those on this name."""
-    # Unlike Path.exists, this takes an unreadable folder for a no.
-    return not any(os.access(_marker(settings, each), os.F_OK) for each in {"", name})
+    """Return False if the server has refused this token's reports, on this name or on all."""
+    # Unlike Path.exists, os.access does not raise on an unreadable folder.
+    return not any(os.access(_forbidden_marker(settings, each), os.F_OK) for each in {"", name})
 
 
 def note_forbidden(settings: Settings, name: str = "") -> None:
-    """Remember that the token may not report on this name, or without one, at all."""
+    """Record that the token may not report on this name, or on any if no name is given."""
     with suppress(OSError):
-        write_atomically(_marker(settings, name), b"")
+        write_atomically(_forbidden_marker(settings, name), b"")
 
 
-def tag_of(*parts: str | None) -> str:
-    """Return a short file name that stands for these values, and does not reveal a token."""
+def submit(session: Session, receipt: Receipt) -> None:
+    """Send a receipt, or put it in the outbox for a later run to send. This never raises."""
+    # An unauthorized token could never send the receipt, so it is not queued either.
+    if receipt.reason == "unauthorized" or not may_report(session.settings, receipt.name):
+        return
+    if receipt.offline or receipt.reason in ("unreachable", "wrong_registry", "no_pin"):
+        _queue(session.settings, receipt)
+    else:
+        _send_or_queue(session, receipt)
+
+
+def flush(session: Session) -> None:
+    """Send the whole outbox, stopping at the first batch that fails.
+
+    Receipts queued under other tokens go too, since a replaced token will never send them.
+    """
+    queued = _outbox(session.settings)
+    for start in range(0, len(queued), _BATCH_SIZE):
+        if not _send_batch(
+            session.settings, session.remote, queued[start : start + _BATCH_SIZE], []
+        ):
+            return
+
+
+def _input_key(home: Home) -> bytes:
+    """Return the home's key. If none can be stored, a one-time key still hides the input."""
+    path = home.data / "input-key"
+    new_key = os.urandom(_KEY_BYTES)
+    with suppress(OSError):
+        if not path.exists():
+            temporary = temporary_beside(path)
+            write_atomically(temporary, new_key)
+            # Unlike a rename, a link fails if another run was first.
+            with suppress(OSError):
+                os.link(temporary, path)
+            temporary.unlink()
+        if len(key := path.read_bytes()) == _KEY_BYTES:
+            return key
+        path.unlink()
+    return new_key
+
+
+def _tag(*parts: str | None) -> str:
+    """Return a short hash of these values, for a file name that must not reveal a token."""
     return digest_of(ascii(("registry-tag-v1", *parts)).encode())[-24:]
 
 
-def _marker(settings: Settings, name: str) -> Path:
-    return settings.home.cache / "forbidden" / tag_of(settings.url, settings.token, name)
+def _forbidden_marker(settings: Settings, name: str) -> Path:
+    return settings.home.cache / "forbidden" / _tag(settings.url, settings.token, name)
 
 
-# MERGED Getting receipts to the server: at once if it answers promptly, or else with a later run's.
-
-MOST_KEPT = 1000
-#: How many kept receipts go with a new one. Few, so that the request stays quick.
-_BATCH = 25
-#: How long the end of a run waits for the server: a few times its last answer, within these.
-PATIENCE = (0.25, 2.0)
-
-
-def deliver(session: Session, receipt: dict[str, Any]) -> None:
-    """Send a receipt and some kept ones in one request, or keep it. This never raises."""
+def _send_or_queue(session: Session, receipt: Receipt) -> None:
+    """Send a receipt with some queued ones. Queue it unless the server answers in time."""
     settings, remote = session.settings, session.remote
-    if not may_report(settings, receipt["name"]):
-        return
-    settled, over = threading.Event(), threading.Event()
+    delivered, finished = threading.Event(), threading.Event()
     abandoned = threading.Event()
+    timeout = min(max(3 * receipt.seconds.lookup, SEND_TIMEOUT[0]), SEND_TIMEOUT[1])
 
     def send() -> None:
-        # The session may be closed under a request that was given up on.
+        # The session may be closed while an abandoned request is still in flight.
         with suppress(Exception):
-            if _send(settings, remote, _own(settings, _kept(settings))[:_BATCH], [receipt]):
-                settled.set()
-        over.set()
+            backlog = _of_this_token(settings, _outbox(settings))[:_BATCH_SIZE]
+            if _send_batch(settings, remote, backlog, [receipt.to_json()]):
+                delivered.set()
+        finished.set()
         if abandoned.is_set():
             remote.close()
 
@@ -145,43 +160,34 @@ def deliver(session: Session, receipt: dict[str, Any]) -> None:
         # A thread bounds the whole wait, where a socket's timeout bounds only each part of it.
         with suppress(RuntimeError):
             threading.Thread(target=send, daemon=True).start()
-            over.wait(min(max(3 * receipt["seconds"]["lookup"], PATIENCE[0]), PATIENCE[1]))
+            finished.wait(timeout)
     finally:
-        if not over.is_set() and isinstance(session.transport, StdlibTransport):
+        if not finished.is_set() and isinstance(session.transport, StdlibTransport):
             # Its one connection is still in use, and must not answer a later request.
             abandoned.set()
             session.use(StdlibTransport(settings.url))
-        if over.is_set() and abandoned.is_set():
+        if finished.is_set() and abandoned.is_set():
             remote.close()
-        if not settled.is_set():
-            queue_receipt(settings, receipt)
+        if not delivered.is_set():
+            _queue(settings, receipt)
 
 
-def queue_receipt(settings: Settings, receipt: dict[str, Any]) -> None:
-    """Put a receipt by for later, dropping the oldest beyond the limit. A read-only home cannot."""
-    if not may_report(settings, receipt["name"]):
+def _queue(settings: Settings, receipt: Receipt) -> None:
+    """Add a receipt to the outbox, dropping the oldest past the limit. Write errors are ignored."""
+    if not may_report(settings, receipt.name):
         return
-    name = f"{time.time_ns():020}-{receipt['id']}.{tag_of(settings.token)}"
+    name = f"{time.time_ns():020}-{receipt.id}.{_tag(settings.token)}"
     with suppress(OSError):
-        write_atomically(_folder(settings) / name, json.dumps(receipt).encode())
-        for path in _kept(settings)[:-MOST_KEPT]:
+        write_atomically(_outbox_folder(settings) / name, json.dumps(receipt.to_json()).encode())
+        for path in _outbox(settings)[:-MAX_QUEUED]:
             path.unlink(missing_ok=True)
 
 
-def flush(session: Session) -> None:
-    """Send every kept receipt, for as long as the server takes them.
-
-    Those kept under other tokens go too, since a token that was replaced will never send them.
-    """
-    kept = _kept(session.settings)
-    for start in range(0, len(kept), _BATCH):
-        if not _send(session.settings, session.remote, kept[start : start + _BATCH], []):
-            return
-
-
-def _send(settings: Settings, remote: HttpApi, kept: list[Path], new: list[dict[str, Any]]) -> bool:
-    """Say whether the server has had its last word on these. Sending twice stores once."""
-    readable = {path: receipt for path in kept if (receipt := _read(path))}
+def _send_batch(
+    settings: Settings, remote: HttpApi, queued: list[Path], new: list[dict[str, Any]]
+) -> bool:
+    """Send one batch, and return whether the answer is final. The server ignores duplicates."""
+    readable = {path: receipt for path in queued if (receipt := _read(path))}
     items = [*readable.values(), *new]
     try:
         results = remote.post("/v1/receipts/batch", {"items": items}).get("results")
@@ -189,35 +195,37 @@ def _send(settings: Settings, remote: HttpApi, kept: list[Path], new: list[dict[
         if not (isinstance(error, ForbiddenError) and error.code == "missing_scope"):
             return False
         note_forbidden(settings)
-        kept = _own(settings, _kept(settings))
+        queued = _of_this_token(settings, _outbox(settings))
     else:
         if not isinstance(results, list) or len(results) != len(items):
             return False
         for item, result in zip(items, results, strict=True):
             if result == "outside_prefix":
                 note_forbidden(settings, item["name"])
-        # The token that made a receipt may report what this one may not.
+        # Another token's receipt stays queued if refused: that token may cover its name.
         answers = zip(readable, results, strict=False)
         refused = [path for path, result in answers if result == "outside_prefix"]
-        kept = [path for path in kept if path not in refused] + _own(settings, refused)
-    for path in kept:
+        queued = [path for path in queued if path not in refused] + _of_this_token(
+            settings, refused
+        )
+    for path in queued:
         with suppress(OSError):
             path.unlink()
     return True
 
 
-def _kept(settings: Settings) -> list[Path]:
-    """List what is kept for this server, oldest first."""
+def _outbox(settings: Settings) -> list[Path]:
+    """List this server's outbox, oldest first."""
     try:
-        return sorted(_folder(settings).glob("[0-9]*"))
+        return sorted(_outbox_folder(settings).glob("[0-9]*"))
     except OSError:
         return []
 
 
-def _own(settings: Settings, kept: list[Path]) -> list[Path]:
-    """Choose what was kept under this token or none. The sender shows beside who ran."""
-    tags = tuple(tag_of(token) for token in (settings.token, None))
-    return [path for path in kept if path.name.endswith(tags)]
+def _of_this_token(settings: Settings, queued: list[Path]) -> list[Path]:
+    """Select the receipts queued under this token or none, since the server shows the sender."""
+    tags = tuple(_tag(token) for token in (settings.token, None))
+    return [path for path in queued if path.name.endswith(tags)]
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -228,31 +236,5 @@ def _read(path: Path) -> dict[str, Any] | None:
     return receipt if isinstance(receipt, dict) else None
 
 
-def _folder(settings: Settings) -> Path:
-    return settings.home.data / "outbox" / tag_of(settings.url)
-
-
-# MERGED Where the time of one run goes.
-
-PHASES = ("lookup", "verification", "health", "startup", "execution")
-
-
-class Stopwatch:
-    """Adds up the seconds of each phase, also of one that ends in a refusal."""
-
-    def __init__(self) -> None:
-        self.seconds = dict.fromkeys(PHASES, 0.0)
-
-    @contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[phase] += time.perf_counter() - started
-
-    def cap(self, phase: str, seconds: float, *, rest: str) -> None:
-        """Leave a phase only the part that was truly its own, and give the rest to another."""
-        over = max(self.seconds[phase] - seconds, 0)
-        self.seconds[phase] -= over
-        self.seconds[rest] += over
+def _outbox_folder(settings: Settings) -> Path:
+    return settings.home.data / "outbox" / _tag(settings.url)

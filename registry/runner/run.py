@@ -1,4 +1,7 @@
-"""From a reference to a verdict or a receipt: what every command and API calls."""
+"""Running, checking and fetching a step by reference. The CLI, SDK and graphs all start here.
+
+`run_step` is one whole run. Whether a step may run is decided in `gate`.
+"""
 
 import os
 import time
@@ -12,73 +15,25 @@ from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, process, receipts
-from registry.runner.gate import require_trusted
 from registry.runner.process import Captured, Outcome, Streams
-from registry.runner.receipts import Receipt, Stopwatch
+from registry.runner.receipts import Stopwatch
+from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
 from registry.trust.names import Reference
 from registry.trust.times import format_time
 from registry.trust.verdict import Decision
 
-# MERGED Waiting for an approval, and for nothing else.
-
-#: A rejection or revocation is an approver's answer, so it ends the wait.
+#: The refusals that `--wait` waits out. A rejection or a revocation is final, and ends the wait.
 AWAITED = ("not_approved", "content_changed", "quorum_pending", "expired", "approval_void")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
-
-
-class WaitTimedOutError(TimedOutError):
-    """No approval came in time. `verdicts` are the last given, and `verdict` the first refusal."""
-
-    def __init__(self, verdicts: list[Decision]) -> None:
-        verdict = next(each for each in verdicts if not each.allowed)
-        message = f"{verdict.name} was not approved in time. {verdict.detail}"
-        super().__init__(message, hint=verdict.next)
-        self.details, self.verdict, self.verdicts = verdict.to_json(), verdict, verdicts
-
-    def __reduce__(self) -> tuple[type["WaitTimedOutError"], tuple[list[Decision]]]:
-        return WaitTimedOutError, (self.verdicts,)
-
-
-def _awaits_approval(verdict: Decision) -> bool:
-    """Say whether an approval, of the content or of a dependency, is what is missing."""
-    if verdict.reason == "dependency_blocked":
-        # The verdict ends its detail with the blocking dependency's own reason.
-        return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITED))
-    return verdict.reason in AWAITED
-
-
-def await_approvals(
-    judge: Callable[[], list[Decision]], seconds: float, on_wait: Callable[[Decision], None] | None
-) -> list[Decision]:
-    """Return once all are allowed, or one is refused for good. Else raise WaitTimedOutError.
-
-    `on_wait` hears of each review link once. A wait that has begun outlasts a server's restart.
-    """
-    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
-    awaited: list[Decision] = []
-    told: set[str | None] = set()
-    while True:
-        verdicts = judge()
-        refused = [verdict for verdict in verdicts if not verdict.allowed]
-        if refused and all(map(_awaits_approval, refused)):
-            awaited = verdicts
-            for verdict in refused:
-                if on_wait and verdict.review_url not in told:
-                    told.add(verdict.review_url)
-                    on_wait(verdict)
-        elif not (awaited and any(verdict.reason == "unreachable" for verdict in refused)):
-            return verdicts
-        if (left := deadline - time.monotonic()) <= 0:
-            raise WaitTimedOutError(awaited)
-        process.pause(min(pause, left))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+_FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
+_NO_INPUT = Captured()
 
 
 class CheckOptions(NamedTuple):
-    """How a reference is judged. `max_age` bounds `offline`. Both it and `wait` are in seconds.
+    """Options for verifying a reference.
 
-    `on_wait` is told each verdict whose review link is being waited on.
+    `max_age` limits how old offline data may be, and `wait` how long to wait for an approval, both
+    in seconds. `on_wait` is called with each verdict whose review link is being waited on.
     """
 
     offline: bool = False
@@ -94,7 +49,7 @@ class CheckOptions(NamedTuple):
 
 
 class StepRun(NamedTuple):
-    """What came of a run. It has either an `outcome`, or the `error` that kept it from starting."""
+    """The result of a run: either an `outcome`, or the `error` that kept it from starting."""
 
     verdict: Decision
     receipt: Receipt
@@ -108,43 +63,27 @@ class StepRun(NamedTuple):
         return self.outcome
 
 
-_USUAL, _NO_INPUT = CheckOptions(), Captured()
+class Fetched(NamedTuple):
+    """`bundles` lists the digests that are now cached: the step's, then its dependencies'."""
+
+    verdict: Decision
+    bundles: list[str]
 
 
-def check_step(
-    session: Session,
-    reference: Reference,
-    *,
-    env: Mapping[str, str] = os.environ,
-    options: CheckOptions = _USUAL,
-) -> Decision:
-    """Say whether a reference may run here. A wait that runs out raises WaitTimedOutError."""
-    return check_steps(session, [reference], env=env, options=options)[0]
+class WaitTimedOutError(TimedOutError):
+    """No approval came in time. `verdicts` are the latest, and `verdict` is the first refusal."""
+
+    def __init__(self, verdicts: list[Decision]) -> None:
+        verdict = next(each for each in verdicts if not each.allowed)
+        message = f"{verdict.name} was not approved in time. {verdict.detail}"
+        super().__init__(message, hint=verdict.next)
+        self.details, self.verdict, self.verdicts = verdict.to_json(), verdict, verdicts
+
+    def __reduce__(self) -> tuple[type["WaitTimedOutError"], tuple[list[Decision]]]:
+        return WaitTimedOutError, (self.verdicts,)
 
 
-def check_steps(
-    session: Session,
-    references: Sequence[Reference],
-    *,
-    env: Mapping[str, str] = os.environ,
-    options: CheckOptions = _USUAL,
-) -> list[Decision]:
-    """Do the same for several. While it waits for one, it judges the others again too."""
-    view = options.applied_to(session)
-
-    def judge() -> list[Decision]:
-        verdicts: list[Decision] = []
-        for reference in references:
-            if verdicts and verdicts[-1].reason == "unreachable":
-                # Each further attempt could take as long to fail.
-                verdicts.append(verdicts[-1]._replace(name=reference.name, digest=reference.digest))
-            else:
-                verdicts.append(gate.check(view, reference, env))
-        return verdicts
-
-    return (
-        judge() if options.wait is None else await_approvals(judge, options.wait, options.on_wait)
-    )
+_DEFAULTS = CheckOptions()
 
 
 def run_step(
@@ -158,128 +97,166 @@ def run_step(
     streams: Streams = _NO_INPUT,
     timeout: float | None = None,
     confine: str | None = None,
-    options: CheckOptions = _USUAL,
+    options: CheckOptions = _DEFAULTS,
     on_receipt: Callable[[Receipt], None] | None = None,
 ) -> StepRun:
-    """Pass the gate, execute, and send a receipt. A refusal is returned too, with its receipt.
+    """Verify a step, execute it and send a receipt. A refusal is returned, not raised.
 
     `on_receipt` gets the receipt before it is sent, even when the run is interrupted.
     """
-    attempt = _Attempt(session, reference, args, streams, options)
+    stdin = streams.stdin if isinstance(streams, Captured) else b""
+    fingerprint = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
+    started_at, watch = time.time(), Stopwatch()
+    verdict = Decision("interrupted", reference.name, digest=reference.digest)
+    step = outcome = error = None
     try:
-        cleared = attempt.clear(entry, env)
-        with attempt.watch.timing("execution"):
-            attempt.outcome = cleared.run(
+        # 1. Wait for an approval, if the caller asked to. The wait is not part of the run's time.
+        if options.wait is not None:
+            check_step(session, reference, env=env, options=options)
+            started_at = time.time()
+
+        # 2. Pass the gate: trust, needs and health.
+        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch)
+        verdict = step.verdict
+
+        # 3. Execute a private copy of the bytes that the gate verified.
+        with watch.timing("execution"):
+            outcome = step.run(
                 args, cwd=cwd or Path.cwd(), streams=streams, timeout=timeout, confine=confine
             )
-    except RegistryError as error:
-        attempt.refuse(error)
+        watch.seconds.update(startup=outcome.startup_seconds, execution=outcome.execution_seconds)
+    except RegistryError as caught:
+        error, verdict = caught, _refusal(caught, verdict, reference)
+        watch.cap("execution", 0, rest="startup")
     finally:
-        receipt = attempt.receipt()
+        # 4. Send a receipt, however the run ended.
+        receipt = Receipt(
+            id=os.urandom(16).hex(),
+            name=verdict.name,
+            caller=receipts.local_caller(),
+            started_at=format_time(started_at),
+            outcome=_receipt_outcome(outcome, error),
+            reason=verdict.reason,
+            exit_code=outcome.exit_code if outcome and not outcome.timed_out else None,
+            digest=verdict.digest,
+            entry=step.entry.name if step else None,
+            approvals=tuple(ReceiptApproval(each["by"], each["seq"]) for each in verdict.approvals),
+            head_seq=verdict.head.seq if verdict.head else None,
+            input_fingerprint=fingerprint,
+            offline=options.offline or session.is_offline,
+            seconds=watch.rounded(),
+        )
         try:
             if on_receipt:
                 on_receipt(receipt)
         finally:
-            _hand_in(session, receipt)
-    return StepRun(attempt.verdict, receipt, attempt.outcome, attempt.error)
+            receipts.submit(session, receipt)
+    return StepRun(verdict, receipt, outcome, error)
 
 
-class _Attempt:
-    """What is known of a run so far, so that any ending can be given a receipt."""
-
-    def __init__(
-        self,
-        session: Session,
-        reference: Reference,
-        args: Sequence[str],
-        streams: Streams,
-        options: CheckOptions,
-    ) -> None:
-        self._session, self._reference, self._terms = session, reference, options
-        stdin = streams.stdin if isinstance(streams, Captured) else b""
-        self._input = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
-        self._started_at = time.time()
-        self._entry: str | None = None
-        self.watch = Stopwatch()
-        self.verdict = Decision("interrupted", reference.name, digest=reference.digest)
-        self.outcome: Outcome | None = None
-        self.error: RegistryError | None = None
-
-    def clear(self, entry: str | None, env: Mapping[str, str]) -> gate.RunnableStep:
-        if self._terms.wait is not None:
-            check_step(self._session, self._reference, env=env, options=self._terms)
-            self._started_at = time.time()
-        view = self._terms.applied_to(self._session)
-        cleared = gate.pass_gate(view, self._reference, entry, env, self.watch)
-        self.verdict, self._entry = cleared.verdict, cleared.entry.name
-        return cleared
-
-    def refuse(self, error: RegistryError) -> None:
-        self.error = error
-        self.watch.cap("execution", 0, rest="startup")
-        if isinstance(error, WaitTimedOutError | DeniedError):
-            self.verdict = error.verdict
-        elif self.verdict.allowed:
-            self.verdict = self.verdict.refused(error.code, error.message, error.hint)
-        else:
-            self.verdict = refusal_for(error, self._reference)
-
-    def receipt(self) -> Receipt:
-        verdict, outcome, seconds = self.verdict, self.outcome, self.watch.seconds
-        ending = "refused" if self.error else "interrupted"
-        if outcome is not None:
-            ending = receipts.outcome_word(outcome)
-            seconds |= {"startup": outcome.startup_seconds, "execution": outcome.execution_seconds}
-        return Receipt(
-            id=os.urandom(16).hex(),
-            name=verdict.name,
-            digest=verdict.digest,
-            entry=self._entry,
-            approvals=[{"by": each["by"], "seq": each["seq"]} for each in verdict.approvals],
-            head_seq=verdict.head.seq if verdict.head else None,
-            caller=receipts.local_caller(),
-            input_fingerprint=self._input,
-            offline=self._terms.offline or self._session.is_offline,
-            started_at=format_time(self._started_at),
-            outcome=ending,
-            reason=verdict.reason,
-            exit_code=outcome.exit_code if outcome and not outcome.timed_out else None,
-            seconds={phase: round(spent, 6) for phase, spent in seconds.items()},
-        )
+def check_step(
+    session: Session,
+    reference: Reference,
+    *,
+    env: Mapping[str, str] = os.environ,
+    options: CheckOptions = _DEFAULTS,
+) -> Decision:
+    """Return the verdict on a reference. A wait that runs out raises WaitTimedOutError."""
+    return check_steps(session, [reference], env=env, options=options)[0]
 
 
-def _hand_in(session: Session, receipt: Receipt) -> None:
-    if receipt.reason == "unauthorized":
-        return  # The token that it would be kept for does not work.
-    if receipt.offline or receipt.reason in ("unreachable", "wrong_registry", "no_pin"):
-        receipts.queue_receipt(session.settings, receipt.to_json())
-    else:
-        receipts.deliver(session, receipt.to_json())
+def check_steps(
+    session: Session,
+    references: Sequence[Reference],
+    *,
+    env: Mapping[str, str] = os.environ,
+    options: CheckOptions = _DEFAULTS,
+) -> list[Decision]:
+    """Return a verdict on each reference. While waiting for one, it rechecks them all."""
+    view = options.applied_to(session)
 
+    def check_all() -> list[Decision]:
+        verdicts: list[Decision] = []
+        for reference in references:
+            if verdicts and verdicts[-1].reason == "unreachable":
+                # Each further attempt could take as long to fail.
+                verdicts.append(verdicts[-1]._replace(name=reference.name, digest=reference.digest))
+            else:
+                verdicts.append(gate.check(view, reference, env))
+        return verdicts
 
-# MERGED Filling the cache ahead of time, so that a later check or run can do without the server.
-
-
-class Fetched(NamedTuple):
-    """`bundles` are the digests that are now cached: its own, then its dependencies'."""
-
-    verdict: Decision
-    bundles: list[str]
+    if options.wait is None:
+        return check_all()
+    return _wait_for_approvals(check_all, options.wait, options.on_wait)
 
 
 def fetch(session: Session, reference: Reference) -> Fetched:
-    """Cache approved content, whatever its health. A refusal has no bundles. Nothing is run."""
+    """Cache approved content for offline use, whatever its health. Nothing is run."""
     try:
-        trusted = require_trusted(session, reference)
+        verified = gate.require_trusted(session, reference)
     except DeniedError as refusal:
         return Fetched(refusal.verdict, [])
     try:
         # Writing to the cache fails quietly, so only reading it back shows that it worked.
-        require_trusted(session.under(max_offline_age=DEFAULT_MAX_AGE), reference)
+        gate.require_trusted(session.under(max_offline_age=DEFAULT_MAX_AGE), reference)
     except DeniedError as refusal:
         if refusal.code not in ("not_cached", "offline_too_long"):
             return Fetched(refusal.verdict, [])
-        detail = "It is approved, but could not be kept for use offline."
-        next_step = "Set REGISTRY_HOME to a folder that you can write to, and that has room."
-        return Fetched(trusted.verdict.refused("home_unusable", detail, next_step), [])
-    return Fetched(trusted.verdict, [each.bundle.digest for each in trusted.program.closure()])
+        detail = "It is approved, but could not be cached for offline use."
+        next_step = "Set REGISTRY_HOME to a writable folder with free space."
+        return Fetched(verified.verdict.refused("home_unusable", detail, next_step), [])
+    return Fetched(verified.verdict, [each.bundle.digest for each in verified.program.closure()])
+
+
+def _refusal(error: RegistryError, verdict: Decision, reference: Reference) -> Decision:
+    """Return the verdict for a run that an error kept from starting."""
+    if isinstance(error, WaitTimedOutError | DeniedError):
+        return error.verdict
+    if verdict.allowed:
+        return verdict.refused(error.code, error.message, error.hint)
+    return refusal_for(error, reference)
+
+
+def _receipt_outcome(outcome: Outcome | None, error: RegistryError | None) -> ReceiptOutcome:
+    if outcome is None:
+        return "refused" if error else "interrupted"
+    if outcome.timed_out:
+        return "timed_out"
+    return "failed" if outcome.exit_code else "succeeded"
+
+
+def _wait_for_approvals(
+    check_all: Callable[[], list[Decision]],
+    seconds: float,
+    on_wait: Callable[[Decision], None] | None,
+) -> list[Decision]:
+    """Poll until all verdicts allow or one is a final refusal, or raise WaitTimedOutError.
+
+    `on_wait` is called once for each review link. Once begun, a wait survives a server restart.
+    """
+    deadline, pause = time.monotonic() + seconds, _FIRST_DELAY
+    awaited: list[Decision] = []
+    announced: set[str | None] = set()
+    while True:
+        verdicts = check_all()
+        refused = [verdict for verdict in verdicts if not verdict.allowed]
+        if refused and all(map(_awaits_approval, refused)):
+            awaited = verdicts
+            for verdict in refused:
+                if on_wait and verdict.review_url not in announced:
+                    announced.add(verdict.review_url)
+                    on_wait(verdict)
+        elif not (awaited and any(verdict.reason == "unreachable" for verdict in refused)):
+            return verdicts
+        if (left := deadline - time.monotonic()) <= 0:
+            raise WaitTimedOutError(awaited)
+        process.pause(min(pause, left))
+        pause = min(pause * 1.5, _MAX_DELAY)
+
+
+def _awaits_approval(verdict: Decision) -> bool:
+    """Return whether only an approval is missing, of the content or of a dependency."""
+    if verdict.reason == "dependency_blocked":
+        # The verdict ends its detail with the blocking dependency's own reason.
+        return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITED))
+    return verdict.reason in AWAITED

@@ -1,4 +1,4 @@
-"""Confines a command with bubblewrap, and finds out by trying whether this machine can."""
+"""The bubblewrap sandbox: its mounts, its seccomp filter, and a probe of whether it works here."""
 
 import errno
 import os
@@ -14,13 +14,11 @@ from registry.bundles.step import Sandbox, split_variable
 from registry.errors import RegistryError
 from registry.home import find_home
 from registry.runner.environment import find_program
-from registry.runner.process import Command, heeded_signals
-
-# MERGED What a sandboxed step sees of the file system, as arguments for bubblewrap.
+from registry.runner.process import Command, forwarded_signals
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # Named one by one, because root can read every secret in /etc without any capability.
-_SETTINGS = (
+_ETC_FILES = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group"),
     *("nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services", "protocols"),
     *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "perl"),
@@ -29,6 +27,21 @@ _SETTINGS = (
 )
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
 _MAX_LINKS = 16
+_IO_URING_SETUP = 425
+_X32_CALLS = 0x40000000
+_AF_UNIX, _AF_VSOCK = 1, 40
+_SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+# Offsets into struct seccomp_data. An argument's low half comes first on both architectures.
+_NUMBER, _AUDIT_ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
+
+_ENV = "/usr/bin/env"
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
+_WITHOUT_NETWORK = ("--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
+_PROBE_SECONDS = 30
 
 
 class _Mount(NamedTuple):
@@ -39,9 +52,49 @@ class _Mount(NamedTuple):
     source: Path | None = None
 
 
-def system_mounts() -> list[str]:
-    """Return the arguments for a sandbox that holds the system's programs and nothing else."""
-    return _arguments(_system(), hidden=[])
+class _Architecture(NamedTuple):
+    audit: int
+    socket: int
+    socketpair: int
+    ioctl: int
+
+
+_ARCHITECTURES = {
+    "x86_64": _Architecture(0xC000003E, socket=41, socketpair=53, ioctl=16),
+    "aarch64": _Architecture(0xC00000B7, socket=198, socketpair=199, ioctl=29),
+}
+
+
+def can_confine(env: Mapping[str, str] | None = None) -> bool:
+    """Return whether a sandbox starts on this machine."""
+    return sandbox_problem(os.environ if env is None else env) is None
+
+
+def sandbox_problem(env: Mapping[str, str]) -> str | None:
+    """Return why no sandbox can start here, or None if one can."""
+    bwrap = find_program("bwrap", env)
+    if bwrap is None:
+        return "bubblewrap (bwrap, Linux only) is not on PATH"
+    if syscall_filter() is None:
+        return f"the sandbox does not support the processor {os.uname().machine}"
+    return _probe(bwrap)
+
+
+@contextmanager
+def sandboxed(
+    argv: Sequence[str], mounts: Sequence[str], network: bool, env: Mapping[str, str]
+) -> Iterator[Command]:
+    """Yield the command that runs `argv` with only these mounts."""
+    bwrap = _working_bwrap(env)
+    with _filter_descriptor() as descriptor:
+        options = [*_ISOLATION, *(["--share-net"] if network else []), *mounts]
+        command = _wrap([bwrap, *options, "--seccomp", str(descriptor)], argv)
+        yield command._replace(descriptors=(descriptor,))
+
+
+def without_network(argv: Sequence[str], env: Mapping[str, str]) -> Command:
+    """Return the command that runs `argv` in an empty network namespace, with no other limits."""
+    return _wrap([_working_bwrap(env), *_WITHOUT_NETWORK], argv)
 
 
 def step_mounts(
@@ -49,22 +102,55 @@ def step_mounts(
 ) -> list[str]:
     """Return the arguments for a step's sandbox, and create its writable paths where missing."""
     hidden = _registry_folders(env)
-    readable = [_declared(text, cwd, env, hidden) for text in sandbox.read]
-    writable = [_declared(text, cwd, env, hidden) for text in sandbox.write]
+    readable = [_declared_path(text, cwd, env, hidden) for text in sandbox.read]
+    writable = [_declared_path(text, cwd, env, hidden) for text in sandbox.write]
     for text, path in zip(sandbox.write, writable, strict=True):
         _create(path.resolve(), text)
     installed = [path for program in programs for path in _installation(Path(program))]
     mounts = _system()
     for option, paths in (("--ro-bind", [cwd, *installed, *readable]), ("--bind", writable)):
         mounts += [mount for path in paths for mount in _bind(option, path)]
-    mounts = [mount for mount in mounts if not _needless(mount, writable)]
+    mounts = [mount for mount in mounts if not _shadows_writable(mount, writable)]
     mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
     (private / "tmp").mkdir()
     return _arguments(mounts, hidden)
 
 
+def syscall_filter() -> bytes | None:
+    """Return the seccomp filter as classic BPF, or None on an unsupported processor.
+
+    It blocks typing into the host's terminal, and opening Unix sockets: a read-only mount does not
+    stop a connection to a socket in it, and abstract sockets have no path to hide. Connected pairs,
+    which runtimes use as pipes, still work.
+    """
+    known = _ARCHITECTURES.get(os.uname().machine)
+    if known is None:
+        return None
+    program = [
+        _bpf(_LOAD, _AUDIT_ARCH),
+        _bpf(_IF_EQUAL, known.audit, skip_if_true=1),
+        _bpf(_RETURN, _DENY),
+        _bpf(_LOAD, _NUMBER),
+        _bpf(_IF_AT_LEAST, _X32_CALLS, skip_if_false=1),
+        _bpf(_RETURN, _DENY),
+        # io_uring opens sockets without the socket call.
+        *_when(_IO_URING_SETUP, [_bpf(_RETURN, _DENY)]),
+        *_when(known.socket, _by_argument(_FIRST_ARGUMENT, (_AF_UNIX, _AF_VSOCK), _DENY, _ALLOW)),
+        *_when(known.ioctl, _by_argument(_SECOND_ARGUMENT, (_TIOCSTI, _TIOCLINUX), _DENY, _ALLOW)),
+        # One end of a datagram pair can still send to any path.
+        *_when(
+            known.socketpair,
+            _by_argument(
+                _SECOND_ARGUMENT, (_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _DENY, _SOCK_TYPE_MASK
+            ),
+        ),
+        _bpf(_RETURN, _ALLOW),
+    ]
+    return b"".join(program)
+
+
 def _system() -> list[_Mount]:
-    paths = [*map(Path, _SYSTEM), *(Path("/etc", name) for name in _SETTINGS)]
+    paths = [*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC_FILES)]
     return [
         *(mount for path in paths for mount in _bind("--ro-bind", path)),
         _Mount("--proc", Path("/proc")),
@@ -74,7 +160,7 @@ def _system() -> list[_Mount]:
 
 
 def _bind(option: str, path: Path) -> list[_Mount]:
-    """Mount a path where it really is, with a link from the name that it was given by."""
+    """Mount a path at its real location, with a symlink from the name that was used for it."""
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
         return []
     real = path.resolve()
@@ -82,8 +168,8 @@ def _bind(option: str, path: Path) -> list[_Mount]:
     return [_Mount(option, real, real), *link]
 
 
-def _needless(mount: _Mount, writable: list[Path]) -> bool:
-    """A read-only mount inside a writable path would take back what the step declared."""
+def _shadows_writable(mount: _Mount, writable: list[Path]) -> bool:
+    """Return whether a read-only mount would cover part of a declared writable path."""
     inside = (mount.target.is_relative_to(path.resolve()) for path in writable)
     return mount.option == "--ro-bind" and any(inside)
 
@@ -94,32 +180,33 @@ def _arguments(mounts: list[_Mount], hidden: list[Path]) -> list[str]:
     mounts = [*mounts, *(_Mount("--tmpfs", path) for path in masks)]
     links = {m.target for m in mounts if m.option == "--symlink"}
     present = bound | links
-    words: list[str] = []
+    argv: list[str] = []
     # Parents come first, so that no mount covers a deeper one.
     for mount in sorted(dict.fromkeys(mounts), key=lambda mount: len(mount.target.parts)):
         if mount.option != "--symlink" or present.isdisjoint(mount.target.parents):
-            words += [mount.option, *map(str, filter(None, (mount.source, mount.target)))]
+            argv += [mount.option, *map(str, filter(None, (mount.source, mount.target)))]
     for path in masks if Path("/") in bound else [*masks, Path("/")]:
-        words += ["--remount-ro", str(path)]
-    return words
+        argv += ["--remount-ro", str(path)]
+    return argv
 
 
-def _declared(text: str, cwd: Path, env: Mapping[str, str], hidden: list[Path]) -> Path:
+def _declared_path(text: str, cwd: Path, env: Mapping[str, str], hidden: list[Path]) -> Path:
+    """Resolve a path from step.toml. Refuse one that escapes its base or is the registry's own."""
     variable, rest = split_variable(text)
     if variable and not env.get(variable):
-        raise _refusal(text, f"${variable} is not set")
+        raise _path_error(text, f"${variable} is not set")
     base = cwd / env[variable] if variable else cwd
     path = Path(os.path.normpath(base / rest))
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(os.path.realpath(base)):
-        raise _refusal(text, f"a link leads it out of {base}")
+        raise _path_error(text, f"a link leads it out of {base}")
     if any(real != folder and real.is_relative_to(folder) for folder in hidden):
-        raise _refusal(text, "it lies among the registry's own files")
+        raise _path_error(text, "it lies among the registry's own files")
     return path
 
 
 def _create(path: Path, text: str) -> None:
-    """Only what exists can be mounted. A declared name with an extension is taken for a file."""
+    """Create a missing path so that it can be mounted. A name with an extension becomes a file."""
     try:
         if path.exists():
             return
@@ -129,7 +216,7 @@ def _create(path: Path, text: str) -> None:
         else:
             path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise _refusal(text, f"it cannot be created: {error.strerror}") from error
+        raise _path_error(text, f"it cannot be created: {error.strerror}") from error
 
 
 def _installation(program: Path) -> Iterator[Path]:
@@ -151,120 +238,26 @@ def _registry_folders(env: Mapping[str, str]) -> list[Path]:
     return sorted(folder for folder in folders if folder.is_dir())
 
 
-def _refusal(text: str, problem: str) -> RegistryError:
+def _path_error(text: str, problem: str) -> RegistryError:
     message = f"The sandbox cannot offer the path {text!r}: {problem}."
     return RegistryError(message, code="needs_missing")
 
 
-# MERGED The sandbox's seccomp filter: no Unix sockets to the host, and no typing into its terminal.
-# MERGED
-# MERGED A read-only mount does not stop a connection to a socket in it, and abstract sockets have no path
-# MERGED to hide. So a step cannot open a Unix socket at all. Connected pairs, which runtimes use as pipes,
-# MERGED still work.
-
-
-class _Architecture(NamedTuple):
-    audit: int
-    socket: int
-    socketpair: int
-    ioctl: int
-
-
-_ARCHITECTURES = {
-    "x86_64": _Architecture(0xC000003E, socket=41, socketpair=53, ioctl=16),
-    "aarch64": _Architecture(0xC00000B7, socket=198, socketpair=199, ioctl=29),
-}
-_IO_URING_SETUP = 425
-_X32_CALLS = 0x40000000
-_AF_UNIX, _AF_VSOCK = 1, 40
-_SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
-_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
-
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-# Offsets into struct seccomp_data. An argument's low half comes first on both architectures.
-_NUMBER, _AUDIT_ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
-_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
-
-
-def syscall_filter() -> bytes | None:
-    """Return the filter as classic BPF, or None on a processor whose numbers are not known."""
-    known = _ARCHITECTURES.get(os.uname().machine)
-    if known is None:
-        return None
-    program = [
-        _step(_LOAD, _AUDIT_ARCH),
-        _step(_IF_EQUAL, known.audit, skip_if_true=1),
-        _step(_RETURN, _DENY),
-        _step(_LOAD, _NUMBER),
-        _step(_IF_AT_LEAST, _X32_CALLS, skip_if_false=1),
-        _step(_RETURN, _DENY),
-        # io_uring opens sockets without the socket call.
-        *_when(_IO_URING_SETUP, [_step(_RETURN, _DENY)]),
-        *_when(known.socket, _by_argument(_FIRST_ARGUMENT, (_AF_UNIX, _AF_VSOCK), _DENY, _ALLOW)),
-        *_when(known.ioctl, _by_argument(_SECOND_ARGUMENT, (_TIOCSTI, _TIOCLINUX), _DENY, _ALLOW)),
-        # One end of a datagram pair can still send to any path.
-        *_when(
-            known.socketpair,
-            _by_argument(
-                _SECOND_ARGUMENT, (_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _DENY, _SOCK_TYPE_MASK
-            ),
-        ),
-        _step(_RETURN, _ALLOW),
-    ]
-    return b"".join(program)
-
-
-def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+def _bpf(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
     return struct.pack("=HBBI", code, skip_if_true, skip_if_false, value)
 
 
-def _when(value: int, steps: list[bytes]) -> list[bytes]:
-    return [_step(_IF_EQUAL, value, skip_if_false=len(steps)), *steps]
+def _when(value: int, instructions: list[bytes]) -> list[bytes]:
+    return [_bpf(_IF_EQUAL, value, skip_if_false=len(instructions)), *instructions]
 
 
 def _by_argument(
     offset: int, values: tuple[int, ...], listed: int, otherwise: int, mask: int = 0xFFFFFFFF
 ) -> list[bytes]:
-    tests = [step for value in values for step in _when(value, [_step(_RETURN, listed)])]
-    return [_step(_LOAD, offset), _step(_AND, mask), *tests, _step(_RETURN, otherwise)]
-
-
-_ENV = "/usr/bin/env"
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
-_WITHOUT_NETWORK = ("--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
-_PROBE_SECONDS = 30
-
-
-def can_confine(env: Mapping[str, str] | None = None) -> bool:
-    """Say whether a sandbox really starts on this machine."""
-    return sandbox_problem(os.environ if env is None else env) is None
-
-
-def sandbox_problem(env: Mapping[str, str]) -> str | None:
-    """Say why no sandbox can start here, or return None."""
-    bwrap = find_program("bwrap", env)
-    if bwrap is None:
-        return "bubblewrap (bwrap, Linux only) is not on PATH"
-    if syscall_filter() is None:
-        return f"the sandbox does not support the processor {os.uname().machine}"
-    return _probe(bwrap)
-
-
-@contextmanager
-def sandboxed(
-    words: Sequence[str], mounts: Sequence[str], network: bool, env: Mapping[str, str]
-) -> Iterator[Command]:
-    """Yield the command that runs `words` with only these mounts."""
-    bwrap = _working_bwrap(env)
-    with _filter_descriptor() as descriptor:
-        options = [*_ISOLATION, *(["--share-net"] if network else []), *mounts]
-        command = _wrap([bwrap, *options, "--seccomp", str(descriptor)], words)
-        yield command._replace(descriptors=(descriptor,))
-
-
-def without_network(words: Sequence[str], env: Mapping[str, str]) -> Command:
-    """Return the command that runs `words` with a network of its own, and all else as it is."""
-    return _wrap([_working_bwrap(env), *_WITHOUT_NETWORK], words)
+    tests = [
+        instruction for value in values for instruction in _when(value, [_bpf(_RETURN, listed)])
+    ]
+    return [_bpf(_LOAD, offset), _bpf(_AND, mask), *tests, _bpf(_RETURN, otherwise)]
 
 
 def _working_bwrap(env: Mapping[str, str]) -> str:
@@ -274,13 +267,13 @@ def _working_bwrap(env: Mapping[str, str]) -> str:
     return bwrap
 
 
-def _wrap(bwrap: list[str], words: Sequence[str]) -> Command:
-    """Have bubblewrap ignore signals, or Ctrl-C would kill the step before it can tidy up."""
-    numbers = ",".join(str(number.value) for number in heeded_signals())
+def _wrap(bwrap: list[str], argv: Sequence[str]) -> Command:
+    """Make bubblewrap ignore signals, or Ctrl-C would kill the step before it can clean up."""
+    numbers = ",".join(str(number.value) for number in forwarded_signals())
     if not numbers or not _env_sets_signals():
-        return Command([*bwrap, "--", *words], wrapped=True)
+        return Command([*bwrap, "--", *argv], wrapped=True)
     ignore, restore = [_ENV, f"--ignore-signal={numbers}"], [_ENV, f"--default-signal={numbers}"]
-    return Command([*ignore, *bwrap, "--", *restore, *words], wrapped=True)
+    return Command([*ignore, *bwrap, "--", *restore, *argv], wrapped=True)
 
 
 @contextmanager
@@ -297,20 +290,20 @@ def _filter_descriptor() -> Iterator[int]:
 @cache
 def _probe(bwrap: str) -> str | None:
     with _filter_descriptor() as descriptor:
-        options = [*_ISOLATION, *system_mounts(), "--seccomp", str(descriptor)]
-        problem = _failure([bwrap, *options, "--", "/bin/sh", "-c", ":"], descriptor)
+        options = [*_ISOLATION, *_arguments(_system(), hidden=[]), "--seccomp", str(descriptor)]
+        problem = _try_command([bwrap, *options, "--", "/bin/sh", "-c", ":"], descriptor)
     return problem and f"bubblewrap cannot start one here ({problem})"
 
 
 @cache
 def _env_sets_signals() -> bool:
-    return _failure([_ENV, "--default-signal=INT", "--ignore-signal=TERM"]) is None
+    return _try_command([_ENV, "--default-signal=INT", "--ignore-signal=TERM"]) is None
 
 
-def _failure(words: list[str], *descriptors: int) -> str | None:
+def _try_command(argv: list[str], *descriptors: int) -> str | None:
     try:
-        done = subprocess.run(
-            words,
+        result = subprocess.run(
+            argv,
             cwd="/",
             env={},
             stdin=subprocess.DEVNULL,
@@ -321,5 +314,5 @@ def _failure(words: list[str], *descriptors: int) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return type(error).__name__
-    said = " ".join(done.stderr.decode(errors="replace").split())[:200]
-    return None if done.returncode == 0 else said or f"exit code {done.returncode}"
+    stderr = " ".join(result.stderr.decode(errors="replace").split())[:200]
+    return None if result.returncode == 0 else stderr or f"exit code {result.returncode}"

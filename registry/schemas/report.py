@@ -1,6 +1,6 @@
-"""The shape of a benchmark's report, which a client computes and the server shows.
+"""A benchmark's report, which a client computes and the server displays.
 
-Whatever was not measured, or may not be claimed, is None.
+A value that was not measured, or that the data does not support, is None.
 """
 
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ ESTIMATE_HEADINGS = ("Cases", "Baseline", "Candidate", "Lift", "95% interval", "
 
 @dataclass(frozen=True)
 class Estimate:
-    """The candidate's mean score less the baseline's, over paired cases.
+    """The candidate's mean score minus the baseline's, over paired cases.
 
-    The interval and `p_value` are the paired t's. `detectable` is the smallest true lift that
-    such a run finds four times in five.
+    The interval and `p_value` come from a paired t-test. `detectable` is the smallest true lift
+    that such a run detects with 80% power.
     """
 
     conclusion: Conclusion
@@ -123,7 +123,7 @@ class CaseRow:
 
 @dataclass(frozen=True)
 class Report:
-    """`records` is how many it was computed from. Any of `problems` makes it invalid."""
+    """`records` is how many records it was computed from. Any of `problems` makes it invalid."""
 
     cohort: str | None
     name: str
@@ -140,7 +140,7 @@ class Report:
 
 
 def figure(value: float | None) -> str:
-    """Write three decimals, or two significant digits of what is smaller."""
+    """Format with three decimals, or two significant digits for a smaller value."""
     if value is None:
         return "-"
     return f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value + 0.0:.3f}"
@@ -151,6 +151,7 @@ def signed(value: float | None) -> str:
 
 
 def chance(value: float | None) -> str:
+    """Format a p-value."""
     if value is None:
         return "-"
     return "<0.0001" if value < 0.0001 else f"{value:.4f}"

@@ -1,4 +1,4 @@
-"""The trace of a graph's run, and the figures that follow from it. It holds no input or output."""
+"""The trace of a graph run, and the totals derived from it. It holds no input or output."""
 
 import math
 from collections.abc import Mapping
@@ -29,9 +29,9 @@ NODE_NAME = r"[a-z][a-z0-9_-]{0,39}"
 MAX_NODES, MAX_ROUTES, MAX_ATTEMPTS = 100, 500, 2000
 MODEL_KINDS = ("model", "agent")
 
-_FIGURES = ("input_tokens", "cached_tokens", "output_tokens", "cost")
-# A request that the provider turns away uses no tokens.
-_TURNED_AWAY = (
+_USAGE_KEYS = ("input_tokens", "cached_tokens", "output_tokens", "cost")
+# A request that the provider rejects uses no tokens.
+_REJECTED_CODES = (
     *("provider_rate_limited", "provider_overloaded", "provider_unauthorized"),
     *("provider_quota", "provider_rejected"),
 )
@@ -39,9 +39,9 @@ _TURNED_AWAY = (
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One try at a node, or a call of its observer. `started` counts from the run's start.
+    """One attempt at a node, or a call of its observer. `started` counts from the run's start.
 
-    `code` says why it failed, or what a gate, an observer or a person said.
+    `code` is the cause of a failure, or the answer of a gate, an observer or a person.
     """
 
     node: str
@@ -96,32 +96,32 @@ class Trace:
 
     @property
     def usage(self) -> dict[str, Any]:
-        """Tokens, and their cost in US dollars. A figure is None unless every call gave it."""
+        """Tokens, and their cost in US dollars. A total is None unless every call reported it."""
         calls = [
             each.usage or {}
             for each in self.attempts
-            if each.kind == "agent" or (each.kind == "model" and each.code not in _TURNED_AWAY)
+            if each.kind == "agent" or (each.kind == "model" and each.code not in _REJECTED_CODES)
         ]
-        columns: dict[str, list[Any]] = {key: [c.get(key) for c in calls] for key in _FIGURES}
+        columns: dict[str, list[Any]] = {key: [c.get(key) for c in calls] for key in _USAGE_KEYS}
         totals = {key: None if None in column else sum(column) for key, column in columns.items()}
         return totals | {"cost": None} if self.unmetered else totals
 
     @property
     def models(self) -> dict[str, tuple[str, ...]]:
-        """For each role, the models that its provider said it used."""
-        said = sorted({(a.role, a.model) for a in self.attempts if a.role and a.model})
-        return {role: tuple(model for by, model in said if by == role) for role, _ in said}
+        """For each role, the models that its provider reported using."""
+        reported = sorted({(a.role, a.model) for a in self.attempts if a.role and a.model})
+        return {role: tuple(model for by, model in reported if by == role) for role, _ in reported}
 
     @property
     def deterministic_share(self) -> dict[str, float | None]:
-        """The part, from 0 to 1, of time, calls and cost that went to no model or agent."""
+        """The fraction of time, calls and cost that went to no model or agent."""
         calls = [each for each in self.attempts if each.step or each.role]
-        plain = [each for each in self.attempts if each.kind not in MODEL_KINDS]
+        deterministic = [each for each in self.attempts if each.kind not in MODEL_KINDS]
         total, cost = self.total_seconds, self.usage["cost"]
         return {
-            "time": sum(each.total_seconds for each in plain) / total if total else None,
+            "time": sum(each.total_seconds for each in deterministic) / total if total else None,
             "calls": sum(bool(each.step) for each in calls) / len(calls) if calls else None,
-            # Only providers charge, so any charge at all is wholly theirs.
+            # Only providers charge, so the share of cost is all or nothing.
             "cost": None if cost is None else float(cost == 0),
         }
 
@@ -131,10 +131,10 @@ class Trace:
         return [self.nodes[0]["name"], *(self.routes[index]["to"] for index in self.taken)]
 
     def to_json(self) -> dict[str, Any]:
-        """Return the fields, with the figures that follow from them."""
-        figures = ("seconds", "total_seconds", "usage", "deterministic_share", "path")
-        models = {role: list(said) for role, said in self.models.items()}
-        return stored_form(self) | {"models": models} | {f: getattr(self, f) for f in figures}
+        """Return the fields and the derived totals."""
+        derived = ("seconds", "total_seconds", "usage", "deterministic_share", "path")
+        models = {role: list(reported) for role, reported in self.models.items()}
+        return stored_form(self) | {"models": models} | {f: getattr(self, f) for f in derived}
 
 
 def stored_form(trace: Trace) -> dict[str, Any]:
@@ -143,7 +143,7 @@ def stored_form(trace: Trace) -> dict[str, Any]:
 
 
 def read_trace(values: Mapping[str, Any]) -> Trace:
-    """Read a stored trace, less any field that a later release has added."""
+    """Read a stored trace, ignoring any field that a later release has added."""
     known = _fields_of(Trace, values)
     known["attempts"] = [Attempt(**_fields_of(Attempt, each)) for each in known["attempts"]]
     known["unmetered"], known["notes"] = tuple(known["unmetered"]), tuple(known["notes"])
@@ -151,18 +151,18 @@ def read_trace(values: Mapping[str, Any]) -> Trace:
 
 
 def dollars(cost: float) -> str:
-    """Spell a cost, with enough digits that a small one does not pass for nothing."""
+    """Format a cost, with enough digits that a small one does not round to zero."""
     places = 1 - math.floor(math.log10(cost)) if cost > 0 else 0
     return f"${cost:,.{min(max(places, 4), 12)}f}"
 
 
 def span(seconds: float) -> str:
-    """Spell a length of time."""
+    """Format a duration."""
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.2f} s"
 
 
 def summary(trace: Trace) -> dict[str, str]:
-    """Spell a run's totals, for a page or a terminal."""
+    """Format a run's totals for a page or a terminal."""
     usage = trace.usage
     tokens = {key: "unknown" if n is None else f"{n:,}" for key, n in usage.items()}
     shares = (

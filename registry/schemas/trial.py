@@ -1,4 +1,7 @@
-"""The JSON record of one attempt at a trial, which the server and its clients check alike."""
+"""The record of one attempt at a trial, and the ids of cohorts and attempts.
+
+The server and its clients validate and identify records with this same code.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +12,15 @@ from registry.text.config import Table
 from registry.trust.bundle import digest_of
 
 PROTOCOL = 1
-#: These say how well the arm did. Running out of time counts against it.
+#: Outcomes that measure the arm. A timeout counts against it.
 SCORED = ("passed", "incorrect", "timeout")
-#: These say nothing about the arm, so they are never scored as wrong answers.
+#: Outcomes that say nothing about the arm, and are never scored as wrong answers.
 UNSCORED = ("provider_error", "refused", "harness_error", "unknown")
 OUTCOMES = SCORED + UNSCORED
 
-_LARGEST = 10**15
+_MAX_NUMBER = 10**15
+
+MAX_TRIALS = 1_000_000
 
 
 def check_record(values: object, source: str = "A trial's record") -> dict[str, Any]:
@@ -28,7 +33,7 @@ def check_record(values: object, source: str = "A trial's record") -> dict[str, 
     times = table.table("times")
     record: dict[str, Any] = {
         "protocol": PROTOCOL,
-        "times": {part: times.number(part, low=0, high=_LARGEST) for part in times},
+        "times": {part: times.number(part, low=0, high=_MAX_NUMBER) for part in times},
         "usage": _usage(table.table("usage")),
         "unmetered": table.boolean("unmetered", False),
         "models": table.text_map("models"),
@@ -41,35 +46,15 @@ def check_record(values: object, source: str = "A trial's record") -> dict[str, 
     for key in ("category", "detail", "hardware", "input_fingerprint", "revision"):
         record[key] = table.text(key, "")
     for key in ("repeat", "attempt"):
-        record[key] = table.integer(key, low=1, high=_LARGEST)
+        record[key] = table.integer(key, low=1, high=_MAX_NUMBER)
     for key in ("score", "partial_credit"):
         record[key] = table.number(key, None, low=0, high=1)
     for key in ("lint_findings", "regressions", "security_findings"):
-        record[key] = table.integer(key, None, low=-_LARGEST, high=_LARGEST)
+        record[key] = table.integer(key, None, low=-_MAX_NUMBER, high=_MAX_NUMBER)
     for key in ("started_at", "seconds"):
-        record[key] = table.number(key, None, low=0, high=_LARGEST)
+        record[key] = table.number(key, None, low=0, high=_MAX_NUMBER)
     table.only(*record)
     return record
-
-
-def _usage(table: Table) -> dict[str, float | None]:
-    usage = {"cost": table.number("cost", None, low=0, high=_LARGEST)}
-    for key in ("input_tokens", "cached_tokens", "output_tokens"):
-        usage[key] = table.integer(key, None, low=0, high=_LARGEST)
-    table.only(*usage)
-    return usage
-
-
-def _without_nulls(value: object) -> object:
-    """A `Table` reads a key that is absent as its default."""
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-
-
-# MERGED How a cohort, and an attempt at one of its trials, are named. Server and runner must agree.
-
-MAX_TRIALS = 1_000_000
 
 
 def json_digest(value: Any) -> str:
@@ -82,5 +67,20 @@ def json_digest(value: Any) -> str:
 
 
 def attempt_key(attempt: Mapping[str, Any]) -> str:
-    """Return what an intent and its record share within a cohort."""
+    """Return the key that links an attempt's intent to its record within a cohort."""
     return json_digest([attempt[part] for part in ("case", "arm", "repeat", "attempt")])[-32:]
+
+
+def _usage(table: Table) -> dict[str, float | None]:
+    usage = {"cost": table.number("cost", None, low=0, high=_MAX_NUMBER)}
+    for key in ("input_tokens", "cached_tokens", "output_tokens"):
+        usage[key] = table.integer(key, None, low=0, high=_MAX_NUMBER)
+    table.only(*usage)
+    return usage
+
+
+def _without_nulls(value: object) -> object:
+    """Drop null values, so that `Table` gives their keys the default."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(item) for key, item in value.items() if item is not None}

@@ -1,10 +1,10 @@
-"""Graphs and benchmarks, built on the public client and runner."""
+"""Graphs: workflows of approved steps, gates, models and agents."""
 
 from typing import TYPE_CHECKING
 
 __all__ = ["Attempt", "CheckedGraph", "Finding", "GraphResult", "Graphs", "Shakeout", "Trace"]
 
-# A name is loaded only when it is asked for, so that using one part does not import the others.
+# Exports load lazily, so that importing one submodule does not import the others.
 if TYPE_CHECKING:
     from registry.workflow.client import (
         Attempt,

@@ -1,4 +1,4 @@
-"""Graphs for Python programs: the commands of `registry graph`, on a client."""
+"""The Python API for graphs, which mirrors the `registry graph` commands."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ __all__ = ["Attempt", "CheckedGraph", "Finding", "GraphResult", "Graphs", "Shake
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedGraph:
-    """A graph with no mistake in it. `steps` has the approved digest of each reference."""
+    """A valid graph. `steps` has the approved digest of each reference."""
 
     name: str
     digest: str
@@ -29,7 +29,7 @@ class CheckedGraph:
 
 
 class Graphs:
-    """Works on one client's registry. Threads can share it.
+    """Checks and runs graphs on one client's registry. It is thread-safe.
 
     A `graph` is a file, a folder or an approved reference. `lock` is a lock file that must list
     each of its steps.
@@ -41,7 +41,7 @@ class Graphs:
     def check(
         self, graph: PathLike, *, models: PathLike | None = None, lock: PathLike | None = None
     ) -> CheckedGraph:
-        """Raise InputError for a mistake, and RefusedError for a step that is not approved."""
+        """Validate a graph. Raise InputError if it is wrong, RefusedError if a step is refused."""
         with self._loaded(graph, lock) as (session, loaded):
             if model_map := _models(models):
                 check_roles(loaded, model_map)
@@ -64,7 +64,7 @@ class Graphs:
         env: Mapping[str, str] | None = None,
         lock: PathLike | None = None,
     ) -> GraphResult:
-        """Run a graph and store its trace. Once it has started, any ending is returned."""
+        """Run a graph and store its trace. Once it starts, failures are returned, not raised."""
         with self._loaded(graph, lock) as (session, loaded):
             return run_graph(
                 session,
@@ -83,7 +83,7 @@ class Graphs:
         effect: Literal["present", "absent"] | None = None,
         env: Mapping[str, str] | None = None,
     ) -> GraphResult:
-        """Go on with a run that stopped or crashed. `effect` answers for an ambiguous one."""
+        """Resume a stopped or crashed run. `effect` says whether an ambiguous effect happened."""
         with self._connection.working() as session:
             return resume_graph(session, run_id, effect=effect, env=self._connection.env(env))
 

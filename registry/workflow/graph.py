@@ -1,4 +1,7 @@
-"""A graph: read from its files, and checked, so that no other kind exists."""
+"""Reading and validating graph.toml: its nodes, routes and shakeout fixtures.
+
+`Graph` validates itself as it is built, so an invalid one never exists.
+"""
 
 import json
 import re
@@ -12,14 +15,16 @@ from registry.text.config import Table, decode_text, did_you_mean, parse_json, p
 from registry.trust.bundle import Bundle, File, normal_path
 from registry.trust.names import is_name
 from registry.workflow.nodes import Call, Node, Route, read_node, read_routes, read_schema
-from registry.workflow.templates import near_misses, placeholders
-
-# MERGED What must hold of a graph's shape before anything runs.
+from registry.workflow.templates import malformed_placeholders, placeholders
 
 BUILT_IN = ("input", "given", "run", "effect")
 
 _DESTINATION = "effect.destination"
 _ASK_FOR_JSON = 'Have it give JSON, and say so there: output_schema = { type = "object" }.'
+
+TOML, CODE = "graph.toml", "bad_graph"
+_BUILT_FILE = "graph.json"
+_KEYS = ("name", "description", "start", "input_schema", "output", "nodes", "shakeout")
 
 
 class Shape(NamedTuple):
@@ -37,217 +42,35 @@ class Shape(NamedTuple):
     def reach(
         self, starts: Iterable[str], follows: Callable[[Route], bool] = lambda _: True
     ) -> dict[str, list[str]]:
-        """Return each node that these routes lead to, with a shortest way there."""
-        ways = {start: [start] for start in starts}
-        for name in (queue := list(ways)):
+        """Return each node reachable over the routes that `follows` accepts, with a shortest path."""
+        paths = {start: [start] for start in starts}
+        for name in (queue := list(paths)):
             for route in self.routes:
-                if route.source == name and route.to not in ways and follows(route):
-                    ways[route.to] = [*ways[name], route.to]
+                if route.source == name and route.to not in paths and follows(route):
+                    paths[route.to] = [*paths[name], route.to]
                     queue.append(route.to)
-        return ways
+        return paths
 
 
-def check_shape(shape: Shape, output: Any) -> None:
-    """Raise `bad_graph` for the first mistake."""
-    _check_targets(shape)
-    _check_loops(shape)
-    _check_gating(shape)
-    _check_conditions(shape)
-    check_judges(shape, lambda call: (call.step.partition("@")[0], call.entry))
-    for node in shape.nodes.values():
-        _check_templates(shape, node)
-    _check_placeholders(shape, "output", END, output, ())
-
-
-def check_judges(shape: Shape, identity: Callable[[Call], Hashable]) -> None:
-    """Refuse a gate or an observer that is the same code as a node that does the work."""
-    nodes = shape.nodes.values()
-    workers = {identity(n.call): n.name for n in nodes if n.call and n.kind == "step"}
-    for node in nodes:
-        for key, call in node.calls.items():
-            judged = workers.get(identity(call))
-            if judged and (node.kind == "gate" or (key != "step" and judged == node.name)):
-                problem = f"is the same step and entry as the node {judged!r}, which it judges"
-                raise shape.error(f"nodes.{node.name}.{key}", problem, "Use another step or entry.")
-
-
-def needed_inputs(shape: Shape, output: Any) -> Iterator[tuple[str, str]]:
-    """Yield each part of the input that no run can reach its end without, and where it is used."""
-    templates = {"output": output}
-    for name, node in shape.nodes.items():
-        if not _can_skip(shape, name, END):
-            templates |= {f"nodes.{name}.{key}": each for key, each in node.templates.items()}
-    for place, template in templates.items():
-        for path, optional in placeholders(template):
-            if path.startswith("input.") and not optional:
-                yield path, place
-
-
-def _check_targets(shape: Shape) -> None:
-    targets = [(f"nodes.{route.source}.{route.key}", route.to) for route in shape.routes]
-    for place, target in [("start", shape.start), *targets]:
-        choices = [*shape.nodes, *([] if place == "start" else [END])]
-        if target not in choices:
-            hint = did_you_mean(target, choices) or f"Use one of: {', '.join(choices)}."
-            raise shape.error(place, f"leads to {target!r}, which is not a node", hint)
-    reached = shape.reach([shape.start])
-    for name in shape.nodes:
-        if name not in reached:
-            hint = "Add a route to it, or remove it."
-            raise shape.error(f"nodes.{name}", "cannot be reached from the start", hint)
-
-
-def _check_loops(shape: Shape) -> None:
-    # The route to name is one that can take a bound, which `next` cannot.
-    for route in sorted(shape.routes, key=lambda each: each.key == "next"):
-        back = shape.reach([route.to], lambda each: each.bound is None).get(route.source)
-        if back and route.bound is None:
-            raise shape.error(
-                f"nodes.{route.source}.{route.key}",
-                f"closes a loop with no bound ({' → '.join([*back, route.to])})",
-                "Lead back through routes or on_reject, with a max: { to = …, max = 3 }.",
-            )
-
-
-def _check_gating(shape: Shape) -> None:
-    """A rejection undoes whatever earlier gates allowed."""
-    for route in shape.routes:
-        if route.on_reject and route.to == END:
-            problem = "leads to the end, so the run would succeed with what the gate rejected"
-            hint = "Remove it: a rejection then ends the run as rejected."
-            raise shape.error(f"nodes.{route.source}.on_reject", problem, hint)
-    starts = [shape.start, *(route.to for route in shape.routes if route.on_reject)]
-    ways = shape.reach(starts, lambda route: shape.nodes[route.source].kind != "gate")
-    for name, node in shape.nodes.items():
-        if node.effect and name in ways:
-            after = "the start" if ways[name][0] == shape.start else "a rejection"
-            raise shape.error(
-                f"nodes.{name}.effect",
-                f"can be reached from {after} without passing a gate ({' → '.join(ways[name])})",
-                'Put a node with kind = "gate" on that path.',
-            )
-
-
-def _check_conditions(shape: Shape) -> None:
-    """A test that the output can never meet would send every run to `next` without a word."""
-    for route in shape.routes:
-        node, place = shape.nodes[route.source], f"nodes.{route.source}.{route.key}.when"
-        if node.kind == "gate" and any(each.field == "passed" for each in route.conditions):
-            hint = 'A pass takes next. For a rejection, write on_reject = { to = "NODE", max = 2 }.'
-            raise shape.error(place, "tests passed, but routes are tried only after a pass", hint)
-        if node.effect and route.conditions:
-            hint = "A crash can lose that output. Put the route on a node before or after it."
-            raise shape.error(place, "tests the output of a node with an effect", hint)
-        if _gives_text(node) and not all(each.suits_text for each in route.conditions):
-            problem = f"needs JSON, but the output of {node.name!r} is plain text"
-            raise shape.error(place, problem, _ASK_FOR_JSON)
-
-
-def _gives_text(node: Node) -> bool:
-    return node.kind != "gate" and not wants_json(node.output_schema)
-
-
-def _check_templates(shape: Shape, node: Node) -> None:
-    templates = node.templates
-    if effect := node.effect:
-        own = [each for key, each in templates.items() if not key.startswith("effect.")]
-        for key, template in (("effect", own), ("effect.observer", templates["effect.observer"])):
-            if _DESTINATION not in dict(placeholders(template)):
-                hint = "Pass it on, as in args, so that a stand-in can take its place."
-                problem = f"never uses {{{{{_DESTINATION}}}}}"
-                raise shape.error(f"nodes.{node.name}.{key}", problem, hint)
-    for key, template in templates.items():
-        extra = ["effect.key", _DESTINATION] if effect and key != _DESTINATION else []
-        if node.input is not None and key not in ("input", _DESTINATION):
-            extra.append("given")
-        _check_placeholders(shape, f"nodes.{node.name}.{key}", node.name, template, extra)
-
-
-def _check_placeholders(
-    shape: Shape, place: str, user: str, template: Any, extra: Sequence[str]
-) -> None:
-    known = ["input", "run.id", *extra, *(n.name for n in shape.nodes.values() if not n.effect)]
-    for root, written in near_misses(template):
-        if root in (*BUILT_IN, *shape.nodes):
-            hint = "It only names a value: {{input.items.0}}, or if optional, {{input.title?}}."
-            raise shape.error(place, f"has {written[:100]}, which is not a placeholder", hint)
-    for path, optional in placeholders(template):
-        root, uses = path.partition(".")[0], f"uses {{{{{path}}}}}"
-        if root not in known and path not in known:
-            hint = did_you_mean(root, known) or f"These have: {', '.join(known)}."
-            raise shape.error(place, f"{uses}, which has no value here", hint)
-        if root in shape.nodes and root != path and _gives_text(shape.nodes[root]):
-            problem = f"{uses}, but the output of {root!r} is plain text"
-            raise shape.error(place, problem, _ASK_FOR_JSON)
-        if root in shape.nodes and not optional and _can_skip(shape, root, user):
-            hint = f"Write {{{{{path}?}}}} to take empty text until then."
-            raise shape.error(place, f"{uses}, but {root!r} may not have run yet", hint)
-
-
-def _can_skip(shape: Shape, skipped: str, goal: str) -> bool:
-    return goal in shape.reach([shape.start], lambda route: route.source != skipped)
-
-
-# MERGED The fixtures of a shakeout: `[[shakeout]]` in graph.toml.
-
-
-class Recorded(NamedTuple):
-    """A model's or an agent's reply, and the files that the agent leaves in the workspace."""
+class RecordedReply(NamedTuple):
+    """A recorded reply of a model or an agent, and the files that the agent writes."""
 
     text: str
     files: Mapping[str, str]
 
 
 class Fixture(NamedTuple):
-    """Each node's `replies` are played in order, and the last one repeats."""
+    """One `[[shakeout]]` table. Each node's `replies` are played in order, and the last repeats."""
 
     name: str
     input: Any
     files: Mapping[str, str]
-    replies: Mapping[str, list[Recorded]]
+    replies: Mapping[str, list[RecordedReply]]
     expect: str
 
 
-def read_fixture(table: Table, nodes: Mapping[str, Node]) -> Fixture:
-    """Read one fixture."""
-    table.only("name", "input", "files", "replies", "expect")
-    expect = table.text("expect", "succeeded")
-    if expect not in OUTCOMES:
-        raise table.error("expect", f"cannot be {expect!r}", f"Use one of: {', '.join(OUTCOMES)}.")
-    replies = table.table("replies").only(*(name for name, node in nodes.items() if node.role))
-    recorded = {name: _replies(replies, name) for name in replies}
-    return Fixture(
-        table.text("name"), table.values.get("input", {}), _files(table), recorded, expect
-    )
-
-
-def _replies(table: Table, node: str) -> list[Recorded]:
-    items = table.values[node]
-    if not isinstance(items, list) or not items:
-        raise table.error(node, "must be a list of replies", f'Write {node} = ["first reply"].')
-    table.values = table.values | {
-        node: [item if isinstance(item, dict) else {"text": item} for item in items]
-    }
-    replies = (each.only("text", "files") for each in table.tables(node))
-    return [Recorded(each.text("text"), _files(each)) for each in replies]
-
-
-def _files(table: Table) -> dict[str, str]:
-    files = table.text_map("files")
-    try:
-        return {normal_path(path): text for path, text in files.items()}
-    except InputError as error:
-        hint = "Give paths inside the workspace."
-        raise table.error("files", f"is wrong: {error.message.rstrip('.')}", hint) from None
-
-
-TOML, CODE = "graph.toml", "bad_graph"
-_BUILT = "graph.json"
-_KEYS = ("name", "description", "start", "input_schema", "output", "nodes", "shakeout")
-
-
 class Graph:
-    """A checked graph. Its `digest` covers graph.toml and the files that it names."""
+    """A validated graph. Its `digest` covers graph.toml and the files that it names."""
 
     def __init__(
         self,
@@ -263,7 +86,7 @@ class Graph:
         self.path, self.reference = path, reference
         self.source, self._read, self._main = source, read, main
         self.files = {main: read(main) or b""}
-        parse = parse_json if main == _BUILT else parse_toml
+        parse = parse_json if main == _BUILT_FILE else parse_toml
         top = Table(parse(self.files[main], source, code=CODE), source, code=CODE)
         top.only(*_KEYS, instead={"node": "nodes", "input": "input_schema", "entry": "start"})
         _require_json(top)
@@ -277,8 +100,8 @@ class Graph:
         self._read_nodes(top)
         self.start = top.text("start")
         self.shape = Shape(source, self.start, self.nodes, self.routes)
-        check_shape(self.shape, self.output)
-        self.fixtures = [read_fixture(table, self.nodes) for table in top.tables("shakeout")]
+        _check_shape(self.shape, self.output)
+        self.fixtures = [_read_fixture(table, self.nodes) for table in top.tables("shakeout")]
         self.digest = Bundle(File(name, data) for name, data in self.files.items()).digest
 
     def __repr__(self) -> str:
@@ -295,7 +118,7 @@ class Graph:
         return tuple(dict.fromkeys(node.role for node in self.nodes.values() if node.role))
 
     def to_json(self) -> dict[str, Any]:
-        """Return all that is needed to have this graph again without its files."""
+        """Return everything that `from_json` needs to rebuild the graph without its files."""
         files = {name: data.decode(errors="surrogateescape") for name, data in self.files.items()}
         origin = {"source": self.source, "path": self.path, "reference": self.reference}
         return {"name": self.name, "main": self._main, "files": files, **origin}
@@ -336,11 +159,185 @@ class Graph:
 
 
 def build_graph(document: Mapping[str, Any], files: Mapping[str, str] | None = None) -> Graph:
-    """Make a graph from what graph.toml would hold, and the texts of the files that it names."""
+    """Build a graph from the contents of a graph.toml and of the files that it names."""
     _require_json(Table(dict(document), "The graph", code=CODE))
     contents = {path: text.encode() for path, text in (files or {}).items()}
-    contents[_BUILT] = json.dumps(dict(document), sort_keys=True).encode()
-    return Graph(contents.get, "graph", main=_BUILT, source="The graph")
+    contents[_BUILT_FILE] = json.dumps(dict(document), sort_keys=True).encode()
+    return Graph(contents.get, "graph", main=_BUILT_FILE, source="The graph")
+
+
+def check_independence(shape: Shape, identity: Callable[[Call], Hashable]) -> None:
+    """Refuse a gate or an observer that runs the same code as the node that it judges."""
+    nodes = shape.nodes.values()
+    workers = {identity(n.call): n.name for n in nodes if n.call and n.kind == "step"}
+    for node in nodes:
+        for key, call in node.calls.items():
+            judged = workers.get(identity(call))
+            if judged and (node.kind == "gate" or (key != "step" and judged == node.name)):
+                problem = f"is the same step and entry as the node {judged!r}, which it judges"
+                raise shape.error(f"nodes.{node.name}.{key}", problem, "Use another step or entry.")
+
+
+def needed_inputs(shape: Shape, output: Any) -> Iterator[tuple[str, str]]:
+    """Yield each input path that every complete run needs, and where it is used."""
+    templates = {"output": output}
+    for name, node in shape.nodes.items():
+        if not _can_skip(shape, name, END):
+            templates |= {f"nodes.{name}.{key}": each for key, each in node.templates.items()}
+    for place, template in templates.items():
+        for path, optional in placeholders(template):
+            if path.startswith("input.") and not optional:
+                yield path, place
+
+
+def _check_shape(shape: Shape, output: Any) -> None:
+    """Raise `bad_graph` for the first mistake."""
+    _check_targets(shape)
+    _check_loops(shape)
+    _check_gating(shape)
+    _check_conditions(shape)
+    check_independence(shape, lambda call: (call.step.partition("@")[0], call.entry))
+    for node in shape.nodes.values():
+        _check_templates(shape, node)
+    _check_placeholders(shape, "output", END, output, ())
+
+
+def _check_targets(shape: Shape) -> None:
+    targets = [(f"nodes.{route.source}.{route.key}", route.to) for route in shape.routes]
+    for place, target in [("start", shape.start), *targets]:
+        choices = [*shape.nodes, *([] if place == "start" else [END])]
+        if target not in choices:
+            hint = did_you_mean(target, choices) or f"Use one of: {', '.join(choices)}."
+            raise shape.error(place, f"leads to {target!r}, which is not a node", hint)
+    reached = shape.reach([shape.start])
+    for name in shape.nodes:
+        if name not in reached:
+            hint = "Add a route to it, or remove it."
+            raise shape.error(f"nodes.{name}", "cannot be reached from the start", hint)
+
+
+def _check_loops(shape: Shape) -> None:
+    # Prefer to blame a route that can take a `max`, which `next` cannot.
+    for route in sorted(shape.routes, key=lambda each: each.key == "next"):
+        back = shape.reach([route.to], lambda each: each.bound is None).get(route.source)
+        if back and route.bound is None:
+            raise shape.error(
+                f"nodes.{route.source}.{route.key}",
+                f"closes a loop with no bound ({' → '.join([*back, route.to])})",
+                "Lead back through routes or on_reject, with a max: { to = …, max = 3 }.",
+            )
+
+
+def _check_gating(shape: Shape) -> None:
+    """Require a gate on every path to an effect. A rejection cancels earlier gates' passes."""
+    for route in shape.routes:
+        if route.on_reject and route.to == END:
+            problem = "leads to the end, so the run would succeed with what the gate rejected"
+            hint = "Remove it: a rejection then ends the run as rejected."
+            raise shape.error(f"nodes.{route.source}.on_reject", problem, hint)
+    starts = [shape.start, *(route.to for route in shape.routes if route.on_reject)]
+    paths = shape.reach(starts, lambda route: shape.nodes[route.source].kind != "gate")
+    for name, node in shape.nodes.items():
+        if node.effect and name in paths:
+            after = "the start" if paths[name][0] == shape.start else "a rejection"
+            raise shape.error(
+                f"nodes.{name}.effect",
+                f"can be reached from {after} without passing a gate ({' → '.join(paths[name])})",
+                'Put a node with kind = "gate" on that path.',
+            )
+
+
+def _check_conditions(shape: Shape) -> None:
+    """Refuse a condition that can never hold, which would silently send every run to `next`."""
+    for route in shape.routes:
+        node, place = shape.nodes[route.source], f"nodes.{route.source}.{route.key}.when"
+        if node.kind == "gate" and any(each.field == "passed" for each in route.conditions):
+            hint = 'A pass takes next. For a rejection, write on_reject = { to = "NODE", max = 2 }.'
+            raise shape.error(place, "tests passed, but routes are tried only after a pass", hint)
+        if node.effect and route.conditions:
+            hint = "A crash can lose that output. Put the route on a node before or after it."
+            raise shape.error(place, "tests the output of a node with an effect", hint)
+        if _outputs_text(node) and not all(each.suits_text for each in route.conditions):
+            problem = f"needs JSON, but the output of {node.name!r} is plain text"
+            raise shape.error(place, problem, _ASK_FOR_JSON)
+
+
+def _outputs_text(node: Node) -> bool:
+    return node.kind != "gate" and not wants_json(node.output_schema)
+
+
+def _check_templates(shape: Shape, node: Node) -> None:
+    templates = node.templates
+    if effect := node.effect:
+        own = [each for key, each in templates.items() if not key.startswith("effect.")]
+        for key, template in (("effect", own), ("effect.observer", templates["effect.observer"])):
+            if _DESTINATION not in dict(placeholders(template)):
+                hint = "Pass it on, as in args, so that a stand-in can take its place."
+                problem = f"never uses {{{{{_DESTINATION}}}}}"
+                raise shape.error(f"nodes.{node.name}.{key}", problem, hint)
+    for key, template in templates.items():
+        extra = ["effect.key", _DESTINATION] if effect and key != _DESTINATION else []
+        if node.input is not None and key not in ("input", _DESTINATION):
+            extra.append("given")
+        _check_placeholders(shape, f"nodes.{node.name}.{key}", node.name, template, extra)
+
+
+def _check_placeholders(
+    shape: Shape, place: str, user: str, template: Any, extra: Sequence[str]
+) -> None:
+    known = ["input", "run.id", *extra, *(n.name for n in shape.nodes.values() if not n.effect)]
+    for root, written in malformed_placeholders(template):
+        if root in (*BUILT_IN, *shape.nodes):
+            hint = "It only names a value: {{input.items.0}}, or if optional, {{input.title?}}."
+            raise shape.error(place, f"has {written[:100]}, which is not a placeholder", hint)
+    for path, optional in placeholders(template):
+        root, uses = path.partition(".")[0], f"uses {{{{{path}}}}}"
+        if root not in known and path not in known:
+            hint = did_you_mean(root, known) or f"These have: {', '.join(known)}."
+            raise shape.error(place, f"{uses}, which has no value here", hint)
+        if root in shape.nodes and root != path and _outputs_text(shape.nodes[root]):
+            problem = f"{uses}, but the output of {root!r} is plain text"
+            raise shape.error(place, problem, _ASK_FOR_JSON)
+        if root in shape.nodes and not optional and _can_skip(shape, root, user):
+            hint = f"Write {{{{{path}?}}}} to take empty text until then."
+            raise shape.error(place, f"{uses}, but {root!r} may not have run yet", hint)
+
+
+def _can_skip(shape: Shape, skipped: str, goal: str) -> bool:
+    """Return whether a run can reach `goal` without running the node `skipped`."""
+    return goal in shape.reach([shape.start], lambda route: route.source != skipped)
+
+
+def _read_fixture(table: Table, nodes: Mapping[str, Node]) -> Fixture:
+    table.only("name", "input", "files", "replies", "expect")
+    expect = table.text("expect", "succeeded")
+    if expect not in OUTCOMES:
+        raise table.error("expect", f"cannot be {expect!r}", f"Use one of: {', '.join(OUTCOMES)}.")
+    replies = table.table("replies").only(*(name for name, node in nodes.items() if node.role))
+    recorded = {name: _read_replies(replies, name) for name in replies}
+    return Fixture(
+        table.text("name"), table.values.get("input", {}), _read_files(table), recorded, expect
+    )
+
+
+def _read_replies(table: Table, node: str) -> list[RecordedReply]:
+    items = table.values[node]
+    if not isinstance(items, list) or not items:
+        raise table.error(node, "must be a list of replies", f'Write {node} = ["first reply"].')
+    table.values = table.values | {
+        node: [item if isinstance(item, dict) else {"text": item} for item in items]
+    }
+    replies = (each.only("text", "files") for each in table.tables(node))
+    return [RecordedReply(each.text("text"), _read_files(each)) for each in replies]
+
+
+def _read_files(table: Table) -> dict[str, str]:
+    files = table.text_map("files")
+    try:
+        return {normal_path(path): text for path, text in files.items()}
+    except InputError as error:
+        hint = "Give paths inside the workspace."
+        raise table.error("files", f"is wrong: {error.message.rstrip('.')}", hint) from None
 
 
 def _require_json(table: Table) -> None:

@@ -1,4 +1,4 @@
-"""Finding a graph, and the digests of its steps."""
+"""Loading a graph from disk or the registry, and resolving its steps to approved digests."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -12,9 +12,9 @@ from registry.models.config import ModelMap
 from registry.runner.gate import require_trusted
 from registry.runner.program import Program
 from registry.trust.names import Reference, name_part_from, parse_reference
-from registry.workflow.graph import TOML, Graph, check_judges
+from registry.workflow.graph import TOML, Graph, check_independence
 
-_WHAT = "Give a graph.toml, its folder, or the reference of an approved graph."
+_SOURCE_HINT = "Give a graph.toml, its folder, or the reference of an approved graph."
 
 
 def load_graph(session: Session | None, source: str | Path, base: Path = Path()) -> Graph:
@@ -24,17 +24,17 @@ def load_graph(session: Session | None, source: str | Path, base: Path = Path())
         return _from_disk(path / TOML if path.is_dir() else path)
     looks_like_path = isinstance(source, Path) or source.endswith(".toml") or source[:1] in "./~"
     if session is None or looks_like_path:
-        raise InputError(f"{str(path)!r} does not exist.", code="no_such_path", hint=_WHAT)
-    trusted = require_trusted(session, parse_reference(str(source)))
-    name, bundle = trusted.verdict.name, trusted.program.bundle
+        raise InputError(f"{str(path)!r} does not exist.", code="no_such_path", hint=_SOURCE_HINT)
+    verified = require_trusted(session, parse_reference(str(source)))
+    name, bundle = verified.verdict.name, verified.program.bundle
     files = {file.path: file.data for file in bundle}
     if TOML not in files:
-        raise InputError(f"{name} has no {TOML}.", code="bad_graph", hint=_WHAT)
+        raise InputError(f"{name} has no {TOML}.", code="bad_graph", hint=_SOURCE_HINT)
     return Graph(files.get, name, source=f"{name}/{TOML}", reference=f"{name}@{bundle.digest}")
 
 
 def changed_files(graph: Graph) -> list[str]:
-    """Return the graph's files that are no longer on disk as they were read."""
+    """Return the graph's files that have changed on disk since it was loaded."""
     if graph.path is None:
         return []
     return [name for name, data in graph.files.items() if _read(Path(graph.path), name) != data]
@@ -43,14 +43,16 @@ def changed_files(graph: Graph) -> list[str]:
 def resolve_steps(
     session: Session, graph: Graph, known: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """Return the approved digest of each reference, or raise RefusedError. Nothing is run."""
+    """Return the approved digest of each reference, or raise DeniedError. Nothing is run."""
     programs: dict[str, Program] = {}
     entries: dict[tuple[str, str | None], str] = {}
     for node in graph.nodes.values():
         for key, call in node.calls.items():
             place = f"nodes.{node.name}.{key}"
             if call.step not in programs:
-                programs[call.step] = _trusted(session, at_digest(call.step, known or {}), place)
+                programs[call.step] = _verified_program(
+                    session, at_digest(call.step, known or {}), place
+                )
             program = programs[call.step]
             try:
                 entry = choose_entry(program.bundle, program.step, call.entry)
@@ -61,7 +63,9 @@ def resolve_steps(
             entries[call.step, call.entry] = entry.name
     digests = {step: program.bundle.digest for step, program in programs.items()}
     # Two names may hold the same content.
-    check_judges(graph.shape, lambda call: (digests[call.step], entries[call.step, call.entry]))
+    check_independence(
+        graph.shape, lambda call: (digests[call.step], entries[call.step, call.entry])
+    )
     return digests
 
 
@@ -86,7 +90,7 @@ def check_roles(graph: Graph, models: ModelMap) -> None:
             raise graph.shape.error(place, problem, "Change the node's kind or the provider.")
 
 
-def _trusted(session: Session, reference: Reference, place: str) -> Program:
+def _verified_program(session: Session, reference: Reference, place: str) -> Program:
     try:
         return require_trusted(session, reference).program
     except DeniedError as refusal:
@@ -96,10 +100,10 @@ def _trusted(session: Session, reference: Reference, place: str) -> Program:
 
 def _from_disk(file: Path) -> Graph:
     if not file.is_file():
-        raise InputError(f"{str(file)!r} does not exist.", code="no_such_path", hint=_WHAT)
-    whole = file.absolute()
-    name = name_part_from(whole.parent.resolve().name if file.name == TOML else file.stem)
-    return Graph(partial(_read, whole), name, source=str(file), path=str(whole))
+        raise InputError(f"{str(file)!r} does not exist.", code="no_such_path", hint=_SOURCE_HINT)
+    absolute = file.absolute()
+    name = name_part_from(absolute.parent.resolve().name if file.name == TOML else file.stem)
+    return Graph(partial(_read, absolute), name, source=str(file), path=str(absolute))
 
 
 def _read(main: Path, name: str) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Starting a run, seeing it to its end, and storing and reading its trace."""
+"""Starting and resuming graph runs, and storing and reading their traces."""
 
 import json
 import os
@@ -33,7 +33,7 @@ OnAttempt = Callable[[Attempt], None] | None
 
 @dataclass(frozen=True, kw_only=True)
 class GraphResult:
-    """How a run ended. It is true, and has an `output`, only if it succeeded.
+    """How a run ended. It is truthy, and has an `output`, only if it succeeded.
 
     `not_stored` says why the registry has no trace.
     """
@@ -58,10 +58,6 @@ class GraphResult:
         return self.trace.to_json() | own
 
 
-def new_run_id() -> str:
-    return os.urandom(8).hex()
-
-
 def run_graph(
     session: Session,
     graph: Graph,
@@ -74,7 +70,7 @@ def run_graph(
     on_start: Callable[[], None] = lambda: None,
     on_attempt: OnAttempt = None,
 ) -> GraphResult:
-    """Run a graph and store its trace. It raises only for what is wrong before the start."""
+    """Run a graph and store its trace. Once it starts, failures are returned, not raised."""
     models, run_id = models or NO_MODELS, run_id or new_run_id()
     journal = Journal(session.settings.home, run_id)
     check_roles(graph, models)
@@ -84,22 +80,60 @@ def run_graph(
     state = new_state(session, graph, inputs, run_id, workspace, models, None)
     _require_inputs(graph, state.input)
     state.agent_files = {role.name: own_files_digest(role) for role in roles if role.is_agent}
-    with journal.held():
+    with journal.locked():
         if journal.exists:
             hint = f"Use another id, or: registry graph resume {run_id}"
             raise ConflictError(f"There is a run {run_id} already.", code="run_exists", hint=hint)
         on_start()
-        return proceed(GraphRun(session, graph, state, models, env, journal.save, on_attempt), None)
+        return _proceed(
+            GraphRun(session, graph, state, models, env, journal.save, on_attempt), None
+        )
+
+
+def resume_graph(
+    session: Session,
+    run_id: str,
+    *,
+    effect: str | None = None,
+    env: Mapping[str, str] = os.environ,
+    on_attempt: OnAttempt = None,
+) -> GraphResult:
+    """Resume a run with the graph, prompts, models and digests that it began with.
+
+    `effect` is the answer for a run that stopped at an ambiguous effect.
+    """
+    journal = Journal(session.settings.home, run_id)
+    # Locking a journal creates its folder, so an unknown id is refused first.
+    journal.read()
+    with journal.locked():
+        state = journal.read()
+        if state.lock_file:
+            session = session.under(read_lock(Path(state.lock_file)))
+        _require_resumable(session, state, effect)
+        if state.trace.outcome in FINAL:
+            return _store(session, state)
+        _require_workspace(Path(state.workspace))
+        graph = Graph.from_json(state.graph)
+        models = parse_model_map(state.models, "the run's model map", Path(state.models_folder))
+        run = GraphRun(session, graph, state, models, env, journal.save, on_attempt)
+        _require_same_roles(run)
+        state.close_attempt()
+        run.update(revision=state.trace.revision + 1, notes=_notes(run))
+        return _proceed(run, effect)
 
 
 def read_run(session: Session, run_id: str) -> Trace:
-    """Return a run's trace: this machine's own, which is the latest, or else the registry's."""
+    """Return a run's trace from the local journal, which is the latest, or from the registry."""
     journal = Journal(session.settings.home, run_id)
     if not journal.exists:
         return read_trace(session.remote.get(f"/v1/runs/{run_id}"))
     state = journal.read()
     state.close_attempt()
     return state.trace
+
+
+def new_run_id() -> str:
+    return os.urandom(8).hex()
 
 
 def new_state(
@@ -109,9 +143,9 @@ def new_state(
     run_id: str,
     workspace: Path,
     models: ModelMap,
-    stand_ins: Path | None,
+    stubs: Path | None,
 ) -> RunState:
-    """Return a run that stands at its start, once its input meets the graph's contract."""
+    """Return the initial state of a run, after checking its input against the graph's schema."""
     try:
         inputs = json.loads(json.dumps(inputs, allow_nan=False))
     except (TypeError, ValueError) as error:
@@ -120,7 +154,7 @@ def new_state(
         hint = "See the graph's input_schema."
         message = f"The input does not fit: {shortened(problem, 500)}."
         raise InputError(message, code="input_off_schema", hint=hint)
-    require_workspace(workspace)
+    _require_workspace(workspace)
     began = time.time()
     nodes = sorted(graph.nodes.values(), key=lambda node: node.name != graph.start)
     trace = Trace(
@@ -131,7 +165,7 @@ def new_state(
         started_at=format_time(began),
         nodes=[{"name": n.name, "kind": n.kind, "effect": bool(n.effect)} for n in nodes],
         routes=[{"source": r.source, "to": r.to, "label": r.label} for r in graph.routes],
-        notes=("Its effects went to stand-ins.",) if stand_ins else (),
+        notes=("Its effects went to stand-ins.",) if stubs else (),
     )
     folder = next((role.folder for role in models.roles.values()), Path())
     return RunState(
@@ -141,7 +175,7 @@ def new_state(
         models_folder=str(folder.absolute()),
         models_file=str(models.file) if models.file else None,
         workspace=str(workspace.resolve()),
-        stand_ins=str(stand_ins.resolve()) if stand_ins else None,
+        stand_ins=str(stubs.resolve()) if stubs else None,
         pin=session.settings.pin(),
         lock_file=str(session.lock.path.absolute()) if session.lock else None,
         input=inputs,
@@ -150,21 +184,21 @@ def new_state(
     )
 
 
-def proceed(run: GraphRun, answer: str | None) -> GraphResult:
-    """Go on from where the run stands, and store its trace however it ends."""
-    if _resolved(run):
+def _proceed(run: GraphRun, answer: str | None) -> GraphResult:
+    """Run from the current node, and store the trace however the run ends."""
+    if _resolve(run):
         try:
             walk(run, answer)
         except (KeyboardInterrupt, Cancelled):
-            store(run.session, run.state)
+            _store(run.session, run.state)
             raise
-    return store(run.session, run.state)
+    return _store(run.session, run.state)
 
 
-def _resolved(run: GraphRun) -> bool:
-    """Fix every digest, so that a refusal comes before any work.
+def _resolve(run: GraphRun) -> bool:
+    """Resolve every step to a digest before any work, and return False if one is refused.
 
-    A resume asks again: a gate that has been revoked since it passed vouches for nothing.
+    A resume verifies them again, because the pass of a gate that is now revoked no longer counts.
     """
     trace, began, started = run.state.trace, time.monotonic(), run.elapsed
     if not run.graph.references:
@@ -183,8 +217,8 @@ def _resolved(run: GraphRun) -> bool:
     return True
 
 
-def store(session: Session, state: RunState) -> GraphResult:
-    """Send the trace to the registry. A failure to do so is part of the result."""
+def _store(session: Session, state: RunState) -> GraphResult:
+    """Send the trace to the registry. A failure to send it is recorded in the result."""
     trace, problem = state.trace, None
     try:
         session.remote.post("/v1/runs", stored_form(trace), retry=True)
@@ -195,7 +229,7 @@ def store(session: Session, state: RunState) -> GraphResult:
 
 
 def _require_inputs(graph: Graph, inputs: Any) -> None:
-    """A run keeps its input, so one that stopped for a missing part could never go on."""
+    """Refuse missing input now: a resume reuses the same input, so it could never recover."""
     for path, place in needed_inputs(graph.shape, graph.output):
         if look_up({"input": inputs}, path) is MISSING:
             message = f"The input has no {path.removeprefix('input.')}, which {place} uses."
@@ -203,42 +237,10 @@ def _require_inputs(graph: Graph, inputs: Any) -> None:
             raise InputError(message, code="input_off_schema", hint=hint)
 
 
-def require_workspace(workspace: Path) -> None:
+def _require_workspace(workspace: Path) -> None:
     if not workspace.is_dir():
         message = f"The workspace {str(workspace)!r} is not a folder."
         raise InputError(message, code="no_such_path", hint="Create it first.")
-
-
-# MERGED Going on with a run that stopped or crashed, with the content that it began with.
-
-
-def resume_graph(
-    session: Session,
-    run_id: str,
-    *,
-    effect: str | None = None,
-    env: Mapping[str, str] = os.environ,
-    on_attempt: OnAttempt = None,
-) -> GraphResult:
-    """Go on with a run's own graph, prompts, models and digests. `effect` answers its question."""
-    journal = Journal(session.settings.home, run_id)
-    # Holding a journal makes its folder, so an unknown id is refused first.
-    journal.read()
-    with journal.held():
-        state = journal.read()
-        if state.lock_file:
-            session = session.under(read_lock(Path(state.lock_file)))
-        _require_resumable(session, state, effect)
-        if state.trace.outcome in FINAL:
-            return store(session, state)
-        require_workspace(Path(state.workspace))
-        graph = Graph.from_json(state.graph)
-        models = parse_model_map(state.models, "the run's model map", Path(state.models_folder))
-        run = GraphRun(session, graph, state, models, env, journal.save, on_attempt)
-        _require_same_roles(run)
-        state.close_attempt()
-        run.update(revision=state.trace.revision + 1, notes=_notes(run))
-        return proceed(run, effect)
 
 
 def _require_resumable(session: Session, state: RunState, effect: str | None) -> None:
@@ -249,11 +251,11 @@ def _require_resumable(session: Session, state: RunState, effect: str | None) ->
         raise InputError(f"An effect is present or absent, not {effect!r}.")
     if effect is not None and state.trace.outcome != "needs_answer":
         hint = "Resume it without an answer: its observer decides."
-        raise InputError("The run has asked nothing.", code="nothing_asked", hint=hint)
+        raise InputError("The run is not waiting for an answer.", code="nothing_asked", hint=hint)
 
 
 def _require_same_roles(run: GraphRun) -> None:
-    """An agent's home and scripts are read at each call, so the run cannot keep the old ones."""
+    """Refuse if an agent's home or scripts have changed, since each call reads them from disk."""
     ahead = run.graph.shape.reach([run.state.at])
     names = (node.role for node in run.graph.nodes.values() if node.role and node.name in ahead)
     for role in map(run.models.role, dict.fromkeys(names)):

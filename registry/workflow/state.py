@@ -1,4 +1,7 @@
-"""What is kept of a run on this machine, so that it can be resumed after any ending."""
+"""The state of a graph run, and the journal that saves it so that the run can be resumed.
+
+Each attempt is saved before it starts, so a crash leaves a record of it.
+"""
 
 import fcntl
 import json
@@ -28,11 +31,17 @@ from registry.workflow.templates import StopError
 
 _FORMAT = 1
 
+#: The fields of an attempt, as they become known.
+AttemptFields = dict[str, Any]
+
+_MAX_DETAIL = 1000
+
 
 @dataclass
 class RunState:
-    """`intent` is set from just before the effect of node `at` starts until the node is left.
+    """What the journal stores of a run. The field names are the keys of run.json.
 
+    `intent` is set from just before the effect of node `at` starts until the node is left.
     `agent_files` has, for each agent's role, the digest of its home and scripts at the start.
     """
 
@@ -55,14 +64,14 @@ class RunState:
     under_way: Attempt | None = None
 
     def close_attempt(self) -> None:
-        """Put an attempt that never ended into the trace, as interrupted."""
+        """Add an unfinished attempt to the trace, as interrupted."""
         if self.under_way:
             self.trace.attempts.append(self.under_way)
             self.under_way = None
 
 
 class Journal:
-    """One run's folder."""
+    """The folder that holds one run's state and lock."""
 
     def __init__(self, home: Home, run_id: str) -> None:
         self._id, self._folder = require_run_id(run_id), home.data / "runs" / run_id
@@ -73,14 +82,14 @@ class Journal:
         return self._file.exists()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Be the only one at work on this run. The system lets go when the process dies."""
+    def locked(self) -> Iterator[None]:
+        """Lock the run against other processes. The lock is released if this one dies."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._folder / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                message, hint = f"The run {self._id} is under way.", "Wait for it to end."
+                message, hint = f"The run {self._id} is in progress.", "Wait for it to end."
                 raise ConflictError(message, code="run_busy", hint=hint) from None
             try:
                 yield
@@ -123,19 +132,12 @@ def require_run_id(text: str) -> str:
     return text
 
 
-# MERGED One attempt at a time: each is written down before it starts, and measured.
-
-#: The fields of an attempt, as they become known.
-Facts = dict[str, Any]
-
-_MAX_DETAIL = 1000
-
-
 @dataclass
 class GraphRun:
-    """A run at work.
+    """A run in progress.
 
-    A shakeout gives `recorded` replies, and for a gate that is `removed`, the output in its place.
+    A shakeout sets `replay` to supply recorded replies, and `removed` to skip a gate and use the
+    given output in its place.
     """
 
     session: Session
@@ -145,7 +147,7 @@ class GraphRun:
     env: Mapping[str, str]
     save: Callable[[RunState], None]
     on_attempt: Callable[[Attempt], None] | None = None
-    recorded: Callable[[Node, Path], Reply] | None = None
+    replay: Callable[[Node, Path], Reply] | None = None
     removed: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -159,7 +161,7 @@ class GraphRun:
 
     @property
     def values(self) -> dict[str, Any]:
-        """What placeholders can name."""
+        """The values that placeholders can name."""
         state = self.state
         return state.outputs | {"input": state.input, "run": {"id": state.trace.id}}
 
@@ -167,54 +169,54 @@ class GraphRun:
         self.state.trace = replace(self.state.trace, **changes)
 
     def add_time(self, phase: Phase, spent: float) -> None:
-        """Count time that follows the last attempt towards it."""
+        """Add time to a phase of the last attempt."""
         attempts = self.state.trace.attempts
         seconds = attempts[-1].seconds
         total = round(seconds.get(phase, 0) + spent, 6)
         attempts[-1] = replace(attempts[-1], seconds=seconds | {phase: total})
 
-    def clean(self, text: str) -> str:
-        """Make a text fit for the trace: without keys, and short. Its end often has the cause."""
+    def sanitize(self, text: str) -> str:
+        """Remove secrets from a text and shorten it for the trace, keeping its end."""
         text = scrub(text, {*self.models.key_variables, "REGISTRY_TOKEN"}, self.env)
         return shortened(text.encode(errors="replace").decode(), _MAX_DETAIL)
 
     @contextmanager
-    def attempt(self, node: str, kind: str, **known: Any) -> Iterator[Facts]:
-        """Yield the facts to fill in. Any error leaves as a StopError."""
+    def attempt(self, node: str, kind: str, **known: Any) -> Iterator[AttemptFields]:
+        """Record one attempt, yielding its fields to fill in. Any error becomes a StopError."""
         state, began = self.state, time.monotonic()
         if len(state.trace.attempts) >= MAX_ATTEMPTS:
             detail = f"A run has at most {MAX_ATTEMPTS:,} attempts."
             raise StopError("harness_error", "too_many_attempts", detail)
         opened = state.under_way = Attempt(node=node, kind=kind, started=self.elapsed, **known)
-        facts: Facts = {"seconds": {}}
+        fields: AttemptFields = {"seconds": {}}
         try:
             self.save(state)
-            self._require_graph_trusted(facts)
-            yield facts
-            facts["outcome"] = "succeeded"
+            self._require_graph_trusted(fields)
+            yield fields
+            fields["outcome"] = "succeeded"
         except Exception as error:
             stop = as_stop(error)
-            facts |= {"outcome": stop.outcome, "code": stop.code, "detail": stop.detail}
+            fields |= {"outcome": stop.outcome, "code": stop.code, "detail": stop.detail}
             raise stop from None
         finally:
-            seconds = facts["seconds"]
+            seconds = fields["seconds"]
             seconds["routing"] = max(time.monotonic() - began - sum(seconds.values()), 0)
-            facts["seconds"] = {phase: round(spent, 6) for phase, spent in seconds.items()}
-            facts["detail"] = self.clean(facts.get("detail", ""))
-            state.trace.attempts.append(replace(opened, **facts))
+            fields["seconds"] = {phase: round(spent, 6) for phase, spent in seconds.items()}
+            fields["detail"] = self.sanitize(fields.get("detail", ""))
+            state.trace.attempts.append(replace(opened, **fields))
             state.under_way = None
             if self.on_attempt:
                 self.on_attempt(state.trace.attempts[-1])
 
-    def _require_graph_trusted(self, facts: Facts) -> None:
+    def _require_graph_trusted(self, fields: AttemptFields) -> None:
         if self.graph.reference:
             began = time.monotonic()
             require_trusted(self.session, parse_reference(self.graph.reference))
-            facts["seconds"]["lookup"] = time.monotonic() - began
+            fields["seconds"]["lookup"] = time.monotonic() - began
 
 
 def as_stop(error: Exception) -> StopError:
-    """Whatever is neither a refusal nor a node's own failure is the runner's."""
+    """Convert any error to a StopError. All but refusals and node failures are harness errors."""
     if isinstance(error, StopError):
         return error
     if not isinstance(error, RegistryError):

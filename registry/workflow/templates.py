@@ -1,4 +1,7 @@
-"""Placeholders such as `{{parse.commits}}`. They look a value up, and compute nothing."""
+"""Placeholders such as `{{parse.commits}}`, which look up a value and compute nothing.
+
+`StopError` is defined here because filling a template is the lowest layer that raises it.
+"""
 
 import json
 import re
@@ -7,13 +10,16 @@ from typing import Any
 
 from registry.schemas.trace import Outcome
 
-# MERGED How a run stops short of its end.
+MISSING: Any = object()
+
+_PLACEHOLDER = re.compile(r"\{\{ *([\w-]+(?:\.[\w-]+)*)(\??) *\}\}")
+_OPENING = re.compile(r"\{\{\s*([\w-]+)[^{}\n]*\}*")
 
 
 class StopError(Exception):
-    """Ends an attempt. With `retry_in`, another may follow after that many seconds.
+    """Ends an attempt. With `retry_in`, it may be retried after that many seconds.
 
-    It never leaves the engine: the trace tells of it.
+    The engine records it in the trace, and never raises it to its caller.
     """
 
     def __init__(
@@ -24,24 +30,18 @@ class StopError(Exception):
         self.code, self.detail, self.retry_in = code, detail, retry_in
 
 
-MISSING: Any = object()
-
-_PLACEHOLDER = re.compile(r"\{\{ *([\w-]+(?:\.[\w-]+)*)(\??) *\}\}")
-_OPENING = re.compile(r"\{\{\s*([\w-]+)[^{}\n]*\}*")
-
-
 def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
     """Yield each placeholder's path, and whether it may be missing."""
     for text in _texts(template):
         yield from ((path, bool(mark)) for path, mark in _PLACEHOLDER.findall(text))
 
 
-def near_misses(template: Any) -> Iterator[tuple[str, str]]:
-    """Yield the first word and the whole of what opens like a placeholder, and is none."""
+def malformed_placeholders(template: Any) -> Iterator[tuple[str, str]]:
+    """Yield the first word and the full text of each `{{…` that is not a valid placeholder."""
     for text in _texts(template):
-        for found in _OPENING.finditer(text):
-            if not _PLACEHOLDER.match(text, found.start()):
-                yield found[1], found[0]
+        for match in _OPENING.finditer(text):
+            if not _PLACEHOLDER.match(text, match.start()):
+                yield match[1], match[0]
 
 
 def look_up(values: Any, path: str) -> Any:
@@ -68,8 +68,8 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
 
 
 def fill_text(template: str, values: Mapping[str, Any]) -> str:
-    """Fill in a text, in one pass, so that a value which holds a placeholder stays as it is."""
-    return _PLACEHOLDER.sub(lambda found: as_text(_value(found, values)), template)
+    """Fill in a text in one pass, so that placeholders inside values are not expanded."""
+    return _PLACEHOLDER.sub(lambda match: as_text(_value(match, values)), template)
 
 
 def as_text(value: Any) -> str:
@@ -84,8 +84,8 @@ def _texts(template: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _value(found: re.Match[str], values: Mapping[str, Any]) -> Any:
-    value = look_up(values, found[1])
-    if value is MISSING and not found[2]:
-        raise StopError("bad_output", "value_missing", f"Nothing has the name {found[0]}.")
+def _value(match: re.Match[str], values: Mapping[str, Any]) -> Any:
+    value = look_up(values, match[1])
+    if value is MISSING and not match[2]:
+        raise StopError("bad_output", "value_missing", f"There is no value for {match[0]}.")
     return "" if value is MISSING else value

@@ -76,7 +76,7 @@ def test_dependencies_are_there_at_any_depth(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "cause"),
     [
         ({"step.toml": '[needs]\ncommands = ["no-such"]'}, "command 'no-such'"),
         ({"step.toml": '[needs]\nenv = ["NO_SUCH"]'}, "NO_SUCH is not set"),
@@ -84,8 +84,8 @@ def test_dependencies_are_there_at_any_depth(tmp_path):
         ({"step.toml": "[sandbox]"}, "sandbox is required"),
     ],
 )
-def test_a_missing_need_runs_nothing(tmp_path, files, said):
-    with pytest.raises(RegistryError, match=said) as refused:
+def test_a_missing_need_runs_nothing(tmp_path, files, cause):
+    with pytest.raises(RegistryError, match=cause) as refused:
         run_step(program_of({"a.sh": "#!/bin/sh\n: >ran", **files}), tmp_path, env={"PATH": "/no"})
     assert refused.value.code == "needs_missing"
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""What a step needs of its machine and its dependencies, and what it cannot be given instead."""
+"""A step's needs and dependencies must be met, and nothing else can substitute for them."""
 
 import py_compile
 import sys

@@ -1,4 +1,4 @@
-"""Offline, the same verdict is drawn from what this client has verified, for a limited time."""
+"""Offline runs use what this client has already verified, for a limited time."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ def home():
 
 
 @pytest.mark.parametrize("language", SCRIPTS)
-def test_a_fetched_step_runs_with_no_request_but_only_when_told_to(project, language):
+def test_a_fetched_step_runs_with_no_request_only_with_the_offline_flag(project, language):
     _, base = project.add("base")
     name, ref = project.add(toml=needs(base=base) + CHECK, language=language)
     assert len(project("fetch", name, "--json").json["items"][0]["bundles"]) == 2
@@ -46,7 +46,7 @@ def test_a_read_only_home_with_no_network_is_enough(project):
     assert (code("run", "--offline"), project.ran) == (0, ["shell"])
 
 
-def test_fetch_fails_if_it_cannot_keep_the_content(project):
+def test_fetch_fails_if_it_cannot_cache_the_content(project):
     name, _ = project.add()
     home().mkdir(exist_ok=True)
     (home() / "cache").touch()

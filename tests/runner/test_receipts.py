@@ -10,19 +10,18 @@ from registry.cli.context import connect
 from registry.client.settings import load_settings
 from registry.runner import receipts
 from registry.runner.process import Captured
-from registry.runner.receipts import PHASES
 from registry.runner.run import check_step, run_step
 from registry.trust.names import Reference
 from tests.support.projects import CHECK, SCRIPTS, read_json
 
 
 @pytest.fixture
-def patient(monkeypatch):
-    """A loaded machine may answer late, and a late answer leaves a receipt to send again."""
-    monkeypatch.setattr(receipts, "PATIENCE", (60, 60))
+def long_timeout(monkeypatch):
+    """Wait long for the server, so that a loaded machine does not leave receipts in the outbox."""
+    monkeypatch.setattr(receipts, "SEND_TIMEOUT", (60, 60))
 
 
-def kept():
+def outbox():
     return [*Path(os.environ["REGISTRY_HOME"]).glob("data/outbox/*/*")]
 
 
@@ -36,7 +35,8 @@ def test_a_receipt_records_the_run(project, language):
     assert receipt["approvals"] == [{"by": "Ada", "seq": receipt["head_seq"]}]
     assert (receipt["outcome"], receipt["reason"], receipt["exit_code"]) == ("failed", "ok", 3)
     assert receipt["caller"].endswith(f"@{os.uname().nodename}")
-    assert [phase for phase, spent in receipt["seconds"].items() if spent > 0] == [*PHASES]
+    timed = [phase for phase, spent in receipt["seconds"].items() if spent > 0]
+    assert timed == ["lookup", "verification", "health", "startup", "execution"]
 
 
 def test_a_receipt_tells_a_refusal_from_the_steps_own_exit_code(project):
@@ -80,7 +80,7 @@ def test_the_input_fingerprint_is_comparable_only_within_one_home(project):
 
 
 def test_a_warm_run_makes_two_requests_on_one_connection_and_no_fsync(
-    project, patient, monkeypatch
+    project, long_timeout, monkeypatch
 ):
     name, _ = project.add(toml=CHECK)
     project("run", name)
@@ -88,26 +88,26 @@ def test_a_warm_run_makes_two_requests_on_one_connection_and_no_fsync(
     monkeypatch.delattr(os, "fsync")
     assert project("run", name).code == 0
     _, paths, ports = zip(*project.front.requests, strict=True)
-    assert (paths, len(set(ports)), kept()) == (("/v1/check", "/v1/receipts/batch"), 1, [])
+    assert (paths, len(set(ports)), outbox()) == (("/v1/check", "/v1/receipts/batch"), 1, [])
 
 
-def test_receipts_wait_for_the_server_up_to_a_limit(project, patient, monkeypatch):
-    monkeypatch.setattr(receipts, "MOST_KEPT", 3)
+def test_receipts_wait_for_the_server_up_to_a_limit(project, long_timeout, monkeypatch):
+    monkeypatch.setattr(receipts, "MAX_QUEUED", 3)
     name, _ = project.add()
     project("fetch", name)
     project.front.away = True
     assert [project("run", name, "--offline").code for _ in range(3)] == [0] * 3
     assert project.refusal(name, code=75)["reason"] == "unreachable"
-    assert len(kept()) == 3
-    min(kept()).write_text('{"id": "cut sho')
+    assert len(outbox()) == 3
+    min(outbox()).write_text('{"id": "cut sho')
     project.front.reset()
     project("run", name)
     endings = sorted((r["outcome"], r["offline"]) for r in project.receipts(name, 3))
     assert endings == [("refused", False), ("succeeded", False), ("succeeded", True)]
-    assert (project.front.posts(), kept()) == (["/v1/receipts/batch"], [])
+    assert (project.front.posts(), outbox()) == (["/v1/receipts/batch"], [])
 
 
-def test_a_run_sends_no_receipt_that_was_kept_under_another_token(project, patient):
+def test_a_run_sends_no_receipt_that_was_queued_under_another_token(project, long_timeout):
     name, _ = project.add()
     project("fetch", name)
     project("run", name, "--offline")
@@ -124,35 +124,37 @@ def test_fetch_sends_the_receipts_of_a_replaced_token_if_it_may(project):
     create_token = project.registry.create_token
     for token in (create_token("read"), create_token("report", prefix="elsewhere")):
         assert project("fetch", name, REGISTRY_TOKEN=token).code == 0
-        assert len(kept()) == 1
+        assert len(outbox()) == 1
     project("fetch", name, REGISTRY_TOKEN=create_token("report"))
-    assert ([r["offline"] for r in project.receipts(name, 1)], kept()) == ([True], [])
+    assert ([r["offline"] for r in project.receipts(name, 1)], outbox()) == ([True], [])
 
 
-def test_a_server_that_sits_on_a_receipt_holds_nothing_up_and_stores_it_once(project):
+def test_a_stalled_server_does_not_delay_the_run_and_stores_the_receipt_once(project):
     name, _ = project.add()
     project.front.stalling = True
     with connect(load_settings(os.environ | project.env)) as session:
         run = run_step(session, Reference(name), ["bad"])
-        assert (run.outcome.exit_code, len(kept())) == (3, 1)
+        assert (run.outcome.exit_code, len(outbox())) == (3, 1)
         assert check_step(session, Reference(name)).allowed
         project.front.stalling = False
         project.receipts(name, 1)
         receipts.flush(session)
-    assert ([r["id"] for r in project.receipts(name, 1)], kept()) == ([run.receipt.id], [])
+    assert ([r["id"] for r in project.receipts(name, 1)], outbox()) == ([run.receipt.id], [])
 
 
 @pytest.mark.parametrize(("scope", "prefix"), [("read", ""), ("report", "elsewhere")])
-def test_a_token_that_may_not_report_asks_once_and_keeps_nothing(project, patient, scope, prefix):
+def test_a_token_that_may_not_report_asks_once_and_queues_nothing(
+    project, long_timeout, scope, prefix
+):
     name, _ = project.add()
     project.env["REGISTRY_TOKEN"] = project.registry.create_token(scope, prefix=prefix)
     project.front.reset()
     codes = [project("run", name, *more).code for more in ([], [], ["--offline"])]
     assert (codes, project.front.posts()) == ([0] * 3, ["/v1/receipts/batch"])
-    assert (project.receipts(name, 0), kept()) == ([], [])
+    assert (project.receipts(name, 0), outbox()) == ([], [])
 
 
-def test_a_token_that_may_not_report_health_asks_once(project, patient):
+def test_a_token_that_may_not_report_health_asks_once(project, long_timeout):
     name, _ = project.add(toml=CHECK)
     project.env["REGISTRY_TOKEN"] = project.registry.create_token("read")
     project.front.reset()
@@ -160,7 +162,7 @@ def test_a_token_that_may_not_report_health_asks_once(project, patient):
     assert project.front.posts() == ["/v1/health"]
 
 
-def test_an_unknown_token_keeps_nothing(project):
+def test_an_unknown_token_queues_nothing(project):
     name, _ = project.add()
     assert project.refusal(name, REGISTRY_TOKEN="wrong")["reason"] == "unauthorized"
-    assert kept() == []
+    assert outbox() == []

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-#: The writer and the observer act on what the workspace's files tell them.
+#: The writer and the observer change their behaviour when they find marker files in the workspace.
 STEPS = {
     "draft": "cat",
     "check": 'if grep -q bad; then echo \'{"passed": false, "reason": "It is bad."}\'\n'
@@ -44,21 +44,23 @@ MODEL = {"kind": "model", "role": "writer", "prompt": "Say {{input.text}}", "nex
 
 
 def document(top=None, **nodes):
-    """Return GRAPH with keys of its nodes changed. None removes a key, and `kind` starts afresh."""
-    made = copy.deepcopy(GRAPH) | (top or {})
+    """Return GRAPH with its nodes changed. None removes a key, and `kind` replaces the node."""
+    graph = copy.deepcopy(GRAPH) | (top or {})
     for name, changes in nodes.items():
-        merged = changes if "kind" in changes else made["nodes"][name] | changes
-        made["nodes"][name] = {key: value for key, value in merged.items() if value is not None}
-    return made
+        merged = changes if "kind" in changes else graph["nodes"][name] | changes
+        graph["nodes"][name] = {key: value for key, value in merged.items() if value is not None}
+    return graph
 
 
 def as_toml(values):
-    def spell(value):
+    def encode(value):
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{json.dumps(k)} = {spell(v)}" for k, v in value.items()) + "}"
-        return f"[{', '.join(map(spell, value))}]" if isinstance(value, list) else json.dumps(value)
+            return "{" + ", ".join(f"{json.dumps(k)} = {encode(v)}" for k, v in value.items()) + "}"
+        return (
+            f"[{', '.join(map(encode, value))}]" if isinstance(value, list) else json.dumps(value)
+        )
 
-    return "".join(f"{key} = {spell(value)}\n" for key, value in values.items())
+    return "".join(f"{key} = {encode(value)}\n" for key, value in values.items())
 
 
 class Workshop:
@@ -77,9 +79,10 @@ class Workshop:
             self.registry.publish(name, {"run.sh": f"#!/bin/sh\n{script}\n"})
         self.registry.approve(*scripts)
 
-    def tell(self, *signs):
-        for sign in signs:
-            (self.workspace / sign).touch()
+    def mark(self, *markers):
+        """Create the marker files that change what the writer and the observer do."""
+        for marker in markers:
+            (self.workspace / marker).touch()
 
     def save(self, values):
         (path := self.folder / "graph.toml").write_text(as_toml(values))

@@ -17,7 +17,7 @@ def ending(result):
     return result.trace.outcome, result.trace.code
 
 
-def told(trace):
+def attempt_codes(trace):
     return [
         (each.kind, each.code or each.outcome) for each in trace.attempts if each.node == "write"
     ]
@@ -41,7 +41,7 @@ def test_a_step_revoked_in_mid_run_stops_the_run_before_it(workshop):
 
 
 def test_a_gate_revoked_since_it_passed_stops_a_resume(workshop):
-    workshop.tell("fail-once")
+    workshop.mark("fail-once")
     run_id = workshop.run(document(write={"retries": 0})).trace.id
     workshop.registry.revoke("check")
     result = resume_graph(workshop.session, run_id)
@@ -50,13 +50,13 @@ def test_a_gate_revoked_since_it_passed_stops_a_resume(workshop):
 
 
 def test_a_write_that_exits_0_and_leaves_no_row_fails_the_run(workshop):
-    workshop.tell("lazy")
+    workshop.mark("lazy")
     assert ending(workshop.run()) == ("failed", "effect_missing")
     assert (workshop.starts, workshop.rows) == (1, ["earlier"])
 
 
 def test_a_row_that_was_already_there_does_not_pass_for_the_effect(workshop):
-    workshop.tell("lazy")
+    workshop.mark("lazy")
     result = workshop.run(text="earlier")
     assert ending(result) == ("failed", "effect_already_there")
     assert ending(resume_graph(workshop.session, result.trace.id)) == ending(result)
@@ -64,18 +64,18 @@ def test_a_row_that_was_already_there_does_not_pass_for_the_effect(workshop):
 
 
 def test_only_an_absent_effect_is_tried_again(workshop):
-    workshop.tell("fail-once")
+    workshop.mark("fail-once")
     assert workshop.run().ok
     assert (workshop.starts, workshop.rows) == (2, ["earlier", "good"])
 
     workshop.add_steps(write='{ cat; echo; } >> "$1"; exit 9')
     result = workshop.run(text="again")
-    assert told(result.trace)[1:] == [("step", "step_failed"), ("observer", "present")]
+    assert attempt_codes(result.trace)[1:] == [("step", "step_failed"), ("observer", "present")]
     assert (result.ok, workshop.rows) == (True, ["earlier", "good", "again"])
 
 
 def test_kill_9_between_an_effect_and_its_record_gives_one_effect(workshop):
-    workshop.tell("hang")
+    workshop.mark("hang")
     words = [*COMMAND, "graph", "run", workshop.save(GRAPH), "--set", "text=good"]
     options = {"cwd": workshop.workspace, "env": os.environ | workshop.env, "text": True}
     with subprocess.Popen(words, stderr=subprocess.PIPE, **options) as runner:
@@ -93,7 +93,7 @@ def test_kill_9_between_an_effect_and_its_record_gives_one_effect(workshop):
 
     result = resume_graph(workshop.session, run_id)
     assert (result.ok, result.stored) == (True, True)
-    assert told(result.trace)[1:] == [("step", "interrupted"), ("observer", "present")]
+    assert attempt_codes(result.trace)[1:] == [("step", "interrupted"), ("observer", "present")]
     assert [each.node for each in result.trace.attempts].count("draft") == 1
     assert resume_graph(workshop.session, run_id).trace == result.trace
     assert (workshop.starts, workshop.rows) == (1, ["earlier", "good"])
@@ -101,7 +101,7 @@ def test_kill_9_between_an_effect_and_its_record_gives_one_effect(workshop):
 
 
 def test_an_ambiguous_effect_stops_and_asks(workshop, cli):
-    workshop.tell("fog", "fail-once")
+    workshop.mark("fog", "fail-once")
     run_id = workshop.run().trace.id
     asked = cli("graph", "resume", run_id, env=workshop.env)
     assert asked.code == 1
@@ -117,7 +117,7 @@ def test_an_ambiguous_effect_stops_and_asks(workshop, cli):
 
 
 def test_an_answer_cannot_take_the_observers_place(workshop):
-    workshop.tell("lazy")
+    workshop.mark("lazy")
     with pytest.raises(InputError) as raised:
         resume_graph(workshop.session, workshop.run().trace.id, effect="present")
     assert raised.value.code == "nothing_asked"
@@ -130,7 +130,7 @@ def test_an_observer_that_breaks_is_not_taken_for_absent(workshop):
 
 
 def test_two_resumes_cannot_both_proceed(workshop):
-    workshop.tell("fail-once")
+    workshop.mark("fail-once")
     run_id, codes = workshop.run(document(write={"retries": 0})).trace.id, set()
 
     def resume_too(_):

@@ -77,7 +77,7 @@ def test_contracts_hold_on_both_sides(workshop):
     assert workshop.run(document(draft=early, write={"input": "{{input.gone}}"})).ok
 
 
-def test_a_texts_contract_passes_over_its_line_end_and_names_the_cause(workshop):
+def test_a_text_schema_ignores_the_final_newline_and_names_the_cause(workshop):
     schema = {"type": "string", "maxLength": 3}
     values = alone(kind="step", step="draft", input="{{input.text}}", output_schema=schema)
     assert workshop.run(values, text="yes\n").output == "yes\n"
@@ -152,7 +152,7 @@ def test_a_run_is_not_resumed_with_a_changed_agent(workshop, changed):
     (workshop.folder / "agent.sh").write_text("echo started >> starts; test -e ready\n")
     models = workshop.models(provider="command", command=["sh", "agent.sh"], home="home")
     run_id = workshop.run(alone(**MODEL | {"kind": "agent"}), models=models).trace.id
-    workshop.tell("ready")
+    workshop.mark("ready")
     before = (file := workshop.folder / changed).read_text()
     file.write_text(f"{before}# More\n")
     with pytest.raises(ConflictError) as raised:
@@ -189,7 +189,7 @@ def test_a_lock_file_fixes_the_steps_of_a_run_and_of_its_resume(workshop, cli, m
     assert graphs.resume(refused.json["id"]).output == "locked"
 
 
-def test_what_did_not_succeed_is_false(workshop):
+def test_an_unsuccessful_result_is_falsy(workshop):
     graphs = Graphs(workshop.registry.client())
     path = workshop.save(alone(kind="gate", step="check", input="{{input}}"))
     assert graphs.run(path, "good", workspace=workshop.workspace)
@@ -218,7 +218,7 @@ def revoke_once(registry):
         registry.revoke("team/notes")
 
 
-def test_a_trace_that_is_not_stored_is_told_of_and_sent_later(workshop, cli):
+def test_a_trace_that_is_not_stored_is_reported_and_sent_later(workshop, cli):
     path = workshop.save(alone(kind="step", step="draft", input="hi\tyou\x1b"))
     reader = workshop.env | {"REGISTRY_TOKEN": workshop.registry.create_token("read")}
     done = cli("graph", "run", path, "--json", env=reader)

@@ -1,4 +1,4 @@
-"""Runs of graphs: the list, and each run's route and timeline."""
+"""The pages of graph runs, and the layout of each run's graph and timeline."""
 
 from collections import Counter
 from itertools import accumulate
@@ -12,16 +12,18 @@ from registry.server.http.routing import NumberCursor, TheContext
 from registry.server.runs.services import list_runs, read_run
 from registry.trust.times import parse_time
 
-# MERGED Where the parts of a run's two pictures go: its graph, and its timeline.
-
 BOX_WIDTH, BOX_HEIGHT = 172, 46
 
-_PITCH, _MARGIN, _LANE, _CHARACTER = 80, 6, 26, 6.2
-_NAME_ROOM, _LABEL_ROOM = 19, 24
+_ROW_HEIGHT, _MARGIN, _TRACK_WIDTH, _CHAR_WIDTH = 80, 6, 26, 6.2
+_MAX_NAME, _MAX_LABEL = 19, 24
+
+router = page_router()
+
+_PAGE_SIZE = 50
 
 
 class Box(NamedTuple):
-    """`state` is visited, stopped or skipped."""
+    """A node in the drawing. `state` is visited, stopped or skipped."""
 
     name: str
     label: str
@@ -31,7 +33,7 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    """`times` is how often the run took it."""
+    """A route in the drawing. `times` is how often the run took it."""
 
     path: str
     label: str
@@ -49,7 +51,7 @@ class Drawing(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """`x` and `width` are percentages of the run's time."""
+    """One phase on the timeline. `x` and `width` are percentages of the run's time."""
 
     phase: str
     seconds: float
@@ -57,34 +59,59 @@ class Segment(NamedTuple):
     width: float
 
 
+@router.get("/runs")
+def runs(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
+    found = list_runs(context, None, before, _PAGE_SIZE + 1)
+    has_more = len(found) > _PAGE_SIZE
+    return render(request, "graph_runs.html", runs=found[:_PAGE_SIZE], has_more=has_more, span=span)
+
+
+@router.get("/runs/{run_id}")
+def run(request: Request, context: TheContext, run_id: str) -> Response:
+    trace, reported_by = read_run(context, run_id)
+    return render(
+        request,
+        "graph_run.html",
+        trace=trace,
+        reported_by=reported_by,
+        started_at=parse_time(trace.started_at),
+        totals=summary(trace),
+        drawing=draw_graph(trace),
+        box_size=(BOX_WIDTH, BOX_HEIGHT),
+        timeline=draw_timeline(trace),
+        span=span,
+        dollars=dollars,
+    )
+
+
 def draw_graph(trace: Trace) -> Drawing:
-    """Stack the nodes. A route to the next one goes straight down, and any other curves beside."""
+    """Lay the nodes out in a column. A route to the next node is straight; others go around."""
     rows = {name: row for row, name in enumerate(_order(trace))}
     arrows: list[Arrow] = []
-    lanes: list[set[int]] = []
+    tracks: list[set[int]] = []
     straight: set[str] = set()
     times = Counter(trace.taken)
     for index, route in reversed(list(enumerate(trace.routes))):
         source, to = rows[route["source"]], rows[route["to"]]
-        top, bottom = _MARGIN + source * _PITCH, _MARGIN + to * _PITCH
+        top, bottom = _MARGIN + source * _ROW_HEIGHT, _MARGIN + to * _ROW_HEIGHT
         if to == source + 1 and route["source"] not in straight:
             straight.add(route["source"])
             middle = _MARGIN + BOX_WIDTH // 2
             path, x, y = f"M{middle} {top + BOX_HEIGHT}V{bottom - 2}", middle + 8, bottom - 13
         else:
             right = _MARGIN + BOX_WIDTH
-            out = right + _LANE * (1 + _lane(lanes, source, to))
+            out = right + _TRACK_WIDTH * (1 + _reserve_track(tracks, source, to))
             start, end = top + BOX_HEIGHT * 2 // 3, bottom + BOX_HEIGHT // 3
             path, x, y = f"M{right} {start}H{out}V{end}H{right + 2}", out + 6, start - 4
-        again = f" \N{MULTIPLICATION SIGN}{times[index]}" if times[index] > 1 else ""
+        count = f" \N{MULTIPLICATION SIGN}{times[index]}" if times[index] > 1 else ""
         title = f"{route['source']} to {route['to']}: {route['label'] or 'next'}"
         arrows.append(
-            Arrow(path, _cut(route["label"], _LABEL_ROOM) + again, title, x, y, times[index])
+            Arrow(path, _truncate(route["label"], _MAX_LABEL) + count, title, x, y, times[index])
         )
-    reach = [arrow.x + len(arrow.label) * _CHARACTER for arrow in arrows]
+    reach = [arrow.x + len(arrow.label) * _CHAR_WIDTH for arrow in arrows]
     width = round(max([_MARGIN + BOX_WIDTH, *reach])) + _MARGIN
-    height = (len(rows) - 1) * _PITCH + BOX_HEIGHT + 2 * _MARGIN
-    boxes = [_box(trace, name, _MARGIN + row * _PITCH) for name, row in rows.items()]
+    height = (len(rows) - 1) * _ROW_HEIGHT + BOX_HEIGHT + 2 * _MARGIN
+    boxes = [_box(trace, name, _MARGIN + row * _ROW_HEIGHT) for name, row in rows.items()]
     return Drawing(boxes, sorted(arrows, key=lambda arrow: arrow.times), width, height)
 
 
@@ -106,7 +133,7 @@ def draw_timeline(trace: Trace) -> list[tuple[Attempt, list[Segment]]]:
 
 
 def _order(trace: Trace) -> list[str]:
-    """Put a node after those that lead to it, loops aside."""
+    """Sort the nodes topologically, ignoring loops."""
     names = [node["name"] for node in trace.nodes]
     seen, finished = {END}, []
 
@@ -122,12 +149,13 @@ def _order(trace: Trace) -> list[str]:
     return [*reversed(finished), *(name for name in names if name not in seen), END]
 
 
-def _lane(lanes: list[set[int]], source: int, to: int) -> int:
+def _reserve_track(tracks: list[set[int]], source: int, to: int) -> int:
+    """Reserve the first vertical track that is free between two rows, and return its index."""
     rows = set(range(min(source, to), max(source, to) + 1))
-    free = next((n for n, used in enumerate(lanes) if used.isdisjoint(rows)), len(lanes))
-    if free == len(lanes):
-        lanes.append(set())
-    lanes[free] |= rows
+    free = next((n for n, used in enumerate(tracks) if used.isdisjoint(rows)), len(tracks))
+    if free == len(tracks):
+        tracks.append(set())
+    tracks[free] |= rows
     return free
 
 
@@ -138,38 +166,8 @@ def _box(trace: Trace, name: str, y: int) -> Box:
     state = "visited" if name in path else "skipped"
     if name == path[-1] and trace.outcome != "succeeded":
         state, words = "stopped", [*words[:1], trace.outcome.replace("_", " ")]
-    return Box(name, _cut(name, _NAME_ROOM), " · ".join(words), state, y)
+    return Box(name, _truncate(name, _MAX_NAME), " · ".join(words), state, y)
 
 
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[: room - 1]}…"
-
-
-router = page_router()
-
-_PAGE = 50
-
-
-@router.get("/runs")
-def runs(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
-    found = list_runs(context, None, before, _PAGE + 1)
-    has_more = len(found) > _PAGE
-    return render(request, "graph_runs.html", runs=found[:_PAGE], has_more=has_more, span=span)
-
-
-@router.get("/runs/{run_id}")
-def run(request: Request, context: TheContext, run_id: str) -> Response:
-    trace, reported_by = read_run(context, run_id)
-    return render(
-        request,
-        "graph_run.html",
-        trace=trace,
-        reported_by=reported_by,
-        started_at=parse_time(trace.started_at),
-        totals=summary(trace),
-        drawing=draw_graph(trace),
-        box_size=(BOX_WIDTH, BOX_HEIGHT),
-        timeline=draw_timeline(trace),
-        span=span,
-        dollars=dollars,
-    )
+def _truncate(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"

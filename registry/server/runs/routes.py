@@ -1,12 +1,14 @@
-"""Receipts of runs."""
+"""The /v1 routes for receipts and for graph runs."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from types import GenericAlias
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from fastapi import Response
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
 
 from registry.errors import InputError
+from registry.schemas import receipt
 from registry.schemas import trace as traces
 from registry.schemas.trace import END, Outcome, Phase
 from registry.server.http.routing import (
@@ -32,43 +34,44 @@ from registry.trust.encoding import MAX_INTEGER
 from registry.trust.times import format_time
 
 _MAX_BATCH = 100
+_TEXT_FORMATS = {"line": Line, "name": Name, "digest": Digest, "time": Time}
 
 receipts_router = api_router("receipts")
 
-_Span = Annotated[float, Field(ge=0, le=1e10)]
-_Seq = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+graph_runs_router = api_router("runs")
+
+_Amount = Annotated[float, Field(ge=0, le=1e15)]
+_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+_Text = Annotated[str, Field(max_length=2000)]
+_Node = Annotated[str, Field(pattern=f"^{traces.NODE_NAME}$")]
 
 
-class ReceiptSeconds(Body):
-    lookup: _Span = 0.0
-    verification: _Span = 0.0
-    health: _Span = 0.0
-    startup: _Span = 0.0
-    execution: _Span = 0.0
+def _model_of(record: Any) -> type[Body]:
+    """Build the request model for one of the NamedTuples in `schemas.receipt`."""
+    fields: dict[str, Any] = {}
+    for name, hint in get_type_hints(record, include_extras=True).items():
+        annotation, default = _annotation_of(hint), record._field_defaults.get(name, ...)
+        is_nested = isinstance(default, tuple)
+        fields[name] = annotation, Field(default_factory=annotation) if is_nested else default
+    return create_model(record.__name__, __base__=Body, **fields)
 
 
-class ReceiptApproval(Body):
-    by: Line
-    seq: _Seq
+def _annotation_of(hint: Any) -> Any:
+    """Translate a type hint of `schemas.receipt` into pydantic's terms."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        if isinstance(args[1], str):
+            return _TEXT_FORMATS[args[1]]
+        return Annotated[_annotation_of(args[0]), Field(**args[1]._asdict())]
+    if origin is Union:
+        return _annotation_of(args[0]) | None
+    if origin is tuple:
+        return GenericAlias(list, _annotation_of(args[0]))
+    return _model_of(hint) if hasattr(hint, "_fields") else hint
 
 
-class Receipt(Body):
+class Receipt(_model_of(receipt.Receipt)):  # type: ignore[misc]
     """One run or refusal. `exit_code` is the step's own, and null if it never started."""
-
-    id: str = Field(pattern=r"^[0-9a-zA-Z_-]{16,64}$")
-    name: Name
-    digest: Digest | None = None
-    entry: Line | None = None
-    approvals: list[ReceiptApproval] = Field(default_factory=list, max_length=100)
-    head_seq: _Seq | None = None
-    caller: Line
-    input_fingerprint: Line | None = None
-    offline: bool = False
-    started_at: Time
-    outcome: Literal["succeeded", "failed", "timed_out", "interrupted", "refused"]
-    reason: Line = "ok"
-    exit_code: int | None = Field(default=None, ge=0, le=255)
-    seconds: ReceiptSeconds = Field(default_factory=ReceiptSeconds)
 
 
 class ReceiptOut(Receipt):
@@ -78,7 +81,7 @@ class ReceiptOut(Receipt):
 
     @classmethod
     def of(cls, stored: StoredReceipt) -> "ReceiptOut":
-        return cls.model_validate(stored.body | {"reported_by": stored.reported_by})
+        return cls(**stored.body, reported_by=stored.reported_by)
 
 
 class ReceiptBatch(Body):
@@ -98,7 +101,7 @@ def record_receipt(
     context: TheContext, caller: TheCaller, body: Receipt, response: Response
 ) -> RecordedOut:
     """Store a receipt once. It needs the `report` scope. Another body under its id is a 409."""
-    created = services.record(context, caller, body.model_dump())
+    created = services.record_receipt(context, caller, body.model_dump())
     response.status_code = 201 if created else 200
     return RecordedOut(id=body.id, created=created)
 
@@ -107,14 +110,14 @@ def record_receipt(
 def record_receipts(context: TheContext, caller: TheCaller, body: ReceiptBatch) -> ReceiptBatchOut:
     """Store several receipts. One that is refused does not hold up the others."""
     valid = {}
-    for place, item in enumerate(body.items):
+    for index, item in enumerate(body.items):
         with suppress(ValidationError, InputError):
-            valid[place] = Receipt.model_validate(item).model_dump()
+            valid[index] = Receipt.model_validate(item).model_dump()
     results = dict(
-        zip(valid, services.record_many(context, caller, [*valid.values()]), strict=True)
+        zip(valid, services.record_receipts(context, caller, [*valid.values()]), strict=True)
     )
     return ReceiptBatchOut(
-        results=[results.get(place, "bad_input") for place in range(len(body.items))]
+        results=[results.get(index, "bad_input") for index in range(len(body.items))]
     )
 
 
@@ -125,16 +128,6 @@ def list_receipts(
     """List receipts, the last to arrive first."""
     rows = services.list_receipts(context, name, cursor, limit + 1)
     return page_of(rows, limit, ReceiptOut.of, lambda row: row.number)
-
-
-# MERGED Runs of graphs, and their traces.
-
-graph_runs_router = api_router("runs")
-
-_Amount = Annotated[float, Field(ge=0, le=1e15)]
-_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
-_Text = Annotated[str, Field(max_length=2000)]
-_Node = Annotated[str, Field(pattern=f"^{traces.NODE_NAME}$")]
 
 
 class TraceUsage(Body):
@@ -208,7 +201,7 @@ class GraphRun(Body):
     notes: list[_Text] = Field(max_length=1000)
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _check_references(self) -> Self:
         names = {node.name for node in self.nodes}
         if len(names - {END}) != len(self.nodes):
             raise ValueError(f"each node needs a name of its own, other than {END!r}")

@@ -1,4 +1,7 @@
-"""Storing the receipts of runs, and listing them."""
+"""Storing and listing receipts and graph runs.
+
+Each is stored once. A resumed graph run may extend its trace, but never rewrite it.
+"""
 
 import re
 import time
@@ -14,11 +17,13 @@ from registry.server.runs.store import ListedRun, StoredReceipt, StoredRun
 from registry.trust.names import under_prefix
 from registry.trust.times import parse_time
 
+_IMMUTABLE_FIELDS = ("name", "graph", "reference", "started_at", "nodes", "routes")
 
-def record(context: Context, caller: Caller, receipt: dict[str, Any]) -> bool:
-    """Store one receipt, and say whether it is new."""
+
+def record_receipt(context: Context, caller: Caller, receipt: dict[str, Any]) -> bool:
+    """Store one receipt, and return whether it is new."""
     caller.require("report", receipt["name"])
-    (result,) = record_many(context, caller, [receipt])
+    (result,) = record_receipts(context, caller, [receipt])
     if result == "conflict":
         raise ConflictError(
             f"A different receipt has the id {receipt['id']}.", hint="Give each run a new id."
@@ -26,17 +31,19 @@ def record(context: Context, caller: Caller, receipt: dict[str, Any]) -> bool:
     return result == "stored"
 
 
-def record_many(context: Context, caller: Caller, receipts: Sequence[dict[str, Any]]) -> list[str]:
-    """Give `stored`, `duplicate`, `conflict` or `outside_prefix` for each receipt."""
+def record_receipts(
+    context: Context, caller: Caller, receipts: Sequence[dict[str, Any]]
+) -> list[str]:
+    """Store receipts, and return `stored`, `duplicate`, `conflict` or `outside_prefix` for each."""
     caller.require("report")
     results = ["outside_prefix"] * len(receipts)
     with context.database.write(exclusive=False) as db:
-        # In order of id, so that two overlapping batches cannot wait for each other.
-        for place, receipt in sorted(enumerate(receipts), key=lambda each: each[1]["id"]):
+        # In order of id, so that two overlapping batches cannot deadlock.
+        for index, receipt in sorted(enumerate(receipts), key=lambda each: each[1]["id"]):
             if under_prefix(receipt["name"], caller.prefix):
                 # A runner's clock that is ahead must not keep its run the latest for ever.
                 started_at = min(parse_time(receipt["started_at"]), int(time.time()))
-                results[place] = store.save_receipt(db, receipt, started_at, caller.name)
+                results[index] = store.save_receipt(db, receipt, started_at, caller.name)
     return results
 
 
@@ -51,16 +58,11 @@ def list_receipts(
 def recent_runs(context: Context, name: str, limit: int = 100) -> list[StoredReceipt]:
     """Return a name's runs and refusals, the last to start first."""
     with context.read() as tx:
-        return store.latest_of(tx.db, name, limit)
-
-
-# MERGED Storing each run of a graph exactly once. A resume may add to its trace, and never rewrite it.
-
-_FIXED = ("name", "graph", "reference", "started_at", "nodes", "routes")
+        return store.latest_receipts(tx.db, name, limit)
 
 
 def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
-    """Store a trace, and say whether anything changed."""
+    """Store a trace, and return whether anything changed."""
     caller.require("report", trace.name)
     with context.database.write(exclusive=False) as db:
         if store.add_run(db, trace, caller.name):
@@ -93,10 +95,11 @@ def list_runs(
 
 
 def _continues(new: Trace, old: Trace) -> bool:
+    """Return whether `new` only adds to a run that can still be resumed."""
     return (
         old.outcome not in FINAL
         and new.revision > old.revision
-        and all(getattr(new, key) == getattr(old, key) for key in _FIXED)
+        and all(getattr(new, key) == getattr(old, key) for key in _IMMUTABLE_FIELDS)
         and new.attempts[: len(old.attempts)] == old.attempts
         and new.taken[: len(old.taken)] == old.taken
         and old.digests.items() <= new.digests.items()

@@ -1,4 +1,4 @@
-"""Receipts, as runners send them. They are the runner's word, and decide nothing."""
+"""The tables of receipts and graph runs. Runners self-report both, so no verdict uses them."""
 
 import json
 from collections.abc import Collection
@@ -36,7 +36,22 @@ receipts = Table(
     Index(None, "name", "started_at"),
 )
 
-_NAMES_A_QUERY = 500
+_NAMES_PER_QUERY = 500
+
+graph_runs = Table(
+    "graph_runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Identifier, nullable=False, unique=True),
+    Column("name", Identifier, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("reported_by", Text, nullable=False),
+    Column("trace", Text, nullable=False),
+    Index(None, "name", "number"),
+)
 
 
 class StoredReceipt(NamedTuple):
@@ -59,12 +74,12 @@ class StoredReceipt(NamedTuple):
 
     @property
     def overhead(self) -> float:
-        """The seconds that were not the step's own."""
+        """The seconds spent outside the step itself."""
         return sum(spent for phase, spent in self.seconds.items() if phase != "execution")
 
 
 class Use(NamedTuple):
-    """How often one caller ran one version. `caller` is the runner's word, unlike `reported_by`."""
+    """How often one caller ran one version. `caller` is self-reported, unlike `reported_by`."""
 
     name: str
     digest: str
@@ -72,73 +87,6 @@ class Use(NamedTuple):
     reported_by: str
     runs: int
     last_at: int
-
-
-def save_receipt(db: Connection, body: dict[str, Any], started_at: int, reported_by: str) -> str:
-    """Return `stored`, or if the id is taken, `duplicate` for the same body and else `conflict`."""
-    text = json.dumps(body, sort_keys=True)
-    row = {key: body[key] for key in ("id", "name", "digest", "outcome", "caller")}
-    row |= {"started_at": started_at, "reported_by": reported_by, "body": text}
-    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.number)
-    if db.execute(insert, row).first():
-        return "stored"
-    stored = db.scalar(select(receipts.c.body).where(receipts.c.id == body["id"]))
-    return "duplicate" if stored == text else "conflict"
-
-
-def receipts_before(
-    db: Connection, name: str | None, before: int | None, limit: int
-) -> list[StoredReceipt]:
-    """Return receipts, the last to arrive first."""
-    query = select(receipts).order_by(receipts.c.number.desc()).limit(limit)
-    if name is not None:
-        query = query.where(receipts.c.name == name)
-    if before is not None:
-        query = query.where(receipts.c.number < before)
-    return _read(db, query)
-
-
-def latest_of(db: Connection, name: str, limit: int) -> list[StoredReceipt]:
-    """Return a name's receipts, the last to start first."""
-    order = receipts.c.started_at.desc(), receipts.c.number.desc()
-    return _read(db, select(receipts).where(receipts.c.name == name).order_by(*order).limit(limit))
-
-
-def uses_since(db: Connection, names: Collection[str], since: float) -> list[Use]:
-    """Count the runs of these names that were not refused."""
-    who = receipts.c.name, receipts.c.digest, receipts.c.caller, receipts.c.reported_by
-    query = (
-        select(*who, func.count(), func.max(receipts.c.started_at))
-        .where(receipts.c.started_at >= int(since), receipts.c.outcome != "refused")
-        .group_by(*who)
-    )
-    listed = list(names)
-    batches = (listed[n : n + _NAMES_A_QUERY] for n in range(0, len(listed), _NAMES_A_QUERY))
-    found = (db.execute(query.where(receipts.c.name.in_(batch))) for batch in batches)
-    return [Use(*row) for rows in found for row in rows]
-
-
-def _read(db: Connection, query: Select[Any]) -> list[StoredReceipt]:
-    rows = db.execute(query).mappings()
-    return [StoredReceipt(**{**row, "body": json.loads(row["body"])}) for row in rows]
-
-
-# MERGED Runs of graphs: one row each. They are the runner's word, and decide nothing.
-
-graph_runs = Table(
-    "graph_runs",
-    metadata,
-    Column("number", Serial, primary_key=True),
-    Column("id", Identifier, nullable=False, unique=True),
-    Column("name", Identifier, nullable=False),
-    Column("revision", BigInteger, nullable=False),
-    Column("outcome", Text, nullable=False),
-    Column("started_at", BigInteger, nullable=False),
-    Column("seconds", Double, nullable=False),
-    Column("reported_by", Text, nullable=False),
-    Column("trace", Text, nullable=False),
-    Index(None, "name", "number"),
-)
 
 
 class ListedRun(NamedTuple):
@@ -158,14 +106,55 @@ class StoredRun(NamedTuple):
     reported_by: str
 
 
+def save_receipt(db: Connection, body: dict[str, Any], started_at: int, reported_by: str) -> str:
+    """Insert a receipt, and return `stored`, `duplicate` (same id and body) or `conflict`."""
+    text = json.dumps(body, sort_keys=True)
+    row = {key: body[key] for key in ("id", "name", "digest", "outcome", "caller")}
+    row |= {"started_at": started_at, "reported_by": reported_by, "body": text}
+    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.number)
+    if db.execute(insert, row).first():
+        return "stored"
+    stored = db.scalar(select(receipts.c.body).where(receipts.c.id == body["id"]))
+    return "duplicate" if stored == text else "conflict"
+
+
+def receipts_before(
+    db: Connection, name: str | None, before: int | None, limit: int
+) -> list[StoredReceipt]:
+    """Return receipts, the last to arrive first."""
+    return _read_receipts(db, _page(receipts, name, before, limit))
+
+
+def latest_receipts(db: Connection, name: str, limit: int) -> list[StoredReceipt]:
+    """Return a name's receipts, the last to start first."""
+    order = receipts.c.started_at.desc(), receipts.c.number.desc()
+    return _read_receipts(
+        db, select(receipts).where(receipts.c.name == name).order_by(*order).limit(limit)
+    )
+
+
+def uses_since(db: Connection, names: Collection[str], since: float) -> list[Use]:
+    """Count the runs of these names that were not refused."""
+    columns = receipts.c.name, receipts.c.digest, receipts.c.caller, receipts.c.reported_by
+    query = (
+        select(*columns, func.count(), func.max(receipts.c.started_at))
+        .where(receipts.c.started_at >= int(since), receipts.c.outcome != "refused")
+        .group_by(*columns)
+    )
+    listed = list(names)
+    batches = (listed[n : n + _NAMES_PER_QUERY] for n in range(0, len(listed), _NAMES_PER_QUERY))
+    found = (db.execute(query.where(receipts.c.name.in_(batch))) for batch in batches)
+    return [Use(*row) for rows in found for row in rows]
+
+
 def add_run(db: Connection, trace: Trace, reported_by: str) -> bool:
     """Store a run, and return False if its id is taken."""
     insert = insert_into(db, graph_runs).on_conflict_do_nothing().returning(graph_runs.c.number)
-    return db.execute(insert, _row(trace, reported_by)).first() is not None
+    return db.execute(insert, _run_row(trace, reported_by)).first() is not None
 
 
 def replace_run(db: Connection, trace: Trace, reported_by: str) -> None:
-    db.execute(graph_runs.update().where(graph_runs.c.id == trace.id), _row(trace, reported_by))
+    db.execute(graph_runs.update().where(graph_runs.c.id == trace.id), _run_row(trace, reported_by))
 
 
 def find_run(db: Connection, run_id: str, *, lock: bool = False) -> StoredRun | None:
@@ -179,15 +168,25 @@ def runs_before(
 ) -> list[ListedRun]:
     """Return runs, the last to arrive first."""
     columns = (graph_runs.c[field] for field in ListedRun._fields)
-    query = select(*columns).order_by(graph_runs.c.number.desc()).limit(limit)
-    if name is not None:
-        query = query.where(graph_runs.c.name == name)
-    if before is not None:
-        query = query.where(graph_runs.c.number < before)
+    query = _page(graph_runs, name, before, limit).with_only_columns(*columns)
     return [ListedRun(*row) for row in db.execute(query)]
 
 
-def _row(trace: Trace, reported_by: str) -> dict[str, Any]:
+def _page(table: Table, name: str | None, before: int | None, limit: int) -> Select[Any]:
+    query = select(table).order_by(table.c.number.desc()).limit(limit)
+    if name is not None:
+        query = query.where(table.c.name == name)
+    if before is not None:
+        query = query.where(table.c.number < before)
+    return query
+
+
+def _read_receipts(db: Connection, query: Select[Any]) -> list[StoredReceipt]:
+    rows = db.execute(query).mappings()
+    return [StoredReceipt(**{**row, "body": json.loads(row["body"])}) for row in rows]
+
+
+def _run_row(trace: Trace, reported_by: str) -> dict[str, Any]:
     return {key: getattr(trace, key) for key in ("id", "name", "revision", "outcome")} | {
         "started_at": parse_time(trace.started_at),
         "seconds": trace.total_seconds,
