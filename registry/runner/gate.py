@@ -17,7 +17,7 @@ from registry.runner.process import Outcome, Streams
 from registry.runner.program import Program
 from registry.runner.receipts import Stopwatch
 from registry.trust.names import Reference
-from registry.trust.verdict import Decision
+from registry.trust.verdict import Decision, Reason
 
 
 class VerifiedBundle(NamedTuple):
@@ -116,7 +116,7 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Dec
     digest = verified.program.bundle.digest
     local = health.cached_result(session, digest, fingerprint(verified.program, env))
     verdict = verified.verifier.verdict(local.observed) if local else verified.verdict
-    if verdict.reason in ("health_unknown", "health_failing"):
+    if verdict.reason in (Reason.HEALTH_UNKNOWN, Reason.HEALTH_FAILING):
         return verdict._replace(next=f"{verdict.next} --offline")
     return verdict
 
@@ -129,9 +129,8 @@ def check_health(
     _require_needs(verified, None, env)
     if not verified.program.step.checks:
         return verified.verdict, None
-    result = health.measure_health(
-        session, verified.program, fingerprint(verified.program, env), env
-    )
+    environment = fingerprint(verified.program, env)
+    result = health.measure_health(session, verified.program, environment, env)
     return verified.verdict, health.report(session, result)
 
 
@@ -158,7 +157,7 @@ def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str
         verifier = _verify_again(session, verified)
     verdict = verifier.verdict(result.observed)
     failed = [f"{each['name']}: {each['detail']}" for each in result.checks if not each["passed"]]
-    if verdict.reason == "health_failing":
+    if verdict.reason == Reason.HEALTH_FAILING:
         return verdict._replace(detail=f"Its checks fail here. {' '.join(failed[:3])}")
     return verdict
 
@@ -179,7 +178,7 @@ def _verify_again(session: Session, before: VerifiedBundle) -> Verifier:
     now = require_trusted(session, before.verifier.reference)
     if now.verdict.digest != before.verdict.digest:
         detail = "The name moved to other content while its checks ran."
-        raise DeniedError(now.verdict.refused("content_changed", detail, "Run it again."))
+        raise DeniedError(now.verdict.refused(Reason.CONTENT_CHANGED, detail, "Run it again."))
     return now.verifier
 
 

@@ -56,7 +56,7 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
         "age": max(time.time() - result.observed_at, 0),
     }
     try:
-        session.remote.post("/v1/health", body)
+        session.api.report_health(body)
     except RegistryError as error:
         # A digest may yet be published under the token's prefix, so only this refusal is final.
         if isinstance(error, ForbiddenError) and error.code == "missing_scope":

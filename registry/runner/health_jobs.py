@@ -13,12 +13,27 @@ from registry.runner.health import LocalHealth
 from registry.runner.program import Program
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_name
+from registry.trust.verdict import AWAITING_APPROVAL, REVOKED_OR_REJECTED, Reason
 
 #: These reasons mean that a step may not or cannot run here, not that it is unhealthy.
 _SKIPPED = (
-    *("needs_missing", "revoked", "rejected", "expired", "approval_void", "not_approved"),
-    *("quorum_pending", "dependency_blocked", "checks_required"),
+    *AWAITING_APPROVAL,
+    *REVOKED_OR_REJECTED,
+    *(Reason.DEPENDENCY_BLOCKED, Reason.CHECKS_REQUIRED, "needs_missing"),
 )
+
+
+class SweepResult(NamedTuple):
+    """One name's result. `error` is set if its checks could not run. No checks means no result."""
+
+    name: str
+    digest: str | None
+    result: LocalHealth | None = None
+    error: RegistryError | None = None
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.error is not None and self.error.code in _SKIPPED
 
 
 def check_local(
@@ -40,24 +55,11 @@ def check_local(
     return run_checks(program, env)
 
 
-class SweepResult(NamedTuple):
-    """One name's result. `error` is set if its checks could not run. No checks means no result."""
-
-    name: str
-    digest: str | None
-    result: LocalHealth | None = None
-    error: RegistryError | None = None
-
-    @property
-    def is_skipped(self) -> bool:
-        return self.error is not None and self.error.code in _SKIPPED
-
-
 def sweep(session: Session, env: Mapping[str, str]) -> Iterator[SweepResult]:
     """Check and report each approved name in turn. An error in one does not stop the rest."""
     session.sync()
     receipts.flush(session)
-    for item in list(session.remote.items("/v1/scripts", limit=1000)):
+    for item in list(session.api.scripts()):
         if item["approved_digest"]:
             yield _check_name(session, parse_name(item["name"]), item["approved_digest"], env)
 

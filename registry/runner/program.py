@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.step import Step, step_variable
-from registry.client.files import require_encodable
+from registry.client.files import write_bundle
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
 from registry.trust.bundle import Bundle
@@ -88,25 +88,16 @@ def _write_program(program: Program, root: Path) -> PrivateCopy:
     folders = {}
     for number, dependency in enumerate(program.closure()[1:], 1):
         folders[dependency.bundle.digest] = root / f"dependency-{number}"
-        _write_bundle(dependency.bundle, folders[dependency.bundle.digest])
+        _write_sources(dependency.bundle, folders[dependency.bundle.digest])
     claims = dependency_digests(program)
     copy = PrivateCopy(program, root, {name: str(folders[d]) for name, (d,) in claims.items()})
-    _write_bundle(program.bundle, copy.bundle_folder)
+    _write_sources(program.bundle, copy.bundle_folder)
     return copy
 
 
-def _write_bundle(bundle: Bundle, folder: Path) -> None:
-    folder.mkdir()
-    for file in bundle:
-        # Python would load bytecode in place of the source that the approver read.
-        if file.path.lower().endswith(".pyc"):
-            continue
-        path = folder / require_encodable(file.path)
-        if "/" in file.path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as output:
-            output.write(file.data)
-            os.fchmod(output.fileno(), 0o755 if file.executable else 0o644)
+def _write_sources(bundle: Bundle, folder: Path) -> None:
+    # Python would load bytecode in place of the source that the approver read.
+    write_bundle(folder, (file for file in bundle if not file.path.lower().endswith(".pyc")))
 
 
 def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:

@@ -15,13 +15,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from registry.client.endpoints import Endpoints
 from registry.client.files import temporary_beside, write_atomically
-from registry.client.http import HttpApi, StdlibTransport
+from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
 from registry.home import Home
-from registry.schemas.receipt import Receipt, ReceiptSeconds
+from registry.schemas.receipt import Receipt as Receipt
+from registry.schemas.receipt import ReceiptSeconds
 from registry.trust.bundle import digest_of
 
 _KEY_BYTES = 32
@@ -106,9 +108,7 @@ def flush(session: Session) -> None:
     """
     queued = _outbox(session.settings)
     for start in range(0, len(queued), _BATCH_SIZE):
-        if not _send_batch(
-            session.settings, session.remote, queued[start : start + _BATCH_SIZE], []
-        ):
+        if not _send_batch(session.settings, session.api, queued[start : start + _BATCH_SIZE], []):
             return
 
 
@@ -141,7 +141,7 @@ def _forbidden_marker(settings: Settings, name: str) -> Path:
 
 def _send_or_queue(session: Session, receipt: Receipt) -> None:
     """Send a receipt with some queued ones. Queue it unless the server answers in time."""
-    settings, remote = session.settings, session.remote
+    settings, api = session.settings, session.api
     delivered, finished = threading.Event(), threading.Event()
     abandoned = threading.Event()
     timeout = min(max(3 * receipt.seconds.lookup, SEND_TIMEOUT[0]), SEND_TIMEOUT[1])
@@ -150,11 +150,11 @@ def _send_or_queue(session: Session, receipt: Receipt) -> None:
         # The session may be closed while an abandoned request is still in flight.
         with suppress(Exception):
             backlog = _of_this_token(settings, _outbox(settings))[:_BATCH_SIZE]
-            if _send_batch(settings, remote, backlog, [receipt.to_json()]):
+            if _send_batch(settings, api, backlog, [receipt.to_json()]):
                 delivered.set()
         finished.set()
         if abandoned.is_set():
-            remote.close()
+            api.close()
 
     try:
         # A thread bounds the whole wait, where a socket's timeout bounds only each part of it.
@@ -167,7 +167,7 @@ def _send_or_queue(session: Session, receipt: Receipt) -> None:
             abandoned.set()
             session.use(StdlibTransport(settings.url))
         if finished.is_set() and abandoned.is_set():
-            remote.close()
+            api.close()
         if not delivered.is_set():
             _queue(settings, receipt)
 
@@ -184,13 +184,13 @@ def _queue(settings: Settings, receipt: Receipt) -> None:
 
 
 def _send_batch(
-    settings: Settings, remote: HttpApi, queued: list[Path], new: list[dict[str, Any]]
+    settings: Settings, api: Endpoints, queued: list[Path], new: list[dict[str, Any]]
 ) -> bool:
     """Send one batch, and return whether the answer is final. The server ignores duplicates."""
     readable = {path: receipt for path in queued if (receipt := _read(path))}
     items = [*readable.values(), *new]
     try:
-        results = remote.post("/v1/receipts/batch", {"items": items}).get("results")
+        results = api.send_receipts(items).get("results")
     except RegistryError as error:
         if not (isinstance(error, ForbiddenError) and error.code == "missing_scope"):
             return False
@@ -205,9 +205,8 @@ def _send_batch(
         # Another token's receipt stays queued if refused: that token may cover its name.
         answers = zip(readable, results, strict=False)
         refused = [path for path, result in answers if result == "outside_prefix"]
-        queued = [path for path in queued if path not in refused] + _of_this_token(
-            settings, refused
-        )
+        queued = [path for path in queued if path not in refused]
+        queued += _of_this_token(settings, refused)
     for path in queued:
         with suppress(OSError):
             path.unlink()

@@ -20,10 +20,10 @@ from registry.runner.receipts import Stopwatch
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
 from registry.trust.names import Reference
 from registry.trust.times import format_time
-from registry.trust.verdict import Decision
+from registry.trust.verdict import AWAITING_APPROVAL, Decision, Reason
 
 #: The refusals that `--wait` waits out. A rejection or a revocation is final, and ends the wait.
-AWAITED = ("not_approved", "content_changed", "quorum_pending", "expired", "approval_void")
+AWAITED = AWAITING_APPROVAL
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _NO_INPUT = Captured()
@@ -256,7 +256,7 @@ def _wait_for_approvals(
 
 def _awaits_approval(verdict: Decision) -> bool:
     """Return whether only an approval is missing, of the content or of a dependency."""
-    if verdict.reason == "dependency_blocked":
+    if verdict.reason == Reason.DEPENDENCY_BLOCKED:
         # The verdict ends its detail with the blocking dependency's own reason.
         return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITED))
     return verdict.reason in AWAITED

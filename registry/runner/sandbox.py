@@ -27,12 +27,15 @@ _ETC_FILES = (
 )
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
 _MAX_LINKS = 16
+
+# Linux's numbers for what the seccomp filter inspects.
 _IO_URING_SETUP = 425
 _X32_CALLS = 0x40000000
 _AF_UNIX, _AF_VSOCK = 1, 40
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 
+# Classic BPF opcodes.
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 # Offsets into struct seccomp_data. An argument's low half comes first on both architectures.
 _NUMBER, _AUDIT_ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24

@@ -1,6 +1,7 @@
 """A benchmark's report, which a client computes and the server displays.
 
-A value that was not measured, or that the data does not support, is None.
+A value that was not measured, or that the data does not support, is None. The docstrings of the
+classes are part of the published OpenAPI document.
 """
 
 from dataclasses import dataclass
@@ -18,10 +19,10 @@ ESTIMATE_HEADINGS = ("Cases", "Baseline", "Candidate", "Lift", "95% interval", "
 
 @dataclass(frozen=True)
 class Estimate:
-    """The candidate's mean score minus the baseline's, over paired cases.
+    """The candidate's mean score less the baseline's, over paired cases.
 
-    The interval and `p_value` come from a paired t-test. `detectable` is the smallest true lift
-    that such a run detects with 80% power.
+    The interval and `p_value` are the paired t's. `detectable` is the smallest true lift that
+    such a run finds four times in five.
     """
 
     conclusion: Conclusion
@@ -123,7 +124,7 @@ class CaseRow:
 
 @dataclass(frozen=True)
 class Report:
-    """`records` is how many records it was computed from. Any of `problems` makes it invalid."""
+    """`records` is how many it was computed from. Any of `problems` makes it invalid."""
 
     cohort: str | None
     name: str

@@ -189,8 +189,8 @@ def _call_model(run: GraphRun, node: Node, values: Mapping[str, Any]) -> Any:
     prompt, system = fill_text(node.prompt, values), node.system and fill_text(node.system, values)
     with run.attempt(node.name, node.kind, role=node.role) as fields:
         try:
-            if run.replay:
-                reply = run.replay(node, run.workspace)
+            if run.recorded:
+                reply = run.recorded(node, run.workspace)
             else:
                 reply = call_role(
                     run.models.role(node.role or ""),
@@ -255,8 +255,8 @@ class _EffectRunner:
         status, reason = self._observe()
         if status != "absent":
             code = "effect_already_there" if status == "present" else "destination_unclear"
-            detail = f"It was not started: in {self._destination} its effect is {status} already. {reason}"
-            raise StopError("failed", code, detail.strip())
+            detail = f"It was not started: in {self._destination} its effect is {status} already."
+            raise StopError("failed", code, f"{detail} {reason}".strip())
 
     def _is_present(self) -> bool:
         try:

@@ -42,7 +42,7 @@ class Shape(NamedTuple):
     def reach(
         self, starts: Iterable[str], follows: Callable[[Route], bool] = lambda _: True
     ) -> dict[str, list[str]]:
-        """Return each node reachable over the routes that `follows` accepts, with a shortest path."""
+        """Return each node reachable over routes that `follows` accepts, with a shortest path."""
         paths = {start: [start] for start in starts}
         for name in (queue := list(paths)):
             for route in self.routes:

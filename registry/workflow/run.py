@@ -126,7 +126,7 @@ def read_run(session: Session, run_id: str) -> Trace:
     """Return a run's trace from the local journal, which is the latest, or from the registry."""
     journal = Journal(session.settings.home, run_id)
     if not journal.exists:
-        return read_trace(session.remote.get(f"/v1/runs/{run_id}"))
+        return read_trace(session.api.run(run_id))
     state = journal.read()
     state.close_attempt()
     return state.trace
@@ -221,7 +221,7 @@ def _store(session: Session, state: RunState) -> GraphResult:
     """Send the trace to the registry. A failure to send it is recorded in the result."""
     trace, problem = state.trace, None
     try:
-        session.remote.post("/v1/runs", stored_form(trace), retry=True)
+        session.api.store_run(stored_form(trace))
     except RegistryError as error:
         problem = error.message
     output = state.output if trace.outcome == "succeeded" else None

@@ -95,7 +95,7 @@ class FixtureRunner(NamedTuple):
             prepare_stubs(stubs, self.graph.nodes)
             run, snapshots = self._run(fixture, workspace, stubs), [_snapshot(stubs)]
             run.on_attempt = lambda _: snapshots.append(_snapshot(stubs))
-            run.replay, run.removed = _Replies(run, fixture).next, removed or {}
+            run.recorded, run.removed = _Replies(run, fixture).next, removed or {}
             walk(run)
         if run.state.trace.outcome == "refused":
             raise _refusal(run.state.trace.attempts[-1])

@@ -136,7 +136,7 @@ def require_run_id(text: str) -> str:
 class GraphRun:
     """A run in progress.
 
-    A shakeout sets `replay` to supply recorded replies, and `removed` to skip a gate and use the
+    A shakeout sets `recorded` to supply saved replies, and `removed` to skip a gate and use the
     given output in its place.
     """
 
@@ -147,7 +147,7 @@ class GraphRun:
     env: Mapping[str, str]
     save: Callable[[RunState], None]
     on_attempt: Callable[[Attempt], None] | None = None
-    replay: Callable[[Node, Path], Reply] | None = None
+    recorded: Callable[[Node, Path], Reply] | None = None
     removed: Mapping[str, Any] = field(default_factory=dict)
 
     @property

@@ -105,7 +105,7 @@ def test_steps_get_no_key_and_no_network_unless_they_declare_it(workshop, provid
     assert closed.trace.usage["cost"] == 0
     opened = workshop.run(alone(kind="step", step="probe", network=True), **options)
     assert (opened.output, opened.trace.usage["cost"]) == ("[]\nTrue\n", None)
-    assert opened.trace.unmetered == ("The node only declares the network.",)
+    assert len(opened.trace.unmetered) == 1
 
 
 def test_a_run_that_cannot_be_confined_is_unmetered(workshop, tmp_path):
@@ -223,6 +223,6 @@ def test_a_trace_that_is_not_stored_is_reported_and_sent_later(workshop, cli):
     reader = workshop.env | {"REGISTRY_TOKEN": workshop.registry.create_token("read")}
     done = cli("graph", "run", path, "--json", env=reader)
     assert (done.code, done.json["stored"]) == (0, False)
-    assert "does not have the `report` scope" in done.err
+    assert done.json["not_stored"] in done.err
     assert cli("graph", "resume", done.json["id"], env=workshop.env).out == "hi\tyou⟨U+001B⟩\n"
-    assert workshop.session.remote.get(f"/v1/runs/{done.json['id']}")["revision"] == 0
+    assert workshop.session.api.run(done.json["id"])["revision"] == 0

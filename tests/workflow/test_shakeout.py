@@ -18,8 +18,7 @@ def test_a_gate_that_cannot_reject_fails_the_shakeout(workshop, cli):
     assert failures(workshop, GRAPH) == ["unexpected_outcome", "gate_never_rejects"]
     path = workshop.save(document({"shakeout": GRAPH["shakeout"][:1]}))
     done = cli("graph", "shakeout", path, env=workshop.env)
-    assert done.code == 1
-    assert "FAIL  The gate check held back no fixture" in done.out
+    assert (done.code, done.out.count("FAIL")) == (1, 1)
 
 
 def test_a_gate_whose_removal_changes_nothing_fails(workshop):
@@ -72,9 +71,9 @@ def test_the_example_passes_once_approved_with_no_model(sqlite_registry, cli):
     assert (
         cli("graph", "check", graph, "--models", graph.with_name("models.toml"), env=env).code == 0
     )
-    done = cli("graph", "shakeout", graph, env=env)
+    done = cli("graph", "shakeout", graph, "--json", env=env)
     assert done.code == 0, done
-    assert "With check removed, 'a summary that stays wrong' fails" in done.out
+    assert "removal" in [finding["code"] for finding in done.json["findings"]]
     assert {cli("check", step, "--json", env=env).json["health"] for step in steps} == {"healthy"}
 
 

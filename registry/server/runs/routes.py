@@ -37,7 +37,6 @@ _MAX_BATCH = 100
 _TEXT_FORMATS = {"line": Line, "name": Name, "digest": Digest, "time": Time}
 
 receipts_router = api_router("receipts")
-
 graph_runs_router = api_router("runs")
 
 _Amount = Annotated[float, Field(ge=0, le=1e15)]
