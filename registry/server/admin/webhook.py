@@ -26,7 +26,7 @@ from registry.server.verdicts.services import review_url
 from registry.trust.names import short
 from registry.trust.statements import Refuse, Statement
 from registry.trust.times import HOUR, MINUTE
-from registry.trust.verdict import approval_status
+from registry.trust.verdict import Reason, approval_status
 
 # No other worker tries a message while one may still be sending it.
 _CLAIMED_FOR = MINUTE
@@ -127,7 +127,7 @@ def _items(tx: Transaction, event: Event) -> Iterator[dict[str, str]]:
         name, _, digest = event.subject.partition("@")
         if (
             not tx.log
-            or approval_status(tx.log, name, digest, tx.now, as_current=True).reason != "ok"
+            or approval_status(tx.log, name, digest, tx.now, as_current=True).reason != Reason.OK
         ):
             yield item("pending", name, digest)
     elif entry := entry_at(tx.db, int(event.subject)):

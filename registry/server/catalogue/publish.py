@@ -13,7 +13,7 @@ from registry.server.catalogue import search, store
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
 from registry.trust.bundle import Bundle
-from registry.trust.verdict import approval_status
+from registry.trust.verdict import Reason, approval_status
 
 #: As the expected digest, says that the name must be new.
 NOTHING = "none"
@@ -97,6 +97,6 @@ def _refusal_warnings(tx: Transaction, name: str, digest: str) -> list[str]:
         found = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
     except CorruptError:
         return []  # A damaged log refuses every check, and stops no publish.
-    if found is None or found.reason not in ("revoked", "rejected"):
+    if found is None or found.reason not in (Reason.REVOKED, Reason.REJECTED):
         return []
     return [f"This content stays refused until an approval lifts that. {found.detail}"]

@@ -43,7 +43,7 @@ from registry.server.verdicts import services as verdicts_services
 from registry.text.words import query_words, words_in
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference
-from registry.trust.verdict import approval_status
+from registry.trust.verdict import Reason, approval_status
 
 FIELDS = ("name_words", "description_words", "docs_words")
 
@@ -77,7 +77,7 @@ MAX_ENTRIES_LISTED = 20
 _RECENT_VERSIONS = 5
 
 # `run` settles unknown health by itself, by running the checks first.
-RUNNABLE = ("ok", "health_unknown")
+RUNNABLE = (Reason.OK, Reason.HEALTH_UNKNOWN)
 
 
 class Searchable(NamedTuple):
@@ -312,12 +312,12 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         if version is None:
             continue
         rated, reference = version_status(tx, version), Reference(name, approved=not is_newest)
-        status, detail = rated.standing.reason, rated.standing.detail
-        if status == "ok":
+        status, detail = rated.standing.reason.value, rated.standing.detail
+        if status == Reason.OK:
             verdict = verdicts_services.decide_from_database(tx, reference)
             status, detail = verdict.reason, verdict.detail
         own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
-        approved = own is not None and own.reason == "ok"
+        approved = own is not None and own.reason == Reason.OK
         entries = entries_of(tx.db, name, digest) or []
         runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - RECENT_WINDOW))
         hit = Hit(rated, str(reference), status, detail, approved, entries, runs, cursor)

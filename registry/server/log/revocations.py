@@ -26,7 +26,7 @@ from registry.trust.statements import (
     Signer,
 )
 from registry.trust.times import DAY
-from registry.trust.verdict import approval_status
+from registry.trust.verdict import Reason, approval_status
 
 RECENT_WINDOW = 30 * DAY
 
@@ -190,6 +190,6 @@ def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[Blocked
             if above in seen or log is None:
                 continue
             seen.add(above)
-            if approval_status(log, *above, tx.now, as_current=False).reason == "ok":
+            if approval_status(log, *above, tx.now, as_current=False).reason == Reason.OK:
                 found.append(BlockedDependent(*above, (Pair(name, digest), *chain)))
     return found[len(pairs) :]

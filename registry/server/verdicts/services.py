@@ -16,7 +16,7 @@ from registry.server.verdicts import store
 from registry.server.verdicts.store import Result
 from registry.trust.log import Log
 from registry.trust.names import Reference, under_prefix
-from registry.trust.verdict import Decision, HealthResult, Requirements, decide, health_of
+from registry.trust.verdict import Decision, HealthResult, Reason, Requirements, decide, health_of
 
 _MAX_HEALTH_RESULTS = 100
 
@@ -54,7 +54,7 @@ def decide_from_database(
     except CorruptError as error:
         tx.expire_at(tx.now)
         return Decision(
-            "corrupt", reference.name, error.message, head=tx.state.head, next=error.hint
+            Reason.CORRUPT.value, reference.name, error.message, head=tx.state.head, next=error.hint
         )
     evidence = _DatabaseEvidence(tx, log, fingerprint)
     verdict = decide(evidence, reference, tx.now)
@@ -67,7 +67,7 @@ def decide_from_database(
             "This registry was restored from a backup, and may lack later revocations.",
             AFTER_RESTORE,
         )
-    if verdict.reason == "unknown":
+    if verdict.reason == Reason.UNKNOWN:
         return verdict
     subject = verdict.chain[-1] if verdict.chain else str(Reference(verdict.name, verdict.digest))
     return verdict._replace(review_url=review_url(tx.context, subject))
@@ -138,7 +138,7 @@ def read(
     """Return a reference's verdict and the results behind its health, the last observed first."""
     with context.read() as tx:
         verdict = decide_from_database(tx, reference, fingerprint)
-        if verdict.digest is None or verdict.reason == "unknown":
+        if verdict.digest is None or verdict.reason == Reason.UNKNOWN:
             raise NotFoundError(verdict.detail, hint=verdict.next)
         return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MAX_HEALTH_RESULTS)
 
@@ -152,7 +152,7 @@ class CachedVerdict(NamedTuple):
     @classmethod
     def of(cls, verdict: Decision) -> "CachedVerdict":
         body = json.dumps(verdict.to_json(), separators=(",", ":")).encode()
-        status = 200 if verdict.allowed else 404 if verdict.reason == "unknown" else 409
+        status = 200 if verdict.allowed else 404 if verdict.reason == Reason.UNKNOWN else 409
         return cls(status, _headers(len(body)), body, verdict.reason)
 
 
