@@ -9,7 +9,7 @@ from registry.bundles.scripts import EntryPoint, choose_entry
 from registry.bundles.step import Check, Neuter
 from registry.errors import InputError
 from registry.runner.environment import missing_to_start
-from registry.runner.execute import Captured, Outcome, execute_copy, require_needs
+from registry.runner.execute import execute_copy, require_needs
 from registry.runner.neuter import (
     NeuterError,
     apply_neuter,
@@ -17,6 +17,7 @@ from registry.runner.neuter import (
     describe_crash,
     require_valid_syntax,
 )
+from registry.runner.process import Captured, Outcome
 from registry.runner.program import PrivateCopy, Program, private_copy
 
 _DEFAULT_TIMEOUT = 60.0

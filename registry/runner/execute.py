@@ -14,19 +14,10 @@ from registry.runner.environment import (
     step_environment,
     uv_variables,
 )
-from registry.runner.process import Captured, Command, Outcome, PassThrough, Streams, launch
+from registry.runner.process import Captured, Command, Outcome, Streams, launch
 from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
 
-__all__ = [
-    "Captured",
-    "Outcome",
-    "PassThrough",
-    "Streams",
-    "execute",
-    "execute_copy",
-    "require_needs",
-    "run_command",
-]
+__all__ = ["Captured", "Outcome", "execute", "execute_copy", "require_needs", "run_command"]
 
 
 def execute(

@@ -20,16 +20,8 @@ from registry.runner import cleanup
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
-_FORWARDED = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
-
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (signal.SIGHUP, *_FROM_KEYBOARD, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SENT_BY_KERNEL = 0x80
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0

@@ -22,9 +22,6 @@ from registry.trust.names import Reference
 from registry.trust.times import format_time
 from registry.trust.verdict import AWAITING_APPROVAL, Decision, Reason
 
-#: The refusals that `--wait` waits out. A rejection or a revocation is final, and ends the wait.
-AWAITED = AWAITING_APPROVAL
-
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _NO_INPUT = Captured()
 
@@ -255,8 +252,11 @@ def _wait_for_approvals(
 
 
 def _awaits_approval(verdict: Decision) -> bool:
-    """Return whether only an approval is missing, of the content or of a dependency."""
+    """Return whether only an approval is missing, of the content or of a dependency.
+
+    A rejection or a revocation is an approver's answer, so it ends a wait.
+    """
     if verdict.reason == Reason.DEPENDENCY_BLOCKED:
         # The verdict ends its detail with the blocking dependency's own reason.
-        return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITED))
-    return verdict.reason in AWAITED
+        return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITING_APPROVAL))
+    return verdict.reason in AWAITING_APPROVAL

@@ -275,9 +275,8 @@ class _EffectRunner:
 
     def _observe_once(self) -> tuple[str, str]:
         run, node = self._run, self._node
-        with run.attempt(
-            node.name, "observer", step=_step_reference(run, self._observer)
-        ) as fields:
+        step = _step_reference(run, self._observer)
+        with run.attempt(node.name, "observer", step=step) as fields:
             stdout = _run_step(run, node, self._observer, self._values, fields)
             status, _, reason = (part.strip() for part in stdout.strip().partition("\n"))
             if status not in (*ANSWERS, "ambiguous"):
@@ -310,10 +309,8 @@ def _record_reply(run: GraphRun, reply: Reply, fields: AttemptFields) -> None:
     commands = [each._replace(command=run.sanitize(each.command)) for each in reply.commands]
     edits = [each._replace(path=run.sanitize(each.path)) for each in reply.edits]
     fields["seconds"]["model_wait"] = reply.seconds
-    fields["model"], fields["usage"] = (
-        reply.model and run.sanitize(reply.model),
-        reply.usage._asdict(),
-    )
+    fields["model"] = reply.model and run.sanitize(reply.model)
+    fields["usage"] = reply.usage._asdict()
     fields["commands"] = [each._asdict() for each in commands[:_MAX_LISTED]]
     fields["edits"] = [each._asdict() for each in edits[:_MAX_LISTED]]
     if max(len(commands), len(edits)) > _MAX_LISTED:

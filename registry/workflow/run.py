@@ -85,9 +85,7 @@ def run_graph(
             hint = f"Use another id, or: registry graph resume {run_id}"
             raise ConflictError(f"There is a run {run_id} already.", code="run_exists", hint=hint)
         on_start()
-        return _proceed(
-            GraphRun(session, graph, state, models, env, journal.save, on_attempt), None
-        )
+        return _proceed(GraphRun(session, graph, state, models, env, journal.save, on_attempt))
 
 
 def resume_graph(
@@ -184,7 +182,7 @@ def new_state(
     )
 
 
-def _proceed(run: GraphRun, answer: str | None) -> GraphResult:
+def _proceed(run: GraphRun, answer: str | None = None) -> GraphResult:
     """Run from the current node, and store the trace however the run ends."""
     if _resolve(run):
         try:

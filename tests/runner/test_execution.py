@@ -15,7 +15,7 @@ from tests.support.steps import program_of, run_step, step_env, wait_until
 RUNNER = """
 import os, sys
 from tests.support.steps import *
-from registry.runner.execute import PassThrough
+from registry.runner.process import PassThrough
 if os.isatty(0):
     os.login_tty(0)
 p = program_of({"a.py": sys.argv[1], "step.toml": sys.argv[2]})

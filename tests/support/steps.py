@@ -7,7 +7,8 @@ from pathlib import Path
 
 from registry.bundles.scripts import choose_entry
 from registry.bundles.step import read_step
-from registry.runner.execute import Captured, execute
+from registry.runner.execute import execute
+from registry.runner.process import Captured
 from registry.runner.program import Program
 from registry.trust.bundle import Bundle, File
 
