@@ -8,7 +8,7 @@ from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
 from registry.errors import RateLimitError, UnreachableError
-from registry.server.memory import trim_heap
+from registry.server.memory import map_large_blocks, trim_heap
 
 MAX_UPLOADS = 64
 MAX_LARGE_UPLOADS = 4
@@ -41,6 +41,7 @@ class Uploads:
                 held.callback(_discard, upload)
                 if await self._receive(chunks, upload, held) or is_archive(upload):
                     await held.enter_async_context(self._memory)
+                    map_large_blocks()
                     held.callback(trim_heap)
                 upload.seek(0)
                 yield upload
