@@ -16,7 +16,7 @@ from registry.errors import InputError
 from registry.models.reply import Usage
 from registry.schemas.trial import MAX_TRIALS, PROTOCOL, UNSCORED, check_record
 from registry.text.config import Table, did_you_mean, parse_json
-from registry.text.encoding import read_bytes
+from registry.bench.text_files import read_bytes
 
 #: The `detail` of an `unknown` attempt that has an intent and no record.
 NO_RECORD = "no_record"
