@@ -1,5 +1,5 @@
 # Run scripts/compose-env once, then: docker compose up --detach --wait
-# docs/operating.md goes on from there.
+# docs/reference/operating.md goes on from there.
 name: script-registry
 
 services:

@@ -20,7 +20,7 @@ from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
 from registry.server.db.migrations import migrate
 from registry.server.http.pages import set_session
-from registry.server.settings import Settings
+from registry.server.settings import ServerSettings
 from tests.support.commands import server_process
 from tests.support.databases import Postgres
 
@@ -110,7 +110,7 @@ class Stage(ExitStack):
         url = f"sqlite:///{folder / 'registry.db'}"
         if (database or self._database) == "postgresql":
             url = self.cluster.create_database()
-        with closing(Context(Settings(database_url=url))) as context:
+        with closing(Context(ServerSettings(database_url=url))) as context:
             migrate(context.database)
             filled = fill(context, names, self.size.waiting)
             token = create_token(context, OPERATOR, "benchmark", ["admin"])[1]

@@ -67,7 +67,7 @@ class LedgerRow(NamedTuple):
         )
 
 
-class CohortProgress(NamedTuple):
+class TrialProgress(NamedTuple):
     """One trial's state. `action` is none, start, resend, retry, wait, decide or refreeze."""
 
     slot: TrialKey
@@ -176,14 +176,14 @@ def is_fast(rows: Sequence[LedgerRow], *, asked: bool = False) -> bool:
     return asked and not any(row.conflicting or (row.record and row.record.drift) for row in rows)
 
 
-def reconcile(ledger: Ledger, rows: Sequence[LedgerRow], fast: bool) -> list[CohortProgress]:
+def reconcile(ledger: Ledger, rows: Sequence[LedgerRow], fast: bool) -> list[TrialProgress]:
     """Return the state of each planned trial, in run order. Nothing is written."""
     by_slot = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.attempt):
         by_slot[row.slot].append(row)
     slots = ledger.cohort.slots(fast)
     return [
-        CohortProgress(slot, *_state_and_action(ledger, by_slot[slot]), by_slot[slot])
+        TrialProgress(slot, *_state_and_action(ledger, by_slot[slot]), by_slot[slot])
         for slot in slots
     ]
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from registry.bench.cohort import Shard, fetch_cohort, find_cohort, read_bench_lock, shard_cases
 from registry.bench.config import Arm, find_bench
-from registry.bench.ledger import CohortProgress, Ledger, LedgerRow, is_fast, reconcile
+from registry.bench.ledger import Ledger, LedgerRow, TrialProgress, is_fast, reconcile
 from registry.bench.results.records import NO_RECORD, CohortExport, Plan, Trial
 from registry.bench.snapshot import Snapshot, changed_items, take_snapshot
-from registry.bench.trial import Attempted, TrialRunner
+from registry.bench.trial import AttemptResult, TrialRunner
 from registry.bench.workspace import RunContext, remove_stale_workspaces
 from registry.client.session import Session
 from registry.errors import ConflictError, RegistryError, UnreachableError
@@ -75,9 +75,9 @@ class CohortRunner:
 
     def run(
         self,
-        on_attempt: Callable[[Attempted], None] = lambda _: None,
+        on_attempt: Callable[[AttemptResult], None] = lambda _: None,
         on_round: Callable[[int], None] = lambda _: None,
-    ) -> list[CohortProgress]:
+    ) -> list[TrialProgress]:
         """Run this shard's trials, and return the state of every trial. Drift ends the run.
 
         `on_round` is called with the number of attempts that are about to start.
@@ -93,7 +93,7 @@ class CohortRunner:
             todo = self._todo(progress, "start", "retry")
         return progress
 
-    def _recover(self) -> list[CohortProgress]:
+    def _recover(self) -> list[TrialProgress]:
         """Clean up after earlier runners, deliver their pending records, then reconcile."""
         ledger, rows = self._ledger, self._ledger.rows()
         for row in rows:
@@ -109,17 +109,17 @@ class CohortRunner:
             rows = ledger.rows()
         return reconcile(ledger, rows, self._options.fast and is_fast(rows, asked=True))
 
-    def _todo(self, progress: list[CohortProgress], *actions: str) -> list[CohortProgress]:
+    def _todo(self, progress: list[TrialProgress], *actions: str) -> list[TrialProgress]:
         if any(each.action == "refreeze" for each in progress):
             return []
         in_shard = (each for each in progress if each.slot.case in self.cases)
         wanted = (each for each in in_shard if each.action in actions)
         return [each for each in wanted if not self._is_running_here(each)]
 
-    def _is_running_here(self, trial: CohortProgress) -> bool:
+    def _is_running_here(self, trial: TrialProgress) -> bool:
         return any(self._ledger.is_alive(row.id) for row in trial.rows)
 
-    def _preflight(self, todo: list[CohortProgress]) -> None:
+    def _preflight(self, todo: list[TrialProgress]) -> None:
         """Check approvals, keys and workspaces up front, since a failure would hit every trial."""
         context, snapshot = self._context, self._context.snapshot
         for reference in snapshot.digests:
@@ -131,10 +131,10 @@ class CohortRunner:
                 context.workspaces.warm_up(task)
 
     def _run_round(
-        self, todo: deque[CohortProgress], on_attempt: Callable[[Attempted], None]
+        self, todo: deque[TrialProgress], on_attempt: Callable[[AttemptResult], None]
     ) -> None:
         """Run attempts in parallel. After an error, running ones still finish and are recorded."""
-        running: set[Future[Attempted | None]] = set()
+        running: set[Future[AttemptResult | None]] = set()
         problems: list[RegistryError] = []
         with ThreadPoolExecutor(self._options.workers) as pool:
             try:
@@ -163,7 +163,7 @@ class CohortRunner:
             return False
         return self._cap is None or self._cap.has_capacity(running)
 
-    def _handle_result(self, attempted: Attempted, todo: deque[CohortProgress]) -> None:
+    def _handle_result(self, attempted: AttemptResult, todo: deque[TrialProgress]) -> None:
         record = attempted.record
         if self._cap:
             self._cap.add(attempted.id, record.arm, record.usage.cost, record.unmetered)

@@ -30,7 +30,7 @@ from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnauthorizedError, UnreachableError
 from registry.models.output import parse_output
 from registry.models.reply import Reply, Usage
-from registry.models.roles import scrub
+from registry.models.roles import redact_keys
 from registry.runner.environment import step_environment
 from registry.runner.execute import run_command
 from registry.runner.process import Cancelled, Captured, cancelled_by
@@ -93,7 +93,7 @@ class Judgement(NamedTuple):
     reason: str = ""
 
 
-class Attempted(NamedTuple):
+class AttemptResult(NamedTuple):
     """A finished attempt. `output` and `detail` may hold the answer, so are never uploaded."""
 
     id: str
@@ -110,7 +110,7 @@ class TrialRunner(NamedTuple):
     salt: bytes
     fast: bool
 
-    def attempt(self, slot: TrialKey, number: int) -> Attempted | None:
+    def attempt(self, slot: TrialKey, number: int) -> AttemptResult | None:
         """Run and record one attempt. Return None if another runner has claimed it."""
         attempt_id, case = os.urandom(16).hex(), self.context.snapshot.cases[slot.case]
         with self.ledger.hold(attempt_id), cancelled_by(self.context.stop):
@@ -133,8 +133,8 @@ class TrialRunner(NamedTuple):
                     trace = stored_form(redact_trace(result.trace))
                     self.context.session.api.store_run(trace)
             self.ledger.deliver(attempt_id, record)
-        detail = scrub(result.detail, self.context.keys, self.context.env)
-        return Attempted(attempt_id, record, result.output, detail)
+        detail = redact_keys(result.detail, self.context.keys, self.context.env)
+        return AttemptResult(attempt_id, record, result.output, detail)
 
     def _drift(self) -> tuple[str, ...]:
         context = self.context

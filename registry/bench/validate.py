@@ -11,7 +11,7 @@ from registry.bench.results.scores import AMOUNTS
 from registry.bench.snapshot import Snapshot, case_files
 from registry.client.session import Session
 from registry.models.agents.run import read_home
-from registry.models.output import mismatch
+from registry.models.output import schema_violation
 from registry.runner.gate import require_trusted
 from registry.trust.bundle import File
 from registry.trust.names import parse_reference
@@ -87,7 +87,7 @@ def _require_runnable(snapshot: Snapshot, case: Case) -> None:
         hint = 'Name the approved step that judges an output: evaluator = "NAME".'
         raise bench.error("evaluator", f"is missing, so nothing would judge {case.id}", hint)
     for arm in snapshot.arms.values():
-        if arm.graph and (wrong := mismatch(case.input, arm.graph.input_schema)):
+        if arm.graph and (wrong := schema_violation(case.input, arm.graph.input_schema)):
             problem = f"has {case.id}, whose input does not fit the arm {arm.name}: {wrong}"
             raise bench.error("cases", problem, "See the graph's input_schema.")
         if arm.replies is not None and case.id not in arm.replies:

@@ -24,7 +24,8 @@ from registry.client.session import Session
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
 from registry.runner.environment import step_environment
-from registry.runner.execute import Captured, Outcome, run_command
+from registry.runner.execute import run_command
+from registry.runner.process import Captured, Outcome
 from registry.schemas.trial import json_digest
 
 _GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}

@@ -72,7 +72,7 @@ def _dispatch(argv: list[str], own_args: list[str]) -> int:
         print(f"registry {version('script-registry')}")
         return 0
     if command in ("--help", "-h"):
-        output.say(*help_lines())
+        output.print_out(*help_lines())
         return 0
     if command not in command_names():
         raise InputError(

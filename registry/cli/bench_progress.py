@@ -9,7 +9,7 @@ from typing import IO
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from registry.bench.trial import Attempted
+from registry.bench.trial import AttemptResult
 from registry.cli import output
 from registry.schemas.trial import SCORED
 
@@ -26,17 +26,17 @@ class ProgressReporter:
         self._total = self._done + attempts
         self._progress.update(self._task, total=self._total)
 
-    def on_attempt(self, attempted: Attempted) -> None:
+    def on_attempt(self, attempted: AttemptResult) -> None:
         record = attempted.record
         self._done += 1
         self._progress.advance(self._task)
         line = f"[{self._done}/{self._total}] {record.case}, {record.arm}: {record.outcome}"
         if record.drift:
-            output.tell(f"{line}, but this moved: {'; '.join(record.drift)}")
+            output.print_err(f"{line}, but this moved: {'; '.join(record.drift)}")
         elif record.outcome not in SCORED:
-            output.tell(f"{line}. {attempted.detail}")
+            output.print_err(f"{line}. {attempted.detail}")
         elif self._progress.disable:
-            output.tell(line)
+            output.print_err(line)
         if self._outputs:
             keys = ("case", "arm", "repeat", "attempt", "outcome")
             text = {"output": attempted.output, "reason": attempted.detail}

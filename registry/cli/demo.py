@@ -25,7 +25,7 @@ def run_demo(*, keep: bool) -> None:
     local: LocalRegistry = LocalRegistry(wrap=lambda app: BrowserKey(app, lambda: local.key))
     with local:
         demo = _Demo(local)
-        output.say(
+        output.print_out(
             "This is a throw-away registry. Its approver, Ada, is a software key.",
             "In a real one, only a person who touches a passkey or a security key can approve.",
         )
@@ -33,8 +33,8 @@ def run_demo(*, keep: bool) -> None:
         if keep:
             demo.keep_serving()
         else:
-            output.say("", "To try the review pages, with no passkey: registry demo --keep")
-            output.say("To start a registry of your own: registry serve")
+            output.print_out("", "To try the review pages, with no passkey: registry demo --keep")
+            output.print_out("To start a registry of your own: registry serve")
 
 
 class _Demo:
@@ -72,7 +72,7 @@ class _Demo:
         self._run("run", _NAME, "--", "--row", "never | 0", expect=_REFUSED)
 
         self._heading("Only the approved runs left a row:")
-        output.say(
+        output.print_out(
             *(f"  {line}" for line in (self._folder / "results.md").read_text().splitlines())
         )
 
@@ -82,7 +82,7 @@ class _Demo:
         self._approve()
         self._edit("append_row.py", "\n# Would you approve this line?\n")
         exports = " ".join(f"{key}={shlex.quote(value)}" for key, value in self._env.items())
-        output.say(
+        output.print_out(
             "",
             f"Open {self._registry.url} and sign in. Review {_NAME}, and approve it.",
             "The software key answers for the passkey there, so you need none.",
@@ -100,11 +100,11 @@ class _Demo:
                 signal.pause()
 
     def _heading(self, title: str) -> None:
-        output.say("", title)
+        output.print_out("", title)
 
     def _approve(self) -> None:
         self._registry.approve(_NAME)
-        output.say("  (Ada's software key signs the digest)")
+        output.print_out("  (Ada's software key signs the digest)")
 
     def _edit(self, path: str, addition: str) -> None:
         with (self._folder / _NAME / path).open("a") as file:
@@ -112,7 +112,7 @@ class _Demo:
         self._run("publish", f"./{_NAME}")
 
     def _run(self, *words: str, expect: int = 0) -> None:
-        output.say(f"  $ registry {shlex.join(words)}")
+        output.print_out(f"  $ registry {shlex.join(words)}")
         # The step needs a python3, and this interpreter's folder is sure to have one.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
         done = subprocess.run(
@@ -127,7 +127,7 @@ class _Demo:
         lines = done.stdout.splitlines()
         if done.returncode == expect:
             lines = [line for line in lines if not line.lstrip().startswith(("review:", "next:"))]
-        output.say(*(f"    {line}" for line in lines))
+        output.print_out(*(f"    {line}" for line in lines))
         if done.returncode != expect:
             message = f"That command exited with {done.returncode}, and {expect} was expected."
             raise RegistryError(message, code="demo_failed")

@@ -153,7 +153,7 @@ def _parse_span(text: str) -> int:
 
 
 def _print_waiting(verdict: Decision) -> None:
-    output.tell(
+    output.print_err(
         f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
         f"  {verdict.detail}",
         *([f"  review: {verdict.review_url}"] if verdict.review_url else []),

@@ -13,13 +13,13 @@ from registry.trust.names import Reference
 from registry.trust.verdict import Decision
 
 
-def say(*lines: str) -> None:
+def print_out(*lines: str) -> None:
     """Print to standard output."""
     for line in lines:
         print(escape_hidden(line))
 
 
-def tell(*lines: str) -> None:
+def print_err(*lines: str) -> None:
     """Print progress or a warning to standard error."""
     for line in lines:
         print(escape_hidden(line), file=sys.stderr)
@@ -27,7 +27,7 @@ def tell(*lines: str) -> None:
 
 def preview(args: argparse.Namespace, *lines: str) -> None:
     """Print what a person is about to sign. With `--json` it goes to standard error."""
-    (tell if args.json else say)(*lines)
+    (print_err if args.json else print_out)(*lines)
 
 
 def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
@@ -35,7 +35,7 @@ def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
     if args.json:
         print(json.dumps(value, indent=2))
     else:
-        say(*lines)
+        print_out(*lines)
 
 
 def columns(rows: Sequence[Sequence[object]]) -> list[str]:
@@ -50,7 +50,7 @@ def confirm(question: str, otherwise: str) -> None:
     print(f"{escape_hidden(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer:
-        tell("")
+        print_err("")
         raise InputError("No one is here to answer.", code="needs_confirmation", hint=otherwise)
     if answer.strip().lower() not in ("y", "yes"):
         raise RegistryError("Nothing was changed.", code="declined")
@@ -80,14 +80,14 @@ def fail(error: RegistryError, *, as_json: bool) -> int:
     """Report an error on standard error, and as JSON too if asked. Return its exit code."""
     if isinstance(error, DeniedError):
         value, code = error.verdict.to_json(), exit_code([error.verdict])
-        tell(*verdict_lines(error.verdict))
+        print_err(*verdict_lines(error.verdict))
     else:
         value = error.details | {"code": error.code, "detail": error.message, "next": error.hint}
         code = error.exit_code
         # Later lines are indented, so that none can be mistaken for a new message.
         message = escape_lines(error.message).replace("\n", "\n  ")
         print(f"error ({escape_hidden(error.code)}): {message}", file=sys.stderr)
-        tell(*([f"  next: {error.hint}"] if error.hint else []))
+        print_err(*([f"  next: {error.hint}"] if error.hint else []))
     if as_json:
         print(json.dumps(value, indent=2))
     return code

@@ -42,10 +42,10 @@ def serve(host: str, port: int, workers: int) -> None:
         if not os.environ.get("REGISTRY_PUBLIC_URL"):
             os.environ["REGISTRY_PUBLIC_URL"] = f"http://localhost:{port}"
         with open_database() as context:
-            output.say(f"Script Registry is at {context.settings.public_url}")
-            output.say(f"  listening on port {port} of {host}")
-            output.say(f"  database: {context.database.shown_url}")
-            output.say(*_save_first_token(context, own_url), *_next_steps(context, port))
+            output.print_out(f"Script Registry is at {context.settings.public_url}")
+            output.print_out(f"  listening on port {port} of {host}")
+            output.print_out(f"  database: {context.database.redacted_url}")
+            output.print_out(*_save_first_token(context, own_url), *_next_steps(context, port))
         _run_workers(listener, workers)
 
 

@@ -48,10 +48,10 @@ def sign_until_stored(session: Session, attempt: Callable[[], Log]) -> Log:
             if error.code != "head_moved":
                 raise
             trust = session.log().trust
-            output.tell(f"{error.message} Nothing was signed into it. This came in:")
+            output.print_err(f"{error.message} Nothing was signed into it. This came in:")
             for entry in session.log_store().entries(after=head_before.seq):
                 statement = Statement.decode(entry.data)
-                output.tell(f"  {statement.seq}. {describe(statement, trust)}")
+                output.print_err(f"  {statement.seq}. {describe(statement, trust)}")
             try:
                 output.confirm("Sign again?", "Run the command again.")
             except InputError:

@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from registry.client.endpoints import Endpoints, Json
-from registry.client.http import HttpApi
 from registry.errors import ConflictError, RegistryError, TrustError
 from registry.trust.log import Log
 from registry.trust.statements import Head, LogEntry, Statement
@@ -181,9 +180,9 @@ def replay_from_start(api: Endpoints, store: LogStore) -> tuple[Log, list[LogEnt
     return log, entries
 
 
-def verify_from_start(remote: HttpApi, store: LogStore) -> Log:
+def verify_from_start(api: Endpoints, store: LogStore) -> Log:
     """Verify the server's whole log again, and that it holds all that was verified before."""
-    api, known = Endpoints(remote), store.head()
+    known = store.head()
     log, _ = replay_from_start(api, store)
     follow(api, store, known, {"head": log.head._asdict()})
     return log

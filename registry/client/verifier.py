@@ -177,7 +177,7 @@ class _Evidence:
     def is_damaged(self, digest: str) -> bool:
         return self.server_reason == Reason.CORRUPT and digest == self._answer.get("digest")
 
-    def declared(self, digest: str) -> Requirements | None:
+    def requirements(self, digest: str) -> Requirements | None:
         if digest not in self.steps:
             try:
                 bundle = self._session.bundle(digest)
@@ -187,7 +187,7 @@ class _Evidence:
                 return None
         return requirements_of(self.steps[digest][1])
 
-    def observed(self, digest: str) -> HealthResult | None:
+    def health_result(self, digest: str) -> HealthResult | None:
         return self.health
 
     def reported_result(self) -> HealthResult | None:

@@ -8,7 +8,7 @@ from registry.models import providers
 from registry.models.agents.run import home_digest, resolve_command, run_agent, tool_version
 from registry.models.output import Schema, prompt_with_schema, read_answer
 from registry.models.reply import Failure, RawReply, Reply, error_for, price_usage
-from registry.models.roles import Role, read_key, scrub, secret_variables
+from registry.models.roles import Role, read_key, redact_keys, secret_variables
 
 _APIS = {"openai": providers.ask_openai, "anthropic": providers.ask_anthropic}
 
@@ -65,7 +65,7 @@ def _redact_keys(raw: RawReply, role: Role, env: Mapping[str, str]) -> tuple[Rep
 
     def clean(text: str) -> str:
         # JSON and file names can hold lone surrogates, which no stream or database takes.
-        return scrub(text, variables, env).encode(errors="replace").decode()
+        return redact_keys(text, variables, env).encode(errors="replace").decode()
 
     reply = Reply(
         text=clean(raw.text),

@@ -49,11 +49,11 @@ def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
         except InputError as error:
             reason = error.message.removeprefix("it is not valid JSON: ").removesuffix(".")
             return None, Failure("output_not_json", reason)
-    problem = mismatch(output, schema)
+    problem = schema_violation(output, schema)
     return (None, Failure("output_off_schema", problem)) if problem else (output, None)
 
 
-def mismatch(value: Any, schema: Schema | None) -> str | None:
+def schema_violation(value: Any, schema: Schema | None) -> str | None:
     """Describe how a value violates a schema, or return None. Trailing newlines are ignored."""
     if schema is None:
         return None

@@ -221,7 +221,7 @@ def provider_failure(status: int | None, detail: str) -> Failure:
 def error_for(failure: Failure, reply: Reply, role: str | None = None) -> CallError:
     """Build the exception for a failure. Redact keys from its detail first."""
     kind, retryable, what, hint = _ERRORS[failure.code]
-    detail = shortened(" ".join(failure.detail.split()), _MAX_DETAIL)
+    detail = truncate_middle(" ".join(failure.detail.split()), _MAX_DETAIL)
     start = f"Role {role!r}: {what}" if role else what[0].upper() + what[1:]
     error = kind(f"{start} ({detail})." if detail else f"{start}.", code=failure.code, hint=hint)
     error.reply, error.retry_after = reply, failure.retry_after
@@ -239,7 +239,7 @@ def retry_delay(error: CallError, attempt: int) -> float:
     return min(0.5 * 2.0 ** min(attempt - 1, 16), MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1)
 
 
-def shortened(text: str, length: int) -> str:
+def truncate_middle(text: str, length: int) -> str:
     """Truncate a text to about this length by removing its middle."""
     return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
 

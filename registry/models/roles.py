@@ -88,7 +88,7 @@ def key_values(variables: Iterable[str], env: Mapping[str, str]) -> list[str]:
     return sorted((value for value in values if len(value) >= MIN_KEY_LENGTH), key=len)[::-1]
 
 
-def scrub(text: str, variables: Iterable[str], env: Mapping[str, str]) -> str:
+def redact_keys(text: str, variables: Iterable[str], env: Mapping[str, str]) -> str:
     """Redact the values of these variables from the text."""
     for key in key_values(variables, env):
         text = text.replace(key, REDACTED)

@@ -76,7 +76,7 @@ class Guarded(NamedTuple):
     folder: Path
 
 
-class Problem(NamedTuple):
+class SkillProblem(NamedTuple):
     """`reason` is `differs`, or why the reference is refused."""
 
     folder: str
@@ -155,14 +155,14 @@ def skills_named_by(event: Any, guarded: list[Guarded]) -> list[Guarded]:
     return [each for each in guarded if name.lower() in _names_of(each.folder)]
 
 
-def problems_of(session: Session, guarded: Iterable[Guarded]) -> Iterator[Problem]:
+def problems_of(session: Session, guarded: Iterable[Guarded]) -> Iterator[SkillProblem]:
     """Verify each skill. One whose reference is refused, for whatever reason, is a problem."""
     for reference, folder in guarded:
         try:
             if found := verify_install(session, reference, folder)[1]:
-                yield Problem(str(folder), str(reference), "differs", list(map(str, found)))
+                yield SkillProblem(str(folder), str(reference), "differs", list(map(str, found)))
         except DeniedError as refusal:
-            yield Problem(str(folder), str(reference), refusal.code, [refusal.message])
+            yield SkillProblem(str(folder), str(reference), refusal.code, [refusal.message])
 
 
 def _approved_content(session: Session, reference: Reference) -> tuple[Decision, Bundle]:

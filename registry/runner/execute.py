@@ -14,10 +14,8 @@ from registry.runner.environment import (
     step_environment,
     uv_variables,
 )
-from registry.runner.process import Captured, Command, Outcome, Streams, launch
+from registry.runner.process import Command, Outcome, Streams, launch
 from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
-
-__all__ = ["Captured", "Outcome", "execute", "execute_copy", "require_needs", "run_command"]
 
 
 def execute(

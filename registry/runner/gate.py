@@ -115,7 +115,7 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Dec
         return verified.verdict
     digest = verified.program.bundle.digest
     local = health.cached_result(session, digest, fingerprint(verified.program, env))
-    verdict = verified.verifier.verdict(local.observed) if local else verified.verdict
+    verdict = verified.verifier.verdict(local.health_result) if local else verified.verdict
     if verdict.reason in (Reason.HEALTH_UNKNOWN, Reason.HEALTH_FAILING):
         return verdict._replace(next=f"{verdict.next} --offline")
     return verdict
@@ -155,7 +155,7 @@ def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str
         result = health.report(session, health.measure_health(session, program, environment, env))
         # Checks take time, and a revocation made in the meantime must still stop the run.
         verifier = _verify_again(session, verified)
-    verdict = verifier.verdict(result.observed)
+    verdict = verifier.verdict(result.health_result)
     failed = [f"{each['name']}: {each['detail']}" for each in result.checks if not each["passed"]]
     if verdict.reason == Reason.HEALTH_FAILING:
         return verdict._replace(detail=f"Its checks fail here. {' '.join(failed[:3])}")

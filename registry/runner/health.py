@@ -31,7 +31,7 @@ class LocalHealth(NamedTuple):
     unreported: str | None = "it has not been sent"
 
     @property
-    def observed(self) -> HealthResult:
+    def health_result(self) -> HealthResult:
         return HealthResult(self.health, int(self.observed_at) + _LIFETIME)
 
 

@@ -22,8 +22,7 @@ from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
 from registry.home import Home
-from registry.schemas.receipt import Receipt as Receipt
-from registry.schemas.receipt import ReceiptSeconds
+from registry.schemas.receipt import Receipt, ReceiptSeconds
 from registry.trust.bundle import digest_of
 
 _KEY_BYTES = 32

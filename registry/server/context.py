@@ -13,7 +13,7 @@ from registry.server.db.engine import Database
 from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
 from registry.server.db.replay import LogCache
 from registry.server.db.state import State, add_event, read_revision, read_state
-from registry.server.settings import Settings
+from registry.server.settings import ServerSettings
 from registry.trust.log import Log
 from registry.trust.verdict import Requirements
 
@@ -24,7 +24,9 @@ class Context:
     `on_genesis` is called with the pin after this worker commits a genesis.
     """
 
-    def __init__(self, settings: Settings, on_genesis: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, settings: ServerSettings, on_genesis: Callable[[str], None] | None = None
+    ) -> None:
         self.settings = settings
         self.on_genesis = on_genesis
         self.database = Database(settings.database_url)
@@ -73,7 +75,7 @@ class Transaction:
             )
         return self.log
 
-    def declared(self, digest: str) -> Requirements | None:
+    def requirements(self, digest: str) -> Requirements | None:
         """Return a bundle's requirements, or None if it is missing or damaged."""
         declared, seconds = self.context.bundles.inspect(self.db, self.state.rewrites, digest)
         self.expire_at(self.now + seconds)

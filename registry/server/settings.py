@@ -17,7 +17,7 @@ def _local_database() -> str:
     return f"sqlite:///{find_home().data / 'registry.db'}"
 
 
-class Settings(BaseSettings):
+class ServerSettings(BaseSettings):
     """Server settings. Passkeys are bound to `public_url`, the address that browsers use."""
 
     model_config = SettingsConfigDict(env_prefix="REGISTRY_", env_ignore_empty=True, frozen=True)
@@ -60,10 +60,10 @@ class Settings(BaseSettings):
         return value
 
 
-def read_settings() -> Settings:
+def read_settings() -> ServerSettings:
     """Read the settings from the environment. An error names the variable at fault."""
     try:
-        return Settings()
+        return ServerSettings()
     except ValidationError as error:
         problems = (
             f"REGISTRY_{str(each['loc'][0]).upper()}: {each['msg'].removeprefix('Value error, ')}."

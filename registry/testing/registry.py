@@ -29,7 +29,7 @@ from registry.server.app import create_app, listen, uvicorn_config
 from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
 from registry.server.db.migrations import migrate
-from registry.server.settings import Settings
+from registry.server.settings import ServerSettings
 from registry.testing.keys import SoftwareKey
 from registry.trust.names import parse_name, parse_reference
 
@@ -123,7 +123,7 @@ class LocalRegistry:
             listener = stack.enter_context(listen("127.0.0.1", self._port))
             self.url = f"http://localhost:{listener.getsockname()[1]}"
             database_url = self._database_url or f"sqlite:///{self.folder / 'registry.db'}"
-            settings = Settings(database_url=database_url, public_url=self.url)
+            settings = ServerSettings(database_url=database_url, public_url=self.url)
             self.context = stack.enter_context(closing(Context(settings)))
             migrate(self.context.database)
             stack.enter_context(serving(self._wrap(create_app(self.context)), listener))

@@ -1,9 +1,6 @@
 """Decoding the bytes of a text file: UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
-from pathlib import Path
 from typing import NamedTuple
-
-from registry.errors import InputError
 
 UTF8 = "utf-8"
 # The names of these two carry no byte order, because a byte order mark announced them.
@@ -65,15 +62,3 @@ def _is_utf8(data: bytes) -> bool:
     except UnicodeDecodeError as error:
         return not data[: error.start].removeprefix(b"\xef\xbb\xbf").isascii()
     return True
-
-
-def read_bytes(path: Path, code: str) -> bytes:
-    """Read a file or a pipe, with errors that name it."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(2**28 + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", code=code) from error
-    if len(data) > 2**28:
-        raise InputError(f"{path} is over 256 MiB.", code=code)
-    return data

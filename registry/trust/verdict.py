@@ -118,10 +118,10 @@ class Evidence(Protocol):
     def is_damaged(self, digest: str) -> bool:
         """Whether the stored content is known not to match its digest."""
 
-    def declared(self, digest: str) -> Requirements | None:
+    def requirements(self, digest: str) -> Requirements | None:
         """What the verified content declares, or None if it is missing or damaged."""
 
-    def observed(self, digest: str) -> HealthResult | None:
+    def health_result(self, digest: str) -> HealthResult | None:
         """The health result that applies to the caller."""
 
 
@@ -193,7 +193,7 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
         return verdict.refused(status.reason, status.detail)
 
     # 3. Every dependency is approved too.
-    declared = evidence.declared(digest)
+    declared = evidence.requirements(digest)
     if declared is None:
         return _corrupt(verdict)
     walk = _DependencyWalk(evidence, now)
@@ -209,7 +209,7 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     # 4. It has the checks that policy asks for, and they passed recently.
     level = log.trust.policy.rule_for(verdict.name).checks
     allowed = verdict._replace(reason=Reason.OK.value, detail=status.detail, next=None)
-    return _check_health(allowed, declared, level, evidence.observed, now)
+    return _check_health(allowed, declared, level, evidence.health_result, now)
 
 
 def approval_status(
@@ -355,7 +355,7 @@ class _DependencyWalk:
         self.changes_at = _earliest(self.changes_at, status.changes_at)
         if status.reason != Reason.OK:
             return f"{status.detail} ({status.reason})"
-        declared = self._evidence.declared(digest)
+        declared = self._evidence.requirements(digest)
         return _DAMAGED if declared is None else declared
 
 

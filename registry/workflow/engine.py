@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from registry.models.call import call as call_role
-from registry.models.output import Schema, mismatch, read_output
+from registry.models.output import Schema, read_output, schema_violation
 from registry.models.reply import CallError, CallTimedOutError, ProviderError, Reply, retry_delay
-from registry.models.roles import scrub
+from registry.models.roles import redact_keys
 from registry.runner.process import Captured, pause
 from registry.runner.run import run_step
 from registry.runner.sandbox import can_confine, sandbox_problem
@@ -62,7 +62,7 @@ def stop_run(run: GraphRun, error: Exception, where: str = "") -> None:
 def with_input(node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
     """Add the node's input to the placeholder values as `given`, after checking its schema."""
     given = fill(node.input, values)
-    if problem := mismatch(given, node.input_schema):
+    if problem := schema_violation(given, node.input_schema):
         raise StopError("bad_output", "input_off_schema", f"Its input does not fit: {problem}.")
     return {**values, "given": given}
 
@@ -177,7 +177,7 @@ def _run_step(
     if outcome.timed_out:
         raise StopError("timeout", "timed_out", "It ran past its time limit.", 0)
     if outcome.exit_code:
-        stderr = scrub(outcome.stderr.decode(errors="replace"), keys, run.env)
+        stderr = redact_keys(outcome.stderr.decode(errors="replace"), keys, run.env)
         detail = f"It exited with {outcome.exit_code}. {stderr.strip()[-500:]}".strip()
         raise StopError("failed", "step_failed", detail, 0)
     if outcome.truncated:

@@ -15,8 +15,8 @@ from registry.errors import ConflictError, InputError, RegistryError
 from registry.models.agents.run import own_files_digest
 from registry.models.call import require_ready
 from registry.models.config import ModelMap, parse_model_map, read_model_map
-from registry.models.output import mismatch
-from registry.models.reply import shortened
+from registry.models.output import schema_violation
+from registry.models.reply import truncate_middle
 from registry.runner.process import Cancelled
 from registry.schemas.trace import FINAL, MAX_ATTEMPTS, Attempt, Trace, read_trace, stored_form
 from registry.trust.times import format_time
@@ -148,9 +148,9 @@ def new_state(
         inputs = json.loads(json.dumps(inputs, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise InputError(f"The input is not JSON: {error}.") from None
-    if problem := mismatch(inputs, graph.input_schema):
+    if problem := schema_violation(inputs, graph.input_schema):
         hint = "See the graph's input_schema."
-        message = f"The input does not fit: {shortened(problem, 500)}."
+        message = f"The input does not fit: {truncate_middle(problem, 500)}."
         raise InputError(message, code="input_off_schema", hint=hint)
     _require_workspace(workspace)
     began = time.time()

@@ -20,8 +20,8 @@ from registry.client.verifier import DeniedError
 from registry.errors import ConflictError, CorruptError, InputError, NotFoundError, RegistryError
 from registry.home import Home
 from registry.models.config import ModelMap
-from registry.models.reply import Reply, shortened
-from registry.models.roles import scrub
+from registry.models.reply import Reply, truncate_middle
+from registry.models.roles import redact_keys
 from registry.runner.gate import require_trusted
 from registry.schemas.trace import MAX_ATTEMPTS, RUN_ID, Attempt, Phase, Trace, read_trace
 from registry.trust.names import parse_reference
@@ -177,8 +177,8 @@ class GraphRun:
 
     def sanitize(self, text: str) -> str:
         """Remove secrets from a text and shorten it for the trace, keeping its end."""
-        text = scrub(text, {*self.models.key_variables, "REGISTRY_TOKEN"}, self.env)
-        return shortened(text.encode(errors="replace").decode(), _MAX_DETAIL)
+        text = redact_keys(text, {*self.models.key_variables, "REGISTRY_TOKEN"}, self.env)
+        return truncate_middle(text.encode(errors="replace").decode(), _MAX_DETAIL)
 
     @contextmanager
     def attempt(self, node: str, kind: str, **known: Any) -> Iterator[AttemptFields]:

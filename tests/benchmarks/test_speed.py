@@ -12,11 +12,11 @@ from benchmarks.speed.stage import Size, Stage
 from registry.server.admin.recovery import find_problems
 from registry.server.context import Context
 from registry.server.db.migrations import migrate
-from registry.server.settings import Settings
+from registry.server.settings import ServerSettings
 
 
 def test_a_database_filled_in_bulk_is_sound(database_url):
-    with closing(Context(Settings(database_url=database_url))) as context:
+    with closing(Context(ServerSettings(database_url=database_url))) as context:
         migrate(context.database)
         filled = fill(context, 6, waiting=2)
         with context.read() as tx:

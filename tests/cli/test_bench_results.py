@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from registry.bench.cases import read_cases
-from tests.support.evidence import make_evidence, store_cohort
+from tests.support.evidence import make_export, store_cohort
 from tests.support.pages import signed_in_client
 from tests.support.registries import http_client
 
@@ -46,7 +46,7 @@ def test_an_export_gives_the_same_report_with_no_registry(cli, sqlite_registry):
         "new": [(1, 1), (1, 0.7), (1, "unknown")],
     }
     with http_client(sqlite_registry) as client:
-        digest = store_cohort(client, make_evidence(scores)).plan.cohort
+        digest = store_cohort(client, make_export(scores)).plan.cohort
     env = sqlite_registry.env
     for form in ([], ["--format", "markdown"], ["--format", "csv"], ["--json"]):
         served = cli("bench", "report", digest, "--export", "out.json", *form, env=env)
@@ -70,7 +70,7 @@ def test_an_export_gives_the_same_report_with_no_registry(cli, sqlite_registry):
 
 @pytest.mark.parametrize("plan", [{"baseline": "x"}, {"cases": {}}, {"repeats": 10**9}, None])
 def test_a_damaged_export_is_refused(cli, saved, plan):
-    export = make_evidence({"old": [1], "new": [1]}).to_json()
+    export = make_export({"old": [1], "new": [1]}).to_json()
     text = json.dumps(export | {"plan": export["plan"] | plan}) if plan else RESULTS
     done = cli("bench", "report", saved("export.json", text), "--json")
     assert (done.code, done.json["code"]) == (64, "bad_export")

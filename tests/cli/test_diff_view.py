@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.cli.views import print_comparison
+from registry.cli.diff_view import print_comparison
 from registry.review.diff import compare
 from registry.trust.bundle import Bundle, File
 

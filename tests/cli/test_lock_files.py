@@ -102,6 +102,7 @@ def test_it_is_found_from_below_only_within_a_work_tree(project, monkeypatch):
     monkeypatch.chdir("below")
     assert project("check", "--locked", "--json").json["code"] == "no_lock"
     (project.folder / ".git").mkdir()
+    (project.folder / ".git/HEAD").touch()
     assert project("check", "--locked").code == 0
 
 

@@ -139,7 +139,7 @@ def test_a_log_fetched_from_the_start_must_reach_the_head_that_the_server_names(
         through(sqlite_registry, cutting_the_log_short) as session,
         pytest.raises(TrustError) as caught,
     ):
-        verify_from_start(session.remote, session.log_store())
+        verify_from_start(session.api, session.log_store())
     assert caught.value.code == "bad_log"
 
 

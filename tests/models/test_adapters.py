@@ -11,7 +11,7 @@ from registry.models.agents.run import ADAPTERS
 from registry.models.call import call, snapshot
 from registry.models.config import parse_model_map
 from registry.models.reply import CallError, Edit, Usage
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 from tests.models.record_agents import KEY, PROMPT, TOOLS
 
 ENV = {"PATH": os.environ["PATH"], "STAND_IN_KEY": KEY}

@@ -13,16 +13,17 @@ from pathlib import Path
 from registry.cli.parser import build_parser, command_names
 from registry.server.app import create_app
 from registry.server.context import Context
-from registry.server.settings import Settings
+from registry.server.settings import ServerSettings
 
-FOLDER = Path(__file__).parent / "surface"
+FIRST_RELEASE = Path(__file__).parent / "surface"
+FOLDER = FIRST_RELEASE / "current"
 PUBLIC_MODULES = ["registry", "registry.testing", "registry.workflow"]
 
 
 def routes():
     """The OpenAPI document, less the release's number."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = Settings(database_url=f"sqlite:///{folder}/registry.db")
+        settings = ServerSettings(database_url=f"sqlite:///{folder}/registry.db")
         with closing(Context(settings)) as context:
             document = create_app(context).openapi()
     del document["info"]["version"]

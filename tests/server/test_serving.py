@@ -97,7 +97,7 @@ def test_secrets_that_an_error_quotes_are_left_out(quoted):
 
 def test_the_database_is_shown_without_its_password():
     with closing(Database("postgresql://me:hush@localhost/x?password=hush")) as database:
-        assert database.shown_url == "postgresql+psycopg://me:***@localhost/x"
+        assert database.redacted_url == "postgresql+psycopg://me:***@localhost/x"
 
 
 def test_a_password_with_a_bare_at_sign_is_refused_before_it_can_be_logged():

@@ -3,7 +3,7 @@
 import pytest
 
 
-def make_evidence(scores, *, each=lambda trial: trial, **plan):
+def make_export(scores, *, each=lambda trial: trial, **plan):
     """`scores` has a list for each arm, the baseline first. Case `cN` has item N of each.
 
     An item is a score, an outcome, or a tuple of those for the repeats. `each` edits every trial.

@@ -76,10 +76,10 @@ class Content:
     def is_damaged(self, digest):
         return digest in self.damaged
 
-    def declared(self, digest):
+    def requirements(self, digest):
         return self.declarations.get(digest, Requirements())
 
-    def observed(self, digest):
+    def health_result(self, digest):
         return self.results.get(digest)
 
 

@@ -21,7 +21,9 @@ CORE = (
 SLOW = (
     "benchmarks/",
     "cli/test_demo.py",
+    "cli/test_getting_started.py",
     "docs/test_quick_starts.py",
+    "examples/",
     "scripts/test_neuter.py",
     "server/test_serving.py",
     "test_main_job.py",

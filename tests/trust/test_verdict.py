@@ -243,8 +243,8 @@ class TestDependencies:
 
     def test_diamonds_to_the_limit_are_judged_once_each(self, history):
         history.publish(V1, dependencies=self.ladder(history, MAX_DEPENDENCY_DEPTH, width=2))
-        asked, declared = [], history.content.declared
-        history.content.declared = lambda digest: asked.append(digest) or declared(digest)
+        asked, declared = [], history.content.requirements
+        history.content.requirements = lambda digest: asked.append(digest) or declared(digest)
         assert history.reason() == "ok"
         assert len(asked) == 1 + 2 * MAX_DEPENDENCY_DEPTH
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.bench.numbers import read_numbers
-from registry.bench.results.records import Plan, Trial, listed
+from registry.bench.results.records import Plan, Trial, list_sentence
 from registry.bench.results.report import assemble
 from registry.bench.tables import Columns, Row, read_rows
 from registry.errors import InputError
@@ -55,7 +55,7 @@ def compare_file(path: Path, baseline: str, candidate: str) -> Report:
     rows = read_rows(path, _COLUMNS, notes.append)
     arms = _choose_arms(rows, baseline, candidate, path)
     others = sorted({row.label("arm") for row in rows} - set(arms))
-    notes += listed("Rows of other arms were skipped", others)
+    notes += list_sentence("Rows of other arms were skipped", others)
     rows = [row for row in rows if row.label("arm") in arms]
     scores = read_numbers(rows, "score")
     is_graded = not set(scores) <= {0, 1, None}
@@ -68,7 +68,10 @@ def compare_file(path: Path, baseline: str, candidate: str) -> Report:
         cases[case] = cases.get(case) or row.label("category", "")
     present = {(trial.case, trial.arm) for trial in trials}
     missing = [f"{case} on {arm}" for case in cases for arm in arms if (case, arm) not in present]
-    problems = [*listed("Missing rows", missing), *listed("Conflicting rows", conflicts)]
+    problems = [
+        *list_sentence("Missing rows", missing),
+        *list_sentence("Conflicting rows", conflicts),
+    ]
     notes += _repeat_notes(results, trials)
     plan = Plan("", path.name, arms, arms[0], cases, weights={})
     return assemble(plan, trials, ["correctness"], problems, notes)
@@ -104,7 +107,7 @@ def _choose_arms(rows: Sequence[Row], baseline: str, candidate: str, path: Path)
     for wanted in (baseline, candidate):
         alike = [arm for arm in known if arm.casefold() == wanted.casefold()]
         if wanted not in known and len(alike) != 1:
-            hint = f"{did_you_mean(wanted, known) or ''} {listed('Its arms are', known)[0]}"
+            hint = f"{did_you_mean(wanted, known) or ''} {list_sentence('Its arms are', known)[0]}"
             raise InputError(
                 f"{path} has no arm {wanted!r}.", code="unknown_arm", hint=hint.strip()
             )
@@ -170,11 +173,11 @@ def _repeat_notes(results: Sequence[_Result], trials: Sequence[Trial]) -> Iterat
         yield f"Rows that repeat an earlier row exactly, and count once: {twice:,}."
     unnumbered = Counter((result.case, result.arm) for result in results if not result.repeat)
     several = [f"{case} on {arm}" for (case, arm), rows in unnumbered.items() if rows > 1]
-    yield from listed("Several rows without a `repeat` were averaged as repeats", several)
+    yield from list_sentence("Several rows without a `repeat` were averaged as repeats", several)
     repeats = {(trial.case, trial.arm): trial.repeat for trial in trials}
     most: dict[str, int] = defaultdict(int)
     for (_, arm), number in repeats.items():
         most[arm] = max(most[arm], number)
     fewer = [f"{case} on {arm}" for (case, arm), number in repeats.items() if number < most[arm]]
     if not several:
-        yield from listed("Fewer repeats than the arm's other cases have", fewer)
+        yield from list_sentence("Fewer repeats than the arm's other cases have", fewer)

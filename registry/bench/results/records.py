@@ -11,12 +11,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from registry.bench.text_files import read_bytes
 from registry.client.files import write_atomically
 from registry.errors import InputError
 from registry.models.reply import Usage
 from registry.schemas.trial import MAX_TRIALS, PROTOCOL, UNSCORED, check_record
 from registry.text.config import Table, did_you_mean, parse_json
-from registry.bench.text_files import read_bytes
 
 #: The `detail` of an `unknown` attempt that has an intent and no record.
 NO_RECORD = "no_record"
@@ -232,10 +232,10 @@ def find_problems(plan: Plan, trials: Sequence[Trial]) -> list[str]:
     planned = [trial for trial in trials if is_planned(plan, trial)]
     drifted = sorted({item for trial in trials for item in trial.drift})
     problems = [
-        *listed("Drift", drifted),
-        *listed("Missing records", _missing(plan, planned)),
-        *listed("Conflicting records", _conflicts(planned)),
-        *listed(
+        *list_sentence("Drift", drifted),
+        *list_sentence("Missing records", _missing(plan, planned)),
+        *list_sentence("Conflicting records", _conflicts(planned)),
+        *list_sentence(
             "Records that the cohort did not plan",
             [_label(trial) for trial in trials if not is_planned(plan, trial)],
         ),
@@ -247,7 +247,7 @@ def find_problems(plan: Plan, trials: Sequence[Trial]) -> list[str]:
     return problems
 
 
-def listed(heading: str, items: Sequence[str]) -> list[str]:
+def list_sentence(heading: str, items: Sequence[str]) -> list[str]:
     """Return one sentence that names the first few items, or none if there are none."""
     more = f"; and {len(items) - _MAX_LISTED:,} more" if len(items) > _MAX_LISTED else ""
     return [f"{heading}: {'; '.join(items[:_MAX_LISTED])}{more}."] if items else []

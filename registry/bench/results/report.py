@@ -15,7 +15,7 @@ from registry.bench.results.records import (
     distinct,
     find_problems,
     is_planned,
-    listed,
+    list_sentence,
 )
 from registry.bench.results.scores import AMOUNTS, mean_of, score_sheets
 from registry.bench.results.statistics import require_scipy, wilson
@@ -120,10 +120,12 @@ def _notes(plan: Plan, effective: Sequence[Trial]) -> Iterator[str]:
     scored = [trial for trial in effective if trial.outcome not in UNSCORED]
     unmetered = {trial.arm for trial in scored if trial.unmetered}
     unknown = {trial.arm for trial in scored if trial.usage.cost is None} - unmetered
-    yield from listed("No cost is claimed for arms that ran unmetered", sorted(unmetered))
-    yield from listed("No cost is claimed for arms with a trial of unknown cost", sorted(unknown))
+    yield from list_sentence("No cost is claimed for arms that ran unmetered", sorted(unmetered))
+    yield from list_sentence(
+        "No cost is claimed for arms with a trial of unknown cost", sorted(unknown)
+    )
     if len(machines := sorted({trial.hardware for trial in scored if trial.hardware})) > 1:
-        yield from listed("Times come from different hardware", machines)
+        yield from list_sentence("Times come from different hardware", machines)
     if _any_overlap(scored):
         yield (
             "Some trials ran at the same time, which slows them if they shared a machine "

@@ -17,7 +17,7 @@ from registry.cli.parser import Actions
 from registry.errors import InputError, RegistryError
 from registry.operations.install import (
     Guarded,
-    Problem,
+    SkillProblem,
     guarded_by,
     install,
     problems_of,
@@ -170,12 +170,12 @@ def _read_targets(args: argparse.Namespace, base: Path) -> list[Guarded]:
     return guarded_by(args.targets, parse_prefix(args.prefix), base)
 
 
-def _find_problems(guarded: list[Guarded]) -> list[Problem]:
+def _find_problems(guarded: list[Guarded]) -> list[SkillProblem]:
     with connect() as session:
         return list(problems_of(session, guarded))
 
 
-def _problem_lines(problems: list[Problem]) -> Iterator[str]:
+def _problem_lines(problems: list[SkillProblem]) -> Iterator[str]:
     for folder, ref, reason, details in problems:
         yield f"{folder} is not {ref} ({reason})"
         yield from (f"  {detail}" for detail in details[:_MAX_DETAILS])

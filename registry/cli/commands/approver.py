@@ -191,7 +191,7 @@ def handle_add_key(args: argparse.Namespace) -> int:
                 args.parser.error("a passkey's id must be compared, so --yes needs NEW_KEY")
             return _sign_enrolment(session, args, _wait_for_own_key(session, person))
         new = SshKey(args.new_key)
-        output.tell(f"First the new key proves that it is yours, {person}.")
+        output.print_err(f"First the new key proves that it is yours, {person}.")
         return _sign_enrolment(session, args, {"person": person} | _key_offer(new, log.pin, person))
 
 
@@ -237,7 +237,7 @@ def handle_reject(args: argparse.Namespace) -> int:
 
 def _wait_for_own_key(session: Session, person: str) -> dict[str, Any]:
     invitation = session.api.invite(person, _OWN_INVITATION_LIFETIME)
-    output.tell(
+    output.print_err(
         "Open this link where the new key is.", *_link_lines(invitation["link"]), "Waiting..."
     )
     while True:

@@ -16,7 +16,7 @@ from registry.client.settings import load_settings
 from registry.errors import InputError, RegistryError, UnreachableError
 
 if TYPE_CHECKING:
-    from registry.bench.ledger import CohortProgress
+    from registry.bench.ledger import TrialProgress
     from registry.bench.results.records import CohortExport
     from registry.schemas.report import Report
 
@@ -92,7 +92,7 @@ def handle_freeze(args: argparse.Namespace) -> int:
     from registry.bench.freeze import freeze
 
     with Session(load_settings()) as session:
-        cohort, created = freeze(session, args.bench, new=args.new, warn=output.tell)
+        cohort, created = freeze(session, args.bench, new=args.new, warn=output.print_err)
     body, trials = cohort.body, len(cohort.slots(fast=False))
     lines = [
         f"{'Frozen' if created else 'Unchanged'}: {body['name']} {cohort.digest}",
@@ -113,7 +113,7 @@ def handle_warmup(args: argparse.Namespace) -> int:
     with Session(load_settings()) as session:
         for case, built in warm_up(session, args.bench):
             prepared[case] = built
-            output.tell(f"{case}: {'prepared' if built else 'ready'}")
+            output.print_err(f"{case}: {'prepared' if built else 'ready'}")
     line = f"{len(prepared)} coding task(s) ready, {sum(prepared.values())} prepared just now."
     output.report(args, {"prepared": prepared}, [line])
     return 0
@@ -218,13 +218,13 @@ def _print_report(args: argparse.Namespace, session: Session | None, export: "Co
         output.report(args, document, render.as_lines(result, output.columns))
     if session and result.cohort:
         if result.problems:
-            output.tell(f"To see what can be done: registry bench reconcile {result.cohort}")
+            output.print_err(f"To see what can be done: registry bench reconcile {result.cohort}")
         try:
             session.api.store_report(result.cohort, document)
         except RegistryError as error:
-            output.tell(f"The registry's page was not updated ({error.code}): {error.message}")
+            output.print_err(f"The registry's page was not updated ({error.code}): {error.message}")
         else:
-            output.tell(f"Page: {session.api.url}/benchmarks/{result.cohort}")
+            output.print_err(f"Page: {session.api.url}/benchmarks/{result.cohort}")
     return _exit_code(result)
 
 
@@ -232,7 +232,7 @@ def _exit_code(result: "Report") -> int:
     return int(any(each.conclusion in ("worse", "invalid") for each in result.comparisons))
 
 
-def _print_trials(args: argparse.Namespace, digest: str, progress: "list[CohortProgress]") -> None:
+def _print_trials(args: argparse.Namespace, digest: str, progress: "list[TrialProgress]") -> None:
     from registry.bench.ledger import STATES
 
     counts = Counter(each.state for each in progress)

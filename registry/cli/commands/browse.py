@@ -10,8 +10,8 @@ from pathlib import Path
 from registry.cli import output
 from registry.cli.commands.publish import read_local
 from registry.cli.context import connect
+from registry.cli.diff_view import print_comparison
 from registry.cli.options import add_json, add_reference, is_path, read_reference
-from registry.cli.views import print_comparison
 from registry.client.session import Session
 from registry.errors import InputError
 from registry.operations.approve import changes_in, prepare_review
@@ -43,7 +43,9 @@ def handle_search(args: argparse.Namespace) -> int:
     with connect() as session:
         found = search(session, " ".join(args.words), runnable=args.runnable, limit=args.limit)
     if not found:
-        output.tell("Nothing that may run now matches." if args.runnable else "Nothing matches.")
+        output.print_err(
+            "Nothing that may run now matches." if args.runnable else "Nothing matches."
+        )
     lines = (line for each in found for line in _match_lines(each))
     output.report(args, {"items": [each._asdict() for each in found]}, lines)
     return 0
@@ -73,7 +75,7 @@ def handle_show(args: argparse.Namespace) -> int:
         versions = session.api.versions_page(verdict.name, _MAX_VERSIONS)["items"]
     docs = bundle.get(about.docs_path) if about.docs_path else None
     if docs and (warning := decode(docs.data).warning):
-        output.tell(f"warning: {docs.path} {warning}.")
+        output.print_err(f"warning: {docs.path} {warning}.")
     description = about.description
     mark = "" if approved else "[unapproved] "
     value = verdict.to_json() | {
@@ -126,7 +128,7 @@ def handle_diff(args: argparse.Namespace) -> int:
     if args.json:
         output.report(args, comparison.to_json(), [])
     else:
-        output.say(f"from {comparison.base or 'nothing'}", f"to   {comparison.digest}")
+        output.print_out(f"from {comparison.base or 'nothing'}", f"to   {comparison.digest}")
         print_comparison(comparison, new, sys.stdout)
     return 0
 

@@ -56,7 +56,7 @@ def handle_backup(args: argparse.Namespace) -> int:
         file.flush()
     done = f"Backed up {rows} rows as of {header.created_at}"
     if piped:
-        output.tell(f"{done}.")
+        output.print_err(f"{done}.")
     else:
         value = {"file": args.file, "rows": rows, **header._asdict()}
         output.report(args, value, [f"{done} to {args.file}"])
@@ -152,13 +152,13 @@ def configure_reset_trust(parser: argparse.ArgumentParser) -> None:
 
 def handle_reset_trust(args: argparse.Namespace) -> int:
     from registry.server.admin.recovery import reset_trust
-    from registry.server.admin.routes import current_status
+    from registry.server.admin.status import current_status
 
     with _open_existing() as context:
         status, url = current_status(context), context.settings.public_url
         pin = status.pin if args.pin is None else parse_pin(args.pin, "--pin")
         if args.pin is None and (status.head or status.pin):
-            output.tell(
+            output.print_err(
                 f"database: {context.database.url.render_as_string(hide_password=True)}",
                 f"pin:      {pin or 'unknown, since the first entry is missing'}",
                 "Nothing will run until it is approved again and each runner has the new pin.",

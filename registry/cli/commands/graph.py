@@ -113,7 +113,7 @@ def handle_run(args: argparse.Namespace) -> int:
             workspace=args.workspace,
             models=model_map,
             run_id=run_id,
-            on_start=lambda: output.tell(f"Run {run_id} of {graph.name}"),
+            on_start=lambda: output.print_err(f"Run {run_id} of {graph.name}"),
             on_attempt=_print_attempt,
         )
     return _print_result(args, result)
@@ -162,14 +162,14 @@ def _read_inputs(args: argparse.Namespace) -> Any:
 
 def _print_attempt(attempt: Attempt) -> None:
     took = span(attempt.total_seconds)
-    output.tell(f"  {attempt.node} ({attempt.kind}): {_outcome_text(attempt)}, {took}")
+    output.print_err(f"  {attempt.node} ({attempt.kind}): {_outcome_text(attempt)}, {took}")
 
 
 def _print_result(args: argparse.Namespace, result: "GraphResult") -> int:
     trace, value = result.trace, result.output
-    output.tell(*_ending_lines(trace))
+    output.print_err(*_ending_lines(trace))
     if not result.stored:
-        output.tell(
+        output.print_err(
             f"warning: the trace is not stored in the registry. {result.not_stored}",
             f"  next: registry graph resume {trace.id}",
         )

@@ -78,7 +78,7 @@ def _check_reference(session: Session, text: str) -> dict[str, Any]:
             error.hint = hint
         raise
     if result and result.unreported and not session.is_offline:
-        output.tell(f"warning: The result was not reported. {result.unreported}")
+        output.print_err(f"warning: The result was not reported. {result.unreported}")
     return _health_json(verdict.name, verdict.digest, result)
 
 
@@ -89,10 +89,10 @@ def _check_all(args: argparse.Namespace) -> int:
     with connect() as session:
         for swept in sweep(session, os.environ):
             items.append(item := _sweep_json(swept))
-            output.say(*([] if args.json else _health_lines(item)))
+            output.print_out(*([] if args.json else _health_lines(item)))
             if swept.result and swept.result.unreported:
                 unreported.add(swept.result.unreported)
-    output.tell(*(f"warning: A result was not reported. {why}" for why in sorted(unreported)))
+    output.print_err(*(f"warning: A result was not reported. {why}" for why in sorted(unreported)))
     counts = Counter(item["health"] for item in items)
     failed = bool(counts["failing"] or counts["error"])
     summary = ", ".join(f"{count} {health}" for health, count in sorted(counts.items()))
@@ -183,7 +183,7 @@ def handle_fetch(args: argparse.Namespace) -> int:
         refusals = [verdict for verdict, bundles in results if not bundles]
         if len(refusals) < len(results):
             receipts.flush(session)
-    output.tell(*(line for verdict in refusals for line in output.verdict_lines(verdict)))
+    output.print_err(*(line for verdict in refusals for line in output.verdict_lines(verdict)))
     items = [{"fetched": bool(b), "bundles": b} | verdict.to_json() for verdict, b in results]
     lines = (_fetched_line(result) for result in results if result.bundles)
     output.report(args, {"fetched": not refusals, "items": items}, lines)

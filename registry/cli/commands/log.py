@@ -66,7 +66,7 @@ def handle_verify(args: argparse.Namespace) -> int:
             log = log_export.verify_export(args.folder, pin)
         else:
             with connect(settings) as session:
-                log = verify_from_start(session.remote, session.log_store())
+                log = verify_from_start(session.api, session.log_store())
     except TrustError as error:
         error.details["ok"] = False
         output.fail(error, as_json=args.json)

@@ -42,7 +42,7 @@ def handle_publish(args: argparse.Namespace) -> int:
         published = publish(
             session, name, local.bundle, expect=args.expect, allowed_secrets=args.allow_secret
         )
-    output.tell(*(f"warning: {warning}" for warning in published.warnings))
+    output.print_err(*(f"warning: {warning}" for warning in published.warnings))
     lines = [
         f"{'published' if published.changed else 'unchanged'}: {name}@{published.digest}",
         f"  review: {published.review_url}",
@@ -97,7 +97,7 @@ def handle_sync(args: argparse.Namespace) -> int:
     failed = [each for each in results if isinstance(each, Failed)]
     left_out = [LeftOut(f"{each.path}/{path}", why) for each in done for path, why in each.left_out]
     _print_omitted("left out", left_out, "--json")
-    output.tell(*_warning_lines(done, failed))
+    output.print_err(*_warning_lines(done, failed))
     output.report(
         args, _sync_json(done, failed, tree.skipped), _sync_lines(args, done, failed, tree)
     )
@@ -198,6 +198,6 @@ def read_local(path: Path, follow_links: bool = False) -> LocalBundle:
 
 def _print_omitted(label: str, paths: Sequence[LeftOut], full_list: str) -> None:
     """Print the first few omitted paths, and where to find the rest."""
-    output.tell(*(f"{label}: {path} ({why})" for path, why in paths[:_MAX_LISTED]))
+    output.print_err(*(f"{label}: {path} ({why})" for path, why in paths[:_MAX_LISTED]))
     if (more := len(paths) - _MAX_LISTED) > 0:
-        output.tell(f"{label}: {more:,} more, which {full_list} lists")
+        output.print_err(f"{label}: {more:,} more, which {full_list} lists")

@@ -10,9 +10,9 @@ from typing import Any
 
 from registry.cli import output
 from registry.cli.context import connect
+from registry.cli.diff_view import print_comparison
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
 from registry.cli.signing import sign_until_stored
-from registry.cli.views import print_comparison
 from registry.client.session import Session
 from registry.client.verifier import check
 from registry.errors import InputError, RegistryError
@@ -47,10 +47,10 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
         "--revoke-earlier", action="store_true", help="revoke the versions that this replaces"
     )
     add_json(parser)
-    parser.set_defaults(run=_approve_command)
+    parser.set_defaults(run=handle_approve)
 
 
-def _approve_command(args: argparse.Namespace) -> int:
+def handle_approve(args: argparse.Namespace) -> int:
     if bool(args.refs) == args.pending:
         args.parser.error("give one or more REFs, or --pending")
     references = [read_reference(ref) for ref in args.refs]
@@ -102,7 +102,7 @@ def _key(session: Session, args: argparse.Namespace, references: Sequence[Refere
 def _pending(session: Session, key: SshKey) -> list[Reference]:
     waiting = approve.waiting_for(session, key)
     if len(waiting) > MAX_ITEMS:
-        output.tell(
+        output.print_err(
             f"{len(waiting):,} wait, and one signature covers {MAX_ITEMS:,}. Run this again."
         )
     return waiting[:MAX_ITEMS]
@@ -149,10 +149,10 @@ def configure_reject(parser: argparse.ArgumentParser) -> None:
     NAME covers only the newest version, so NAME@approved keeps working.
     """
     _add_refusal_arguments(parser)
-    parser.set_defaults(run=_reject_command)
+    parser.set_defaults(run=handle_reject)
 
 
-def _reject_command(args: argparse.Namespace) -> int:
+def handle_reject(args: argparse.Namespace) -> int:
     with connect() as session:
         output.report(args, *_refuse(session, args, Reason.REJECTED))
     return 0
@@ -167,10 +167,10 @@ def configure_revoke(parser: argparse.ArgumentParser) -> None:
     """
     _add_refusal_arguments(parser, needs_reason=False)
     parser.add_argument("--dry-run", action="store_true", help="only show what it would stop")
-    parser.set_defaults(run=_revoke_command)
+    parser.set_defaults(run=handle_revoke)
 
 
-def _revoke_command(args: argparse.Namespace) -> int:
+def handle_revoke(args: argparse.Namespace) -> int:
     if args.reason is None and not args.dry_run:
         args.parser.error("give a --reason, or try it first with --dry-run")
     with connect() as session:
@@ -191,7 +191,7 @@ def _revoke(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any],
     try:
         return session.api.impact(args.refs) | answer, lines
     except RegistryError as error:
-        output.tell(f"warning: It is revoked, but what that stops is unknown. {error.message}")
+        output.print_err(f"warning: It is revoked, but what that stops is unknown. {error.message}")
         return answer, lines
 
 
@@ -224,14 +224,14 @@ def configure_purge(parser: argparse.ArgumentParser) -> None:
     has its full digest.
     """
     _add_refusal_arguments(parser)
-    parser.set_defaults(run=_purge_command)
+    parser.set_defaults(run=handle_purge)
 
 
-def _purge_command(args: argparse.Namespace) -> int:
+def handle_purge(args: argparse.Namespace) -> int:
     with connect() as session:
         digests = sorted({digest for ref in args.refs for digest in digests_to_purge(session, ref)})
         if not all("sha256:" in ref.lower() for ref in args.refs):
-            output.tell(*digests)
+            output.print_err(*digests)
             question = "Remove this content for good, under every name that holds it?"
             output.confirm(question, "Give each REF with its full digest.")
         answer = session.api.purge(digests, args.reason)

@@ -16,8 +16,8 @@ from registry.cli.options import (
     references_of,
 )
 from registry.runner.process import Captured, PassThrough
-from registry.runner.receipts import Receipt
 from registry.runner.run import WaitTimedOutError, check_steps, run_step
+from registry.schemas.receipt import Receipt
 from registry.trust.verdict import Decision
 
 
@@ -48,7 +48,7 @@ def handle_check(args: argparse.Namespace) -> int:
 
 
 def _print_verdicts(args: argparse.Namespace, verdicts: list[Decision]) -> None:
-    output.tell(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
+    output.print_err(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
     items = [verdict.to_json() for verdict in verdicts]
     value = items[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": items}
     allowed = (line for v in verdicts if v.allowed for line in output.verdict_lines(v))
@@ -89,7 +89,7 @@ def handle_run(args: argparse.Namespace) -> int:
     outcome = done.require_started()
     if outcome.timed_out:
         name = done.verdict.name
-        output.tell(f"error (timed_out): {name} ran past its time limit, and was ended.")
+        output.print_err(f"error (timed_out): {name} ran past its time limit, and was ended.")
     value = done.verdict.to_json() | {
         "exit_code": outcome.exit_code,
         "timed_out": outcome.timed_out,
@@ -114,6 +114,6 @@ def _receipt_writer(path: Path | None) -> Iterator[Callable[[Receipt], None] | N
             try:
                 file.write(json.dumps(receipt.to_json(), indent=2).encode() + b"\n")
             except OSError as error:
-                output.tell(f"warning: Cannot write the receipt to {path}: {error.strerror}.")
+                output.print_err(f"warning: Cannot write the receipt to {path}: {error.strerror}.")
 
         yield write

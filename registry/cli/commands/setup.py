@@ -104,9 +104,9 @@ def _ask_about_pin(settings: Settings) -> str:
         hint = "Run `registry init` with REGISTRY_URL and REGISTRY_TOKEN set, then log in."
         raise ConflictError("This registry has no approver yet.", code="not_initialised", hint=hint)
     pin = parse_pin(str(claimed), "The server's answer")
-    output.tell(f"The server says that its pin is {pin}")
+    output.print_err(f"The server says that its pin is {pin}")
     if set(settings.pins.values()) - {pin}:
-        output.tell("warning: That is NOT the pin that this client has for this address.")
+        output.print_err("warning: That is NOT the pin that this client has for this address.")
     otherwise = "Get the pin from an approver, and give it with --pin."
     if not sys.stdin.isatty():
         raise TrustError(

@@ -48,7 +48,7 @@ def handle_create(args: argparse.Namespace) -> int:
             created = session.api.create_token(args.name, scopes, **limits)
     output.report(args, created, [created["token"]])
     if not args.json:
-        output.tell(
+        output.print_err(
             f"This is the token {created['name']} ({created['id']}). It is not shown again."
         )
     return 0

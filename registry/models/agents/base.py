@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from registry.errors import InputError
 from registry.models.reply import Failure, RawReply, json_or_none, object_at, provider_failure
 from registry.models.roles import Role
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 from registry.text.config import parse_json
 
 #: The tools insist on a key even for a server that takes none.

@@ -27,7 +27,7 @@ from registry.models.reply import (
     text_at,
 )
 from registry.models.roles import Role
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 
 _USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 _EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")

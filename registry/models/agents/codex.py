@@ -25,7 +25,7 @@ from registry.models.reply import (
     text_at,
 )
 from registry.models.roles import Role
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 
 _USAGE = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
 _INCOMPLETE = {"max_output_tokens": "output_truncated", "content_filter": "output_refused"}

@@ -29,7 +29,7 @@ from registry.models.reply import (
     text_at,
 )
 from registry.models.roles import Role
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 
 CHATS = ".gemini/tmp/*/chats/*.jsonl"
 

@@ -26,7 +26,7 @@ from registry.models.reply import (
     text_at,
 )
 from registry.models.roles import Role
-from registry.runner.execute import Outcome
+from registry.runner.process import Outcome
 
 
 def _launch(role: Role, key: str | None, home: Path) -> Launch:

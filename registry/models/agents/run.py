@@ -15,11 +15,12 @@ from registry.errors import InputError, RegistryError
 from registry.models.agents import base, claude_code, codex, gemini, pi
 from registry.models.agents.workspace import edits_between, remove_new_keys, snapshot_files
 from registry.models.reply import Failure, RawReply
-from registry.models.roles import VANILLA, Role, key_values, read_key, scrub, secret_variables
+from registry.models.roles import VANILLA, Role, key_values, read_key, redact_keys, secret_variables
 from registry.operations.publish import read_path
 from registry.runner.cleanup import MARK_VARIABLE, remove_folder
 from registry.runner.environment import find_program, step_environment
-from registry.runner.execute import Captured, run_command
+from registry.runner.execute import run_command
+from registry.runner.process import Captured
 from registry.trust.bundle import Bundle, File, digest_of
 
 ADAPTERS = {
@@ -86,7 +87,7 @@ def tool_version(role: Role, env: Mapping[str, str]) -> str:
             timeout=_VERSION_SECONDS,
         )
     version = (outcome.stdout.strip() or outcome.stderr.strip()).decode(errors="replace")
-    version = " ".join(scrub(version, secret_variables(role), env).split())[:200]
+    version = " ".join(redact_keys(version, secret_variables(role), env).split())[:200]
     if outcome.exit_code or not version:
         raise RegistryError(
             f"Role {role.name!r}: {command[0]} --version exited {outcome.exit_code} ({version}).",

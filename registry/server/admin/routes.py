@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 
 from registry.errors import CorruptError, UnreachableError
 from registry.server.admin import recovery
-from registry.server.admin.status import current_status as current_status
-from registry.server.admin.status import require_ready
+from registry.server.admin.status import current_status, require_ready
 from registry.server.http.routing import (
     RESPONSES,
     Body,

@@ -213,7 +213,7 @@ def _create_session(tx: Transaction, enrolled: Enrolled, origin: str) -> str:
     secret, expires_at = secrets.token_urlsafe(32), int(tx.now) + SESSION_LIFETIME
     pin, key = tx.require_log().pin, enrolled.key
     store.add_session(
-        tx.db, store.Session(hash_secret(secret), pin, key.id, origin, expires_at), tx.now
+        tx.db, store.BrowserSession(hash_secret(secret), pin, key.id, origin, expires_at), tx.now
     )
     tx.record_event(enrolled.person, "sign_in", f"{key.label or key.kind} at {origin}")
     return secret

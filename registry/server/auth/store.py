@@ -117,7 +117,7 @@ def mark_used(db: Connection, token_id: str, now: float) -> None:
     db.execute(update(tokens).where(tokens.c.id == token_id).values(last_used_at=int(now)))
 
 
-class Session(NamedTuple):
+class BrowserSession(NamedTuple):
     """A browser session. It names only a key: the log says whose it is, and if it is active."""
 
     hash: str
@@ -127,15 +127,15 @@ class Session(NamedTuple):
     expires_at: int
 
 
-def add_session(db: Connection, session: Session, now: float) -> None:
+def add_session(db: Connection, session: BrowserSession, now: float) -> None:
     db.execute(delete(sessions).where(sessions.c.expires_at <= int(now)))
     db.execute(insert(sessions), session._asdict())
 
 
-def find_session(db: Connection, secret_hash: str, now: float) -> Session | None:
+def find_session(db: Connection, secret_hash: str, now: float) -> BrowserSession | None:
     matches = (sessions.c.hash == secret_hash) & (sessions.c.expires_at > int(now))
     row = db.execute(select(sessions).where(matches)).first()
-    return None if row is None else Session(*row)
+    return None if row is None else BrowserSession(*row)
 
 
 def end_session(db: Connection, secret_hash: str) -> None:

@@ -248,7 +248,9 @@ def _search(context: Context, words: str, status: str, skip: int, limit: int) ->
     cursor = ""
     while len(matches) < skip + limit and (hits := search(context, words, cursor=cursor)):
         matches += (
-            h for h in hits if status in ("", _FILTERS.get(h.rated.standing.reason, "waiting"))
+            h
+            for h in hits
+            if status in ("", _FILTERS.get(h.version_status.approval.reason, "waiting"))
         )
         cursor = hits[-1].cursor
     return matches[skip : skip + limit]

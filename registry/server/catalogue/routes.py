@@ -91,15 +91,15 @@ class VersionOut(BaseModel):
     purged: bool
 
     @classmethod
-    def of(cls, rated: VersionStatus) -> "VersionOut":
-        version = rated.version
+    def of(cls, status: VersionStatus) -> "VersionOut":
+        version = status.version
         return cls(
             name=version.name,
             digest=version.digest,
             description=version.description,
-            status=rated.standing.reason,
-            detail=rated.standing.detail,
-            approved_digest=rated.approved_digest,
+            status=status.approval.reason,
+            detail=status.approval.detail,
+            approved_digest=status.approved_digest,
             published_by=version.published_by,
             published_at=format_time(version.published_at),
             purged=version.purged_at is not None,
@@ -120,7 +120,7 @@ class HitOut(VersionOut):
     @classmethod
     def of_hit(cls, hit: Hit) -> "HitOut":
         return cls(
-            **VersionOut.of(hit.rated).model_dump(exclude={"status", "detail"}),
+            **VersionOut.of(hit.version_status).model_dump(exclude={"status", "detail"}),
             status=hit.status,
             detail=hit.detail,
             ref=hit.ref,

@@ -205,7 +205,7 @@ class Hit(NamedTuple):
     Unless `approved`, no one has vouched for its description or its entries' names.
     """
 
-    rated: VersionStatus
+    version_status: VersionStatus
     ref: str
     status: str
     detail: str
@@ -311,8 +311,8 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         version = store.find_version(tx.db, name, digest)
         if version is None:
             continue
-        rated, reference = version_status(tx, version), Reference(name, approved=not is_newest)
-        status, detail = rated.standing.reason.value, rated.standing.detail
+        found, reference = version_status(tx, version), Reference(name, approved=not is_newest)
+        status, detail = found.approval.reason.value, found.approval.detail
         if status == Reason.OK:
             verdict = verdicts_services.decide_from_database(tx, reference)
             status, detail = verdict.reason, verdict.detail
@@ -320,7 +320,7 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         approved = own is not None and own.reason == Reason.OK
         entries = entries_of(tx.db, name, digest) or []
         runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - RECENT_WINDOW))
-        hit = Hit(rated, str(reference), status, detail, approved, entries, runs, cursor)
+        hit = Hit(found, str(reference), status, detail, approved, entries, runs, cursor)
         if hit.runnable or not runnable:
             yield hit
 

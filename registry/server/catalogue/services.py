@@ -30,7 +30,7 @@ class VersionStatus(NamedTuple):
     """A version and its approval status. Unlike a verdict, it ignores content and health."""
 
     version: Version
-    standing: ApprovalStatus
+    approval: ApprovalStatus
     approved_digest: str | None
 
     @property
@@ -141,7 +141,7 @@ def _clearing_cache_on_damage(context: Context) -> Iterator[None]:
     try:
         yield
     except CorruptError:
-        context.bundles.forget()
+        context.bundles.invalidate()
         raise
 
 

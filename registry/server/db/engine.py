@@ -53,7 +53,7 @@ class Database:
         self._lock = threading.Lock()
 
     @property
-    def shown_url(self) -> str:
+    def redacted_url(self) -> str:
         """The URL without its password, which can also be in its query."""
         return self.url.set(query={}).render_as_string(hide_password=True)
 

@@ -53,7 +53,7 @@ class IntegrityCache:
                 intact = self._cached(rewrites, digest) or self._hash(db, rewrites, digest)
         return (intact.requirements, intact.until - time.monotonic()) if intact else (None, 0)
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """Invalidate all cached bundles and verdicts. Call it on finding damage."""
         self.generation += 1
 
@@ -74,7 +74,7 @@ class IntegrityCache:
             # Other bundles may share the damaged file.
             if digest not in self._damaged:
                 self._damaged.add(digest)
-                self.forget()
+                self.invalidate()
             return None
         except (InputError, NotFoundError):
             return None

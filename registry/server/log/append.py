@@ -213,7 +213,7 @@ def _admit_approval(
 def _require_stored(tx: Transaction, item: Item) -> None:
     if catalogue_store.find_version(tx.db, item.name, item.digest) is None:
         raise NotFoundError(f"{item.digest} was never published as {item.name}.")
-    if tx.declared(item.digest) is None:
+    if tx.requirements(item.digest) is None:
         catalogue_store.read_listing(tx.db, item.digest)  # Raises if the content was purged.
         raise CorruptError(f"The stored content of {item.name} does not match its digest.")
 

@@ -81,7 +81,7 @@ class Waiting(NamedTuple):
 
     @property
     def is_renewal(self) -> bool:
-        return self.status.standing.reason in (Reason.OK, Reason.EXPIRED)
+        return self.status.approval.reason in (Reason.OK, Reason.EXPIRED)
 
 
 class Queue(NamedTuple):
@@ -235,7 +235,7 @@ def _waiting(tx: Transaction, person: str, status: VersionStatus) -> Waiting:
 
 def _count_changes(tx: Transaction, base: Bundle | None, digest: str) -> tuple[int | None, bool]:
     """Count the changed files, and say whether all of them are docs."""
-    if tx.declared(digest) is None:
+    if tx.requirements(digest) is None:
         return None, False
     if base is None:
         return len(catalogue_store.read_listing(tx.db, digest).files), False

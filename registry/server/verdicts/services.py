@@ -58,8 +58,8 @@ def decide_from_database(
         )
     evidence = _DatabaseEvidence(tx, log, fingerprint)
     verdict = decide(evidence, reference, tx.now)
-    if verdict.digest and not verdict.allowed and (declared := tx.declared(verdict.digest)):
-        observed = evidence.observed(verdict.digest)
+    if verdict.digest and not verdict.allowed and (declared := tx.requirements(verdict.digest)):
+        observed = evidence.health_result(verdict.digest)
         verdict = verdict._replace(health=health_of(declared, observed, tx.now))
     if tx.state.restored:
         return verdict.refused(
@@ -93,15 +93,15 @@ class _DatabaseEvidence:
         return catalogue_store.find_version(self._tx.db, name, digest) is not None
 
     def is_damaged(self, digest: str) -> bool:
-        if self.declared(digest) is not None:
+        if self.requirements(digest) is not None:
             return False
         stored = catalogue_store.find_bundle(self._tx.db, digest)
         return stored is None or stored.purged_at is None
 
-    def declared(self, digest: str) -> Requirements | None:
-        return self._tx.declared(digest)
+    def requirements(self, digest: str) -> Requirements | None:
+        return self._tx.requirements(digest)
 
-    def observed(self, digest: str) -> HealthResult | None:
+    def health_result(self, digest: str) -> HealthResult | None:
         for result in store.results_of(self._tx.db, digest, self._fingerprint, limit=1):
             max_age = self._tx.context.settings.health_max_age
             stale_at = int(result.observed_at) + max_age

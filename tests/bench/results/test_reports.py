@@ -15,7 +15,7 @@ from registry.errors import InputError
 from registry.models.reply import Usage
 from registry.schemas.report import Arm
 from registry.text.config import Table
-from tests.support.evidence import make_evidence
+from tests.support.evidence import make_export
 
 WINNING = {"old": [0] * 7 + [1], "new": [1] * 8}
 # The time, overhead, cost and tokens of every trial, as a format could write them.
@@ -41,7 +41,7 @@ def on_new(**changes):
 
 
 def test_repeats_are_averaged_within_a_case_and_add_no_cases():
-    report = build_report(make_evidence({"old": [(0,) * 20] * 2, "new": [(1, 0) * 10, (1,) * 20]}))
+    report = build_report(make_export({"old": [(0,) * 20] * 2, "new": [(1, 0) * 10, (1,) * 20]}))
     found = report.comparisons[0].scores["correctness"]
     assert (found.cases, found.lift, found.conclusion) == (2, 0.75, "inconclusive")
     assert report.arms[1].pass_rate == 0.75
@@ -49,7 +49,7 @@ def test_repeats_are_averaged_within_a_case_and_add_no_cases():
 
 
 def test_a_retry_replaces_a_failure_and_never_a_wrong_answer():
-    evidence = make_evidence({"old": [0, 0], "new": ["provider_error", 0]})
+    evidence = make_export({"old": [0, 0], "new": ["provider_error", 0]})
     retries = [t._replace(attempt=2, outcome="passed", score=1.0) for t in evidence.trials[2:]]
     report = build_report(with_trials(evidence, *retries))
     assert [lifts["correctness"] for lifts in report.comparisons[0].by_case.values()] == [1, 0]
@@ -62,14 +62,14 @@ def test_a_retry_replaces_a_failure_and_never_a_wrong_answer():
 
 
 def test_a_record_sent_twice_and_the_order_of_records_change_nothing():
-    evidence = make_evidence(WINNING)
+    evidence = make_export(WINNING)
     twice = build_report(evidence._replace(trials=evidence.trials[::-1] * 2))
     assert replace(twice, records=16) == build_report(evidence)
 
 
 @pytest.mark.parametrize("outcome", ["provider_error", "refused", "harness_error", "unknown"])
 def test_failures_are_never_wrong_answers_and_bounds_show_what_they_could_hide(outcome):
-    report = build_report(make_evidence({"old": [1] * 10, "new": [1, 1] + [outcome] * 8}))
+    report = build_report(make_export({"old": [1] * 10, "new": [1, 1] + [outcome] * 8}))
     [comparison] = report.comparisons
     found, bounds = comparison.scores["correctness"], comparison.bounds
     assert (found.cases, found.lift, comparison.conclusion) == (2, 0, "inconclusive")
@@ -85,7 +85,7 @@ def test_failures_are_never_wrong_answers_and_bounds_show_what_they_could_hide(o
 
 
 def test_failures_that_could_hide_a_win_are_pointed_out_too():
-    bounds = only(make_evidence({"old": [0] * 8, "new": [0, 0] + ["provider_error"] * 6})).bounds
+    bounds = only(make_export({"old": [0] * 8, "new": [0, 0] + ["provider_error"] * 6})).bounds
     assert (bounds.worst.conclusion, bounds.best.conclusion) == ("inconclusive", "better")
     assert bounds.could_change
 
@@ -95,13 +95,13 @@ def test_the_time_of_a_failure_enters_no_speed():
         return trial._replace(seconds=0.1) if trial.outcome == "provider_error" else trial
 
     scores = {"old": [(1, 1)], "new": [(1, "provider_error")]}
-    report = build_report(make_evidence(scores, each=quick_to_fail))
+    report = build_report(make_export(scores, each=quick_to_fail))
     speed = report.comparisons[0].scores["speed"]
     assert (speed.baseline_score, speed.candidate_score, report.arms[1].seconds) == (0.5, 0.5, 7.5)
 
 
 def test_a_time_that_was_not_measured_is_null_and_an_empty_cell():
-    report = build_report(make_evidence(WINNING, each=on_new(seconds=None, times={})))
+    report = build_report(make_export(WINNING, each=on_new(seconds=None, times={})))
     new = report.arms[1]
     assert (report.comparisons[0].scores["speed"], new.seconds, new.overhead) == (None,) * 3
     (row,) = (row for row in csv.DictReader(io.StringIO(as_csv(report))) if row["score"] == "speed")
@@ -109,21 +109,21 @@ def test_a_time_that_was_not_measured_is_null_and_an_empty_cell():
 
 
 def test_a_misleading_t_interval_gets_a_warning():
-    comparison = only(make_evidence({"old": [0] * 21 + [1] * 10, "new": [1] * 21 + [0] * 10}))
+    comparison = only(make_export({"old": [0] * 21 + [1] * 10, "new": [1] * 21 + [0] * 10}))
     assert comparison.conclusion == "inconclusive"
     assert "overstate the evidence" in comparison.summary[2]
     assert "the smallest lift that this run could detect" in comparison.summary[3]
 
 
 def test_mixed_hardware_and_further_arms_are_noted():
-    evidence = make_evidence(WINNING | {"c": [1] * 8}, each=lambda t: t._replace(hardware=t.arm))
+    evidence = make_export(WINNING | {"c": [1] * 8}, each=lambda t: t._replace(hardware=t.arm))
     hardware, arms = build_report(evidence).notes
     assert "different hardware" in hardware
     assert "more chance findings" in arms
 
 
 def test_one_failure_cannot_change_a_clear_result():
-    comparison = only(make_evidence({"old": [0] * 12 + ["provider_error"], "new": [1] * 13}))
+    comparison = only(make_export({"old": [0] * 12 + ["provider_error"], "new": [1] * 13}))
     assert (comparison.conclusion, comparison.bounds.could_change) == ("better", False)
     assert (comparison.bounds.worst.lift, comparison.bounds.best.lift) == pytest.approx(
         (12 / 13, 1)
@@ -131,11 +131,11 @@ def test_one_failure_cannot_change_a_clear_result():
 
 
 def test_a_timeout_counts_against_its_arm():
-    assert only(make_evidence({"old": [1] * 6, "new": ["timeout"] * 6})).conclusion == "worse"
+    assert only(make_export({"old": [1] * 6, "new": ["timeout"] * 6})).conclusion == "worse"
 
 
 def test_an_arm_that_never_answered_is_compared_with_nothing():
-    report = build_report(make_evidence({"old": [1] * 6, "new": ["provider_error"] * 6}))
+    report = build_report(make_export({"old": [1] * 6, "new": ["provider_error"] * 6}))
     assert report.comparisons[0].conclusion == "inconclusive"
     assert all("no case has a score on both" in text for text in every_format(report))
 
@@ -155,7 +155,7 @@ SPOILERS = {
 
 @pytest.mark.parametrize("problem", SPOILERS)
 def test_an_invalid_cohort_names_its_cause_and_has_no_speed_or_cost_in_any_format(problem):
-    evidence = make_evidence(WINNING)
+    evidence = make_export(WINNING)
     assert all(figure in "".join(every_format(build_report(evidence))) for figure in FIGURES)
     *rest, last = evidence.trials
     report = build_report(evidence._replace(trials=(*rest, *SPOILERS[problem](last))))
@@ -171,7 +171,7 @@ def test_one_trial_of_unknown_cost_leaves_no_cost_claim(change):
     def edit(trial):
         return trial._replace(**change) if trial.case == "c0" else trial
 
-    report = build_report(make_evidence(WINNING, each=edit, measure="cost"))
+    report = build_report(make_export(WINNING, each=edit, measure="cost"))
     [comparison] = report.comparisons
     assert comparison.scores["cost"] is comparison.scores["efficiency"] is None
     assert comparison.by_case["c1"]["cost"] is report.arms[1].cost is None
@@ -188,7 +188,7 @@ def test_all_seven_scores_and_their_composite():
         worse = {"lint_findings": 1, "regressions": 3, "security_findings": 4, "seconds": 22.5}
         return on_new(**worse, partial_credit=0.5, usage=Usage(0, 0, 0, 0.0))(trial)
 
-    scores = only(make_evidence({"old": [1], "new": [0]}, each=measured)).scores
+    scores = only(make_export({"old": [1], "new": [0]}, each=measured)).scores
     lifts = {
         "correctness": 0.2 - 1,
         "cost": 1 - 1 / 3,
@@ -205,10 +205,10 @@ def test_all_seven_scores_and_their_composite():
 
 
 def test_the_composite_is_null_until_all_that_has_weight_is_measured():
-    scores = only(make_evidence(WINNING)).scores
+    scores = only(make_export(WINNING)).scores
     assert scores["security"] is scores["composite"] is None
     weights = {"correctness": 3, "speed": 1, "security": 0}
-    assert only(make_evidence(WINNING, weights=weights)).scores["composite"].lift == 0.75 * 7 / 8
+    assert only(make_export(WINNING, weights=weights)).scores["composite"].lift == 0.75 * 7 / 8
 
 
 def test_a_gap_on_both_arms_leaves_a_case_out_and_a_gap_on_one_leaves_no_estimate():
@@ -216,7 +216,7 @@ def test_a_gap_on_both_arms_leaves_a_case_out_and_a_gap_on_one_leaves_no_estimat
         def edit(trial):
             return trial if (trial.case, trial.arm) in gaps else trial._replace(lint_findings=0)
 
-        return only(make_evidence(WINNING, each=edit, weights={"code_quality": 1})).scores
+        return only(make_export(WINNING, each=edit, weights={"code_quality": 1})).scores
 
     both = linted(("c0", "old"), ("c0", "new"))
     assert (both["code_quality"].cases, both["composite"]) == (7, None)
@@ -232,7 +232,7 @@ def test_weights_that_make_no_sense_are_refused(weights):
 @pytest.mark.parametrize(("gap", "noted"), [(7.0, True), (8.0, False)])
 def test_times_of_trials_that_ran_at_once_come_with_a_warning(gap, noted):
     starts = (gap * number for number in range(16))
-    evidence = make_evidence(WINNING, each=lambda trial: trial._replace(started_at=next(starts)))
+    evidence = make_export(WINNING, each=lambda trial: trial._replace(started_at=next(starts)))
     assert any("at the same time" in note for note in build_report(evidence).notes) == noted
 
 
@@ -243,7 +243,7 @@ def test_rounding_never_shows_a_cost_as_nothing_or_a_rate_as_perfect():
 
 def test_a_faster_arm_with_worse_correctness_gets_a_warning():
     scores = {"old": [1] * 8, "new": [0] * 8}
-    comparison = only(make_evidence(scores, each=on_new(seconds=1.0), measure="speed"))
+    comparison = only(make_export(scores, each=on_new(seconds=1.0), measure="speed"))
     assert comparison.conclusion == "better"
     assert "correctness is worse" in comparison.summary[-1]
 
@@ -251,7 +251,7 @@ def test_a_faster_arm_with_worse_correctness_gets_a_warning():
 def test_each_arm_is_compared_with_the_baseline_by_category():
     cases = {"c0": "easy", "c1": "hard", "c2": "hard"}
     scores = {"a": [1, 1, 1], "b": [1, 0, 0], "c": [0, 0, 1]}
-    report = build_report(make_evidence(scores, cases=cases, baseline="b"))
+    report = build_report(make_export(scores, cases=cases, baseline="b"))
     assert {
         each.candidate: {
             name: found["correctness"].lift for name, found in each.by_category.items()
@@ -262,7 +262,7 @@ def test_each_arm_is_compared_with_the_baseline_by_category():
 
 @pytest.mark.parametrize(("new", "margin"), [([1, 0.5, 0.25], "0.949"), ([0, 0, 0], "0.561")])
 def test_a_fast_run_is_labelled_with_its_margin_and_keeps_the_cohorts_labels(new, margin):
-    evidence = make_evidence({"old": [0, 0, 0], "new": new}, fast=True)
+    evidence = make_export({"old": [0, 0, 0], "new": new}, fast=True)
     report = build_report(evidence._replace(frozen={"notes": ["Recorded replies."]}))
     for text in every_format(report):
         assert "quick signal" in text
@@ -272,7 +272,7 @@ def test_a_fast_run_is_labelled_with_its_margin_and_keeps_the_cohorts_labels(new
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1+1", "@SUM(1)", " =1", "\t=1", "a;=1", 'a;"=1'])
 def test_no_name_is_a_formula_in_a_spreadsheet(name):
-    evidence = make_evidence(
+    evidence = make_export(
         {"old": [1], name: [0]}, each=lambda trial: trial._replace(case=name), name=name
     )
     text = as_csv(build_report(evidence))
@@ -285,10 +285,10 @@ def test_no_name_is_a_formula_in_a_spreadsheet(name):
 
 def test_no_name_is_markup_in_markdown():
     name = "<b>x</b> | [a](b) *c* `d`\n# e"
-    evidence = make_evidence({"old": [1], name: [0]}, each=lambda trial: trial._replace(case=name))
+    evidence = make_export({"old": [1], name: [0]}, each=lambda trial: trial._replace(case=name))
     page = MarkdownIt().enable("table").render(as_markdown(build_report(evidence)))
     assert "<td>&lt;b&gt;x&lt;/b&gt; | [a](b) *c* `d`⟨U+000A⟩# e</td>" in page
-    linked = make_evidence({"@ada": [1], "https://www.example.org": [0]})
+    linked = make_export({"@ada": [1], "https://www.example.org": [0]})
     assert not re.search(r"@ada|://|www\.", as_markdown(build_report(linked)))
 
 
@@ -298,7 +298,7 @@ def test_no_name_is_markup_in_markdown():
      {"seconds": -1}, {"usage": {"cost": "1"}}, {"output": "42"}, {"case": None}],
 )  # fmt: skip
 def test_a_record_reads_back_and_a_bad_one_is_refused(change):
-    trial = make_evidence(WINNING).trials[0]
+    trial = make_export(WINNING).trials[0]
     assert Trial.from_json(json.loads(json.dumps(trial.to_json()))) == trial
     with pytest.raises(InputError, match=next(iter(change))) as refusal:
         Trial.from_json(trial.to_json() | change)

@@ -9,7 +9,7 @@ from scipy import stats
 from registry.bench.results.report import build_report
 from registry.bench.results.statistics import estimate, sign_test, wilson
 from registry.errors import InputError
-from tests.support.evidence import make_evidence
+from tests.support.evidence import make_export
 
 VECTORS = json.loads((Path(__file__).parents[2] / "vectors/statistics.json").read_text())
 
@@ -94,7 +94,7 @@ def share_called_significant(score, cases, repeats, runs):
             ]
             for arm in "ab"
         }
-        evidence = make_evidence(
+        evidence = make_export(
             arms, each=lambda trial: trial._replace(seconds=None, unmetered=True)
         )
         called += build_report(evidence).comparisons[0].conclusion != "inconclusive"
@@ -117,6 +117,6 @@ def test_identical_arms_that_pass_or_fail_are_significant_no_more_often():
 def test_without_scipy_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
     with pytest.raises(InputError) as refusal:
-        build_report(make_evidence({"a": [1], "b": [0]}))
+        build_report(make_export({"a": [1], "b": [0]}))
     assert refusal.value.code == "needs_missing"
     assert "[bench]" in refusal.value.hint

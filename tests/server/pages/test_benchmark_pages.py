@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from registry.bench.results.report import build_report
-from tests.support.evidence import make_evidence, store_cohort, store_trial
+from tests.support.evidence import make_export, store_cohort, store_trial
 from tests.support.pages import page_client
 from tests.support.registries import http_client
 
@@ -30,7 +30,7 @@ def admin(sqlite_registry):
 
 def test_a_page_says_who_computed_its_report_and_what_has_arrived_since(registry, http, pages):
     assert "No cohorts here" in words_of(pages.get("/benchmarks"))
-    evidence = store_cohort(http, make_evidence(SCORES, cases={"c0": "a_b", "c1": "", "c2": ""}))
+    evidence = store_cohort(http, make_export(SCORES, cases={"c0": "a_b", "c1": "", "c2": ""}))
     path = f"/benchmarks/{evidence.plan.cohort}"
     assert "No report yet The cohort has 6 records" in words_of(pages.get(path))
 
@@ -65,7 +65,7 @@ def test_a_page_says_who_computed_its_report_and_what_has_arrived_since(registry
 
 
 def test_a_report_is_refused_and_not_stored(sqlite_registry, admin, sqlite_pages):
-    evidence = store_cohort(admin, make_evidence(SCORES))
+    evidence = store_cohort(admin, make_export(SCORES))
     for code, token in {
         "missing_scope": sqlite_registry.create_token("read", "publish"),
         "outside_prefix": sqlite_registry.create_token("report", prefix="other"),
@@ -81,7 +81,7 @@ def test_a_report_is_refused_and_not_stored(sqlite_registry, admin, sqlite_pages
         assert send(admin, evidence, **change).json()["code"] == code
     path, absent = f"/benchmarks/{evidence.plan.cohort}", "sha256:" + "0" * 64
     assert "No report yet" in words_of(sqlite_pages.get(path))
-    assert send(admin, make_evidence(SCORES, cohort=absent)).status_code == 404
+    assert send(admin, make_export(SCORES, cohort=absent)).status_code == 404
     assert sqlite_pages.get(f"/benchmarks/{absent}").status_code == 404
     with page_client(sqlite_registry) as stranger:
         assert stranger.get(path).headers["location"].startswith("/sign-in")
