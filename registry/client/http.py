@@ -1,4 +1,4 @@
-"""HTTP for the client: JSON requests, errors from problem documents, proxies and TLS.
+"""HTTP for the client: JSON requests, errors from problem documents, and TLS.
 
 The transport here uses the standard library, because httpx is too slow to import for `check` and
 `run`. The other transport is in `httpx_transport`.
@@ -10,11 +10,13 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import unquote, urlencode, urlsplit
 
 from registry import errors
-from registry.errors import InputError, RegistryError, UnreachableError
+from registry.client.proxies import ignores_upper_case, proxy_for, sandbox_proxy_for
+from registry.errors import RegistryError, UnreachableError
 
 if TYPE_CHECKING:
     import ssl
@@ -44,6 +46,8 @@ _STANDARD_FIELDS = ("type", "title", "status", "detail", "code", "next")
 class Response(NamedTuple):
     status: int
     body: bytes
+    #: Where a redirect leads.
+    location: str | None = None
 
 
 class Transport(Protocol):
@@ -61,23 +65,17 @@ def timeout_for(method: str) -> float:
     return _READ_TIMEOUT if method == "GET" else _WRITE_TIMEOUT
 
 
-def proxy_for(url: str) -> str | None:
-    """Follow HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. Loopback is never proxied."""
-    parts = urlsplit(url)
-    if parts.hostname in ("localhost", "127.0.0.1", "::1"):
-        return None
-    if not any(name.lower().endswith("_proxy") for name in os.environ):
-        return None
-    from urllib.request import getproxies, proxy_bypass
+def way_out_of_sandbox(url: str) -> str | None:
+    """Return a sandbox's proxy for a loopback server that takes no direct connection.
 
-    proxies = getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(parts.netloc):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    if not proxy.startswith("http://"):
-        raise InputError("Only an http:// proxy is supported.", code="bad_setting")
-    return proxy
+    The server may simply be down, and the proxy may pass requests on to another machine. So it is
+    used only if the server answers through it, to a request that carries no token.
+    """
+    if proxy := sandbox_proxy_for(url):
+        with closing(StdlibTransport(url, proxy)) as probe, suppress(RegistryError):
+            if HttpApi(url, None, probe).get("/healthz").get("status") == "ok":
+                return proxy
+    return None
 
 
 def tls_context() -> "ssl.SSLContext":
@@ -87,9 +85,13 @@ def tls_context() -> "ssl.SSLContext":
     return ssl.create_default_context()
 
 
-def unreachable(url: str, cause: object) -> UnreachableError:
+def unreachable(url: str, cause: object, proxy: str | None = None) -> UnreachableError:
+    # Whatever comes before an @ is a password.
+    route = f" through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
+    if not proxy and os.environ.get("HTTP_PROXY") and ignores_upper_case(url):
+        route = " directly (as for curl, http_proxy counts only in lower case)"
     return UnreachableError(
-        f"Cannot reach {url}: {cause}.",
+        f"Cannot reach {url}{route}: {cause}.",
         hint="Check the address with `registry status`. A local registry starts with "
         "`registry serve`. An agent's sandbox may block even localhost.",
     )
@@ -98,8 +100,8 @@ def unreachable(url: str, cause: object) -> UnreachableError:
 class StdlibTransport:
     """One connection, kept open between requests. Not for use from several threads."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, url: str, proxy: str | None = None) -> None:
+        self._url, self._proxy = url, proxy
         self._prefix = ""
         self._proxy_headers: dict[str, str] = {}
         self._connection: http.client.HTTPConnection | None = None
@@ -113,11 +115,11 @@ class StdlibTransport:
                     return self._exchange(self._connection, method, target, headers, body)
                 except ConnectionError:
                     self.close()  # The server closed it while it was idle.
-            self._connection = self._connect()
+            self._connection = self._open()
             return self._exchange(self._connection, method, target, headers, body)
         except (OSError, ValueError, http.client.HTTPException) as error:
             self.close()
-            raise unreachable(self._url, error) from error
+            raise unreachable(self._url, error, self._proxy) from error
 
     def close(self) -> None:
         if self._connection is not None:
@@ -138,10 +140,20 @@ class StdlibTransport:
             data = response.read(MAX_RESPONSE_BYTES + 1)
             if len(data) > MAX_RESPONSE_BYTES or response.length:
                 raise http.client.HTTPException("its answer is too large, or was cut short")
-            return Response(response.status, data)
+            return Response(response.status, data, response.getheader("Location"))
+
+    def _open(self) -> http.client.HTTPConnection:
+        self._proxy = self._proxy or proxy_for(self._url)
+        try:
+            return self._connect()
+        except OSError:
+            if self._proxy or not (proxy := way_out_of_sandbox(self._url)):
+                raise
+        self._proxy = proxy
+        return self._connect()
 
     def _connect(self) -> http.client.HTTPConnection:
-        server, proxy = urlsplit(self._url), proxy_for(self._url)
+        server, proxy = urlsplit(self._url), self._proxy
         peer = urlsplit(proxy or self._url)
         host, timeout = peer.hostname or "", CONNECT_TIMEOUT
         port = peer.port or (443 if peer.scheme == "https" else 80)
@@ -194,7 +206,7 @@ class HttpApi:
     def download(self, path: str) -> bytes:
         response = self._transport.send("GET", path, self._headers, None)
         if response.status != 200:
-            raise self._error(response.status, _json_object(response.body))
+            raise self._error(response, _json_object(response.body))
         return response.body
 
     def post(
@@ -225,9 +237,18 @@ class HttpApi:
             200 <= response.status < 300 or (response.status in also and "code" not in answer)
         ):
             return answer
-        raise self._error(response.status, answer)
+        raise self._error(response, answer)
 
-    def _error(self, status: int, problem: dict[str, Any] | None) -> RegistryError:
+    def _error(self, response: Response, problem: dict[str, Any] | None) -> RegistryError:
+        status = response.status
+        if 300 <= status < 400 and response.location:
+            # A sign-in page's query can hold a secret.
+            place = response.location.partition("?")[0][:200]
+            return UnreachableError(
+                f"{self.url} answered with HTTP {status}, a redirect to {place!r}.",
+                hint="No redirect is followed. If the registry has moved there, use that address. "
+                "If it is a sign-in page, have the proxy let /v1 through.",
+            )
         if problem is None or not isinstance(problem.get("code"), str):
             if status == 413:
                 return errors.TooLargeError(f"A proxy before {self.url} refuses a body this large.")

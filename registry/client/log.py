@@ -6,8 +6,9 @@ from it is verified from the pin again.
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from registry.client.endpoints import Endpoints, Json
@@ -25,55 +26,123 @@ CREATE TABLE IF NOT EXISTS entries (
 CREATE TABLE IF NOT EXISTS mentions (
     name TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (name, seq)) WITHOUT ROWID;
 """
-_EXCERPT = """
-SELECT statement, signature FROM entries WHERE seq <= ? AND seq IN (
-    SELECT seq FROM mentions WHERE name IN (SELECT value FROM json_each(?))) ORDER BY seq
+# The entries that are enough to replay a name up to a head. Earlier releases ignore this table.
+_SHORTLISTS = """
+CREATE TABLE IF NOT EXISTS shortlists (
+    name TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL, entries TEXT NOT NULL)
 """
+_EXCERPT = """
+SELECT seq, statement, signature FROM entries WHERE seq <= :last AND seq IN (
+    SELECT value FROM json_each(:listed) UNION ALL
+    SELECT seq FROM mentions WHERE name IN (SELECT value FROM json_each(:names)) AND seq > :after
+) ORDER BY seq
+"""
+
+#: Entries by sequence number, each with the names that it is indexed under.
+_Indexed = dict[int, tuple[LogEntry, set[str]]]
+
+
+class _UnusableError(RegistryError):
+    code = "home_unusable"
 
 
 class LogStore:
-    """One file for each pin. Many processes can share it, and it can be read without writing."""
+    """One file for each pin. Many processes can share it, and it can be read without writing.
 
-    def __init__(self, folder: Path, pin: str) -> None:
+    Entries that cannot be written are held in memory, and `on_behind` is called.
+    """
+
+    def __init__(
+        self, folder: Path, pin: str, on_behind: Callable[[], None] = lambda: None
+    ) -> None:
         self.pin = pin
         self.path = folder / f"{pin.removeprefix('sha256:')}.db"
+        self._on_behind = on_behind
+        #: Replaced, never changed, so that threads can read it without the lock.
+        self._held: _Indexed = {}
+        self._adding = threading.Lock()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the file lacks entries that this process has verified."""
+        return bool(self._held)
 
     def head(self) -> Head | None:
-        if not self.path.exists():
-            return None
-        with self._open() as db:
-            return _head(db)
+        held = self._held
+        with self._reading() as db:
+            stored = _head(db)
+        if held and (last := max(held)) > (stored.seq if stored else 0):
+            return Head(last, held[last][0].hash)
+        return stored
 
     def hash_at(self, seq: int) -> str | None:
-        with self._open() as db:
-            row = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
-            return None if row is None else _entry(row[0], "null").hash
+        if held := self._held.get(seq):
+            return held[0].hash
+        with self._reading() as db:
+            return _hash_at(db, seq)
 
     def entries(self, after: int = 0) -> list[LogEntry]:
         """Return the entries after a sequence number, as they are stored."""
-        with self._open() as db:
-            query = "SELECT statement, signature FROM entries WHERE seq > ? ORDER BY seq"
-            return [_entry(*row) for row in db.execute(query, (after,))]
+        found = {seq: entry for seq, (entry, _) in self._held.items() if seq > after}
+        with self._reading() as db:
+            query = "SELECT seq, statement, signature FROM entries WHERE seq > ?"
+            found |= {seq: _entry(*row) for seq, *row in db.execute(query, (after,))}
+        return [found[seq] for seq in sorted(found)]
 
     def excerpt(self, head: Head, names: Collection[str]) -> Log:
         """Verify and return the entries on trust and on these names, up to a stored head."""
-        with self._open() as db:
-            rows = db.execute(_EXCERPT, (head.seq, json.dumps([_TRUST, *names]))).fetchall()
+        name, wanted = next(iter(names)) if len(names) == 1 else None, {_TRUST, *names}
+        found = {
+            seq: entry
+            for seq, (entry, mentions) in self._held.items()
+            if seq <= head.seq and not wanted.isdisjoint(mentions)
+        }
+        with self._reading() as db:
+            after, listed = _shortlist(db, name, head)
+            query = {"last": head.seq, "listed": listed, "after": after}
+            rows = db.execute(_EXCERPT, query | {"names": json.dumps([*wanted])})
+            found |= {seq: _entry(*row) for seq, *row in rows}
+        entries = [found[seq] for seq in sorted(found)]
         try:
-            return Log.replay_excerpt(self.pin, head, (_entry(*row) for row in rows), set(names))
+            if name is None or max(found, default=0) <= after:
+                return Log.replay_excerpt(self.pin, head, entries, set(names))
+            log, enough = Log.replay_and_shorten(self.pin, head, entries, name)
         except TrustError as error:
             raise self._damaged(error.message) from error
+        if enough and not self.is_behind:
+            with suppress(_UnusableError), self._writing() as db:  # It only saves time.
+                db.execute(_SHORTLISTS)
+                row = (name, *head, json.dumps(enough))
+                db.execute("INSERT OR REPLACE INTO shortlists VALUES (?, ?, ?, ?)", row)
+        return log
 
     def add(self, first_seq: int, entries: Sequence[LogEntry]) -> None:
         """Store verified entries. Another process may have stored some of them already."""
-        with self._open() as db, db:
-            db.execute("BEGIN IMMEDIATE")
-            _insert(db, first_seq, entries)
+        with self._adding:
+            new = _indexed(first_seq, entries)
+            for seq in new.keys() & self._held.keys():
+                if new[seq][0].data != self._held[seq][0].data:
+                    raise forked(seq)
+            unstored = self._held | new
+            try:
+                with self._writing() as db:
+                    _insert(db, unstored)
+                self._held = {}
+            except _UnusableError:
+                self._on_behind()
+                with self._reading() as db:
+                    _require_same_branch(db, unstored)
+                self._held = unstored
+
+    def catch_up(self) -> None:
+        """Try again to store the entries that are held in memory."""
+        if self.is_behind:
+            self.add(0, [])
 
     def switch_branch(self, abandoned: Head, shared: int, entries: Sequence[LogEntry]) -> None:
         """Put verified entries in place of those after entry `shared`, which end at `abandoned`."""
-        with self._open() as db, db:
-            db.execute("BEGIN IMMEDIATE")
+        self.catch_up()
+        with self._writing() as db:
             if _head(db) != abandoned:
                 raise ConflictError(
                     "Another process changed the stored log meanwhile.",
@@ -82,20 +151,43 @@ class LogStore:
                 )
             db.execute("DELETE FROM entries WHERE seq > ?", (shared,))
             db.execute("DELETE FROM mentions WHERE seq > ?", (shared,))
-            _insert(db, shared + 1, entries)
+            _insert(db, _indexed(shared + 1, entries))
 
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
-                self._require_known_format(db)
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        """A log that was never stored reads as empty. One that cannot be read is an error."""
+        with self._explained("read"):
+            if self.path.exists():
+                with self._connect() as db:
+                    if _has_table(db, "mentions"):
+                        yield db
+                        return
+            with closing(sqlite3.connect(":memory:")) as db:
                 db.executescript(_SCHEMA)
                 yield db
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._explained("store"):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._connect() as db, db:
+                db.executescript(_SCHEMA)
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
+            self._require_known_format(db)
+            yield db
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
         except (OSError, sqlite3.OperationalError) as error:
-            raise RegistryError(
-                f"Cannot store the verified log in {self.path}: {error}.",
-                code="home_unusable",
+            raise _UnusableError(
+                f"Cannot {verb} the verified log in {self.path}: {error}.",
                 hint="Set REGISTRY_HOME to a folder that you can write to.",
             ) from error
         except sqlite3.DatabaseError as error:
@@ -145,6 +237,7 @@ def follow(api: Endpoints, store: LogStore, known: Head | None, answer: Json) ->
     if claimed is None:
         raise _bad_log("It has no entries.")
     if claimed == known:
+        store.catch_up()
         return claimed
     if known is not None and claimed.seq == known.seq:
         raise forked(known.seq)
@@ -253,13 +346,43 @@ def _head(db: sqlite3.Connection) -> Head | None:
     return None if row is None else Head(row[0], _entry(row[1], "null").hash)
 
 
-def _insert(db: sqlite3.Connection, first_seq: int, entries: Sequence[LogEntry]) -> None:
+def _hash_at(db: sqlite3.Connection, seq: int) -> str | None:
+    row = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
+    return None if row is None else _entry(row[0], "null").hash
+
+
+def _has_table(db: sqlite3.Connection, table: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone())
+
+
+def _shortlist(db: sqlite3.Connection, name: str | None, head: Head) -> tuple[int, str]:
+    """Return how far a name's shortlist reaches, and its JSON, if it is of this head's branch."""
+    if name is not None and _has_table(db, "shortlists"):
+        query = "SELECT seq, hash, entries FROM shortlists WHERE name = ? AND seq <= ?"
+        row = db.execute(query, (name, head.seq)).fetchone()
+        if row is not None and _hash_at(db, row[0]) == row[1]:
+            return row[0], row[2]
+    return 0, "[]"
+
+
+def _indexed(first_seq: int, entries: Sequence[LogEntry]) -> _Indexed:
+    indexed = {}
     for seq, entry in enumerate(entries, first_seq):
-        stored = db.execute("SELECT statement FROM entries WHERE seq = ?", (seq,)).fetchone()
-        if stored is not None and stored[0] != entry.data:
-            raise forked(seq)
         statement = Statement.decode(entry.data)
-        names = statement.names | ({_TRUST} if statement.concerns_trust else set())
+        indexed[seq] = entry, statement.names | ({_TRUST} if statement.concerns_trust else set())
+    return indexed
+
+
+def _require_same_branch(db: sqlite3.Connection, entries: _Indexed) -> None:
+    query = "SELECT seq, statement FROM entries WHERE seq BETWEEN ? AND ? ORDER BY seq"
+    for seq, stored in db.execute(query, (min(entries, default=0), max(entries, default=0))):
+        if seq in entries and stored != entries[seq][0].data:
+            raise forked(seq)
+
+
+def _insert(db: sqlite3.Connection, entries: _Indexed) -> None:
+    _require_same_branch(db, entries)
+    for seq, (entry, names) in entries.items():
         row = (seq, entry.data, json.dumps(entry.signature))
         db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", row)
         db.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?)", [(n, seq) for n in names])

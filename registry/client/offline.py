@@ -4,13 +4,13 @@ import json
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.client.files import write_atomically
 from registry.client.http import Response, text_in
+from registry.client.marks import mark_outdated, read_unmarked, require_markable
 from registry.errors import RegistryError, UnreachableError
 from registry.trust.bundle import digest_of
 from registry.trust.log import Log
@@ -47,13 +47,13 @@ class OfflineState:
 
     def read(self, subject: str) -> CachedAnswer | None:
         try:
-            value, at, boot, uptime = json.loads(self._path(subject).read_bytes())
+            value, at, boot, uptime = json.loads(read_unmarked(self._path(subject)) or b"")
             return CachedAnswer(value, float(at), str(boot), float(uptime))
-        except (OSError, ValueError, TypeError):
+        except (ValueError, TypeError):
             return None
 
     def write(self, subject: str, value: Any) -> None:
-        """Cache an answer, if the home can be written to."""
+        """Cache an answer. If that fails, a different earlier answer no longer counts."""
         now, before = time.time(), self.read(subject)
         if before and before.value == value and 0 <= now - before.time < _REWRITE_SECONDS:
             return
@@ -62,9 +62,14 @@ class OfflineState:
             write_atomically(self._path(subject), data, mode=0o644)
         except OSError:
             if before and before.value != value:
-                # On a full disk, no answer is safer than one that is known to be out of date.
-                with suppress(OSError):
-                    self._path(subject).unlink()
+                mark_outdated(self._path(subject))
+
+    def suspend(self) -> None:
+        """Stop offline use until a later contact has stored the whole log."""
+        mark_outdated(self._path(_LOG))
+
+    def require_suspendable(self) -> None:
+        require_markable(self._path(_LOG))
 
     def _path(self, subject: str) -> Path:
         return self._folder / digest_of(subject.encode()).removeprefix("sha256:")
@@ -83,9 +88,12 @@ class NoTransport:
 
 
 def save_answer(
-    state: OfflineState, reference: Reference, answer: dict[str, Any], seq: int
+    state: OfflineState, reference: Reference, answer: dict[str, Any], seq: int, *, stored: bool
 ) -> None:
-    """Cache what an offline verdict needs of an answer, whose log is verified up to `seq`."""
+    """Cache what an offline verdict needs of an answer, whose log is verified up to `seq`.
+
+    It counts as a contact only if that log is `stored`.
+    """
     digest, health = text_in(answer, "digest"), text_in(answer, "health")
     if reference == Reference(reference.name):
         save_newest(state, reference.name, digest, seq)
@@ -93,7 +101,7 @@ def save_answer(
     if answer.get("reason") in (Reason.OK, Reason.HEALTH_FAILING) and health != "undeclared":
         state.write(f"health {digest}", [health, text_in(answer, "valid_until")])
     # A restored server says itself that it may lack revocations.
-    if answer.get("reason") != "restore_unconfirmed":
+    if stored and answer.get("reason") != "restore_unconfirmed":
         state.write(_LOG, None)
 
 
@@ -109,6 +117,7 @@ def load_answer(
     contact = state.read(_LOG)
     if contact is None:
         raise not_cached(reference)
+    state.require_suspendable()
     now = _checked_clock(state, contact, reference)
     digest, since = reference.digest or log.record(reference.name).current, contact.time
     if reference == Reference(reference.name):
@@ -131,7 +140,7 @@ def not_cached(reference: Reference) -> RegistryError:
 
 
 def _checked_clock(state: OfflineState, contact: CachedAnswer, reference: Reference) -> float:
-    """Return the time, unless the clock is behind one that this client has already state."""
+    """Return the time, unless the clock is behind one that this client has already seen."""
     now, earliest = time.time(), contact.earliest_now()
     # Only a use since the last contact counts, so going online recovers from a wrong clock.
     last_use = state.read(_CLOCK)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from pathlib import Path
 from typing import Self
 
 from registry.client.cache import Cache
@@ -32,6 +33,7 @@ class Session:
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
         self.cache = Cache(settings.home.cache / "content")
+        self._stores: dict[tuple[Path, str], LogStore] = {}
         self._excerpts: dict[tuple[Head, str], Log] = {}
 
     def __enter__(self) -> Self:
@@ -72,7 +74,10 @@ class Session:
 
     def log_store(self) -> LogStore:
         """Return the log that is stored under this session's pin. Without a pin, refuse."""
-        return LogStore(self.settings.home.data / "logs", self.settings.pin())
+        key = self.settings.home.data / "logs", self.settings.pin()
+        return self._stores.get(key) or self._stores.setdefault(
+            key, LogStore(*key, on_behind=self.offline_state().suspend)
+        )
 
     def sync(self) -> Head:
         """Verify and store the log's new entries, and return its head."""

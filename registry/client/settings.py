@@ -173,7 +173,7 @@ def save_pin_if_none(home: Home, url: str, pin: str) -> bool:
 def _read(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", code="bad_setting") from None

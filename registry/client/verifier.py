@@ -22,6 +22,7 @@ from registry.trust.verdict import Decision, HealthResult, Reason, Requirements,
 TRUSTED = (Reason.OK, Reason.HEALTH_FAILING, Reason.HEALTH_UNKNOWN)
 
 _ATTEMPTS = 3
+_CLOCK_AHEAD = "Check this machine's clock: by the server's, the approval has not expired."
 _LOCK_AHEAD = "Tell the operator: the server may be withholding entries, or have been restored."
 _LOCK_AHEAD_OFFLINE = "While the server can be reached, run: registry fetch --locked"
 
@@ -81,7 +82,8 @@ def verify(session: Session, reference: Reference, fingerprint: str | None = Non
         log = session.log_at(head, reference.name)
         answer, expires = offline.load_answer(session.offline_state(), reference, log, max_age)
     elif fingerprint is None:
-        offline.save_answer(session.offline_state(), reference, answer, head.seq)
+        state = session.offline_state()
+        offline.save_answer(state, reference, answer, head.seq, stored=not store.is_behind)
 
     evidence = _Evidence(session, reference, head, answer)
     server_reason, reported_health = evidence.server_reason, evidence.reported_health
@@ -106,6 +108,8 @@ def verify(session: Session, reference: Reference, fingerprint: str | None = Non
         #    resolved no digest. Health was not judged, so the reported health is passed on.
         is_trusted = own.reason in TRUSTED
         result = own if is_trusted else own._replace(health=reported_health)
+        if own.reason == Reason.EXPIRED and server_reason in TRUSTED and max_age is None:
+            result = result._replace(next=_CLOCK_AHEAD)
         if server_reason in TRUSTED or (not is_trusted and answer.get("digest") is not None):
             return result
 

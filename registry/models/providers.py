@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from registry.client.http import MAX_RESPONSE_BYTES, proxy_for, tls_context
+from registry.client.http import MAX_RESPONSE_BYTES, tls_context
+from registry.client.proxies import proxy_for
 from registry.models.output import Schema, prompt_with_schema, wants_json
 from registry.models.reply import (
     Failure,

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import registry
 from registry.client import settings as client_settings
 from registry.client.endpoints import Endpoints
-from registry.client.http import HttpApi, StdlibTransport, proxy_for, text_in
+from registry.client.http import HttpApi, StdlibTransport, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import RegistryError
@@ -67,7 +67,7 @@ def diagnose(session: Session) -> Iterator[Finding]:
         skew = time.time() - parse_time(text_in(status, "time") or "")
         public_url = normal_url(text_in(status, "public_url") or "")
     except RegistryError as error:
-        yield _failed("server", error, _proxy_note(settings.url))
+        yield _failed("server", error)
         return
     yield _ok("server", f"{settings.url} answers, and knows this client as {status.get('caller')}.")
     yield _check_clock(skew)
@@ -141,7 +141,7 @@ def _check_pages(public_url: str) -> Finding:
                 advice = "Have the proxy pass on every path, and the Host header unchanged."
                 return Finding("public_url", "problem", "wrong_proxy", detail, advice)
     except RegistryError as error:
-        detail = f"Links lead to {public_url}. {error.message}{_proxy_note(public_url)}"
+        detail = f"Links lead to {public_url}. {error.message}"
         return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
     return _ok("public_url", f"A registry serves its pages at {public_url}.")
 
@@ -197,15 +197,6 @@ def _check_keys(trust: Trust) -> Finding:
     return _ok("keys", "Every quorum survives the loss of any one key.")
 
 
-def _proxy_note(url: str) -> str:
-    try:
-        proxy = proxy_for(url)
-    except RegistryError:
-        return ""
-    # Whatever comes before an @ is a password.
-    return f" Requests go through the proxy {proxy.rpartition('@')[2]}." if proxy else ""
-
-
 def _is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     address = _ip_address(host)
@@ -223,8 +214,8 @@ def _ok(check: str, detail: str) -> Finding:
     return Finding(check, "ok", "ok", detail)
 
 
-def _failed(check: str, error: RegistryError, more: str = "") -> Finding:
-    return Finding(check, "problem", error.code, error.message + more, error.hint)
+def _failed(check: str, error: RegistryError) -> Finding:
+    return Finding(check, "problem", error.code, error.message, error.hint)
 
 
 def _paths_to_guard(path: Path) -> Iterator[tuple[Path, bool]]:

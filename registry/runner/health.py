@@ -3,11 +3,11 @@
 import json
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.client.files import write_atomically
+from registry.client.marks import mark_outdated, read_unmarked
 from registry.client.session import Session
 from registry.errors import ForbiddenError, RegistryError
 from registry.runner import receipts
@@ -68,9 +68,11 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
 def cached_result(session: Session, digest: str, fingerprint: str) -> LocalHealth | None:
     """Return the cached result, if the checks ran in this environment within the last day."""
     try:
-        result = LocalHealth(**json.loads(_path(session, digest, fingerprint).read_bytes()))
+        result = LocalHealth(
+            **json.loads(read_unmarked(_path(session, digest, fingerprint)) or b"")
+        )
         is_fresh = 0 <= time.time() - result.observed_at < _LIFETIME
-    except (OSError, ValueError, TypeError):
+    except (ValueError, TypeError):
         return None
     return result if is_fresh and result[:2] == (digest, fingerprint) else None
 
@@ -93,8 +95,12 @@ def _truncate_details(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _save(session: Session, result: LocalHealth) -> LocalHealth:
     path = _path(session, result.digest, result.fingerprint)
-    with suppress(OSError):  # A read-only cache only means running the checks again.
+    try:
         write_atomically(path, json.dumps(result._asdict()).encode(), mode=0o644)
+    except OSError:
+        # A lost pass only means running the checks again. A lost failure would leave an older pass.
+        if result.health != "healthy":
+            mark_outdated(path)
     return result
 
 

@@ -1,10 +1,10 @@
 """Replaying the signed log. A `Log` exists only if every entry given to it has been verified."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from registry.errors import TrustError
 from registry.trust import signatures
-from registry.trust.approvals import NameState, Refusal
+from registry.trust.approvals import Approval, NameState, Refusal
 from registry.trust.governance import Enrolled, Signed, Trust, is_own_marking
 from registry.trust.policy import Policy
 from registry.trust.statements import (
@@ -63,12 +63,36 @@ class Log:
         replay = _Replay(cls._start(pin, next(remaining, None), names))
         for entry in remaining:
             replay.add(entry, adjacent=False)
-        if replay.head != head and replay.head.seq >= head.seq:
-            raise TrustError(
-                f"Entry {replay.head.seq} is not part of the log that ends at entry {head.seq}.",
-                code="broken_chain",
-            )
-        return cls(replay.trust, head, replay.records, names)
+        return replay.ending_at(head, names)
+
+    @classmethod
+    def replay_and_shorten(
+        cls, pin: str, head: Head, entries: Sequence[LogEntry], name: str
+    ) -> "tuple[Log, list[int] | None]":
+        """Replay one name's excerpt, and number the entries that are enough to give the same log.
+
+        Renewals that a later one has replaced are left out. A digest's first approval stays, since
+        later ones name it as their base. The numbers are None if there is nothing to leave out.
+        """
+        replay = _Replay(cls._start(pin, next(iter(entries), None), [name]))
+        numbers, needed = [1], {1}
+        first: dict[str, Approval] = {}
+        for entry in entries[1:]:
+            if not isinstance(replay.add(entry, adjacent=False), Approve):
+                needed.add(replay.head.seq)
+            elif name in replay.records:
+                first = replay.records[name].approvals | first
+            numbers.append(replay.head.seq)
+        log = replay.ending_at(head, [name])
+        needed |= _signed_in(log.record(name), first.values())
+        if len(needed) == len(entries):
+            return log, None
+        fewer = (entry for seq, entry in zip(numbers, entries, strict=True) if seq in needed)
+        try:
+            is_same = cls.replay_excerpt(pin, head, fewer, [name])._state(name) == log._state(name)
+        except TrustError:
+            is_same = False
+        return log, sorted(needed) if is_same else numbers
 
     def extended(self, entries: Iterable[LogEntry]) -> "Log":
         """Verify entries that follow the head."""
@@ -96,6 +120,9 @@ class Log:
         statement = Statement(self.pin, self.head.seq + 1, self.head.hash, signer, int(now), body)
         return statement.encode()
 
+    def _state(self, name: str) -> list[object]:
+        return [self.trust, *(getattr(self.record(name), field) for field in NameState.__slots__)]
+
     @classmethod
     def _start(cls, pin: str, entry: LogEntry | None, names: Collection[str] | None) -> "Log":
         if entry is None:
@@ -116,6 +143,14 @@ class Log:
         return cls(trust, Head(1, pin), {}, names)
 
 
+def _signed_in(record: NameState, more: Iterable[Approval]) -> set[int]:
+    """Return the entries whose signatures a record, or these further approvals, still hold."""
+    lifts = (refusal.lifted_by for each in record.refusals.values() for refusal in each)
+    approvals = filter(None, (*more, *record.approvals.values(), record.moved_by, *lifts))
+    groups = (*(approval.signatures for approval in approvals), *record.pending.values())
+    return {signature.seq for group in groups for signature in group}
+
+
 class _Replay:
     """A log while it is being extended. The state of each name is copied on write."""
 
@@ -124,7 +159,7 @@ class _Replay:
         self._covers = log.covers
         self._copied: set[str] = set()
 
-    def add(self, entry: LogEntry, *, adjacent: bool) -> None:
+    def add(self, entry: LogEntry, *, adjacent: bool) -> Body:
         statement = Statement.decode(entry.data)
         body = statement.body
         if isinstance(body, Genesis):
@@ -137,6 +172,15 @@ class _Replay:
         else:
             self._change_trust(entry, statement, body)
         self.head = Head(statement.seq, entry.hash)
+        return body
+
+    def ending_at(self, head: Head, names: Collection[str]) -> Log:
+        if self.head != head and self.head.seq >= head.seq:
+            raise TrustError(
+                f"Entry {self.head.seq} is not part of the log that ends at entry {head.seq}.",
+                code="broken_chain",
+            )
+        return Log(self.trust, head, self.records, names)
 
     def _require_position(self, statement: Statement, adjacent: bool) -> None:
         if statement.registry != self.trust.pin:

@@ -52,6 +52,7 @@ REVOKED_OR_REJECTED = (Reason.REVOKED, Reason.REJECTED)
 
 _DAMAGED = "Its stored content is damaged. (corrupt)"
 _APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
+_CLOCK_BEHIND = "Check the clock: it is behind that time. If it is right, the signer's was ahead."
 _REPUBLISH = "Publish a corrected version. Only a new approval of these bytes lifts the refusal."
 _NEXT_STEPS: dict[str, str] = {
     Reason.UNKNOWN: "Check the name, or publish it: registry publish PATH --name {name}",
@@ -79,6 +80,8 @@ class ApprovalStatus(NamedTuple):
     detail: str
     signatures: tuple[Signed, ...] = ()
     changes_at: int | None = None
+    #: The next step, if it is not the usual one for the reason.
+    next: str | None = None
 
 
 class Signers(NamedTuple):
@@ -190,7 +193,7 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     status = approval_status(log, verdict.name, digest, now, as_current=reference.digest is None)
     verdict = verdict._replace(approvals=_approvals(status), valid_until=status.changes_at)
     if status.reason != Reason.OK:
-        return verdict.refused(status.reason, status.detail)
+        return verdict.refused(status.reason, status.detail, status.next)
 
     # 3. Every dependency is approved too.
     declared = evidence.requirements(digest)
@@ -364,9 +367,8 @@ def _approved(approval: Approval, now: float) -> ApprovalStatus:
     starts = dated - CLOCK_TOLERANCE
     if now < starts:
         detail = f"Its approval is dated {format_time(dated)}, and does not count yet."
-        return ApprovalStatus(
-            Reason.NOT_APPROVED, detail, changes_at=min(starts, approval.expires or starts)
-        )
+        until = min(starts, approval.expires or starts)
+        return ApprovalStatus(Reason.NOT_APPROVED, detail, changes_at=until, next=_CLOCK_BEHIND)
     detail = f"Approved by {', '.join(sorted(people_in(approval.signatures)))}."
     return ApprovalStatus(Reason.OK, detail, approval.signatures, approval.expires)
 

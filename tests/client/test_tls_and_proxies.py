@@ -113,7 +113,7 @@ def proxied(monkeypatch):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
         proxy.heads = []
         threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
-        for variable in ("HTTP_PROXY", "HTTPS_PROXY"):
+        for variable in ("http_proxy", "HTTPS_PROXY"):
             monkeypatch.setenv(variable, f"http://me:p%40ss@127.0.0.1:{proxy.server_address[1]}")
         yield proxy.heads
         proxy.shutdown()

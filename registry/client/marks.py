@@ -1,0 +1,66 @@
+"""Marking a stored file as out of date, when newer data cannot be written in its place.
+
+A full disk still lets a file be removed, and a read-only folder may let it be emptied. On a
+read-only disk the mark is an empty file in the temporary folder. A mark can only cause a refusal.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from registry.errors import RegistryError
+from registry.trust.bundle import digest_of
+
+
+def read_unmarked(path: Path) -> bytes | None:
+    """Return a file's content, or None if it is missing, unreadable or marked."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    with suppress(OSError):
+        if _mark_of(path, data).lstat().st_uid == os.geteuid():
+            return None
+    return data or None
+
+
+def mark_outdated(path: Path) -> None:
+    """See that `read_unmarked` never gives this content again, or raise."""
+    if (data := read_unmarked(path)) is None:
+        return
+    for mark in (
+        path.unlink,
+        lambda: os.truncate(path, 0),
+        lambda: _mark_of(path, data).touch(0o600, exist_ok=False),
+    ):
+        with suppress(OSError):
+            mark()
+        if read_unmarked(path) != data:
+            return
+    raise _unmarkable(path)
+
+
+def require_markable(path: Path) -> None:
+    """Refuse a file that could be out of date without a mark to show it."""
+    if not any(os.access(each, os.W_OK) for each in (path.parent, path, _temporary_folder())):
+        raise _unmarkable(path)
+
+
+def _mark_of(path: Path, data: bytes) -> Path:
+    """The name covers the content, so a file that is written again is no longer marked."""
+    subject = digest_of(os.fsencode(os.path.realpath(path)) + b"\0" + data)
+    return _temporary_folder() / f"registry-outdated-{os.geteuid()}-{subject[-32:]}"
+
+
+def _temporary_folder() -> Path:
+    # `tempfile` chooses by what it can write to at the moment, and so could miss an earlier mark.
+    return Path(os.environ.get("TMPDIR") or "/tmp")
+
+
+def _unmarkable(path: Path) -> RegistryError:
+    return RegistryError(
+        f"Neither {path.parent} nor {_temporary_folder()} can be written to, so this client "
+        "cannot note when what it holds for offline use is out of date.",
+        code="home_unusable",
+        hint="Set REGISTRY_HOME or TMPDIR to a folder that you can write to.",
+    )
