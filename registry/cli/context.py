@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def connect(settings: Settings | None = None) -> Session:
-    """Open a single-threaded session on `http.client`, which imports faster than httpx."""
+    """Open a single-threaded session on one connection, which imports faster than httpx."""
     settings = settings or load_settings()
     return Session(settings, StdlibTransport(settings.url))
 

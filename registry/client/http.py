@@ -1,20 +1,22 @@
 """HTTP for the client: JSON requests, errors from problem documents, and TLS.
 
-The transport here uses the standard library, because httpx is too slow to import for `check` and
+The transport here is a single `Connection`, because httpx is too slow to import for `check` and
 `run`. The other transport is in `httpx_transport`.
 """
 
 import base64
-import http.client
 import json
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote, urlencode, urlsplit
 
 from registry import errors
+from registry.client.connection import MAX_RESPONSE_BYTES as MAX_RESPONSE_BYTES
+from registry.client.connection import Connection, redirect_target
+from registry.client.connection import Response as Response
 from registry.client.proxies import ignores_upper_case, proxy_for, sandbox_proxy_for
 from registry.errors import RegistryError, UnreachableError
 
@@ -25,7 +27,6 @@ CONNECT_TIMEOUT = 5.0
 _READ_TIMEOUT = 15.0
 #: The server runs one write at a time, and a publish can be large.
 _WRITE_TIMEOUT = 120.0
-MAX_RESPONSE_BYTES = 32 * 2**20
 _RETRY_PAUSES = (0.2, 1.0)
 _ERRORS: dict[int, type[RegistryError]] = {
     kind.http_status: kind
@@ -41,13 +42,6 @@ _ERRORS: dict[int, type[RegistryError]] = {
     )
 }
 _STANDARD_FIELDS = ("type", "title", "status", "detail", "code", "next")
-
-
-class Response(NamedTuple):
-    status: int
-    body: bytes
-    #: Where a redirect leads.
-    location: str | None = None
 
 
 class Transport(Protocol):
@@ -103,21 +97,21 @@ class StdlibTransport:
     def __init__(self, url: str, proxy: str | None = None) -> None:
         self._url, self._proxy = url, proxy
         self._prefix = ""
-        self._proxy_headers: dict[str, str] = {}
-        self._connection: http.client.HTTPConnection | None = None
+        self._headers = {"Host": urlsplit(url).netloc, "Accept-Encoding": "identity"}
+        self._connection: Connection | None = None
 
     def send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
     ) -> Response:
         try:
-            if self._connection is not None and self._connection.sock is not None:
+            if self._connection is not None:
                 try:
                     return self._exchange(self._connection, method, target, headers, body)
                 except ConnectionError:
                     self.close()  # The server closed it while it was idle.
             self._connection = self._open()
             return self._exchange(self._connection, method, target, headers, body)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             self.close()
             raise unreachable(self._url, error, self._proxy) from error
 
@@ -128,21 +122,19 @@ class StdlibTransport:
 
     def _exchange(
         self,
-        connection: http.client.HTTPConnection,
+        connection: Connection,
         method: str,
         target: str,
         headers: Mapping[str, str],
         body: bytes | None,
     ) -> Response:
-        connection.sock.settimeout(timeout_for(method))
-        connection.request(method, self._prefix + target, body, {**headers, **self._proxy_headers})
-        with connection.getresponse() as response:
-            data = response.read(MAX_RESPONSE_BYTES + 1)
-            if len(data) > MAX_RESPONSE_BYTES or response.length:
-                raise http.client.HTTPException("its answer is too large, or was cut short")
-            return Response(response.status, data, response.getheader("Location"))
+        headers, timeout = {**headers, **self._headers}, timeout_for(method)
+        response = connection.request(method, self._prefix + target, headers, body, timeout)
+        if not connection.is_reusable:
+            self.close()
+        return response
 
-    def _open(self) -> http.client.HTTPConnection:
+    def _open(self) -> Connection:
         self._proxy = self._proxy or proxy_for(self._url)
         try:
             return self._connect()
@@ -152,25 +144,23 @@ class StdlibTransport:
         self._proxy = proxy
         return self._connect()
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self) -> Connection:
         server, proxy = urlsplit(self._url), self._proxy
         peer = urlsplit(proxy or self._url)
-        host, timeout = peer.hostname or "", CONNECT_TIMEOUT
         port = peer.port or (443 if peer.scheme == "https" else 80)
         credentials = {}
         if peer.username:
             secret = f"{unquote(peer.username)}:{unquote(peer.password or '')}".encode()
             credentials["Proxy-Authorization"] = "Basic " + base64.b64encode(secret).decode()
+        connection = Connection(peer.hostname or "", port, CONNECT_TIMEOUT)
         if server.scheme == "http":
-            connection = http.client.HTTPConnection(host, port, timeout)
-            self._prefix, self._proxy_headers = self._url if proxy else "", credentials
-        else:
-            context = tls_context()
-            connection = http.client.HTTPSConnection(host, port, timeout=timeout, context=context)
-            if proxy:
-                connection.set_tunnel(server.hostname or "", server.port or 443, credentials)
+            self._prefix, self._headers = self._url if proxy else "", self._headers | credentials
+            return connection
         try:
-            connection.connect()
+            if proxy:
+                address = server.netloc if server.port else f"{server.netloc}:443"
+                connection.tunnel(address, credentials)
+            connection.start_tls(tls_context(), server.hostname or "")
         except BaseException:
             connection.close()
             raise
@@ -242,10 +232,9 @@ class HttpApi:
     def _error(self, response: Response, problem: dict[str, Any] | None) -> RegistryError:
         status = response.status
         if 300 <= status < 400 and response.location:
-            # A sign-in page's query can hold a secret.
-            place = response.location.partition("?")[0][:200]
+            place = redirect_target(response.location)
             return UnreachableError(
-                f"{self.url} answered with HTTP {status}, a redirect to {place!r}.",
+                f"{self.url} answered with HTTP {status}, a redirect to {place}.",
                 hint="No redirect is followed. If the registry has moved there, use that address. "
                 "If it is a sign-in page, have the proxy let /v1 through.",
             )

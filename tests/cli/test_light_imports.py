@@ -9,7 +9,8 @@ import pytest
 from tests.support.projects import CHECK
 
 HEAVY = {"asyncio", "dataclasses", "inspect", "logging", "concurrent", "difflib", "tarfile"}
-ALLOWED_PACKAGES = {"registry", "cryptography", "_cffi_backend", "_openssl"}
+HEAVY |= {"email", "ssl"}
+ALLOWED_PACKAGES = {"registry", "cryptography", "httptools", "_cffi_backend", "_openssl"}
 NOT_FOR_HELP = {"chardet", "fastapi", "httpx", "mcp", "numpy", "pydantic", "rich", "scipy"}
 LAZY = ("registry.server", "registry.workflow", "registry.bench", "registry.models")
 PROGRAM = """
@@ -34,6 +35,8 @@ def test_nothing_heavy_is_imported(project, words):
     modules = imported_by(*words.split(), name, env=project.env)
     packages = {module.partition(".")[0] for module in modules}
     assert "registry.runner.gate" in modules
+    # httptools is built with Cython, which registers modules of its own.
+    packages = {package for package in packages if "cython" not in package}
     assert packages - sys.stdlib_module_names <= ALLOWED_PACKAGES
     assert packages & HEAVY == set()
     assert [module for module in modules if module.startswith(LAZY)] == []

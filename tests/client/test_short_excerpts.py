@@ -70,8 +70,8 @@ def test_a_shortlist_of_an_abandoned_branch_is_not_used(tmp_path):
     store.excerpt(abandoned, [NAME])
     history.log, history.entries = fork
     history.refuse(V1)
-    history.release(V2)
-    history.release(V3)
+    history.refuse(V2)
+    history.refuse(V3)
     store.switch_branch(abandoned, 3, history.entries[3:])
     assert state(store.excerpt(history.log.head, [NAME])) == state(history.log)
 
