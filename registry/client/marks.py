@@ -5,6 +5,7 @@ read-only disk the mark is an empty file in the temporary folder. A mark can onl
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,11 +29,12 @@ def mark_outdated(path: Path) -> None:
     """See that `read_unmarked` never gives this content again, or raise."""
     if (data := read_unmarked(path)) is None:
         return
-    for mark in (
+    marks: tuple[Callable[[], None], ...] = (
         path.unlink,
         lambda: os.truncate(path, 0),
         lambda: _mark_of(path, data).touch(0o600, exist_ok=False),
-    ):
+    )
+    for mark in marks:
         with suppress(OSError):
             mark()
         if read_unmarked(path) != data:
