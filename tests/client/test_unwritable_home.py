@@ -9,6 +9,7 @@ import pytest
 
 from registry.client.log import LogStore
 from registry.errors import TrustError
+from registry.trust.statements import LogEntry, Pair, Refuse, Signer
 from tests.support.commands import COMMAND
 from tests.support.history import V1, History
 from tests.support.programs import require
@@ -116,6 +117,19 @@ def test_a_read_only_home_runs_online_whatever_it_holds(project, read_only):
     assert read_only("run", other) == (0, "")
     assert is_refused(read_only("fetch", name), "home_unusable")
     assert project.ran == ["shell"] * 3
+
+
+def test_a_read_only_home_still_refuses_a_shorter_or_forked_log(project, read_only):
+    name, ref = project.add()
+    project("fetch", name)
+    store = LogStore(home() / "data/logs", project.registry.pin)
+    log = store.excerpt(store.head(), ())
+    refusal = Refuse("revoked", "", (Pair(name, ref.partition("@")[2]),))
+    store.add(log.head.seq + 1, [LogEntry(log.draft(Signer("ci", None), refusal, 0), None)])
+    for other in "abc":
+        assert is_refused(read_only("run", name), "log_rollback")
+        project.add(other)
+    assert project.ran == []
 
 
 def test_a_home_that_cannot_be_made(project, tmp_path):
