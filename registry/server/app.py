@@ -36,6 +36,7 @@ from registry.server.review import governance_pages
 from registry.server.review import pages as review_pages
 from registry.server.runs import pages as runs_pages
 from registry.server.runs import routes as runs_routes
+from registry.server.runs.usage import running_pruner
 from registry.server.verdicts import routes as verdicts_routes
 from registry.server.verdicts.routes import FastCheck
 from registry.server.worker import Worker
@@ -106,6 +107,7 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(BodyLimits)
     app.add_middleware(Admission, worker)
     app.add_middleware(RequestLog, worker.metrics)
+    app.add_middleware(runs_routes.FastReceipts, worker)
     app.add_middleware(FastCheck, worker)
     return app
 
@@ -162,7 +164,8 @@ def _static_file(name: str) -> Response:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.worker), running_webhook(app.state.context):
+    context = app.state.context
+    with closing(app.state.worker), running_webhook(context), running_pruner(context):
         yield
 
 

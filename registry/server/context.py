@@ -1,7 +1,7 @@
 """A worker's database and caches, and the transactions that services open on them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -11,8 +11,9 @@ from registry.errors import ConflictError
 from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
 from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
+from registry.server.db.journal import Change, add_change
 from registry.server.db.replay import LogCache
-from registry.server.db.state import State, add_event, read_revision, read_state
+from registry.server.db.state import State, add_event, lock_revision, read_revision, read_state
 from registry.server.settings import ServerSettings
 from registry.trust.log import Log
 from registry.trust.verdict import Requirements
@@ -42,9 +43,19 @@ class Context:
             yield Transaction(self, db)
 
     @contextmanager
-    def write(self) -> Iterator["Transaction"]:
+    def write(self, only: Collection[str] | None = None) -> Iterator["Transaction"]:
+        """Open a write. It drops every cached verdict and token, unless `only` is given.
+
+        `only` vouches that it changes nothing but these names and digests. It is read at the end.
+        """
         with self.database.write() as db:
+            parent, rewrites = (None, 0) if only is None else lock_revision(db)
             yield Transaction(self, db)
+            if only is not None and parent is not None:
+                revision, state = read_revision(db), read_state(db)
+                # Rewritten content, such as a repaired file, may be shared with any bundle.
+                if revision and revision != parent and state.rewrites == rewrites:
+                    add_change(db, Change(parent, revision, only, state.head))
 
 
 class Transaction:
@@ -85,9 +96,10 @@ class Transaction:
         """Make results derived from this transaction expire at `moment` at the latest."""
         self._until = min(self._until, moment)
 
-    def validity(self) -> Validity:
+    def validity(self, subjects: Iterable[str] = ()) -> Validity:
         """Return the conditions under which what was read so far may be cached."""
-        return Validity(read_revision(self.db), self._generation, self.now, self._until)
+        revision = read_revision(self.db)
+        return Validity(revision, self._generation, self.now, self._until, tuple(subjects))
 
     def record_event(self, actor: str, action: str, subject: str) -> None:
         add_event(self.db, self.now, actor, action, subject)

@@ -10,7 +10,7 @@ from registry.errors import InputError
 from registry.home import find_home
 from registry.text.urls import DEFAULT_URL, normal_url
 from registry.trust.names import parse_prefix
-from registry.trust.times import DAY
+from registry.trust.times import DAY, parse_duration
 
 
 def _local_database() -> str:
@@ -25,6 +25,7 @@ class ServerSettings(BaseSettings):
     database_url: str = Field(default_factory=_local_database, repr=False)
     public_url: str = DEFAULT_URL
     health_max_age: int = Field(default=DAY, gt=0, le=365 * DAY)
+    receipt_retention: int | None = None
     public_prefixes: Annotated[tuple[str, ...], NoDecode] = ()
     webhook_url: str | None = Field(default=None, repr=False)
     webhook_secret: str | None = Field(default=None, repr=False, validate_default=True)
@@ -33,6 +34,20 @@ class ServerSettings(BaseSettings):
     @classmethod
     def _as_origin(cls, value: str) -> str:
         return normal_url(value)
+
+    @field_validator("receipt_retention", mode="before")
+    @classmethod
+    def _as_seconds(cls, value: str | None) -> int | None:
+        if value is None:
+            return None
+        try:
+            seconds = parse_duration(str(value))
+        except InputError:
+            seconds = 0
+        # This also refuses `6m` that was meant as six months.
+        if seconds < DAY:
+            raise ValueError("it must be a span of at least a day, such as 90d or 1y")
+        return seconds
 
     @field_validator("public_prefixes", mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from registry.server.auth.tokens import OPERATOR
 from registry.server.log import revocations
 from registry.server.runs import services as runs_services
 from registry.trust.times import DAY, format_time
@@ -83,5 +84,5 @@ def test_recent_runs_and_uses_go_by_when_they_started(registry, http):
     http.post("/v1/receipts/batch", json={"items": items})
     runs = runs_services.recent_runs(registry.context, "team/a")
     assert ([int(run.id) for run in runs], runs[1].overhead) == ([5, 1, 3, 4, 2], 3)
-    (use,) = revocations.read_impact(registry.context, [digest]).uses
+    (use,) = revocations.read_impact(registry.context, OPERATOR, [digest]).uses
     assert (use.runs, use.reported_by, use.last_at <= time.time()) == (2, "token admin", True)

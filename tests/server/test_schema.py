@@ -66,5 +66,5 @@ def test_postgresql_commits_are_durable(new_database, given, used):
     url = f"{new_database('postgresql')}?options=-csynchronous_commit%3D{given}"
     with closing(Database(url)) as database:
         for _ in range(2):
-            with database.read() as db:
+            with database.write(exclusive=False) as db:
                 assert db.scalar(text("SHOW synchronous_commit")) == used

@@ -210,6 +210,7 @@ def _impact_lines(impact: dict[str, Any]) -> list[str]:
         *(f"  {line}" for line in output.columns(dependents)),
         "Run in the last 30 days:" if uses else "No run was reported in the last 30 days.",
         *(f"  {line}" for line in output.columns([heading, *uses] if uses else [])),
+        *(["  These are the latest callers. There are more."] if impact.get("more_uses") else []),
     ]
 
 

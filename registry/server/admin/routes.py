@@ -45,10 +45,10 @@ async def probe_process() -> ProbeOut:
 
 
 @probes_router.get("/readyz")
-def probe_readiness(context: TheContext) -> ProbeOut:
+async def probe_readiness(worker: TheWorker) -> ProbeOut:
     """Answer 200 only if the database answers and its log verifies."""
     try:
-        require_ready(context)
+        await worker.probes.run(require_ready, worker.context)
     except CorruptError:
         raise UnreachableError("The stored log does not verify.", code="corrupt") from None
     return ProbeOut()

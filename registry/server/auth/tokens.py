@@ -163,7 +163,7 @@ class Authenticator:
 
     def __init__(self, context: Context, revisions: RevisionReader) -> None:
         self._context, self._revisions = context, revisions
-        self._cache: RevisionCache[Token] = RevisionCache(_MAX_TOKENS)
+        self._cache: RevisionCache[Token] = RevisionCache(revisions.history, _MAX_TOKENS)
         self._executor = TimedExecutor(4, _LOOK_UP_SECONDS)
         self._guesses = RateLimiter("unknown tokens")
         self._guess_lock = asyncio.Lock()
@@ -174,10 +174,11 @@ class Authenticator:
         self._executor.close()
         self._recorder.shutdown(wait=False, cancel_futures=True)
 
-    def is_cached(self, scope: Scope, revision: str | None) -> bool:
-        """Say whether the request's token is cached and active, with no use to record."""
+    def cached_token(self, scope: Scope, revision: str | None) -> Token | None:
+        """Return the request's token if it is cached and active, with no use to record."""
         token, now = self._cached(_key(_secret_in(scope)), revision), time.time()
-        return token is not None and token.state(now) == "active" and not self._is_due(token, now)
+        is_usable = token and token.state(now) == "active" and not self._is_due(token, now)
+        return token if is_usable else None
 
     async def caller(self, scope: Scope) -> Caller:
         """Return the request's caller, or raise UnauthorizedError. A request is looked up once."""
@@ -221,8 +222,9 @@ class Authenticator:
         return token
 
     def _is_due(self, token: Token, now: float) -> bool:
-        last = max(token.last_used_at or 0, self._recorded_at.get(token.id, 0))
-        return now - last > LAST_USE_PRECISION
+        last = self._recorded_at.get(token.id) or token.last_used_at or 0
+        # A time in the future was recorded while the clock was wrong.
+        return abs(now - last) > LAST_USE_PRECISION
 
     async def _record_use(self, token: Token, now: float) -> None:
         if len(self._recorded_at) >= _MAX_TOKENS:

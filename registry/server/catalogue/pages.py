@@ -188,7 +188,7 @@ def read_profile(context: Context, name: str, before: int | None) -> Profile:
             step,
             bundle.get(docs_path) if bundle and docs_path else None,
             scripts_in(bundle) if bundle else [],
-            verdicts_store.results_of(tx.db, newest.digest, None, _HEALTH_RESULTS),
+            verdicts_store.results_of(tx, newest.name, newest.digest, None, _HEALTH_RESULTS),
             [_pin(tx, n.name, Pair(n.name, n.digest or "")) for n in step.needs.steps.values()],
             [_pin(tx, each.name, Pair(name, each.pinned)) for each in dependents.values()],
         )

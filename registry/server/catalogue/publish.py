@@ -42,7 +42,7 @@ def publish(
     refuse_secrets(bundle, allowed_secrets)
     needs, described = read_step(bundle).needs.steps.values(), read_metadata(bundle)
     words = search.searchable(name, bundle, described)
-    with context.write() as tx:
+    with context.write(only=(name, bundle.digest)) as tx:
         request = IdempotentRequest(
             tx.db, caller.id, idempotency_key, "publish", name, bundle.digest
         )

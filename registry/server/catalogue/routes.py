@@ -239,7 +239,7 @@ async def publish(
             allowed_secrets=allow_secret or (),
         )
 
-    async with worker.uploads.received(request.stream()) as upload:
+    async with worker.uploads.received(request.stream()) as upload, worker.turn_to_write():
         published = await run_in_threadpool(store, upload)
     response.status_code = 201 if published.changed else 200
     review_url = verdicts_services.review_url(context, f"{published.name}@{published.digest}")

@@ -37,8 +37,7 @@ from registry.server.catalogue.services import VersionStatus, version_status
 from registry.server.catalogue.store import bundles, names
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import Identifier, metadata
-from registry.server.log.revocations import RECENT_WINDOW
-from registry.server.runs import store as runs_store
+from registry.server.runs import usage
 from registry.server.verdicts import services as verdicts_services
 from registry.text.words import query_words, words_in
 from registry.trust.bundle import Bundle
@@ -319,7 +318,7 @@ def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> 
         own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
         approved = own is not None and own.reason == Reason.OK
         entries = entries_of(tx.db, name, digest) or []
-        runs = sum(use.runs for use in runs_store.uses_since(tx.db, [name], tx.now - RECENT_WINDOW))
+        runs = usage.recent_runs(tx.db, name, tx.now)
         hit = Hit(found, str(reference), status, detail, approved, entries, runs, cursor)
         if hit.runnable or not runnable:
             yield hit

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from registry.server.db.engine import Database, PreparedQuery
 from registry.server.db.executor import TimedExecutor
+from registry.server.db.journal import Change, History, changes_since
 from registry.server.db.state import READ_REVISION
 
 Value = TypeVar("Value")
@@ -17,17 +18,20 @@ TIMEOUT_SECONDS = 5
 
 
 class Validity(NamedTuple):
-    """When a cached value is usable: at one revision and cache generation, for a span of time."""
+    """When a cached value is usable: for a span of time, while what it was read from is unchanged.
+
+    `subjects` are the names and digests that it was read from.
+    """
 
     revision: str | None
     generation: int
     since: float
     until: float
+    subjects: tuple[str, ...] = ()
 
-    def is_valid(self, revision: str | None, generation: int) -> bool:
+    def is_valid(self, history: History, revision: str | None, generation: int) -> bool:
         return (
-            revision is not None
-            and revision == self.revision
+            history.is_unchanged(self.subjects, self.revision, revision)
             and generation == self.generation
             and self.since <= time.time() < self.until
         )
@@ -36,8 +40,8 @@ class Validity(NamedTuple):
 class RevisionCache(Generic[Value]):
     """Evicts the oldest entries once their sizes exceed `capacity`. Not thread-safe."""
 
-    def __init__(self, capacity: int) -> None:
-        self._free = capacity
+    def __init__(self, history: History, capacity: int) -> None:
+        self._history, self._free = history, capacity
         self._entries: OrderedDict[bytes, tuple[Value, Validity, int]] = OrderedDict()
 
     def __contains__(self, key: bytes) -> bool:
@@ -46,7 +50,9 @@ class RevisionCache(Generic[Value]):
     def get(self, key: bytes, revision: str | None, generation: int) -> Value | None:
         """Return the value if still valid. `revision` must be read after the request arrived."""
         entry = self._entries.get(key)
-        return entry[0] if entry and entry[1].is_valid(revision, generation) else None
+        return (
+            entry[0] if entry and entry[1].is_valid(self._history, revision, generation) else None
+        )
 
     def put(self, key: bytes, value: Value, validity: Validity, size: int = 1) -> None:
         if replaced := self._entries.pop(key, None):
@@ -65,6 +71,8 @@ class RevisionReader:
     """
 
     def __init__(self, database: Database) -> None:
+        self.history = History()
+        self._database = database
         self._query = PreparedQuery(database, READ_REVISION)
         # One thread reads. The others take over from a connection that hangs.
         self._executor = TimedExecutor(4, TIMEOUT_SECONDS)
@@ -93,12 +101,20 @@ class RevisionReader:
 
     async def _read_for(self, batch: list[asyncio.Future[str | None]]) -> None:
         try:
-            revision = await self._executor.run(self._query.value)
+            revision, changes = await self._executor.run(self._read_since, self.history.latest)
         except Exception as error:
             for future in batch:
                 with suppress(asyncio.InvalidStateError):
                     future.set_exception(error)
         else:
+            self.history.advance(revision, changes)
             for future in batch:
                 if not future.cancelled():
                     future.set_result(revision)
+
+    def _read_since(self, known: str | None) -> tuple[str | None, list[Change]]:
+        revision = self._query.value()
+        if known is None or revision == known:
+            return revision, []
+        with self._database.read() as db:
+            return revision, changes_since(db, known)

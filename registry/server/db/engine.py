@@ -25,12 +25,16 @@ LOCK_WAIT_SECONDS = 60
 # Any number will do, as long as every release uses the same one.
 _WRITERS_LOCK = 0x7265_6769_7374_7279
 
-# A replica that freezes in mid-write must not hold the others up for ever.
-_TAKE_WRITERS_LOCK = text(
+# These last for one transaction, since PgBouncer gives each a different session. A replica that
+# freezes in mid-write must not hold the others up for ever. Every `synchronous_commit` but `off`
+# is already durable.
+_BEGIN_WRITE = text(
     f"SELECT set_config('lock_timeout', '{LOCK_WAIT_SECONDS}s', true), "
     "set_config('idle_in_transaction_session_timeout', '5min', true), "
-    f"pg_advisory_xact_lock({_WRITERS_LOCK})"
+    "CASE WHEN current_setting('synchronous_commit') = 'off' "
+    "THEN set_config('synchronous_commit', 'on', true) END"
 )
+_TAKE_WRITERS_LOCK = text(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
 # Defaults, which the URL can override. A host that vanishes is noticed within half a minute.
 _POSTGRESQL_OPTIONS = {
     "connect_timeout": 5,
@@ -80,8 +84,10 @@ class Database:
         with lock, self._connect() as db:
             if self.is_sqlite:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
-            elif exclusive:
-                db.execute(_TAKE_WRITERS_LOCK)
+            else:
+                db.execute(_BEGIN_WRITE)
+                if exclusive:
+                    db.execute(_TAKE_WRITERS_LOCK)
             yield db
             db.commit()
 
@@ -239,6 +245,8 @@ def _sqlite_engine(url: URL) -> Engine:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA synchronous = FULL")
+    # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore this.
+    connection.execute("PRAGMA fullfsync = ON")
     connection.execute("PRAGMA foreign_keys = ON")
     # Switching to WAL does not wait for other connections, as other statements do.
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
@@ -258,7 +266,8 @@ def _postgresql_engine(url: URL) -> Engine:
     try:
         engine = create_engine(
             url,
-            connect_args=options | {"client_encoding": "utf8"},
+            # A prepared statement belongs to one session, which PgBouncer does not keep.
+            connect_args=options | {"client_encoding": "utf8", "prepare_threshold": None},
             pool_pre_ping=True,
             hide_parameters=True,
         )
@@ -268,15 +277,5 @@ def _postgresql_engine(url: URL) -> Engine:
             code="missing_extra",
             hint="In the project's folder, run: pip install '.[postgres]'",
         ) from None
-    event.listen(engine, "connect", _prepare_postgresql)
     _limit_libpq_buffers(engine)
     return engine
-
-
-def _prepare_postgresql(connection: Any, _record: object) -> None:
-    """Make commits durable. Every `synchronous_commit` setting but `off` already does."""
-    connection.execute(
-        "SELECT set_config('synchronous_commit', 'on', false) "
-        "WHERE current_setting('synchronous_commit') = 'off'"
-    )
-    connection.commit()

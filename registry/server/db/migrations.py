@@ -27,9 +27,11 @@ TABLE_MODULES = (
     "bench.store",
     "catalogue.search",
     "catalogue.store",
+    "db.journal",
     "db.state",
     "log.store",
     "runs.store",
+    "runs.usage",
     "verdicts.store",
 )
 

@@ -45,6 +45,7 @@ state = Table(
 
 
 _READ = select(state, select(func.max(log_entries.c.seq)).scalar_subquery().label("last_seq"))
+_LOCK = select(state.c.rewrites).with_for_update()
 
 
 # The revision: a random value that a trigger replaces whenever `state.changes` moves. Caches use it
@@ -116,6 +117,15 @@ def read_revision(db: Connection) -> str | None:
     """Return the revision, or None if its row was deleted, which disables caching."""
     value: str | None = db.exec_driver_sql(READ_REVISION).scalar_one()
     return value
+
+
+def lock_revision(db: Connection) -> tuple[str | None, int]:
+    """Return the revision and the count of rewrites, and keep others from changing them.
+
+    The writers' lock does not stop a hand edit on PostgreSQL, but its triggers need this row.
+    """
+    rewrites = db.execute(_LOCK).scalar_one()
+    return read_revision(db), rewrites
 
 
 class Event(NamedTuple):

@@ -99,6 +99,11 @@ class BodyLimits:
         await self._app(scope, _CountingReceiver(receive, limit, count_values=not is_upload), send)
 
 
+def limited(receive: Receive, limit: int) -> Receive:
+    """Apply the usual deadline, and a limit in bytes, to a body read ahead of the routes."""
+    return _CountingReceiver(receive, limit, count_values=False)
+
+
 class _CountingReceiver:
     def __init__(self, receive: Receive, limit: int, *, count_values: bool) -> None:
         self._receive, self._limit, self._count_values = receive, limit, count_values
@@ -157,7 +162,9 @@ class RequestLog:
         self._metrics.count_request(method, route, status, seconds)
         is_plain_read = method in ("GET", "HEAD") and status not in (401, 403) and status < 500
         # Whoever is over a rate limit must not be able to fill the disk with log lines.
-        if is_plain_read or status == 429:
+        # A stored receipt is its own record, and there is one for every run.
+        is_receipt = route.startswith("/v1/receipts") and status < 300
+        if is_plain_read or is_receipt or status == 429:
             return
         state = scope.get("state", {})
         caller = state.get("caller") or getattr(state.get("user"), "caller", None)

@@ -9,7 +9,6 @@ from urllib.parse import urlencode, urlsplit
 import jinja2
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse
-from fastapi.routing import APIRoute
 from markupsafe import Markup
 
 from registry.errors import ForbiddenError, RegistryError
@@ -20,7 +19,7 @@ from registry.server.auth.sessions import (
     served_origins,
 )
 from registry.server.context import Context
-from registry.server.http.routing import TheContext
+from registry.server.http.routing import QueuedRoute, TheContext
 from registry.text.escape import escape_hidden, escape_lines
 from registry.trust.names import short
 from registry.trust.times import DAY, HOUR, MINUTE, format_duration, format_time
@@ -157,7 +156,7 @@ def public_router() -> APIRouter:
     return APIRouter(dependencies=[Depends(_origin)], route_class=_Route, include_in_schema=False)
 
 
-class _Route(APIRoute):
+class _Route(QueuedRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

@@ -1,5 +1,6 @@
 """What API routes share: routers, dependencies, field types, pagination and RFC 9457 errors."""
 
+import inspect
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from http import HTTPStatus
@@ -166,7 +167,24 @@ class _JsonRequest(Request):
         return parse_json(await self.body(), "The request's body")
 
 
-class _Route(APIRoute):
+class QueuedRoute(APIRoute):
+    """A route that waits for its turn to write, if it writes from a thread."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        is_read = self.methods == {"GET"} or self.path == "/v1/check"
+        if is_read or inspect.iscoroutinefunction(self.endpoint):
+            return handle
+
+        async def handler(request: Request) -> Response:
+            await request.body()  # A slow sender must not hold a turn.
+            async with (await _worker(request)).turn_to_write():
+                return await handle(request)
+
+        return handler
+
+
+class _Route(QueuedRoute):
     """Reads a body as JSON whatever its stated type, since `curl -d` calls everything a form."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -93,7 +93,9 @@ def append(
         return begin_as_admin(context, caller, entry)
     if statement.signer.key is None:
         raise InputError("Send refusals to /v1/refusals.", code="unsigned_entry")
-    with context.write() as tx:
+    body = statement.body
+    names = [item.name for item in body.items] if isinstance(body, Approve) else None
+    with context.write(only=names) as tx:
         log = tx.require_log()
         require_confirmed(tx)
         _require_next(tx, log, entry, statement)

@@ -10,8 +10,8 @@ from registry.server.catalogue import pages as catalogue_pages
 from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, Line, NumberCursor, TheContext
 from registry.server.log import append, entries, revocations
-from registry.server.log.revocations import RECENT_WINDOW
 from registry.server.log.routes import SignedEntry
+from registry.server.runs.usage import RECENT_WINDOW
 from registry.trust.encoding import Json
 from registry.trust.names import parse_reference
 from registry.trust.statements import LogEntry, Statement

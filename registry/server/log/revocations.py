@@ -11,11 +11,11 @@ from registry.server.catalogue.store import dependents_of
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
 from registry.server.log.entries import require_confirmed, store_entry
-from registry.server.runs.store import Use, uses_since
+from registry.server.runs.usage import Use, recent_uses
 from registry.trust.approvals import NameState
 from registry.trust.encoding import read_text, typed
 from registry.trust.log import Log
-from registry.trust.names import parse_digest, parse_reference
+from registry.trust.names import parse_digest, parse_reference, under_prefix
 from registry.trust.statements import (
     MAX_ITEMS,
     MAX_NOTE_LENGTH,
@@ -25,10 +25,7 @@ from registry.trust.statements import (
     Refuse,
     Signer,
 )
-from registry.trust.times import DAY
 from registry.trust.verdict import Reason, approval_status
-
-RECENT_WINDOW = 30 * DAY
 
 
 class Refused(NamedTuple):
@@ -49,12 +46,14 @@ def refuse(
 ) -> Refused:
     """Refuse what each target covers: see `covered_by`."""
     caller.require("revoke")
-    with context.write() as tx:
+    names: set[str] = set()
+    with context.write(only=names) as tx:
         log = tx.require_log()
         request = IdempotentRequest(tx.db, caller.id, idempotency_key, label, note, *targets)
         if earlier := request.stored_response():
             return Refused([Pair(*pair) for pair in earlier[0]], earlier[1], Head(*earlier[2]))
-        pairs = sorted({pair for target in targets for pair in covered_by(tx, target, label)})
+        pairs = _covered_for(tx, caller, targets, label)
+        names.update(pair.name for pair in pairs)
         head = append_refusals(tx, caller, log, label, note, pairs).head
         refused = Refused(pairs, head != log.head, head)
         request.store_response(refused, tx.now)
@@ -113,21 +112,30 @@ class Impact(NamedTuple):
     items: list[Pair]
     dependents: list[BlockedDependent]
     uses: list[Use]
+    has_more_uses: bool
 
 
-def read_impact(context: Context, targets: Sequence[str]) -> Impact:
+def read_impact(context: Context, caller: Caller, targets: Sequence[str]) -> Impact:
     """Say what revoking these targets would stop. It changes nothing."""
     with context.read() as tx:
-        return impact_of(tx, sorted({pair for each in targets for pair in covered_by(tx, each)}))
+        return impact_of(tx, _covered_for(tx, caller, targets, "revoked"))
 
 
 def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
     """Return the impact of revoking these versions."""
     dependents = _approved_dependents(tx, pairs)
     stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
-    uses = uses_since(tx.db, {pair.name for pair in stopped}, tx.now - RECENT_WINDOW)
-    of_stopped = (use for use in uses if (use.name, use.digest) in stopped)
-    return Impact(list(pairs), dependents, sorted(of_stopped, key=lambda use: (-use.last_at, use)))
+    return Impact(list(pairs), dependents, *recent_uses(tx.db, stopped, tx.now))
+
+
+def _covered_for(tx: Transaction, caller: Caller, targets: Sequence[str], label: str) -> list[Pair]:
+    """Leave out other prefixes' copies of a digest, or anyone could block its owner with one."""
+    pairs: set[Pair] = set()
+    for target in targets:
+        covered = covered_by(tx, target, label)
+        own = [pair for pair in covered if under_prefix(pair.name, caller.prefix)]
+        pairs.update(own or covered)
+    return sorted(pairs)
 
 
 def _holders(tx: Transaction, digest: str) -> list[Pair]:

@@ -149,6 +149,7 @@ class ImpactOut(BaseModel):
     items: list[PairOut]
     dependents: list[DependentOut]
     uses: list[UseOut]
+    more_uses: bool = Field(description="Whether `uses` was cut to the latest 200")
 
 
 @refusals_router.post(
@@ -174,10 +175,12 @@ def refuse(
 
 @refusals_router.get("/impact")
 def read_impact(
-    context: TheContext, ref: Annotated[list[str], Query(min_length=1, max_length=MAX_ITEMS)]
+    context: TheContext,
+    caller: TheCaller,
+    ref: Annotated[list[str], Query(min_length=1, max_length=MAX_ITEMS)],
 ) -> ImpactOut:
     """Say what revoking these references or digests would stop, and who ran it lately."""
-    items, dependents, uses = revocations.read_impact(context, ref)
+    items, dependents, uses, more_uses = revocations.read_impact(context, caller, ref)
     return ImpactOut(
         items=[PairOut(**pair._asdict()) for pair in items],
         dependents=[
@@ -188,4 +191,5 @@ def read_impact(
             UseOut.model_validate(use._asdict() | {"last_at": format_time(use.last_at)})
             for use in uses
         ],
+        more_uses=more_uses,
     )

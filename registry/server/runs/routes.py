@@ -1,16 +1,21 @@
 """The /v1 routes for receipts and for graph runs."""
 
 from contextlib import suppress
+from time import perf_counter
 from types import GenericAlias
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from fastapi import Response
 from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from registry.errors import InputError
+from registry.errors import ConflictError, InputError, RegistryError
 from registry.schemas import receipt
 from registry.schemas import trace as traces
 from registry.schemas.trace import END, Outcome, Phase
+from registry.server.auth.tokens import Caller, caller_of
+from registry.server.http.middleware import limited
 from registry.server.http.routing import (
     Body,
     Digest,
@@ -23,17 +28,22 @@ from registry.server.http.routing import (
     RecordedOut,
     TheCaller,
     TheContext,
+    TheWorker,
     Time,
     already_stored,
     api_router,
     page_of,
+    problem_for,
 )
 from registry.server.runs import services
 from registry.server.runs.store import ListedRun, StoredReceipt
+from registry.server.worker import Worker
+from registry.text.config import parse_json
 from registry.trust.encoding import MAX_INTEGER
 from registry.trust.times import format_time
 
 _MAX_BATCH = 100
+_FAST_BYTES = 16 * 2**10
 _TEXT_FORMATS = {"line": Line, "name": Name, "digest": Digest, "time": Time}
 
 receipts_router = api_router("receipts")
@@ -96,28 +106,105 @@ class ReceiptBatchOut(BaseModel):
 
 
 @receipts_router.post("/receipts", status_code=201, responses=already_stored(RecordedOut))
-def record_receipt(
-    context: TheContext, caller: TheCaller, body: Receipt, response: Response
+async def record_receipt(
+    worker: TheWorker, caller: TheCaller, body: Receipt, response: Response
 ) -> RecordedOut:
     """Store a receipt once. It needs the `report` scope. Another body under its id is a 409."""
-    created = services.record_receipt(context, caller, body.model_dump())
-    response.status_code = 201 if created else 200
-    return RecordedOut(id=body.id, created=created)
+    recorded = await _record_one(worker, caller, body)
+    response.status_code = 201 if recorded.created else 200
+    return recorded
 
 
 @receipts_router.post("/receipts/batch")
-def record_receipts(context: TheContext, caller: TheCaller, body: ReceiptBatch) -> ReceiptBatchOut:
+async def record_receipts(
+    worker: TheWorker, caller: TheCaller, body: ReceiptBatch
+) -> ReceiptBatchOut:
     """Store several receipts. One that is refused does not hold up the others."""
+    return await _record_batch(worker, caller, body)
+
+
+async def _record_one(worker: Worker, caller: Caller, body: Receipt) -> RecordedOut:
+    caller.require("report", body.name)
+    (result,) = await worker.receipts.record(caller, [body.model_dump()])
+    if result == "conflict":
+        hint = "Give each run a new id."
+        raise ConflictError(f"A different receipt has the id {body.id}.", hint=hint)
+    return RecordedOut(id=body.id, created=result == "stored")
+
+
+async def _record_batch(worker: Worker, caller: Caller, body: ReceiptBatch) -> ReceiptBatchOut:
     valid = {}
     for index, item in enumerate(body.items):
         with suppress(ValidationError, InputError):
             valid[index] = Receipt.model_validate(item).model_dump()
-    results = dict(
-        zip(valid, services.record_receipts(context, caller, [*valid.values()]), strict=True)
-    )
+    stored = await worker.receipts.record(caller, [*valid.values()])
+    results = dict(zip(valid, stored, strict=True))
     return ReceiptBatchOut(
         results=[results.get(index, "bad_input") for index in range(len(body.items))]
     )
+
+
+class FastReceipts:
+    """Middleware that takes a small, valid POST of receipts from a cached token, ahead of FastAPI.
+
+    Anything else goes on to the usual route, which gives the same answer more slowly.
+    """
+
+    def __init__(self, app: ASGIApp, worker: Worker) -> None:
+        self._app, self._worker = app, worker
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "")
+        if path not in _FAST_MODELS or scope["method"] != "POST" or not _is_small(scope):
+            await self._app(scope, receive, send)
+            return
+        start = perf_counter()
+        try:
+            revision = await self._worker.revisions.read()
+            if not (token := self._worker.authenticator.cached_token(scope, revision)):
+                await self._app(scope, receive, send)
+                return
+            data = await Request(scope, limited(receive, _FAST_BYTES)).body()
+            try:
+                body = _FAST_MODELS[path].model_validate(parse_json(data, "The request's body"))
+                caller_of(token).require("report")
+            except (ValidationError, RegistryError):
+                await self._app(scope, _replay(data), send)
+                return
+            response = await self._record(caller_of(token), body)
+        except (RegistryError, ClientDisconnect) as error:
+            response = problem_for(error)
+        seconds = perf_counter() - start
+        self._worker.metrics.count_request("POST", path, response.status_code, seconds)
+        await response(scope, receive, send)
+
+    async def _record(self, caller: Caller, body: Any) -> Response:
+        answer: BaseModel
+        if isinstance(body, ReceiptBatch):
+            answer, status = await _record_batch(self._worker, caller, body), 200
+        else:
+            answer = await _record_one(self._worker, caller, body)
+            status = 201 if answer.created else 200
+        headers = {"Cache-Control": "no-store"}
+        return Response(answer.model_dump_json(), status, headers, "application/json")
+
+
+_FAST_MODELS: dict[str, type[BaseModel]] = {
+    "/v1/receipts": Receipt,
+    "/v1/receipts/batch": ReceiptBatch,
+}
+
+
+def _is_small(scope: Scope) -> bool:
+    length = dict(scope["headers"]).get(b"content-length", b"")
+    return not scope["query_string"] and length.isdigit() and int(length[:20]) <= _FAST_BYTES
+
+
+def _replay(data: bytes) -> Receive:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": data}
+
+    return receive
 
 
 @receipts_router.get("/receipts")

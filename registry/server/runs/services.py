@@ -1,12 +1,9 @@
-"""Storing and listing receipts and graph runs.
+"""Listing receipts, and storing and listing graph runs.
 
-Each is stored once. A resumed graph run may extend its trace, but never rewrite it.
+A run is stored once. A resumed one may extend its trace, but never rewrite it.
 """
 
 import re
-import time
-from collections.abc import Sequence
-from typing import Any
 
 from registry.errors import ConflictError, NotFoundError
 from registry.schemas.trace import FINAL, RUN_ID, Trace
@@ -14,37 +11,8 @@ from registry.server.auth.tokens import Caller
 from registry.server.context import Context
 from registry.server.runs import store
 from registry.server.runs.store import ListedRun, StoredReceipt, StoredRun
-from registry.trust.names import under_prefix
-from registry.trust.times import parse_time
 
 _IMMUTABLE_FIELDS = ("name", "graph", "reference", "started_at", "nodes", "routes")
-
-
-def record_receipt(context: Context, caller: Caller, receipt: dict[str, Any]) -> bool:
-    """Store one receipt, and return whether it is new."""
-    caller.require("report", receipt["name"])
-    (result,) = record_receipts(context, caller, [receipt])
-    if result == "conflict":
-        raise ConflictError(
-            f"A different receipt has the id {receipt['id']}.", hint="Give each run a new id."
-        )
-    return result == "stored"
-
-
-def record_receipts(
-    context: Context, caller: Caller, receipts: Sequence[dict[str, Any]]
-) -> list[str]:
-    """Store receipts, and return `stored`, `duplicate`, `conflict` or `outside_prefix` for each."""
-    caller.require("report")
-    results = ["outside_prefix"] * len(receipts)
-    with context.database.write(exclusive=False) as db:
-        # In order of id, so that two overlapping batches cannot deadlock.
-        for index, receipt in sorted(enumerate(receipts), key=lambda each: each[1]["id"]):
-            if under_prefix(receipt["name"], caller.prefix):
-                # A runner's clock that is ahead must not keep its run the latest for ever.
-                started_at = min(parse_time(receipt["started_at"]), int(time.time()))
-                results[index] = store.save_receipt(db, receipt, started_at, caller.name)
-    return results
 
 
 def list_receipts(

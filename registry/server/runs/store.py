@@ -1,7 +1,7 @@
 """The tables of receipts and graph runs. Runners self-report both, so no verdict uses them."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -13,7 +13,6 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
-    func,
     select,
 )
 
@@ -35,8 +34,6 @@ receipts = Table(
     Column("body", Text, nullable=False),
     Index(None, "name", "started_at"),
 )
-
-_NAMES_PER_QUERY = 500
 
 graph_runs = Table(
     "graph_runs",
@@ -78,17 +75,6 @@ class StoredReceipt(NamedTuple):
         return sum(spent for phase, spent in self.seconds.items() if phase != "execution")
 
 
-class Use(NamedTuple):
-    """How often one caller ran one version. `caller` is self-reported, unlike `reported_by`."""
-
-    name: str
-    digest: str
-    caller: str
-    reported_by: str
-    runs: int
-    last_at: int
-
-
 class ListedRun(NamedTuple):
     """`number` is the order of arrival."""
 
@@ -106,16 +92,15 @@ class StoredRun(NamedTuple):
     reported_by: str
 
 
-def save_receipt(db: Connection, body: dict[str, Any], started_at: int, reported_by: str) -> str:
-    """Insert a receipt, and return `stored`, `duplicate` (same id and body) or `conflict`."""
-    text = json.dumps(body, sort_keys=True)
-    row = {key: body[key] for key in ("id", "name", "digest", "outcome", "caller")}
-    row |= {"started_at": started_at, "reported_by": reported_by, "body": text}
-    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.number)
-    if db.execute(insert, row).first():
-        return "stored"
-    stored = db.scalar(select(receipts.c.body).where(receipts.c.id == body["id"]))
-    return "duplicate" if stored == text else "conflict"
+def add_receipts(db: Connection, rows: Sequence[dict[str, Any]]) -> set[str]:
+    """Insert the rows whose ids are new, and return those ids."""
+    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.id)
+    return set(db.scalars(insert, rows))
+
+
+def receipt_bodies(db: Connection, ids: Collection[str]) -> dict[str, str]:
+    query = select(receipts.c.id, receipts.c.body).where(receipts.c.id.in_(ids))
+    return {row.id: row.body for row in db.execute(query)} if ids else {}
 
 
 def receipts_before(
@@ -131,20 +116,6 @@ def latest_receipts(db: Connection, name: str, limit: int) -> list[StoredReceipt
     return _read_receipts(
         db, select(receipts).where(receipts.c.name == name).order_by(*order).limit(limit)
     )
-
-
-def uses_since(db: Connection, names: Collection[str], since: float) -> list[Use]:
-    """Count the runs of these names that were not refused."""
-    columns = receipts.c.name, receipts.c.digest, receipts.c.caller, receipts.c.reported_by
-    query = (
-        select(*columns, func.count(), func.max(receipts.c.started_at))
-        .where(receipts.c.started_at >= int(since), receipts.c.outcome != "refused")
-        .group_by(*columns)
-    )
-    listed = list(names)
-    batches = (listed[n : n + _NAMES_PER_QUERY] for n in range(0, len(listed), _NAMES_PER_QUERY))
-    found = (db.execute(query.where(receipts.c.name.in_(batch))) for batch in batches)
-    return [Use(*row) for rows in found for row in rows]
 
 
 def add_run(db: Connection, trace: Trace, reported_by: str) -> bool:

@@ -206,10 +206,10 @@ class FastCheck:
             await problem_for(error)(scope, receive, send)
             return
         answer = worker.verdicts.get(scope["query_string"], revision)
-        if answer is None or not worker.authenticator.is_cached(scope, revision):
+        if answer is None or not worker.authenticator.cached_token(scope, revision):
             await self._app(scope, receive, send)
             return
-        status, headers, body, reason = answer
+        status, headers, body, reason, _ = answer
         worker.metrics.count_request("GET", _CHECK_PATH, status, perf_counter() - start)
         worker.metrics.count_verdict(reason, cached=True)
         await send({"type": "http.response.start", "status": status, "headers": headers})

@@ -11,18 +11,20 @@ from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
 from registry.server.db.cache import RevisionCache, Validity
 from registry.server.db.executor import TimedExecutor
+from registry.server.db.journal import History
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.verdicts import store
 from registry.server.verdicts.store import Result
 from registry.trust.log import Log
 from registry.trust.names import Reference, under_prefix
+from registry.trust.statements import Head
 from registry.trust.verdict import Decision, HealthResult, Reason, Requirements, decide, health_of
 
 _MAX_HEALTH_RESULTS = 100
 
 
 _CACHE_BYTES = 16 * 2**20
-_ENTRY_OVERHEAD = 700
+_ENTRY_OVERHEAD = 1000
 # A worker's first verdict replays the whole log.
 _VERDICT_TIMEOUT_SECONDS = 60
 
@@ -40,15 +42,20 @@ def check_one(
 ) -> tuple[Decision, Validity]:
     """Return a reference's verdict, and how long it may be cached."""
     with context.read() as tx:
-        verdict = decide_from_database(tx, reference, fingerprint)
+        subjects = {reference.name}
+        verdict = decide_from_database(tx, reference, fingerprint, subjects)
         if verdict.valid_until is not None:
             tx.expire_at(verdict.valid_until)
-        return verdict, tx.validity()
+        return verdict, tx.validity(subjects)
 
 
 def decide_from_database(
-    tx: Transaction, reference: Reference, fingerprint: str | None = None
+    tx: Transaction,
+    reference: Reference,
+    fingerprint: str | None = None,
+    subjects: set[str] | None = None,
 ) -> Decision:
+    """Return the verdict, and add to `subjects` each name and digest that it rests on."""
     try:
         log = tx.log
     except CorruptError as error:
@@ -56,9 +63,13 @@ def decide_from_database(
         return Decision(
             Reason.CORRUPT.value, reference.name, error.message, head=tx.state.head, next=error.hint
         )
-    evidence = _DatabaseEvidence(tx, log, fingerprint)
+    evidence = _DatabaseEvidence(tx, log, reference.name, fingerprint, subjects or set())
     verdict = decide(evidence, reference, tx.now)
-    if verdict.digest and not verdict.allowed and (declared := tx.requirements(verdict.digest)):
+    if (
+        verdict.digest
+        and not verdict.allowed
+        and (declared := evidence.requirements(verdict.digest))
+    ):
         observed = evidence.health_result(verdict.digest)
         verdict = verdict._replace(health=health_of(declared, observed, tx.now))
     if tx.state.restored:
@@ -80,10 +91,20 @@ def review_url(context: Context, reference: str) -> str:
 class _DatabaseEvidence:
     """Evidence as one transaction sees it."""
 
-    def __init__(self, tx: Transaction, log: Log | None, fingerprint: str | None) -> None:
-        self._tx, self._log, self._fingerprint = tx, log, fingerprint
+    def __init__(
+        self,
+        tx: Transaction,
+        log: Log | None,
+        name: str,
+        fingerprint: str | None,
+        subjects: set[str],
+    ) -> None:
+        self._tx, self._log, self._subjects = tx, log, subjects
+        self._name, self._fingerprint = name, fingerprint
 
     def log(self, name: str) -> Log | None:
+        # `decide` asks for a name's log before anything else about it.
+        self._subjects.add(name)
         return self._log
 
     def newest(self, name: str) -> str | None:
@@ -99,10 +120,11 @@ class _DatabaseEvidence:
         return stored is None or stored.purged_at is None
 
     def requirements(self, digest: str) -> Requirements | None:
+        self._subjects.add(digest)
         return self._tx.requirements(digest)
 
     def health_result(self, digest: str) -> HealthResult | None:
-        for result in store.results_of(self._tx.db, digest, self._fingerprint, limit=1):
+        for result in store.results_of(self._tx, self._name, digest, self._fingerprint, limit=1):
             max_age = self._tx.context.settings.health_max_age
             stale_at = int(result.observed_at) + max_age
             if self._tx.now < stale_at:
@@ -120,15 +142,18 @@ def report(
     checks: list[Any],
     age: float = 0,
 ) -> Result:
-    """Record a result observed `age` seconds ago. Ages, unlike times, survive a wrong clock."""
+    """Record a result observed `age` seconds ago. Ages, unlike times, survive a wrong clock.
+
+    It counts only for the names under the caller's prefix, whoever else holds the same bytes.
+    """
     caller.require("report")
-    with context.write() as tx:
+    with context.write(only=[digest]) as tx:
         holders = catalogue_store.names_holding(tx.db, digest)
         if not holders:
             raise NotFoundError(f"No bundle has the digest {digest}.")
         caller.require("report", max(holders, key=lambda name: under_prefix(name, caller.prefix)))
         result = Result(digest, fingerprint, outcome, tx.now - age, caller.name, checks)
-        store.save_result(tx.db, result)
+        store.save_result(tx, result, caller.prefix)
         return result
 
 
@@ -140,7 +165,9 @@ def read(
         verdict = decide_from_database(tx, reference, fingerprint)
         if verdict.digest is None or verdict.reason == Reason.UNKNOWN:
             raise NotFoundError(verdict.detail, hint=verdict.next)
-        return verdict, store.results_of(tx.db, verdict.digest, fingerprint, _MAX_HEALTH_RESULTS)
+        return verdict, store.results_of(
+            tx, verdict.name, verdict.digest, fingerprint, _MAX_HEALTH_RESULTS
+        )
 
 
 class CachedVerdict(NamedTuple):
@@ -148,20 +175,26 @@ class CachedVerdict(NamedTuple):
     headers: tuple[tuple[bytes, bytes], ...]
     body: bytes
     reason: str
+    head: Head | None
 
     @classmethod
     def of(cls, verdict: Decision) -> "CachedVerdict":
-        body = json.dumps(verdict.to_json(), separators=(",", ":")).encode()
+        body = _compact(verdict.to_json())
         status = 200 if verdict.allowed else 404 if verdict.reason == Reason.UNKNOWN else 409
-        return cls(status, _headers(len(body)), body, verdict.reason)
+        return cls(status, _headers(len(body)), body, verdict.reason, verdict.head)
+
+    def at(self, head: Head) -> "CachedVerdict":
+        """Return the same verdict at a later head, since runners refuse an earlier one."""
+        body = self.body.replace(_head_json(self.head), _head_json(head), 1)
+        return CachedVerdict(self.status, _headers(len(body)), body, self.reason, head)
 
 
 class VerdictCache:
     """Encoded responses of GET /v1/check, keyed by query string."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._cache: RevisionCache[CachedVerdict] = RevisionCache(_CACHE_BYTES)
+    def __init__(self, context: Context, history: History) -> None:
+        self._context, self._history = context, history
+        self._cache: RevisionCache[CachedVerdict] = RevisionCache(history, _CACHE_BYTES)
         self._executor = TimedExecutor(4, _VERDICT_TIMEOUT_SECONDS)
 
     def close(self) -> None:
@@ -171,7 +204,9 @@ class VerdictCache:
         return query in self._cache
 
     def get(self, query: bytes, revision: str | None) -> CachedVerdict | None:
-        return self._cache.get(query, revision, self._context.bundles.generation)
+        cached = self._cache.get(query, revision, self._context.bundles.generation)
+        head = self._history.head_at(revision)
+        return cached.at(head) if cached and head and head != cached.head else cached
 
     async def compute(
         self, query: bytes, reference: Reference, fingerprint: str | None
@@ -195,3 +230,13 @@ def _headers(length: int) -> tuple[tuple[bytes, bytes], ...]:
         (b"content-length", b"%d" % length),
         (b"cache-control", b"no-store"),
     )
+
+
+@lru_cache(maxsize=1024)
+def _head_json(head: Head | None) -> bytes:
+    """Return the head's key and value. No string in a verdict can hold them, with bare quotes."""
+    return b'"head":' + _compact(head._asdict() if head else None)
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -3,10 +3,12 @@
 import json
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Double, ForeignKey, Index, Table, Text, select
+from sqlalchemy import Column, Double, ForeignKey, Index, Table, Text, delete, select
 
 from registry.server.catalogue.store import bundles
+from registry.server.context import Transaction
 from registry.server.db.schema import Identifier, insert_into, metadata
+from registry.trust.verdict import CLOCK_TOLERANCE
 
 health_results = Table(
     "health_results",
@@ -17,6 +19,7 @@ health_results = Table(
     Column("observed_at", Double, nullable=False),
     Column("reported_by", Text, nullable=False),
     Column("checks", Text, nullable=False),
+    Column("prefix", Identifier, primary_key=True, server_default=""),
     Index(None, "digest", "observed_at"),
 )
 
@@ -30,21 +33,36 @@ class Result(NamedTuple):
     checks: list[Any]
 
 
-def save_result(db: Connection, result: Result) -> None:
-    """Store the result, unless a later one is already stored."""
-    row = result._asdict() | {"checks": json.dumps(result.checks)}
-    upsert = insert_into(db, health_results).on_conflict_do_update(
-        index_elements=["digest", "fingerprint"],
-        set_=row,
-        where=health_results.c.observed_at < result.observed_at,
+def save_result(tx: Transaction, result: Result, prefix: str) -> None:
+    """Store the result for the names under a prefix, unless a later one is already stored."""
+    stored = health_results.c
+    # A result from the future was dated by a wrong clock, and would outrank every true one.
+    is_misdated = (stored.observed_at > tx.now + CLOCK_TOLERANCE) | (
+        (stored.observed_at > tx.now) & (stored.fingerprint == result.fingerprint)
     )
-    db.execute(upsert.values(row))
+    is_own = (stored.digest == result.digest) & (stored.prefix == prefix)
+    tx.db.execute(delete(health_results).where(is_own, is_misdated))
+    row = result._asdict() | {"checks": json.dumps(result.checks), "prefix": prefix}
+    upsert = insert_into(tx.db, health_results).on_conflict_do_update(
+        index_elements=["digest", "fingerprint", "prefix"],
+        set_=row,
+        where=stored.observed_at < result.observed_at,
+    )
+    tx.db.execute(upsert.values(row))
 
 
-def results_of(db: Connection, digest: str, fingerprint: str | None, limit: int) -> list[Result]:
-    """Return results for one environment or for all, the last observed first."""
-    query = select(health_results).where(health_results.c.digest == digest)
+def results_of(
+    tx: Transaction, name: str, digest: str, fingerprint: str | None, limit: int
+) -> list[Result]:
+    """Return the results that count for a name, for one environment or all, the latest first."""
+    stored, parts = health_results.c, name.split("/")
+    prefixes = ["/".join(parts[:length]) for length in range(len(parts) + 1)]
+    query = select(*(stored[field] for field in Result._fields)).where(
+        stored.digest == digest,
+        stored.prefix.in_(prefixes),
+        stored.observed_at <= tx.now + CLOCK_TOLERANCE,
+    )
     if fingerprint is not None:
-        query = query.where(health_results.c.fingerprint == fingerprint)
-    rows = db.execute(query.order_by(health_results.c.observed_at.desc()).limit(limit))
+        query = query.where(stored.fingerprint == fingerprint)
+    rows = tx.db.execute(query.order_by(stored.observed_at.desc()).limit(limit))
     return [Result(*row)._replace(checks=json.loads(row.checks)) for row in rows]

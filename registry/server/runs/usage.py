@@ -1,0 +1,194 @@
+"""Who ran what, summarised as receipts arrive, and the pruning of old receipts.
+
+Search and impact read only the summaries, so their cost does not grow with the receipts.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Executable,
+    Index,
+    Table,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from registry.server.context import Context
+from registry.server.db.engine import Database
+from registry.server.db.schema import Identifier, metadata
+from registry.server.runs.store import receipts
+from registry.trust.statements import Pair
+from registry.trust.times import DAY, HOUR
+
+#: How far back runs count as recent. Counts go by whole days in UTC.
+RECENT_WINDOW = 30 * DAY
+#: The most callers that an impact lists.
+MAX_USES = 200
+
+# PostgreSQL cannot index a longer key.
+_CALLER_LENGTH = 400
+_PRUNE_BATCH = 500
+_USER = ("name", "digest", "caller", "reported_by")
+
+logger = logging.getLogger(__name__)
+
+
+def _summary(name: str, key: Iterable[str], value: str, *indexes: Index) -> Table:
+    columns = (
+        Column[Any](each, BigInteger if each == "day" else Identifier, primary_key=True)
+        for each in key
+    )
+    total = Column(value, BigInteger, nullable=False)
+    return Table(name, metadata, *columns, total, *indexes, sqlite_with_rowid=False)
+
+
+last_runs = _summary("last_runs", _USER, "last_at", Index(None, "name", "digest", "last_at"))
+caller_days = _summary("caller_days", (*_USER, "day"), "runs")
+name_days = _summary("name_days", ("name", "day"), "runs")
+
+_RUNS_OF_NAME = select(func.sum(name_days.c.runs)).where(
+    name_days.c.name == bindparam("name"), name_days.c.day >= bindparam("day")
+)
+_USES = (
+    select(
+        *(last_runs.c[each] for each in _USER),
+        select(func.sum(caller_days.c.runs))
+        .where(*(caller_days.c[each] == last_runs.c[each] for each in _USER))
+        .where(caller_days.c.day >= bindparam("day"))
+        .scalar_subquery(),
+        last_runs.c.last_at,
+    )
+    .where(last_runs.c.name == bindparam("name"), last_runs.c.digest == bindparam("digest"))
+    .where(last_runs.c.last_at >= bindparam("since"))
+    .order_by(last_runs.c.last_at.desc())
+    .limit(MAX_USES + 1)
+)
+
+
+class Use(NamedTuple):
+    """How often one caller ran one version. `caller` is self-reported, unlike `reported_by`."""
+
+    name: str
+    digest: str
+    caller: str
+    reported_by: str
+    runs: int
+    last_at: int
+
+
+def count_runs(db: Connection, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Add newly stored receipts to the summaries. A refusal is not a run."""
+    last: dict[tuple[Any, ...], int] = {}
+    by_caller: Counter[tuple[Any, ...]] = Counter()
+    by_name: Counter[tuple[Any, ...]] = Counter()
+    for row in rows:
+        if row["outcome"] != "refused":
+            caller, day = row["caller"][:_CALLER_LENGTH], row["started_at"] // DAY
+            user = row["name"], row["digest"] or "", caller, row["reported_by"]
+            last[user] = max(last.get(user, row["started_at"]), row["started_at"])
+            by_caller[(*user, day)] += 1
+            by_name[row["name"], day] += 1
+    for table, totals in ((last_runs, last), (caller_days, by_caller), (name_days, by_name)):
+        columns = table.c.keys()
+        # In order of key, so that two workers cannot deadlock.
+        values = [dict(zip(columns, (*key, totals[key]), strict=True)) for key in sorted(totals)]
+        if values:
+            db.execute(_upsert(table, db.dialect.name), values)
+
+
+def recent_runs(db: Connection, name: str, now: float) -> int:
+    """Count a name's recent runs."""
+    day = int(now - RECENT_WINDOW) // DAY
+    return int(db.scalar(_RUNS_OF_NAME, {"name": name, "day": day}) or 0)
+
+
+def recent_uses(db: Connection, versions: Iterable[Pair], now: float) -> tuple[list[Use], bool]:
+    """Return who ran these versions recently, the latest first, and whether there were more."""
+    since = int(now - RECENT_WINDOW)
+    uses: list[Use] = []
+    for version in versions:
+        rows = db.execute(_USES, version._asdict() | {"since": since, "day": since // DAY})
+        uses += (Use._make((*user, int(runs), last_at)) for *user, runs, last_at in rows)
+        uses.sort(key=lambda use: (-use.last_at, use))
+        del uses[MAX_USES + 1 :]
+    return uses[:MAX_USES], len(uses) > MAX_USES
+
+
+def prune(database: Database, before: float) -> Iterator[int]:
+    """Delete receipts of runs that started before a time, and yield how many each batch deleted.
+
+    The last run of each digest by each caller stays. It stops at a batch with nothing old in it,
+    since receipts arrive roughly in order of time.
+    """
+    is_last_run = exists().where(
+        last_runs.c.name == receipts.c.name,
+        last_runs.c.digest == func.coalesce(receipts.c.digest, ""),
+        last_runs.c.caller == func.substr(receipts.c.caller, 1, _CALLER_LENGTH),
+        last_runs.c.reported_by == receipts.c.reported_by,
+        last_runs.c.last_at == receipts.c.started_at,
+    )
+    page = select(receipts.c.number, receipts.c.started_at, is_last_run).order_by(receipts.c.number)
+    after = 0
+    while True:
+        with database.read() as db:
+            rows = db.execute(page.where(receipts.c.number > after).limit(_PRUNE_BATCH)).all()
+        if not any(started_at < before for _, started_at, _ in rows):
+            return
+        after = rows[-1].number
+        old = [number for number, started_at, stays in rows if started_at < before and not stays]
+        if old:
+            with database.write(exclusive=False) as db:
+                db.execute(delete(receipts).where(receipts.c.number.in_(old)))
+        yield len(old)
+
+
+@contextmanager
+def running_pruner(context: Context) -> Iterator[None]:
+    """Prune in the background, now and every hour, if a retention is set."""
+    retention, stop = context.settings.receipt_retention, threading.Event()
+
+    def keep_pruning() -> None:
+        while retention and not stop.is_set():
+            try:
+                for _ in prune(context.database, time.time() - retention):
+                    # The pause lets other writers have their turn.
+                    if stop.wait(0.05):
+                        return
+            except Exception:
+                logger.exception("Old receipts could not be pruned.")
+            stop.wait(HOUR)
+
+    thread = threading.Thread(target=keep_pruning, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@cache
+def _upsert(table: Table, dialect: str) -> Executable:
+    is_postgresql = dialect == "postgresql"
+    insert = postgresql.insert(table) if is_postgresql else sqlite.insert(table)
+    *key, value = table.c
+    new = insert.excluded[value.name]
+    merged = case((new > value, new), else_=value) if table is last_runs else value + new
+    upsert = insert.on_conflict_do_update(index_elements=key, set_={value: merged})
+    # With RETURNING, PostgreSQL is sent all the rows as one statement.
+    return upsert.returning(value) if is_postgresql else upsert
