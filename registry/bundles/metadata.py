@@ -12,7 +12,7 @@ import yaml
 
 from registry.bundles.file_types import has_doc_name, is_binary, suffix_of
 from registry.bundles.ignore import IGNORE_FILE
-from registry.bundles.scripts import interpreter_of, packages_of, scripts_in
+from registry.bundles.scripts import interpreter_of, packages_of, require_small_blocks, scripts_in
 from registry.bundles.step import read_step
 from registry.errors import InputError
 from registry.text.encoding import Decoded, decode
@@ -55,7 +55,7 @@ class FrontMatter(NamedTuple):
 def read_metadata(bundle: Bundle) -> Metadata:
     """Describe any bundle, however malformed its files are."""
     docs = sorted((file for file in bundle if _is_searchable(file)), key=_sort_key)
-    main = next((file for file in docs if has_doc_name(file.path) and _rank(file) < 3), None)
+    main = main_doc(bundle)
     matter = read_front_matter(_text(main) if main else "")
     declared, warnings = _step_description(bundle)
     if main:
@@ -68,6 +68,12 @@ def read_metadata(bundle: Bundle) -> Metadata:
         docs=_join_docs(docs),
         warnings=[escape_hidden(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
     )
+
+
+def main_doc(bundle: Bundle) -> File | None:
+    """Return the doc that a bundle's page shows."""
+    docs = (file for file in bundle if has_doc_name(file.path) and _rank(file) < 3)
+    return min(docs, key=_sort_key, default=None)
 
 
 def read_front_matter(text: str) -> FrontMatter:
@@ -239,6 +245,11 @@ def _skill_problems(fields: dict[str, str | None]) -> Iterator[str]:
 
 
 def _file_warnings(bundle: Bundle) -> Iterator[str]:
+    try:
+        require_small_blocks(bundle)
+    except InputError as error:
+        yield error.message
+        return
     for file in bundle:
         if has_doc_name(file.path) and (warning := _decode_start(file).warning):
             yield f"{file.path}: {warning}. Save it as UTF-8."

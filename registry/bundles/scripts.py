@@ -5,8 +5,14 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, NamedTuple
 
-from registry.errors import InputError
-from registry.text.config import Table, did_you_mean, parse_toml
+from registry.errors import InputError, TooLargeError
+from registry.text.config import (
+    MAX_SCRIPT_BLOCK_BYTES,
+    MAX_SCRIPT_BLOCKS_BYTES,
+    Table,
+    did_you_mean,
+    parse_toml,
+)
 from registry.trust.bundle import Bundle, File
 
 if TYPE_CHECKING:
@@ -112,14 +118,23 @@ def entry_source(bundle: Bundle, entry: EntryPoint) -> tuple[File, Interpreter]:
 
 def packages_of(bundle: Bundle, file: File) -> Packages | None:
     """Read a Python script's PEP 723 block. A malformed one is an InputError, `bad_step`."""
-    interpreter = interpreter_of(file)
-    block = _script_block(file.data) if interpreter and interpreter.is_python else None
+    block = _script_block(file)
     if block is None:
         return None
-    source = f"The '# /// script' block of {file.path!r}"
+    source = _block_name(file)
     table = Table(parse_toml(block, source, code="bad_step"), source, code="bad_step")
     lock = bundle.get(f"{file.path}.lock")
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
+
+
+def require_small_blocks(bundle: Bundle) -> None:
+    """Refuse a bundle whose PEP 723 blocks are too large, singly or together, without parsing."""
+    total = 0
+    for file in bundle:
+        total += len(_script_block(file) or b"")
+        if total > MAX_SCRIPT_BLOCKS_BYTES:
+            message = f"The '# /// script' blocks come to over {MAX_SCRIPT_BLOCKS_BYTES >> 10} KiB."
+            raise TooLargeError(message, code="bad_step")
 
 
 def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> EntryPoint:
@@ -195,19 +210,21 @@ def _split_env(text: str) -> tuple[list[str], list[str]]:
     return words[:count], words[count:]
 
 
-def _script_block(data: bytes) -> bytes | None:
+def _script_block(file: File) -> bytes | None:
     """Return the TOML between `# /// script` and the last `# ///` of that run of comments."""
-    if b"# /// script" not in data:
+    if b"# /// script" not in file.data:
         return None
-    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
-    if b"# /// script" not in lines:
+    interpreter = interpreter_of(file)
+    data = file.data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    comments = re.search(rb"(?m)^# /// script((?:\n#(?: .*+)?$)++)", data)
+    if not (comments and interpreter and interpreter.is_python):
         return None
-    comments: list[bytes] = []
-    end = None
-    for line in lines[lines.index(b"# /// script") + 1 :]:
-        if line != b"#" and not line.startswith(b"# "):
-            break
-        if line == b"# ///":
-            end = len(comments)
-        comments.append(line[2:])
-    return None if end is None else b"\n".join(comments[:end])
+    block, closed, _ = (comments[1] + b"\n").rpartition(b"\n# ///\n")
+    if len(block) > MAX_SCRIPT_BLOCK_BYTES:
+        message = f"{_block_name(file)} is over {MAX_SCRIPT_BLOCK_BYTES >> 10} KiB."
+        raise TooLargeError(message, code="bad_step")
+    return b"\n".join(line[2:] for line in block.split(b"\n")[1:]) if closed else None
+
+
+def _block_name(file: File) -> str:
+    return f"The '# /// script' block of {file.path!r}"

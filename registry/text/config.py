@@ -11,10 +11,21 @@ from registry.errors import InputError
 from registry.text.encoding import MARKED_ENCODINGS, UTF8, detect_encoding
 
 MAX_DEPTH = 64
-# tomllib takes quadratic time and memory over one key with very many dots.
-_LONG_DOTTED_KEY = (
-    r"""(?m)(?:^|[{,\[])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
+MAX_TOML_BYTES = 8 * 2**20
+#: tomllib spends a kilobyte on each table or list, and each dot in a key makes a table.
+MAX_TOML_TABLES = 25_000
+MAX_TOML_VALUES = 400_000
+#: A bundle may hold thousands of scripts, so their PEP 723 blocks share a second limit.
+MAX_SCRIPT_BLOCK_BYTES = 64 * 2**10
+MAX_SCRIPT_BLOCKS_BYTES = 512 * 2**10
+
+# Closing quotes are optional, so that an unclosed string is not scanned again from each quote.
+_TOML_STRING_OR_COMMENT = (
+    r'(?s)"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+"
 )
+# tomllib takes quadratic time and memory over one key with many dots.
+_LONG_DOTTED_KEY = rf"\.(?:[\w-]*+\.){{{MAX_DEPTH}}}"
 _SYNTAX_HINTS = (
     ("^```", "Remove the Markdown fence (```) around the text."),
     ("[\u2018\u2019\u201c\u201d\u201e]", 'Replace the curly quotes with straight ones (").'),
@@ -62,9 +73,10 @@ def parse_toml(data: bytes, source: str, *, code: str = "bad_input") -> dict[str
     """Read a TOML file. `source` names it in errors, which carry `code`."""
     import tomllib
 
+    if len(data) > MAX_TOML_BYTES:
+        raise InputError(f"{source} is over {MAX_TOML_BYTES >> 20} MiB.", code=code)
     text = decode_text(data, source, code=code)
-    if text.count(".") >= 200 and re.search(_LONG_DOTTED_KEY, text):
-        raise _too_deep(source, code)
+    _check_toml_cost(text, source, code)
     try:
         document = tomllib.loads(text)
     except RecursionError:
@@ -91,7 +103,9 @@ def parse_json(data: bytes, source: str, *, code: str = "bad_input") -> Any:
     except RecursionError:
         raise _too_deep(source, code) from None
     except ValueError as error:
-        hint = _syntax_hint(text, error.lineno) if isinstance(error, json.JSONDecodeError) else None
+        hint = None
+        if isinstance(error, json.JSONDecodeError):
+            hint = _json_hint(text, error.pos) or _syntax_hint(text, error.lineno)
         raise InputError(f"{source} is not valid JSON: {error}.", code=code, hint=hint) from error
     _check_depth(document, source, code)
     return document
@@ -229,6 +243,31 @@ class Table:
 def _syntax_hint(text: str, line_number: int) -> str | None:
     line = "".join(text.split("\n")[line_number - 1 : line_number])[:1000]
     return next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)), None)
+
+
+def _json_hint(text: str, position: int) -> str | None:
+    before, after = text[:position].rstrip(), text[position:]
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments: remove this one."
+    # Python 3.13 points at the comma, and earlier versions at the bracket.
+    if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
+        return "JSON allows no trailing comma: remove the one before the closing bracket."
+    return None
+
+
+def _check_toml_cost(text: str, source: str, code: str) -> None:
+    """Refuse, before it is parsed, a text that would take much time or memory."""
+    if len(text) < MAX_TOML_TABLES and text.count(".") <= MAX_DEPTH:
+        return
+    outline, skipped = re.subn(_TOML_STRING_OR_COMMENT, "", text, count=MAX_TOML_VALUES)
+    if skipped == MAX_TOML_VALUES or sum(map(outline.count, "=,")) > MAX_TOML_VALUES:
+        raise InputError(f"{source} has over {MAX_TOML_VALUES:,} keys and values.", code=code)
+    outline = outline.replace(" ", "").replace("\t", "")
+    if sum(map(outline.count, (".", "[", "={"))) > MAX_TOML_TABLES:
+        message = f"{source} has over {MAX_TOML_TABLES:,} nested tables, lists and dots in keys."
+        raise InputError(message, code=code)
+    if re.search(_LONG_DOTTED_KEY, outline):
+        raise _too_deep(source, code)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

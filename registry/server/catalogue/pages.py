@@ -10,18 +10,18 @@ from typing import Annotated, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from fastapi import Query, Request, Response
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
 from registry.bundles.file_types import MARKDOWN_SUFFIXES, suffix_of
-from registry.bundles.metadata import read_front_matter, read_metadata
+from registry.bundles.metadata import main_doc, read_front_matter
 from registry.bundles.scripts import scripts_in
 from registry.bundles.step import Step, read_step
 from registry.errors import NotFoundError
 from registry.review.approvals import read_intact
 from registry.review.diff import compare
 from registry.server.catalogue import store
+from registry.server.catalogue.markdown import parse_markdown, render_markdown
 from registry.server.catalogue.search import Hit, search
 from registry.server.catalogue.services import VersionStatus, find_version, version_status
 from registry.server.catalogue.store import Dependent, dependents_of
@@ -51,7 +51,6 @@ _MIN_SLOTS, _MAX_SLOTS = 20, 50
 _MIN_BAR_HEIGHT = 2
 # The catalogue's filter for each reason. Every other reason is "waiting".
 _FILTERS = {Reason.OK: "approved", Reason.REVOKED: "refused", Reason.REJECTED: "refused"}
-_MARKDOWN = MarkdownIt("js-default").disable("image")
 
 router = page_router()
 
@@ -173,7 +172,7 @@ def read_profile(context: Context, name: str, before: int | None) -> Profile:
         newest = find_version(tx, Reference(name))
         bundle = read_intact(partial(store.read_bundle, tx.db), newest.digest)
         step = read_step(bundle) if bundle else Step()
-        docs_path = read_metadata(bundle).docs_path if bundle else None
+        docs_path = doc.path if bundle and (doc := main_doc(bundle)) else None
         versions = store.versions_of(tx.db, name, before, _VERSIONS_PER_PAGE + 1)
         dependents = {each.name: each for each in _in_use(tx, dependents_of(tx.db, name, None))}
         return Profile(
@@ -228,7 +227,9 @@ def render_docs(bundle: Bundle, file: File) -> Docs | None:
     text = decoded.text.replace("\r\n", "\n")
     if suffix_of(file.path) not in MARKDOWN_SUFFIXES:
         return Docs(Markup("<pre>{}</pre>").format(escape_lines(text)), decoded.warning)
-    tokens = _MARKDOWN.parse(read_front_matter(text).body)
+    tokens = parse_markdown(read_front_matter(text).body)
+    if tokens is None:
+        return None
     for token in tokens:
         # The CSP forbids inline styles, and the page has the first two levels of heading.
         token.attrs.pop("style", None)
@@ -238,7 +239,7 @@ def render_docs(bundle: Bundle, file: File) -> Docs | None:
             if child.type == "link_open":
                 _rewrite_link(child, bundle, file)
     # Escape last, because rendering turns an entity such as &#x202E; into a character.
-    html = escape_lines(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+    html = escape_lines(render_markdown(tokens))
     return Docs(Markup(html), decoded.warning)
 
 

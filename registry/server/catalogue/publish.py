@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.metadata import read_metadata
+from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
 from registry.errors import ConflictError, CorruptError
@@ -40,6 +41,7 @@ def publish(
     caller.require("publish", name)
     refuse_forbidden_paths(bundle)
     refuse_secrets(bundle, allowed_secrets)
+    require_small_blocks(bundle)
     needs, described = read_step(bundle).needs.steps.values(), read_metadata(bundle)
     words = search.searchable(name, bundle, described)
     with context.write(only=(name, bundle.digest)) as tx:
