@@ -63,6 +63,7 @@ def rule_settings(rule: Rule) -> dict[str, str]:
         "Approvers": _people(rule.approvers),
         "Max lifetime": "no limit" if rule.max_life is None else format_duration(rule.max_life),
         "Checks": rule.checks,
+        "Package locks": "required" if rule.packages == "locked" else "optional",
         "PIN on SSH keys": "required" if rule.require_uv else "optional",
     }
 

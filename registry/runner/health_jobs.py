@@ -19,7 +19,8 @@ from registry.trust.verdict import AWAITING_APPROVAL, REVOKED_OR_REJECTED, Reaso
 _SKIPPED = (
     *AWAITING_APPROVAL,
     *REVOKED_OR_REJECTED,
-    *(Reason.DEPENDENCY_BLOCKED, Reason.CHECKS_REQUIRED, "needs_missing"),
+    *(Reason.DEPENDENCY_BLOCKED, Reason.PACKAGES_UNLOCKED, Reason.CHECKS_REQUIRED),
+    "needs_missing",
 )
 
 

@@ -17,6 +17,7 @@ from registry.trust.names import under_prefix
 from registry.trust.times import LATEST
 
 CHECK_LEVELS = ("optional", "required", "proven")
+PACKAGE_LEVELS = ("optional", "locked")
 MAX_RULES = 1000
 MAX_PEOPLE = 1000
 
@@ -30,6 +31,7 @@ class Rule(NamedTuple):
     max_life: int | None = None
     checks: str = "optional"
     require_uv: bool = False
+    packages: str = "optional"
 
     def admits(self, person: str) -> bool:
         return self.approvers is None or person in self.approvers
@@ -41,12 +43,17 @@ class Rule(NamedTuple):
         return min(signed_at + self.max_life, LATEST if asked is None else asked)
 
     def to_json(self) -> Json:
-        return self._asdict() | {"approvers": _people_to_json(self.approvers)}
+        value = self._asdict() | {"approvers": _people_to_json(self.approvers)}
+        # Release 0.1 refuses a key that it does not know, so the default is never written.
+        if self.packages == "optional":
+            del value["packages"]
+        return value
 
     @classmethod
     def from_json(cls, value: Any) -> "Rule":
-        prefix, quorum, approvers, max_life, checks, require_uv = read_fields(
-            value, "rule", *cls._fields
+        has_packages = isinstance(value, dict) and "packages" in value
+        prefix, quorum, approvers, max_life, checks, require_uv, *packages = read_fields(
+            value, "rule", *(cls._fields if has_packages else cls._fields[:-1])
         )
         return cls(
             "" if prefix == "" else read_name(prefix),
@@ -55,6 +62,7 @@ class Rule(NamedTuple):
             None if max_life is None else read_integer(max_life, "maximum lifetime", most=LATEST),
             read_choice(checks, "level of checks", CHECK_LEVELS),
             read_flag(require_uv, "require_uv"),
+            *(read_choice(level, "setting for packages", ["locked"]) for level in packages),
         )
 
 

@@ -30,6 +30,7 @@ class Reason(StrEnum):
     CONTENT_CHANGED = "content_changed"
     NOT_APPROVED = "not_approved"
     DEPENDENCY_BLOCKED = "dependency_blocked"
+    PACKAGES_UNLOCKED = "packages_unlocked"
     CHECKS_REQUIRED = "checks_required"
     HEALTH_FAILING = "health_failing"
     HEALTH_UNKNOWN = "health_unknown"
@@ -67,6 +68,7 @@ _NEXT_STEPS: dict[str, str] = {
     Reason.CONTENT_CHANGED: _APPROVE + " (until then, {name}@approved gives the approved content)",
     Reason.NOT_APPROVED: _APPROVE,
     Reason.DEPENDENCY_BLOCKED: "See why with: registry check {subject}",
+    Reason.PACKAGES_UNLOCKED: "Lock them, and publish again: registry packages lock FOLDER",
     Reason.CHECKS_REQUIRED: "Add them to step.toml, and publish again.",
     Reason.HEALTH_FAILING: "See what fails with: registry health {subject}",
     Reason.HEALTH_UNKNOWN: "Run its checks with: registry health {subject}",
@@ -92,11 +94,12 @@ class Signers(NamedTuple):
 
 
 class Requirements(NamedTuple):
-    """The dependencies and checks that a bundle declares."""
+    """What a bundle declares. `unlocked` is a file that names packages which have no lock."""
 
     dependencies: tuple[Reference, ...] = ()
     has_checks: bool = False
     all_proven: bool = False
+    unlocked: str | None = None
 
 
 class HealthResult(NamedTuple):
@@ -209,10 +212,15 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
             Reason.DEPENDENCY_BLOCKED, detail
         )
 
-    # 4. It has the checks that policy asks for, and they passed recently.
-    level = log.trust.policy.rule_for(verdict.name).checks
+    # 4. Its packages are locked, if policy asks for that.
+    rule = log.trust.policy.rule_for(verdict.name)
+    if rule.packages == "locked" and declared.unlocked:
+        detail = f"Policy requires locked packages, and those of {declared.unlocked!r} are not."
+        return verdict.refused(Reason.PACKAGES_UNLOCKED, detail)
+
+    # 5. It has the checks that policy asks for, and they passed recently.
     allowed = verdict._replace(reason=Reason.OK.value, detail=status.detail, next=None)
-    return _check_health(allowed, declared, level, evidence.health_result, now)
+    return _check_health(allowed, declared, rule.checks, evidence.health_result, now)
 
 
 def approval_status(

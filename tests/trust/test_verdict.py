@@ -2,6 +2,7 @@
 
 import pytest
 
+from registry.errors import TrustError
 from registry.trust.bundle import digest_of
 from registry.trust.log import Log
 from registry.trust.names import Reference
@@ -157,6 +158,22 @@ class TestHealth:
         assert (history.reason(), history.verdict().valid_until) == ("ok", None)
         history.publish(V2, has_checks=True)
         assert history.reason() == "content_changed"
+
+    def test_policy_can_require_locked_packages(self, history):
+        history.publish(V1, unlocked="requirements.txt")
+        history.set_policy(Rule("other", packages="locked"))
+        assert history.reason() == "ok"
+        history.set_policy(Rule("team", packages="locked", checks="required"))
+        assert history.reason() == "packages_unlocked"
+        assert "requirements.txt" in history.verdict().detail
+
+    def test_a_rule_on_packages_has_one_encoding_and_the_default_is_that_of_0_1(self):
+        plain, locked = Rule().to_json(), Rule(packages="locked").to_json()
+        assert [*plain] == ["prefix", "quorum", "approvers", "max_life", "checks", "require_uv"]
+        assert [Rule.from_json(each).packages for each in (plain, locked)] == ["optional", "locked"]
+        for other in ("optional", None, True):
+            with pytest.raises(TrustError, match="packages"):
+                Rule.from_json(plain | {"packages": other})
 
     @pytest.mark.parametrize(
         ("level", "declared", "reason"),

@@ -14,7 +14,7 @@ from registry.trust.encoding import typed
 from registry.trust.governance import Trust
 from registry.trust.log import Log
 from registry.trust.names import parse_prefix
-from registry.trust.policy import CHECK_LEVELS
+from registry.trust.policy import CHECK_LEVELS, PACKAGE_LEVELS
 from registry.trust.statements import SetPolicy
 
 _PREFIX_HELP = "such as team/ops; / is every name"
@@ -38,6 +38,9 @@ def configure_policy(parser: argparse.ArgumentParser) -> None:
     set_rule.add_argument("--max-life", metavar="SPAN", help="of an approval, such as 90d, or none")
     set_rule.add_argument(
         "--checks", choices=CHECK_LEVELS, help="proven: each check has a neuter (a mutation)"
+    )
+    set_rule.add_argument(
+        "--packages", choices=PACKAGE_LEVELS, help="locked: a script sees only its locked packages"
     )
     set_rule.add_argument(
         "--require-uv",
@@ -76,7 +79,7 @@ def handle_show(args: argparse.Namespace) -> int:
 def handle_set(args: argparse.Namespace) -> int:
     """Change some settings for a prefix. The others stay as they are for that prefix now."""
     prefix = parse_prefix(args.prefix)
-    values = {name: getattr(args, name) for name in ("quorum", "checks", "require_uv")}
+    values = {name: getattr(args, name) for name in ("quorum", "checks", "packages", "require_uv")}
     settings: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if args.quorum is not None and args.quorum < 1:
         args.parser.error("a quorum is at least 1")

@@ -45,15 +45,18 @@ class RuleForm(GovernorsForm):
     max_life: Line
     checks: Line
     require_uv: bool
+    packages: Line | None = None
 
     def change(self, trust: Trust) -> SetPolicy:
+        prefix = parse_prefix(self.prefix)
         return trust_changes.set_rule(
             trust,
-            parse_prefix(self.prefix),
+            prefix,
             quorum=self.quorum,
             approvers=self.people or None,
             max_life=trust_changes.parse_lifetime(self.max_life),
             checks=self.checks,
+            packages=self.packages or trust.policy.rule_for(prefix).packages,
             require_uv=self.require_uv,
         )
 
@@ -224,7 +227,7 @@ def _to_review(context: TheContext, form: GovernorsForm, path: str) -> Json:
     """Validate the form while it is still on the screen, and return the URL of its review."""
     log = current_log(context)
     trust_changes.effects_of(log, form.change(log.trust))
-    return {"location": f"{path}?{urlencode(form.model_dump(), doseq=True)}"}
+    return {"location": f"{path}?{urlencode(form.model_dump(exclude_none=True), doseq=True)}"}
 
 
 def _people(trust: Trust) -> list[str]:
