@@ -1,4 +1,4 @@
-"""step.toml: what a bundle declares about its entries, needs, sandbox, checks and neuters."""
+"""step.toml: what a bundle declares about its entries, needs, packages, sandbox and checks."""
 
 import re
 from collections.abc import Mapping
@@ -56,6 +56,13 @@ class Needs(NamedTuple):
     steps: Mapping[str, Reference] = MappingProxyType({})
 
 
+class Locks(NamedTuple):
+    """The paths of the lock files that `[packages]` names. None: no packages in that language."""
+
+    python: str | None = None
+    node: str | None = None
+
+
 class Sandbox(NamedTuple):
     """What a sandboxed step may reach. Paths are as declared: `out` or `$RESULTS_DIR/tables`."""
 
@@ -97,6 +104,7 @@ class Step(NamedTuple):
     sandbox: Sandbox | None = None
     checks: tuple[Check, ...] = ()
     neuters: tuple[Neuter, ...] = ()
+    packages: Locks | None = None
 
     @property
     def proven(self) -> tuple[str, ...]:
@@ -114,7 +122,7 @@ def read_step(bundle: Bundle) -> Step:
         raise InputError(f"{file.path} is over {MAX_STEP_BYTES >> 20} MiB.", code="bad_step")
     top = Table(parse_toml(file.data, file.path, code="bad_step"), file.path, code="bad_step")
     top.only(
-        *("description", "entry", "needs", "sandbox", "check", "neuter"),
+        *("description", "entry", "needs", "packages", "sandbox", "check", "neuter"),
         instead={"test": "check", "tests": "check", "requires": "needs", "dependencies": "needs"},
     )
     needs = _needs(top.table("needs"))
@@ -123,6 +131,7 @@ def read_step(bundle: Bundle) -> Step:
         entries=_entries(top.table("entry"), bundle),
         needs=needs,
         sandbox=_sandbox(top.table("sandbox"), needs) if "sandbox" in top else None,
+        packages=_locks(top.table("packages"), bundle) if "packages" in top else None,
     )
     for key in ("check", "neuter"):
         if len(top.tables(key)) > MAX_CHECKS:
@@ -227,6 +236,18 @@ def _dependencies(table: Table) -> dict[str, Reference]:
             hint = f"Write {name}@sha256:… with the digest from `registry show {name}`."
             raise table.error(alias, "must name a digest", hint)
     return steps
+
+
+def _locks(table: Table, bundle: Bundle) -> Locks:
+    instead = dict.fromkeys(("pip", "uv", "requirements"), "python")
+    table.only(*Locks._fields, instead=instead | dict.fromkeys(("npm", "nodejs", "js"), "node"))
+    paths = {language: typed_path(table.text(language)) for language in table}
+    for language, path in paths.items():
+        if bundle.get(path) is None:
+            hint = did_you_mean(path, [file.path for file in bundle])
+            hint = hint or "Write the lock with `registry packages lock FOLDER`."
+            raise table.error(language, f"is {path!r}, which is not in the bundle", hint)
+    return Locks(**paths)
 
 
 def _sandbox(table: Table, needs: Needs) -> Sandbox:

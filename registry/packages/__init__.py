@@ -1,0 +1,1 @@
+"""Third-party packages on this machine: running uv and npm, and the environments they build."""

@@ -1,0 +1,185 @@
+"""Running uv and npm with this machine's index settings and credentials."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from registry.errors import RegistryError, TimedOutError
+from registry.text.escape import escape_hidden
+
+# uv's other variables choose what is installed and where, or turn off its hash checks.
+_UV_SETTINGS = (
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
+    *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_INSECURE_HOST", "UV_NATIVE_TLS"),
+    *("UV_SYSTEM_CERTS", "UV_HTTP_", "UV_CONCURRENT_", "UV_CACHE_DIR", "UV_NO_CACHE"),
+    *("UV_CONFIG_FILE", "UV_NO_CONFIG"),
+)
+_NOT_FOR_INSTALLERS = (
+    *("UV_", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_OPTIONS", "NODE_PATH", "NODE_ENV"),
+    "REGISTRY_",
+)
+_INDEX_SETTINGS = ("UV_", "PIP_", "NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
+_MAX_CAUSE_LENGTH = 1500
+_POLL_SECONDS = 0.05
+
+_HINTS = (
+    (
+        r"hash mismatch|EINTEGRITY",
+        "The index serves other bytes than the lock names. Do not lock again until you know why.",
+    ),
+    (
+        r"\b(E?40[13])\b|credentials|ENEEDAUTH",
+        "Give this machine the index's credentials: UV_INDEX_NAME_USERNAME and "
+        "UV_INDEX_NAME_PASSWORD for uv, or a token in ~/.npmrc for npm.",
+    ),
+    (
+        r"no usable wheels|binary distribution|no-build|building (from )?source",
+        "Only wheels are installed. Lock a version that has one for this platform and Python.",
+    ),
+    (
+        r"connect|dns error|network|ENOTFOUND|EAI_AGAIN|timed out|certificate",
+        "Check that this machine reaches the index. UV_DEFAULT_INDEX and NPM_CONFIG_REGISTRY "
+        "name a mirror.",
+    ),
+)
+
+
+class PackagesError(RegistryError):
+    """Packages cannot be resolved or installed, or are not what the lock names."""
+
+    code = "packages_failed"
+
+
+class Installer(NamedTuple):
+    """Runs uv and npm for a caller with these variables.
+
+    `progress` gets each line that the installer writes for people. `wait` is called while it
+    works, and may raise to stop it. `deadline` is a time of `time.monotonic`.
+    """
+
+    env: Mapping[str, str] = os.environ
+    progress: Callable[[str], None] | None = None
+    wait: Callable[[float], None] = time.sleep
+    deadline: float = float("inf")
+
+    def uv(self, *arguments: str | Path, doing: str, cwd: Path = Path("/")) -> str:
+        """Run uv and return its output. `doing` completes "uv cannot …" in a PackagesError.
+
+        uv takes settings and a Python from the folders in and above `cwd`, hence its default.
+        """
+        return self.run([self._require("uv"), *arguments], doing=doing, cwd=cwd)
+
+    def npm(self, *arguments: str | Path, doing: str, cwd: Path) -> str:
+        """Run npm on the project in `cwd`, without any install script, and return its output."""
+        fixed = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+        argv = [self._require("npm"), *arguments, *fixed, "--no-global", f"--prefix={cwd}"]
+        return self.run(argv, doing=doing, cwd=cwd)
+
+    def run(self, argv: Sequence[str | Path], *, doing: str, cwd: Path = Path("/")) -> str:
+        """Run a program with an installer's variables, and return its output."""
+        name = Path(argv[0]).name
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("a+b") as messages:
+            try:
+                process = subprocess.Popen(
+                    argv,
+                    cwd=cwd,
+                    env=installer_variables(self.env),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=messages,
+                )
+            except OSError as error:
+                raise PackagesError(f"{name} cannot {doing}: {error.strerror}.") from error
+            with process:
+                try:
+                    said = self._follow(process, messages, doing)
+                finally:
+                    process.kill()
+            if process.returncode:
+                raise _failure(f"{name} cannot {doing}", said, process.returncode)
+            output.seek(0)
+            return output.read().decode(errors="replace")
+
+    def pause(self, doing: str) -> None:
+        """Wait a moment, or raise if the time is up."""
+        if time.monotonic() > self.deadline:
+            raise TimedOutError(f"It took too long to {doing}.")
+        self.wait(_POLL_SECONDS)
+
+    def _follow(self, process: subprocess.Popen[bytes], messages: IO[bytes], doing: str) -> str:
+        said, shown = b"", 0
+        while True:
+            ended = process.poll() is not None
+            while more := os.pread(messages.fileno(), 2**16, len(said)):
+                said += more
+            whole = said.rfind(b"\n") + 1
+            if self.progress and not process.returncode:
+                for line in filter(str.strip, _readable(said[shown:whole]).splitlines()):
+                    self.progress(line)
+            shown = whole
+            if ended:
+                return _readable(said)
+            self.pause(doing)
+
+    def _require(self, name: str) -> str:
+        if found := find_installer(name, self.env):
+            return found
+        hint = "Install Node.js, which brings npm." if name == "npm" else "Reinstall the registry."
+        raise RegistryError(f"{name} is not on PATH.", code="needs_missing", hint=hint)
+
+
+def find_installer(name: str, env: Mapping[str, str]) -> str | None:
+    """Find `uv` or `npm`. The uv that was installed with the registry comes before any on PATH."""
+    if name == "uv":
+        if found := shutil.which(Path(sys.executable).with_name("uv")):
+            return str(found)
+        from uv import find_uv_bin
+
+        try:
+            return find_uv_bin()
+        except FileNotFoundError:
+            pass
+    return shutil.which(name, path=search_path(env))
+
+
+def installer_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the caller's variables as an installer receives them."""
+    kept = {
+        name: value
+        for name, value in env.items()
+        if name.startswith(_UV_SETTINGS) or not name.startswith(_NOT_FOR_INSTALLERS)
+    }
+    return kept | {"PATH": search_path(env), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+
+
+def is_index_setting(name: str) -> bool:
+    """Return whether a variable configures an installer, and so may hold an index's password."""
+    return name.upper().startswith(_INDEX_SETTINGS)
+
+
+def search_path(env: Mapping[str, str]) -> str:
+    """Return PATH without the parts that depend on the caller's folder."""
+    # An empty PATH, like an empty or relative part, means the caller's folder.
+    parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
+    return os.pathsep.join(parts) or os.defpath
+
+
+def _readable(data: bytes) -> str:
+    text = re.sub(r"(?<=://)[^/\s]+@", "", data.decode(errors="replace"))
+    return "\n".join(map(escape_hidden, text.splitlines()))
+
+
+def _failure(what: str, said: str, exit_code: int) -> PackagesError:
+    noise = r"npm (http|warn|notice)|npm \S+ A complete log|Using |Download(ing|ed) |Resolved "
+    lines = [line for line in said.splitlines() if not re.match(noise, line.strip())]
+    cause = " ".join(re.sub(r"npm (error|ERR!)|[─-╿×▶]", " ", "\n".join(lines)).split())  # noqa: RUF001
+    hint = next((hint for sign, hint in _HINTS if re.search(sign, cause, re.IGNORECASE)), None)
+    cause = cause[:_MAX_CAUSE_LENGTH] or f"it exited with {exit_code}"
+    return PackagesError(f"{what}: {cause}", hint=hint)
