@@ -28,6 +28,12 @@ _ETC_FILES = (
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
 _MAX_LINKS = 16
 
+_SYSTEM_LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib")
+# Below a `lib` folder, or below the root of a version manager: pyenv, then asdf and mise.
+_PYTHON_LIBRARIES = ("python3*", "versions/*/lib/python3*", "installs/python/*/lib/python3*")
+_FORKSERVER = "multiprocessing/popen_forkserver.py"
+_SPAWN_INSTEAD = "from .popen_spawn_posix import Popen\n"
+
 # Linux's numbers for what the seccomp filter inspects.
 _IO_URING_SETUP = 425
 _X32_CALLS = 0x40000000
@@ -45,6 +51,23 @@ _ENV = "/usr/bin/env"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _WITHOUT_NETWORK = ("--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
 _PROBE_SECONDS = 30
+
+_APPARMOR = (
+    "AppArmor probably denies it a user namespace, as on Ubuntu 24.04. As root, install "
+    "apparmor-profiles, copy /usr/share/apparmor/extra-profiles/bwrap-userns-restrict to "
+    "/etc/apparmor.d, and run `systemctl reload apparmor`"
+)
+_NO_NAMESPACES = (
+    "Allow user namespaces: in a container through its seccomp profile, and otherwise with the "
+    "sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone"
+)
+# By words of bubblewrap's complaint.
+_REMEDIES = {
+    "RTM_NEWADDR": _APPARMOR,
+    "RTM_NEWLINK": _APPARMOR,
+    "setting up uid map": _APPARMOR,
+    "new namespace": _NO_NAMESPACES,
+}
 
 
 class _Mount(NamedTuple):
@@ -116,6 +139,7 @@ def step_mounts(
     mounts = [mount for mount in mounts if not _shadows_writable(mount, writable)]
     mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
     (private / "tmp").mkdir()
+    mounts += _forkserver_mounts([*map(Path, _SYSTEM_LIBRARIES), *installed], private)
     return _arguments(mounts, hidden)
 
 
@@ -159,6 +183,23 @@ def _system() -> list[_Mount]:
         _Mount("--proc", Path("/proc")),
         _Mount("--dev", Path("/dev")),
         _Mount("--tmpfs", Path("/tmp")),
+    ]
+
+
+def _forkserver_mounts(folders: Iterable[Path], private: Path) -> list[_Mount]:
+    """Make Python's `forkserver` start method, the default from 3.14, spawn its workers.
+
+    A fork server listens on a Unix socket, and seccomp cannot tell that one from the host's. A
+    spawned worker gets the same pickled state through a pipe. Covering the module, where a variable
+    would not, also reaches `python -I` and a Python that a shell script starts.
+    """
+    substitute = private / "popen_forkserver.py"
+    substitute.write_text(_SPAWN_INSTEAD)
+    return [
+        _Mount("--ro-bind", module.resolve(), substitute)
+        for folder in dict.fromkeys(folders)
+        for library in _PYTHON_LIBRARIES
+        for module in folder.glob(f"{library}/{_FORKSERVER}")
     ]
 
 
@@ -295,7 +336,10 @@ def _probe(bwrap: str) -> str | None:
     with _filter_descriptor() as descriptor:
         options = [*_ISOLATION, *_arguments(_system(), hidden=[]), "--seccomp", str(descriptor)]
         problem = _try_command([bwrap, *options, "--", "/bin/sh", "-c", ":"], descriptor)
-    return problem and f"bubblewrap cannot start one here ({problem})"
+    if problem is None:
+        return None
+    remedy = next((f". {text}" for words, text in _REMEDIES.items() if words in problem), "")
+    return f"bubblewrap cannot start one here ({problem}){remedy}"
 
 
 @cache
