@@ -12,6 +12,7 @@ import yaml
 
 from registry.bundles.file_types import has_doc_name, is_binary, suffix_of
 from registry.bundles.ignore import IGNORE_FILE
+from registry.bundles.relative_paths import relative_path_warning
 from registry.bundles.scripts import interpreter_of, packages_of, require_small_blocks, scripts_in
 from registry.bundles.step import read_step
 from registry.errors import InputError
@@ -257,6 +258,8 @@ def _file_warnings(bundle: Bundle) -> Iterator[str]:
             yield f"{file.path}: a byte order mark hides the shebang. Save it without one."
         if (interpreter := interpreter_of(file)) and interpreter.crlf:
             yield f"{file.path}: the shebang line ends in CRLF. Save it with LF line ends."
+        if warning := relative_path_warning(bundle, file):
+            yield warning
         if file.path.endswith("/" + IGNORE_FILE):
             yield f"{file.path}: has no effect. Only the one at the top of a bundle counts."
         try:

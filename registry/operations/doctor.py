@@ -101,6 +101,14 @@ def address_problem(url: str, public_url: str) -> Finding | None:
     return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
 
 
+def sandbox_finding(problem: str | None) -> Finding:
+    """Report what keeps a sandbox from starting. Steps that declare none still run."""
+    if problem is None:
+        return _ok("sandbox", "bubblewrap starts one here.")
+    detail = f"Steps that declare a sandbox are refused, because {problem}."
+    return Finding("sandbox", "warning", "no_sandbox", detail)
+
+
 def own_protection() -> Protection:
     """Return the protection level of this installation, for the current user."""
     account = Account(os.geteuid(), {os.getegid(), *os.getgroups()})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from registry.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
+from registry.bundles.relative_paths import find_relative_paths
 from registry.bundles.scripts import packages_of
 from registry.errors import InputError
 from registry.text.escape import has_hidden
@@ -14,7 +15,13 @@ MAX_SCANNED_BYTES = 4 * 2**20
 MAX_SCANNED_LINES = 100_000
 
 HintKind = Literal[
-    "network", "subprocess", "unpinned_packages", "dynamic_code", "hidden_characters", "unscanned"
+    "network",
+    "subprocess",
+    "unpinned_packages",
+    "dynamic_code",
+    "callers_file",
+    "hidden_characters",
+    "unscanned",
 ]
 
 
@@ -32,6 +39,7 @@ _TEXTS: dict[HintKind, str] = {
     "subprocess": "starts another program",
     "unpinned_packages": "installs packages without an exact version",
     "dynamic_code": "runs code that is built or fetched at run time",
+    "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
     "hidden_characters": "holds hidden characters",
     "unscanned": "the bundle is too large for hints from here on",
 }
@@ -119,6 +127,8 @@ def _scan(bundle: Bundle, file: File, lines: list[str]) -> Iterator[tuple[int, H
             yield number, "unpinned_packages"
     for number in _unpinned_inline(bundle, file, lines):
         yield number, "unpinned_packages"
+    for number, _ in find_relative_paths(bundle, file, lines):
+        yield number, "callers_file"
 
 
 def _language(file: File) -> str:

@@ -14,7 +14,9 @@ AGENT = Account(54321, {54321})
 
 
 def complaints(done):
-    return {f["code"]: f["level"] for f in done.json["findings"] if f["level"] != "ok"}
+    """Whether a sandbox starts depends on the machine, and has a test of its own."""
+    findings = (f for f in done.json["findings"] if f["check"] != "sandbox")
+    return {f["code"]: f["level"] for f in findings if f["level"] != "ok"}
 
 
 def test_a_lone_key_a_missing_pin_and_an_unconfirmed_restore(sqlite_registry, cli):

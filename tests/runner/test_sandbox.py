@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from registry.errors import RegistryError
 from tests.support.programs import require
 from tests.support.steps import program_of, run_step
+from tests.support.stub_servers import answering
 
 require("bwrap")
 
@@ -58,3 +60,43 @@ def test_sockets_are_reached_only_as_declared(tmp_path, monkeypatch, step, confi
         program = program_of({"a.js": script, "step.toml": step})
         outcome = run_step(program, tmp_path, str(tcp.getsockname()[1]), confine=confine)
     assert (outcome.exit_code, outcome.stdout) == (0, reached)
+
+
+def test_a_process_pool_works_with_forkserver_and_still_without_sockets(tmp_path):
+    script = """
+import multiprocessing, socket
+from concurrent.futures import ProcessPoolExecutor
+
+def work(number):
+    try:
+        socket.socket(socket.AF_UNIX)
+    except PermissionError:
+        return number * 2
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        print(list(pool.map(work, [1, 2])))
+"""
+    outcome = run_step(program_of({"a.py": script, "step.toml": "[sandbox]"}), tmp_path)
+    assert (outcome.exit_code, outcome.stdout, outcome.stderr) == (0, b"[2, 4]\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("complaint", "remedy"),
+    [
+        ("loopback: Failed RTM_NEWADDR: Operation not permitted", "bwrap-userns-restrict"),
+        ("setting up uid map: Permission denied", "bwrap-userns-restrict"),
+        ("No permissions to create new namespace", "max_user_namespaces"),
+    ],
+)
+def test_a_blocked_bubblewrap_is_refused_with_a_remedy(tmp_path, cli, complaint, remedy):
+    (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {complaint}' >&2; exit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with pytest.raises(RegistryError, match=remedy) as refusal:
+        run_step(program_of({"a.sh": "echo >ran", "step.toml": "[sandbox]"}), tmp_path, env=env)
+    assert refusal.value.code == "needs_missing"
+    assert not (tmp_path / "ran").exists()
+    with answering(lambda _: (503, {})) as url:
+        findings = cli("doctor", "--json", env=env | {"REGISTRY_URL": url}).json["findings"]
+    assert [remedy in f["detail"] for f in findings if f["code"] == "no_sandbox"] == [True]

@@ -15,7 +15,8 @@ from registry.client.settings import Settings, load_settings, parse_pin, save, s
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
 from registry.operations import approve
 from registry.operations.approve import SshKey
-from registry.operations.doctor import diagnose, own_protection
+from registry.operations.doctor import diagnose, own_protection, sandbox_finding
+from registry.runner.sandbox import sandbox_problem
 from registry.trust.encoding import read_person, typed
 
 
@@ -163,7 +164,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
 
 def handle_doctor(args: argparse.Namespace) -> int:
     with connect() as session:
-        findings = list(diagnose(session))
+        findings = [*diagnose(session), sandbox_finding(sandbox_problem(os.environ))]
     protection = own_protection()
     ok = all(finding.level != "problem" for finding in findings)
     lines = []
