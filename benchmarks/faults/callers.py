@@ -10,10 +10,12 @@ from registry.client.http import StdlibTransport
 from registry.client.settings import read_saved
 from registry.home import Home
 from registry.operations.approve import signer_for
+from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptSeconds
 from registry.testing.keys import SoftwareKey
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
 from registry.trust.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
+from registry.trust.times import format_time
 
 
 class Reply(NamedTuple):
@@ -92,10 +94,7 @@ class Approver:
 
     def approve(self, caller: Caller, name: str, digest: str) -> Reply:
         self.catch_up(caller)
-        log = self.log
-        body = Approve(log.trust.last_change, (log.item_for(name, digest, digest),), "", None)
-        data = log.draft(signer_for(log, self.key), body, time.time())
-        entry = LogEntry(data, self.key.sign(LOG_NAMESPACE, data))
+        entry = signed_approval(self.log, self.key, name, digest)
         return caller.send("POST", "/v1/log", entry.to_json())
 
     def release(self, caller: Caller, name: str) -> str:
@@ -103,6 +102,30 @@ class Approver:
         digest: str = caller.publish(name, {"a.sh": f"echo {name}\n"}).required()["digest"]
         self.approve(caller, name, digest).required()
         return digest
+
+
+def signed_approval(log: Log, key: SoftwareKey, name: str, digest: str) -> LogEntry:
+    body = Approve(log.trust.last_change, (log.item_for(name, digest, digest),), "", None)
+    data = log.draft(signer_for(log, key), body, time.time())
+    return LogEntry(data, key.sign(LOG_NAMESPACE, data))
+
+
+def receipt_of(identity: str, name: str, digest: str, caller: str = "ci@box") -> dict[str, Any]:
+    """Return a receipt with all that a real run's has."""
+    return Receipt(
+        identity,
+        name,
+        caller,
+        format_time(time.time()),
+        "succeeded",
+        exit_code=0,
+        digest=digest,
+        entry="hello.sh",
+        approvals=(ReceiptApproval("Ada", 2),),
+        head_seq=2,
+        input_fingerprint=digest,
+        seconds=ReceiptSeconds(0.0041, 0.0023, 0.0, 0.0012, 0.0031),
+    ).to_json()
 
 
 def admin_token(site: Site) -> str:

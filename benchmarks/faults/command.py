@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -34,9 +34,13 @@ class Findings:
             self.misses.append(miss)
 
 
-def main(run: Callable[[Site, int], Findings], description: str | None) -> int:
+def main(
+    run: Callable[[Site, int], Findings],
+    description: str | None,
+    kinds: Sequence[str] = (*KINDS, "pgbouncer"),
+) -> int:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("database", choices=KINDS)
+    parser.add_argument("database", choices=kinds)
     parser.add_argument("count", type=int)
     args = parser.parse_args()
     if args.count < 1:
@@ -44,9 +48,11 @@ def main(run: Callable[[Site, int], Findings], description: str | None) -> int:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))
         site = Site(folder, f"sqlite:///{folder / 'registry.db'}")
-        if args.database == "postgresql":
+        if args.database != "sqlite":
             cluster = stack.enter_context(Postgres())
             site = Site(folder, cluster.create_database(), cluster)
+            if args.database == "pgbouncer":
+                site = Site(folder, stack.enter_context(cluster.pooled(site.database_url)))
         findings = run(site, args.count)
     for figure, value in findings.figures.items():
         print(f"{figure}: {round(value, 2):,}")

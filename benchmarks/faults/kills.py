@@ -1,14 +1,14 @@
-"""Kill the server COUNT times with SIGKILL during publishes, approvals and health reports."""
+"""Kill the server COUNT times with SIGKILL during publishes, approvals, reports and receipts."""
 
 import itertools
 import random
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.faults.callers import Approver, Caller, admin_token
+from benchmarks.faults.callers import Approver, Caller, admin_token, receipt_of
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.servers import Server, fsck_complaint
 from registry.errors import UnreachableError
@@ -16,7 +16,7 @@ from registry.trust.bundle import Bundle, File
 
 
 class _Writes:
-    """Three kinds of write. Each is noted before it is sent, and again when it is acknowledged."""
+    """Four kinds of write. Each is noted before it is sent, and again when it is acknowledged."""
 
     def __init__(self, caller: Caller) -> None:
         self.approver = Approver.first(caller)
@@ -24,6 +24,7 @@ class _Writes:
         self.published: dict[str, bool] = {}
         self.approved: dict[str, bool] = {}
         self.reported: dict[str, bool] = {}
+        self.receipts: dict[str, bool] = {}
         self._numbers = itertools.count()
 
     def publish(self, caller: Caller) -> str:
@@ -48,6 +49,13 @@ class _Writes:
         caller.report(self.reported_on, fingerprint).required()
         self.reported[fingerprint] = True
 
+    def send_receipt(self, caller: Caller) -> None:
+        identity = f"{next(self._numbers):032}"
+        self.receipts[identity] = False
+        receipt = receipt_of(identity, "reported", self.reported_on)
+        caller.send("POST", "/v1/receipts", receipt).required()
+        self.receipts[identity] = True
+
 
 def run(site: Site, count: int) -> Findings:
     findings, chance = Findings(), random.Random(0)
@@ -64,7 +72,8 @@ def run(site: Site, count: int) -> Findings:
 
 
 def _kill_while_writing(site: Site, writes: _Writes, delay: float) -> None:
-    kinds = (writes.publish, writes.approve, writes.report)
+    # Several senders of receipts, so that they share commits.
+    kinds = (writes.publish, writes.approve, writes.report, *[writes.send_receipt] * 3)
     under_way = threading.Semaphore(0)
 
     def keep_writing(url: str, write: Callable[[Caller], object]) -> None:
@@ -108,6 +117,18 @@ def _audit(caller: Caller, writes: _Writes, findings: Findings) -> None:
     for fingerprint, acknowledged in writes.reported.items():
         results = caller.send("GET", f"/v1/health?ref=reported&fingerprint={fingerprint}")
         judge("reports", fingerprint, acknowledged, len(results.required()["items"]) == 1)
+    stored_ids = set(_receipt_ids(caller))
+    for identity, acknowledged in writes.receipts.items():
+        judge("receipts", identity, acknowledged, identity in stored_ids)
+
+
+def _receipt_ids(caller: Caller) -> Iterator[str]:
+    page = caller.send("GET", "/v1/receipts").required()
+    while True:
+        yield from (item["id"] for item in page["items"])
+        if not page["next_cursor"]:
+            return
+        page = caller.send("GET", f"/v1/receipts?cursor={page['next_cursor']}").required()
 
 
 def _files(name: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ import psycopg
 from benchmarks.faults.callers import Approver, Caller, admin_token
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.servers import Server, fsck_complaint
-from tests.support.databases import Postgres
+from tests.support.databases import KINDS, Postgres
 
 _RECOVERY_SECONDS = 60
 _SET_LIMIT = """
@@ -114,4 +114,4 @@ def _limit_files(pids: list[int], *, full: bool) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(run, __doc__))
+    sys.exit(main(run, __doc__, KINDS))

@@ -1,7 +1,8 @@
 """Revoke on one replica and check at once on the other: COUNT approvals, and COUNT tokens.
 
-Both replicas are kept busy with the very check that is about to be refused. The same is then done
-through a cache with a lifetime of 50 ms, which this must catch.
+Both replicas are kept busy with the very check that is about to be refused, and another name is
+published after every other revocation, so that they follow several writes at once. The same is then
+done through a cache with a lifetime of 50 ms, which this must catch.
 """
 
 import sys
@@ -44,6 +45,8 @@ class _Trial:
         """Say whether the check after the revocation was stale."""
         self._await_allowed(there)
         here.revoke("step").required()
+        if self._approver.log.head.seq % 4 < 2:
+            here.publish("other", {"a.sh": f"echo {time.time_ns()}"}).required()
         stale = self._is_stale(there, 409)
         self._approver.approve(here, "step", self._digest).required()
         return stale

@@ -21,6 +21,7 @@ ROWS: dict[str, tuple[Callable[[Stage], Iterator[Figure]], tuple[str, ...]]] = {
     "client": (beside_peers.client, _PIPELINE),
     "publish": (beside_peers.publish, ("docker-registry", "oras")),
     "scale": (at_scale.scale, ()),
+    "history": (at_scale.history, ()),
     "first-sync": (at_scale.first_sync, ()),
     "memory": (at_scale.memory, ()),
     "sync": (at_scale.sync, ()),

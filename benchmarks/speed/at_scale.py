@@ -1,4 +1,4 @@
-"""A large registry beside one of a tenth of its size."""
+"""A large registry beside one of a tenth of its size, and a long history beside a tenth of it."""
 
 import json
 import time
@@ -11,7 +11,7 @@ from benchmarks.faults.callers import Approver, Caller
 from benchmarks.faults.measured import WORKER_BYTES, Memory
 from benchmarks.speed.beside_peers import run_script
 from benchmarks.speed.figures import Figure, at_most, duration, expect, interleaved
-from benchmarks.speed.filling import VERSIONS_A_NAME, name_of
+from benchmarks.speed.filling import VERSIONS_A_NAME, History, name_of
 from benchmarks.speed.stage import Served, Stage
 from registry.client.http import StdlibTransport
 from tests.support.skill_trees import write_skill_tree
@@ -55,12 +55,17 @@ class Visitor:
         names = [item["name"] for item in self._json("/v1/queue")["items"]]
         expect(names == sorted(self._served.filled.waiting), names)
 
+    def impact(self, _round: int) -> None:
+        answer = self._json(f"/v1/impact?ref={self._served.filled.approved[0]}")
+        expect(answer["items"], answer)
+
     def change(self) -> None:
-        """Publish and approve an edit, as in a registry in use, which invalidates the caches."""
+        """Publish and approve an edit, as in a registry in use, and drop every cached verdict."""
         name, files = self._served.filled.approved[-1], {"hello.sh": f"echo {time.time_ns()}\n"}
         with Caller(self._served.url, self._served.token) as caller:
             digest = caller.publish(name, files).required()["digest"]
             self._approver.approve(caller, name, digest).required()
+            caller.send("POST", "/v1/tokens", {"name": "spare", "scopes": ["read"]}).required()
             # The worker replays the new entry here, and not within a timed request.
             caller.check(name).required()
 
@@ -73,28 +78,48 @@ class Visitor:
         return answer
 
 
-PATHS: list[tuple[str, Callable[[Visitor, int], None], float]] = [
+Path = tuple[str, Callable[[Visitor, int], None], float]
+
+PATHS: list[Path] = [
     ("check, judged afresh", Visitor.check, 1.3),
     ("warm `registry run`", Visitor.run, 1.3),
     ("search for a rare word", Visitor.search_rare, 3),
     ("search for two common words", Visitor.search_common, 3),
     ("queue page", Visitor.queue_page, 3),
     ("`GET /v1/queue`", Visitor.queue, 3),
+    ("`GET /v1/impact`", Visitor.impact, 3),
 ]
 
 
 def scale(stage: Stage) -> Iterator[Figure]:
     versions = 10 * stage.size.names * VERSIONS_A_NAME
-    with closing(Visitor(stage.large)) as large, closing(Visitor(stage.small)) as small:
+    yield from _compare(stage, f"At {versions:,} versions", stage.large, stage.small, PATHS)
+
+
+def history(stage: Stage) -> Iterator[Figure]:
+    """The same names, with ten times the log and the receipts."""
+    short = stage.size.history
+    long = History(10 * short.entries, 10 * short.receipts)
+    large, small = (stage.serve(stage.size.names, history=each) for each in (long, short))
+    title = f"At {long.receipts:,} receipts and {long.entries:,} log entries"
+    paths = [(path, visit, 1.5) for path, visit, _ in PATHS]
+    yield from _compare(stage, title, large, small, paths)
+    yield _peak_memory("That worker's peak memory", large)
+
+
+def _compare(
+    stage: Stage, title: str, ours: Served, peer: Served, paths: list[Path]
+) -> Iterator[Figure]:
+    with closing(Visitor(ours)) as large, closing(Visitor(peer)) as small:
 
         def change(_round: int) -> None:
             large.change()
             small.change()
 
-        for path, visit, limit in PATHS:
+        for path, visit, limit in paths:
             visits = partial(visit, large), partial(visit, small)
             seconds = interleaved(stage.size.rounds, *visits, before=change)
-            yield at_most(f"At {versions:,} versions: {path}", limit, seconds, _PEER)
+            yield at_most(f"{title}: {path}", limit, seconds, _PEER)
 
 
 def first_sync(stage: Stage) -> Iterator[Figure]:
@@ -117,9 +142,13 @@ def memory(stage: Stage) -> Iterator[Figure]:
             visitor.check(number)
         for _, visit, _ in PATHS:
             visit(visitor, 0)
-    peak = Memory(stage.large.pid).peak()
-    yield Figure(
-        "The large worker's peak memory",
+    yield _peak_memory("The large worker's peak memory", stage.large)
+
+
+def _peak_memory(title: str, served: Served) -> Figure:
+    peak = Memory(served.pid).peak()
+    return Figure(
+        title,
         f"{peak / 1e6:.0f} MB",
         target=f"under {WORKER_BYTES / 1e6:.0f} MB",
         met=peak < WORKER_BYTES,

@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table, insert
 
+from benchmarks.faults.callers import receipt_of, signed_approval
 from registry.bundles.metadata import read_metadata
-from registry.operations.approve import signer_for
 from registry.server.catalogue import search
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.search import save_text
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import insert_into
 from registry.server.log.entries import store_entry
+from registry.server.runs import receipts
 from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import Bundle, File
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
+from registry.trust.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
+from registry.trust.times import DAY
 from tests.support.skill_trees import THINGS, VERBS
 
 VERSIONS_A_NAME = 10
@@ -27,6 +29,8 @@ SCRIPT = b"#!/bin/sh\necho hello\n"
 
 _NAMES_A_TRANSACTION = 100
 _NAMES_A_VACUUM = 500
+_ROWS_A_TRANSACTION = 5000
+_RECEIPTS_A_CALLER = 30
 
 
 class Filled(NamedTuple):
@@ -36,6 +40,13 @@ class Filled(NamedTuple):
     key: SoftwareKey
     approved: list[str]
     waiting: list[str]
+
+
+class History(NamedTuple):
+    """How long the log is, and how many receipts there are."""
+
+    entries: int
+    receipts: int
 
 
 def name_of(number: int) -> str:
@@ -76,6 +87,43 @@ def fill(context: Context, count: int, waiting: int) -> Filled:
             _tidy(context)
     approved = [name_of(number) for number in range(count) if number not in behind]
     return Filled(log, key, approved, [name_of(number) for number in behind])
+
+
+def add_history(context: Context, filled: Filled, history: History) -> Filled:
+    """Renew the approvals by turns, and add receipts that are spread over the last 30 days.
+
+    A tenth of the receipts are of the first approved name, and new callers keep appearing.
+    """
+    log, names = filled.log, filled.approved
+    digests = {name: approved_digest(log, name) for name in names}
+    while (seq := log.head.seq) < history.entries:
+        with context.write() as tx:
+            for number in range(seq, min(seq + _ROWS_A_TRANSACTION, history.entries)):
+                name = names[number % len(names)]
+                log = _approve(tx, log, filled.key, name, digests[name])
+    usual = {name: receipts.row_of(receipt_of("", name, digests[name]), "ci") for name in names}
+
+    def row(number: int) -> receipts.Row:
+        first = usual[names[number % len(names) if number % 10 else 0]]
+        identity, age = f"{number:032}", 30 * DAY * (history.receipts - number) // history.receipts
+        return first | {
+            "id": identity,
+            "caller": f"ci@box-{number // _RECEIPTS_A_CALLER}",
+            "started_at": first["started_at"] - age,
+            "body": first["body"].replace('"id": ""', f'"id": "{identity}"'),
+        }
+
+    for start in range(0, history.receipts, _ROWS_A_TRANSACTION):
+        numbers = range(start, min(start + _ROWS_A_TRANSACTION, history.receipts))
+        receipts.save(context.database, [*map(row, numbers)])
+    _tidy(context)
+    return filled._replace(log=log)
+
+
+def approved_digest(log: Log, name: str) -> str:
+    current = log.record(name).current
+    assert current is not None
+    return current
 
 
 def _tidy(context: Context) -> None:
@@ -120,9 +168,7 @@ def _store(tx: Transaction, histories: dict[str, list[Bundle]]) -> None:
 
 
 def _approve(tx: Transaction, log: Log, key: SoftwareKey, name: str, digest: str) -> Log:
-    body = Approve(log.trust.last_change, (log.item_for(name, digest, digest),), "", None)
-    data = log.draft(signer_for(log, key), body, tx.now)
-    entry = LogEntry(data, key.sign(LOG_NAMESPACE, data))
+    entry = signed_approval(log, key, name, digest)
     log = log.extended([entry])
     store_entry(tx, log, entry)
     return log

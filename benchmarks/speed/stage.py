@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from fastapi import Response
 
 from benchmarks.speed.figures import expect
-from benchmarks.speed.filling import Filled, fill
+from benchmarks.speed.filling import Filled, History, add_history, fill
 from registry import Client
 from registry.server.auth.sessions import open_session
 from registry.server.auth.tokens import OPERATOR, create_token
@@ -29,13 +29,17 @@ REGISTRY = str(Path(sys.executable).with_name("registry"))
 
 
 class Size(NamedTuple):
-    """`names` is of the small registry. The large one has ten times as many."""
+    """`names` is of the small registry. The large one has ten times as many.
+
+    `history` is the short one. The long one is ten times as long.
+    """
 
     names: int
     waiting: int
     rounds: int
     load_seconds: int
     skills: int
+    history: History = History(entries=10_000, receipts=300_000)
 
 
 FULL = Size(names=1000, waiting=20, rounds=40, load_seconds=3, skills=400)
@@ -50,6 +54,7 @@ class Served(NamedTuple):
     cookie: str
     folder: Path
     filled: Filled
+    database_url: str
 
     def client(self) -> Client:
         home = self.folder / "runner"
@@ -102,9 +107,11 @@ class Stage(ExitStack):
 
     @cached_property
     def cluster(self) -> Postgres:
-        return self.enter_context(Postgres())
+        return self.enter_context(Postgres(durable=True))
 
-    def serve(self, names: int, database: str | None = None) -> Served:
+    def serve(
+        self, names: int, database: str | None = None, history: History | None = None
+    ) -> Served:
         """Fill a new database, and start `registry serve` on it."""
         folder = self.new_folder()
         url = f"sqlite:///{folder / 'registry.db'}"
@@ -113,6 +120,8 @@ class Stage(ExitStack):
         with closing(Context(ServerSettings(database_url=url))) as context:
             migrate(context.database)
             filled = fill(context, names, self.size.waiting)
+            if history:
+                filled = add_history(context, filled, history)
             token = create_token(context, OPERATOR, "benchmark", ["admin"])[1]
             env = {
                 "REGISTRY_HOME": str(folder / "home"),
@@ -124,4 +133,4 @@ class Stage(ExitStack):
             signed_in = Response()
             set_session(signed_in, server.url, open_session(context, server.url, filled.key.key.id))
         cookie = signed_in.headers["set-cookie"].partition(";")[0]
-        return Served(server.url, server.process.pid, token, cookie, folder, filled)
+        return Served(server.url, server.process.pid, token, cookie, folder, filled, url)

@@ -21,7 +21,7 @@ from registry.server.db.journal import History
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
 from registry.trust.times import DAY
-from tests.support.registries import HELLO, http_client
+from tests.support.registries import CHECKED, EDITED, HELLO, head_seq, http_client
 
 CHECK = "/v1/check?ref=hello"
 
@@ -201,3 +201,47 @@ def test_the_cache_drops_its_oldest_entries_when_full():
     for key in (b"a", b"b", b"b", b"b", b"c"):
         cache.put(key, key, validity, size=4)
     assert [cache.get(key, "s", 0) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]
+
+
+def test_a_write_to_another_name_keeps_the_verdict_and_moves_its_head(registry, http):
+    release(registry)
+    cache_allowed(http)
+    digest = registry.publish("other", EDITED)
+    registry.approve("other")
+    http.post("/v1/health", json={"digest": digest, "fingerprint": "a", "health": "failing"})
+    registry.revoke("other")
+    before, answer = repeats(http), http.get(CHECK).json()
+    assert repeats(http) == before + 1
+    assert (answer["allowed"], answer["head"]["seq"]) == (True, head_seq(registry))
+
+
+def test_a_write_to_a_dependency_ends_the_verdict(registry, http):
+    library = registry.publish("lib", EDITED)
+    needs = f'[needs.steps]\nlib = "lib@{library}"\n'
+    registry.publish("hello", HELLO | {"step.toml": needs})
+    registry.approve("lib", "hello")
+    cache_allowed(http)
+    registry.revoke("lib")
+    registry.publish("other", EDITED)
+    assert http.get(CHECK).json()["reason"] == "dependency_blocked"
+
+
+def test_health_reported_for_a_digest_ends_its_verdict(sqlite_registry, lite):
+    digest = sqlite_registry.publish("hello", CHECKED)
+    sqlite_registry.approve("hello")
+    cache_allowed(lite)
+    lite.post("/v1/health", json={"digest": digest, "fingerprint": "a", "health": "failing"})
+    assert lite.get(CHECK).json()["reason"] == "health_failing"
+
+
+def test_a_hand_edit_between_two_journalled_writes_ends_every_verdict(registry, http):
+    release(registry)
+    cache_allowed(http)
+    registry.publish("before", EDITED)
+    edit(
+        registry,
+        "DELETE FROM versions WHERE name = 'hello'",
+        "DELETE FROM names WHERE name = 'hello'",
+    )
+    registry.publish("after", EDITED)
+    assert http.get(CHECK).json()["reason"] == "unknown"

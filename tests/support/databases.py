@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -46,9 +46,11 @@ class Postgres:
     """A throw-away cluster on loopback. `with Postgres() as cluster:` starts and removes it.
 
     `bin` is the folder of its programs, such as pg_dump. The port stays the same across restarts.
+    A `durable` one waits for the disk, as a real one does.
     """
 
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._settings = SETTINGS | ({"fsync": "on", "full_page_writes": "on"} if durable else {})
         self.bin = Path(require("postgres")).resolve().parent
         self.port = None
         self._password = secrets.token_hex(12)
@@ -109,6 +111,28 @@ class Postgres:
     def drop_database(self, url):
         self._execute(f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
 
+    @contextmanager
+    def pooled(self, url):
+        """Yield the URL of one of its databases through PgBouncer, in transaction mode."""
+        port = free_port()
+        (self._folder / "users").write_text(f'"registry" "{self._password}"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 5\nserver_round_robin = 1\n"
+        )
+        for name in ("users", "pgbouncer.ini"):
+            (self._folder / name).chmod(0o644)
+        words = [require("pgbouncer"), "--quiet", "pgbouncer.ini"]
+        pooled_url = url.replace(f":{self.port}/", f":{port}/")
+        with subprocess.Popen(words, **self._how) as process:
+            try:
+                assert _comes_up(process, pooled_url), "PgBouncer did not start."
+                yield pooled_url
+            finally:
+                process.kill()
+
     def _url(self, database):
         return f"postgresql://registry:{self._password}@127.0.0.1:{self.port}/{database}"
 
@@ -129,19 +153,24 @@ class Postgres:
         raise RuntimeError(f"initdb failed:\n{done.stderr}")
 
     def _launch(self):
-        options = [f"--{key}={value}" for key, value in (SETTINGS | {"port": self.port}).items()]
+        settings = self._settings | {"port": self.port}
+        options = [f"--{key}={value}" for key, value in settings.items()]
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
                 [self.bin / "postgres", "-D", "data", *options], stdout=log, stderr=log, **self._how
             )
-        while self._process.poll() is None:
-            try:
-                self._execute("SELECT 1")
-            except psycopg.OperationalError:
-                time.sleep(0.05)
-            else:
-                return True
-        return False
+        return _comes_up(self._process, self._url("postgres"))
+
+
+def _comes_up(process, url):
+    while process.poll() is None:
+        try:
+            psycopg.connect(url, connect_timeout=30).close()
+        except psycopg.OperationalError:
+            time.sleep(0.05)
+        else:
+            return True
+    return False
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ HOW_TO_GET = {
     "git": "`apt-get install git` or `brew install git`",
     "nginx": "`apt-get install nginx` or `brew install nginx`",
     "node": "`apt-get install nodejs` or `brew install node`",
+    "pgbouncer": "`apt-get install pgbouncer` or `brew install pgbouncer`",
     "postgres": "`apt-get install postgresql` or `brew install postgresql`",
     "sk-dummy.so": "`apt-get download openssh-tests`, unpack it with `dpkg -x`, "
     "and copy sk-dummy.so into .tools/",
@@ -35,6 +36,7 @@ OTHER_PLACES = {
         "Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     ],
     "nginx": ["usr/sbin/nginx"],
+    "pgbouncer": ["usr/sbin/pgbouncer"],
     "postgres": [
         "usr/lib/postgresql/*/bin/postgres",
         "usr/pgsql-*/bin/postgres",
