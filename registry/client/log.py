@@ -356,7 +356,10 @@ def _has_table(db: sqlite3.Connection, table: str) -> bool:
 
 
 def _shortlist(db: sqlite3.Connection, name: str | None, head: Head) -> tuple[int, str]:
-    """Return how far a name's shortlist reaches, and its JSON, if it is of this head's branch."""
+    """Return the stored list of the entries that matter to a name, and the last entry it covers.
+
+    A list that was made from another fork of the log is ignored.
+    """
     if name is not None and _has_table(db, "shortlists"):
         query = "SELECT seq, hash, entries FROM shortlists WHERE name = ? AND seq <= ?"
         row = db.execute(query, (name, head.seq)).fetchone()

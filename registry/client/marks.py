@@ -43,13 +43,13 @@ def mark_outdated(path: Path) -> None:
 
 
 def require_markable(path: Path) -> None:
-    """Refuse a file that could be out of date without a mark to show it."""
+    """Refuse a stored file if we could write nowhere, and so could not have marked it outdated."""
     if not any(os.access(each, os.W_OK) for each in (path.parent, path, _temporary_folder())):
         raise _unmarkable(path)
 
 
 def _mark_of(path: Path, data: bytes) -> Path:
-    """The name covers the content, so a file that is written again is no longer marked."""
+    """Return the marker's path. It hashes the file's content, so a rewrite clears the mark."""
     subject = digest_of(os.fsencode(os.path.realpath(path)) + b"\0" + data)
     return _temporary_folder() / f"registry-outdated-{os.geteuid()}-{subject[-32:]}"
 

@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
     lifted_by: Approval | None = None
 
     def stands(self, trust: Trust) -> bool:
-        """Say whether it is in force: nothing has lifted it, or what did is now void."""
+        """Say whether it is in force. A later approval lifts it, unless that approval is void."""
         return self.lifted_by is None or self.lifted_by.is_void(trust)
 
 
@@ -67,7 +67,7 @@ class NameState:
         return [refusal for refusal in self.refusals.get(digest, ()) if refusal.stands(trust)]
 
     def lifts(self, digest: str, trust: Trust) -> tuple[int, ...]:
-        """Return the refusals that an approval of this digest must name."""
+        """Return the sequence numbers of the refusals in force. A new approval lists them."""
         return tuple(refusal.seq for refusal in self.standing_refusals(digest, trust))
 
     def base(self, trust: Trust) -> str | None:
@@ -121,7 +121,7 @@ class NameState:
         self._lapse(digest)
 
     def settle(self, name: str, before: Trust, after: Trust) -> None:
-        """Drop the pending signatures that a completed trust change makes lapse."""
+        """After a trust change, drop pending signatures whose key, rule or refusals changed."""
         if before.policy.rule_for(name) != after.policy.rule_for(name):
             self.pending.clear()
         for item, signed in list(self.pending.items()):

@@ -54,7 +54,7 @@ REVOKED_OR_REJECTED = (Reason.REVOKED, Reason.REJECTED)
 _DAMAGED = "Its stored content is damaged. (corrupt)"
 _APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
 _CLOCK_BEHIND = "Check the clock: it is behind that time. If it is right, the signer's was ahead."
-_REPUBLISH = "Publish a corrected version. Only a new approval of these bytes lifts the refusal."
+_REPUBLISH = "Publish a corrected version. Or, to lift the refusal, approve these bytes again."
 _NEXT_STEPS: dict[str, str] = {
     Reason.UNKNOWN: "Check the name, or publish it: registry publish PATH --name {name}",
     Reason.CORRUPT: "Publish the same content again to repair it: "

@@ -30,6 +30,14 @@ def test_replicas_start_together_and_take_32_writers(site):
     assert findings.figures["log entries"] == 37
 
 
+def test_replicas_and_writers_work_through_pgbouncer(tmp_path, postgres, new_database):
+    for fault, count in ((writers, 8), (revocations, 6)):
+        folder = tmp_path / fault.__name__
+        folder.mkdir()
+        with postgres.pooled(new_database("postgresql")) as url:
+            assert fault.run(Site(folder, url), count).misses == []
+
+
 def test_a_full_disk_under_sqlite(tmp_path, new_database):
     findings = outages.run(Site(tmp_path, new_database("sqlite")), 1)
     assert findings.misses == []

@@ -13,6 +13,7 @@ from registry.trust.statements import Enrol, SetPolicy, enrolment_message
 
 HELLO = {"hello.sh": '#!/bin/sh\necho "hello $*" | tee -a ran.txt\n', "README.md": "# Hello\n"}
 EDITED = HELLO | {"README.md": "# Hello!\n"}
+CHECKED = HELLO | {"step.toml": '[[check]]\nname = "greets"\nstdout_contains = "hello"\n'}
 
 
 def _running(database_url):

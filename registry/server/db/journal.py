@@ -1,7 +1,7 @@
 """The change journal: which names and digests a write touched, so that caches keep the rest.
 
-A write is journalled only if its service vouches for all that it touched. Any other change, such as
-a trust change, a hand edit or a restore, leaves a gap between two revisions, and a worker that
+A write is journalled only if it lists them, with `Context.write(only=...)`. Any other change, such
+as a trust change, a hand edit or a restore, leaves a gap between two revisions, and a worker that
 meets a gap drops all that it has cached.
 """
 

@@ -122,7 +122,7 @@ def read_revision(db: Connection) -> str | None:
 def lock_revision(db: Connection) -> tuple[str | None, int]:
     """Return the revision and the count of rewrites, and keep others from changing them.
 
-    The writers' lock does not stop a hand edit on PostgreSQL, but its triggers need this row.
+    On PostgreSQL a hand edit ignores the writers' lock, but it fires triggers that update this row.
     """
     rewrites = db.execute(_LOCK).scalar_one()
     return read_revision(db), rewrites
