@@ -52,7 +52,7 @@ class Caller:
     def send(self, method: str, target: str, body: Any = None, token: str | None = None) -> Reply:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Authorization": f"Bearer {token or self.token}"}
-        status, answer = self._transport.send(method, target, headers, data)
+        status, answer, _ = self._transport.send(method, target, headers, data)
         return Reply(status, json.loads(answer) if answer.startswith(b"{") else None)
 
     def check(self, name: str, token: str | None = None) -> Reply:

@@ -73,7 +73,7 @@ class Visitor:
         return json.loads(self._send(target, {"Authorization": f"Bearer {self._served.token}"}))
 
     def _send(self, target: str, headers: dict[str, str]) -> bytes:
-        status, answer = self._transport.send("GET", target, headers, None)
+        status, answer, _ = self._transport.send("GET", target, headers, None)
         expect(status == 200, f"{target}: {status} {answer!r}")
         return answer
 

@@ -25,6 +25,7 @@ def twins(registry):
 
 def test_a_limited_token_changes_no_health_outside_its_prefix(registry, http):
     digest = twins(registry)
+    report(http, digest, "healthy")
     with http_client(registry, registry.create_token("report", prefix="staging")) as staging:
         report(staging, digest, "failing")
         assert (reason(http, "staging/x"), reason(http, "live/x")) == ("health_failing", "ok")
@@ -34,7 +35,9 @@ def test_a_limited_token_changes_no_health_outside_its_prefix(registry, http):
 
 
 def test_a_copy_elsewhere_neither_blocks_a_revocation_by_digest_nor_shares_it(registry, http):
-    refusal = {"refs": [twins(registry)], "reason": "a bug"}
+    digest = twins(registry)
+    report(http, digest, "healthy")
+    refusal = {"refs": [digest], "reason": "a bug"}
     with http_client(registry, registry.create_token("revoke", prefix="other")) as stranger:
         assert stranger.post("/v1/refusals", json=refusal).json()["code"] == "outside_prefix"
     assert reason(http, "live/x") == "ok"

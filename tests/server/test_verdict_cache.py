@@ -229,6 +229,7 @@ def test_a_write_to_a_dependency_ends_the_verdict(registry, http):
 def test_health_reported_for_a_digest_ends_its_verdict(sqlite_registry, lite):
     digest = sqlite_registry.publish("hello", CHECKED)
     sqlite_registry.approve("hello")
+    lite.post("/v1/health", json={"digest": digest, "fingerprint": "a", "health": "healthy"})
     cache_allowed(lite)
     lite.post("/v1/health", json={"digest": digest, "fingerprint": "a", "health": "failing"})
     assert lite.get(CHECK).json()["reason"] == "health_failing"
