@@ -3,6 +3,7 @@
 import codecs
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from registry.errors import InputError, TooLargeError
@@ -117,17 +118,22 @@ def entry_source(bundle: Bundle, entry: EntryPoint) -> tuple[File, Interpreter]:
 
 
 def packages_of(bundle: Bundle, file: File) -> Packages | None:
-    """Read a Python script's PEP 723 block. A malformed one is an InputError, `bad_step`."""
-    block = _script_block(file)
-    if block is None:
+    """Return what a Python script's PEP 723 block asks for, or raise as `script_block` does."""
+    if (table := script_block(file)) is None:
         return None
-    source = _block_name(file)
-    table = Table(parse_toml(block, source, code="bad_step"), source, code="bad_step")
     lock = bundle.get(f"{file.path}.lock")
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
 
 
-def require_small_blocks(bundle: Bundle) -> None:
+def script_block(file: File) -> Table | None:
+    """Read a Python script's PEP 723 block. A malformed one is an InputError, `bad_step`."""
+    if (block := _script_block(file)) is None:
+        return None
+    source = _block_name(file)
+    return Table(parse_toml(block, source, code="bad_step"), source, code="bad_step")
+
+
+def require_small_blocks(bundle: Iterable[File]) -> None:
     """Refuse a bundle whose PEP 723 blocks are too large, singly or together, without parsing."""
     total = 0
     for file in bundle:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from registry.bundles.manifests import unlocked_manifests
 from registry.bundles.scripts import (
     EntryPoint,
     choose_entry,
@@ -141,12 +142,13 @@ def read_step(bundle: Bundle) -> Step:
     return step._replace(checks=checks, neuters=neuters)
 
 
-def requirements_of(step: Step) -> Requirements:
-    """Return the parts of a step that the verdict depends on."""
+def requirements_of(bundle: Bundle, step: Step) -> Requirements:
+    """Return the parts of a bundle that the verdict depends on."""
     return Requirements(
         dependencies=tuple(step.needs.steps.values()),
         has_checks=bool(step.checks),
         all_proven=len(step.proven) == len(step.checks),
+        unlocked=next((manifest.path for manifest in unlocked_manifests(bundle, step)), None),
     )
 
 

@@ -14,10 +14,12 @@ from typing import TextIO
 from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.review.hints import Hint, find_hints
+from registry.review.packages import LockChange
 from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle
 
 _BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
+_ALERT = f"{_BOLD};{_YELLOW}"
 _SIGNS = {"context": " ", "removed": "-", "added": "+"}
 _COLOURS = {"context": "", "removed": _RED, "added": _GREEN}
 # No class is dim or red: nothing may be easy to overlook, or look like a removed line.
@@ -27,15 +29,33 @@ _TAB = "→   "
 _Run = tuple[str, str]
 
 
-def print_comparison(comparison: BundleDiff, bundle: Bundle, stream: TextIO) -> None:
-    """Write every change, with the new bundle's hints under the lines that they point to."""
+def print_comparison(
+    comparison: BundleDiff, bundle: Bundle, stream: TextIO, *, raw: bool = False
+) -> None:
+    """Write every change, with the new bundle's hints under the lines that they point to.
+
+    A lock is shown as its table of packages, and with `raw` line by line as well.
+    """
     screen, syntax = _Screen(stream), Syntax(time.process_time)
     hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
     for hint in find_hints(bundle):
         hints[hint.path][hint.line].append(hint)
     for change in comparison.changes:
-        lexed = syntax.lex(bundle.get(change.path)) if screen.has_colour else {}
-        _print_change(screen, change, hints[change.path], lexed)
+        tables = [table for table in comparison.packages if table.shown_with == change.path]
+        screen.write(f"== {change.status}: ", [(escape_hidden(change.path), _BOLD)], style=_BOLD)
+        for note in change.notes:
+            screen.write("", [(f"   {note}", _YELLOW)])
+        for table in tables:
+            _print_packages(screen, table)
+        if raw or not any(table.replaces_diff for table in tables):
+            lexed = syntax.lex(bundle.get(change.path)) if screen.has_colour else {}
+            _print_hunks(screen, change, hints[change.path], lexed)
+        else:
+            counts = f"+{change.added:,} -{change.removed:,}"
+            screen.write("", [(f"   `registry diff --raw` shows its lines ({counts})", "")])
+        screen.write("", [])
+    for alert in (alert for table in comparison.packages for alert in table.alerts):
+        screen.write("!! ", [(escape_hidden(alert), _ALERT)], style=_ALERT)
     screen.write("", [(_summary(comparison), _BOLD)])
     if comparison.docs_only:
         screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
@@ -50,12 +70,29 @@ def _summary(comparison: BundleDiff) -> str:
     return f"{differ} (+{added:,} -{removed:,}), {len(comparison.unchanged):,} unchanged."
 
 
-def _print_change(
+def _print_packages(screen: "_Screen", table: LockChange) -> None:
+    screen.write("", [(f"   {table.title}: {table.summary}", _BOLD)])
+    rows = [
+        (each.status, each.name, ", ".join(each.old) or "-", ", ".join(each.new) or "-")
+        for each in table.changes
+    ]
+    heading = ("", "PACKAGE", "FROM", "TO")
+    widths = [min(40, max(map(len, column))) for column in zip(heading, *rows, strict=True)]
+
+    def write(row: tuple[str, ...], style: str) -> None:
+        screen.write("   │", [(" " + "  ".join(map(str.ljust, row, widths)).rstrip(), style)])
+
+    if rows:
+        write(heading, _BOLD)
+    for change, row in zip(table.changes, rows, strict=True):
+        write(row, _COLOURS.get(change.status, ""))
+        for alert in change.alerts:
+            screen.write("   !", [(f"{'':{widths[0] + 3}}{alert}", _ALERT)], style=_ALERT)
+
+
+def _print_hunks(
     screen: "_Screen", change: FileChange, hints: dict[int | None, list[Hint]], lexed: Lexed
 ) -> None:
-    screen.write(f"== {change.status}: ", [(escape_hidden(change.path), _BOLD)], style=_BOLD)
-    for note in change.notes:
-        screen.write("", [(f"   {note}", _YELLOW)])
     if any(hint.kind == "unscanned" for on_line in hints.values() for hint in on_line):
         screen.write("", [("   too large for hints on every line", _YELLOW)])
     # In a file that is CRLF throughout, and was before, one note says it for every line.
@@ -68,7 +105,6 @@ def _print_change(
             _print_line(screen, line, lexed, digits, mark_crlf)
             for remark in _remarks(line, hints):
                 screen.write("", [(f"{'!':>{2 * digits + 3}} {remark}", _YELLOW)])
-    screen.write("", [])
 
 
 def _print_line(screen: "_Screen", line: Line, lexed: Lexed, digits: int, mark_crlf: bool) -> None:

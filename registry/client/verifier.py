@@ -189,7 +189,7 @@ class _Evidence:
             except (CorruptError, NotFoundError, InputError) as error:
                 self.content_error = error
                 return None
-        return requirements_of(self.steps[digest][1])
+        return requirements_of(*self.steps[digest])
 
     def health_result(self, digest: str) -> HealthResult | None:
         return self.health

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from registry.bundles.file_types import is_binary, is_doc
+from registry.review.packages import LockChange, compare_locks
 from registry.text.escape import escape_lines, has_hidden
 from registry.trust.bundle import Bundle, File, Listed
 
@@ -203,6 +204,7 @@ class BundleDiff(NamedTuple):
     digest: str
     changes: list[FileChange]
     unchanged: list[str]
+    packages: list[LockChange]
 
     @property
     def docs_only(self) -> bool:
@@ -217,6 +219,7 @@ class BundleDiff(NamedTuple):
             "docs_only": self.docs_only,
             "changes": [change.to_json() for change in self.changes],
             "unchanged": self.unchanged,
+            "packages": [table.to_json() for table in self.packages],
         }
 
 
@@ -247,7 +250,8 @@ def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
         new_side = new_file and _side(new_file, after[path])
         texts = _text(old_file, old_side), _text(new_file, new_side)
         changes.append(_change(path, old_side, new_side, *texts, budget))
-    return BundleDiff(base.digest if base else None, new.digest, changes, unchanged)
+    packages = compare_locks(base, new, [change.path for change in changes])
+    return BundleDiff(base.digest if base else None, new.digest, changes, unchanged, packages)
 
 
 def find_hunks(old: bytes, new: bytes, budget: DiffBudget) -> list[Hunk]:

@@ -110,6 +110,7 @@ def configure_diff(parser: argparse.ArgumentParser) -> None:
         "first", metavar="REF", help="the newer side if it is alone, else the older"
     )
     parser.add_argument("second", metavar="REF", nargs="?", help="the newer side")
+    parser.add_argument("--raw", action="store_true", help="show the lines of package locks too")
     add_json(parser)
     parser.set_defaults(run=handle_diff)
 
@@ -129,7 +130,7 @@ def handle_diff(args: argparse.Namespace) -> int:
         output.report(args, comparison.to_json(), [])
     else:
         output.print_out(f"from {comparison.base or 'nothing'}", f"to   {comparison.digest}")
-        print_comparison(comparison, new, sys.stdout)
+        print_comparison(comparison, new, sys.stdout, raw=args.raw)
     return 0
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.metadata import read_metadata
+from registry.bundles.packages import locked_packages
 from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
@@ -42,7 +43,9 @@ def publish(
     refuse_forbidden_paths(bundle)
     refuse_secrets(bundle, allowed_secrets)
     require_small_blocks(bundle)
-    needs, described = read_step(bundle).needs.steps.values(), read_metadata(bundle)
+    step = read_step(bundle)
+    locked_packages(bundle, step)
+    needs, described = step.needs.steps.values(), read_metadata(bundle)
     words = search.searchable(name, bundle, described)
     with context.write(only=(name, bundle.digest)) as tx:
         request = IdempotentRequest(

@@ -86,7 +86,8 @@ class IntegrityCache:
 
 def _read_requirements(db: Connection, digest: str) -> Requirements:
     bundle = read_bundle(db, digest)
-    requirements, size = requirements_of(read_step(bundle)), sum(len(file.data) for file in bundle)
+    requirements = requirements_of(bundle, read_step(bundle))
+    size = sum(len(file.data) for file in bundle)
     del bundle
     if size > _LARGE_BYTES:
         trim_heap()

@@ -1,0 +1,144 @@
+"""The files in which a bundle names packages: its requirements, projects and PEP 723 blocks."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from registry.bundles.packages import requirement_lines
+from registry.bundles.scripts import interpreter_of, require_small_blocks, script_block
+from registry.errors import InputError
+from registry.text.config import Table, parse_json, parse_toml
+from registry.text.encoding import decode
+from registry.trust.bundle import Bundle, File
+
+if TYPE_CHECKING:
+    from registry.bundles.step import Step
+
+MAX_MANIFESTS_BYTES = 2**20
+
+_KINDS = {"requirements.txt": "python", "pyproject.toml": "python", "package.json": "node"}
+# What lies in these is material for a script to read or copy, and is not what a step runs.
+_MATERIAL = frozenset(
+    ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
+)
+_SPACE_AFTER_MARK = rb"(?m)^(# ///(?: script)?)[ \t]++(?=\r?$)"
+
+
+class Manifest(NamedTuple):
+    """A file that names packages of one kind, `python` or `node`.
+
+    `requirements` are as typed, and for Node are names. `uv` is the table `tool.uv`. `error` is why
+    the file cannot be read.
+    """
+
+    kind: str
+    path: str
+    requirements: tuple[str, ...] = ()
+    requires_python: str = ""
+    uv: Table | None = None
+    error: InputError | None = None
+
+
+def manifests_in(bundle: Bundle) -> Iterator[Manifest]:
+    """Yield each manifest that belongs to a script, including those that name nothing."""
+    files = [file for file in bundle if not _is_material(file.path)]
+    if blocks := [file for file in files if b"# /// script" in file.data]:
+        yield from _script_manifests(blocks)
+    named = [(_KINDS[name], file) for file in files if (name := _name(file.path)) in _KINDS]
+    if not named:
+        return
+    with_scripts = {
+        (kind, "/".join(file.path.split("/")[:depth]))
+        for kind, file in scripts_by_kind(bundle)
+        for depth in range(file.path.count("/") + 1)
+    }
+    total = 0
+    for kind, file in named:
+        if (kind, file.path.rpartition("/")[0]) in with_scripts:
+            total += len(file.data)
+            try:
+                if total > MAX_MANIFESTS_BYTES:
+                    limit = f"{MAX_MANIFESTS_BYTES >> 20} MiB"
+                    raise InputError(f"With {file.path}, lists of packages come to over {limit}.")
+                yield _read(file)
+            except InputError as error:
+                yield Manifest(kind, file.path, error=error)
+
+
+def unlocked_manifests(bundle: Bundle, step: "Step") -> Iterator[Manifest]:
+    """Yield the manifests that name packages of a kind for which `[packages]` has no lock."""
+    for manifest in manifests_in(bundle):
+        is_locked = getattr(step.packages, manifest.kind, None) is not None
+        if not is_locked and (manifest.requirements or manifest.error):
+            yield manifest
+
+
+def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
+    """Yield each Python and Node script with its kind, except those that are only material."""
+    for file in bundle:
+        if not _is_material(file.path) and (interpreter := interpreter_of(file)):
+            if interpreter.is_python:
+                yield "python", file
+            elif interpreter.name == "node":
+                yield "node", file
+
+
+def has_spaced_mark(file: File) -> bool:
+    """Say whether white space after `# /// script` or `# ///` hides a script's PEP 723 block."""
+    mended = _mended(file)
+    return mended != file and script_block(file) is None and script_block(mended) is not None
+
+
+def node_dependencies(manifest: Table) -> dict[str, str]:
+    """Return the name and range of each package that a package.json needs at run time."""
+    return manifest.text_map("dependencies") | manifest.text_map("optionalDependencies")
+
+
+def _script_manifests(files: list[File]) -> Iterator[Manifest]:
+    mended = [_mended(file) for file in files]
+    try:
+        require_small_blocks(mended)
+    except InputError as error:
+        yield Manifest("python", files[0].path, error=error)
+        return
+    for file in mended:
+        try:
+            if (block := script_block(file)) is not None:
+                yield _project(file.path, block, block)
+        except InputError as error:
+            yield Manifest("python", file.path, error=error)
+
+
+def _mended(file: File) -> File:
+    if b"# /// script" not in file.data:
+        return file
+    return file._replace(data=re.sub(_SPACE_AFTER_MARK, rb"\1", file.data))
+
+
+def _read(file: File) -> Manifest:
+    if _name(file.path) == "package.json":
+        top = Table(parse_json(file.data, file.path), file.path)
+        return Manifest("node", file.path, tuple(node_dependencies(top)))
+    if _name(file.path) == "pyproject.toml":
+        top = Table(parse_toml(file.data, file.path), file.path)
+        return _project(file.path, top.table("project"), top)
+    return Manifest("python", file.path, read_requirements(file))
+
+
+def read_requirements(file: File) -> tuple[str, ...]:
+    """Return the lines of a requirements file that someone typed, in any usual encoding."""
+    return tuple(requirement_lines(re.sub(r"\r\n?", "\n", decode(file.data).text)))
+
+
+def _project(path: str, project: Table, top: Table) -> Manifest:
+    requires_python = project.text("requires-python", "")
+    uv = top.table("tool").table("uv")
+    return Manifest("python", path, project.texts("dependencies"), requires_python, uv)
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _is_material(path: str) -> bool:
+    return not _MATERIAL.isdisjoint(path.split("/")[:-1])

@@ -1,0 +1,49 @@
+"""Packages at the review desk, and the rule that requires their locks."""
+
+import pytest
+from playwright.sync_api import expect
+
+from registry.errors import InputError
+from registry.server.auth.tokens import OPERATOR
+from registry.server.catalogue import publish
+from tests.support import desk
+from tests.support.locks import BLOCK, B, bundle_of, python_step
+from tests.support.registries import reasons
+
+
+def test_a_review_shows_a_table_with_the_raw_diff_one_click_away(sqlite_registry, ada):
+    registry, page = sqlite_registry, ada.page
+    registry.publish("report", python_step("gone==1", "moved==1", "swapped==1"))
+    registry.approve("report")
+    far = "far @ https://files.example/far-1-py3-none-any.whl"
+    registry.publish("report", python_step(far, "moved==2", "new==3", f"swapped==1 --hash={B}"))
+    page.goto(f"{registry.url}/review/report")
+    expect(page.locator("[data-package=moved] td")).to_have_text(["moved changed", "1", "2"])
+    expect(page.locator("[data-package=swapped]")).to_have_class("bad")
+    expect(page.locator(".package-alert")).to_contain_text(["swapped", "files.example"])
+    expect(page.get_by_text(B)).to_be_hidden()
+    page.get_by_text("Raw diff").click()
+    expect(page.get_by_text(B)).to_be_visible()
+    desk.approve(ada, page.url)
+    assert reasons(registry, "report") == ("ok", "ok")
+
+
+def test_a_rule_made_on_the_page_refuses_unlocked_packages(sqlite_registry, ada):
+    registry, page = sqlite_registry, ada.page
+    for name, files in {"loose": {}, "locked": python_step("top==1.0")}.items():
+        registry.publish(f"team/{name}", files | {"run.py": BLOCK})
+        registry.approve(f"team/{name}")
+    assert reasons(registry, "team/loose") == ("ok", "ok")
+    page.goto(f"{registry.url}/policy/rule?prefix=team")
+    page.get_by_label("Package locks").select_option("locked")
+    desk.submit(page, "Review the change")
+    desk.submit(page, page.locator("button.primary"))
+    assert reasons(registry, "team/loose") == ("packages_unlocked",) * 2
+    assert reasons(registry, "team/locked") == ("ok", "ok")
+
+
+def test_the_server_stores_no_unusable_lock(sqlite_registry):
+    with pytest.raises(InputError) as refused:
+        publish.publish(sqlite_registry.context, OPERATOR, "a", bundle_of(python_step("a>=1")))
+    assert refused.value.code == "bad_lock"
+    assert reasons(sqlite_registry, "a") == ("unknown",) * 2
