@@ -20,6 +20,7 @@ from registry.bench.cases import Case, Task, Verification
 from registry.bench.config import find_bench
 from registry.bench.snapshot import Snapshot, take_snapshot
 from registry.client.files import write_atomically
+from registry.client.git import scratch_environment
 from registry.client.session import Session
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
@@ -103,10 +104,7 @@ class Workspaces(NamedTuple):
         return str(local.resolve()) if os.path.exists(local) else task.url  # noqa: PTH110
 
     def _git(self, folder: Path, *args: str) -> str:
-        # Under a git hook, these would point every command at the caller's own repository.
-        own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-        env = {name: value for name, value in self.env.items() if name not in own} | _GIT_ENV
-        outcome = self._run(["git", *args], folder, env)
+        outcome = self._run(["git", *args], folder, {**self.env, **_GIT_ENV})
         _require_success(f"git {args[0]}", outcome)
         return outcome.stdout.decode(errors="replace").strip()
 
@@ -142,6 +140,7 @@ class RunContext:
 
     def __init__(self, session: Session, snapshot: Snapshot, env: Mapping[str, str]) -> None:
         self.session, self.snapshot, self.stop = session, snapshot, threading.Event()
+        env = scratch_environment(env, tempfile.gettempdir())
         self.env = {name: value for name, value in env.items() if name not in _CWD_VARIABLES}
         self.keys = {key for arm in snapshot.arms.values() for key in arm.models.key_variables}
         self.keyless = {name: value for name, value in self.env.items() if name not in self.keys}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from registry.bundles.scripts import EntryPoint, choose_entry
 from registry.bundles.step import Check, Neuter
+from registry.client.git import scratch_environment
 from registry.errors import InputError
 from registry.runner.environment import missing_to_start
 from registry.runner.execute import execute_copy, require_needs
@@ -167,7 +168,7 @@ def _run_check_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _C
         entry,
         check.args,
         cwd=scratch,
-        env={**env, **check.env},
+        env={**scratch_environment(env, copy.root), **check.env},
         streams=Captured(check.stdin.encode(), MAX_OUTPUT_BYTES),
         timeout=timeout,
     )

@@ -20,6 +20,7 @@ from registry.bundles.scripts import (
     packages_of,
     scripts_in,
 )
+from registry.client.git import without_repository
 from registry.errors import RegistryError, TimedOutError
 from registry.runner.process import Captured, Command, launch
 from registry.runner.program import PrivateCopy, Program, dependency_digests
@@ -199,7 +200,7 @@ def _install_packages(
         Command(argv),
         # uv takes a Python from any .venv in or above the folder where it starts.
         cwd=Path("/"),
-        env={**env, **uv_variables(), "VIRTUAL_ENV": str(packages)},
+        env={**without_repository(env), **uv_variables(), "VIRTUAL_ENV": str(packages)},
         streams=Captured(),
         timeout=timeout,
         folder=copy.root,

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client.git import scratch_environment
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.errors import InputError
@@ -110,8 +111,9 @@ class FixtureRunner(NamedTuple):
             problem = f"is wrong. {error.message.rstrip('.')}"
             raise graph.shape.error(place, problem, error.hint) from None
         state.trace.digests.update(self.digests)
+        env = scratch_environment(self.env, workspace.parent)
         # Nothing resumes a fixture, so nothing of it is saved.
-        return GraphRun(session, graph, state, NO_MODELS, self.env, save=lambda _: None)
+        return GraphRun(session, graph, state, NO_MODELS, env, save=lambda _: None)
 
 
 def shake_out(
