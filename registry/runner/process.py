@@ -25,6 +25,7 @@ _FORWARDED = (signal.SIGHUP, *_FROM_KEYBOARD, signal.SIGTERM, signal.SIGUSR1, si
 _SENT_BY_KERNEL = 0x80
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
+_GRACE_SECONDS = 5.0
 # The runner writes the step's id, and a second line when the step is over. A pipe that closes
 # without that line means the runner has died. A shell waits here because it starts quickly.
 _WATCHDOG = 'read -r root && read -r _ || exec "$@" "$root"'
@@ -37,7 +38,8 @@ class PassThrough(NamedTuple):
 class Captured(NamedTuple):
     """Capture up to `limit` bytes of each output stream.
 
-    The command reads `stdin`, or if that is None, the runner's own standard input.
+    The command reads `stdin`. If that is None, it stands in for the runner: it reads the runner's
+    own standard input, and gets its signals.
     """
 
     stdin: bytes | None = b""
@@ -71,6 +73,14 @@ class Cancelled(BaseException):
     """Unwinds a run as Ctrl-C does. It is no Exception, so it never counts as a failed check."""
 
 
+class Terminated(KeyboardInterrupt):
+    """Unwinds a command as Ctrl-C does, after the signal `number` asked it to end."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
 def launch(
     command: Command,
     *,
@@ -85,7 +95,8 @@ def launch(
     began = time.monotonic()
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
-    with _watchdog(child.mark, folder) as watchdog, _forward_signals(child, output is None):
+    gets_signals = not isinstance(streams, Captured) or streams.stdin is None
+    with _watchdog(child.mark, folder) as watchdog, _forward_signals(child, gets_signals):
         with child.start(cwd, env, streams) as process:
             started = time.monotonic()
             deadline = started + (float("inf") if timeout is None else timeout)
@@ -96,6 +107,10 @@ def launch(
                     in_time = _wait_forwarding(child, process, deadline)
                 else:
                     in_time = output.collect(process, deadline)
+            except Terminated as request:
+                child.forward(request.number, from_terminal=False)
+                _wait(process, min(deadline, time.monotonic() + _GRACE_SECONDS))
+                raise
             finally:
                 ended = time.monotonic()
                 if output is not None or not in_time:
