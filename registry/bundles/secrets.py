@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection, Iterator
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from registry.errors import InputError
@@ -66,10 +66,16 @@ class SecretFinding(NamedTuple):
     id: str
 
 
-def refuse_secrets(bundle: Bundle, accepted: Collection[str]) -> None:
-    """Refuse a bundle with a likely secret whose id is not among the accepted false alarms."""
+def refuse_secrets(
+    bundle: Bundle, accepted: Collection[str], git_ignored: Collection[str] = ()
+) -> None:
+    """Refuse a bundle with a likely secret whose id is not among the accepted false alarms.
+
+    A `.env*` among the `git_ignored` paths is one, whatever it holds.
+    """
     allowed = {identifier.strip().lower() for identifier in accepted}
-    others = (finding for finding in _findings(bundle) if finding.id not in allowed)
+    found = chain(_ignored_env_files(bundle, set(git_ignored)), _findings(bundle))
+    others = (finding for finding in found if finding.id not in allowed)
     findings = sorted(islice(others, MAX_FINDINGS))
     if not findings:
         return
@@ -78,8 +84,8 @@ def refuse_secrets(bundle: Bundle, accepted: Collection[str]) -> None:
     raise InputError(
         f"The bundle seems to hold a secret: {places}{more}.",
         code="secret_found",
-        hint="Remove it, and have the step read it from the environment. For a false alarm, add "
-        f"--allow-secret {findings[0].id} (once for each id).",
+        hint="Remove it or name its file in .registryignore, and have the step read it from the "
+        f"environment. For a false alarm, add --allow-secret {findings[0].id} (once for each id).",
         findings=[finding._asdict() for finding in findings],
     )
 
@@ -98,10 +104,21 @@ def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
     for file in bundle:
         data, seen = _as_utf8(file.data), set()
         for kind, line, secret in _matches(data):
-            identifier = hashlib.sha256(file.path.encode() + b"\0" + secret).hexdigest()[:12]
+            identifier = _identifier(file.path, secret)
             if identifier not in seen:
                 seen.add(identifier)
                 yield SecretFinding(file.path, line, kind, identifier)
+
+
+def _ignored_env_files(bundle: Bundle, git_ignored: set[str]) -> Iterator[SecretFinding]:
+    for file in bundle:
+        if file.path in git_ignored and file.path.rpartition("/")[2].lower().startswith(".env"):
+            identifier = _identifier(file.path, file.data)
+            yield SecretFinding(file.path, 1, "git-ignored environment file", identifier)
+
+
+def _identifier(path: str, secret: bytes) -> str:
+    return hashlib.sha256(path.encode() + b"\0" + secret).hexdigest()[:12]
 
 
 def _as_utf8(data: bytes) -> bytes:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
-from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.client.files import require_encodable
@@ -18,16 +17,21 @@ from registry.client.http import text_in
 from registry.client.offline import save_newest
 from registry.client.session import Session
 from registry.errors import CorruptError, InputError, RegistryError
+from registry.operations.git_ignored import screen
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import name_part_from
 
 
 class LocalBundle(NamedTuple):
-    """A bundle read from disk. `default_name` is empty if the path suggests none."""
+    """A bundle read from disk, whose paths start at `folder`.
+
+    `default_name` is empty if the path suggests none.
+    """
 
     bundle: Bundle
     default_name: str
     left_out: list[LeftOut]
+    folder: Path | None = None
 
 
 class Published(NamedTuple):
@@ -53,11 +57,11 @@ def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
     named = Path(os.path.normpath(path.absolute()))
     if root.kind == "folder":
         bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
-        return LocalBundle(bundle, name_part_from(named.name), left_out)
+        return LocalBundle(bundle, name_part_from(named.name), left_out, path)
     require_file(str(path), root)
     bundle = Bundle([File(require_encodable(named.name), _read(root), root.executable)])
     refuse_forbidden_paths(bundle)
-    return LocalBundle(bundle, name_part_from(named.stem), [])
+    return LocalBundle(bundle, name_part_from(named.stem), [], path.parent)
 
 
 def publish(
@@ -67,9 +71,13 @@ def publish(
     *,
     expect: str | None = None,
     allowed_secrets: Collection[str] = (),
+    folder: Path | None = None,
 ) -> Published:
-    """Make a bundle the name's newest content. A likely secret never leaves this machine."""
-    refuse_secrets(bundle, allowed_secrets)
+    """Make a bundle the name's newest content. A likely secret never leaves this machine.
+
+    `folder` is where the bundle was read, so that Git can say which of its files it ignores.
+    """
+    warnings = screen(bundle, folder, allowed_secrets)
     read_step(bundle)
     files = [
         {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
@@ -82,7 +90,7 @@ def publish(
     with suppress(RegistryError):
         head = session.log_store().head()
         save_newest(session.offline_state(), name, bundle.digest, head.seq if head else 0)
-    warnings = [str(warning) for warning in answer["warnings"]]
+    warnings += [str(warning) for warning in answer["warnings"]]
     return Published(
         name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
     )

@@ -13,7 +13,6 @@ from registry.bundles.file_types import has_doc_name
 from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
 from registry.bundles.metadata import read_metadata
 from registry.bundles.scripts import interpreter_of
-from registry.bundles.secrets import refuse_secrets
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut
 from registry.client.http import text_in
@@ -25,6 +24,7 @@ from registry.errors import (
     NotFoundError,
     RegistryError,
 )
+from registry.operations.git_ignored import screen
 from registry.operations.publish import publish, read_path
 from registry.text.config import decode_text
 from registry.trust.bundle import Bundle, File
@@ -42,7 +42,7 @@ _ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
 _BUNDLE_ERRORS = (InputError, ConflictError, ForbiddenError, NotFoundError)
 
 
-_Action = Callable[[str, Bundle], tuple[str, list[str]]]
+_Action = Callable[[str, Bundle, Path], tuple[str, list[str]]]
 
 
 class Source(NamedTuple):
@@ -108,6 +108,12 @@ class SourceTree:
         files = [file for path in source.files for file in self._read_into(path, folder)]
         shared = (file for library in self._libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
+
+    def folder_of(self, source: Source) -> Path:
+        """Return where the paths of a source's bundle start on disk."""
+        if not source.files:
+            return self.root / source.path
+        return self.root if self._libraries else self.root / source.path.parent
 
     def _library_path(self, library: Path) -> Path:
         path = Path(os.path.relpath(self.root / library, self.root))
@@ -201,7 +207,7 @@ def sync(
     """Publish each bundle that is not already its name's newest content."""
     allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
 
-    def send(name: str, bundle: Bundle) -> tuple[str, list[str]]:
+    def send(name: str, bundle: Bundle, folder: Path) -> tuple[str, list[str]]:
         answer = session.api.check(name)
         newest = text_in(answer, "digest")
         reason = text_in(answer, "reason")
@@ -210,10 +216,12 @@ def sync(
             return "unchanged", [refused] if reason in REVOKED_OR_REJECTED else []
         status = "changed" if newest else "new"
         if dry_run:
-            refuse_secrets(bundle, allowed)
+            warnings = screen(bundle, folder, allowed)
             read_step(bundle)
-            return status, read_metadata(bundle).warnings
-        done = publish(session, name, bundle, expect=newest or "none", allowed_secrets=allowed)
+            return status, [*warnings, *read_metadata(bundle).warnings]
+        done = publish(
+            session, name, bundle, expect=newest or "none", allowed_secrets=allowed, folder=folder
+        )
         return status, done.warnings
 
     return _for_each_bundle(tree, _names(tree, prefix), send)
@@ -230,7 +238,7 @@ def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator
             hint="Ask an admin to confirm its head.",
         )
 
-    def judge(name: str, bundle: Bundle) -> tuple[str, list[str]]:
+    def judge(name: str, bundle: Bundle, _: Path) -> tuple[str, list[str]]:
         return approval_status(log, name, bundle.digest, time.time(), as_current=True).reason, []
 
     return _for_each_bundle(tree, named, judge)
@@ -277,7 +285,7 @@ def _for_each_bundle(
                     hint="Rename one of them.",
                 )
             bundle, left_out = tree.read(source)
-            status, warnings = act(parse_name(name), bundle)
+            status, warnings = act(parse_name(name), bundle, tree.folder_of(source))
         except _BUNDLE_ERRORS as error:
             if error.code == "missing_scope":
                 raise

@@ -40,7 +40,12 @@ def handle_publish(args: argparse.Namespace) -> int:
     name = parse_name(local.default_name if args.name is None else args.name)
     with connect() as session:
         published = publish(
-            session, name, local.bundle, expect=args.expect, allowed_secrets=args.allow_secret
+            session,
+            name,
+            local.bundle,
+            expect=args.expect,
+            allowed_secrets=args.allow_secret,
+            folder=local.folder,
         )
     output.print_err(*(f"warning: {warning}" for warning in published.warnings))
     lines = [
