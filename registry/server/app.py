@@ -3,7 +3,7 @@
 import json
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -27,6 +27,8 @@ from registry.server.bench import routes as bench_routes
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue import routes as catalogue_routes
 from registry.server.context import Context
+from registry.server.http.connections import LimitedConnection
+from registry.server.http.downloads import CHUNK_BYTES, Downloads
 from registry.server.http.middleware import Admission, BodyLimits, RequestLog
 from registry.server.http.pages import HEADERS, ElsewhereError, render
 from registry.server.http.routing import Problem, problem_for
@@ -105,6 +107,7 @@ def create_app(context: Context) -> FastAPI:
         app.add_exception_handler(kind, _answer_error)
     # The middleware added last runs first.
     app.add_middleware(BodyLimits)
+    app.add_middleware(Downloads)
     app.add_middleware(Admission, worker)
     app.add_middleware(RequestLog, worker.metrics)
     app.add_middleware(runs_routes.FastReceipts, worker)
@@ -132,6 +135,9 @@ def listen(host: str, port: int) -> socket.socket:
             hint="If a registry is running there, use it. Otherwise give another --port.",
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Otherwise the kernel holds megabytes for each slow reader, and hides its progress.
+    with suppress(AttributeError, OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK_BYTES)
     return listener
 
 
@@ -142,7 +148,7 @@ def uvicorn_config(app: ASGIApp | str, workers: int = 1) -> uvicorn.Config:
         factory=isinstance(app, str),
         workers=workers,
         loop="uvloop",
-        http="httptools",
+        http=LimitedConnection,
         ws="none",
         lifespan="on",
         log_config=None,

@@ -15,6 +15,7 @@ from registry.server.catalogue.json_upload import read_json_upload
 from registry.server.catalogue.search import Hit
 from registry.server.catalogue.services import VersionStatus
 from registry.server.catalogue.uploads import is_archive
+from registry.server.http.downloads import SMALL_FILE_BYTES, turn_to_read_content
 from registry.server.http.routing import (
     RESPONSES,
     Body,
@@ -193,9 +194,13 @@ def read_bundle(context: TheContext, digest: str) -> BundleOut:
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
-def read_blob(context: TheContext, digest: str) -> Response:
+async def read_blob(request: Request, context: TheContext, digest: str) -> Response:
     """Give a file's bytes, by their own hash. Damaged bytes are never served."""
-    data = services.read_file(context, parse_digest(digest))
+    digest = parse_digest(digest)
+    data = await run_in_threadpool(services.read_file, context, digest, SMALL_FILE_BYTES)
+    if data is None:
+        await turn_to_read_content(request.scope)
+        data = await run_in_threadpool(services.read_file, context, digest)
     headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
     return Response(data, headers=headers, media_type="application/octet-stream")
 

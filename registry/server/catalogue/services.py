@@ -100,8 +100,11 @@ def describe_bundle(context: Context, digest: str) -> tuple[Listing, list[str]]:
         return store.read_listing(tx.db, digest), store.names_holding(tx.db, digest)
 
 
-def read_file(context: Context, digest: str) -> bytes:
+def read_file(context: Context, digest: str, at_most: int | None = None) -> bytes | None:
+    """Return a file's bytes, or None if there are more than `at_most`."""
     with context.read() as tx, _clearing_cache_on_damage(context):
+        if at_most is not None and store.blob_size(tx.db, digest) > at_most:
+            return None
         return store.read_blob(tx.db, digest)
 
 

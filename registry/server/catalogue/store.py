@@ -123,6 +123,11 @@ def read_bundle(db: Connection, digest: str) -> Bundle:
     return bundle
 
 
+def blob_size(db: Connection, digest: str) -> int:
+    """Return a file's size without reading it, or 0 if there is no such file."""
+    return db.scalar(select(func.length(blobs.c.data)).where(blobs.c.digest == digest)) or 0
+
+
 def read_blob(db: Connection, digest: str) -> bytes:
     """Return a file's bytes, verified against their hash."""
     stored = db.scalar(select(blobs.c.data).where(blobs.c.digest == digest))

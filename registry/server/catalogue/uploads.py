@@ -11,17 +11,21 @@ from registry.errors import RateLimitError, UnreachableError
 from registry.server.memory import map_large_blocks, trim_heap
 
 MAX_UPLOADS = 64
-MAX_LARGE_UPLOADS = 4
 SMALL_BYTES = 256 * 2**10
+#: Large uploads share this much disk by what they have sent, so a slow one holds up no other.
+SHARED_BYTES = 96 * 2**20
+#: Once that is used, this many go on, and the rest wait for one of them.
+MAX_LARGE_UPLOADS = 3
+TURN_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
 
 class Uploads:
-    """Small uploads pass at once. Large ones go to disk a few at a time, and unpack one by one."""
+    """Small uploads pass at once. Large ones go to disk, and unpack one by one."""
 
     def __init__(self) -> None:
-        self._open = 0
+        self._open = self._shared = 0
         self._disk = asyncio.Semaphore(MAX_LARGE_UPLOADS)
         self._memory = asyncio.Lock()
 
@@ -29,11 +33,7 @@ class Uploads:
     async def received(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[BinaryIO]:
         """Yield the whole upload as a file, once it is this upload's turn to be unpacked."""
         if self._open >= MAX_UPLOADS:
-            raise RateLimitError(
-                f"The server is already receiving {MAX_UPLOADS} uploads.",
-                code="too_many_uploads",
-                hint="Try again shortly.",
-            )
+            raise _too_many(f"The server is already receiving {MAX_UPLOADS} uploads.")
         self._open += 1
         try:
             async with AsyncExitStack() as held:
@@ -52,12 +52,21 @@ class Uploads:
         self, chunks: AsyncIterable[bytes], upload: BinaryIO, held: AsyncExitStack
     ) -> bool:
         """Write the chunks to `upload`, and return whether it is a large one."""
-        is_large = False
+        shared, has_turn = 0, False
+
+        def give_back() -> None:
+            self._shared -= shared
+
+        held.callback(give_back)
         try:
             async for chunk in chunks:
-                if not is_large and upload.tell() + len(chunk) > SMALL_BYTES:
-                    is_large = True
-                    await held.enter_async_context(self._disk)
+                if not has_turn and upload.tell() + len(chunk) > SMALL_BYTES:
+                    if self._shared + len(chunk) <= SHARED_BYTES:
+                        shared += len(chunk)
+                        self._shared += len(chunk)
+                    else:
+                        await self._take_turn(held)
+                        has_turn = True
                 upload.write(chunk)
             upload.flush()
         except OSError as error:
@@ -67,7 +76,14 @@ class Uploads:
                 code="no_space",
                 hint="Try again shortly. The server's log has the cause.",
             ) from error
-        return is_large
+        return upload.tell() > SMALL_BYTES
+
+    async def _take_turn(self, held: AsyncExitStack) -> None:
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                await held.enter_async_context(self._disk)
+        except TimeoutError:
+            raise _too_many(f"This upload waited {TURN_SECONDS} seconds for others.") from None
 
 
 def is_archive(upload: BinaryIO) -> bool:
@@ -76,6 +92,10 @@ def is_archive(upload: BinaryIO) -> bool:
     start = upload.read(262)
     upload.seek(0)
     return start.startswith((b"\x1f\x8b", b"PK")) or (start[257:262] == b"ustar" and b"\0" in start)
+
+
+def _too_many(message: str) -> RateLimitError:
+    return RateLimitError(message, code="too_many_uploads", hint="Try again shortly.")
 
 
 def _discard(upload: BinaryIO) -> None:

@@ -29,6 +29,8 @@ MAX_UPLOAD_BYTES = 96 * 2**20
 MAX_ANONYMOUS_BYTES = 64 * 2**10
 #: Parsed, an empty object takes twenty times the bytes that it was sent in.
 MAX_VALUES = 250_000
+#: A sender or a reader may fall `STALL_SECONDS` behind this rate. Being ahead earns it nothing.
+MIN_BYTES_PER_SECOND = 16 * 2**10
 STALL_SECONDS = 30
 
 
@@ -108,17 +110,23 @@ class _CountingReceiver:
     def __init__(self, receive: Receive, limit: int, *, count_values: bool) -> None:
         self._receive, self._limit, self._count_values = receive, limit, count_values
         self._bytes = self._values = 0
-        self._is_complete = False
+        self._is_complete, self._behind = False, 0.0
 
     async def __call__(self) -> Message:
+        start = perf_counter()
         try:
-            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS):
+            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS - self._behind):
                 message = await self._receive()
         except TimeoutError:
-            problem = f"No more of the request's body came for {STALL_SECONDS} seconds."
+            problem = (
+                f"The request's body fell {STALL_SECONDS} seconds behind the slowest rate "
+                f"allowed, {MIN_BYTES_PER_SECOND >> 10} KiB a second."
+            )
             raise InputError(problem, code="body_stalled") from None
         self._is_complete = not message.get("more_body")
         body = message.get("body", b"")
+        late = perf_counter() - start - len(body) / MIN_BYTES_PER_SECOND
+        self._behind = max(0, self._behind + late)
         self._bytes += len(body)
         if self._bytes > self._limit:
             raise _too_large(self._limit)
