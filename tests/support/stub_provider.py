@@ -195,8 +195,11 @@ def _responses(say, identity):
     content = [{"type": "output_text", "text": say.text, "annotations": []}]
     item = {"type": "message", "id": identity, "role": "assistant", "content": content}
     if say.tool:
-        item = {"type": "function_call", "id": identity, "call_id": identity, "name": say.tool[0]}
+        # Codex groups an MCP server's tools, which a script names as NAMESPACE.TOOL.
+        namespace, _, name = say.tool[0].rpartition(".")
+        item = {"type": "function_call", "id": identity, "call_id": identity, "name": name}
         item["arguments"] = json.dumps(say.tool[1])
+        item |= {"namespace": namespace} if namespace else {}
     usage = {
         "input_tokens": say.input_tokens,
         "input_tokens_details": {"cached_tokens": say.cached_tokens},
