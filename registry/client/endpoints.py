@@ -62,12 +62,22 @@ class Endpoints:
         return self._http.get("/v1/versions", name=name, limit=limit)
 
     def publish(
-        self, name: str, files: list[Json], expect: str | None, allowed_secrets: Collection[str]
+        self,
+        name: str,
+        files: list[Json],
+        expect: str | None,
+        allowed_secrets: Collection[str],
+        source: Mapping[str, str] | None = None,
     ) -> Json:
         body, allowed = {"name": name, "files": files}, list(allowed_secrets)
+        claim: Json = {f"source_{key}": text for key, text in (source or {}).items()}
         return self._http.post(
-            "/v1/versions", body, retry=True, expect=expect, allow_secret=allowed
+            "/v1/versions", body, retry=True, expect=expect, allow_secret=allowed, **claim
         )
+
+    def versions_from(self, url: str) -> Iterator[Json]:
+        """Yield the versions whose publishers say that they came from this repository."""
+        return self._list("/v1/sources", url=url)
 
     def purge(self, digests: Collection[str], reason: str) -> Json:
         body = {"digests": sorted(digests), "reason": reason}

@@ -8,6 +8,7 @@ from registry.bundles.metadata import read_metadata
 from registry.bundles.packages import locked_packages
 from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
+from registry.bundles.source import Source
 from registry.bundles.step import read_step
 from registry.errors import ConflictError, CorruptError
 from registry.server.auth.tokens import Caller
@@ -37,6 +38,7 @@ def publish(
     expect: str | None = None,
     idempotency_key: str | None = None,
     allowed_secrets: Collection[str] = (),
+    source: Source | None = None,
 ) -> StoredVersion:
     """Store the bundle as the name's newest. Publishing damaged content again repairs it."""
     caller.require("publish", name)
@@ -56,6 +58,8 @@ def publish(
             _refuse_purged(tx, bundle.digest)
             store.save_bundle(tx.db, bundle, described.description, needs)
             changed = _move(tx, caller, name, bundle.digest, expect)
+            if source:
+                _claim_source(tx, caller, name, bundle.digest, source, moved=changed)
             search.index(tx, name, bundle.digest, words)
             request.store_response(changed, tx.now)
         warnings = [*described.warnings, *_refusal_warnings(tx, name, bundle.digest)]
@@ -85,6 +89,18 @@ def _move(tx: Transaction, caller: Caller, name: str, digest: str, expect: str |
     store.set_newest(tx.db, name, digest, caller.name, tx.now)
     tx.record_event(caller.name, "publish", f"{name}@{digest}")
     return True
+
+
+def _claim_source(
+    tx: Transaction, caller: Caller, name: str, digest: str, source: Source, *, moved: bool
+) -> None:
+    """Store where content came from. Unchanged content keeps the commit at which it arrived."""
+    version = store.find_version(tx.db, name, digest)
+    if not moved and version and source.is_same_place(version.source):
+        return
+    store.set_source(tx.db, name, digest, source)
+    if not moved:
+        tx.record_event(caller.name, "source", f"{name}@{digest}")
 
 
 def _refuse_purged(tx: Transaction, digest: str) -> None:

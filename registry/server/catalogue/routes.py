@@ -7,6 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from registry.bundles.archives import read_archive
+from registry.bundles.source import parse_source, public_address
 from registry.errors import InputError
 from registry.server.catalogue import publish as publishing
 from registry.server.catalogue import purge as purging
@@ -78,6 +79,14 @@ purge_router = api_router("refusals")
 skills_router = APIRouter(prefix="/.well-known/agent-skills", tags=["skills"], responses=RESPONSES)
 
 
+class SourceOut(BaseModel):
+    """Where the publisher says that a version came from. Nothing verifies or signs it."""
+
+    url: str
+    commit: str
+    path: str
+
+
 class VersionOut(BaseModel):
     """`status` is the reason that the log alone gives. Ask /v1/check before running anything."""
 
@@ -90,6 +99,7 @@ class VersionOut(BaseModel):
     published_by: str
     published_at: str
     purged: bool
+    source: SourceOut | None
 
     @classmethod
     def of(cls, status: VersionStatus) -> "VersionOut":
@@ -104,6 +114,7 @@ class VersionOut(BaseModel):
             published_by=version.published_by,
             published_at=format_time(version.published_at),
             purged=version.purged_at is not None,
+            source=SourceOut(**version.source._asdict()) if version.source else None,
         )
 
 
@@ -181,6 +192,15 @@ def list_versions(
     return page_of(rows, limit, VersionOut.of, lambda row: row.version.number)
 
 
+@content_router.get("/sources")
+def list_from_source(
+    context: TheContext, url: Line, cursor: TextCursor = "", limit: Limit = 100
+) -> Page[VersionOut]:
+    """List the versions whose publishers say that they came from this repository."""
+    rows = services.list_from_source(context, public_address(url), cursor, limit + 1)
+    return page_of(rows, limit, VersionOut.of, lambda row: "@".join(row.version[:2]))
+
+
 @content_router.get("/bundles/{digest}")
 def read_bundle(context: TheContext, digest: str) -> BundleOut:
     """Give a bundle's files, and the names that hold it."""
@@ -228,11 +248,15 @@ async def publish(
     name: str | None = None,
     expect: Annotated[str | None, Query(description="The digest to replace, or `none`")] = None,
     allow_secret: Annotated[list[str] | None, Query(description="Ids of false alarms")] = None,
+    source_url: Annotated[str | None, Query(description="The repository it came from")] = None,
+    source_commit: str | None = None,
+    source_path: str | None = None,
     idempotency_key: IdempotencyKey = None,
 ) -> PublishedOut:
     """Store a bundle as a name's newest content. Each file has either `text` or `base64`."""
     caller.require("publish")
     expected = expect if expect in (None, publishing.NOTHING) else parse_digest(expect or "")
+    source = parse_source(source_url, source_commit, source_path)
 
     def store(upload: BinaryIO) -> publishing.StoredVersion:
         return publishing.publish(
@@ -242,6 +266,7 @@ async def publish(
             expect=expected,
             idempotency_key=idempotency_key,
             allowed_secrets=allow_secret or (),
+            source=source,
         )
 
     async with worker.uploads.received(request.stream()) as upload, worker.turn_to_write():

@@ -81,6 +81,14 @@ def list_versions(
         ]
 
 
+def list_from_source(context: Context, url: str, after: str, limit: int) -> list[VersionStatus]:
+    """Return the versions that claim to come from a repository. `after` is a NAME@DIGEST."""
+    name, _, digest = after.partition("@")
+    with context.read() as tx:
+        versions = store.versions_from(tx.db, url, (name, digest), limit)
+        return [version_status(tx, version, as_current=False) for version in versions]
+
+
 def list_waiting(context: Context, after: str, limit: int) -> list[VersionStatus]:
     """Return, in order of name, each name's version that needs a signature now or soon."""
     with context.read() as tx:

@@ -16,9 +16,11 @@ from sqlalchemy import (
     func,
     insert,
     select,
+    tuple_,
     update,
 )
 
+from registry.bundles.source import Source
 from registry.errors import CorruptError, NotFoundError
 from registry.server.db.schema import Identifier, insert_into, metadata
 from registry.trust.bundle import Bundle, File, Listed, Listing, digest_of
@@ -76,6 +78,9 @@ versions = Table(
     Column("number", BigInteger, nullable=False),
     Column("published_by", Text, nullable=False),
     Column("published_at", BigInteger, nullable=False),
+    Column("source_url", Text, index=True),
+    Column("source_commit", Text),
+    Column("source_path", Text),
     Index(None, "name", "number", unique=True),
 )
 
@@ -165,8 +170,17 @@ class Version(NamedTuple):
     number: int
     published_by: str
     published_at: int
+    source_url: str | None
+    source_commit: str | None
+    source_path: str | None
     description: str
     purged_at: int | None
+
+    @property
+    def source(self) -> Source | None:
+        if self.source_url and self.source_commit and self.source_path:
+            return Source(self.source_url, self.source_commit, self.source_path)
+        return None
 
 
 def newest_digest(db: Connection, name: str) -> str | None:
@@ -204,6 +218,21 @@ def newest_versions(db: Connection, after: str, limit: int) -> list[Version]:
     """Return the newest version of each name, in order of name."""
     query = _NEWEST_VERSIONS.where(names.c.name > after).order_by(names.c.name).limit(limit)
     return [Version(*row) for row in db.execute(query)]
+
+
+def versions_from(db: Connection, url: str, after: tuple[str, str], limit: int) -> list[Version]:
+    """Return the versions that claim an address, with or without `.git`, by name and digest."""
+    bare = url.removesuffix(".git").rstrip("/")
+    key = (versions.c.name, versions.c.digest)
+    query = _VERSIONS.where(
+        versions.c.source_url.in_([bare, f"{bare}.git", f"{bare}/.git"]), tuple_(*key) > after
+    )
+    return [Version(*row) for row in db.execute(query.order_by(*key).limit(limit))]
+
+
+def set_source(db: Connection, name: str, digest: str, source: Source) -> None:
+    version = update(versions).where(versions.c.name == name, versions.c.digest == digest)
+    db.execute(version.values({f"source_{key}": text for key, text in source._asdict().items()}))
 
 
 def names_holding(db: Connection, digest: str) -> list[str]:
