@@ -57,6 +57,10 @@ def print_comparison(
     for alert in (alert for table in comparison.packages for alert in table.alerts):
         screen.write("!! ", [(escape_hidden(alert), _ALERT)], style=_ALERT)
     screen.write("", [(_summary(comparison), _BOLD)])
+    for access in comparison.access:
+        screen.write(f"{access.label}: ", [(access.text, "")])
+        if access.change:
+            screen.write("  CHANGED: ", [(access.change, f"{_BOLD};{_YELLOW}")], style=_REVERSE)
     if comparison.docs_only:
         screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
 

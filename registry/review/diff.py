@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from registry.bundles.file_types import is_binary, is_doc
+from registry.review.access import Access, access_of
 from registry.review.packages import LockChange, compare_locks
 from registry.text.escape import escape_lines, has_hidden
 from registry.trust.bundle import Bundle, File, Listed
@@ -205,6 +206,7 @@ class BundleDiff(NamedTuple):
     changes: list[FileChange]
     unchanged: list[str]
     packages: list[LockChange]
+    access: list[Access]
 
     @property
     def docs_only(self) -> bool:
@@ -251,7 +253,10 @@ def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
         texts = _text(old_file, old_side), _text(new_file, new_side)
         changes.append(_change(path, old_side, new_side, *texts, budget))
     packages = compare_locks(base, new, [change.path for change in changes])
-    return BundleDiff(base.digest if base else None, new.digest, changes, unchanged, packages)
+    access = access_of(base, new)
+    return BundleDiff(
+        base.digest if base else None, new.digest, changes, unchanged, packages, access
+    )
 
 
 def find_hunks(old: bytes, new: bytes, budget: DiffBudget) -> list[Hunk]:

@@ -36,6 +36,8 @@ def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
         "          ! uses the network",
         "",
         "1 file differs (+2 -1), 0 unchanged.",
+        "Secrets: none",
+        "Network: not limited (no sandbox)",
     ]
 
 
