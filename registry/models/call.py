@@ -53,7 +53,7 @@ def call(
     if not failure and not role.is_agent and not reply.text.strip():
         failure = Failure("output_empty")
     if not failure:
-        output, failure = read_answer(reply.text, schema)
+        output, failure = read_answer(reply.text, schema, timeout - reply.seconds)
         reply = reply._replace(output=output)
     if failure:
         raise error_for(failure, reply, role.name)

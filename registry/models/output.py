@@ -7,6 +7,7 @@ from typing import Any
 
 from registry.errors import InputError
 from registry.models.reply import Failure, Reply, error_for
+from registry.models.validation import DEFAULT_SECONDS, ContractTimedOutError, find_violation
 from registry.text.config import parse_json
 
 Schema = Mapping[str, Any]
@@ -27,20 +28,24 @@ def prompt_with_schema(schema: Schema | None, prompt: str) -> str:
     return f"{prompt}\n\nGive as your final answer only JSON that fits this schema:\n{described}"
 
 
-def parse_output(text: str, schema: Schema | None) -> Any:
+def parse_output(text: str, schema: Schema | None, seconds: float = DEFAULT_SECONDS) -> Any:
     """Return the value that the text holds, or raise BadOutputError."""
-    output, failure = read_answer(text, schema)
+    output, failure = read_answer(text, schema, seconds)
     if failure:
         raise error_for(failure, Reply(text))
     return output
 
 
-def read_answer(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
+def read_answer(
+    text: str, schema: Schema | None, seconds: float = DEFAULT_SECONDS
+) -> tuple[Any, Failure | None]:
     """Like `read_output`, but accept JSON inside a Markdown code fence."""
-    return read_output(_unfenced(text) if wants_json(schema) else text, schema)
+    return read_output(_unfenced(text) if wants_json(schema) else text, schema, seconds)
 
 
-def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
+def read_output(
+    text: str, schema: Schema | None, seconds: float = DEFAULT_SECONDS
+) -> tuple[Any, Failure | None]:
     """Parse and validate a text. Return its value, or a failure."""
     output = text
     if wants_json(schema):
@@ -49,35 +54,22 @@ def read_output(text: str, schema: Schema | None) -> tuple[Any, Failure | None]:
         except InputError as error:
             reason = error.message.removeprefix("it is not valid JSON: ").removesuffix(".")
             return None, Failure("output_not_json", reason)
-    problem = schema_violation(output, schema)
+    try:
+        problem = schema_violation(output, schema, seconds)
+    except ContractTimedOutError as error:
+        return None, Failure(error.code, f"{error.message} {error.hint}".removesuffix("."))
     return (None, Failure("output_off_schema", problem)) if problem else (output, None)
 
 
-def schema_violation(value: Any, schema: Schema | None) -> str | None:
+def schema_violation(
+    value: Any, schema: Schema | None, seconds: float = DEFAULT_SECONDS
+) -> str | None:
     """Describe how a value violates a schema, or return None. Trailing newlines are ignored."""
     if schema is None:
         return None
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
     if isinstance(value, str) and not wants_json(schema):
         value = value.rstrip("\r\n")
-    # With an empty registry, no $ref is ever fetched.
-    validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
-    try:
-        error = best_match(validator.iter_errors(value))
-    except Unresolvable as unresolved:
-        message = f"The schema refers to {unresolved.ref!r}, which is not part of it."
-        raise InputError(message, code="bad_schema", hint="Move it into $defs.") from None
-    except RecursionError:
-        hint = "Let a $ref lead back only from within properties or items."
-        raise InputError(
-            "A schema refers to itself for ever.", code="bad_schema", hint=hint
-        ) from None
-    return None if error is None else f"{error.json_path}: {error.message}"
+    return find_violation(value, schema, seconds)
 
 
 def _unfenced(text: str) -> str:

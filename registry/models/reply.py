@@ -207,6 +207,12 @@ _ERRORS: dict[str, tuple[type[CallError], bool, str, str]] = {
         "The key has been taken out of those files. Consider replacing it.",
     ),
     "timed_out": (CallTimedOutError, True, "no answer came in time", "Raise the timeout."),
+    "contract_timed_out": (
+        CallTimedOutError,
+        True,
+        "the answer could not be checked in time",
+        "Simplify the schema, or raise the timeout.",
+    ),
 }
 
 

@@ -13,6 +13,7 @@ from registry.models.call import call as call_role
 from registry.models.output import Schema, read_output, schema_violation
 from registry.models.reply import CallError, CallTimedOutError, ProviderError, Reply, retry_delay
 from registry.models.roles import redact_keys
+from registry.models.validation import ContractTimedOutError
 from registry.runner.process import Captured, pause
 from registry.runner.run import run_step
 from registry.runner.sandbox import can_confine, sandbox_problem
@@ -62,7 +63,7 @@ def stop_run(run: GraphRun, error: Exception, where: str = "") -> None:
 def with_input(node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
     """Add the node's input to the placeholder values as `given`, after checking its schema."""
     given = fill(node.input, values)
-    if problem := schema_violation(given, node.input_schema):
+    if problem := schema_violation(given, node.input_schema, node.timeout):
         raise StopError("bad_output", "input_off_schema", f"Its input does not fit: {problem}.")
     return {**values, "given": given}
 
@@ -141,10 +142,11 @@ def _call_node(run: GraphRun, node: Node, values: Mapping[str, Any]) -> Any:
         return _call_model(run, node, values)
     with run.attempt(node.name, node.kind, step=_step_reference(run, node.call)) as fields:
         text = _run_step(run, node, node.call, values, fields)
+        left = node.timeout - fields["seconds"]["execution"]
         if node.kind != "gate":
-            return _parse_output(text, node.output_schema)
-        verdict = _parse_output(text, _VERDICT_SCHEMA)
-        _parse_output(text, node.output_schema)
+            return _parse_output(text, node.output_schema, left)
+        verdict = _parse_output(text, _VERDICT_SCHEMA, left)
+        _parse_output(text, node.output_schema, left)
         fields["code"] = "passed" if verdict["passed"] else "rejected"
         fields["detail"] = verdict.get("reason", "")
         return verdict
@@ -247,8 +249,10 @@ class _EffectRunner:
         if not self._is_present():
             detail = f"It succeeded, but its effect is not in {self._destination}."
             raise failure or StopError("failed", "effect_missing", detail)
-        if failure and failure.outcome == "bad_output":
-            raise StopError("bad_output", failure.code, f"Its effect is there. {failure.detail}")
+        if failure and (
+            failure.outcome == "bad_output" or failure.code == ContractTimedOutError.code
+        ):
+            raise StopError(failure.outcome, failure.code, f"Its effect is there. {failure.detail}")
 
     def _require_absent(self) -> None:
         """Refuse an effect that is already present, since it could pass for this node's work."""
@@ -297,8 +301,10 @@ def _confinement(run: GraphRun, node: Node, call: Call) -> str | None:
     return "no-network" if can_confine(run.env) else None
 
 
-def _parse_output(text: str, schema: Schema | None) -> Any:
-    output, failure = read_output(text, schema)
+def _parse_output(text: str, schema: Schema | None, seconds: float) -> Any:
+    output, failure = read_output(text, schema, seconds)
+    if failure and failure.code == ContractTimedOutError.code:
+        raise StopError("timeout", failure.code, f"{failure.detail}.", 0)
     if failure:
         detail = f"Its output breaks the contract: {failure.detail}."
         raise StopError("bad_output", failure.code, detail, 0)

@@ -148,7 +148,7 @@ class _Replies:
             values = with_input(node, effect_values(self._run, node.name, node.effect))
             files = dict(_at_destination(path, each, values) for path, each in files.items())
         _write(workspace, files)
-        return Reply(text, parse_output(text, node.output_schema))
+        return Reply(text, parse_output(text, node.output_schema, node.timeout))
 
 
 def _at_destination(path: str, text: str, values: Mapping[str, Any]) -> tuple[str, str]:

@@ -22,6 +22,7 @@ from registry.home import Home
 from registry.models.config import ModelMap
 from registry.models.reply import Reply, truncate_middle
 from registry.models.roles import redact_keys
+from registry.models.validation import ContractTimedOutError
 from registry.runner.gate import require_trusted
 from registry.schemas.trace import MAX_ATTEMPTS, RUN_ID, Attempt, Phase, Trace, read_trace
 from registry.trust.names import parse_reference
@@ -222,6 +223,8 @@ def as_stop(error: Exception) -> StopError:
     if not isinstance(error, RegistryError):
         return StopError("harness_error", "harness_error", f"{type(error).__name__}: {error}")
     detail = f"{error.message} {error.hint or ''}".strip()
+    if isinstance(error, ContractTimedOutError):
+        return StopError("timeout", error.code, detail)
     if isinstance(error, DeniedError):
         link = f" Review: {url}" if (url := error.verdict.review_url) else ""
         return StopError("refused", error.code, f"{error.verdict.name}: {detail}{link}")
