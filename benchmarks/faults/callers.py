@@ -3,7 +3,9 @@
 import json
 import secrets
 import time
+from contextlib import closing
 from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from benchmarks.faults.command import Site
 from registry.client.http import StdlibTransport
@@ -11,6 +13,9 @@ from registry.client.settings import read_saved
 from registry.home import Home
 from registry.operations.approve import signer_for
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptSeconds
+from registry.server.auth.sessions import open_session
+from registry.server.context import Context
+from registry.server.settings import ServerSettings
 from registry.testing.keys import SoftwareKey
 from registry.trust.log import Log
 from registry.trust.signatures import LOG_NAMESPACE
@@ -126,6 +131,13 @@ def receipt_of(identity: str, name: str, digest: str, caller: str = "ci@box") ->
         input_fingerprint=digest,
         seconds=ReceiptSeconds(0.0041, 0.0023, 0.0, 0.0012, 0.0031),
     ).to_json()
+
+
+def session_cookie(site: Site, caller: Caller, approver: Approver) -> str:
+    """Open a browser session for the approver, directly in the database."""
+    with closing(Context(ServerSettings(database_url=site.database_url))) as context:
+        secret = open_session(context, caller.url, approver.key.key.id)
+    return f"registry-session-{urlsplit(caller.url).port}={secret}"
 
 
 def admin_token(site: Site) -> str:

@@ -30,6 +30,7 @@ def run(site: Site, count: int) -> Findings:
                 findings.highest(f"{limit}, slowest refusal, ms", seconds * 1000)
                 findings.expect(reply.code == code, f"{limit}: {reply}")
                 findings.expect(seconds < _SLOWEST_SECONDS, f"{limit}: {seconds:.0f} seconds.")
+        _exceed_headers(caller, findings)
         _exceed_rates(caller, findings)
         findings.count("peak memory, MB", (peak := memory.peak()) / 1e6)
         findings.expect(peak < WORKER_BYTES, f"The worker held {peak:,} bytes.")
@@ -46,12 +47,23 @@ def _over_limits() -> Iterator[tuple[str, str, Any, str]]:
     yield "files", _PUBLISH, {"files": many}, "too_large"
     yield "file size", _PUBLISH, {"files": [{"path": "a", "text": "." * 17 * MIB}]}, "too_large"
     yield "unpacked tar.gz", _PUBLISH, _tar_bomb(), "too_large"
-    yield "unpacked zip", _PUBLISH, _zip_bomb(), "too_large"
+    yield "unpacked zip", _PUBLISH, _zip(dict.fromkeys("abcde", bytes(16 * MIB))), "too_large"
     yield "nesting", "/v1/check", b"[" * 100_000, "bad_input"
     yield "nesting in an upload", _PUBLISH, b"[" * 100_000, "bad_input"
     yield "values", "/v1/check", b"[" + b"{}," * MIB + b"{}]", "too_large"
     yield "values in an upload", _PUBLISH, b"[" + b"{}," * 10 * MIB + b"{}]", "too_large"
     yield "batch size", "/v1/check", {"refs": ["a"] * 1001}, "bad_input"
+    yield "script block", _PUBLISH, _zip({"a.py": _dotted_script(15_000)}), "bad_step"
+    scripts = {f"{number}.py": _dotted_script(150) for number in range(200)}
+    yield "script blocks", _PUBLISH, _zip(scripts), "bad_step"
+    yield "TOML tables", _PUBLISH, _zip({"step.toml": _dotted_keys(2500)}), "bad_step"
+
+
+def _exceed_headers(caller: Caller, findings: Findings) -> None:
+    start = time.monotonic()
+    reply = caller.send("GET", "/v1/status", token="a" * 50 * MIB)
+    findings.count("header size, refusal, ms", (time.monotonic() - start) * 1000)
+    findings.expect(reply.code == "headers_too_large", f"header size: {reply}")
 
 
 def _exceed_rates(caller: Caller, findings: Findings) -> None:
@@ -75,11 +87,19 @@ def _tar_bomb() -> bytes:
     return b"".join(members) + gzip.compress(bytes(1024))
 
 
-def _zip_bomb() -> bytes:
+def _dotted_keys(lines: int, start: str = "") -> bytes:
+    return "".join(f"{start}k{number}{'.a' * 190}=1\n" for number in range(lines)).encode()
+
+
+def _dotted_script(lines: int) -> bytes:
+    return b"# /// script\n%s# ///\n" % _dotted_keys(lines, "# ")
+
+
+def _zip(files: dict[str, bytes]) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for number in range(5):
-            archive.writestr(str(number), bytes(16 * MIB))
+        for path, data in files.items():
+            archive.writestr(path, data)
     return packed.getvalue()
 
 

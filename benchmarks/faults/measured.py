@@ -37,9 +37,9 @@ class Memory:
 
 
 @contextmanager
-def measured_server(site: Site) -> Iterator[tuple[Caller, Memory]]:
+def measured_server(site: Site, **settings: str) -> Iterator[tuple[Caller, Memory]]:
     # A forked server would not count the pages of libraries that it has yet to touch.
-    with server_process(site.folder, env=environment(site)) as server:
+    with server_process(site.folder, env=environment(site) | settings) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         with Caller(server.url, admin_token(site)) as caller:
             yield caller, Memory(server.process.pid)
