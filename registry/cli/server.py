@@ -23,7 +23,7 @@ from registry.server.log.append import create_setup_link
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.settings import read_settings
 from registry.server.telemetry import SHARED_FOLDER, log_as_json
-from registry.text.urls import normal_url
+from registry.text.urls import normal_url, passkey_problem
 
 # Workers are new processes, and learn from this variable which saved URL is their own.
 _OWN_URL = "_REGISTRY_OWN_URL"
@@ -103,6 +103,15 @@ def _next_steps(context: Context, port: int) -> list[str]:
             "",
             "This database was restored from a backup, so checks are refused.",
             AFTER_RESTORE,
+        ]
+    if problem := passkey_problem(context.settings.public_url):
+        return [
+            "",
+            f"{problem} Nobody can enrol one or sign in there.",
+            "Any of these will do:",
+            "  Put it behind TLS under a host name, and set REGISTRY_PUBLIC_URL=https://THAT-NAME",
+            f"  Unset REGISTRY_PUBLIC_URL, and use: ssh -L {port}:localhost:{port} THIS-MACHINE",
+            "  Approve in a terminal, beginning with: registry init --name YOU --ssh-key KEY",
         ]
     try:
         link = create_setup_link(context, OPERATOR)

@@ -3,7 +3,6 @@
 The token is sent only to the configured URL.
 """
 
-import ipaddress
 import os
 import stat
 import sys
@@ -12,7 +11,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import registry
 from registry.client import settings as client_settings
@@ -21,7 +19,7 @@ from registry.client.http import HttpApi, StdlibTransport, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import RegistryError
-from registry.text.urls import normal_url
+from registry.text.urls import is_loopback, normal_url, passkey_problem
 from registry.trust.governance import Trust
 from registry.trust.names import short
 from registry.trust.times import MINUTE, parse_time
@@ -81,7 +79,7 @@ def diagnose(session: Session) -> Iterator[Finding]:
 
 def transport_findings(settings: Settings) -> Iterator[Finding]:
     """Report a token that crosses a network unencrypted."""
-    if settings.token and settings.url.startswith("http://") and not _is_loopback(settings.url):
+    if settings.token and settings.url.startswith("http://") and not is_loopback(settings.url):
         detail = f"The token is sent to {settings.url} unencrypted."
         advice = "Serve the registry behind TLS and use its https:// address. Replace the token."
         yield Finding("transport", "problem", "plain_http", detail, advice)
@@ -89,14 +87,10 @@ def transport_findings(settings: Settings) -> Iterator[Finding]:
 
 def address_problem(url: str, public_url: str) -> Finding | None:
     """Report a public URL that cannot work, without sending anything to it."""
-    host = urlsplit(public_url).hostname or ""
-    if _is_loopback(public_url) and not _is_loopback(url):
+    detail = passkey_problem(public_url)
+    if is_loopback(public_url) and not is_loopback(url):
         detail = f"The server is at {url}, and its links lead to {public_url}."
-    elif _ip_address(host):
-        detail = f"Passkeys do not work at an IP address, as in {public_url}."
-    elif public_url.startswith("http://") and not _is_loopback(public_url):
-        detail = f"Passkeys need https:// anywhere but on localhost, and so not at {public_url}."
-    else:
+    if detail is None:
         return None
     return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
 
@@ -203,19 +197,6 @@ def _check_keys(trust: Trust) -> Finding:
         advice = "Add a second key, or another person: registry approver --help"
         return Finding("keys", "warning", "lone_key", detail, advice)
     return _ok("keys", "Every quorum survives the loss of any one key.")
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    address = _ip_address(host)
-    return address.is_loopback if address else host.rpartition(".")[2] == "localhost"
-
-
-def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
 
 
 def _ok(check: str, detail: str) -> Finding:

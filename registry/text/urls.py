@@ -1,4 +1,4 @@
-"""Normalising a registry's URL to its origin."""
+"""Normalising a registry's URL to its origin, and telling whether passkeys work there."""
 
 from urllib.parse import urlsplit
 
@@ -25,6 +25,30 @@ def normal_url(text: str) -> str:
         raise _bad_url(text)
     address = f"{parts.scheme}://[{host}]" if ":" in host else f"{parts.scheme}://{host}"
     return address if port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{address}:{port}"
+
+
+def passkey_problem(url: str) -> str | None:
+    """Say why browsers refuse WebAuthn at this URL, or return None."""
+    if _is_loopback_address(url) is not None:
+        return f"Passkeys do not work at an IP address, as in {url}."
+    if url.startswith("http://") and not is_loopback(url):
+        return f"Passkeys need https:// anywhere but on localhost, and so not at {url}."
+    return None
+
+
+def is_loopback(url: str) -> bool:
+    last_label = (urlsplit(url).hostname or "").rpartition(".")[2]
+    return last_label == "localhost" or bool(_is_loopback_address(url))
+
+
+def _is_loopback_address(url: str) -> bool | None:
+    """Return None if the host is a name."""
+    import ipaddress
+
+    try:
+        return ipaddress.ip_address(urlsplit(url).hostname or "").is_loopback
+    except ValueError:
+        return None
 
 
 def _bad_url(text: str) -> InputError:

@@ -2,6 +2,8 @@ import gzip
 import io
 import itertools
 import json
+import os
+import random
 import subprocess
 import tracemalloc
 from contextlib import closing
@@ -198,6 +200,19 @@ def test_a_mistyped_database_is_not_taken_for_a_registry(cli, tmp_path, words):
     assert cli(*words, "--json", env={"REGISTRY_DATABASE_URL": url}).json["code"] == "no_database"
     assert is_empty(url)
     assert not [*tmp_path.glob("file"), *tmp_path.glob(".backup*")]
+
+
+def test_a_backup_to_a_full_disk_says_so_and_leaves_nothing(site, tmp_path):
+    site.registry.publish("noise", {"a.bin": random.Random(0).randbytes(2**20)})
+    (folder := tmp_path / "full").mkdir()
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -f 512; exec "$@"', "-", *COMMAND, "backup", folder / "b", "--json"],
+        env=os.environ | {"REGISTRY_DATABASE_URL": site.database_url},
+        capture_output=True,
+    )
+    assert json.loads(done.stdout)["code"] == "no_space"
+    assert b"Traceback" not in done.stderr
+    assert list(folder.iterdir()) == []
 
 
 def test_a_backup_can_be_piped_into_a_restore(sqlite_site, new_database, monkeypatch):

@@ -14,6 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from registry.cli.context import open_database
+from registry.cli.server import _next_steps
 from registry.client.settings import read_saved
 from registry.errors import InputError
 from registry.home import find_home
@@ -135,6 +136,15 @@ def test_the_first_start_suggests_the_commands_of_the_readme(tmp_path):
     commands = [line.strip().partition("    #")[0] for line in printed.splitlines()[1:]]
     assert len(commands) == 3
     assert [command for command in commands if command not in readme] == []
+
+
+@pytest.mark.parametrize("url", ["https://192.168.1.5", "http://buildbox", "http://[::1]:8700"])
+def test_no_link_is_printed_where_passkeys_cannot_work(monkeypatch, url):
+    monkeypatch.setenv("REGISTRY_PUBLIC_URL", url)
+    with open_database() as context:
+        printed = "\n".join(_next_steps(context, 8700))
+    assert "/setup" not in printed
+    assert all(each in printed for each in (url, "REGISTRY_PUBLIC_URL=https://", "--ssh-key"))
 
 
 def test_a_restored_database_is_announced_with_the_next_step(tmp_path):

@@ -1,6 +1,7 @@
 """Commands that work directly on the database: `backup`, `restore`, `fsck` and `reset-trust`."""
 
 import argparse
+import errno
 import os
 import sys
 import tempfile
@@ -51,9 +52,20 @@ def handle_backup(args: argparse.Namespace) -> int:
     if piped and (args.json or sys.stdout.isatty()):
         raise InputError("With -, redirect the output and leave --json out.", code="bad_usage")
     target = nullcontext(sys.stdout.buffer) if piped else _new_file(Path(args.file))
-    with _open_unmigrated() as database, target as file:
-        header, rows = back_up(database, file)
-        file.flush()
+    try:
+        with _open_unmigrated() as database, target as file:
+            header, rows = back_up(database, file)
+            file.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        place = "on standard output" if piped else f"at {args.file}"
+        left = "Discard what was written" if piped else "No file was left"
+        raise InputError(
+            f"There is no room for the backup {place}: {error.strerror}.",
+            code="no_space",
+            hint=f"{left}. Free some space, or write to another disk.",
+        ) from None
     done = f"Backed up {rows} rows as of {header.created_at}"
     if piped:
         output.print_err(f"{done}.")

@@ -11,6 +11,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from typing import IO, Any, NamedTuple
 
 from sqlalchemy import Connection, delete, exc, insert
@@ -115,12 +116,13 @@ def require_registry(db: Connection) -> str:
 
 def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int]:
     """Write one snapshot, at whatever revision the database has. Writers carry on meanwhile."""
-    with database.read() as db:
+    # A failed write must close the open query before its connection.
+    with database.read() as db, ExitStack() as queries:
         header = Header(require_registry(db), format_time(time.time()))
         tables = (
             (
                 Section(name, list(table.c.keys()), reflection.binary_columns(table)),
-                reflection.stream_rows(db, table),
+                queries.enter_context(closing(reflection.stream_rows(db, table))),
             )
             for name, table in reflection.stored_tables(db).items()
         )

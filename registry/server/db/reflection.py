@@ -1,6 +1,6 @@
 """Reading and loading the tables that a database has, whichever release made them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,7 +51,7 @@ def binary_columns(source: TableClause) -> list[str]:
     return [each.name for each in source.c if isinstance(each.type, LargeBinary)]
 
 
-def stream_rows(db: Connection, source: TableClause) -> Iterator[Row[Any]]:
+def stream_rows(db: Connection, source: TableClause) -> Generator[Row[Any]]:
     """Yield every row in order of its key, holding few at a time."""
     key = inspect(db).get_pk_constraint(source.name)["constrained_columns"]
     query = select(source).order_by(*(source.c[name] for name in key))
