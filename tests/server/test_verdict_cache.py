@@ -13,6 +13,7 @@ from sqlalchemy import text
 
 from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
+from registry.server.catalogue.publish import publish
 from registry.server.db import cache as db_cache
 from registry.server.db import integrity
 from registry.server.db.cache import RevisionCache, Validity
@@ -20,6 +21,7 @@ from registry.server.db.engine import PreparedQuery
 from registry.server.db.journal import History
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
+from registry.trust.bundle import Bundle, File
 from registry.trust.times import DAY
 from tests.support.registries import CHECKED, EDITED, HELLO, head_seq, http_client
 
@@ -222,7 +224,6 @@ def test_a_write_to_a_dependency_ends_the_verdict(registry, http):
     registry.approve("lib", "hello")
     cache_allowed(http)
     registry.revoke("lib")
-    registry.publish("other", EDITED)
     assert http.get(CHECK).json()["reason"] == "dependency_blocked"
 
 
@@ -238,11 +239,13 @@ def test_health_reported_for_a_digest_ends_its_verdict(sqlite_registry, lite):
 def test_a_hand_edit_between_two_journalled_writes_ends_every_verdict(registry, http):
     release(registry)
     cache_allowed(http)
-    registry.publish("before", EDITED)
+    # As on another replica, so that this worker meets all three writes at once.
+    other = Bundle([File("a.sh", b"true")])
+    publish(registry.context, OPERATOR, "before", other)
     edit(
         registry,
         "DELETE FROM versions WHERE name = 'hello'",
         "DELETE FROM names WHERE name = 'hello'",
     )
-    registry.publish("after", EDITED)
+    publish(registry.context, OPERATOR, "after", other)
     assert http.get(CHECK).json()["reason"] == "unknown"
