@@ -1,0 +1,123 @@
+"""`packages lock`: the locks for what a bundle names, and the step.toml that names them."""
+
+from collections.abc import Mapping, MutableMapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import tomlkit
+
+from registry.bundles.imports import Import, outside_imports
+from registry.bundles.manifests import manifests_in
+from registry.bundles.packages import Package, locked_packages, locks_of
+from registry.bundles.scripts import typed_path
+from registry.bundles.step import STEP_FILE, Locks, read_step
+from registry.client.files import write_atomically
+from registry.errors import InputError
+from registry.packages import node_lock, python_lock
+from registry.packages.installers import Installer, PackagesError
+from registry.text.config import Table, decode_text, parse_toml
+from registry.trust.bundle import Bundle, File
+
+NPM_PREFIX = "npm:"
+
+
+class Locking(NamedTuple):
+    """The result of locking a bundle.
+
+    `files` are those to write, by path: none if all is up to date. `bundle` has them in place.
+    `unprovided` are the imports that no locked package provides.
+    """
+
+    files: dict[str, bytes]
+    bundle: Bundle
+    packages: list[Package]
+    unprovided: list[Import]
+    warnings: list[str]
+
+
+def lock_packages(
+    bundle: Bundle,
+    add: Sequence[str] = (),
+    *,
+    upstream: Bundle | None = None,
+    installer: Installer = Installer(),  # noqa: B008
+) -> Locking:
+    """Lock what the bundle names, and the requirements in `add`. Nothing is written.
+
+    A bundle that names nothing gets no file. If `bundle` has an overlay, `upstream` is the same
+    without it, so that upstream's own package-lock.json is followed when it changes.
+    """
+    step_file = next((f for f in bundle if f.path.lower() == STEP_FILE), File(STEP_FILE, b""))
+    declared = _declared_locks(step_file)
+    manifests = list(manifests_in(bundle))
+    if error := next((manifest.error for manifest in manifests if manifest.error), None):
+        raise error
+    python, node = ([m for m in manifests if m.kind == kind] for kind in Locks._fields)
+    add = [each.strip() for each in add]
+    for_npm = [each[len(NPM_PREFIX) :] for each in add if each.lower().startswith(NPM_PREFIX)]
+    for_uv = [each for each in add if not each.lower().startswith(NPM_PREFIX)]
+
+    written: dict[str, bytes] = {}
+    paths: dict[str, str] = {}
+    if lock := python_lock.lock(bundle, python, declared.get("python"), for_uv, installer):
+        paths["python"], written[lock.path] = lock.path, lock.data
+    if files := node_lock.lock(bundle, node, declared.get("node"), for_npm, upstream, installer):
+        paths["node"] = files[0].path
+        written |= {file.path: file.data for file in files}
+    if paths.items() - declared.items():
+        written[step_file.path] = _with_locks(step_file, paths)
+
+    kept = {file.path: file for file in bundle}
+    changed = {p: data for p, data in written.items() if p not in kept or kept[p].data != data}
+    locked = Bundle((kept | {path: File(path, data) for path, data in changed.items()}).values())
+    packages = locked_packages(locked, read_step(locked))
+    return Locking(changed, locked, packages, *_unprovided(locked, packages, installer))
+
+
+def write_locks(files: Mapping[str, bytes], folder: Path) -> None:
+    """Write `Locking.files` under a folder: the bundle's own, or an overlay."""
+    for path, data in files.items():
+        try:
+            write_atomically(folder / path, data, mode=0o644)
+        except OSError as error:
+            message = f"{str(folder / path)!r} cannot be written: {error.strerror}."
+            raise InputError(message, code="unwritable") from error
+
+
+def _declared_locks(step_file: File) -> dict[str, str]:
+    """Read `[packages]` alone: `read_step` would refuse a lock that is still to be written."""
+    document = parse_toml(step_file.data, step_file.path, code="bad_step")
+    table = Table(document, step_file.path, code="bad_step").table("packages")
+    return {kind: typed_path(table.text(kind)) for kind in Locks._fields if kind in table}
+
+
+def _with_locks(step_file: File, paths: Mapping[str, str]) -> bytes:
+    text = decode_text(step_file.data, step_file.path, code="bad_step")
+    document = tomlkit.parse(text + "\n" * (text[-1:] not in ("", "\n")))
+    table: MutableMapping[str, str] = document.setdefault("packages", tomlkit.table())
+    table.update(paths)
+    line_end = "\r\n" if b"\r\n" in step_file.data else "\n"
+    return tomlkit.dumps(document).replace("\n", line_end).encode()
+
+
+def _unprovided(
+    bundle: Bundle, packages: list[Package], installer: Installer
+) -> tuple[list[Import], list[str]]:
+    """Return the imports that no package provides, and a warning if that could not be checked."""
+    names = {(package.kind, package.name) for package in packages}
+    locks = locks_of(bundle, read_step(bundle))
+    if "node" in locks:
+        names |= {("node", name) for name in node_lock.importable(locks["node"])}
+    missing = [
+        each
+        for each in outside_imports(bundle)
+        if (each.kind, each.name.replace("_", "-") if each.kind == "python" else each.name)
+        not in names
+    ]
+    if "python" not in locks or all(each.kind != "python" for each in missing):
+        return missing, []
+    try:
+        modules = python_lock.importable(packages, locks["python"], installer)
+    except PackagesError as error:
+        return missing, [f"Imports were matched to packages by name alone. {error.message}"]
+    return [each for each in missing if each.kind != "python" or each.name not in modules], []
