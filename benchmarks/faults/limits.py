@@ -9,7 +9,9 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.faults.callers import Caller
+import httpx
+
+from benchmarks.faults.callers import Approver, Caller, session_cookie
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
 from registry.server.http.rate_limit import BURST
@@ -31,6 +33,7 @@ def run(site: Site, count: int) -> Findings:
                 findings.expect(reply.code == code, f"{limit}: {reply}")
                 findings.expect(seconds < _SLOWEST_SECONDS, f"{limit}: {seconds:.0f} seconds.")
         _exceed_headers(caller, findings)
+        _show_costly_docs(site, caller, findings)
         _exceed_rates(caller, findings)
         findings.count("peak memory, MB", (peak := memory.peak()) / 1e6)
         findings.expect(peak < WORKER_BYTES, f"The worker held {peak:,} bytes.")
@@ -64,6 +67,20 @@ def _exceed_headers(caller: Caller, findings: Findings) -> None:
     reply = caller.send("GET", "/v1/status", token="a" * 50 * MIB)
     findings.count("header size, refusal, ms", (time.monotonic() - start) * 1000)
     findings.expect(reply.code == "headers_too_large", f"header size: {reply}")
+
+
+def _show_costly_docs(site: Site, caller: Caller, findings: Findings) -> None:
+    headers = {"Cookie": session_cookie(site, caller, Approver.first(caller))}
+    for name, text in {
+        "brackets": "[" * 99_000,
+        "cells": "|a" * 5000 + "\n" + "|-" * 5000 + "\n" + "a\n" * 5000,
+        "front-matter": "---\na: " + "[" * 15_000 + "\n---\n",
+    }.items():
+        caller.publish(name, {"SKILL.md": text}).required()
+        page = httpx.get(f"{caller.url}/catalogue/{name}", headers=headers, timeout=60)
+        seconds = page.elapsed.total_seconds()
+        findings.highest("costly Markdown or YAML, slowest page, ms", seconds * 1000)
+        findings.expect(page.status_code == 200 and seconds < _SLOWEST_SECONDS, f"{name}: {page}")
 
 
 def _exceed_rates(caller: Caller, findings: Findings) -> None:

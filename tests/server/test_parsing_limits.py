@@ -4,6 +4,7 @@ import pytest
 
 from registry.bundles.metadata import read_metadata
 from registry.bundles.scripts import packages_of
+from registry.server.catalogue import markdown
 from registry.server.catalogue.pages import render_docs
 from registry.trust.bundle import Bundle, File
 from tests.support.registries import http_client
@@ -46,3 +47,9 @@ def test_long_comments_after_a_block_are_not_part_of_it():
 def test_markdown_that_expands_is_not_rendered(text):
     file = File("README.md", text.encode())
     assert render_docs(Bundle([file]), file) is None
+
+
+def test_markdown_that_is_slow_to_parse_is_not_rendered(monkeypatch):
+    monkeypatch.setattr(markdown, "MAX_SECONDS", 0.05)
+    assert markdown.parse_markdown("[" * 99_000) is None
+    assert markdown.parse_markdown("[a](b)")
