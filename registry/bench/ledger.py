@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from registry.bench.cohort import Cohort, TrialKey
 from registry.bench.results.records import Trial
 from registry.client.files import write_atomically
+from registry.client.outbox import local_caller
 from registry.client.session import Session
 from registry.errors import ConflictError, CorruptError
-from registry.runner.receipts import local_caller
 from registry.schemas.trial import SCORED, attempt_key
 
 #: Each state, and what it means.

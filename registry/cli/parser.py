@@ -31,9 +31,9 @@ COMMANDS = {
     "Review": {"approve": "review", "reject": "review", "revoke": "review", "purge": "review"},
     "Run": {"check": "run", "run": "run", "health": "health", "lock": "health", "fetch": "health"},
     "Connect agents": {
-        "mcp": "agents",
-        "install": "agents",
-        "verify": "agents",
+        "mcp": "install",
+        "install": "install",
+        "verify": "install",
         "hook": "agents",
         "completion": "setup",
     },

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client import outbox
 from registry.client.files import write_atomically
 from registry.client.marks import mark_outdated, read_unmarked
 from registry.client.session import Session
 from registry.errors import ForbiddenError, RegistryError
-from registry.runner import receipts
 from registry.runner.program import Program
 from registry.trust.times import DAY
 from registry.trust.verdict import HealthResult
@@ -48,7 +48,7 @@ def measure_health(
 
 def report(session: Session, result: LocalHealth) -> LocalHealth:
     """Send a result to the server if the token allows. A failure does not stop the run."""
-    if not receipts.may_report(session.settings):
+    if not outbox.may_report(session.settings):
         return result._replace(unreported="The token does not have the `report` scope.")
     body = {key: getattr(result, key) for key in ("digest", "fingerprint", "health")}
     body |= {
@@ -60,7 +60,7 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
     except RegistryError as error:
         # A digest may yet be published under the token's prefix, so only this refusal is final.
         if isinstance(error, ForbiddenError) and error.code == "missing_scope":
-            receipts.note_forbidden(session.settings)
+            outbox.note_forbidden(session.settings)
         return result._replace(unreported=error.message)
     return _save(session, result._replace(unreported=None))
 

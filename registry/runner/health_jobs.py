@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from registry.bundles.step import read_step
+from registry.client import outbox
 from registry.client.session import Session
 from registry.errors import RegistryError
-from registry.runner import gate, receipts
+from registry.runner import gate
 from registry.runner.checks import CheckReport, run_checks
 from registry.runner.environment import missing_needs
 from registry.runner.health import LocalHealth
@@ -59,7 +60,7 @@ def check_local(
 def sweep(session: Session, env: Mapping[str, str]) -> Iterator[SweepResult]:
     """Check and report each approved name in turn. An error in one does not stop the rest."""
     session.sync()
-    receipts.flush(session)
+    outbox.flush(session)
     for item in list(session.api.scripts()):
         if item["approved_digest"]:
             yield _check_name(session, parse_name(item["name"]), item["approved_digest"], env)

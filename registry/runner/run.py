@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.client import outbox
 from registry.client.lockfile import Lock
 from registry.client.offline import DEFAULT_MAX_AGE
 from registry.client.session import Session
@@ -52,6 +53,8 @@ class StepRun(NamedTuple):
     receipt: Receipt
     outcome: Outcome | None
     error: RegistryError | None
+    #: Why the server refused the receipt, if it did.
+    receipt_warning: str | None = None
 
     def require_started(self) -> Outcome:
         """Return the outcome, whatever its exit code, or raise what kept it from starting."""
@@ -130,7 +133,7 @@ def run_step(
         receipt = Receipt(
             id=os.urandom(16).hex(),
             name=verdict.name,
-            caller=receipts.local_caller(),
+            caller=outbox.local_caller(),
             started_at=format_time(started_at),
             outcome=_receipt_outcome(outcome, error),
             reason=verdict.reason,
@@ -147,8 +150,8 @@ def run_step(
             if on_receipt:
                 on_receipt(receipt)
         finally:
-            receipts.submit(session, receipt)
-    return StepRun(verdict, receipt, outcome, error)
+            warning = outbox.submit(session, receipt)
+    return StepRun(verdict, receipt, outcome, error, warning)
 
 
 def check_step(

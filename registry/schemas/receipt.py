@@ -1,4 +1,4 @@
-"""The receipt of one run or refusal. It holds a fingerprint of the input, never the input.
+"""The receipt of a run, a refusal, an install or a hook's decision. It never holds the input.
 
 The runner builds these tuples, and the server derives its validation from their annotations.
 Every `registry run` imports this module, so it uses neither pydantic nor dataclasses.
@@ -18,7 +18,11 @@ class Limits(NamedTuple):
     pattern: str | None = None
 
 
-ReceiptOutcome = Literal["succeeded", "failed", "timed_out", "interrupted", "refused"]
+ReceiptOutcome = Literal[
+    "succeeded", "failed", "timed_out", "interrupted", "refused", "installed", "allowed", "blocked"
+]
+#: The outcomes of an install and of a hook. They show that a machine has a copy, and are no runs.
+SIGHTINGS = ("installed", "allowed", "blocked")
 
 # A string annotation names one of the text formats that all of the server's routes share.
 _Line = Annotated[str, "line"]
@@ -44,7 +48,10 @@ class ReceiptSeconds(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """`reason` is `ok` or why it was refused. `exit_code` is the step's own, if it finished."""
+    """`reason` is `ok` or why it was refused. `exit_code` is the step's own, if it finished.
+
+    In a hook's receipt, `entry` names the hook.
+    """
 
     id: Annotated[str, Limits(pattern=r"^[0-9a-zA-Z_-]{16,64}$")]
     name: Annotated[str, "name"]

@@ -1,6 +1,6 @@
 """`revoke` shows what it stops, and who ran that lately."""
 
-from registry.runner.receipts import local_caller
+from registry.client.outbox import local_caller
 from tests.support.projects import needs
 from tests.support.registries import head_seq
 

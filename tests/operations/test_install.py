@@ -1,7 +1,8 @@
 import pytest
 
 from registry.errors import InputError
-from registry.operations.install import install, verify_install
+from registry.operations.install import install
+from registry.operations.installed_skills import verify_skill
 from registry.trust.names import Reference
 from tests.support.registries import HELLO
 
@@ -17,7 +18,7 @@ def session(sqlite_registry):
 def test_an_empty_dot_git_does_not_stop_an_install(session, tmp_path):
     (tmp_path / "hello/.git").mkdir(parents=True)
     assert install(session, Reference("hello"), tmp_path / "hello").changed
-    assert verify_install(session, Reference("hello"), tmp_path / "hello")[1] == []
+    assert verify_skill(session, Reference("hello"), tmp_path / "hello").ok
 
 
 @pytest.mark.parametrize("path", [".git", ".git/objects/ab/cd"])

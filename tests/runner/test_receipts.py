@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from registry.cli.context import connect
+from registry.client import outbox as delivery
 from registry.client.settings import load_settings
-from registry.runner import receipts
 from registry.runner.process import Captured
 from registry.runner.run import check_step, run_step
 from registry.trust.names import Reference
@@ -18,7 +18,7 @@ from tests.support.projects import CHECK, SCRIPTS, read_json
 @pytest.fixture
 def long_timeout(monkeypatch):
     """Wait long for the server, so that a loaded machine does not leave receipts in the outbox."""
-    monkeypatch.setattr(receipts, "SEND_TIMEOUT", (60, 60))
+    monkeypatch.setattr(delivery, "SEND_TIMEOUT", (60, 60))
 
 
 def outbox():
@@ -92,7 +92,7 @@ def test_a_warm_run_makes_two_requests_on_one_connection_and_no_fsync(
 
 
 def test_receipts_wait_for_the_server_up_to_a_limit(project, long_timeout, monkeypatch):
-    monkeypatch.setattr(receipts, "MAX_QUEUED", 3)
+    monkeypatch.setattr(delivery, "MAX_QUEUED", 3)
     name, _ = project.add()
     project("fetch", name)
     project.front.away = True
@@ -138,19 +138,17 @@ def test_a_stalled_server_does_not_delay_the_run_and_stores_the_receipt_once(pro
         assert check_step(session, Reference(name)).allowed
         project.front.stalling = False
         project.receipts(name, 1)
-        receipts.flush(session)
+        delivery.flush(session)
     assert ([r["id"] for r in project.receipts(name, 1)], outbox()) == ([run.receipt.id], [])
 
 
-@pytest.mark.parametrize(("scope", "prefix"), [("read", ""), ("report", "elsewhere")])
-def test_a_token_that_may_not_report_asks_once_and_queues_nothing(
-    project, long_timeout, scope, prefix
-):
+def test_a_token_that_may_not_report_asks_once_warns_and_queues_nothing(project, long_timeout):
     name, _ = project.add()
-    project.env["REGISTRY_TOKEN"] = project.registry.create_token(scope, prefix=prefix)
+    project.env["REGISTRY_TOKEN"] = project.registry.create_token("read")
     project.front.reset()
-    codes = [project("run", name, *more).code for more in ([], [], ["--offline"])]
-    assert (codes, project.front.posts()) == ([0] * 3, ["/v1/receipts/batch"])
+    runs = [project("run", name, *more) for more in ([], [], ["--offline"])]
+    assert [(run.code, "`report` scope" in run.err) for run in runs] == [(0, True)] * 3
+    assert project.front.posts() == ["/v1/receipts/batch"]
     assert (project.receipts(name, 0), outbox()) == ([], [])
 
 

@@ -1,112 +1,29 @@
-"""Commands that connect coding agents: `mcp`, `install`, `verify` and `hook`."""
+"""The `hook` command."""
 
 import argparse
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
 from registry.cli import output
 from registry.cli.context import connect
-from registry.cli.options import add_json, add_reference, read_reference
 from registry.cli.parser import Actions
-from registry.errors import InputError, RegistryError
-from registry.operations.install import (
+from registry.errors import RegistryError
+from registry.operations.installed_skills import (
     Guarded,
-    SkillProblem,
+    SkillState,
     guarded_by,
-    install,
-    problems_of,
     skills_named_by,
-    verify_install,
+    verify_skill,
 )
 from registry.text.config import parse_json
 from registry.trust.names import parse_prefix
 
 #: Claude Code cancels a hook after 30 seconds or more, and then carries on, so answer before that.
 DEADLINE_SECONDS = 25.0
-_MAX_DETAILS = 10
-
-
-def configure_mcp(parser: argparse.ArgumentParser) -> None:
-    """Serve search, show, check, run and publish to an agent, over MCP on standard streams.
-
-    The agent's own program starts this, in the project's folder. It has no way to approve.
-    """
-    parser.set_defaults(run=handle_mcp)
-
-
-def handle_mcp(args: argparse.Namespace) -> int:
-    if find_spec("mcp") is None:
-        raise InputError(
-            "The MCP server needs the `mcp` extra, which is not installed.",
-            code="missing_extra",
-            hint="In the project's folder, run: pip install '.[mcp]'",
-        )
-    from registry.mcp.server import serve
-
-    serve(Path.cwd())
-    return 0
-
-
-def configure_install(parser: argparse.ArgumentParser) -> None:
-    """Copy an approved bundle into a folder, with its file modes.
-
-    It replaces an earlier approved version, and refuses to overwrite local edits or other files.
-    """
-    add_reference(parser)
-    parser.add_argument(
-        "--to", metavar="FOLDER", type=Path, required=True, help="this folder becomes the bundle"
-    )
-    parser.add_argument("--force", action="store_true", help="delete edits and other files in it")
-    add_json(parser)
-    parser.set_defaults(run=handle_install)
-
-
-def handle_install(args: argparse.Namespace) -> int:
-    reference = read_reference(args.ref)
-    with connect() as session:
-        done = install(session, reference, args.to.expanduser(), force=args.force)
-    line = (
-        f"{'installed' if done.changed else 'unchanged'}: {done.name}@{done.digest} in {done.path}"
-    )
-    output.report(args, done._asdict(), [line])
-    return 0
-
-
-def configure_verify(parser: argparse.ArgumentParser) -> None:
-    """Check that a folder matches an approved bundle, and list each difference.
-
-    It exits with 1 on a difference, and with 77 if the reference is refused.
-    """
-    add_reference(parser)
-    parser.add_argument("folder", metavar="FOLDER", type=Path, help="the installed copy")
-    add_json(parser)
-    parser.set_defaults(run=handle_verify)
-
-
-def handle_verify(args: argparse.Namespace) -> int:
-    reference = read_reference(args.ref)
-    with connect() as session:
-        digest, found = verify_install(session, reference, args.folder.expanduser())
-    lines = [
-        f"{args.folder} {'differs from' if found else 'is'} {reference.name}@{digest}",
-        *(f"  {each}" for each in found),
-    ]
-    if found and all(each.kind == "line_ends" for each in found):
-        lines.append("Only line ends differ. To keep Git from converting them, set `-text`.")
-    value = {
-        "name": reference.name,
-        "digest": digest,
-        "matches": not found,
-        "differences": [each._asdict() for each in found],
-    }
-    output.report(args, value, lines)
-    return int(bool(found))
 
 
 class _BlockedError(RegistryError):
@@ -156,9 +73,11 @@ def handle_claude_code(args: argparse.Namespace) -> int:
 def handle_pre_commit(args: argparse.Namespace) -> int:
     """Exit with 1 unless every skill is what is approved."""
     problems = _find_problems(_read_targets(args, Path()))
-    output.report(
-        args, {"problems": [each._asdict() for each in problems]}, _problem_lines(problems)
-    )
+    listed = [
+        {"folder": str(p.folder), "ref": str(p.reference), "reason": p.reason, "details": p.details}
+        for p in problems
+    ]
+    output.report(args, {"problems": listed}, _problem_lines(problems))
     return int(bool(problems))
 
 
@@ -170,15 +89,10 @@ def _read_targets(args: argparse.Namespace, base: Path) -> list[Guarded]:
     return guarded_by(args.targets, parse_prefix(args.prefix), base)
 
 
-def _find_problems(guarded: list[Guarded]) -> list[SkillProblem]:
+def _find_problems(guarded: list[Guarded]) -> list[SkillState]:
     with connect() as session:
-        return list(problems_of(session, guarded))
+        return [state for each in guarded if not (state := verify_skill(session, *each)).ok]
 
 
-def _problem_lines(problems: list[SkillProblem]) -> Iterator[str]:
-    for folder, ref, reason, details in problems:
-        yield f"{folder} is not {ref} ({reason})"
-        yield from (f"  {detail}" for detail in details[:_MAX_DETAILS])
-        if reason == "differs":
-            command = shlex.join(["registry", "install", ref, "--to", folder, "--force"])
-            yield f"  To discard the changes: {command}"
+def _problem_lines(problems: list[SkillState]) -> Iterator[str]:
+    return (line for each in problems for line in each.lines())

@@ -21,12 +21,13 @@ from registry.cli.options import (
     read_reference,
     references_of,
 )
+from registry.client import outbox
 from registry.client.lockfile import find_lock
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.errors import RegistryError
 from registry.operations.catalogue import update_lock
-from registry.runner import gate, receipts
+from registry.runner import gate
 from registry.runner.health import LocalHealth
 from registry.runner.health_jobs import SweepResult, check_local, sweep
 from registry.runner.run import Fetched, fetch
@@ -182,7 +183,7 @@ def handle_fetch(args: argparse.Namespace) -> int:
         results = [fetch(session.under(lock), reference) for reference in references]
         refusals = [verdict for verdict, bundles in results if not bundles]
         if len(refusals) < len(results):
-            receipts.flush(session)
+            outbox.flush(session)
     output.print_err(*(line for verdict in refusals for line in output.verdict_lines(verdict)))
     items = [{"fetched": bool(b), "bundles": b} | verdict.to_json() for verdict, b in results]
     lines = (_fetched_line(result) for result in results if result.bundles)

@@ -87,6 +87,8 @@ def handle_run(args: argparse.Namespace) -> int:
             on_receipt=write,
         )
     outcome = done.require_started()
+    if done.receipt_warning:
+        output.print_err(f"warning: {done.receipt_warning}")
     if outcome.timed_out:
         name = done.verdict.name
         output.print_err(f"error (timed_out): {name} ran past its time limit, and was ended.")

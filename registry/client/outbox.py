@@ -1,0 +1,193 @@
+"""Delivering receipts to the server.
+
+A receipt that the server does not take promptly waits in an outbox, and goes with a later one. A
+token's scopes never change, so a refusal to take its reports is cached and not retried.
+"""
+
+import json
+import os
+import pwd
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from registry.client.endpoints import Endpoints
+from registry.client.files import write_atomically
+from registry.client.http import StdlibTransport
+from registry.client.session import Session
+from registry.client.settings import Settings
+from registry.errors import ForbiddenError, RegistryError
+from registry.schemas.receipt import SIGHTINGS, Receipt
+from registry.trust.bundle import digest_of
+
+MAX_QUEUED = 1000
+#: How many queued receipts go with a new one. A small batch keeps the request quick.
+_BATCH_SIZE = 25
+#: A run waits three times its lookup time for the server to take a receipt, within these seconds.
+SEND_TIMEOUT = (0.25, 2.0)
+_NO_SCOPE = "The registry has no receipt of this, since the token lacks the `report` scope."
+
+
+def local_caller() -> str:
+    """Return USER@HOST."""
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    return ascii(f"{user}@{os.uname().nodename}")[1:-1]
+
+
+def may_report(settings: Settings) -> bool:
+    """Return False if the server has refused this token's reports."""
+    # Unlike Path.exists, os.access does not raise on an unreadable folder.
+    return not os.access(_forbidden_marker(settings), os.F_OK)
+
+
+def note_forbidden(settings: Settings) -> None:
+    """Record that the token may not report."""
+    with suppress(OSError):
+        write_atomically(_forbidden_marker(settings), b"")
+
+
+def submit(session: Session, receipt: Receipt) -> str | None:
+    """Send or queue a receipt, and return a warning if the server refuses it. This never raises."""
+    # An unauthorized token could never send the receipt, so it is not queued either.
+    if receipt.reason == "unauthorized":
+        return None
+    if not may_report(session.settings):
+        return _NO_SCOPE
+    if receipt.offline or receipt.reason in ("unreachable", "wrong_registry", "no_pin"):
+        _queue(session.settings, receipt)
+        return None
+    result = _send_or_queue(session, receipt)
+    if result in (None, "stored", "duplicate"):
+        return None
+    return _NO_SCOPE if result == "missing_scope" else f"The receipt was refused ({result})."
+
+
+def flush(session: Session) -> None:
+    """Send the whole outbox, stopping at the first batch that fails.
+
+    Receipts queued under other tokens go too, since a replaced token will never send them.
+    """
+    queued = _outbox(session.settings)
+    for start in range(0, len(queued), _BATCH_SIZE):
+        batch = queued[start : start + _BATCH_SIZE]
+        if _send_batch(session.settings, session.api, batch, []) is None:
+            return
+
+
+def _tag(*parts: str | None) -> str:
+    """Return a short hash of these values, for a file name that must not reveal a token."""
+    return digest_of(ascii(("registry-tag-v1", *parts)).encode())[-24:]
+
+
+def _forbidden_marker(settings: Settings) -> Path:
+    return settings.home.cache / "forbidden" / _tag(settings.url, settings.token, "")
+
+
+def _send_or_queue(session: Session, receipt: Receipt) -> str | None:
+    """Send a receipt with some queued ones, and return its result. If none comes, queue it."""
+    settings, api = session.settings, session.api
+    finished, abandoned = threading.Event(), threading.Event()
+    results: list[str] = []
+    timeout = min(max(3 * receipt.seconds.lookup, SEND_TIMEOUT[0]), SEND_TIMEOUT[1])
+
+    def send() -> None:
+        # The session may be closed while an abandoned request is still in flight.
+        with suppress(Exception):
+            backlog = _of_this_token(settings, _outbox(settings))[:_BATCH_SIZE]
+            results.extend(_send_batch(settings, api, backlog, [receipt.to_json()]) or ())
+        finished.set()
+        if abandoned.is_set():
+            api.close()
+
+    try:
+        # A thread bounds the whole wait, where a socket's timeout bounds only each part of it.
+        with suppress(RuntimeError):
+            threading.Thread(target=send, daemon=True).start()
+            finished.wait(timeout)
+    finally:
+        if not finished.is_set() and isinstance(session.transport, StdlibTransport):
+            # Its one connection is still in use, and must not answer a later request.
+            abandoned.set()
+            session.use(StdlibTransport(settings.url))
+        if finished.is_set() and abandoned.is_set():
+            api.close()
+        if not results:
+            _queue(settings, receipt)
+    return results[-1] if results else None
+
+
+def _queue(settings: Settings, receipt: Receipt) -> None:
+    """Add a receipt to the outbox, dropping the oldest past the limit. Write errors are ignored."""
+    if not may_report(settings):
+        return
+    key = receipt.id
+    if receipt.outcome in SIGHTINGS:
+        # A hook repeats itself, so only its latest of a kind waits, and pushes no run out.
+        key = _tag(receipt.name, receipt.digest, receipt.outcome, receipt.reason, receipt.entry)
+    ending = f"-{key}.{_tag(settings.token)}"
+    with suppress(OSError):
+        path = _outbox_folder(settings) / f"{time.time_ns():020}{ending}"
+        write_atomically(path, json.dumps(receipt.to_json()).encode())
+        queued = _outbox(settings)
+        repeated = [each for each in queued if each.name.endswith(ending)][:-1]
+        for each in repeated or queued[:-MAX_QUEUED]:
+            each.unlink(missing_ok=True)
+
+
+def _send_batch(
+    settings: Settings, api: Endpoints, queued: list[Path], new: list[dict[str, Any]]
+) -> list[str] | None:
+    """Send one batch, and return each result if they are final. The server ignores duplicates."""
+    readable = {path: receipt for path in queued if (receipt := _read(path))}
+    items = [*readable.values(), *new]
+    try:
+        results = api.send_receipts(items).get("results")
+    except RegistryError as error:
+        if not (isinstance(error, ForbiddenError) and error.code == "missing_scope"):
+            return None
+        note_forbidden(settings)
+        results = [error.code] * len(items)
+        queued = _of_this_token(settings, _outbox(settings))
+    else:
+        if not isinstance(results, list) or len(results) != len(items):
+            return None
+        # An older server limits receipts to a prefix, and the token that queued one may cover it.
+        answers = zip(readable, results, strict=False)
+        refused = [path for path, result in answers if result == "outside_prefix"]
+        queued = [path for path in queued if path not in refused]
+        queued += _of_this_token(settings, refused)
+    for path in queued:
+        with suppress(OSError):
+            path.unlink()
+    return list(map(str, results))
+
+
+def _outbox(settings: Settings) -> list[Path]:
+    """List this server's outbox, oldest first."""
+    try:
+        return sorted(_outbox_folder(settings).glob("[0-9]*"))
+    except OSError:
+        return []
+
+
+def _of_this_token(settings: Settings, queued: list[Path]) -> list[Path]:
+    """Select the receipts queued under this token or none, since the server shows the sender."""
+    tags = tuple(_tag(token) for token in (settings.token, None))
+    return [path for path in queued if path.name.endswith(tags)]
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        receipt = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return receipt if isinstance(receipt, dict) else None
+
+
+def _outbox_folder(settings: Settings) -> Path:
+    return settings.home.data / "outbox" / _tag(settings.url)
