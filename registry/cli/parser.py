@@ -24,6 +24,7 @@ COMMANDS = {
         "publish": "publish",
         "sync": "publish",
         "digest": "publish",
+        "packages": "packages",
         "search": "browse",
         "show": "browse",
         "diff": "browse",

@@ -1,0 +1,129 @@
+"""The `packages` command: lock a folder's third-party packages, and list those of bundles."""
+
+import argparse
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from registry.bundles.packages import Package, locked_packages
+from registry.bundles.step import read_step
+from registry.cli import output
+from registry.cli.context import connect
+from registry.cli.options import add_follow_links, is_path, read_reference
+from registry.cli.parser import Actions
+from registry.errors import InputError
+from registry.operations.catalogue import show
+from registry.operations.package_usage import approved_usage, matches
+from registry.operations.publish import read_path
+from registry.trust.names import short
+
+if TYPE_CHECKING:
+    from registry.packages.locking import Locking
+
+
+def configure_packages(parser: argparse.ArgumentParser) -> None:
+    """Lock a folder's Python and Node packages, or list the packages of bundles.
+
+    A lock is a file of the bundle, so an approval covers each package by its hash.
+    """
+    actions = Actions(parser)
+    lock = actions.add("lock", handle_lock)
+    lock.add_argument("folder", metavar="FOLDER", type=Path, help="a bundle's folder")
+    lock.add_argument(
+        "--add",
+        metavar="REQUIREMENT",
+        action="append",
+        default=[],
+        help="also lock this, now and later: pypdf, 'pypdf>=5' or npm:ws@8. Repeat for each one",
+    )
+    add_follow_links(lock)
+    listing = actions.add("list", handle_list)
+    listing.add_argument(
+        "ref", metavar="REF", nargs="?", help="or a ./FOLDER. Default: every approved bundle"
+    )
+    listing.add_argument("--uses", metavar="PACKAGE", help="only this one: NAME or NAME==VERSION")
+
+
+def handle_lock(args: argparse.Namespace) -> int:
+    """Write the locks for the packages that a folder names, and [packages] in its step.toml.
+
+    It reads requirements.txt, pyproject.toml, uv.lock, PEP 723 blocks and package.json, and keeps
+    the versions that are already locked. It never guesses a package from an import.
+    """
+    from registry.packages.locking import lock_packages, write_locks
+
+    folder = args.folder.expanduser()
+    if folder.is_file():
+        hint = "Put the script in a folder of its own, which will also hold the lock."
+        raise InputError(f"{str(folder)!r} is a file, not a folder.", code="bad_usage", hint=hint)
+    locking = lock_packages(read_path(folder, follow_links=args.follow_links).bundle, args.add)
+    write_locks(locking.files, folder)
+    output.print_err(*_lock_warnings(locking, args.folder))
+    value = {
+        "written": list(locking.files),
+        "packages": [each._asdict() for each in locking.packages],
+        "unprovided": [each._asdict() for each in locking.unprovided],
+        "warnings": locking.warnings,
+    }
+    if locking.files:
+        outcome = f"Wrote {', '.join(locking.files)}."
+    else:
+        outcome = "The locks are up to date." if locking.packages else "It names no packages."
+    output.report(args, value, [*_table(locking.packages), outcome])
+    return 0
+
+
+def _lock_warnings(locking: "Locking", folder: Path) -> Iterator[str]:
+    yield from (f"warning: {warning}" for warning in locking.warnings)
+    if locking.unprovided:
+        yield "warning: no locked package provides these imports:"
+        yield from output.columns([(f"  {each.name}", each.path) for each in locking.unprovided])
+        kinds = sorted({each.kind for each in locking.unprovided}, reverse=True)
+        flags = " ".join(f"--add {'npm:' * (kind == 'node')}PACKAGE" for kind in kinds)
+        yield f"  next: registry packages lock {shlex.quote(str(folder))} {flags}"
+        yield "        Look each package up: its name is often not that of the import."
+
+
+def handle_list(args: argparse.Namespace) -> int:
+    """List a bundle's locked packages, or the approved bundles that hold a package."""
+    if args.ref is None:
+        return _list_approved(args)
+    if is_path(args.ref):
+        bundle = read_path(Path(args.ref).expanduser()).bundle
+    else:
+        with connect() as session:
+            bundle = show(session, read_reference(args.ref)).bundle
+    packages = [p for p in locked_packages(bundle, read_step(bundle)) if matches(p, args.uses)]
+    if not packages:
+        output.print_err(f"It has no locked {args.uses or 'packages'}.")
+    value = {"digest": bundle.digest, "items": [each._asdict() for each in packages]}
+    output.report(args, value, _table(packages))
+    return 0
+
+
+def _list_approved(args: argparse.Namespace) -> int:
+    with connect() as session:
+        found, unread = approved_usage(session, args.uses)
+    output.print_err(*(f"warning: {each}" for each in unread))
+    if not found:
+        output.print_err(f"No approved bundle has locked {args.uses or 'packages'}.")
+    items = [
+        package._asdict() | {"ref": f"{name}@{digest}", "current": current}
+        for name, digest, current, package in found
+    ]
+    rows = [
+        (name, short(digest), "current" if current else "earlier", *_row(package))
+        for name, digest, current, package in found
+    ]
+    output.report(args, {"items": items, "warnings": unread}, output.columns(rows))
+    return 0
+
+
+def _table(packages: list[Package]) -> list[str]:
+    return output.columns([_row(each) for each in packages])
+
+
+def _row(package: Package) -> tuple[str, ...]:
+    source = f"from {package.source}" if package.source else ""
+    return package.kind, package.name, package.version, source

@@ -1,0 +1,159 @@
+import json
+import tomllib
+
+import pytest
+
+from registry.bundles.packages import read_lock
+from registry.trust.bundle import File
+from tests.support.skill_trees import write_files
+
+
+def block(*dependencies, close="# ///"):
+    return f"# /// script\n# dependencies = {json.dumps(dependencies)}\n{close}\nimport top\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "skill"
+
+
+@pytest.fixture
+def index(package_index):
+    package_index.wheel("leaf", "1.0")
+    package_index.wheel("top", "1.0", requires=["leaf"])
+    return package_index
+
+
+@pytest.fixture
+def lock(cli, folder, index):
+    def run(files=None, *options):
+        write_files(folder, files or {})
+        return cli("packages", "lock", folder, "--json", *options)
+
+    return run
+
+
+def versions(done):
+    assert done.code == 0, done
+    return {each["name"]: each["version"] for each in done.json["packages"]}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "top==1.0\n"},
+        {"requirements.txt": "# mine\r\n\r\nTOP >= 1  # why\r\n".encode("utf-16")},
+        {"requirements.txt": "-r more/base.txt\n", "more/base.txt": "top\n"},
+        {"pyproject.toml": '[project]\ndependencies = ["top"]\n'},
+        {"main.py": block("top==1.0")},
+        {"main.py": block("top", close="# /// ")},
+    ],
+)
+def test_the_whole_closure_is_locked_by_hash_and_names_no_index(lock, folder, index, files):
+    done = lock({"main.py": "import top\n"} | files)
+    assert versions(done) == {"leaf": "1.0", "top": "1.0"}
+    assert (done.json["written"], done.err) == (["requirements.lock", "step.toml"], "")
+    data = (folder / "requirements.lock").read_bytes()
+    assert index.url.encode() not in data
+    hashes = [each.hashes[0] for each in read_lock("python", File("requirements.lock", data))]
+    assert hashes[0] == index.wheel("leaf", "1.0").split("--hash=")[1].strip()
+    step = tomllib.loads((folder / "step.toml").read_text())
+    assert step == {"packages": {"python": "requirements.lock"}}
+
+
+def test_locking_again_keeps_pins_additions_and_the_rest_of_step_toml(lock, folder, index):
+    step = "# Ours.\r\ndescription = 'Mine' # short\r\n"
+    lock({"main.py": "import top\n", "step.toml": step}, "--add", "top")
+    assert (folder / "step.toml").read_bytes().startswith(step.encode())
+    index.wheel("leaf", "2.0")
+    again = lock()
+    assert (versions(again), again.json["written"]) == ({"leaf": "1.0", "top": "1.0"}, [])
+    assert versions(lock(None, "--add", "leaf>=2")) == {"leaf": "2.0", "top": "1.0"}
+
+
+def test_a_uv_lock_beside_a_script_decides_the_version(lock, index):
+    digest = index.wheel("leaf", "1.0").split("--hash=")[1].strip()
+    index.wheel("leaf", "2.0")
+    wheel = f'{{ url = "{index.url}/files/leaf-1.0-py3-none-any.whl", hash = "{digest}" }}'
+    uv_lock = (
+        'version = 1\n[[package]]\nname = "leaf"\nversion = "1.0"\n'
+        f'source = {{ registry = "{index.url}/simple" }}\nwheels = [{wheel}]\n'
+    )
+    assert versions(lock({"main.py": block("top"), "uv.lock": uv_lock}))["leaf"] == "1.0"
+
+
+def test_no_package_is_guessed_from_an_import(lock, folder, index):
+    done = lock({"main.py": "import json, top\n", "tool.js": "require('ws'); require('fs')"})
+    assert [each["name"] for each in done.json["unprovided"]] == ["ws", "top"]
+    assert f"registry packages lock {folder} --add PACKAGE --add npm:PACKAGE" in done.err
+    assert (done.json["written"], index.requests) == ([], [])
+
+
+def test_an_import_is_matched_to_the_wheel_that_holds_it(lock, index):
+    index.wheel("pillow", "1.0", {"PIL/__init__.py": ""})
+    done = lock({"main.py": "from PIL import Image\nimport yaml\n"}, "--add", "Pillow")
+    assert [each["name"] for each in done.json["unprovided"]] == ["yaml"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("absent", "packages_failed"),
+        ("built", "packages_failed"),
+        ("-e .", "bad_requirement"),
+        ("top @ git+file:///top", "bad_requirement"),
+        ("-r ../outside.txt", "bad_requirement"),
+        ("--extra-index-url {url}/other\ntop", "bad_requirement"),
+    ],
+)
+def test_what_has_no_wheel_on_the_index_is_refused(lock, folder, index, tmp_path, line, code):
+    ran = tmp_path / "ran"
+    index.sdist("built", "1.0", {"setup.py": f"open({str(ran)!r}, 'w')"})
+    write_files(folder, {"main.py": "", "requirements.txt": line.format(url=index.url)})
+    before = contents(folder)
+    assert lock().json["code"] == code
+    assert contents(folder) == before
+    assert not ran.exists()
+
+
+def test_a_private_index_gets_this_machines_credentials(lock, folder, index, monkeypatch):
+    index.password = "open-sesame"
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"corp={index.url}/simple")
+    refused = lock({"main.py": block("top")})
+    assert "UV_INDEX_NAME_PASSWORD" in refused.json["next"]
+    monkeypatch.setenv("UV_INDEX_CORP_USERNAME", "user")
+    monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", index.password)
+    assert "top" in versions(lock())
+    assert not any(b"sesame" in data for data in contents(folder).values())
+
+
+def test_node_packages_are_locked_without_a_host_or_an_install_script(lock, folder, index):
+    index.npm("twig", "1.0.0", scripts={"postinstall": f"touch {folder}/ran"})
+    index.npm("ws", "1.0.0", dependencies={"twig": "*"})
+    project = json.dumps({"dependencies": {"ws": "*"}})
+    done = lock({"scripts/main.js": "require('ws')", "scripts/package.json": project})
+    assert done.json["written"] == ["scripts/package-lock.json", "step.toml"]
+    assert index.url not in (folder / "scripts/package-lock.json").read_text()
+    index.npm("twig", "2.0.0")
+    index.npm("more", "3.0.0")
+    added = lock(None, "--add", "npm:more@3")
+    assert versions(added) == {"more": "3.0.0", "twig": "1.0.0", "ws": "1.0.0"}
+    assert not (folder / "ran").exists()
+
+
+def test_list_finds_the_approved_bundles_that_hold_a_package(registry, cli, lock, folder):
+    def listed(*words):
+        items = cli("packages", "list", "--json", *words, env=registry.env).json["items"]
+        return [(each["name"], each.get("ref", "").partition("@")[0]) for each in items]
+
+    lock({"main.py": block("top")})
+    for name in ("approved", "waiting"):
+        cli("publish", folder, "--name", name, env=registry.env)
+    registry.approve("approved")
+    assert listed(folder) == listed("waiting") == [("leaf", ""), ("top", "")]
+    assert listed("--uses", "LEAF") == listed("--uses", "leaf==1.0") == [("leaf", "approved")]
+    assert listed("--uses", "leaf==2.0") == []
