@@ -1,6 +1,9 @@
 """The exception hierarchy. Each error has a stable `code`, a message and an optional hint."""
 
-from typing import Any, ClassVar
+# A run through the runner service imports this module, and has no time for `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, ClassVar
 
 
 class RegistryError(Exception):
@@ -10,11 +13,11 @@ class RegistryError(Exception):
     """
 
     code: str = "error"
-    exit_code: ClassVar[int] = 77
-    http_status: ClassVar[int] = 500
+    exit_code: "ClassVar[int]" = 77
+    http_status: "ClassVar[int]" = 500
 
     def __init__(
-        self, message: str, *, code: str | None = None, hint: str | None = None, **details: Any
+        self, message: str, *, code: str | None = None, hint: str | None = None, **details: "Any"
     ) -> None:
         super().__init__(message)
         self.message = message

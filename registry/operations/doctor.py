@@ -4,10 +4,9 @@ The token is sent only to the configured URL.
 """
 
 import os
-import stat
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from registry.client.http import HttpApi, StdlibTransport, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import RegistryError
+from registry.operations.permissions import Account, changeable
 from registry.text.urls import is_loopback, normal_url, passkey_problem
 from registry.trust.governance import Trust
 from registry.trust.names import short
@@ -40,11 +40,6 @@ class Finding(NamedTuple):
     code: str
     detail: str
     next: str | None = None
-
-
-class Account(NamedTuple):
-    uid: int
-    groups: Collection[int]
 
 
 class Protection(NamedTuple):
@@ -114,10 +109,8 @@ def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Prote
     """Return the level, by whether an account can change the system's pins or the runner."""
     gaps = [] if os.access(pins, os.F_OK) else [f"There is no {pins}, so this user sets the pin."]
     for path in installed if gaps else [pins, *installed]:
-        if found := next(
-            (each for each in _paths_to_guard(path) if _can_change(account, *each)), None
-        ):
-            gaps.append(f"This user can change {found[0]}.")
+        if found := changeable(account, path):
+            gaps.append(f"This user can change {found}.")
     if gaps:
         detail = (
             "An agent that runs as this user is kept from running unapproved content by mistake, "
@@ -205,25 +198,3 @@ def _ok(check: str, detail: str) -> Finding:
 
 def _failed(check: str, error: RegistryError) -> Finding:
     return Finding(check, "problem", error.code, error.message, error.hint)
-
-
-def _paths_to_guard(path: Path) -> Iterator[tuple[Path, bool]]:
-    """Yield the path, its contents and its parent folders, and whether each is a parent."""
-    real = path.resolve()
-    yield real, False
-    yield from ((inner, False) for inner in real.rglob("*"))
-    yield from ((parent, True) for parent in (*path.absolute().parents, *real.parents))
-
-
-def _can_change(account: Account, path: Path, is_parent: bool) -> bool:
-    try:
-        status = path.stat()
-    except OSError:
-        return True  # A path that cannot be inspected counts as writable.
-    if account.uid in (0, status.st_uid):
-        return True
-    if is_parent and status.st_mode & stat.S_ISVTX:
-        return False
-    bit = stat.S_IWGRP if status.st_gid in account.groups else stat.S_IWOTH
-    # Only the kernel knows of access control lists, and it answers only for this process.
-    return bool(status.st_mode & bit) or (account.uid == os.geteuid() and os.access(path, os.W_OK))

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,7 +21,7 @@ from registry.runner import cleanup
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (signal.SIGHUP, *_FROM_KEYBOARD, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+FORWARDED = (signal.SIGHUP, *_FROM_KEYBOARD, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SENT_BY_KERNEL = 0x80
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
@@ -46,7 +46,26 @@ class Captured(NamedTuple):
     limit: int = 2**20
 
 
-Streams = PassThrough | Captured
+class Started(NamedTuple):
+    """A running command. `signal` passes on one of `FORWARDED`, and `members` lists its pids."""
+
+    process: subprocess.Popen[bytes]
+    deadline: float
+    signal: Callable[[int], None]
+    members: Callable[[], set[int]]
+
+
+class Relayed(NamedTuple):
+    """`relay` serves the command's pipes, and returns False if the deadline came first.
+
+    `stdin` is the part of the input that is known beforehand.
+    """
+
+    relay: Callable[[Started], bool]
+    stdin: bytes = b""
+
+
+Streams = PassThrough | Captured | Relayed
 
 
 class Outcome(NamedTuple):
@@ -95,7 +114,7 @@ def launch(
     began = time.monotonic()
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
-    gets_signals = not isinstance(streams, Captured) or streams.stdin is None
+    gets_signals = isinstance(streams, PassThrough) or streams.stdin is None
     with _watchdog(child.mark, folder) as watchdog, _forward_signals(child, gets_signals):
         with child.start(cwd, env, streams) as process:
             started = time.monotonic()
@@ -103,7 +122,9 @@ def launch(
             in_time = False
             try:
                 _notify(watchdog, b"%d\n" % process.pid)
-                if output is None:
+                if isinstance(streams, Relayed):
+                    in_time = streams.relay(child.started(process, deadline))
+                elif output is None:
                     in_time = _wait_forwarding(child, process, deadline)
                 else:
                     in_time = output.collect(process, deadline)
@@ -144,7 +165,7 @@ def pause(seconds: float = 0) -> None:
 
 def forwarded_signals() -> list[signal.Signals]:
     """Return the signals to forward, except those that the runner ignores, as under nohup."""
-    return [n for n in _FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    return [n for n in FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)]
 
 
 class _Child:
@@ -159,8 +180,8 @@ class _Child:
 
     def start(self, cwd: Path, env: Mapping[str, str], streams: Streams) -> subprocess.Popen[bytes]:
         marks = f"{env.get(cleanup.MARK_VARIABLE, ':')}{self.mark}:"
-        pipe = subprocess.PIPE if isinstance(streams, Captured) else None
-        is_fed = isinstance(streams, Captured) and streams.stdin is not None
+        pipe = None if isinstance(streams, PassThrough) else subprocess.PIPE
+        is_fed = not isinstance(streams, PassThrough) and streams.stdin is not None
         try:
             process = subprocess.Popen(
                 self._command.argv,
@@ -185,6 +206,13 @@ class _Child:
         for number in self._pending_signals:
             self.forward(number, from_terminal=False)
         return process
+
+    def started(self, process: subprocess.Popen[bytes], deadline: float) -> Started:
+        def pass_on(number: int) -> None:
+            if number in FORWARDED:
+                self.forward(number, from_terminal=False)
+
+        return Started(process, deadline, pass_on, lambda: cleanup.members(process.pid, self.mark))
 
     def forward(self, number: int, from_terminal: bool) -> None:
         if self._pid is None:

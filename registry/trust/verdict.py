@@ -10,7 +10,7 @@ from registry.trust.governance import Signed, people_in
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.statements import Head, Item
-from registry.trust.times import MINUTE, format_optional_time, format_time
+from registry.trust.times import MINUTE, format_optional_time, format_time, parse_time
 
 CLOCK_TOLERANCE = 5 * MINUTE
 MAX_DEPENDENCY_DEPTH = 16
@@ -169,6 +169,17 @@ class Decision(NamedTuple):
             "chain": list(self.chain),
             "head": self.head._asdict() if self.head else None,
         }
+
+    @classmethod
+    def from_json(cls, fields: Json) -> "Decision":
+        """Read back what `to_json` gave a runner service's caller. It verifies nothing."""
+        read = cls(**{name: fields[name] for name in cls._fields})
+        return read._replace(
+            approvals=tuple(read.approvals),
+            valid_until=fields["valid_until"] and parse_time(fields["valid_until"]),
+            chain=tuple(read.chain),
+            head=fields["head"] and Head(**fields["head"]),
+        )
 
     def refused(self, reason: str, detail: str, next_step: str | None = None) -> "Decision":
         """Return this verdict as a refusal, with the usual next step unless one is given."""
