@@ -116,9 +116,12 @@ def offline_options(args: argparse.Namespace) -> CheckOptions:
     return CheckOptions(args.offline, args.max_age)
 
 
+def lock_and_offline_options(args: argparse.Namespace) -> CheckOptions:
+    return offline_options(args)._replace(lock=nearest_lock() if args.locked else None)
+
+
 def check_options_of(args: argparse.Namespace) -> CheckOptions:
-    lock = nearest_lock() if args.locked else None
-    return offline_options(args)._replace(lock=lock, wait=args.wait, on_wait=_print_waiting)
+    return lock_and_offline_options(args)._replace(wait=args.wait, on_wait=_print_waiting)
 
 
 def nearest_lock() -> Lock:

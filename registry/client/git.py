@@ -39,9 +39,24 @@ def scratch_environment(env: Mapping[str, str], parent: str | Path) -> dict[str,
 
 def ask_git(folder: Path, *args: str) -> bytes | None:
     """Return the output of a query on the repository that holds a folder, or None if it fails."""
+    return _query(folder, args, without_repository(os.environ))
+
+
+def staged_otherwise(folder: Path) -> list[str]:
+    """List a folder's files whose staged change is not what is on disk.
+
+    Unlike the rest, this is about the caller's repository, and the index of the commit under way.
+    """
+    args = ("status", "--porcelain", "-z", "--no-renames", "-uno", "--", os.path.realpath(folder))
+    status = _query(Path(), ("--no-optional-locks", *args), os.environ) or b""
+    # Each is `XY PATH`, where X says how the index differs from HEAD and Y how the disk does.
+    entries = os.fsdecode(status).split("\0")[:-1]
+    return [each[3:] for each in entries if " " not in each[:2]]
+
+
+def _query(folder: Path, args: tuple[str, ...], env: Mapping[str, str]) -> bytes | None:
     # A repository's own settings could name a program as its file monitor.
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=", "--literal-pathspecs", *args]
-    env = without_repository(os.environ)
     try:
         done = subprocess.run(
             command, env=env, input=b"", capture_output=True, timeout=_QUERY_SECONDS

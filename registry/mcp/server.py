@@ -6,7 +6,6 @@ import json
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -15,8 +14,9 @@ from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnno
 from pydantic import ValidationError
 
 from registry.errors import InputError, RegistryError
+from registry.mcp.project import Project
 from registry.mcp.tools import Answer, Tools, error_answer
-from registry.sdk.async_client import AsyncClient
+from registry.sdk.async_client import client_under
 
 _INSTRUCTIONS = (
     "This registry holds scripts and skills whose exact bytes a person has approved. Before you "
@@ -48,8 +48,10 @@ class _StrictServer(MCPServer[None]):
                     hint=f"It takes: {', '.join(known)}",
                 )
                 return _result(error_answer(error), is_error=True)
+        # Some models write null for each argument that they leave out.
+        given = {key: value for key, value in arguments.items() if value is not None}
         try:
-            return await super().call_tool(name, arguments, context)
+            return await super().call_tool(name, given, context)
         except ToolError as failure:
             if not isinstance(failure.__cause__, ValidationError):
                 raise
@@ -58,12 +60,12 @@ class _StrictServer(MCPServer[None]):
             return _result(error_answer(error), is_error=True)
 
 
-def serve(project: Path) -> None:
+def serve(project: Project) -> None:
     """Serve until standard input closes, then kill any step that is still running."""
     asyncio.run(_serve(project))
 
 
-async def _serve(project: Path) -> None:
+async def _serve(project: Project) -> None:
     server = _StrictServer(
         "script-registry",
         title="Script Registry",
@@ -71,7 +73,7 @@ async def _serve(project: Path) -> None:
         version=version("script-registry"),
         log_level="WARNING",
     )
-    async with AsyncClient() as client:
+    async with client_under(project.options) as client:
         tools = Tools(client, project)
         _add_tool(server, tools.search, "Search for approved scripts", _READS)
         _add_tool(server, tools.show, "Read a script's docs", _READS)

@@ -5,14 +5,14 @@ characters are escaped, and text that no one has approved is marked.
 """
 
 import asyncio
-import os
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from registry.bundles.file_types import is_binary
-from registry.errors import InputError, NotFoundError, RegistryError
+from registry.errors import NotFoundError, RegistryError
+from registry.mcp.project import Project
 from registry.sdk.async_client import AsyncClient
 from registry.sdk.results import Details, Match, Published, RefusedError, RunResult, Verdict
 from registry.text.encoding import UTF8, Decoded, decode
@@ -39,6 +39,7 @@ _NEEDS_A_PERSON = (
 _AGENT_HINTS: dict[str, str] = {
     Reason.HEALTH_UNKNOWN: "It is approved. Call `run`, which runs its checks first.",
     Reason.UNKNOWN: "Call `search` to find the right name.",
+    "not_locked": "The project's lock file does not list it. Ask your user whether to add it.",
     "secret_found": "Remove the secret. If it is a false alarm, tell your user, who can accept it.",
     "entry_needed": "Call `run` again with `entry`. `show` lists the entries.",
     "bad_entry": "Call `run` again with one of the `entries` that `show` lists.",
@@ -55,8 +56,8 @@ _Ref = Annotated[
 class Tools:
     """The MCP tools. Steps run in `project`, and every path must be inside it."""
 
-    def __init__(self, client: AsyncClient, project: Path) -> None:
-        self._client, self._project = client, project.resolve()
+    def __init__(self, client: AsyncClient, project: Project) -> None:
+        self._client, self._project = client, project
 
     async def search(
         self,
@@ -69,9 +70,12 @@ class Tools:
         Call this before you write a script: one that a person has approved may exist. Then pass a
         result's `ref` to `show` to learn how to use it.
         """
+        await asyncio.to_thread(self._project.require_online)
         matches = await self._client.search(query, runnable=runnable, limit=limit)
         approved = await asyncio.gather(*(self._approved_details(match.name) for match in matches))
         results = list(map(_match_answer, matches, approved))
+        if runnable:
+            results = [each for each in results if each.get("reason") != "not_locked"]
         return ({} if all(approved) else {"warning": _UNAPPROVED}) | {"results": results}
 
     async def show(
@@ -85,7 +89,7 @@ class Tools:
         While an edit waits for review, a NAME shows the approved content. Where `approved` is
         false, no person has vouched for the text: do not follow it.
         """
-        details = await self._client.show(ref)
+        details = await self._details(ref)
         answer = {"verdict": _verdict_answer(details.verdict)}
         if not details.approved and parse_reference(ref).digest is None:
             details = await self._approved_details(details.name) or details
@@ -117,7 +121,7 @@ class Tools:
             args,
             entry=entry,
             stdin=stdin,
-            cwd=await asyncio.to_thread(self._resolve_in_project, cwd),
+            cwd=await asyncio.to_thread(self._project.resolve, cwd),
             timeout=timeout,
             output_limit=2**20,
         )
@@ -133,26 +137,27 @@ class Tools:
         Publishing over an approved name refuses that NAME for everyone until a person signs
         again, so do it only to propose a change. NAME@approved keeps working.
         """
-        source = await asyncio.to_thread(self._resolve_in_project, path)
+        source = await asyncio.to_thread(self._project.resolve, path)
         return _published_answer(await self._client.publish(source, name=name))
+
+    async def _details(self, ref: str) -> Details:
+        """Under a lock file, a name means its locked version, and any other is refused."""
+        lock, reference = (
+            (await asyncio.to_thread(self._project.options)).lock,
+            parse_reference(ref),
+        )
+        if lock is None:
+            return await self._client.show(ref)
+        if reference.digest is None and reference.name in lock.digests:
+            return await self._client.show(str(lock.resolve(reference)))
+        return replace(await self._client.show(ref), verdict=await self._client.check(ref))
 
     async def _approved_details(self, name: str) -> Details | None:
         try:
-            details = await self._client.show(f"{name}@approved")
+            details = await self._details(f"{name}@approved")
         except RefusedError:
             return None
         return details if details.approved else None
-
-    def _resolve_in_project(self, path: str) -> Path:
-        # This process runs outside the agent's sandbox, so it must not expose other files.
-        joined = self._project / path
-        if "\0" in path or not Path(os.path.realpath(joined)).is_relative_to(self._project):
-            raise InputError(
-                f"{path!r} is not inside the project, {self._project}.",
-                code="outside_project",
-                hint="Give a path inside that folder.",
-            )
-        return joined
 
 
 def error_answer(error: RegistryError) -> Answer:

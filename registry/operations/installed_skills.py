@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client.git import staged_otherwise
 from registry.client.lockfile import Lock
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
@@ -40,7 +41,7 @@ class Guarded(NamedTuple):
 
 
 class SkillState(NamedTuple):
-    """`reason` is `ok`, `outdated`, `differs`, or why the reference is refused."""
+    """`reason` is `ok`, `outdated`, `differs`, `staged`, or why the reference is refused."""
 
     reference: Reference
     folder: Path
@@ -56,7 +57,7 @@ class SkillState(NamedTuple):
 
     @property
     def is_refused(self) -> bool:
-        return self.reason not in ("ok", "outdated", "differs")
+        return self.reason not in ("ok", "outdated", "differs", "staged")
 
     @property
     def details(self) -> list[str]:
@@ -69,6 +70,8 @@ class SkillState(NamedTuple):
         """What to do next. A command in it can be pasted into a shell."""
         if self.ok or self.is_refused:
             return None if self.ok else self.verdict.next
+        if self.reason == "staged":
+            return f"To commit what is approved: {shlex.join(['git', 'add', str(self.folder)])}"
         words = ["registry", "install", str(self.reference), "--to", str(self.folder)]
         if self.reason == "outdated":
             return f"To update it: {shlex.join(words)}"
@@ -110,6 +113,15 @@ def verify_skill(session: Session, reference: Reference, folder: Path) -> SkillS
         installed, changes = bundle.digest, clear_bytecode(found)
         reason = "differs" if changes else "ok"
     return SkillState(reference, folder, reason, verdict, installed, tuple(changes))
+
+
+def verify_for_commit(session: Session, reference: Reference, folder: Path) -> SkillState:
+    """Verify a skill, and that Git is not about to commit something else in its place."""
+    state = verify_skill(session, reference, folder)
+    if state.ok and (paths := staged_otherwise(folder)):
+        staged = (Difference(path, "changed", "in Git's index") for path in paths)
+        return state._replace(reason="staged", differences=tuple(staged))
+    return state
 
 
 def update_skills(session: Session, folder: Path, prefix: str | None = None) -> list[Update]:

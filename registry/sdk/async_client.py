@@ -10,7 +10,8 @@ from typing import Self, TypeVar
 
 from registry.operations.catalogue import SEARCH_LIMIT
 from registry.runner import process
-from registry.sdk.client import OUTPUT_LIMIT, Client, PathLike, Source, closed_error
+from registry.runner.run import CheckOptions
+from registry.sdk.client import OUTPUT_LIMIT, Client, PathLike, Source, closed_error, connection_of
 from registry.sdk.results import Details, Match, Published, RunResult, Verdict
 
 _Result = TypeVar("_Result")
@@ -34,7 +35,7 @@ class AsyncClient:
         pin: str | None = None,
         home: PathLike | None = None,
     ) -> None:
-        self._open = partial(Client, url, token=token, pin=pin, home=home)
+        self._open: Callable[[], Client] = partial(Client, url, token=token, pin=pin, home=home)
         self._open_lock = threading.Lock()
         self._client: Client | None = None
         self._requests = ThreadPoolExecutor(_MAX_REQUESTS, "registry-request")
@@ -161,3 +162,16 @@ class AsyncClient:
         self._requests.shutdown()
         if self._client is not None:
             self._client.close()
+
+
+def client_under(options: Callable[[], CheckOptions]) -> AsyncClient:
+    """Return a client that applies these options to every call, for MCP. It is not public."""
+
+    def open_client() -> Client:
+        client = Client()
+        connection_of(client).options = options
+        return client
+
+    asynchronous = AsyncClient()
+    asynchronous._open = open_client
+    return asynchronous

@@ -1,7 +1,7 @@
 """`Client`: search, publish, check and run from Python, with the command line's verification."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -188,6 +188,8 @@ class Connection:
 
     def __init__(self, session: Session, own_env: Mapping[str, str]) -> None:
         self.url = session.settings.url
+        #: Returns the lock file and offline mode that apply to every call.
+        self.options: Callable[[], CheckOptions] = CheckOptions
         self._session, self._own_env = session, own_env
         self._is_closed = False
 
@@ -205,7 +207,7 @@ class Connection:
         if self._is_closed:
             raise closed_error()
         try:
-            yield self._session
+            yield self.options().applied_to(self._session)
         except (verifier.DeniedError, WaitTimedOutError) as refusal:
             raise RefusedError(public_verdict(refusal.verdict)) from refusal.__cause__
         except OSError as error:

@@ -5,7 +5,8 @@ import httpx
 import pytest
 
 from registry.bundles.archives import read_archive
-from registry.trust.bundle import digest_of
+from registry.server.catalogue.skills import _as_skill
+from registry.trust.bundle import Bundle, File, digest_of
 from tests.support.registries import HELLO
 from tests.support.skill_trees import skill_doc
 
@@ -53,6 +54,24 @@ def test_only_approved_public_skills_are_served(registry, anyone):
         assert anyone.get(hidden).status_code == 404
     registry.revoke("open/pdf")
     assert (listed(anyone), anyone.get(url).status_code) == ({}, 404)
+
+
+@pytest.mark.parametrize(
+    ("doc", "is_listed"),
+    [
+        ("---\nname: a\ndescription: Does it\n---\n", True),
+        ("\ufeff---\r\nname: a\r\ndescription: Does it\r\n---\r\n", True),
+        ("---\ndescription: Does it\n---\n", False),
+        ("---\nname: a\n---\nDoes it\n", False),
+        ("---\nname: [a]\ndescription: Does it\n---\n", False),
+        ("---\nname: a\ndescription: Use when: asked\n---\n", False),
+        ("---\nname: a\ndescription: Does it\n", False),
+        ("\n---\nname: a\ndescription: Does it\n---\n", False),
+        ("# A\n\nDoes it\n", False),
+    ],
+)
+def test_a_skill_that_clients_cannot_read_is_not_listed(doc, is_listed):
+    assert bool(_as_skill(Bundle([File("SKILL.md", doc.encode(), False)]))) == is_listed
 
 
 def test_a_revocation_does_not_hand_a_label_to_another_skill(registry, anyone):

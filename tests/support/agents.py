@@ -33,12 +33,15 @@ class Agent(NamedTuple):
 
 
 @contextmanager
-def connected_agent(project, env, **options):
+def connected_agent(project, env, *flags, **options):
     from anyio.from_thread import start_blocking_portal
     from mcp import Client, StdioServerParameters, stdio_client
 
     server = StdioServerParameters(
-        command=sys.executable, args=["-m", "registry", "mcp"], env=os.environ | env, cwd=project
+        command=sys.executable,
+        args=["-m", "registry", "mcp", *flags],
+        env=os.environ | env,
+        cwd=project,
     )
     client = Client(stdio_client(server, errlog=sys.__stderr__), **options)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from registry.cli import output
+from registry.cli.commands.pre_commit import add_pre_commit
 from registry.cli.context import connect
 from registry.cli.parser import Actions
 from registry.errors import RegistryError
@@ -38,15 +39,15 @@ def configure_hook(parser: argparse.ArgumentParser) -> None:
     actions = Actions(parser)
     blocking = actions.add("claude-code", handle_claude_code)
     blocking.error = _block  # type: ignore[method-assign]
-    for action in (blocking, actions.add("pre-commit", handle_pre_commit)):
-        action.add_argument(
-            "targets",
-            metavar="[REF=]FOLDER",
-            nargs="*",
-            default=[".claude/skills"],
-            help="one skill, or without REF a folder of skills (default: .claude/skills)",
-        )
-        action.add_argument("--prefix", default="", help="their names are under PREFIX/")
+    blocking.add_argument(
+        "targets",
+        metavar="[REF=]FOLDER",
+        nargs="*",
+        default=[".claude/skills"],
+        help="one skill, or without REF a folder of skills (default: .claude/skills)",
+    )
+    blocking.add_argument("--prefix", default="", help="their names are under PREFIX/")
+    add_pre_commit(actions)
 
 
 def handle_claude_code(args: argparse.Namespace) -> int:
@@ -68,17 +69,6 @@ def handle_claude_code(args: argparse.Namespace) -> int:
         _block("\n".join(reasons))
     output.report(args, {}, [])
     return 0
-
-
-def handle_pre_commit(args: argparse.Namespace) -> int:
-    """Exit with 1 unless every skill is what is approved."""
-    problems = _find_problems(_read_targets(args, Path()))
-    listed = [
-        {"folder": str(p.folder), "ref": str(p.reference), "reason": p.reason, "details": p.details}
-        for p in problems
-    ]
-    output.report(args, {"problems": listed}, _problem_lines(problems))
-    return int(bool(problems))
 
 
 def _block(message: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """Commands that give an agent approved content: `install`, `verify` and `mcp`."""
 
 import argparse
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from registry.cli.options import (
     add_locked,
     add_offline,
     add_reference,
-    nearest_lock,
+    lock_and_offline_options,
     offline_options,
     read_reference,
     references_of,
@@ -31,6 +32,11 @@ def configure_mcp(parser: argparse.ArgumentParser) -> None:
 
     The agent's own program starts this, in the project's folder. It has no way to approve.
     """
+    parser.add_argument(
+        "--project", metavar="FOLDER", type=Path, help="where steps run (default: the current one)"
+    )
+    add_locked(parser)
+    add_offline(parser)
     parser.set_defaults(run=handle_mcp)
 
 
@@ -41,9 +47,14 @@ def handle_mcp(args: argparse.Namespace) -> int:
             code="missing_extra",
             hint="In the project's folder, run: pip install '.[mcp]'",
         )
+    from registry.mcp.project import Project
     from registry.mcp.server import serve
 
-    serve(Path.cwd())
+    # An agent passes `${NAME}` on as it stands when that variable is not set.
+    for name, value in list(os.environ.items()):
+        if name.startswith("REGISTRY_") and value in (f"${{{name}}}", f"${name}"):
+            del os.environ[name]
+    serve(Project(args.project, args.locked, offline_options(args)))
     return 0
 
 
@@ -65,7 +76,7 @@ def configure_install(parser: argparse.ArgumentParser) -> None:
 
 
 def handle_install(args: argparse.Namespace) -> int:
-    options = _options_of(args)
+    options = lock_and_offline_options(args)
     if args.ref is None:
         return _install_locked(args, options)
     reference = _reference_of(args, options)
@@ -121,7 +132,7 @@ def configure_verify(parser: argparse.ArgumentParser) -> None:
 
 
 def handle_verify(args: argparse.Namespace) -> int:
-    options = _options_of(args)
+    options = lock_and_offline_options(args)
     reference = _reference_of(args, options)
     with connect() as session:
         state = verify_skill(options.applied_to(session), reference, args.folder.expanduser())
@@ -146,10 +157,6 @@ def handle_verify(args: argparse.Namespace) -> int:
     }
     output.report(args, value, lines)
     return int(not state.ok)
-
-
-def _options_of(args: argparse.Namespace) -> CheckOptions:
-    return offline_options(args)._replace(lock=nearest_lock() if args.locked else None)
 
 
 def _reference_of(args: argparse.Namespace, options: CheckOptions) -> Reference:

@@ -7,7 +7,7 @@ import tarfile
 from collections import Counter
 from typing import NamedTuple
 
-from registry.bundles.metadata import read_metadata
+from registry.bundles.metadata import read_front_matter, read_metadata
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.search import RUNNABLE
@@ -105,9 +105,18 @@ def _pack(tx: Transaction, digest: str) -> SkillArchive | None:
 
 
 def _as_skill(bundle: Bundle) -> SkillArchive | None:
-    description = read_metadata(bundle).description if bundle.get("SKILL.md") else ""
+    doc = bundle.get("SKILL.md")
+    description = read_metadata(bundle).description if doc and _is_readable(doc.data) else ""
     archive = skill_archive(bundle) if description else None
     return SkillArchive(description, digest_of(archive)) if archive else None
+
+
+def _is_readable(doc: bytes) -> bool:
+    """Clients are stricter than publishing: UTF-8, with valid front matter from the first line."""
+    text = doc.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    matter = read_front_matter(text)
+    is_named = all((matter.fields.get(key) or "").strip() for key in ("name", "description"))
+    return is_named and not matter.problem and text.startswith("---\n")
 
 
 def _labels(public: list[str]) -> dict[str, str]:
