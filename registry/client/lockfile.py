@@ -1,6 +1,7 @@
 """Lock files: the exact digests that a project runs, their registry, and the lowest log head."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -8,13 +9,14 @@ from typing import NamedTuple
 from registry.client.files import write_atomically
 from registry.client.log import LogStore
 from registry.errors import InputError, RegistryError, TrustError
-from registry.text.config import Table, parse_toml
+from registry.text.config import Table, decode_text, parse_toml
 from registry.trust.encoding import MAX_INTEGER
 from registry.trust.names import Reference, parse_digest, parse_name
 from registry.trust.statements import Head
 
 LOCK_NAME = "registry.lock"
 FORMAT = 1
+CONFLICT_MARKER = re.compile(r"^(?:<{7}|\|{7}|={7}|>{7})", re.MULTILINE)
 
 
 class Lock(NamedTuple):
@@ -49,9 +51,8 @@ class Lock(NamedTuple):
             )
 
     def write(self) -> None:
-        """Write the file. The same lock always gives the same bytes."""
+        """Write the file, keeping the comments, line ends and mode of the one that it replaces."""
         lines = [
-            "# Written by `registry lock`.",
             f"format = {FORMAT}",
             f'pin = "{self.pin}"',
             f'head = {{ seq = {self.head.seq}, hash = "{self.head.hash}" }}',
@@ -59,8 +60,14 @@ class Lock(NamedTuple):
             "[names]",
             *(f'"{name}" = "{digest}"' for name, digest in sorted(self.digests.items())),
         ]
-        data = "\n".join([*lines, ""]).encode()
-        write_atomically(self.path.resolve(), data, mode=0o644, durable=True)
+        path = self.path.resolve()
+        if path.exists():
+            lines = _with_comments(lines, read_lock_text(path))
+            line_end = "\r\n" if b"\r\n" in path.read_bytes() else "\n"
+            mode = path.stat().st_mode & 0o777
+        else:
+            lines, line_end, mode = ["# Written by `registry lock`.", *lines], "\n", 0o644
+        write_atomically(path, line_end.join([*lines, ""]).encode(), mode=mode, durable=True)
 
 
 def find_lock(folder: Path) -> Path:
@@ -74,18 +81,61 @@ def find_lock(folder: Path) -> Path:
 
 def read_lock(path: Path) -> Lock:
     """Read a lock file. Any mistake in it is `bad_lock`."""
+    text = read_lock_text(path)
+    if marker := CONFLICT_MARKER.search(text):
+        line = text.count("\n", 0, marker.start()) + 1
+        message = f"{path} has an unresolved merge conflict at line {line}."
+        raise InputError(message, code="bad_lock", hint="Mend it with: registry lock")
+    return parse_lock(text, path)
+
+
+def read_lock_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
         hint = "Make one with: registry lock REF"
         message = f"Cannot read {path}: {error.strerror}."
         raise InputError(message, code="no_lock", hint=hint) from None
-    top = Table(parse_toml(data, str(path), code="bad_lock"), str(path), code="bad_lock")
+    return decode_text(data, str(path), code="bad_lock")
+
+
+def parse_lock(text: str, path: Path) -> Lock:
+    top = Table(parse_toml(text.encode(), str(path), code="bad_lock"), str(path), code="bad_lock")
     if top.integer("format") != FORMAT:
         raise top.error("format", f"is not {FORMAT}", "Upgrade script-registry.")
     head = top.only("format", "pin", "head", "names").table("head").only("seq", "hash")
     lowest = Head(head.integer("seq", low=1, high=MAX_INTEGER), _digest(head, "hash"))
     return Lock(path, _digest(top, "pin"), lowest, _digests(top.table("names")))
+
+
+def _with_comments(lines: list[str], old: str) -> list[str]:
+    """Give each line the comments that stood above and beside its key. Others go at the end."""
+    above: dict[str, list[str]] = {}
+    beside: dict[str, str] = {}
+    waiting: list[str] = []
+    for line in old.split("\n"):
+        # No key or value of a lock holds a `#`.
+        code, mark, comment = line.partition("#")
+        if CONFLICT_MARKER.match(line) or not line.strip():
+            continue
+        if not code.strip():
+            waiting.append(line)
+            continue
+        key = _key_of(code)
+        # A conflict has a key once on each side.
+        if mark and beside.setdefault(key, f"  #{comment}") != f"  #{comment}":
+            waiting.append(mark + comment)
+        known = above.get(key, [])
+        above[key], waiting = known + [each for each in waiting if each not in known], []
+    result = []
+    for line in lines:
+        result += [*above.pop(_key_of(line), []), line + beside.pop(_key_of(line), "")]
+    orphans = [line for comments in above.values() for line in comments]
+    return [*result, *orphans, *map(str.strip, beside.values()), *waiting]
+
+
+def _key_of(line: str) -> str:
+    return line.partition("=")[0].strip().strip("\"'").lower()
 
 
 def _is_work_tree(folder: Path) -> bool:

@@ -1,17 +1,14 @@
-"""Searching, showing, purging and locking what is published."""
+"""Searching, showing and purging what is published."""
 
 import time
-from collections.abc import Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.metadata import Metadata, read_metadata
 from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step
-from registry.client.lockfile import Lock, read_lock
 from registry.client.session import Session
-from registry.client.verifier import TRUSTED, DeniedError, verify
+from registry.client.verifier import DeniedError, verify
 from registry.errors import InputError, NotFoundError
 from registry.review.approvals import resolve
 from registry.text.words import MAX_QUERY_CHARACTERS
@@ -51,13 +48,6 @@ class BundleDetails(NamedTuple):
     bundle: Bundle
     about: Metadata
     entries: tuple[str, ...]
-
-
-class Locked(NamedTuple):
-    """The lock as written, and the digests that it held before."""
-
-    lock: Lock
-    before: Mapping[str, str]
 
 
 def search(
@@ -101,28 +91,3 @@ def digests_to_purge(session: Session, target: str) -> list[str]:
     if digest is None or digest not in held:
         raise NotFoundError(f"Nothing is published or approved as {target}.")
     return [digest]
-
-
-def update_lock(session: Session, path: Path, references: Sequence[Reference]) -> Locked:
-    """Add or move these names, or without any, move all to their approved content.
-
-    One refusal leaves the file as it was.
-    """
-    old = read_lock(path) if path.exists() else None
-    before = old.digests if old else {}
-    references = references or [Reference(name, approved=True) for name in before]
-    if not references:
-        raise InputError(
-            "There is nothing to lock yet.", code="bad_usage", hint="Run: registry lock REF"
-        )
-    view = session.under(old)
-    found: dict[str, str] = {}
-    for reference in references:
-        verdict = verify(view, reference).verdict()
-        if verdict.reason not in TRUSTED or verdict.digest is None:
-            raise DeniedError(verdict)
-        if found.setdefault(reference.name, verdict.digest) != verdict.digest:
-            raise InputError(f"A lock file holds only one version of {reference.name}.")
-    lock = Lock(path, view.settings.pin(), view.sync(), {**before, **found})
-    lock.write()
-    return Locked(lock, before)

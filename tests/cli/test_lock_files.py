@@ -110,7 +110,8 @@ def test_it_is_found_from_below_only_within_a_work_tree(project, monkeypatch):
     ("pattern", "replacement", "named"),
     [
         ("format = 1", "format = 2", "format"),
-        ("format = 1", "<<<<<<< HEAD", "TOML"),
+        ("format = 1", "<<<<<<< HEAD", "merge conflict"),
+        ("format = 1", "format", "TOML"),
         (r"\[names\]", "[steps]", "steps"),
         (r'"p\d+/step" = .*', "", "no names"),
         (r'"p\d+/step"', '"a b"', "not a name"),

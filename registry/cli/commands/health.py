@@ -26,7 +26,7 @@ from registry.client.lockfile import find_lock
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.errors import RegistryError
-from registry.operations.catalogue import update_lock
+from registry.operations.lock import update_lock
 from registry.runner import gate
 from registry.runner.health import LocalHealth
 from registry.runner.health_jobs import SweepResult, check_local, sweep
@@ -139,6 +139,7 @@ def configure_lock(parser: argparse.ArgumentParser) -> None:
     """Write the digests of approved references, the pin and the log's head to registry.lock.
 
     It adds to a file that exists. With no REF, it moves every name in it to its approved content.
+    After a merge conflict in the file, it keeps the changes of both sides.
     """
     add_references(parser)
     add_json(parser)
@@ -148,7 +149,7 @@ def configure_lock(parser: argparse.ArgumentParser) -> None:
 def handle_lock(args: argparse.Namespace) -> int:
     references = [read_reference(text) for text in args.refs]
     with connect() as session:
-        lock, before = update_lock(session, find_lock(Path.cwd()), references)
+        lock, before, written, mended = update_lock(session, find_lock(Path.cwd()), references)
     items = [
         {"name": name, "digest": digest, "previous": before.get(name)}
         for name, digest in sorted(lock.digests.items())
@@ -156,12 +157,18 @@ def handle_lock(args: argparse.Namespace) -> int:
     lines = [
         f"moved: {name}@{digest} (was {short(before[name])})"
         if name in before
-        else f"added: {name}@{digest}"
+        else f"{'locked' if mended else 'added'}: {name}@{digest}"
         for name, digest in sorted(lock.digests.items())
         if before.get(name) != digest
     ]
     value = {"path": str(lock.path), "pin": lock.pin, "head": lock.head._asdict(), "items": items}
-    output.report(args, value, [*lines, f"Wrote {lock.path}, at entry {lock.head.seq} of the log."])
+    if mended:
+        lines.append(f"Mended the conflict in {lock.path}. Next: git add {lock.path.name}")
+    elif written:
+        lines.append(f"Wrote {lock.path}, at entry {lock.head.seq} of the log.")
+    else:
+        lines.append(f"{lock.path} is up to date.")
+    output.report(args, value, lines)
     return 0
 
 
