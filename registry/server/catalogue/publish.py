@@ -13,6 +13,7 @@ from registry.bundles.step import read_step
 from registry.errors import ConflictError, CorruptError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import search, store
+from registry.server.catalogue.aliases import refuse_alias_conflicts
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
 from registry.trust.bundle import Bundle
@@ -56,6 +57,7 @@ def publish(
         changed = request.stored_response()
         if changed is None:
             _refuse_purged(tx, bundle.digest)
+            refuse_alias_conflicts(tx.db, name, step.needs.steps)
             store.save_bundle(tx.db, bundle, described.description, needs)
             changed = _move(tx, caller, name, bundle.digest, expect)
             if source:
