@@ -35,6 +35,20 @@ from registry.trust.statements import (
 )
 from registry.trust.verdict import Reason
 
+# Words in ssh-keygen's complaint, and what to do about it. The first that match are taken.
+_SIGNING_ADVICE = {
+    "are too open": "Make the private key yours alone with `chmod 600`.",
+    "incorrect passphrase": "Give the key file's passphrase, or the security key's PIN, in a "
+    "terminal. A key that `ssh-add` has loaded needs no passphrase.",
+    "agent refused": "Plug the security key in. If it needs a PIN, the agent needs SSH_ASKPASS.",
+    "no private key": "Put the whole private key beside the public one, or load it with `ssh-add`.",
+    "device not found": "Plug the security key in, and touch it when it blinks.",
+    "provider": "Point SSH_SK_PROVIDER at a FIDO library, or unset it.",
+    "feature not supported": "Use an OpenSSH that was built with FIDO support.",
+    "sign message: invalid format": "Use the security key that this key was made on, and touch it "
+    "when it blinks.",
+}
+
 
 class SigningKey(Protocol):
     """A private key that signs with a person present."""
@@ -57,7 +71,7 @@ class SshKey:
             raise InputError(
                 f"Cannot read the public key {public}: {error.strerror}.",
                 code="bad_key",
-                hint="Make a key on a security key with `ssh-keygen -t ed25519-sk`.",
+                hint="Make a key on a security key with `ssh-keygen -t ecdsa-sk`.",
             ) from None
         comment = " ".join(line.split()[2:])
         label = "".join(c for c in comment if c.isascii() and c.isprintable())[:64]
@@ -79,14 +93,19 @@ class SshKey:
 
     def _run(self, arguments: list[str]) -> None:
         try:
-            done = subprocess.run(["ssh-keygen", *arguments], stdout=subprocess.DEVNULL)
+            # It asks for a PIN or a passphrase on the terminal itself.
+            done = subprocess.run(["ssh-keygen", *arguments], capture_output=True)
         except OSError as error:
             hint = "Install OpenSSH 8.2 or later."
             message = f"Cannot run ssh-keygen: {error.strerror}."
             raise RegistryError(message, code="not_signed", hint=hint) from None
         if done.returncode != 0:
-            hint = "Plug the security key in, and touch it when it blinks."
-            raise RegistryError("ssh-keygen did not sign.", code="not_signed", hint=hint)
+            lines = done.stderr.decode(errors="replace").splitlines()
+            said = [line.rstrip(". ") for line in lines if not line.startswith(("@", "Confirm "))]
+            cause = ". ".join(filter(None, said)) or f"it ended with status {done.returncode}"
+            advice = (hint for words, hint in _SIGNING_ADVICE.items() if words in cause.lower())
+            message = f"ssh-keygen did not sign: {cause[:1000]}."
+            raise RegistryError(message, code="not_signed", hint=next(advice, None))
 
 
 class LocalReview(NamedTuple):

@@ -74,6 +74,12 @@ def key_blob(key: Key) -> bytes:
 
 def parse_public_key(line: str) -> Key:
     """Read the line of a `.pub` file."""
+    if line.lstrip().startswith("sk-") and line.split()[0].endswith("-cert-v01@openssh.com"):
+        raise TrustError(
+            "This is an SSH certificate. A registry enrols the security key itself.",
+            code="ssh_certificate",
+            hint="Give the key that was certified: the file without `-cert` in its name.",
+        )
     try:
         return _parse_key_blob(base64.b64decode(line.split()[1], validate=True))
     except (IndexError, ValueError):
@@ -143,7 +149,7 @@ def _parse_key_blob(blob: bytes) -> Key:
         raise TrustError(
             "This is a plain SSH key. It cannot show that a person is present.",
             code="plain_ssh_key",
-            hint="Make a key on a security key with `ssh-keygen -t ed25519-sk` (or ecdsa-sk).",
+            hint="Make a key on a security key with `ssh-keygen -t ecdsa-sk` (or ed25519-sk).",
         )
     if algorithm == "ES256":
         reader.expect(strings(_CURVE))
