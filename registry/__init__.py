@@ -1,21 +1,5 @@
 """Script Registry: run only the bytes that a named person approved."""
 
-from typing import TYPE_CHECKING
-
-from registry.errors import (
-    ConflictError,
-    CorruptError,
-    ForbiddenError,
-    InputError,
-    NotFoundError,
-    RateLimitError,
-    RegistryError,
-    TooLargeError,
-    TrustError,
-    UnauthorizedError,
-    UnreachableError,
-)
-
 __all__ = [
     "Approval",
     "AsyncClient",
@@ -40,7 +24,21 @@ __all__ = [
 ]
 
 # Every command imports this package, so the API is loaded only when one of its names is asked for.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from registry.errors import (
+        ConflictError,
+        CorruptError,
+        ForbiddenError,
+        InputError,
+        NotFoundError,
+        RateLimitError,
+        RegistryError,
+        TooLargeError,
+        TrustError,
+        UnauthorizedError,
+        UnreachableError,
+    )
     from registry.sdk.async_client import AsyncClient
     from registry.sdk.client import Client
     from registry.sdk.results import (
@@ -59,6 +57,9 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
+        errors = import_module("registry.errors")
+        if hasattr(errors, name):
+            return getattr(errors, name)
         module = {"Client": "client", "AsyncClient": "async_client"}.get(name, "results")
         return getattr(import_module(f"registry.sdk.{module}"), name)
 

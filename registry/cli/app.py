@@ -1,12 +1,14 @@
 """Parsing, running one command, and turning its errors into exit codes."""
 
+import argparse
 import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-from registry.cli import output
+from registry.cli import output, signals
 from registry.cli.parser import build_parser, command_names, help_lines
 from registry.errors import InputError, RegistryError
 from registry.text.config import did_you_mean
@@ -21,8 +23,8 @@ def run_command_line(argv: list[str]) -> int:
     own_args = argv[: argv.index("--")] if "--" in argv else argv
     try:
         return _run_and_report_errors(argv, own_args)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as interrupt:
+        return signals.exit_code(interrupt)
     except OSError as error:
         # Nothing more can be written, and Python would complain again when it flushes at exit.
         for stream in (sys.stdout, sys.stderr):
@@ -78,15 +80,28 @@ def _dispatch(argv: list[str], own_args: list[str]) -> int:
         raise InputError(
             f"{command!r} is not a command.", code="bad_usage", hint=_unknown_command_hint(command)
         )
-    parser = build_parser([command])
     # What follows `--` belongs to the step, and argparse would drop a second `--` from it.
-    args, unknown = parser.parse_known_args(own_args if command == "run" else argv)
+    args, unknown = _parse(own_args if command == "run" else argv)
     if unknown:
         advice = ". Put the step's own arguments after --" if command == "run" else ""
         args.parser.error(f"not understood: {' '.join(unknown)}{advice}")
     args.step_args = argv[len(own_args) + 1 :]
-    code: int = args.run(args)
+    with signals.unwinding(command):
+        code: int = args.run(args)
     return code
+
+
+def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Parse a command's words, wherever its options stand among them. Return the unknown too."""
+    args, unknown = build_parser(words[:1]).parse_known_args(words)
+    # argparse can intermix only for a parser without subcommands.
+    path = args.parser.prog.split()[1:]
+    if unknown and words[: len(path)] == path:
+        # It also refuses a parser whose one positional excludes an option. That needs no mixing.
+        with suppress(TypeError):
+            intermixed, unknown = args.parser.parse_known_intermixed_args(words[len(path) :])
+            vars(args).update(vars(intermixed))
+    return args, unknown
 
 
 def _unknown_command_hint(word: str) -> str:

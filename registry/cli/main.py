@@ -3,22 +3,29 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+
+# Until `main` starts, Ctrl-C prints a traceback. So this module imports nothing that takes time.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 _FAST_COMMANDS = (["check"], ["run"])
 _GC_THRESHOLD = 100_000
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: "Sequence[str] | None" = None) -> int:
     """Run a command line, and return its exit code.
 
     `argv` defaults to `sys.argv`. In that case `check` and `run` exit instead of returning.
     """
+    if argv is None:
+        _end_at_once_on_ctrl_c()
     is_fast = argv is None and sys.argv[1:2] in _FAST_COMMANDS
     if is_fast:
         # Imports make many objects and little garbage, so collect less often before they start.
         gc.set_threshold(_GC_THRESHOLD)
+    from contextlib import suppress
+
     from registry.cli.app import run_command_line
 
     code = run_command_line(list(sys.argv[1:] if argv is None else argv))
@@ -29,3 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
                 stream.flush()
         os._exit(code)
     return code
+
+
+def _end_at_once_on_ctrl_c() -> None:
+    """Imports have nothing to clean up, and can turn a KeyboardInterrupt into other errors."""
+    try:
+        import signal
+
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+    except KeyboardInterrupt:
+        sys.exit(130)
