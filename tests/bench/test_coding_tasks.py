@@ -1,11 +1,9 @@
 """Coding tasks: a pinned commit, a workspace that is prepared once, and the task's own checks."""
 
-import subprocess
-
 import pytest
 
 from tests.support.benches import refused
-from tests.support.programs import require
+from tests.support.repositories import git, hook_variables, new_repository
 
 TASK = """id: BF-001
 category: bug-fix
@@ -36,19 +34,15 @@ AGENTS = {
 def tasks(bench, tmp_path):
     """Return the file that gains a line whenever the set-up runs."""
 
-    def git(*words):
-        who = ["-c", "user.name=Ada", "-c", "user.email=ada@example.org"]
-        command = [require("git"), *who, "-C", bench.folder / "repo", *words]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
-
+    repo = bench.folder / "repo"
     for path, text in {"value": "1\n", "keep": "", "a.txt": "TODO\n"}.items():
         bench.write(f"repo/{path}", text)
-    git("init")
-    git("add", ".")
-    git("commit", "-m", "The bug")
-    commit, log = git("rev-parse", "--short", "HEAD"), tmp_path / "set-ups"
+    git(repo, "init")
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "The bug")
+    commit, log = git(repo, "rev-parse", "--short", "HEAD"), tmp_path / "set-ups"
     bench.write("repo/value", "2\n")
-    git("commit", "-am", "The solution")
+    git(repo, "commit", "-am", "The solution")
     bench.write("tasks/one.yaml", TASK.format(commit=commit, log=log))
     role = "[roles.{}]\nprovider = 'command'\ncommand = ['sh', '-c', '{}']\n"
     bench.write("models.toml", "".join(role.format(*each) for each in AGENTS.items()))
@@ -103,3 +97,10 @@ def test_a_set_up_that_fails_spends_no_trial(bench, tasks):
     with refused("setup_failed"):
         bench.run()
     assert bench.ledger.rows() == []
+
+
+def test_a_task_under_a_hook_leaves_the_callers_index_alone(bench, tasks, cli, tmp_path):
+    callers = new_repository(tmp_path / "callers")
+    bench.edit("tasks/one.yaml", "echo once", "git add -A; echo once")
+    done = cli("bench", "warmup", bench.folder, env=bench.env | hook_variables(callers))
+    assert (git(callers, "ls-files"), done.code) == ("mine.txt", 0)

@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from registry.client.git import REPOSITORY_VARIABLES
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -20,7 +22,7 @@ PERSONAL = {"SSH_AUTH_SOCK", "SSH_ASKPASS", "SSH_SK_PROVIDER", "FORCE_COLOR", "N
 
 def is_personal(variable):
     return (
-        variable in PERSONAL
+        variable in PERSONAL | REPOSITORY_VARIABLES
         or variable.startswith(("REGISTRY_", "XDG_"))
         or variable.lower().endswith("_proxy")
     )
