@@ -5,13 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from registry.errors import RegistryError, TimedOutError
+from registry.errors import RegistryError
 from registry.text.escape import escape_hidden
 
 # uv's other variables choose what is installed and where, or turn off its hash checks.
@@ -29,16 +29,17 @@ _INDEX_SETTINGS = ("UV_", "PIP_", "NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
 _MAX_CAUSE_LENGTH = 1500
 _POLL_SECONDS = 0.05
 
+_CREDENTIALS = (
+    r"\b(E?40[13])\b|credentials|ENEEDAUTH",
+    "Give this machine the index's credentials: UV_INDEX_NAME_USERNAME and "
+    "UV_INDEX_NAME_PASSWORD for uv, or a token in ~/.npmrc for npm.",
+)
 _HINTS = (
     (
         r"hash mismatch|EINTEGRITY",
         "The index serves other bytes than the lock names. Do not lock again until you know why.",
     ),
-    (
-        r"\b(E?40[13])\b|credentials|ENEEDAUTH",
-        "Give this machine the index's credentials: UV_INDEX_NAME_USERNAME and "
-        "UV_INDEX_NAME_PASSWORD for uv, or a token in ~/.npmrc for npm.",
-    ),
+    _CREDENTIALS,
     (
         r"no usable wheels|binary distribution|no-build|building (from )?source",
         "Only wheels are installed. Lock a version that has one for this platform and Python.",
@@ -61,13 +62,12 @@ class Installer(NamedTuple):
     """Runs uv and npm for a caller with these variables.
 
     `progress` gets each line that the installer writes for people. `wait` is called while it
-    works, and may raise to stop it. `deadline` is a time of `time.monotonic`.
+    works, and may raise to stop it.
     """
 
     env: Mapping[str, str] = os.environ
     progress: Callable[[str], None] | None = None
     wait: Callable[[float], None] = time.sleep
-    deadline: float = float("inf")
 
     def uv(self, *arguments: str | Path, doing: str, cwd: Path = Path("/")) -> str:
         """Run uv and return its output. `doing` completes "uv cannot …" in a PackagesError.
@@ -84,6 +84,8 @@ class Installer(NamedTuple):
 
     def run(self, argv: Sequence[str | Path], *, doing: str, cwd: Path = Path("/")) -> str:
         """Run a program with an installer's variables, and return its output."""
+        import tempfile
+
         name = Path(argv[0]).name
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("a+b") as messages:
             try:
@@ -99,7 +101,7 @@ class Installer(NamedTuple):
                 raise PackagesError(f"{name} cannot {doing}: {error.strerror}.") from error
             with process:
                 try:
-                    said = self._follow(process, messages, doing)
+                    said = self._follow(process, messages)
                 finally:
                     process.kill()
             if process.returncode:
@@ -107,13 +109,14 @@ class Installer(NamedTuple):
             output.seek(0)
             return output.read().decode(errors="replace")
 
-    def pause(self, doing: str) -> None:
-        """Wait a moment, or raise if the time is up."""
-        if time.monotonic() > self.deadline:
-            raise TimedOutError(f"It took too long to {doing}.")
+    def say(self, line: str) -> None:
+        if self.progress:
+            self.progress(line)
+
+    def pause(self) -> None:
         self.wait(_POLL_SECONDS)
 
-    def _follow(self, process: subprocess.Popen[bytes], messages: IO[bytes], doing: str) -> str:
+    def _follow(self, process: subprocess.Popen[bytes], messages: IO[bytes]) -> str:
         said, shown = b"", 0
         while True:
             ended = process.poll() is not None
@@ -126,7 +129,7 @@ class Installer(NamedTuple):
             shown = whole
             if ended:
                 return _readable(said)
-            self.pause(doing)
+            self.pause()
 
     def _require(self, name: str) -> str:
         if found := find_installer(name, self.env):
@@ -162,6 +165,24 @@ def installer_variables(env: Mapping[str, str]) -> dict[str, str]:
 def is_index_setting(name: str) -> bool:
     """Return whether a variable configures an installer, and so may hold an index's password."""
     return name.upper().startswith(_INDEX_SETTINGS)
+
+
+def is_index_credential(name: str) -> bool:
+    """Return whether a variable holds the user or the password of one of uv's named indexes."""
+    return name.startswith("UV_INDEX_") and name.endswith(("_USERNAME", "_PASSWORD"))
+
+
+def credentials_hint(cause: str) -> str | None:
+    """Return what to do, if an installer complains that an index does not let it in."""
+    sign, hint = _CREDENTIALS
+    return hint if re.search(sign, cause, re.IGNORECASE) else None
+
+
+def show_progress(line: str) -> None:
+    """Write a line to standard error, if there is one to write to."""
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(f"{escape_hidden(line)}\n")
+        sys.stderr.flush()
 
 
 def search_path(env: Mapping[str, str]) -> str:

@@ -1,8 +1,8 @@
 """The environment that a step runs in: its variables, its interpreter and its other needs.
 
 A step gets the caller's variables, except secrets and those that load other code. A script's
-packages are installed with uv. `missing_needs` lists what this machine lacks, and `fingerprint`
-identifies what it has.
+unlocked packages are installed with uv, and `isolation` provides locked ones. `missing_needs` lists
+what this machine lacks, and `fingerprint` identifies what it has.
 """
 
 import os
@@ -22,6 +22,7 @@ from registry.bundles.scripts import (
 )
 from registry.client.git import without_repository
 from registry.errors import RegistryError, TimedOutError
+from registry.packages.installers import credentials_hint, is_index_credential, search_path
 from registry.runner.process import Captured, Command, launch
 from registry.runner.program import PrivateCopy, Program, dependency_digests
 from registry.trust.bundle import Bundle, File, digest_of
@@ -67,14 +68,14 @@ def is_withheld(name: str) -> bool:
 def step_environment(env: Mapping[str, str]) -> dict[str, str]:
     """Return the caller's variables as a step receives them."""
     inherited = {name: value for name, value in env.items() if not is_withheld(name)}
-    return inherited | _FIXED | {"PATH": _search_path(env)}
+    return inherited | _FIXED | {"PATH": search_path(env)}
 
 
 def find_program(name: str, env: Mapping[str, str]) -> str | None:
     """Find a program as a step would: by absolute path or on PATH, never by the caller's folder."""
     if "/" in name and not name.startswith("/"):
         return None
-    return shutil.which(name, path=_search_path(env))
+    return shutil.which(name, path=search_path(env))
 
 
 def program_for(bundle: Bundle, file: File, interpreter: Interpreter) -> str:
@@ -110,11 +111,16 @@ def uv_variables() -> dict[str, str]:
 
 
 def command_for(
-    copy: PrivateCopy, entry: EntryPoint, env: Mapping[str, str], timeout: float | None
+    copy: PrivateCopy,
+    entry: EntryPoint,
+    env: Mapping[str, str],
+    timeout: float | None,
+    python: str | None = None,
 ) -> tuple[list[str], str]:
     """Return the command line that starts an entry, and the path of its interpreter.
 
-    A script's packages are installed first, within `timeout`.
+    `env` is the caller's. `python` is an isolated run's, and starts any Python script. Without it,
+    a script's packages are installed first, within `timeout`.
     """
     bundle = copy.program.bundle
     file, interpreter = entry_source(bundle, entry)
@@ -122,7 +128,9 @@ def command_for(
     program = find_interpreter(name, env) or name
     arguments = list(interpreter.arguments)
     is_uv = interpreter.name == "uv"
-    if packages_of(bundle, file) and (not is_uv or _PLAIN_UV_ARGUMENTS.issuperset(arguments)):
+    if python and interpreter.is_python:
+        program, arguments = python, [] if is_uv else arguments
+    elif packages_of(bundle, file) and (not is_uv or _PLAIN_UV_ARGUMENTS.issuperset(arguments)):
         program = _install_packages(copy, file, program, env, timeout)
         arguments = [] if is_uv else arguments
     elif is_uv and arguments[:1] == ["run"]:
@@ -149,14 +157,24 @@ def missing_to_start(program: Program, entry: EntryPoint, env: Mapping[str, str]
 
 
 def fingerprint(program: Program, env: Mapping[str, str]) -> str:
-    """Return a digest of the platform, the programs, and which needed variables are set."""
+    """Return a digest of the platform, programs and packages, and of which variables are set."""
     system = os.uname()
     lines = [ascii(("registry-environment-v1", system.sysname, system.machine))]
     for name, path in sorted(found_programs(program, env).items()):
         lines.append(ascii((name, path, path and _identity(path))))
     variables = {name for member in program.closure() for name in member.step.needs.env}
     lines += [ascii((name, bool(env.get(name)))) for name in sorted(variables)]
+    lines += environment_names(program, env)
     return digest_of("\n".join(lines).encode())
+
+
+def environment_names(program: Program, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the names of the environments that an isolated run uses. Other runs have none."""
+    if not program.is_isolated:
+        return ()
+    from registry.runner.isolation import distinct_environments
+
+    return tuple(each.name for each in distinct_environments(program, env))
 
 
 def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | None]:
@@ -165,12 +183,6 @@ def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | 
     for member in program.closure():
         names |= programs_of(member.bundle) | set(member.step.needs.commands)
     return {name: find_interpreter(name, env) for name in names}
-
-
-def _search_path(env: Mapping[str, str]) -> str:
-    # An empty PATH, like an empty or relative part, means the caller's folder.
-    parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
-    return os.pathsep.join(parts) or os.defpath
 
 
 def _main_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
@@ -196,11 +208,14 @@ def _install_packages(
     if copy.program.step.sandbox:
         # Building a source package would run its code outside the sandbox.
         argv.append("--no-build")
+    # No hash need cover these packages, so the caller gives credentials but chooses no index.
+    variables = step_environment(without_repository(env)) | uv_variables()
+    variables |= {name: value for name, value in env.items() if is_index_credential(name)}
     outcome = launch(
         Command(argv),
         # uv takes a Python from any .venv in or above the folder where it starts.
         cwd=Path("/"),
-        env={**without_repository(env), **uv_variables(), "VIRTUAL_ENV": str(packages)},
+        env=variables | {"VIRTUAL_ENV": str(packages)},
         streams=Captured(),
         timeout=timeout,
         folder=copy.root,
@@ -212,7 +227,8 @@ def _install_packages(
         raise RegistryError(
             f"uv cannot install the packages of {file.path!r}: {stderr}",
             code="needs_missing",
-            hint="Check that this machine reaches the package index. After a change to the "
+            hint=credentials_hint(stderr)
+            or "Check that this machine reaches the package index. After a change to the "
             "script's packages, its author runs `uv lock --script` again.",
         )
     return str(packages / "bin" / "python")
@@ -225,11 +241,12 @@ def _identity(path: str) -> tuple[str, int, int]:
 
 
 def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]) -> list[str]:
-    missing = [*_missing_for(program, entries, env), *_sandbox_needs(program, env)]
+    is_isolated = program.is_isolated
+    missing = [*_missing_for(program, entries, env, is_isolated), *_sandbox_needs(program, env)]
     names = _dependency_names(program)
     for dependency in program.closure()[1:]:
         name = names[dependency.bundle.digest]
-        found = _missing_for(dependency, _default_entries(dependency), env)
+        found = _missing_for(dependency, _default_entries(dependency), env, is_isolated)
         missing += [f"{problem} (for the dependency {name})" for problem in found]
         if dependency.step.sandbox and not program.step.sandbox:
             missing.append(f"the dependency {name} requires a sandbox, and this step declares none")
@@ -241,13 +258,15 @@ def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]
 
 
 def _missing_for(
-    program: Program, entries: list[EntryPoint], env: Mapping[str, str]
+    program: Program, entries: list[EntryPoint], env: Mapping[str, str], is_isolated: bool
 ) -> Iterator[str]:
     for entry in dict.fromkeys(entries):
         file, interpreter = entry_source(program.bundle, entry)
         name = program_for(program.bundle, file, interpreter)
         if interpreter.crlf:
             yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
+        elif is_isolated and interpreter.is_python:
+            yield from _unlocked_packages(program, file)
         elif find_interpreter(name, env) is None:
             yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
     for command in program.step.needs.commands:
@@ -261,6 +280,12 @@ def _missing_for(
     for alias in program.step.needs.steps:
         if alias not in program.dependencies:
             yield f"the dependency {alias!r} is not loaded"
+
+
+def _unlocked_packages(program: Program, file: File) -> Iterator[str]:
+    has_lock = program.step.packages and program.step.packages.python
+    if not has_lock and (named := packages_of(program.bundle, file)) and named.requirements:
+        yield f"this run takes only locked packages, and those of {file.path!r} are not locked"
 
 
 def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:

@@ -77,21 +77,39 @@ def execute_copy(
     confine: str | None = None,
 ) -> Outcome:
     """Like `execute`, for a copy that is already written and whose needs are met."""
-    started = time.monotonic()
+    began = time.monotonic()
     timeout = min((limit for limit in (timeout, entry.timeout) if limit is not None), default=None)
     cwd = Path(cwd).resolve()
-    variables = _variables(copy, cwd, env)
-    try:
-        argv, interpreter = command_for(copy, entry, variables, timeout)
-    except TimedOutError as error:
-        return Outcome(error.exit_code, timed_out=True, startup_seconds=time.monotonic() - started)
-    with _in_sandbox(copy, [*argv, *args], interpreter, cwd, variables, confine) as command:
-        prepared = time.monotonic() - started
-        remaining = None if timeout is None else timeout - prepared
-        outcome = launch(
-            command, cwd=cwd, env=variables, streams=streams, timeout=remaining, folder=copy.root
-        )
-    return outcome._replace(startup_seconds=prepared + outcome.startup_seconds)
+    with _with_packages(copy, env, _variables(copy, cwd, env)) as (variables, python, mounts):
+        # An environment is built once for many runs, so building counts against no run's limit.
+        started = time.monotonic()
+        try:
+            argv, interpreter = command_for(copy, entry, env, timeout, python)
+        except TimedOutError as error:
+            spent = time.monotonic() - began
+            return Outcome(error.exit_code, timed_out=True, startup_seconds=spent)
+        shown = [interpreter, *mounts]
+        with _in_sandbox(copy, [*argv, *args], shown, cwd, variables, confine) as command:
+            prepared = time.monotonic()
+            left = None if timeout is None else timeout - (prepared - started)
+            outcome = launch(
+                command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
+            )
+    return outcome._replace(startup_seconds=prepared - began + outcome.startup_seconds)
+
+
+@contextmanager
+def _with_packages(
+    copy: PrivateCopy, env: Mapping[str, str], variables: dict[str, str]
+) -> Iterator[tuple[dict[str, str], str | None, list[str]]]:
+    """Yield the step's variables and, if it is isolated, its Python and the paths that it needs."""
+    if not copy.program.is_isolated:
+        yield variables, None, []
+        return
+    from registry.runner.isolation import isolated
+
+    with isolated(copy, env, variables) as isolation:
+        yield isolation
 
 
 def _variables(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -106,7 +124,7 @@ def _variables(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str
 def _in_sandbox(
     copy: PrivateCopy,
     argv: list[str],
-    interpreter: str,
+    installed: list[str],
     cwd: Path,
     env: Mapping[str, str],
     confine: str | None,
@@ -119,7 +137,7 @@ def _in_sandbox(
     from registry.runner.sandbox import sandboxed, step_mounts
 
     network = not _wants_no_network(confine) and declared.network
-    programs = [interpreter, *filter(None, found_programs(copy.program, env).values())]
+    programs = [*installed, *filter(None, found_programs(copy.program, env).values())]
     options = [*step_mounts(declared, copy.root, programs, cwd, env), "--chdir", str(cwd)]
     for name in ("TMPDIR", "XDG_CACHE_HOME"):
         options += ["--setenv", name, str(copy.root / "tmp")]

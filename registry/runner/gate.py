@@ -1,4 +1,4 @@
-"""The gate that every run passes: trust, then needs, then health. See `pass_gate`."""
+"""The gate that every run passes: trust, needs, packages and health. See `pass_gate`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from registry.runner.environment import fingerprint, missing_needs
 from registry.runner.execute import execute
 from registry.runner.health import LocalHealth
 from registry.runner.process import Outcome, Streams
-from registry.runner.program import Program
+from registry.runner.program import PackageOptions, Program
 from registry.runner.receipts import Stopwatch
 from registry.trust.names import Reference
 from registry.trust.verdict import Decision, Reason
@@ -75,12 +75,20 @@ def pass_gate(
         entry_point = choose_entry(program.bundle, program.step, entry)
         _require_needs(verified, entry_point, env)
 
-    # 3. Health: the step's checks pass in this environment, whatever others have reported.
+    # 3. Packages: an isolated step has its environments. Installing takes time, and a revocation
+    #    made in the meantime must still stop the run.
+    with watch.timing("startup"):
+        if _lacks_environments(verified, env):
+            build_environments(verified, env)
+            verified = _verify_again(session, verified)
+            verdict = verified.verdict
+
+    # 4. Health: the step's checks pass in this environment, whatever others have reported.
     if program.step.checks:
         with watch.timing("health"):
             verdict = _health_verdict(session, verified, env)
 
-    # 4. Only a verdict that still allows the step lets it run.
+    # 5. Only a verdict that still allows the step lets it run.
     if not verdict.allowed:
         raise DeniedError(verdict)
     return RunnableStep(verdict, program, entry_point, env)
@@ -101,7 +109,23 @@ def require_trusted(
             verdict = verifier.verdict()
     if verdict.reason not in TRUSTED or verdict.digest is None:
         raise DeniedError(verdict)
-    return VerifiedBundle(verifier, verdict, _build_program(verifier, verdict.digest, {}))
+    program = _build_program(verifier, verdict.digest, {})
+    needed = [
+        each.name for member in program.closure() for each in member.step.needs.steps.values()
+    ]
+    policy = verifier.log(verdict.name).trust.policy
+    only_locked = any(policy.rule_for(n).packages == "locked" for n in (verdict.name, *needed))
+    options = PackageOptions(session.settings.home.cache, session.is_offline, only_locked)
+    return VerifiedBundle(verifier, verdict, program._replace(packages=options))
+
+
+def build_environments(verified: VerifiedBundle, env: Mapping[str, str]) -> None:
+    """Make sure that an isolated step's environments are built and intact, or raise DeniedError."""
+    if verified.program.is_isolated:
+        from registry.runner.isolation import holding
+
+        with _refusing(verified), holding(verified.program, env):
+            pass
 
 
 def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Decision:
@@ -109,6 +133,7 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Dec
     try:
         verified = require_trusted(session, reference)
         _require_needs(verified, None, env)
+        _lacks_environments(verified, env)
     except DeniedError as refusal:
         return refusal.verdict
     if not (session.is_offline and verified.program.step.checks):
@@ -143,6 +168,16 @@ def _require_needs(
         raise DeniedError(verified.verdict.refused("needs_missing", detail, next_step))
 
 
+def _lacks_environments(verified: VerifiedBundle, env: Mapping[str, str]) -> bool:
+    """Return whether any is still to be built, or raise DeniedError if it cannot be."""
+    if not verified.program.is_isolated:
+        return False
+    from registry.runner.isolation import unbuilt_environments
+
+    with _refusing(verified):
+        return bool(unbuilt_environments(verified.program, env))
+
+
 def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str, str]) -> Decision:
     """Return the verdict given a recent local pass, or else after running the checks now."""
     program, verifier = verified.program, verified.verifier
@@ -154,7 +189,7 @@ def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str
     if result is None:
         result = health.report(session, health.measure_health(session, program, environment, env))
         # Checks take time, and a revocation made in the meantime must still stop the run.
-        verifier = _verify_again(session, verified)
+        verifier = _verify_again(session, verified).verifier
     verdict = verifier.verdict(result.health_result)
     failed = [f"{each['name']}: {each['detail']}" for each in result.checks if not each["passed"]]
     if verdict.reason == Reason.HEALTH_FAILING:
@@ -173,13 +208,13 @@ def _confirm_pass(
     return passed if reported == "healthy" else None
 
 
-def _verify_again(session: Session, before: VerifiedBundle) -> Verifier:
+def _verify_again(session: Session, before: VerifiedBundle) -> VerifiedBundle:
     """Verify the reference again, and refuse if it now means other content."""
     now = require_trusted(session, before.verifier.reference)
     if now.verdict.digest != before.verdict.digest:
-        detail = "The name moved to other content while its checks ran."
+        detail = "The name moved to other content while it was being prepared."
         raise DeniedError(now.verdict.refused(Reason.CONTENT_CHANGED, detail, "Run it again."))
-    return now.verifier
+    return now
 
 
 def _build_program(verifier: Verifier, digest: str, built: dict[str, Program]) -> Program:
@@ -191,6 +226,16 @@ def _build_program(verifier: Verifier, digest: str, built: dict[str, Program]) -
         }
         built[digest] = Program(bundle, step, needed)
     return built[digest]
+
+
+@contextmanager
+def _refusing(verified: VerifiedBundle) -> Iterator[None]:
+    """Turn an error into a refusal of this approved content."""
+    try:
+        yield
+    except RegistryError as error:
+        refusal = verified.verdict.refused(error.code, error.message, error.hint)
+        raise DeniedError(refusal) from error
 
 
 @contextmanager

@@ -15,6 +15,17 @@ from registry.runner.cleanup import remove_folder
 from registry.trust.bundle import Bundle
 
 
+class PackageOptions(NamedTuple):
+    """Where a program's environments are kept, and whether missing ones may be downloaded.
+
+    `only_locked` is the policy `packages locked`. Without a `cache`, the user's own is taken.
+    """
+
+    cache: Path | None = None
+    offline: bool = False
+    only_locked: bool = False
+
+
 class Program(NamedTuple):
     """A step in memory, built from approved content or from a local folder that the user names.
 
@@ -24,6 +35,12 @@ class Program(NamedTuple):
     bundle: Bundle
     step: Step
     dependencies: Mapping[str, "Program"] = MappingProxyType({})
+    packages: PackageOptions = PackageOptions()
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether it runs with locked packages alone, and none of the machine's."""
+        return any(each.step.packages or each.packages.only_locked for each in self.closure())
 
     def closure(self) -> list["Program"]:
         """Return this program and its transitive dependencies, each digest once, nearest first."""
@@ -46,6 +63,14 @@ class PrivateCopy(NamedTuple):
     @property
     def bundle_folder(self) -> Path:
         return self.root / "step"
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """The folder of each bundle, by digest. The step's own comes first."""
+        return {
+            member.bundle.digest: self.root / f"dependency-{n}" if n else self.bundle_folder
+            for n, member in enumerate(self.program.closure())
+        }
 
 
 @contextmanager
@@ -85,14 +110,12 @@ def _write_program(program: Program, root: Path) -> PrivateCopy:
     root.mkdir(mode=0o700)
     # Node takes a file's module type from the nearest package.json above it.
     (root / "package.json").write_bytes(b"{}")
-    folders = {}
-    for number, dependency in enumerate(program.closure()[1:], 1):
-        folders[dependency.bundle.digest] = root / f"dependency-{number}"
-        _write_sources(dependency.bundle, folders[dependency.bundle.digest])
+    copy = PrivateCopy(program, root, {})
+    folders = copy.folders
+    for member in program.closure():
+        _write_sources(member.bundle, folders[member.bundle.digest])
     claims = dependency_digests(program)
-    copy = PrivateCopy(program, root, {name: str(folders[d]) for name, (d,) in claims.items()})
-    _write_sources(program.bundle, copy.bundle_folder)
-    return copy
+    return copy._replace(variables={name: str(folders[d]) for name, (d,) in claims.items()})
 
 
 def _write_sources(bundle: Bundle, folder: Path) -> None:
