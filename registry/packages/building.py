@@ -56,8 +56,6 @@ def _build_python(
         installer.uv(
             *("pip", "sync", _installable(recipe, recipe.lock, scratch, installer, python)),
             *("--require-hashes", "--no-build", "--allow-empty-requirements", "--link-mode=copy"),
-            # The hashes say which file is right, whichever index has it.
-            "--index-strategy=unsafe-first-match",
             *("--python", files / "bin" / "python", cache),
             doing=f"install the packages of {recipe.lock.path}",
         )
@@ -77,9 +75,10 @@ def _installable(
     # As requirements, it installs through any mirror.
     project = scratch / "project"
     manifest = _write_with_manifest(recipe, lock, project, "pyproject.toml")
-    scope = ["--script", manifest] if manifest.suffix == ".py" else ["--no-default-groups"]
+    is_script = manifest.suffix == ".py"
+    scope = ["--script", manifest] if is_script else ["--no-default-groups", "--no-emit-project"]
     exported = installer.uv(
-        *("export", "--frozen", "--no-config", "--no-build", "--no-cache", "--no-emit-project"),
+        *("export", "--frozen", "--no-config", "--no-build", "--no-cache"),
         *("--format=requirements.txt", "--python", python, *scope),
         doing=f"read {lock.path}",
         cwd=project,

@@ -10,7 +10,7 @@ from registry.client.session import Session
 from registry.client.verifier import TRUSTED, DeniedError, Verifier, refusal_for, verify
 from registry.errors import InputError, RegistryError
 from registry.runner import health
-from registry.runner.environment import fingerprint, missing_needs
+from registry.runner.environment import environment_names, fingerprint, missing_needs
 from registry.runner.execute import execute
 from registry.runner.health import LocalHealth
 from registry.runner.process import Outcome, Streams
@@ -35,6 +35,7 @@ class RunnableStep(NamedTuple):
     program: Program
     entry: EntryPoint
     env: Mapping[str, str]
+    environments: tuple[str, ...]
 
     def run(
         self,
@@ -91,7 +92,7 @@ def pass_gate(
     # 5. Only a verdict that still allows the step lets it run.
     if not verdict.allowed:
         raise DeniedError(verdict)
-    return RunnableStep(verdict, program, entry_point, env)
+    return RunnableStep(verdict, program, entry_point, env, environment_names(program, env))
 
 
 def require_trusted(

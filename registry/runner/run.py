@@ -115,7 +115,7 @@ def run_step(
             check_step(session, reference, env=env, options=options)
             started_at = time.time()
 
-        # 2. Pass the gate: trust, needs and health.
+        # 2. Pass the gate: trust, needs, packages and health.
         step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch)
         verdict = step.verdict
 
@@ -124,7 +124,8 @@ def run_step(
             outcome = step.run(
                 args, cwd=cwd or Path.cwd(), streams=streams, timeout=timeout, confine=confine
             )
-        watch.seconds.update(startup=outcome.startup_seconds, execution=outcome.execution_seconds)
+        watch.seconds["startup"] += outcome.startup_seconds
+        watch.seconds["execution"] = outcome.execution_seconds
     except RegistryError as caught:
         error, verdict = caught, _refusal(caught, verdict, reference)
         watch.cap("execution", 0, rest="startup")
@@ -145,6 +146,7 @@ def run_step(
             input_fingerprint=fingerprint,
             offline=options.offline or session.is_offline,
             seconds=watch.rounded(),
+            environments=step.environments if step else (),
         )
         try:
             if on_receipt:
@@ -190,10 +192,11 @@ def check_steps(
     return _wait_for_approvals(check_all, options.wait, options.on_wait)
 
 
-def fetch(session: Session, reference: Reference) -> Fetched:
-    """Cache approved content for offline use, whatever its health. Nothing is run."""
+def fetch(session: Session, reference: Reference, env: Mapping[str, str] = os.environ) -> Fetched:
+    """Cache approved content and its packages for offline use, even if unhealthy. Nothing runs."""
     try:
         verified = gate.require_trusted(session, reference)
+        gate.build_environments(verified, env)
     except DeniedError as refusal:
         return Fetched(refusal.verdict, [])
     try:

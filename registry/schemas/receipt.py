@@ -50,7 +50,7 @@ class ReceiptSeconds(NamedTuple):
 class Receipt(NamedTuple):
     """`reason` is `ok` or why it was refused. `exit_code` is the step's own, if it finished.
 
-    In a hook's receipt, `entry` names the hook.
+    In a hook's receipt, `entry` names the hook. `environments` name a run's locked packages.
     """
 
     id: Annotated[str, Limits(pattern=r"^[0-9a-zA-Z_-]{16,64}$")]
@@ -67,7 +67,12 @@ class Receipt(NamedTuple):
     input_fingerprint: _Line | None = None
     offline: bool = False
     seconds: ReceiptSeconds = ReceiptSeconds()
+    environments: Annotated[tuple[_Line, ...], Limits(max_length=1000)] = ()
 
     def to_json(self) -> dict[str, Any]:
         approvals = [each._asdict() for each in self.approvals]
-        return self._asdict() | {"approvals": approvals, "seconds": self.seconds._asdict()}
+        value = self._asdict() | {"approvals": approvals, "seconds": self.seconds._asdict()}
+        # The server of release 0.1 does not know this field.
+        if environments := value.pop("environments"):
+            value["environments"] = list(environments)
+        return value

@@ -30,7 +30,8 @@ def test_a_receipt_records_the_run(project, language):
     name, ref = project.add(toml=CHECK, language=language)
     assert project("run", name, "--receipt", "r.json", "--", "bad").code == 3
     receipt = read_json("r.json")
-    assert project.receipts(name, 1) == [receipt | {"reported_by": "token admin"}]
+    added = {"reported_by": "token admin", "environments": []}
+    assert project.receipts(name, 1) == [receipt | added]
     assert f"{receipt['name']}@{receipt['digest']}" == ref
     assert receipt["approvals"] == [{"by": "Ada", "seq": receipt["head_seq"]}]
     assert (receipt["outcome"], receipt["reason"], receipt["exit_code"]) == ("failed", "ok", 3)

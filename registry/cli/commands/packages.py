@@ -1,4 +1,4 @@
-"""The `packages` command: lock a folder's third-party packages, and list those of bundles."""
+"""The `packages` command: lock and list bundles' packages, and clean their environments."""
 
 import argparse
 import shlex
@@ -13,17 +13,19 @@ from registry.cli.context import connect
 from registry.cli.options import add_follow_links, is_path, read_reference
 from registry.cli.parser import Actions
 from registry.errors import InputError
+from registry.home import find_home
 from registry.operations.catalogue import show
 from registry.operations.package_usage import approved_usage, matches
 from registry.operations.publish import read_path
 from registry.trust.names import short
+from registry.trust.times import parse_duration
 
 if TYPE_CHECKING:
     from registry.packages.locking import Locking
 
 
 def configure_packages(parser: argparse.ArgumentParser) -> None:
-    """Lock a folder's Python and Node packages, or list the packages of bundles.
+    """Lock a folder's Python and Node packages, list those of bundles, or clean up.
 
     A lock is a file of the bundle, so an approval covers each package by its hash.
     """
@@ -43,6 +45,9 @@ def configure_packages(parser: argparse.ArgumentParser) -> None:
         "ref", metavar="REF", nargs="?", help="or a ./FOLDER. Default: every approved bundle"
     )
     listing.add_argument("--uses", metavar="PACKAGE", help="only this one: NAME or NAME==VERSION")
+    actions.add("clean", handle_clean).add_argument(
+        "--unused-for", metavar="SPAN", default="30d", help="0s, 12h or 90d (default 30d)"
+    )
 
 
 def handle_lock(args: argparse.Namespace) -> int:
@@ -117,6 +122,23 @@ def _list_approved(args: argparse.Namespace) -> int:
         for name, digest, current, package in found
     ]
     output.report(args, {"items": items, "warnings": unread}, output.columns(rows))
+    return 0
+
+
+def handle_clean(args: argparse.Namespace) -> int:
+    """Remove the environments that no run has used lately.
+
+    One that a running step or an installed skill uses stays. A later run builds what it needs.
+    """
+    from registry.packages.store import Store
+
+    found = Store(find_home().cache).clean(parse_duration(args.unused_for))
+    rows = [
+        (each.name, f"{each.bytes / 1e6:,.1f} MB", f"kept: {each.kept}" if each.kept else "removed")
+        for each in found
+    ]
+    freed = f"Freed {sum(each.bytes for each in found if not each.kept) / 1e6:,.1f} MB."
+    output.report(args, {"items": [e._asdict() for e in found]}, [*output.columns(rows), freed])
     return 0
 
 
