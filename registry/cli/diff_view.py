@@ -15,7 +15,7 @@ from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.review.hints import Hint, find_hints
 from registry.review.packages import LockChange
-from registry.text.escape import escape_hidden
+from registry.text.escape import escape_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle
 
 _BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
@@ -125,12 +125,12 @@ def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
         yield "no newline at the end of the file"
     # Noted on every line that has them, since ⟨U+202E⟩ can also be typed as plain text.
     if line.hidden:
-        yield "holds hidden characters"
+        stray = only_stray_bytes(line.text)
+        yield "holds bytes that are not UTF-8" if stray else "holds hidden characters"
     if line.kind == "added":
         on_line = hints.get(line.new_number, [])
-        yield from (
-            escape_hidden(hint.text) for hint in on_line if hint.kind != "hidden_characters"
-        )
+        noted = ("hidden_characters", "not_utf8")
+        yield from (escape_hidden(hint.text) for hint in on_line if hint.kind not in noted)
 
 
 class _Screen:

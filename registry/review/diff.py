@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 from registry.bundles.file_types import is_binary, is_doc
 from registry.review.access import Access, access_of
 from registry.review.packages import LockChange, compare_locks
-from registry.text.escape import escape_lines, has_hidden
+from registry.text.encoding import UTF8, detect_encoding, encoding_name
+from registry.text.escape import escape_lines, has_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle, File, Listed
 
 CONTEXT_LINES = 3
@@ -128,6 +129,7 @@ class FileChange(NamedTuple):
     hunks: list[Hunk]
     hidden: bool
     only_line_ends: bool
+    escape_notes: tuple[str, ...] = ()
 
     @property
     def status(self) -> Literal["added", "removed", "changed"]:
@@ -159,9 +161,7 @@ class FileChange(NamedTuple):
             notes.append(f"mode {side.mode}" + (": executable" if side.mode == "755" else ""))
         if not (old and new and old.digest == new.digest):
             notes += self._binary_notes() or self._text_notes()
-        if self.hidden:
-            notes.append("holds hidden characters, escaped as ⟨…⟩")
-        return notes
+        return [*notes, *self.escape_notes]
 
     def _binary_notes(self) -> list[str]:
         sides = [(when, side) for when, side in (("was", self.old), ("is", self.new)) if side]
@@ -379,10 +379,27 @@ def _change(
     path: str, old: Side | None, new: Side | None, before: bytes, after: bytes, budget: DiffBudget
 ) -> FileChange:
     hunks = [] if new and new.binary else find_hunks(before, after, budget)
-    blocks = (_with_lf(data) for hunk in hunks for _, data in hunk.blocks)
-    hidden = has_hidden(path) or any(has_hidden(d.decode(errors="surrogateescape")) for d in blocks)
+    hidden = any(map(has_hidden, _shown_texts(path, hunks)))
+    notes = tuple(_escape_notes(path, hunks, before, after)) if hidden else ()
     only_line_ends = before != after and _with_lf(before) == _with_lf(after)
-    return FileChange(path, old, new, hunks, hidden, only_line_ends)
+    return FileChange(path, old, new, hunks, hidden, only_line_ends, notes)
+
+
+def _shown_texts(path: str, hunks: list[Hunk]) -> Iterator[str]:
+    yield path
+    for hunk in hunks:
+        yield from (_with_lf(data).decode(errors="surrogateescape") for _, data in hunk.blocks)
+
+
+def _escape_notes(path: str, hunks: list[Hunk], before: bytes, after: bytes) -> Iterator[str]:
+    """Say why a file is shown with escapes. A review shows bytes, and never a guess at them."""
+    for when, data in (("is", after), ("was", before)):
+        if (codec := detect_encoding(data)) != UTF8:
+            yield f"{when} not UTF-8, probably {encoding_name(codec)}: bytes are shown as ⟨0x…⟩"
+            if all(map(only_stray_bytes, _shown_texts(path, hunks))):
+                return
+            break
+    yield "holds hidden characters, escaped as ⟨…⟩"
 
 
 def _with_lf(data: bytes) -> bytes:

@@ -8,7 +8,7 @@ from registry.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
 from registry.bundles.relative_paths import find_relative_paths
 from registry.bundles.scripts import packages_of
 from registry.errors import InputError
-from registry.text.escape import has_hidden
+from registry.text.escape import has_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle, File
 
 MAX_SCANNED_BYTES = 4 * 2**20
@@ -21,6 +21,7 @@ HintKind = Literal[
     "dynamic_code",
     "callers_file",
     "hidden_characters",
+    "not_utf8",
     "unscanned",
 ]
 
@@ -41,6 +42,7 @@ _TEXTS: dict[HintKind, str] = {
     "dynamic_code": "runs code that is built or fetched at run time",
     "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
     "hidden_characters": "holds hidden characters",
+    "not_utf8": "holds bytes that are not UTF-8",
     "unscanned": "the bundle is too large for hints from here on",
 }
 _COMMANDS = (
@@ -118,7 +120,7 @@ def find_hints(bundle: Bundle) -> list[Hint]:
 def _scan(bundle: Bundle, file: File, lines: list[str]) -> Iterator[tuple[int, HintKind]]:
     for number, line in enumerate(lines, 1):
         if has_hidden(line):
-            yield number, "hidden_characters"
+            yield number, "not_utf8" if only_stray_bytes(line) else "hidden_characters"
     for number, language, code in _code(file, lines):
         for kind, pattern in _RULES.get(language, {}).items():
             if re.search(pattern, code):

@@ -23,8 +23,12 @@ class Decoded(NamedTuple):
         """What to tell the user after the file's name, if the file was not UTF-8."""
         if self.encoding == UTF8:
             return None
-        name = "Windows-1252" if self.encoding == "cp1252" else self.encoding.upper()
-        return f"is not UTF-8, and was read as {name}"
+        return f"is not UTF-8, and was read as {encoding_name(self.encoding)}"
+
+
+def encoding_name(codec: str) -> str:
+    """Return the name by which editors know a codec."""
+    return "Windows-1252" if codec == "cp1252" else codec.upper()
 
 
 def decode(data: bytes) -> Decoded:

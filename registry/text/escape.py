@@ -24,6 +24,8 @@ _ORDINARY = (
     rf"(?<={_WIDE}\u3000)",
 )
 _HIDDEN_IN_CONTEXT = f"{_HIDDEN}(?!{'|'.join(_ORDINARY)})"
+# The "surrogateescape" error handler keeps a byte that is not UTF-8 in this range.
+_STRAY_BYTES = range(0xDC80, 0xDD00)
 
 
 def escape_hidden(text: str) -> str:
@@ -53,6 +55,11 @@ def has_hidden(text: str) -> bool:
     return next(_hidden_positions(text), None) is not None
 
 
+def only_stray_bytes(text: str) -> bool:
+    """Say whether all that is hidden in this text is bytes that are not UTF-8."""
+    return all(ord(text[position]) in _STRAY_BYTES for position in _hidden_positions(text))
+
+
 def _hidden_positions(text: str) -> Iterator[int]:
     """Yield the index of each hidden character. Newlines and tabs are not hidden."""
     if text.isascii() and text.replace("\n", "").replace("\t", "").isprintable():
@@ -63,7 +70,6 @@ def _hidden_positions(text: str) -> Iterator[int]:
 
 def _escape(character: str) -> str:
     code = ord(character)
-    # The "surrogateescape" error handler keeps a byte that is not UTF-8 in this range.
-    if 0xDC80 <= code <= 0xDCFF:
+    if code in _STRAY_BYTES:
         return f"⟨0x{code - 0xDC00:02X}⟩"
     return f"⟨U+{code:04X}⟩"

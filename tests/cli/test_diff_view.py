@@ -1,6 +1,7 @@
 import io
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +20,19 @@ def render(old, new, stream=None):
     print_comparison(compare(Bundle(old) if old else None, bundle), bundle, stream)
     stream.seek(0)
     return stream.read()
+
+
+@pytest.mark.parametrize(
+    ("data", "encoding", "hidden"),
+    [
+        ("Café au lait\n".encode("cp1252"), "Windows-1252", False),
+        (b"Caf\xe9 " + "\u202e\n".encode(), "Windows-1252", True),
+        ("Café au lait\n".encode("utf-16"), "UTF-16", True),
+    ],
+)
+def test_another_encoding_is_named_and_excuses_no_hidden_character(data, encoding, hidden):
+    shown = render(None, [File("README.md", data)])
+    assert (encoding in shown, "⟨0xE9⟩" in shown, "hidden" in shown) == (True, True, hidden)
 
 
 def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
