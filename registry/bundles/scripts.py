@@ -176,12 +176,12 @@ def _no_entry(entry: str | None, choices: list[str]) -> InputError:
             hint=f"A script has a shebang, or one of these extensions: {', '.join(_BY_EXTENSION)}.",
         )
     listed = ", ".join(choices[:20]) + (", …" if len(choices) > 20 else "")
-    hint = f"Choose one with --entry: {listed}"
     if entry is None:
         message, code = f"This bundle has several scripts and no default: {listed}.", "entry_needed"
+        hint = "Choose one of them with --entry."
     else:
         message, code = f"This bundle has no entry or script {entry[:300]!r}.", "bad_entry"
-        hint = f"{did_you_mean(entry, choices) or ''} {hint}".strip()
+        hint = f"{did_you_mean(entry, choices) or ''} Choose one with --entry: {listed}".strip()
     return InputError(message, code=code, hint=hint, choices=choices)
 
 

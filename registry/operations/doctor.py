@@ -186,7 +186,7 @@ def _check_keys(trust: Trust) -> Finding:
         return Finding("keys", "problem", "quorum_unreachable", detail, advice)
     if lone := trust.indispensable_keys():
         named = " or ".join(f"{each.person}'s key {short(each.key.id)}" for each in lone)
-        detail = f"Losing {named} would put a quorum out of reach, and there is no recovery code."
+        detail = f"Losing {named} would leave too few people to sign. There is no recovery code."
         advice = "Add a second key, or another person: registry approver --help"
         return Finding("keys", "warning", "lone_key", detail, advice)
     return _ok("keys", "Every quorum survives the loss of any one key.")

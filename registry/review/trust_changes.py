@@ -80,8 +80,8 @@ def lone_key_warnings(trust: Trust) -> list[str]:
     """Warn of each quorum that is out of reach, or that the loss of one key would put there."""
     lost = [f"Too few people have keys for {what}." for what in trust.unreachable_quorums()]
     return lost + [
-        f"Losing {each.person}'s only key ({short(each.key.id)}) would put a quorum out of reach. "
-        "Add a second key, or enrol another person."
+        f"Losing {each.person}'s only key ({short(each.key.id)}) would leave too few people to "
+        "sign. Add a second key, or enrol another person."
         for each in trust.indispensable_keys()
     ]
 
