@@ -16,6 +16,7 @@ from registry.server.context import Context, Transaction
 from registry.server.db.schema import insert_into
 from registry.server.log.entries import store_entry
 from registry.server.runs import receipts
+from registry.server.runs.routes import Receipt
 from registry.testing.keys import SoftwareKey
 from registry.trust.bundle import Bundle, File
 from registry.trust.log import Log
@@ -101,7 +102,9 @@ def add_history(context: Context, filled: Filled, history: History) -> Filled:
             for number in range(seq, min(seq + _ROWS_A_TRANSACTION, history.entries)):
                 name = names[number % len(names)]
                 log = _approve(tx, log, filled.key, name, digests[name])
-    usual = {name: receipts.row_of(receipt_of("", name, digests[name]), "ci") for name in names}
+    blank = "0" * 32
+    models = (Receipt(**receipt_of(blank, name, digests[name])) for name in names)
+    usual = {each.name: receipts.row_of(each, "ci") for each in models}
 
     def row(number: int) -> receipts.Row:
         first = usual[names[number % len(names) if number % 10 else 0]]
@@ -110,7 +113,7 @@ def add_history(context: Context, filled: Filled, history: History) -> Filled:
             "id": identity,
             "caller": f"ci@box-{number // _RECEIPTS_A_CALLER}",
             "started_at": first["started_at"] - age,
-            "body": first["body"].replace('"id": ""', f'"id": "{identity}"'),
+            "body": first["body"].replace(blank, identity, 1),
         }
 
     for start in range(0, history.receipts, _ROWS_A_TRANSACTION):

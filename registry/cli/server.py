@@ -1,5 +1,6 @@
 """Running the server for `registry serve`. The first run saves a token and the pin locally."""
 
+import gc
 import logging
 import os
 import signal
@@ -52,7 +53,11 @@ def serve(host: str, port: int, workers: int) -> None:
 def worker_app() -> ASGIApp:
     """Build one worker's application."""
     log_as_json()
-    return create_app(Context(read_settings(), on_genesis=_save_pin))
+    app = create_app(Context(read_settings(), on_genesis=_save_pin))
+    # What is loaded by now stays, and requests leave few cycles, so collect less and less often.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    return app
 
 
 def _run_workers(listener: socket, workers: int) -> None:

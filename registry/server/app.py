@@ -4,6 +4,7 @@ import json
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -14,7 +15,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from registry.errors import InputError, RegistryError
 from registry.server.admin import routes as admin_routes
@@ -110,12 +111,18 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(Downloads)
     app.add_middleware(Admission, worker)
     app.add_middleware(RequestLog, worker.metrics)
-    app.add_middleware(runs_routes.FastReceipts, worker)
-    app.add_middleware(FastCheck, worker)
+    usual = partial(FastAPI.__call__, app)
+    app.front = FastCheck(runs_routes.FastReceipts(usual, worker), worker)
     return app
 
 
 class _App(FastAPI):
+    #: The handlers of the hottest requests, which stand ahead of FastAPI's own middleware too.
+    front: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.front(scope, receive, send)
+
     def openapi(self) -> dict[str, Any]:
         """Add the one schema that FastAPI does not find, since no route returns it as JSON."""
         document = super().openapi()

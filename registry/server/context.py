@@ -13,7 +13,14 @@ from registry.server.db.engine import Database
 from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
 from registry.server.db.journal import Change, add_change
 from registry.server.db.replay import LogCache
-from registry.server.db.state import State, add_event, lock_revision, read_revision, read_state
+from registry.server.db.state import (
+    State,
+    add_event,
+    lock_revision,
+    read_outcome,
+    read_revision,
+    read_state,
+)
 from registry.server.settings import ServerSettings
 from registry.trust.log import Log
 from registry.trust.verdict import Requirements
@@ -52,10 +59,10 @@ class Context:
             parent, rewrites = (None, 0) if only is None else lock_revision(db)
             yield Transaction(self, db)
             if only is not None and parent is not None:
-                revision, state = read_revision(db), read_state(db)
+                revision, rewrites_after, head = read_outcome(db)
                 # Rewritten content, such as a repaired file, may be shared with any bundle.
-                if revision and revision != parent and state.rewrites == rewrites:
-                    add_change(db, Change(parent, revision, only, state.head))
+                if revision and revision != parent and rewrites_after == rewrites:
+                    add_change(db, Change(parent, revision, only, head))
 
 
 class Transaction:

@@ -3,6 +3,7 @@
 Each error names the file, the line or key, and the likely fix.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -107,7 +108,8 @@ def parse_json(data: bytes, source: str, *, code: str = "bad_input") -> Any:
         if isinstance(error, json.JSONDecodeError):
             hint = _json_hint(text, error.pos) or _syntax_hint(text, error.lineno)
         raise InputError(f"{source} is not valid JSON: {error}.", code=code, hint=hint) from error
-    _check_depth(document, source, code)
+    if text.count("[") + text.count("{") >= MAX_DEPTH:
+        _check_depth(document, source, code)
     return document
 
 
@@ -280,9 +282,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _finite(text: str) -> float:
-    if not abs(float(text)) < float("inf"):
+    if not abs(number := float(text)) < math.inf:
         raise ValueError(f"{text[:100]} is not a finite number")
-    return float(text)
+    return number
 
 
 def _check_depth(document: object, source: str, code: str) -> None:

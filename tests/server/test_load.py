@@ -1,6 +1,7 @@
 """Receipts share commits, reads go on while writers wait, and old receipts are pruned."""
 
 import asyncio
+import json
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.db.migrations import migrate, upgrade
 from registry.server.runs import receipts, store, usage
+from registry.server.runs.routes import Receipt
 from registry.server.settings import ServerSettings
 from registry.testing.registry import LocalRegistry
 from registry.trust.statements import Pair
@@ -26,9 +28,10 @@ from tests.support.registries import HELLO, http_client
 DIGEST = "sha256:" + "a" * 64
 
 
-def receipt(number, days_ago=0, caller="ci@box", digest=DIGEST):
+def receipt(number, days_ago=0, caller="ci@box", digest=DIGEST, **changes):
     started_at = format_time(time.time() - days_ago * DAY)
-    return receipt_of(f"{number:032}", "a", digest, caller) | {"started_at": started_at}
+    fields = receipt_of(f"{number:032}", "a", digest, caller) | {"started_at": started_at}
+    return Receipt(**fields | changes)
 
 
 def save(database, *items):
@@ -67,8 +70,19 @@ def test_a_receipt_that_is_sent_twice_counts_as_one_run(database):
     first = receipt(1)
     save(database, first, first)
     save(database, first)
+    save(database, first, receipt(2))
     with database.read() as db:
-        assert usage.recent_runs(db, "a", time.time()) == 1
+        assert usage.recent_runs(db, "a", time.time()) == 2
+
+
+def test_a_receipt_that_an_earlier_release_stored_is_a_duplicate_when_it_comes_again(database):
+    row = receipts.row_of(receipt(1), "token ci")
+    earlier = {key: value for key, value in json.loads(row["body"]).items() if key != "offline"}
+    assert receipts.save(database, [row | {"body": json.dumps(earlier, sort_keys=True)}]) == [
+        "stored"
+    ]
+    other = receipts.row_of(receipt(1, caller="another"), "token ci")
+    assert receipts.save(database, [row, other]) == ["duplicate", "conflict"]
 
 
 def test_reads_go_on_while_writers_wait_for_sqlite(sqlite_registry):
@@ -79,7 +93,8 @@ def test_reads_go_on_while_writers_wait_for_sqlite(sqlite_registry):
         with closing(sqlite3.connect(path, isolation_level=None)) as holder:
             holder.execute("BEGIN IMMEDIATE")
             token = {"name": "t", "scopes": ["read"]}
-            writes = [threads.submit(http.post, "/v1/receipts", json=receipt(n)) for n in range(45)]
+            bodies = (receipt(n).model_dump() for n in range(45))
+            writes = [threads.submit(http.post, "/v1/receipts", json=body) for body in bodies]
             writes += [threads.submit(http.post, "/v1/tokens", json=token) for _ in range(45)]
             time.sleep(0.5)
             for target in ("/v1/log", "/v1/status", "/readyz"):
@@ -94,6 +109,8 @@ def test_readyz_answers_when_postgresql_does_not(new_database, monkeypatch):
     with LocalRegistry(url) as registry, http_client(registry) as http, psycopg.connect(url) as db:
         db.execute("LOCK TABLE state")
         assert http.get("/readyz").json()["code"] == "database_unavailable"
+        db.rollback()
+        assert http.get("/readyz").status_code == 200
 
 
 def test_pruning_keeps_recent_runs_and_each_callers_last_of_each_digest(database, monkeypatch):
@@ -131,7 +148,7 @@ def test_impact_lists_only_the_latest_callers(database):
 def test_an_upgrade_counts_the_receipts_that_were_already_stored(database_url):
     columns = "id, name, digest, outcome, caller, started_at, reported_by, body"
     insert = text(f"INSERT INTO receipts ({columns}) VALUES (:{columns.replace(', ', ', :')})")
-    items = [receipt(1, 1), receipt(2), receipt(3) | {"outcome": "refused"}]
+    items = [receipt(1, 1), receipt(2), receipt(3, outcome="refused")]
     with closing(Database(database_url)) as database:
         with database.write() as db:
             upgrade(db, "0010")

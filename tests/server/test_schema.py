@@ -68,3 +68,5 @@ def test_postgresql_commits_are_durable(new_database, given, used):
         for _ in range(2):
             with database.write(exclusive=False) as db:
                 assert db.scalar(text("SHOW synchronous_commit")) == used
+            shown = database.write_directly(lambda db: [*db.execute("SHOW synchronous_commit")])
+            assert shown == [(used,)]

@@ -17,7 +17,7 @@ from registry.server.catalogue.publish import publish
 from registry.server.db import cache as db_cache
 from registry.server.db import integrity
 from registry.server.db.cache import RevisionCache, Validity
-from registry.server.db.engine import PreparedQuery
+from registry.server.db.engine import Database
 from registry.server.db.journal import History
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
@@ -175,10 +175,10 @@ def test_a_hung_database_gives_503_and_holds_up_nothing_else(new_database, monke
 
 
 def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monkeypatch):
-    has_read, may_return, value = threading.Event(), threading.Event(), PreparedQuery.value
+    has_read, may_return, value = threading.Event(), threading.Event(), Database.read_directly
 
-    def slow_value(query):
-        revision = value(query)
+    def slow_value(*query):
+        revision = value(*query)
         has_read.set()
         may_return.wait()
         return revision
@@ -192,7 +192,7 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
             may_return.set()
             return await early, await late
 
-    monkeypatch.setattr(PreparedQuery, "value", slow_value)
+    monkeypatch.setattr(Database, "read_directly", slow_value)
     early, late = asyncio.run(read_around_a_change())
     with sqlite_registry.context.read() as tx:
         assert early != late == read_revision(tx.db)

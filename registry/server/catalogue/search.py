@@ -96,12 +96,15 @@ class Indexed(NamedTuple):
     newest: str
 
 
+_NEXT_ID = select(func.coalesce(func.max(search_texts.c.id), 0) + 1).scalar_subquery()
+_ADD_TEXT = insert(search_texts).values(id=_NEXT_ID).inline()
+
+
 def save_text(db: Connection, name: str, digest: str, found: Searchable) -> None:
     """Add a version's words, unless they are there."""
     if entries_of(db, name, digest) is not None:
         return
     row = {
-        "id": (db.scalar(select(func.max(search_texts.c.id))) or 0) + 1,
         "name": name,
         "digest": digest,
         "docs_size": len(found.docs_words),
@@ -110,7 +113,7 @@ def save_text(db: Connection, name: str, digest: str, found: Searchable) -> None
         "description_words": _with_verbatim(found.description_words),
         "docs_words": " ".join(found.docs_words)[:_MAX_CHARACTERS],
     }
-    db.execute(insert(search_texts), row)
+    db.execute(_ADD_TEXT, row)
 
 
 def keep_only(db: Connection, name: str, digests: Collection[str]) -> None:

@@ -12,10 +12,12 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    bindparam,
     delete,
     func,
     insert,
     select,
+    text,
     tuple_,
     update,
 )
@@ -92,6 +94,26 @@ _NEWEST_VERSIONS = _VERSIONS.join(
     names, (names.c.name == versions.c.name) & (names.c.digest == versions.c.digest)
 )
 
+# Every publish and approval runs these, and building a statement takes longer than running it.
+_BUNDLE = select(bundles).where(bundles.c.digest == bindparam("digest"))
+_NEWEST = select(names.c.digest).where(names.c.name == bindparam("name"))
+_OF_NAME = _VERSIONS.where(versions.c.name == bindparam("name"))
+_VERSION = _OF_NAME.where(versions.c.digest == bindparam("digest"))
+_BLOBS = select(blobs).where(blobs.c.digest.in_(bindparam("digests")))
+_MOVE_NAME = text(
+    "INSERT INTO names (name, digest) VALUES (:name, :digest) "
+    "ON CONFLICT (name) DO UPDATE SET digest = excluded.digest"
+)
+_ADD_VERSION = text(
+    "INSERT INTO versions (name, digest, number, published_by, published_at) VALUES (:name, "
+    ":digest, (SELECT coalesce(max(number), 0) + 1 FROM versions WHERE name = :of), :by, :at) "
+    "ON CONFLICT (name, digest) DO UPDATE SET number = excluded.number, "
+    "published_by = excluded.published_by, published_at = excluded.published_at"
+)
+_ADD_MEMBERS = text(
+    "INSERT INTO bundle_blobs (bundle, blob) VALUES (:bundle, :blob) ON CONFLICT DO NOTHING"
+)
+
 
 class StoredBundle(NamedTuple):
     digest: str
@@ -101,7 +123,7 @@ class StoredBundle(NamedTuple):
 
 
 def find_bundle(db: Connection, digest: str) -> StoredBundle | None:
-    row = db.execute(select(bundles).where(bundles.c.digest == digest)).first()
+    row = db.execute(_BUNDLE, {"digest": digest}).first()
     return None if row is None else StoredBundle(*row)
 
 
@@ -157,7 +179,7 @@ def save_bundle(
     row = {"digest": bundle.digest, "listing": bundle.listing.text, "description": description}
     db.execute(insert(bundles), row)
     members = [{"bundle": bundle.digest, "blob": blob} for blob in blob_digests]
-    db.execute(insert_into(db, bundle_blobs).on_conflict_do_nothing(), members)
+    db.execute(_ADD_MEMBERS, members)
     if needed := [{"bundle": bundle.digest, "name": n.name, "digest": n.digest} for n in needs]:
         db.execute(insert_into(db, dependencies).on_conflict_do_nothing(), needed)
 
@@ -184,7 +206,7 @@ class Version(NamedTuple):
 
 
 def newest_digest(db: Connection, name: str) -> str | None:
-    digest: str | None = db.scalar(select(names.c.digest).where(names.c.name == name))
+    digest: str | None = db.scalar(_NEWEST, {"name": name})
     return digest
 
 
@@ -202,7 +224,7 @@ def newest_other_than(db: Connection, known: Mapping[str, str]) -> list[tuple[st
 
 
 def find_version(db: Connection, name: str, digest: str) -> Version | None:
-    row = db.execute(_VERSIONS.where(versions.c.name == name, versions.c.digest == digest)).first()
+    row = db.execute(_VERSION, {"name": name, "digest": digest}).first()
     return None if row is None else Version(*row)
 
 
@@ -232,7 +254,7 @@ def versions_from(db: Connection, url: str, after: tuple[str, str], limit: int) 
 
 def set_source(db: Connection, name: str, digest: str, source: Source) -> None:
     version = update(versions).where(versions.c.name == name, versions.c.digest == digest)
-    db.execute(version.values({f"source_{key}": text for key, text in source._asdict().items()}))
+    db.execute(version.values({f"source_{key}": part for key, part in source._asdict().items()}))
 
 
 def names_holding(db: Connection, digest: str) -> list[str]:
@@ -241,12 +263,8 @@ def names_holding(db: Connection, digest: str) -> list[str]:
 
 
 def set_newest(db: Connection, name: str, digest: str, by: str, now: float) -> None:
-    name_row = insert_into(db, names).values(name=name, digest=digest)
-    db.execute(name_row.on_conflict_do_update(index_elements=["name"], set_={"digest": digest}))
-    last = db.scalar(select(func.max(versions.c.number)).where(versions.c.name == name))
-    publish = {"number": (last or 0) + 1, "published_by": by, "published_at": int(now)}
-    version = insert_into(db, versions).values(name=name, digest=digest, **publish)
-    db.execute(version.on_conflict_do_update(index_elements=["name", "digest"], set_=publish))
+    db.execute(_MOVE_NAME, {"name": name, "digest": digest})
+    db.execute(_ADD_VERSION, {"name": name, "of": name, "digest": digest, "by": by, "at": int(now)})
 
 
 class Dependent(NamedTuple):
@@ -285,9 +303,7 @@ def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:
 
 
 def _read_blobs(db: Connection, digests: list[str]) -> dict[str, bytes]:
-    return {
-        row.digest: row.data for row in db.execute(select(blobs).where(blobs.c.digest.in_(digests)))
-    }
+    return {row.digest: row.data for row in db.execute(_BLOBS, {"digests": digests})}
 
 
 def _batches(files: Iterable[Listed]) -> Iterator[list[str]]:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from registry.server.db.engine import Database, PreparedQuery
+from registry.server.db.engine import Database
 from registry.server.db.executor import TimedExecutor
 from registry.server.db.journal import Change, History, changes_since
 from registry.server.db.state import READ_REVISION
@@ -73,7 +73,6 @@ class RevisionReader:
     def __init__(self, database: Database) -> None:
         self.history = History()
         self._database = database
-        self._query = PreparedQuery(database, READ_REVISION)
         # One thread reads. The others take over from a connection that hangs.
         self._executor = TimedExecutor(4, TIMEOUT_SECONDS)
         self._waiting: list[asyncio.Future[str | None]] = []
@@ -89,7 +88,6 @@ class RevisionReader:
 
     def close(self) -> None:
         self._executor.close()
-        self._query.close()
 
     async def _read_for_all(self) -> None:
         try:
@@ -113,8 +111,5 @@ class RevisionReader:
                     future.set_result(revision)
 
     def _read_since(self, known: str | None) -> tuple[str | None, list[Change]]:
-        revision = self._query.value()
-        if known is None or revision == known:
-            return revision, []
-        with self._database.read() as db:
-            return revision, changes_since(db, known)
+        ((revision,),) = self._database.read_directly(READ_REVISION)
+        return revision, changes_since(self._database, known) if known and known != revision else []

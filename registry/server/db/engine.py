@@ -5,12 +5,12 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from registry.errors import InputError, UnreachableError
@@ -28,13 +28,13 @@ _WRITERS_LOCK = 0x7265_6769_7374_7279
 # These last for one transaction, since PgBouncer gives each a different session. A replica that
 # freezes in mid-write must not hold the others up for ever. Every `synchronous_commit` but `off`
 # is already durable.
-_BEGIN_WRITE = text(
+_BEGIN_WRITE = (
     f"SELECT set_config('lock_timeout', '{LOCK_WAIT_SECONDS}s', true), "
     "set_config('idle_in_transaction_session_timeout', '5min', true), "
     "CASE WHEN current_setting('synchronous_commit') = 'off' "
     "THEN set_config('synchronous_commit', 'on', true) END"
 )
-_TAKE_WRITERS_LOCK = text(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+_TAKE_WRITERS_LOCK = f"; SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
 # Defaults, which the URL can override. A host that vanishes is noticed within half a minute.
 _POSTGRESQL_OPTIONS = {
     "connect_timeout": 5,
@@ -43,6 +43,8 @@ _POSTGRESQL_OPTIONS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
+
+Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ class Database:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
         self._lock = threading.Lock()
+        self._idle: deque[Any] = deque()
 
     @property
     def redacted_url(self) -> str:
@@ -63,6 +66,8 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        while self._idle:
+            self._idle.pop().close()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -85,11 +90,57 @@ class Database:
             if self.is_sqlite:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                db.execute(_BEGIN_WRITE)
-                if exclusive:
-                    db.execute(_TAKE_WRITERS_LOCK)
+                db.exec_driver_sql(_BEGIN_WRITE + (_TAKE_WRITERS_LOCK if exclusive else ""))
             yield db
             db.commit()
+
+    def read_directly(self, sql: str, *values: str) -> list[Any]:
+        """Run one query without SQLAlchemy's overhead. Each `?` in it stands for a value."""
+        sql = sql if self.is_sqlite else sql.replace("?", "%s")
+        # Fetching every row ends SQLite's read, so that the next one sees a new snapshot.
+        return self._on_driver(lambda driver: list(driver.execute(sql, values).fetchall()))
+
+    def write_directly(self, work: Callable[[Any], Result]) -> Result:
+        """Like `write(exclusive=False)`, on the driver's own connection. `work` may run twice."""
+        begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"BEGIN; {_BEGIN_WRITE}"
+
+        def transaction(driver: Any) -> Result:
+            driver.execute(begin)
+            result = work(driver)
+            driver.commit()
+            return result
+
+        with self._process_lock() if self.is_sqlite else nullcontext():
+            return self._on_driver(transaction)
+
+    def _on_driver(self, work: Callable[[Any], Result]) -> Result:
+        failure: type[Exception] = self.engine.dialect.loaded_dbapi.Error
+        # An idle connection may predate a database restart, so retry on a new one.
+        with suppress(IndexError, failure):
+            return self._use(self._idle.pop(), work)
+        try:
+            pooled = self.engine.raw_connection()
+            driver: Any = pooled.driver_connection
+            pooled.detach()
+            if not self.is_sqlite:
+                driver.autocommit = True
+            return self._use(driver, work)
+        except (failure, exc.DBAPIError, exc.TimeoutError) as error:
+            raise unavailable(error) from error
+
+    def _use(self, driver: Any, work: Callable[[Any], Result]) -> Result:
+        pool = self.engine.pool
+        try:
+            result = work(driver)
+        except BaseException:
+            driver.close()
+            raise
+        # `close` replaces the pool, and would miss a connection that was busy.
+        if self.engine.pool is pool:
+            self._idle.append(driver)
+        else:
+            driver.close()
+        return result
 
     @contextmanager
     def _process_lock(self) -> Iterator[None]:
@@ -110,47 +161,6 @@ class Database:
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
             raise unavailable(getattr(error, "orig", error)) from error
-
-
-class PreparedQuery:
-    """A single-value query on a dedicated driver connection, without SQLAlchemy's overhead."""
-
-    def __init__(self, database: Database, sql: str) -> None:
-        self._database, self._sql = database, sql
-        self._failure: type[Exception] = database.engine.dialect.loaded_dbapi.Error
-        self._idle: deque[Any] = deque()
-
-    def value(self) -> Any:
-        """Run the query as a transaction of its own."""
-        # An idle connection may predate a database restart, so retry on a new one.
-        with suppress(IndexError, self._failure):
-            return self._run(self._idle.pop())
-        try:
-            return self._run(self._connect())
-        except (self._failure, exc.DBAPIError, exc.TimeoutError) as error:
-            raise unavailable(error) from error
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-    def _connect(self) -> Any:
-        pooled = self._database.engine.raw_connection()
-        connection: Any = pooled.driver_connection
-        pooled.detach()
-        if not self._database.is_sqlite:
-            connection.autocommit = True
-        return connection
-
-    def _run(self, connection: Any) -> Any:
-        try:
-            # Fetching every row ends SQLite's read, so that the next one sees a new snapshot.
-            ((value,),) = connection.execute(self._sql).fetchall()
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.append(connection)
-        return value
 
 
 def unavailable(cause: object) -> UnreachableError:

@@ -9,8 +9,9 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Column, Connection, Table, Text, bindparam, delete, insert, select
+from sqlalchemy import Column, Connection, Table, Text, delete, insert
 
+from registry.server.db.engine import Database
 from registry.server.db.schema import Identifier, Serial, metadata
 from registry.trust.statements import Head
 
@@ -28,11 +29,9 @@ change_journal = Table(
 )
 
 _ADD = insert(change_journal).returning(change_journal.c.number)
-_FIRST = select(change_journal.c.number).where(change_journal.c.parent == bindparam("parent"))
 _SINCE = (
-    select(change_journal)
-    .where(change_journal.c.number >= _FIRST.limit(1).scalar_subquery())
-    .order_by(change_journal.c.number)
+    "SELECT parent, revision, subjects, head FROM change_journal "
+    "WHERE number >= (SELECT min(number) FROM change_journal WHERE parent = ?) ORDER BY number"
 )
 
 
@@ -52,14 +51,12 @@ def add_change(db: Connection, change: Change) -> None:
         db.execute(delete(change_journal).where(change_journal.c.number < number - _ROWS))
 
 
-def changes_since(db: Connection, revision: str) -> list[Change]:
+def changes_since(database: Database, known: str) -> list[Change]:
     """Return the journalled writes after a revision, in order. There may be gaps between them."""
     changes = []
-    for row in db.execute(_SINCE, {"parent": revision}):
-        head = json.loads(row.head)
-        changes.append(
-            Change(row.parent, row.revision, json.loads(row.subjects), head and Head(*head))
-        )
+    for parent, revision, subjects, stored_head in database.read_directly(_SINCE, known):
+        head = json.loads(stored_head)
+        changes.append(Change(parent, revision, json.loads(subjects), head and Head(*head)))
     return changes
 
 

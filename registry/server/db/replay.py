@@ -41,6 +41,12 @@ class LogCache:
                 hint="The operator should run `registry fsck`, and restore a backup.",
             )
 
+    def offer(self, log: Log, rewrites: int) -> None:
+        """Keep a log that a writer has verified and stored, so that it is not verified again."""
+        with self._lock:
+            if rewrites == self._rewrites:
+                self._recent.appendleft(log)
+
     def _find(self, db: Connection, state: State) -> Log:
         if state.head is None or state.head.seq != state.last_seq:
             raise TrustError("Entries were added or removed behind the server's back.")

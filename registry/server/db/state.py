@@ -46,6 +46,7 @@ state = Table(
 
 _READ = select(state, select(func.max(log_entries.c.seq)).scalar_subquery().label("last_seq"))
 _LOCK = select(state.c.rewrites).with_for_update()
+_SET = update(state)
 
 
 # The revision: a random value that a trigger replaces whenever `state.changes` moves. Caches use it
@@ -58,6 +59,7 @@ revision_table = Table(
 )
 
 READ_REVISION = "SELECT max(value) FROM stamp"
+_AFTER_WRITE = f"SELECT ({READ_REVISION}), rewrites, head_seq, head_hash FROM state"
 
 
 events = Table(
@@ -106,7 +108,7 @@ def read_state(db: Connection) -> State:
 
 def set_head(db: Connection, head: Head | None) -> None:
     seq, hash_ = head or (None, None)
-    db.execute(update(state).values(head_seq=seq, head_hash=hash_))
+    db.execute(_SET, {"head_seq": seq, "head_hash": hash_})
 
 
 def set_restored(db: Connection, restored: bool) -> None:
@@ -126,6 +128,12 @@ def lock_revision(db: Connection) -> tuple[str | None, int]:
     """
     rewrites = db.execute(_LOCK).scalar_one()
     return read_revision(db), rewrites
+
+
+def read_outcome(db: Connection) -> tuple[str | None, int, Head | None]:
+    """Return what `lock_revision` does, and the log's head, with one query."""
+    revision, rewrites, seq, hash_ = db.exec_driver_sql(_AFTER_WRITE).one()
+    return revision, rewrites, None if seq is None else Head(seq, hash_)
 
 
 class Event(NamedTuple):

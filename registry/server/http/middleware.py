@@ -6,7 +6,7 @@ from time import perf_counter
 
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from registry.errors import (
@@ -101,9 +101,15 @@ class BodyLimits:
         await self._app(scope, _CountingReceiver(receive, limit, count_values=not is_upload), send)
 
 
-def limited(receive: Receive, limit: int) -> Receive:
-    """Apply the usual deadline, and a limit in bytes, to a body read ahead of the routes."""
-    return _CountingReceiver(receive, limit, count_values=False)
+async def read_body(receive: Receive, limit: int) -> bytes:
+    """Read a body ahead of the routes, under the usual deadline and a limit in bytes."""
+    counted = _CountingReceiver(receive, limit, count_values=False)
+    body: bytes = b""
+    while (message := await counted())["type"] == "http.request":
+        body += message.get("body", b"")
+        if not message.get("more_body"):
+            return body
+    raise ClientDisconnect
 
 
 class _CountingReceiver:

@@ -106,7 +106,8 @@ def append(
         store_entry(tx, extended, entry)
         if isinstance(statement.body, Approve) and revoke_earlier:
             extended = _revoke_earlier(tx, caller, extended, statement.body)
-        return extended.head
+    context.logs.offer(extended, tx.state.rewrites)
+    return extended.head
 
 
 def draft(context: Context, user: SessionUser, body: Body) -> Json:

@@ -15,8 +15,23 @@ from registry.trust.names import under_prefix
 from registry.trust.times import parse_time
 
 MAX_WAITING = 5000
+# A commit costs as much as ten receipts. So after one that was shared, the next waits for company.
+_GATHER_SECONDS = 0.010
 
-_COLUMNS = ("id", "name", "digest", "outcome", "caller")
+_COLUMNS = [each.name for each in store.receipts.c if not each.primary_key]
+
+# This is the server's hottest write, so it is plain SQL that takes a batch as one JSON array.
+_INSERT = f"INSERT INTO receipts ({', '.join(_COLUMNS)}) SELECT {{}} ON CONFLICT (id) DO NOTHING"
+_FROM_JSON = ", ".join(f"json_extract(value, '$.{each}')" for each in _COLUMNS)
+_SQLITE_INSERT = _INSERT.format(f"{_FROM_JSON} FROM json_each(?) WHERE true")
+_SQLITE_COUNTS = usage.counting_statements("(SELECT * FROM receipts WHERE number BETWEEN ? AND ?)")
+_POSTGRESQL_INSERT = _INSERT.format(
+    f"{', '.join(_COLUMNS)} FROM json_populate_recordset(NULL::receipts, %s::json)"
+)
+_POSTGRESQL_SAVE = "WITH added AS ({} RETURNING *), {} SELECT json_agg(id) FROM added".format(
+    _POSTGRESQL_INSERT,
+    ", ".join(f"count{n} AS ({sql})" for n, sql in enumerate(usage.counting_statements("added"))),
+)
 
 Row = dict[str, Any]
 
@@ -35,15 +50,16 @@ class ReceiptWriter:
         self._executor = TimedExecutor(2, LOCK_WAIT_SECONDS + 5)
         self._waiting: list[_Request] = []
         self._waiting_rows = 0
+        self._is_busy = False
         self._writing: asyncio.Task[None] | None = None
 
     def close(self) -> None:
         self._executor.close()
 
-    async def record(self, caller: Caller, receipts: Sequence[Row]) -> list[str]:
+    async def record(self, caller: Caller, receipts: Sequence[Any]) -> list[str]:
         """Return `stored`, `duplicate`, `conflict` or `outside_prefix` for each valid receipt."""
         caller.require("report")
-        allowed = [under_prefix(receipt["name"], caller.prefix) for receipt in receipts]
+        allowed = [under_prefix(receipt.name, caller.prefix) for receipt in receipts]
         rows = [row_of(each, caller.name) for each, ok in zip(receipts, allowed, strict=True) if ok]
         results = iter(await self._queue(rows) if rows else ())
         return [next(results) if ok else "outside_prefix" for ok in allowed]
@@ -65,7 +81,10 @@ class ReceiptWriter:
     async def _write_all(self) -> None:
         try:
             while self._waiting:
+                if self._is_busy:
+                    await asyncio.sleep(_GATHER_SECONDS)
                 requests, self._waiting, self._waiting_rows = self._waiting, [], 0
+                self._is_busy = len(requests) > 1
                 await self._write(requests)
         finally:
             self._writing = None
@@ -85,26 +104,52 @@ class ReceiptWriter:
                 request.results.set_result(own)
 
 
-def row_of(receipt: Row, reported_by: str) -> Row:
-    row = {key: receipt[key] for key in _COLUMNS}
-    # A runner's clock that is ahead must not keep its run the latest for ever.
-    row["started_at"] = min(parse_time(receipt["started_at"]), int(time.time()))
-    return row | {"reported_by": reported_by, "body": json.dumps(receipt, sort_keys=True)}
+def row_of(receipt: Any, reported_by: str) -> Row:
+    """Return the columns of a validated `routes.Receipt`."""
+    return {
+        "id": receipt.id,
+        "name": receipt.name,
+        "digest": receipt.digest,
+        # A runner's clock that is ahead must not keep its run the latest for ever.
+        "started_at": min(parse_time(receipt.started_at), int(time.time())),
+        "outcome": receipt.outcome,
+        "caller": receipt.caller,
+        "reported_by": reported_by,
+        "body": receipt.model_dump_json(),
+    }
 
 
 def save(database: Database, rows: Sequence[Row]) -> list[str]:
     """Store rows in one transaction, each id once, and return what became of each."""
     first = {row["id"]: row for row in reversed(rows)}
-    with database.write(exclusive=False) as db:
-        # In order of id, so that two overlapping batches cannot deadlock.
-        added = store.add_receipts(db, [first[key] for key in sorted(first)])
-        usage.count_runs(db, (first[key] for key in added))
-        bodies = store.receipt_bodies(db, first.keys() - added)
+    # In order of id, so that two overlapping batches cannot deadlock.
+    batch = json.dumps([first[key] for key in sorted(first)])
+    insert = _insert_on_sqlite if database.is_sqlite else _insert_on_postgresql
+    added = database.write_directly(lambda driver: insert(driver, batch))
+    bodies: dict[str, str] = {}
+    if len(added) < len(first):
+        with database.read() as db:
+            bodies = store.receipt_bodies(db, first.keys() - added)
     results = []
     for row in rows:
         if row["id"] in added and row is first[row["id"]]:
             results.append("stored")
         else:
-            is_same = bodies.get(row["id"], first[row["id"]]["body"]) == row["body"]
+            # A receipt that an earlier release stored lacks the fields that were added since.
+            stored = json.loads(bodies.get(row["id"]) or first[row["id"]]["body"])
+            is_same = stored.items() <= json.loads(row["body"]).items()
             results.append("duplicate" if is_same else "conflict")
     return results
+
+
+def _insert_on_sqlite(driver: Any, batch: str) -> set[str]:
+    """Insert and count the rows whose ids are new, and return those ids."""
+    numbers = dict(driver.execute(f"{_SQLITE_INSERT} RETURNING id, number", [batch]))
+    for statement in _SQLITE_COUNTS if numbers else ():
+        driver.execute(statement, (min(numbers.values()), max(numbers.values())))
+    return set(numbers)
+
+
+def _insert_on_postgresql(driver: Any, batch: str) -> set[str]:
+    ((ids,),) = driver.execute(_POSTGRESQL_SAVE, [batch])
+    return set(ids or ())

@@ -1,13 +1,14 @@
 """The /v1 routes for receipts and for graph runs."""
 
 from contextlib import suppress
+from functools import lru_cache
 from time import perf_counter
 from types import GenericAlias
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from fastapi import Response
 from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from registry.errors import ConflictError, InputError, RegistryError
@@ -15,7 +16,7 @@ from registry.schemas import receipt
 from registry.schemas import trace as traces
 from registry.schemas.trace import END, Outcome, Phase
 from registry.server.auth.tokens import Caller, caller_of
-from registry.server.http.middleware import limited
+from registry.server.http.middleware import read_body
 from registry.server.http.routing import (
     Body,
     Digest,
@@ -120,28 +121,26 @@ async def record_receipts(
     worker: TheWorker, caller: TheCaller, body: ReceiptBatch
 ) -> ReceiptBatchOut:
     """Store several receipts. One that is refused does not hold up the others."""
-    return await _record_batch(worker, caller, body)
+    return ReceiptBatchOut(results=await _record_batch(worker, caller, body))
 
 
 async def _record_one(worker: Worker, caller: Caller, body: Receipt) -> RecordedOut:
     caller.require("report", body.name)
-    (result,) = await worker.receipts.record(caller, [body.model_dump()])
+    (result,) = await worker.receipts.record(caller, [body])
     if result == "conflict":
         hint = "Give each run a new id."
         raise ConflictError(f"A different receipt has the id {body.id}.", hint=hint)
     return RecordedOut(id=body.id, created=result == "stored")
 
 
-async def _record_batch(worker: Worker, caller: Caller, body: ReceiptBatch) -> ReceiptBatchOut:
+async def _record_batch(worker: Worker, caller: Caller, body: ReceiptBatch) -> list[str]:
     valid = {}
     for index, item in enumerate(body.items):
         with suppress(ValidationError, InputError):
-            valid[index] = Receipt.model_validate(item).model_dump()
+            valid[index] = Receipt.model_validate(item)
     stored = await worker.receipts.record(caller, [*valid.values()])
     results = dict(zip(valid, stored, strict=True))
-    return ReceiptBatchOut(
-        results=[results.get(index, "bad_input") for index in range(len(body.items))]
-    )
+    return [results.get(index, "bad_input") for index in range(len(body.items))]
 
 
 class FastReceipts:
@@ -164,14 +163,14 @@ class FastReceipts:
             if not (token := self._worker.authenticator.cached_token(scope, revision)):
                 await self._app(scope, receive, send)
                 return
-            data = await Request(scope, limited(receive, _FAST_BYTES)).body()
+            data, caller = await read_body(receive, _FAST_BYTES), caller_of(token)
             try:
                 body = _FAST_MODELS[path].model_validate(parse_json(data, "The request's body"))
-                caller_of(token).require("report")
+                caller.require("report")
             except (ValidationError, RegistryError):
                 await self._app(scope, _replay(data), send)
                 return
-            response = await self._record(caller_of(token), body)
+            response = await self._record(caller, body)
         except (RegistryError, ClientDisconnect) as error:
             response = problem_for(error)
         seconds = perf_counter() - start
@@ -179,14 +178,20 @@ class FastReceipts:
         await response(scope, receive, send)
 
     async def _record(self, caller: Caller, body: Any) -> Response:
-        answer: BaseModel
         if isinstance(body, ReceiptBatch):
-            answer, status = await _record_batch(self._worker, caller, body), 200
-        else:
-            answer = await _record_one(self._worker, caller, body)
-            status = 201 if answer.created else 200
-        headers = {"Cache-Control": "no-store"}
-        return Response(answer.model_dump_json(), status, headers, "application/json")
+            return _batch_response(*await _record_batch(self._worker, caller, body))
+        answer = await _record_one(self._worker, caller, body)
+        return _response(answer, 201 if answer.created else 200)
+
+
+def _response(answer: BaseModel, status: int) -> Response:
+    headers = {"Cache-Control": "no-store"}
+    return Response(answer.model_dump_json(), status, headers, "application/json")
+
+
+@lru_cache(maxsize=64)
+def _batch_response(*results: str) -> Response:
+    return _response(ReceiptBatchOut(results=list(results)), 200)
 
 
 _FAST_MODELS: dict[str, type[BaseModel]] = {

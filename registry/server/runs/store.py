@@ -1,7 +1,7 @@
 """The tables of receipts and graph runs. Runners self-report both, so no verdict uses them."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -92,15 +92,9 @@ class StoredRun(NamedTuple):
     reported_by: str
 
 
-def add_receipts(db: Connection, rows: Sequence[dict[str, Any]]) -> set[str]:
-    """Insert the rows whose ids are new, and return those ids."""
-    insert = insert_into(db, receipts).on_conflict_do_nothing().returning(receipts.c.id)
-    return set(db.scalars(insert, rows))
-
-
 def receipt_bodies(db: Connection, ids: Collection[str]) -> dict[str, str]:
     query = select(receipts.c.id, receipts.c.body).where(receipts.c.id.in_(ids))
-    return {row.id: row.body for row in db.execute(query)} if ids else {}
+    return {row.id: row.body for row in db.execute(query)}
 
 
 def receipts_before(

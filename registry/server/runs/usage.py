@@ -6,27 +6,22 @@ Search and impact read only the summaries, so their cost does not grow with the 
 import logging
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     Column,
     Connection,
-    Executable,
     Index,
     Table,
     bindparam,
-    case,
     delete,
     exists,
     func,
     select,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
 from registry.server.context import Context
 from registry.server.db.engine import Database
@@ -91,24 +86,32 @@ class Use(NamedTuple):
     last_at: int
 
 
-def count_runs(db: Connection, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Add newly stored receipts to the summaries. A refusal is not a run."""
-    last: dict[tuple[Any, ...], int] = {}
-    by_caller: Counter[tuple[Any, ...]] = Counter()
-    by_name: Counter[tuple[Any, ...]] = Counter()
-    for row in rows:
-        if row["outcome"] != "refused":
-            caller, day = row["caller"][:_CALLER_LENGTH], row["started_at"] // DAY
-            user = row["name"], row["digest"] or "", caller, row["reported_by"]
-            last[user] = max(last.get(user, row["started_at"]), row["started_at"])
-            by_caller[(*user, day)] += 1
-            by_name[row["name"], day] += 1
-    for table, totals in ((last_runs, last), (caller_days, by_caller), (name_days, by_name)):
-        columns = table.c.keys()
-        # In order of key, so that two workers cannot deadlock.
-        values = [dict(zip(columns, (*key, totals[key]), strict=True)) for key in sorted(totals)]
-        if values:
-            db.execute(_upsert(table, db.dialect.name), values)
+def counting_statements(added: str) -> list[str]:
+    """Return the SQL that adds the receipts of a table or subquery to each summary.
+
+    A refusal is not a run. Rows go in order of key, so that two workers cannot deadlock.
+    """
+    runs = f"""
+        SELECT name, coalesce(digest, '') AS digest, substr(caller, 1, {_CALLER_LENGTH}) AS caller,
+            reported_by, started_at, started_at / {DAY} AS day
+        FROM {added} AS receipt WHERE outcome <> 'refused'
+    """
+    latest = "CASE WHEN excluded.{value} > {old} THEN excluded.{value} ELSE {old} END"
+    total = "{old} + excluded.{value}"
+    statements = []
+    for table, aggregate, merge in (
+        (last_runs, "max(started_at)", latest),
+        (caller_days, "count(*)", total),
+        (name_days, "count(*)", total),
+    ):
+        *columns, value = table.c.keys()
+        key, merged = ", ".join(columns), merge.format(value=value, old=f"{table.name}.{value}")
+        statements.append(f"""
+            INSERT INTO {table.name} ({key}, {value})
+            SELECT {key}, {aggregate} FROM ({runs}) AS run GROUP BY {key} ORDER BY {key}
+            ON CONFLICT ({key}) DO UPDATE SET {value} = {merged}
+        """)
+    return statements
 
 
 def recent_runs(db: Connection, name: str, now: float) -> int:
@@ -180,15 +183,3 @@ def running_pruner(context: Context) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
-
-
-@cache
-def _upsert(table: Table, dialect: str) -> Executable:
-    is_postgresql = dialect == "postgresql"
-    insert = postgresql.insert(table) if is_postgresql else sqlite.insert(table)
-    *key, value = table.c
-    new = insert.excluded[value.name]
-    merged = case((new > value, new), else_=value) if table is last_runs else value + new
-    upsert = insert.on_conflict_do_update(index_elements=key, set_={value: merged})
-    # With RETURNING, PostgreSQL is sent all the rows as one statement.
-    return upsert.returning(value) if is_postgresql else upsert
