@@ -1,6 +1,7 @@
 """What a bundle's scripts import from outside it and outside their standard library.
 
-Scripts are scanned and never parsed or run, so an import that is computed is missed.
+Scripts are scanned and never parsed or run, so an import that is computed is missed. Tests are
+left out: their runner provides what they import.
 """
 
 import re
@@ -28,6 +29,7 @@ _NODE = (
     rf"""["'](?P<module>{NODE_NAME})(?:/[^"'\n]*+)?["']"""
     rf"|{_QUOTED}|`(?:[^`\\]++|\\.)*+`?|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+"
 )
+_TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?js)$"
 _NODE_BUILT_IN = """
     assert async_hooks buffer child_process cluster console constants crypto dgram
     diagnostics_channel dns domain events fs http http2 https inspector module net os path
@@ -53,6 +55,8 @@ def outside_imports(bundle: Bundle) -> list[Import]:
     found: dict[tuple[str, str], str] = {}
     left = MAX_SCANNED_BYTES
     for kind, file in scripts_by_kind(bundle):
+        if re.search(_TEST_FILE, file.path):
+            continue
         text = file.data[:left].decode("utf-8-sig", "replace")
         left = max(0, left - len(file.data))
         for name in _imported(kind, text):

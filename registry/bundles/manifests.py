@@ -21,6 +21,7 @@ _KINDS = {"requirements.txt": "python", "pyproject.toml": "python", "package.jso
 _MATERIAL = frozenset(
     ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
 )
+_OPENING_MARK = rb"(?m)^(?:\xef\xbb\xbf)?# /// script[ \t]*+\r?$"
 _SPACE_AFTER_MARK = rb"(?m)^(# ///(?: script)?)[ \t]++(?=\r?$)"
 
 
@@ -83,10 +84,15 @@ def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
                 yield "node", file
 
 
-def has_spaced_mark(file: File) -> bool:
-    """Say whether white space after `# /// script` or `# ///` hides a script's PEP 723 block."""
-    mended = _mended(file)
-    return mended != file and script_block(file) is None and script_block(mended) is not None
+def has_hidden_block(file: File) -> bool:
+    """Say whether a Python script opens a PEP 723 block that is not closed, or not exactly."""
+    interpreter = interpreter_of(file) if b"# /// script" in file.data else None
+    if not (interpreter and interpreter.is_python and re.search(_OPENING_MARK, file.data)):
+        return False
+    try:
+        return script_block(file) is None
+    except InputError:
+        return False
 
 
 def node_dependencies(manifest: Table) -> dict[str, str]:

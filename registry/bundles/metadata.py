@@ -1,19 +1,15 @@
-"""A bundle's description, docs and YAML front matter, with warnings for its publisher.
-
-Nothing here can stop a publish: every problem becomes a warning.
-"""
+"""A bundle's description, docs and YAML front matter."""
 
 import re
 from collections.abc import Iterator
-from itertools import dropwhile, islice, takewhile
+from contextlib import suppress
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 import yaml
 
 from registry.bundles.file_types import has_doc_name, is_binary, suffix_of
-from registry.bundles.ignore import IGNORE_FILE
-from registry.bundles.relative_paths import relative_path_warning
-from registry.bundles.scripts import interpreter_of, packages_of, require_small_blocks, scripts_in
+from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step
 from registry.errors import InputError
 from registry.text.encoding import Decoded, decode
@@ -23,15 +19,12 @@ from registry.trust.bundle import Bundle, File
 MAX_DESCRIPTION_CHARACTERS = 1024
 # PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
 MAX_DOCS_CHARACTERS = 100_000
-MAX_WARNINGS = 50
 _MAX_YAML_CHARACTERS = 16 * 2**10
 _MAX_YAML_DEPTH = 20
 
 _OPENING = re.compile(r"\s*+---[ \t]*+\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*+$", re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"^([\w-]++):[ \t]*+(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
-_SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
-_SKILL_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
 _NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
 _DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
 
@@ -42,7 +35,6 @@ class Metadata(NamedTuple):
     description: str
     docs_path: str | None
     docs: str
-    warnings: list[str]
 
 
 class FrontMatter(NamedTuple):
@@ -57,17 +49,12 @@ def read_metadata(bundle: Bundle) -> Metadata:
     """Describe any bundle, however malformed its files are."""
     docs = sorted((file for file in bundle if _is_searchable(file)), key=_sort_key)
     main = main_doc(bundle)
-    matter = read_front_matter(_text(main) if main else "")
-    declared, warnings = _step_description(bundle)
-    if main:
-        warnings += [f"{main.path}: {problem}." for problem in _doc_problems(main, matter)]
-    warnings += islice(_file_warnings(bundle), MAX_WARNINGS)
-    found = (_one_line(text) for text in _descriptions(bundle, declared, matter, docs))
+    matter = front_matter_of(main) if main else FrontMatter({}, "")
+    found = (_one_line(text) for text in _descriptions(bundle, matter, docs))
     return Metadata(
         description=next(filter(None, found), ""),
         docs_path=main.path if main else None,
         docs=_join_docs(docs),
-        warnings=[escape_hidden(warning[:500]) for warning in warnings[:MAX_WARNINGS]],
     )
 
 
@@ -75,6 +62,10 @@ def main_doc(bundle: Bundle) -> File | None:
     """Return the doc that a bundle's page shows."""
     docs = (file for file in bundle if has_doc_name(file.path) and _rank(file) < 3)
     return min(docs, key=_sort_key, default=None)
+
+
+def front_matter_of(doc: File) -> FrontMatter:
+    return read_front_matter(_text(doc))
 
 
 def read_front_matter(text: str) -> FrontMatter:
@@ -151,12 +142,13 @@ def _sort_key(file: File) -> tuple[int, int, int, str]:
     return file.path.count("/"), _rank(file), file.path.count("."), file.path
 
 
-def _decode_start(file: File) -> Decoded:
+def decode_start(file: File) -> Decoded:
+    """Decode as much of a doc as is ever searched."""
     return decode(file.data[: 4 * MAX_DOCS_CHARACTERS])
 
 
 def _text(file: File) -> str:
-    text = _decode_start(file).text
+    text = decode_start(file).text
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
 
 
@@ -168,21 +160,13 @@ def _join_docs(docs: list[File]) -> str:
     return text[:MAX_DOCS_CHARACTERS].strip()
 
 
-def _step_description(bundle: Bundle) -> tuple[str, list[str]]:
-    try:
-        return read_step(bundle).description or "", []
-    except InputError as error:
-        return "", [error.message]
-
-
-def _descriptions(
-    bundle: Bundle, declared: str, matter: FrontMatter, docs: list[File]
-) -> Iterator[str]:
-    yield declared
+def _descriptions(bundle: Bundle, matter: FrontMatter, docs: list[File]) -> Iterator[str]:
+    with suppress(InputError):
+        yield read_step(bundle).description or ""
     yield matter.fields.get("description") or ""
     readme = next((file for file in docs if _rank(file) == 1 and "/" not in file.path), None)
     if readme:
-        yield _first_paragraph(read_front_matter(_text(readme)).body)
+        yield _first_paragraph(front_matter_of(readme).body)
     yield _first_paragraph(matter.body)
     scripts = scripts_in(bundle)
     if len(scripts) == 1 and (script := bundle.get(scripts[0])):
@@ -222,51 +206,3 @@ def _leading_comment(source: str) -> str:
         comment = list(takewhile(lambda line: line.startswith(("#", "//")), lines))
     words = (line.strip("#/*=- \t") for line in comment)
     return " ".join(takewhile(bool, dropwhile(lambda line: not line, words)))
-
-
-def _doc_problems(doc: File, matter: FrontMatter) -> Iterator[str]:
-    if matter.problem:
-        yield f"the front matter {matter.problem}"
-    elif _rank(doc) == 0 and not matter.fields:
-        yield "there is no front matter, so agents may not find this skill"
-    elif _rank(doc) == 0:
-        yield from _skill_problems(matter.fields)
-
-
-def _skill_problems(fields: dict[str, str | None]) -> Iterator[str]:
-    name, description = fields.get("name") or "", fields.get("description") or ""
-    if len(name) > 64 or not _SKILL_NAME.fullmatch(name):
-        yield "'name' should be 1 to 64 of a-z, 0-9 and single hyphens"
-    if not description.strip():
-        yield "'description' is missing or is not text"
-    elif len(description) > MAX_DESCRIPTION_CHARACTERS:
-        yield f"'description' is over {MAX_DESCRIPTION_CHARACTERS:,} characters"
-    if others := sorted(fields.keys() - _SKILL_KEYS):
-        yield f"some agents refuse the keys {', '.join(others)}; they can go under 'metadata'"
-
-
-def _file_warnings(bundle: Bundle) -> Iterator[str]:
-    try:
-        require_small_blocks(bundle)
-    except InputError as error:
-        yield error.message
-        return
-    for file in bundle:
-        if has_doc_name(file.path) and (warning := _decode_start(file).warning):
-            yield f"{file.path}: {warning}. Save it as UTF-8."
-        if file.data.startswith(b"\xef\xbb\xbf#!"):
-            yield f"{file.path}: a byte order mark hides the shebang. Save it without one."
-        if (interpreter := interpreter_of(file)) and interpreter.crlf:
-            yield f"{file.path}: the shebang line ends in CRLF. Save it with LF line ends."
-        if warning := relative_path_warning(bundle, file):
-            yield warning
-        if file.path.endswith("/" + IGNORE_FILE):
-            yield f"{file.path}: has no effect. Only the one at the top of a bundle counts."
-        try:
-            if (packages := packages_of(bundle, file)) and (unpinned := packages.unpinned):
-                yield (
-                    f"{file.path}: unpinned packages can change after an approval. "
-                    f"Pin these with '==': {', '.join(unpinned)}."
-                )
-        except InputError as error:
-            yield error.message

@@ -70,6 +70,12 @@ def read_lock(kind: str, file: File) -> tuple[Package, ...]:
     return tuple(sorted(packages, key=lambda each: (*each[:4], each.source or "")))
 
 
+def node_places(lock: File) -> set[str]:
+    """Return the names under which a Node lock's packages are imported, aliases included."""
+    top = Table(parse_json(lock.data, lock.path, code="bad_lock"), lock.path, code="bad_lock")
+    return {place.removeprefix("node_modules/") for place in top.table("packages")}
+
+
 def python_format(path: str) -> str:
     """Return `uv`, `pylock` or `requirements`, by the file's name."""
     name = path.rpartition("/")[2]

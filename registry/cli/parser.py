@@ -22,7 +22,7 @@ COMMANDS = {
     },
     "Publish and find": {
         "publish": "publish",
-        "sync": "publish",
+        "sync": "sync",
         "digest": "publish",
         "packages": "packages",
         "search": "browse",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
+from registry.bundles.source import Source
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.client.files import require_encodable
@@ -72,6 +73,7 @@ def publish(
     expect: str | None = None,
     allowed_secrets: Collection[str] = (),
     folder: Path | None = None,
+    source: Source | None = None,
 ) -> Published:
     """Make a bundle the name's newest content. A likely secret never leaves this machine.
 
@@ -83,7 +85,9 @@ def publish(
         {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
         for f in bundle
     ]
-    answer = session.api.publish(name, files, expect, allowed_secrets)
+    answer = session.api.publish(
+        name, files, expect, allowed_secrets, source._asdict() if source else None
+    )
     if answer.get("digest") != bundle.digest:
         raise CorruptError(f"The server stored something other than {bundle.digest}.")
     # Offline verdicts should know of the new content. Without a pin there are none.

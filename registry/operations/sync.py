@@ -1,4 +1,4 @@
-"""Finding and naming the bundles in a tree of folders, to publish them or check their approval."""
+"""Naming the bundles of a tree, and publishing them or checking their approval."""
 
 import hashlib
 import os
@@ -9,12 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.file_types import has_doc_name
-from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
-from registry.bundles.metadata import read_metadata
-from registry.bundles.scripts import interpreter_of
+from registry.bundles.packages import locked_packages
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut
+from registry.bundles.warnings import BundleWarning, Topic, bundle_warnings
 from registry.client.http import text_in
 from registry.client.session import Session
 from registry.errors import (
@@ -24,32 +22,25 @@ from registry.errors import (
     NotFoundError,
     RegistryError,
 )
+from registry.operations.bundle_tree import BundleTree, Location
 from registry.operations.git_ignored import screen
-from registry.operations.publish import publish, read_path
+from registry.operations.publish import publish
+from registry.packages.installers import PackagesError
 from registry.text.config import decode_text
-from registry.trust.bundle import Bundle, File
+from registry.trust.bundle import Bundle
 from registry.trust.names import is_name, name_part_from, parse_name
 from registry.trust.verdict import REVOKED_OR_REJECTED, Reason, approval_status
 
-_MARKERS = frozenset({"skill.md", "step.toml", "graph.toml"})
-_SHEBANG_BYTES = 1024
 _MAX_PARTS = 4
 _MAX_CHARACTERS = 200
 _DOT, _SEPARATOR = "dot-", "--"
 _ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
 
 # These concern one bundle. Anything else, such as an unreachable server, ends the sync.
-_BUNDLE_ERRORS = (InputError, ConflictError, ForbiddenError, NotFoundError)
+_BUNDLE_ERRORS = (InputError, ConflictError, ForbiddenError, NotFoundError, PackagesError)
 
 
-_Action = Callable[[str, Bundle, Path], tuple[str, list[str]]]
-
-
-class Source(NamedTuple):
-    """Where a bundle is, below the root. A loose script has `files`: itself and its docs."""
-
-    path: Path
-    files: tuple[Path, ...] = ()
+_Action = Callable[[str, Bundle, Location], tuple[str, list[BundleWarning]]]
 
 
 class Synced(NamedTuple):
@@ -59,7 +50,7 @@ class Synced(NamedTuple):
     digest: str
     path: str
     status: str
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[BundleWarning, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
 
 
@@ -68,166 +59,57 @@ class Failed(NamedTuple):
     error: RegistryError
 
 
-class SourceTree:
-    """What is under `root`: `sources`, what was `skipped` and why, and the `unreadable` folders.
-
-    With `scripts`, each script outside any bundle is a source too. `libraries` are files or
-    folders below the root that every such script gets a copy of.
-    """
-
-    def __init__(
-        self,
-        root: Path,
-        *,
-        scripts: bool = False,
-        libraries: Sequence[Path] = (),
-        follow_links: bool = False,
-    ) -> None:
-        if not root.is_dir():
-            hint = "Give a folder. For one file, use: registry publish PATH"
-            raise InputError(f"{str(root)!r} is not a folder.", code="no_such_path", hint=hint)
-        self.root, self._real_root = root, root.resolve()
-        self.sources: list[Source] = []
-        self.skipped: list[LeftOut] = []
-        self.unreadable: list[tuple[Path, InputError]] = []
-        self._scripts, self._follow_links = scripts, follow_links
-        self._libraries = {
-            path: self._read_library(path) for path in map(self._library_path, libraries)
-        }
-        ignore_file = root / IGNORE_FILE
-        self._ignore_rules = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
-        self._visit(Path(), (), in_bundle=False)
-
-    def read(self, source: Source) -> tuple[Bundle, list[LeftOut]]:
-        """Return a source's bundle, and what was left out of it."""
-        if not source.files:
-            local = read_path(self.root / source.path, follow_links=self._follow_links)
-            return local.bundle, local.left_out
-        # A script finds its library by a relative path, so then the tree's layout is kept.
-        folder = source.path.parent if self._libraries else Path()
-        files = [file for path in source.files for file in self._read_into(path, folder)]
-        shared = (file for library in self._libraries.values() for file in library)
-        return Bundle({file.path: file for file in (*files, *shared)}.values()), []
-
-    def folder_of(self, source: Source) -> Path:
-        """Return where the paths of a source's bundle start on disk."""
-        if not source.files:
-            return self.root / source.path
-        return self.root if self._libraries else self.root / source.path.parent
-
-    def _library_path(self, library: Path) -> Path:
-        path = Path(os.path.relpath(self.root / library, self.root))
-        if path.parts[:1] in ((), ("..",)):
-            raise InputError(f"The library {str(library)!r} is not below the root.")
-        if not os.path.lexists(self.root / path):
-            message = f"There is no library {str(library)!r} below {str(self.root)!r}."
-            raise InputError(message, code="no_such_path", hint="Give its path from the root.")
-        return path
-
-    def _read_library(self, path: Path) -> list[File]:
-        return self._read_into(path, path if (self.root / path).is_dir() else path.parent)
-
-    def _read_into(self, path: Path, folder: Path) -> list[File]:
-        bundle = read_path(self.root / path, follow_links=self._follow_links).bundle
-        return [file._replace(path=str(folder / file.path)) for file in bundle]
-
-    def _visit(self, folder: Path, above: tuple[Path, ...], *, in_bundle: bool) -> None:
-        try:
-            paths = sorted(folder / entry.name for entry in (self.root / folder).iterdir())
-            is_bundle = self._is_bundle(paths)
-        except OSError as error:
-            message = f"{str(folder)!r} cannot be read: {error.strerror}."
-            hint = f"Check its permissions, or name it in {IGNORE_FILE}."
-            self.unreadable.append((folder, InputError(message, code="unreadable", hint=hint)))
-            return
-        if is_bundle:
-            self.sources.append(Source(folder))
-        in_bundle, above = in_bundle or is_bundle, (*above, (self.root / folder).resolve())
-        files = []
-        for path in paths:
-            if why := self._why_skipped(path, above):
-                # Inside a bundle, `read` reports what is left out.
-                self.skipped += [] if in_bundle else [LeftOut(str(path), why)]
-            elif (self.root / path).is_dir():
-                self._visit(path, above, in_bundle=in_bundle)
-            elif not in_bundle and not any(map(path.is_relative_to, self._libraries)):
-                files.append(path)
-        self._add_scripts(files)
-
-    def _is_bundle(self, paths: list[Path]) -> bool:
-        """A folder of links that dangle, or lead to another bundle in the tree, is no bundle."""
-        on_disk = [self.root / path for path in paths]
-        markers = [each for each in on_disk if each.name.lower() in _MARKERS and not each.is_dir()]
-        if not all(each.is_symlink() for each in on_disk if each.name != ".DS_Store"):
-            return bool(markers)
-        return any(each.exists() and not self._is_alias(each) for each in markers)
-
-    def _is_alias(self, link: Path) -> bool:
-        target = link.resolve()
-        return target.is_relative_to(self._real_root) and target.name.lower() in _MARKERS
-
-    def _why_skipped(self, path: Path, above: tuple[Path, ...]) -> str | None:
-        on_disk = self.root / path
-        spelling = unicodedata.normalize("NFC", str(path))
-        if why := self._ignore_rules.reason(spelling, is_folder=os.path.isdir(on_disk)):  # noqa: PTH112
-            return why
-        if not on_disk.is_symlink():
-            return None
-        try:
-            target = Path(os.path.realpath(on_disk, strict=True))
-        except OSError:
-            return "a link that dangles or loops"
-        if target.is_relative_to(self._real_root):
-            return f"an alias of {target.relative_to(self._real_root)}"
-        if any(folder.is_relative_to(target) for folder in above):
-            return "a link that loops"
-        return None if self._follow_links else "a link out of the root; --follow-links follows it"
-
-    def _add_scripts(self, files: list[Path]) -> None:
-        scripts = [path for path in files if _is_script(self.root / path)]
-        if not self._scripts:
-            why = "a loose script; --scripts publishes it"
-            self.skipped += [LeftOut(str(script), why) for script in scripts]
-            return
-        docs = [path for path in files if has_doc_name(path.name) and path not in scripts]
-        for script in scripts:
-            stems = {script.stem.lower(), script.name.lower(), *["readme"] * (len(scripts) == 1)}
-            own = (doc for doc in docs if doc.stem.lower() in stems)
-            self.sources.append(Source(script, (script, *own)))
-
-
 def sync(
     session: Session,
-    tree: SourceTree,
+    tree: BundleTree,
     prefix: str = "",
     *,
     dry_run: bool = False,
     allowed_secrets: Collection[str] = (),
+    sourced: Collection[tuple[str, str]] = (),
 ) -> Iterator[Synced | Failed]:
-    """Publish each bundle that is not already its name's newest content."""
+    """Publish each bundle that is not already its name's newest content.
+
+    `sourced` are the names and digests for which the server already has the tree's source.
+    """
     allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
 
-    def send(name: str, bundle: Bundle, folder: Path) -> tuple[str, list[str]]:
+    def send(name: str, bundle: Bundle, location: Location) -> tuple[str, list[BundleWarning]]:
         answer = session.api.check(name)
-        newest = text_in(answer, "digest")
-        reason = text_in(answer, "reason")
+        newest, reason = text_in(answer, "digest"), text_in(answer, "reason")
+        folder, source = tree.folder_of(location), tree.source_of(location)
+
+        def store() -> list[str]:
+            return publish(
+                session,
+                name,
+                bundle,
+                expect=newest or "none",
+                allowed_secrets=allowed,
+                folder=folder,
+                source=source,
+            ).warnings
+
         if newest == bundle.digest and reason != Reason.CORRUPT:
-            refused = f"This content was {reason}, and cannot run. See: registry check {name}"
-            return "unchanged", [refused] if reason in REVOKED_OR_REJECTED else []
-        status = "changed" if newest else "new"
+            if reason in REVOKED_OR_REJECTED:
+                refused = f"This content was {reason}, and cannot run. See: registry check {name}"
+                return "unchanged", [BundleWarning(Topic.CONTENT, refused)]
+            if source and not dry_run and (name, newest) not in sourced:
+                store()
+            return "unchanged", []
         if dry_run:
-            warnings = screen(bundle, folder, allowed)
-            read_step(bundle)
-            return status, [*warnings, *read_metadata(bundle).warnings]
-        done = publish(
-            session, name, bundle, expect=newest or "none", allowed_secrets=allowed, folder=folder
-        )
-        return status, done.warnings
+            said = screen(bundle, folder, allowed)
+            locked_packages(bundle, read_step(bundle))
+        else:
+            said = store()
+        own = bundle_warnings(bundle)
+        others = [BundleWarning(Topic.CONTENT, each) for each in said if each not in map(str, own)]
+        return "changed" if newest else "new", [*others, *own]
 
     return _for_each_bundle(tree, _names(tree, prefix), send)
 
 
-def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator[Synced | Failed]:
+def check_tree(session: Session, tree: BundleTree, prefix: str = "") -> Iterator[Synced | Failed]:
     """Ask the verified log whether each bundle is its name's current, approved content."""
     named = _names(tree, prefix)
     log = session.log(set(named.values()))
@@ -238,7 +120,7 @@ def check_tree(session: Session, tree: SourceTree, prefix: str = "") -> Iterator
             hint="Ask an admin to confirm its head.",
         )
 
-    def judge(name: str, bundle: Bundle, _: Path) -> tuple[str, list[str]]:
+    def judge(name: str, bundle: Bundle, _: Location) -> tuple[str, list[BundleWarning]]:
         return approval_status(log, name, bundle.digest, time.time(), as_current=True).reason, []
 
     return _for_each_bundle(tree, named, judge)
@@ -265,18 +147,20 @@ def name_for(path: Sequence[str], prefix: str = "") -> str:
     return f"{prefix}/{name}" if prefix else name
 
 
-def _names(tree: SourceTree, prefix: str) -> dict[Source, str]:
+def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
     # A root that is itself a bundle gets the name that `publish` would give it.
     own_name = name_part_from(Path(os.path.normpath(tree.root.absolute())).name)
-    return {source: name_for(source.path.parts or [own_name], prefix) for source in tree.sources}
+    return {
+        location: name_for(location.path.parts or [own_name], prefix) for location in tree.locations
+    }
 
 
 def _for_each_bundle(
-    tree: SourceTree, named: dict[Source, str], act: _Action
+    tree: BundleTree, named: dict[Location, str], act: _Action
 ) -> Iterator[Synced | Failed]:
     yield from (Failed(str(path), error) for path, error in tree.unreadable)
     claims = Counter(named.values())
-    for source, name in named.items():
+    for location, name in named.items():
         try:
             if claims[name] > 1:
                 raise InputError(
@@ -284,14 +168,15 @@ def _for_each_bundle(
                     code="name_collision",
                     hint="Rename one of them.",
                 )
-            bundle, left_out = tree.read(source)
-            status, warnings = act(parse_name(name), bundle, tree.folder_of(source))
+            bundle, left_out = tree.read(location)
+            status, warnings = act(parse_name(name), bundle, location)
+            warnings += tree.warnings_for(location)
         except _BUNDLE_ERRORS as error:
             if error.code == "missing_scope":
                 raise
-            yield Failed(str(source.path), _with_sync_hint(error))
+            yield Failed(str(location.path), _with_sync_hint(error))
         else:
-            path = str(source.path)
+            path = str(location.path)
             yield Synced(name, bundle.digest, path, status, tuple(warnings), tuple(left_out))
 
 
@@ -299,7 +184,7 @@ def _with_sync_hint(error: RegistryError) -> RegistryError:
     if error.code == "secret_found":
         error.hint = (
             f"Remove it. For a false alarm, put its id on a line of {_ALLOWED_SECRETS_FILE} in "
-            "the root, or add --allow-secret ID for this once."
+            "the root or the overlay, or add --allow-secret ID for this once."
         )
     return error
 
@@ -308,17 +193,6 @@ def _read_allowed_secrets(root: Path) -> list[str]:
     path = root / _ALLOWED_SECRETS_FILE
     lines = decode_text(path.read_bytes(), path.name).splitlines() if path.is_file() else []
     return [word for line in lines for word in line.partition("#")[0].replace(",", " ").split()]
-
-
-def _is_script(path: Path) -> bool:
-    if path.name == "__init__.py" or not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            start = file.read(_SHEBANG_BYTES)
-    except OSError:
-        start = b""  # If its extension makes it a script, reading it later reports the cause.
-    return interpreter_of(File(path.name, start)) is not None
 
 
 def _part(label: str) -> str:

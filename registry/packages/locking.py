@@ -8,7 +8,7 @@ import tomlkit
 
 from registry.bundles.imports import Import, outside_imports
 from registry.bundles.manifests import manifests_in
-from registry.bundles.packages import Package, locked_packages, locks_of
+from registry.bundles.packages import Package, locked_packages, locks_of, node_places
 from registry.bundles.scripts import typed_path
 from registry.bundles.step import STEP_FILE, Locks, read_step
 from registry.client.files import write_atomically
@@ -107,7 +107,7 @@ def _unprovided(
     names = {(package.kind, package.name) for package in packages}
     locks = locks_of(bundle, read_step(bundle))
     if "node" in locks:
-        names |= {("node", name) for name in node_lock.importable(locks["node"])}
+        names |= {("node", name) for name in node_places(locks["node"])}
     missing = [
         each
         for each in outside_imports(bundle)

@@ -65,12 +65,6 @@ def lock(
     return [File(lock_path, _encode(new)), project]
 
 
-def importable(lock: File) -> set[str]:
-    """Return the names under which a lock's packages are imported, aliases included."""
-    places = parse_json(lock.data, lock.path)["packages"]
-    return {place.removeprefix("node_modules/") for place in places}
-
-
 def _merged(bundle: Bundle, path: str, paths: Sequence[str], add: Sequence[str]) -> File:
     """Return the package.json at `path`, with the dependencies of the others and of `add`."""
     file = bundle.get(path) or File(path, b'{\n  "private": true\n}\n')

@@ -3,15 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from registry.bundles.metadata import MAX_DOCS_CHARACTERS, read_metadata
+from registry.bundles.warnings import bundle_warnings
 from registry.trust.bundle import Bundle, File
 
 
+def bundle_of(files):
+    return Bundle(File(path, text.encode()) for path, text in files.items())
+
+
 def metadata_of(files):
-    return read_metadata(Bundle(File(path, text.encode()) for path, text in files.items()))
+    return read_metadata(bundle_of(files))
 
 
 def skill(matter):
-    return metadata_of({"SKILL.md": f"---\n{matter}\n---\nBody.\n"})
+    return bundle_of({"SKILL.md": f"---\n{matter}\n---\nBody.\n"})
 
 
 def test_the_description_comes_from_the_first_source_that_has_one():
@@ -24,13 +29,13 @@ def test_the_description_comes_from_the_first_source_that_has_one():
     for path, expected in zip(
         [*sources], ["Step", "Two lines", "See this now.", "Doc."], strict=True
     ):
-        result = metadata_of(sources)
-        assert (result.description, result.warnings) == (expected, [])
+        bundle = bundle_of(sources)
+        assert (read_metadata(bundle).description, bundle_warnings(bundle)) == (expected, [])
         del sources[path]
     assert (
         metadata_of({"a.sh": "#!/bin/sh\n\n# Tidy up.\n#\n# More.\nls"}).description == "Tidy up."
     )
-    assert metadata_of({"a.csv": "x"}) == ("", None, "", [])
+    assert metadata_of({"a.csv": "x"}) == ("", None, "")
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
@@ -50,21 +55,15 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
     ids=range(7),
 )
 def test_odd_front_matter_warns_and_keeps_the_description(matter, words):
-    result = skill(f"description: Kept\n{matter}")
-    assert result.description == "Kept"
-    assert [words in warning for warning in result.warnings] == [True]
+    bundle = skill(f"description: Kept\n{matter}")
+    assert read_metadata(bundle).description == "Kept"
+    assert [words in warning.detail for warning in bundle_warnings(bundle)] == [True]
 
 
 @given(st.text(st.sampled_from(list("a: \n-[]{}&*!|>'\"\\?#%\0\ufeff")), max_size=30))
 def test_no_front_matter_blocks(matter):
-    assert skill(matter).docs_path == "SKILL.md"
-
-
-def test_scripts_are_warned_of():
-    script = '#!/usr/bin/env python3\r\n# /// script\r\n# dependencies = ["rich"]\r\n# ///\r\n'
-    crlf, unpinned = metadata_of({"a.py": script}).warnings
-    assert "CRLF" in crlf
-    assert "rich" in unpinned
+    assert read_metadata(skill(matter)).docs_path == "SKILL.md"
+    assert all(each.detail.startswith("SKILL.md") for each in bundle_warnings(skill(matter)))
 
 
 def test_docs_are_capped_with_the_main_one_first_and_no_nul():
@@ -77,6 +76,9 @@ def test_docs_are_capped_with_the_main_one_first_and_no_nul():
     ("encoding", "warnings"), [("utf-8-sig", 0), ("cp1252", 1), ("utf-16", 1), ("utf-16-le", 1)]
 )
 def test_a_doc_that_is_not_utf8_is_read_with_a_warning(encoding, warnings):
-    result = read_metadata(Bundle([File("README.md", "Un café, 5 €.\r\n".encode(encoding))]))
+    bundle = Bundle([File("README.md", "Un café, 5 €.\r\n".encode(encoding))])
+    result = read_metadata(bundle)
     assert result.description == result.docs == "Un café, 5 €."
-    assert [each.partition(":")[0] for each in result.warnings] == ["README.md"] * warnings
+    assert [each.detail.partition(":")[0] for each in bundle_warnings(bundle)] == [
+        "README.md"
+    ] * warnings

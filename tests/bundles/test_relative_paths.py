@@ -1,6 +1,6 @@
 import pytest
 
-from registry.bundles.metadata import read_metadata
+from registry.bundles.warnings import bundle_warnings
 from registry.review.hints import find_hints
 from registry.trust.bundle import Bundle, File
 
@@ -32,5 +32,5 @@ OTHERS = ["lib.inc", "common", "bin/tool.py", "data.json"]
 def test_publish_and_review_point_at_a_path_that_means_the_callers_file(path, line, is_callers):
     bundle = Bundle([File(path, f"\n{line}\n".encode()), *(File(each, b"") for each in OTHERS)])
     hinted = [(hint.path, hint.line) for hint in find_hints(bundle) if hint.kind == "callers_file"]
-    warned = [each for each in read_metadata(bundle).warnings if "line 2 uses the caller's" in each]
+    warned = [each for each in bundle_warnings(bundle) if "line 2 uses the caller's" in each.detail]
     assert (hinted, len(warned)) == ([(path, 2)] * is_callers, is_callers)

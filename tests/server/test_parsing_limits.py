@@ -2,8 +2,8 @@
 
 import pytest
 
-from registry.bundles.metadata import read_metadata
 from registry.bundles.scripts import packages_of
+from registry.bundles.warnings import bundle_warnings
 from registry.server.catalogue import markdown
 from registry.server.catalogue.pages import render_docs
 from registry.trust.bundle import Bundle, File
@@ -30,8 +30,8 @@ def test_large_script_blocks_are_not_published_or_parsed(sqlite_registry, files,
         assert limit in refused["detail"]
         assert client.get("/v1/check?ref=costly").status_code == 404
     stored = Bundle(File(path, text.encode()) for path, text in files.items())
-    [warning] = read_metadata(stored).warnings
-    assert limit in warning
+    [warning] = bundle_warnings(stored)
+    assert limit in warning.detail
 
 
 def test_long_comments_after_a_block_are_not_part_of_it():

@@ -58,5 +58,5 @@ def test_the_client_stops_a_secret_before_it_connects(cli, tmp_path):
 
 def test_front_matter_and_a_crlf_shebang_only_warn(http):
     answer = post(http, {"SKILL.md": "---\nname: a: b\n---\n", "go.sh": "#!/bin/sh\r\n"})
-    matter, shebang = answer.json()["warnings"]
+    shebang, matter = answer.json()["warnings"]
     assert (answer.status_code, "not valid YAML" in matter, "CRLF" in shebang) == (201, True, True)

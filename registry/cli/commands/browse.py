@@ -6,7 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from registry.bundles.source import Source
 from registry.cli import output
 from registry.cli.commands.publish import read_local
 from registry.cli.context import connect
@@ -86,19 +88,31 @@ def handle_show(args: argparse.Namespace) -> int:
         "versions": versions,
     }
     files = [(f"  {file.mode}", f"{file.size:>9,}", file.path) for file in bundle.listing.files]
-    history = [
-        (f"  {short(each['digest'])}", each["status"], each["published_at"], each["published_by"])
-        for each in versions
-    ]
     lines = [
         *output.verdict_lines(verdict),
         *(["", mark + description] if description else []),
         *["", f"Entries: {', '.join(entries) or 'none'}"],
         *["", "Files:", *output.columns(files)],
-        *["", "Latest versions:", *output.columns(history)],
+        *["", "Latest versions:", *_version_lines(versions)],
     ]
     output.report(args, value, lines)
     return 0
+
+
+def _version_lines(versions: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [
+        (f"  {short(each['digest'])}", each["status"], each["published_at"], each["published_by"])
+        for each in versions
+    ]
+    for line, version in zip(output.columns(rows), versions, strict=True):
+        yield line
+        yield from (f"    {each}" for each in source_lines(version))
+
+
+def source_lines(version: dict[str, Any]) -> list[str]:
+    """Return the line that says where a version came from, if its publisher said."""
+    claim = version.get("source")
+    return [f"source: {Source(**claim)}, by the publisher's word"] if claim else []
 
 
 def configure_diff(parser: argparse.ArgumentParser) -> None:

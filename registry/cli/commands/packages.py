@@ -1,13 +1,13 @@
 """The `packages` command: lock and list bundles' packages, and clean their environments."""
 
 import argparse
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.bundles.packages import Package, locked_packages
 from registry.bundles.step import read_step
+from registry.bundles.warnings import import_warning, in_folder
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_follow_links, is_path, read_reference
@@ -84,9 +84,7 @@ def _lock_warnings(locking: "Locking", folder: Path) -> Iterator[str]:
     if locking.unprovided:
         yield "warning: no locked package provides these imports:"
         yield from output.columns([(f"  {each.name}", each.path) for each in locking.unprovided])
-        kinds = sorted({each.kind for each in locking.unprovided}, reverse=True)
-        flags = " ".join(f"--add {'npm:' * (kind == 'node')}PACKAGE" for kind in kinds)
-        yield f"  next: registry packages lock {shlex.quote(str(folder))} {flags}"
+        yield f"  next: {in_folder(import_warning(locking.unprovided).command, folder)}"
         yield "        Look each package up: its name is often not that of the import."
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from registry.cli import output
+from registry.cli.commands.browse import source_lines
 from registry.cli.context import connect
 from registry.cli.diff_view import print_comparison
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
@@ -115,6 +116,10 @@ def _print_review(
     for item in review.items:
         comparison, bundle = changes_in(session, item)
         show("", f"#### {item.name}", f"from {item.base or 'nothing'}", f"to   {item.digest}")
+        versions = (
+            each for each in session.api.versions(item.name) if each["digest"] == item.digest
+        )
+        show(*source_lines(next(versions, {})))
         print_comparison(comparison, bundle, stream)
     show("", "You will sign:")
     for item in review.items:

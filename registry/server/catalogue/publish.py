@@ -10,6 +10,7 @@ from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.source import Source
 from registry.bundles.step import read_step
+from registry.bundles.warnings import bundle_warnings
 from registry.errors import ConflictError, CorruptError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import search, store
@@ -50,6 +51,7 @@ def publish(
     locked_packages(bundle, step)
     needs, described = step.needs.steps.values(), read_metadata(bundle)
     words = search.searchable(name, bundle, described)
+    warnings = list(map(str, bundle_warnings(bundle)))
     with context.write(only=(name, bundle.digest)) as tx:
         request = IdempotentRequest(
             tx.db, caller.id, idempotency_key, "publish", name, bundle.digest
@@ -64,7 +66,7 @@ def publish(
                 _claim_source(tx, caller, name, bundle.digest, source, moved=changed)
             search.index(tx, name, bundle.digest, words)
             request.store_response(changed, tx.now)
-        warnings = [*described.warnings, *_refusal_warnings(tx, name, bundle.digest)]
+        warnings = [*_refusal_warnings(tx, name, bundle.digest), *warnings]
     return StoredVersion(name, bundle.digest, changed, warnings)
 
 

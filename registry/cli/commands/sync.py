@@ -1,0 +1,249 @@
+"""The `sync` command: every bundle of a folder or of a Git repository."""
+
+import argparse
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.bundles.tree import LeftOut
+from registry.bundles.warnings import BundleWarning, Topic, in_folder
+from registry.cli import output
+from registry.cli.commands.publish import print_omitted
+from registry.cli.context import connect
+from registry.cli.options import add_allow_secret, add_follow_links, add_json
+from registry.client.session import Session
+from registry.errors import InputError
+from registry.operations.bundle_tree import BundleTree
+from registry.operations.checkout import check_out, is_remote
+from registry.operations.sync import Failed, Synced, check_tree, sync
+from registry.operations.upstream import Gone, UpstreamTree
+from registry.trust.names import parse_prefix, short
+from registry.trust.verdict import Reason
+
+# Of what seldom matters, a few examples are enough.
+_EXAMPLES = 3
+
+
+class _Outcome(NamedTuple):
+    tree: BundleTree
+    done: list[Synced]
+    failed: list[Failed]
+    gone: list[Gone]
+
+
+def configure_sync(parser: argparse.ArgumentParser) -> None:
+    """Publish every bundle of a folder or a Git repository that has changed.
+
+    A bundle is a folder with SKILL.md, step.toml or graph.toml, and its name is its path below
+    ROOT. One bad bundle does not stop the rest.
+    """
+    parser.add_argument("root", metavar="ROOT", help="a folder, or a Git repository's URL[#REF]")
+    parser.add_argument("--prefix", default="", help="put every name under PREFIX/")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--dry-run", action="store_true", help="only say what would be published")
+    mode.add_argument(
+        "--check", action="store_true", help="exit with 1 unless every bundle is what is approved"
+    )
+    parser.add_argument(
+        "--scripts", action="store_true", help="publish each loose script too, with its docs"
+    )
+    parser.add_argument(
+        "--library",
+        metavar="PATH",
+        type=Path,
+        action="append",
+        default=[],
+        help="a file or folder below ROOT that each loose script needs",
+    )
+    remote = parser.add_argument_group("for a repository")
+    remote.add_argument("--path", metavar="SUBFOLDER", type=Path, help="take this as the root")
+    remote.add_argument(
+        "--overlay", metavar="FOLDER", type=Path, help="lay its files over those at the same paths"
+    )
+    remote.add_argument(
+        "--lock-packages", action="store_true", help="lock each bundle's packages, in the overlay"
+    )
+    add_allow_secret(parser)
+    add_follow_links(parser)
+    add_json(parser)
+    parser.set_defaults(run=handle_sync)
+
+
+def handle_sync(args: argparse.Namespace) -> int:
+    prefix = parse_prefix(args.prefix)
+    _check_usage(args)
+    with _find_bundles(args) as tree, connect() as session:
+        outcome = _sync_tree(args, session, tree, prefix)
+    _, done, failed, gone = outcome
+    left_out = [LeftOut(f"{each.path}/{path}", why) for each in done for path, why in each.left_out]
+    print_omitted("left out", left_out, "--json")
+    output.print_err(*_warning_lines(args, outcome), *_failure_lines(failed))
+    output.report(args, _sync_json(outcome), _sync_lines(args, outcome))
+    if args.check:
+        is_approved = all(each.status == Reason.OK for each in done)
+        return int(bool(failed) or not is_approved or any(each.live for each in gone))
+    return max((each.error.exit_code for each in failed), default=0)
+
+
+def _check_usage(args: argparse.Namespace) -> None:
+    if not args.root:
+        args.parser.error("argument ROOT: the path is empty")
+    if args.library and not args.scripts:
+        args.parser.error("--library needs --scripts")
+    if args.lock_packages and not args.overlay:
+        args.parser.error("--lock-packages needs --overlay FOLDER, which keeps the locks")
+    if (args.path or args.overlay) and not is_remote(args.root):
+        raise InputError(
+            "--path and --overlay are for a Git repository.",
+            code="bad_usage",
+            hint=f"Give its URL, or for a clone's last commit: {shlex.quote(f'{args.root}#HEAD')}",
+        )
+    # With a mistyped overlay, every bundle would lose its locks and go back to the queue.
+    overlay = args.overlay and args.overlay.expanduser()
+    if overlay and not overlay.is_dir() and (overlay.exists() or not args.lock_packages):
+        raise InputError(f"The overlay {str(overlay)!r} is not a folder.", code="no_such_path")
+
+
+@contextmanager
+def _find_bundles(args: argparse.Namespace) -> Iterator[BundleTree]:
+    how = {"scripts": args.scripts, "libraries": args.library, "follow_links": args.follow_links}
+    if not is_remote(args.root):
+        yield BundleTree(Path(args.root).expanduser(), **how)
+        return
+    with check_out(args.root) as checkout:
+        overlay = args.overlay and args.overlay.expanduser()
+        yield UpstreamTree(checkout, args.path or Path(), overlay, **how)
+
+
+def _sync_tree(
+    args: argparse.Namespace, session: Session, tree: BundleTree, prefix: str
+) -> _Outcome:
+    output.print_err(*_skipped_lines(tree.skipped))
+    given, gone = [], []
+    if isinstance(tree, UpstreamTree):
+        given = tree.given(session)
+        gone = tree.gone(session, given, prefix)
+        if args.lock_packages:
+            locking = tree.lock_packages(keep=not (args.dry_run or args.check))
+            _with_progress(locking, "Locks", len(tree.locations))
+    total = len(tree.locations) + len(tree.unreadable)
+    if not total and not gone:
+        where = tree.source if isinstance(tree, UpstreamTree) else args.root
+        raise InputError(
+            f"There is no bundle under {where}.",
+            code="no_bundles",
+            hint="A bundle has SKILL.md, step.toml or graph.toml. For loose scripts add --scripts.",
+        )
+    if args.check:
+        outcomes = check_tree(session, tree, prefix)
+    else:
+        outcomes = sync(
+            session,
+            tree,
+            prefix,
+            dry_run=args.dry_run,
+            allowed_secrets=args.allow_secret,
+            sourced={(each.name, each.digest) for each in given},
+        )
+    results = _with_progress(outcomes, "Bundles", total)
+    done = [each for each in results if isinstance(each, Synced)]
+    return _Outcome(tree, done, [each for each in results if isinstance(each, Failed)], gone)
+
+
+def _with_progress(steps: Iterable[object], label: str, total: int) -> list[object]:
+    if not sys.stderr.isatty():
+        return list(steps)
+    from rich.console import Console
+    from rich.progress import track
+
+    return list(track(steps, label, total, console=Console(stderr=True), transient=True))
+
+
+def _skipped_lines(skipped: list[LeftOut]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for path, why in skipped:
+        # Aliases differ only in what follows "of".
+        seen[reason := why.partition(" of ")[0]] += 1
+        if seen[reason] <= _EXAMPLES:
+            yield f"skipped: {path} ({why})"
+    if more := sum(max(count - _EXAMPLES, 0) for count in seen.values()):
+        yield f"skipped: {more:,} more like these, which --json lists"
+
+
+def _warning_lines(args: argparse.Namespace, outcome: _Outcome) -> Iterator[str]:
+    """Yield the warnings by topic, the most important first, each with its remedy once."""
+    for topic in Topic:
+        found = [(e.path, w) for e in outcome.done for w in e.warnings if w.topic == topic]
+        if not found:
+            continue
+        listed = found[:_EXAMPLES] if topic == Topic.DOCS else found
+        yield f"warning: {topic.value}:"
+        yield from (f"  {path}: {warning.detail}" for path, warning in listed)
+        if more := len(found) - len(listed):
+            yield f"  {more:,} more, which --json lists"
+        if commands := [(path, warning) for path, warning in found if warning.command]:
+            yield f"  next: {_remedy(args, outcome.tree, *commands[0])}"
+
+
+def _remedy(args: argparse.Namespace, tree: BundleTree, path: str, warning: BundleWarning) -> str:
+    if not isinstance(tree, UpstreamTree):
+        is_folder = (tree.root / path).is_dir()
+        command = in_folder(warning.command, tree.root / path) if is_folder else warning.command
+        return f"For each, as in: {command}"
+    flags = "--lock-packages" if tree.overlay else "--overlay FOLDER --lock-packages"
+    again = "sync again" if args.lock_packages else f"sync again with {flags}"
+    if warning.topic == Topic.UNLOCKED:
+        return f"To lock them, {again}"
+    example = (tree.overlay.folder if tree.overlay else Path("FOLDER")) / path / "requirements.txt"
+    return f"Name their packages in the overlay, as in {example} or package.json, and {again}"
+
+
+def _failure_lines(failed: list[Failed]) -> Iterator[str]:
+    for path, error in failed:
+        yield f"failed ({error.code}): {path}: {error.message}"
+        yield from [f"  next: {error.hint}"] if error.hint else []
+
+
+def _sync_lines(args: argparse.Namespace, outcome: _Outcome) -> Iterator[str]:
+    tree, done, failed, gone = outcome
+    if isinstance(tree, UpstreamTree):
+        yield f"From {tree.source}"
+    notable = [each for each in done if each.status not in (Reason.OK, "unchanged")]
+    live = [each for each in gone if each.live]
+    rows = [(each.status, each.name, short(each.digest), each.path) for each in notable]
+    yield from output.columns([*rows, *(("gone", each.name, "", each.path) for each in live)])
+    counts = Counter(each.status for each in done)
+    counts += Counter(gone=len(live), failed=len(failed), skipped=len(tree.skipped))
+    yield (", ".join(f"{count:,} {status}" for status, count in counts.items()) or "Nothing") + "."
+    if args.dry_run:
+        yield "This was a dry run: nothing was published."
+    elif notable and not args.check:
+        yield "Approve them in the review queue, or with: registry approve --pending --ssh-key KEY"
+    if live:
+        yield f"What is gone is not revoked. To stop one: registry revoke {live[0].name}"
+
+
+def _sync_json(outcome: _Outcome) -> dict[str, Any]:
+    tree, done, failed, gone = outcome
+    return {
+        "bundles": [
+            each._asdict()
+            | {
+                "warnings": list(map(str, each.warnings)),
+                "left_out": [path._asdict() for path in each.left_out],
+            }
+            for each in done
+        ],
+        "failed": [
+            error.details
+            | {"path": path, "code": error.code, "detail": error.message, "next": error.hint}
+            for path, error in failed
+        ],
+        "skipped": [each._asdict() for each in tree.skipped],
+        "gone": [each._asdict() for each in gone],
+        "source": tree.source._asdict() if isinstance(tree, UpstreamTree) else None,
+    }

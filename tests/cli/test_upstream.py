@@ -1,0 +1,254 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from registry.bundles.source import public_address
+from registry.operations import checkout
+from registry.operations.publish import read_path
+from tests.support.databases import free_port
+from tests.support.repositories import git, hook_variables, new_repository
+from tests.support.skill_trees import skill_doc, write_files
+
+DOC = skill_doc("x")
+
+
+class Upstream:
+    def __init__(self, folder):
+        self.folder, self.url = new_repository(folder), f"file://{folder}"
+
+    def commit(self, files=None, *, remove=()):
+        for path in remove:
+            shutil.rmtree(self.folder / path)
+        write_files(self.folder, files or {})
+        git(self.folder, "add", "-A")
+        git(self.folder, "commit", "-qm", "More")
+        return git(self.folder, "rev-parse", "HEAD")
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    return Upstream(tmp_path / "theirs")
+
+
+@pytest.fixture
+def overlay(tmp_path):
+    return tmp_path / "overlay"
+
+
+@pytest.fixture
+def sync(cli, sqlite_registry, upstream):
+    def run(*options, ref=""):
+        return cli("sync", upstream.url + ref, "--json", *options, env=sqlite_registry.env)
+
+    return run
+
+
+def statuses(done):
+    return {each["name"]: each["status"] for each in done.json["bundles"]}
+
+
+def gone(done):
+    return {each["name"]: each["live"] for each in done.json["gone"]}
+
+
+def test_each_version_keeps_the_commit_at_which_it_arrived(registry, cli, upstream):
+    def sync(ref=""):
+        options = ("--path", "skills", "--prefix", "up", "--json")
+        return statuses(cli("sync", upstream.url + ref, *options, env=registry.env))
+
+    def sources(name):
+        versions = cli("show", name, "--json", env=registry.env).json["versions"]
+        return [tuple(each["source"].values()) for each in versions]
+
+    first = upstream.commit({"skills/a/SKILL.md": DOC, "skills/b/SKILL.md": DOC + "b"})
+    assert sync() == {"up/a": "new", "up/b": "new"}
+    second = upstream.commit({"skills/a/run.sh": "#!/bin/sh\n"})
+    assert sync() == {"up/a": "changed", "up/b": "unchanged"}
+    assert sources("up/a") == [(upstream.url, each, "skills/a") for each in (second, first)]
+    assert sources("up/b") == [(upstream.url, first, "skills/b")]
+    assert first[:12] in cli("show", "up/b", env=registry.env).out
+    assert sync(f"#{first[:8]}") == {"up/a": "changed", "up/b": "unchanged"}
+
+
+def test_a_branch_and_a_tag_give_the_digest_of_the_folder(sync, upstream):
+    upstream.commit({"a/SKILL.md": DOC, "a/run.sh": "#!/bin/sh\n"})
+    git(upstream.folder, "tag", "-am", "One", "v1")
+    git(upstream.folder, "branch", "stable")
+    digest = read_path(upstream.folder / "a").bundle.digest
+    upstream.commit({"a/more.md": ""})
+    for ref in ("#v1", "#stable"):
+        assert sync(ref=ref).json["bundles"][0]["digest"] == digest
+
+
+def test_what_is_gone_is_reported_and_fails_a_check_until_it_is_revoked(
+    sync, upstream, cli, sqlite_registry
+):
+    upstream.commit({f"{name}/SKILL.md": DOC for name in ("a/one", "a/two", "a/new", "b/one")})
+    # Content that first came from a folder gains its source too.
+    cli("sync", upstream.folder, env=sqlite_registry.env)
+    sqlite_registry.approve("a/one", "a/two", "b/one")
+    assert set(statuses(sync()).values()) == {"unchanged"}
+    upstream.commit(remove=["a/two", "a/new"])
+    assert gone(sync("--path", "b", "--dry-run")) == gone(sync("--prefix", "b", "--dry-run")) == {}
+    done = sync()
+    assert (done.code, gone(done)) == (0, {"a/new": True, "a/two": True})
+    assert cli("check", "a/two", env=sqlite_registry.env).code == 0
+    for name in gone(done):
+        assert sync("--check").code == 1
+        cli("revoke", name, "--reason", "Gone", env=sqlite_registry.env)
+    done = sync("--check")
+    assert (done.code, gone(done)) == (0, {"a/new": False, "a/two": False})
+
+
+def test_the_overlay_and_its_locks_survive_and_only_real_changes_are_published(
+    sync, upstream, overlay, package_index, cli, sqlite_registry
+):
+    package_index.wheel("top", "1.0")
+    script = {"SKILL.md": DOC, "main.py": "import top\n"}
+    files = {f"{name}/{path}": text for name in "ab" for path, text in script.items()}
+    upstream.commit(files | {"a/requirements.txt": "top\n", "a/step.toml": "# Theirs\n"})
+    write_files(overlay, {"b/requirements.txt": "top\n"})
+    options = ("--overlay", overlay, "--lock-packages")
+    dry = sync(*options, "--dry-run")
+    assert not (overlay / "a").exists()
+    first = sync(*options)
+    assert (first.json["bundles"], first.err) == (dry.json["bundles"], "")
+    sqlite_registry.approve("a", "b")
+    package_index.wheel("top", "2.0")
+    upstream.commit({"README.md": "News"})
+    assert set(statuses(sync(*options)).values()) == {"unchanged"}
+    assert sync("--overlay", overlay, "--check").code == 0
+
+    upstream.commit({"a/requirements.txt": "top>=2\n"})
+    assert statuses(sync(*options)) == {"a": "changed", "b": "unchanged"}
+    assert "2.0" in cli("packages", "list", "a", env=sqlite_registry.env).out
+    upstream.commit({"a/step.toml": "# Theirs, changed\n"}, remove=["b"])
+    last = sync(*options)
+    assert (statuses(last), gone(last)) == ({"a": "unchanged"}, {"b": True})
+    assert "a/step.toml of the overlay hides" in last.json["bundles"][0]["warnings"][0]
+
+
+def test_a_bundle_that_cannot_be_locked_is_not_published(sync, upstream, overlay, package_index):
+    upstream.commit(
+        {"a/SKILL.md": DOC, "b/SKILL.md": DOC, "b/x.py": "", "b/requirements.txt": "no"}
+    )
+    done = sync("--overlay", overlay, "--lock-packages")
+    assert (done.code, statuses(done)) == (77, {"a": "new"})
+    assert [(each["path"], each["code"]) for each in done.json["failed"]] == [
+        ("b", "packages_failed")
+    ]
+
+
+@pytest.mark.parametrize("start", ["", "skills/"])
+def test_overlay_paths_start_at_the_top_or_at_the_subfolder(sync, upstream, overlay, start):
+    upstream.commit({"skills/a/SKILL.md": DOC})
+    write_files(overlay, {f"{start}a/check.sh": "#!/bin/sh\n"})
+    done = sync("--path", "skills/", "--overlay", overlay)
+    both = write_files(upstream.folder / "skills/a", {"check.sh": "#!/bin/sh\n"})
+    assert done.json["bundles"][0]["digest"] == read_path(both).bundle.digest
+
+
+@pytest.mark.parametrize("ref", ["", "#HEAD"], ids=["folder", "repository"])
+def test_a_linked_skill_file_is_an_alias(cli, sqlite_registry, upstream, ref):
+    links = {
+        ".gemini/skills/a/SKILL.md": Path("../../../a/SKILL.md"),
+        ".gemini/skills/ann/SKILL.md": Path("../../../agents/ann.md"),
+    }
+    upstream.commit({"a/SKILL.md": DOC, "agents/ann.md": DOC} | links)
+    done = cli("sync", f"{upstream.folder}{ref}", "--json", env=sqlite_registry.env)
+    assert (done.code, statuses(done)) == (0, {"a": "new"})
+    aliases = [each["path"] for each in done.json["skipped"] if "alias" in each["why"]]
+    assert aliases == list(links)
+
+
+def test_a_link_is_copied_from_the_repository_and_never_from_this_machine(sync, upstream, overlay):
+    mine = write_files(overlay.with_name("mine"), {"notes": "private"})
+    upstream.commit(
+        {f"skills/{name}/SKILL.md": DOC for name in "ab"}
+        | {"skills/a/shared": Path("../../mine.txt"), "skills/b/notes": mine / "notes"}
+        | {"skills/c": mine}
+    )
+    write_files(overlay, {"c/notes": "laid over"})
+    done = sync("--path", "skills", "--follow-links", "--overlay", overlay)
+    assert statuses(done) == {"a": "new"}
+    assert [(each["path"], each["code"]) for each in done.json["failed"]] == [("b", "bad_link")]
+    assert (mine / "notes").read_text() == "private"
+
+
+def test_a_submodule_and_an_lfs_pointer_are_warned_of(sync, upstream):
+    commit = upstream.commit({"a/SKILL.md": DOC, "a/big": "version https://git-lfs.example/v1\n"})
+    git(upstream.folder, "update-index", "--add", "--cacheinfo", f"160000,{commit},a/vendor")
+    git(upstream.folder, "commit", "-qm", "Vendor")
+    warnings = sync().json["bundles"][0]["warnings"]
+    assert sorted(each.split()[0] for each in warnings) == ["a/big", "a/vendor"]
+
+
+def test_inside_a_git_hook_the_callers_repository_is_left_alone(
+    sync, upstream, tmp_path, monkeypatch
+):
+    upstream.commit({"a/SKILL.md": DOC})
+    ours = new_repository(tmp_path / "ours")
+    before = sorted(ours.rglob("*"))
+    for name, value in (
+        hook_variables(ours) | {"GIT_OBJECT_DIRECTORY": f"{ours}/.git/objects"}
+    ).items():
+        monkeypatch.setenv(name, value)
+    assert statuses(sync()) == {"a": "new"}
+    assert sorted(ours.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("ref", "options", "code"),
+    [
+        ("#nothing", (), "fetch_failed"),
+        ("#abcdef123", (), "fetch_failed"),
+        ("#--all", (), "bad_url"),
+        ("", ("--path", "nothing"), "no_such_path"),
+        ("", ("--path", ".."), "no_such_path"),
+        ("", ("--overlay", "mistyped"), "no_such_path"),
+        ("", ("--lock-packages",), "bad_usage"),
+    ],
+)
+def test_a_slip_publishes_nothing(sync, upstream, ref, options, code):
+    upstream.commit({"a/SKILL.md": DOC})
+    done = sync(*options, ref=ref)
+    assert (done.code, done.json["code"]) == (64, code)
+    assert statuses(sync("--dry-run")) == {"a": "new"}
+
+
+@pytest.mark.parametrize("limit", ["MAX_TREE_ENTRIES", "MAX_TREE_BYTES", "MAX_FETCH_BYTES"])
+def test_a_repository_past_a_limit_is_refused(sync, upstream, monkeypatch, limit):
+    upstream.commit({"a/SKILL.md": DOC})
+    monkeypatch.setattr(checkout, limit, 2)
+    assert sync().json["code"] == "too_large"
+
+
+def test_a_failed_fetch_prints_no_password(cli, sqlite_registry):
+    url = f"http://ann:sesame@127.0.0.1:{free_port()}/skills.git?token=sesame"
+    done = cli("sync", url, "--json", env=sqlite_registry.env)
+    assert (done.code, done.json["code"]) == (75, "fetch_failed")
+    assert "sesame" not in done.out + done.err
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        ("https://ann:sesame@git.example/a.git?token=sesame", "https://git.example/a.git"),
+        ("https://sesame@git.example/a/", "https://git.example/a"),
+        ("git@git.example:a.git", "git.example:a.git"),
+    ],
+)
+def test_a_source_holds_no_credentials(url, public):
+    assert public_address(url) == public
+
+
+def test_warnings_are_grouped_and_the_unimportant_are_cut_short(cli, sqlite_registry, upstream):
+    files = {f"{name}/SKILL.md": skill_doc(name, extra="color: red\n") for name in "abcdefz"}
+    upstream.commit(files | {"z/x.py": "", "z/requirements.txt": "top"})
+    lines = cli("sync", upstream.url, env=sqlite_registry.env).err.splitlines()
+    assert lines[1].startswith("  z: ")
+    assert "--overlay FOLDER --lock-packages" in lines[2]
+    assert sum("refuse the keys" in line for line in lines) == 3
+    published = cli("publish", upstream.folder / "z", env=sqlite_registry.env).err.splitlines()
+    assert published[0].endswith(f"registry packages lock {upstream.folder}/z")
