@@ -104,11 +104,11 @@ class BodyLimits:
 async def read_body(receive: Receive, limit: int) -> bytes:
     """Read a body ahead of the routes, under the usual deadline and a limit in bytes."""
     counted = _CountingReceiver(receive, limit, count_values=False)
-    body: bytes = b""
+    chunks = []
     while (message := await counted())["type"] == "http.request":
-        body += message.get("body", b"")
+        chunks.append(message.get("body", b""))
         if not message.get("more_body"):
-            return body
+            return b"".join(chunks)
     raise ClientDisconnect
 
 
