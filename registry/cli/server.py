@@ -134,7 +134,7 @@ def _next_steps(context: Context, port: int) -> list[str]:
         "",
         "No browser on this machine? Any of these will do:",
         f"  ssh -L {port}:localhost:{port} THIS-MACHINE    # then open the link on your own",
-        "  registry init --name YOU --ssh-key ~/.ssh/id_ed25519_sk    # a security key",
+        "  registry init --name YOU --ssh-key ~/.ssh/id_ecdsa_sk    # a security key",
         "  registry demo --keep    # look around a throw-away registry, with no key",
     ]
 

@@ -29,7 +29,7 @@ def test_a_mistake_names_its_fix(text, words):
 
 
 def test_several_scripts_need_an_entry():
-    bundle, step, _ = program_of({"a.py": "", "b": "#!/bin/sh\n", "c.rs": "#![no_std]"})
+    bundle, step, *_ = program_of({"a.py": "", "b": "#!/bin/sh\n", "c.rs": "#![no_std]"})
     assert choose_entry(bundle, step, "./b").script == "b"
     with pytest.raises(InputError) as refused:
         choose_entry(bundle, step, None)

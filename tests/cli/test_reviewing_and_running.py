@@ -53,6 +53,12 @@ def test_approve_shows_the_diff_and_asks_first(registry, key, cli):
     assert cli("check", "hello", "--json").json["approvals"][0]["by"] == "Bob"
 
 
+def test_approving_again_says_so(registry, key, cli):
+    reference = f"hello@{registry.publish('hello', HELLO)}"
+    shown = [cli("approve", reference, "--ssh-key", key).out for _ in range(2)]
+    assert ["already approved" in each for each in shown] == [False, True]
+
+
 def test_approve_shows_the_refusal_that_it_lifts(registry, key, cli):
     digest = registry.publish("hello", HELLO)
     registry.approve("hello")

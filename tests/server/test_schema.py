@@ -57,8 +57,8 @@ def test_a_newer_schema_is_refused(database_url):
 
 def test_sqlite_commits_are_durable(new_database):
     with closing(Database(new_database("sqlite"))) as database, database.read() as db:
-        settings = [db.scalar(text(f"PRAGMA {name}")) for name in ("journal_mode", "synchronous")]
-    assert settings == ["wal", 2]
+        names = ("journal_mode", "synchronous", "fullfsync")
+        assert [db.scalar(text(f"PRAGMA {name}")) for name in names] == ["wal", 2, 1]
 
 
 @pytest.mark.parametrize(("given", "used"), [("off", "on"), ("remote_apply", "remote_apply")])

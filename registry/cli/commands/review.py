@@ -25,7 +25,7 @@ from registry.trust.log import Log
 from registry.trust.names import Reference, short
 from registry.trust.statements import MAX_ITEMS, Item
 from registry.trust.times import format_time, parse_expiry
-from registry.trust.verdict import Reason
+from registry.trust.verdict import Reason, approval_status
 
 _MAX_HOLDERS_LISTED = 5
 
@@ -128,6 +128,9 @@ def _print_review(
         scope = "as the current content" if item.current else "for callers that ask for this digest"
         lasting = "with no expiry" if until is None else f"until {format_time(until)}"
         show(f"  {item.name}@{item.digest}", f"    {scope}, {lasting}")
+        status = approval_status(log, item.name, item.digest, time.time(), as_current=item.current)
+        if status.reason == Reason.OK:
+            show(f"    It is already approved, so this only renews it. {status.detail}")
         for refusal in log.record(item.name).standing_refusals(item.digest, log.trust):
             show(f"    LIFTS entry {refusal.seq}, {refusal.label} by {refusal.by}: {refusal.note}")
     if args.roll_back:
