@@ -27,6 +27,7 @@ _HOW_TO_GET = {
     "oras": _FROM_CONDA,
     "cosign": _FROM_CONDA,
     "wrk": "apt-get install wrk",
+    "node": "micromamba create -y -p .tools/peers -c conda-forge nodejs",
     "postgres": "apt-get install postgresql",
 }
 # A detached signature under a local key: cosign then has no service to ask.

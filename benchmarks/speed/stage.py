@@ -60,7 +60,7 @@ class Served(NamedTuple):
         home = self.folder / "runner"
         return Client(self.url, token=self.token, pin=self.filled.log.pin, home=home)
 
-    def command(self, *words: str, home: str = "runner") -> str:
+    def command(self, *words: str, home: str = "runner", **variables: str) -> str:
         """Run `registry` as a process, and return what it prints."""
         env = {
             "REGISTRY_URL": self.url,
@@ -68,7 +68,7 @@ class Served(NamedTuple):
             "REGISTRY_PIN": self.filled.log.pin,
             "REGISTRY_HOME": str(self.folder / home),
         }
-        return output_of([REGISTRY, *words], self.folder, env)
+        return output_of([REGISTRY, *words], self.folder, env | variables)
 
 
 def output_of(words: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> str:

@@ -7,6 +7,7 @@ import json
 import tarfile
 import threading
 import zipfile
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -114,6 +115,15 @@ def _tarball(top, files):
 @pytest.fixture
 def package_index(tmp_path_factory, monkeypatch):
     """An empty index, which uv and npm use for the length of the test."""
+    with serving_index(tmp_path_factory.mktemp("installers")) as index:
+        for name, value in index.env.items():
+            monkeypatch.setenv(name, value)
+        yield index
+
+
+@contextmanager
+def serving_index(cache):
+    """Serve an empty index. `cache` is a folder for the installers' own caches."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
@@ -133,9 +143,9 @@ def package_index(tmp_path_factory, monkeypatch):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}"
-        index = PackageIndex(url, tmp_path_factory.mktemp("installers"))
-        for name, value in index.env.items():
-            monkeypatch.setenv(name, value)
+        index = PackageIndex(url, cache)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield index
-        server.shutdown()
+        try:
+            yield index
+        finally:
+            server.shutdown()
