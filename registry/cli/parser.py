@@ -44,6 +44,7 @@ COMMANDS = {
         "policy": "policy",
         "token": "token",
         "activity": "browse",
+        "receipts": "receipts",
         "log": "log",
     },
     "Operate": {

@@ -157,6 +157,10 @@ class Endpoints:
     def send_receipts(self, receipts: Sequence[Mapping[str, Any]]) -> Json:
         return self._http.post("/v1/receipts/batch", {"items": receipts})
 
+    def search_receipts(self, limit: int, **filters: Any) -> Json:
+        """The filters are `name`, `digest`, `caller` and `since`."""
+        return self._http.get("/v1/receipts/search", limit=limit, **filters)
+
     def run(self, run_id: str) -> Json:
         return self._http.get(f"/v1/runs/{_segment(run_id)}")
 

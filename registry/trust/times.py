@@ -12,6 +12,7 @@ LATEST = 253_402_300_799  # The last second of the year 9999.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"y": 365 * DAY, "w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
+_SPAN_LIKE = re.compile(r"[0-9]+ ?[a-zA-Z]*")
 
 
 def format_time(seconds: float) -> str:
@@ -59,8 +60,14 @@ def format_duration(seconds: int) -> str:
 
 def parse_expiry(text: str, now: float) -> int:
     """Read a future time, given as a date, a time, or a span from now."""
-    is_span = re.fullmatch(r"[0-9]+ ?[a-zA-Z]*", text.strip())
+    is_span = _SPAN_LIKE.fullmatch(text.strip())
     expires = min(int(now) + parse_duration(text), LATEST) if is_span else parse_time(text)
     if expires <= now:
         raise InputError(f"{format_time(expires)} is not in the future.", code="bad_time")
     return expires
+
+
+def parse_past(text: str, now: float) -> int:
+    """Read a date, a time, or a span back from now."""
+    is_span = _SPAN_LIKE.fullmatch(text.strip())
+    return max(int(now) - parse_duration(text), 0) if is_span else parse_time(text)

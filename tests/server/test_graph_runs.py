@@ -66,7 +66,6 @@ def test_what_is_refused_is_not_stored(sqlite_registry):
     token = sqlite_registry.create_token
     for secret, changes, code in [
         (token("publish"), {}, "missing_scope"),
-        (token("report", prefix="other"), {}, "outside_prefix"),
         (None, {"taken": [2]}, "bad_input"),
         (None, {"routes": [{"source": "ask", "to": "gone", "label": ""}]}, "bad_input"),
     ]:
@@ -74,6 +73,19 @@ def test_what_is_refused_is_not_stored(sqlite_registry):
             answer = http.post("/v1/runs", json=RUN | changes)
             assert answer.json()["code"] == code
             assert http.get("/v1/runs").json()["items"] == []
+
+
+def test_outside_its_prefix_a_token_stores_its_own_runs_and_adds_to_no_other(sqlite_registry):
+    own = {"id": "run-00002"}
+    with http_client(sqlite_registry) as http:
+        http.post("/v1/runs", json=RUN)
+    token = sqlite_registry.create_token("report", prefix="other")
+    with http_client(sqlite_registry, token) as http:
+        assert [http.post("/v1/runs", json=b | own).status_code for b in (RUN, RESUMED)] == [
+            201
+        ] * 2
+        assert http.post("/v1/runs", json=RESUMED).json()["code"] == "outside_prefix"
+        assert http.get("/v1/runs/run-00001").json()["revision"] == RUN["revision"]
 
 
 def test_the_page_draws_the_route_and_the_timeline(sqlite_registry, sqlite_pages):

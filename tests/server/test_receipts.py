@@ -1,10 +1,14 @@
 """The server stores each receipt once, for tokens that may report."""
 
+import itertools
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from registry.schemas.receipt import SIGHTINGS
 from registry.server.auth.tokens import OPERATOR
 from registry.server.log import revocations
+from registry.server.runs import history
 from registry.server.runs import services as runs_services
 from registry.trust.times import DAY, format_time
 from tests.support.registries import HELLO, http_client
@@ -59,7 +63,7 @@ def test_a_receipt_is_stored_once_and_moves_no_counter(registry, http):
     assert listed(http) == [3, 2, 1]
 
 
-def test_it_takes_the_report_scope_over_the_name(sqlite_registry):
+def test_it_takes_the_report_scope_whatever_the_prefix(sqlite_registry):
     both = {"items": [receipt(1), receipt(2, name="teammate")]}
     with http_client(sqlite_registry, sqlite_registry.create_token("publish")) as http:
         assert http.post("/v1/receipts", json=receipt(1)).json()["code"] == "missing_scope"
@@ -67,9 +71,9 @@ def test_it_takes_the_report_scope_over_the_name(sqlite_registry):
     with http_client(
         sqlite_registry, sqlite_registry.create_token("report", prefix="team")
     ) as http:
-        assert http.post("/v1/receipts", json=both["items"][1]).json()["code"] == "outside_prefix"
+        assert http.post("/v1/receipts", json=receipt(3, name="teammate")).status_code == 201
         results = http.post("/v1/receipts/batch", json=both).json()["results"]
-        assert (results, listed(http)) == (["stored", "outside_prefix"], [1])
+        assert (results, listed(http)) == (["stored", "stored"], [2, 1, 3])
 
 
 def test_recent_runs_and_uses_go_by_when_they_started(registry, http):
@@ -80,9 +84,44 @@ def test_recent_runs_and_uses_go_by_when_they_started(registry, http):
         receipt(3, 2, digest=digest, outcome="refused"),
         receipt(4, 3, digest="sha256:" + "0" * 64),
         receipt(5, -400, digest=digest),
+        *(receipt(6 + n, digest=digest, outcome=each) for n, each in enumerate(SIGHTINGS)),
     ]
     http.post("/v1/receipts/batch", json={"items": items})
     runs = runs_services.recent_runs(registry.context, "team/a")
     assert ([int(run.id) for run in runs], runs[1].overhead) == ([5, 1, 3, 4, 2], 3)
     (use,) = revocations.read_impact(registry.context, OPERATOR, [digest]).uses
     assert (use.runs, use.reported_by, use.last_at <= time.time()) == (2, "token admin", True)
+
+
+def test_a_search_finds_what_reading_every_receipt_would(registry, http, monkeypatch):
+    rng, one, other = random.Random(1), "sha256:" + "1" * 64, "sha256:" + "2" * 64
+    long = "".join(chr(rng.randrange(0x20000, 0x2A000)) for _ in range(1000))
+    choices = {
+        "name": ["a", "b"],
+        "digest": [one, other, None],
+        "caller": ["x@1", "y@2", long],
+        "outcome": ["succeeded", "failed", "refused", *SIGHTINGS],
+    }
+    ages = rng.sample(range(1, 1000), 100)
+    items = [receipt(age, age, **{k: rng.choice(v) for k, v in choices.items()}) for age in ages]
+    assert {*http.post("/v1/receipts/batch", json={"items": items}).json()["results"]} == {"stored"}
+    items.sort(key=lambda item: item["id"])
+    for name, digest, caller, count in itertools.product(
+        [None, "a"], [None, one], [None, "x@1", long], [100, 30]
+    ):
+        equal = {k: v for k, v in {"name": name, "digest": digest, "caller": caller}.items() if v}
+        matching = [item for item in items[:count] if equal.items() <= item.items()]
+        query = equal | {"since": items[count - 1]["started_at"], "limit": 7}
+        found = http.get("/v1/receipts/search", params=query).json()
+        assert [item["id"] for item in found["items"]] == [item["id"] for item in matching[:7]]
+        assert (found["more"], found["more_machines"]) == (len(matching) > 7, False)
+        last = {}
+        for item in reversed(matching):
+            outcome = "ran" if item["outcome"] in ("succeeded", "failed") else item["outcome"]
+            key = item["name"], item["digest"], item["caller"][:400]
+            last.setdefault(key, {})[outcome] = item["started_at"]
+        assert {(m["name"], m["digest"], m["caller"]): m["last"] for m in found["machines"]} == last
+    monkeypatch.setattr(history, "MAX_ROWS", 3)
+    assert http.get("/v1/receipts/search").json()["more_machines"]
+    for bad in ({"digest": "x"}, {"caller": "\0"}, {"since": "soon"}, {"name": "?"}):
+        assert http.get("/v1/receipts/search", params=bad).status_code in (400, 422)

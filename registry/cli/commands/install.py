@@ -94,6 +94,8 @@ def _install_locked(args: argparse.Namespace, options: CheckOptions) -> int:
     references_of(args, options.lock)
     assert options.lock is not None
     folder = args.to.expanduser()
+    if folder.is_file():
+        raise InputError(f"{str(folder)!r} is not a folder.", code="not_a_folder")
     if (folder / "SKILL.md").exists():
         hint = "Give the folder that holds the skills' folders, or name the one REF."
         raise InputError(f"{folder} is itself a skill.", code="unsafe_folder", hint=hint)

@@ -11,7 +11,6 @@ from registry.server.auth.tokens import Caller
 from registry.server.db.engine import LOCK_WAIT_SECONDS, Database
 from registry.server.db.executor import TimedExecutor
 from registry.server.runs import store, usage
-from registry.trust.names import under_prefix
 from registry.trust.times import parse_time
 
 MAX_WAITING = 5000
@@ -57,12 +56,13 @@ class ReceiptWriter:
         self._executor.close()
 
     async def record(self, caller: Caller, receipts: Sequence[Any]) -> list[str]:
-        """Return `stored`, `duplicate`, `conflict` or `outside_prefix` for each valid receipt."""
+        """Return `stored`, `duplicate` or `conflict` for each valid receipt.
+
+        A token's prefix does not limit this: it may run any name, and no verdict reads receipts.
+        """
         caller.require("report")
-        allowed = [under_prefix(receipt.name, caller.prefix) for receipt in receipts]
-        rows = [row_of(each, caller.name) for each, ok in zip(receipts, allowed, strict=True) if ok]
-        results = iter(await self._queue(rows) if rows else ())
-        return [next(results) if ok else "outside_prefix" for ok in allowed]
+        rows = [row_of(each, caller.name) for each in receipts]
+        return await self._queue(rows) if rows else []
 
     def _queue(self, rows: list[Row]) -> asyncio.Future[list[str]]:
         if self._waiting_rows + len(rows) > MAX_WAITING:
@@ -113,7 +113,7 @@ def row_of(receipt: Any, reported_by: str) -> Row:
         # A runner's clock that is ahead must not keep its run the latest for ever.
         "started_at": min(parse_time(receipt.started_at), int(time.time())),
         "outcome": receipt.outcome,
-        "caller": receipt.caller,
+        "caller": receipt.caller[: store.CALLER_LENGTH],
         "reported_by": reported_by,
         "body": receipt.model_dump_json(),
     }

@@ -36,12 +36,12 @@ from registry.server.http.routing import (
     page_of,
     problem_for,
 )
-from registry.server.runs import services
+from registry.server.runs import history, services
 from registry.server.runs.store import ListedRun, StoredReceipt
 from registry.server.worker import Worker
 from registry.text.config import parse_json
 from registry.trust.encoding import MAX_INTEGER
-from registry.trust.times import format_time
+from registry.trust.times import format_time, parse_time
 
 _MAX_BATCH = 100
 _FAST_BYTES = 16 * 2**10
@@ -81,7 +81,7 @@ def _annotation_of(hint: Any) -> Any:
 
 
 class Receipt(_model_of(receipt.Receipt)):  # type: ignore[misc]
-    """One run or refusal. `exit_code` is the step's own, and null if it never started."""
+    """A run, a refusal, an install or a hook's decision. `exit_code` is a finished step's own."""
 
 
 class ReceiptOut(Receipt):
@@ -101,7 +101,7 @@ class ReceiptBatch(Body):
 
 
 class ReceiptBatchOut(BaseModel):
-    """For each item: stored, duplicate, conflict, outside_prefix or bad_input."""
+    """For each item: stored, duplicate, conflict or bad_input."""
 
     results: list[str]
 
@@ -125,7 +125,6 @@ async def record_receipts(
 
 
 async def _record_one(worker: Worker, caller: Caller, body: Receipt) -> RecordedOut:
-    caller.require("report", body.name)
     (result,) = await worker.receipts.record(caller, [body])
     if result == "conflict":
         hint = "Give each run a new id."
@@ -219,6 +218,50 @@ def list_receipts(
     """List receipts, the last to arrive first."""
     rows = services.list_receipts(context, name, cursor, limit + 1)
     return page_of(rows, limit, ReceiptOut.of, lambda row: row.number)
+
+
+class MachineOut(BaseModel):
+    """`last` has the latest time of `ran`, `refused`, `installed`, `allowed` and `blocked`."""
+
+    name: str
+    digest: str | None
+    caller: str
+    reported_by: str
+    last: dict[str, str]
+
+    @classmethod
+    def of(cls, machine: history.Machine) -> "MachineOut":
+        last = {outcome: format_time(at) for outcome, at in machine.last.items()}
+        return cls.model_validate(machine._asdict() | {"last": last})
+
+
+class HistoryOut(BaseModel):
+    """`more` says that `items` was cut short, and `more_machines` that `machines` was."""
+
+    items: list[ReceiptOut]
+    more: bool
+    machines: list[MachineOut]
+    more_machines: bool
+
+
+@receipts_router.get("/receipts/search")
+def search_receipts(
+    context: TheContext,
+    name: NameFilter = None,
+    digest: Digest | None = None,
+    caller: Line | None = None,
+    since: Time | None = None,
+    limit: Limit = 100,
+) -> HistoryOut:
+    """Return the matching receipts, the last to start first, and the machines that sent any."""
+    wanted = history.Filter(name, digest, caller, parse_time(since) if since else 0)
+    found = history.search(context, wanted, limit)
+    return HistoryOut(
+        items=list(map(ReceiptOut.of, found.receipts)),
+        more=found.more,
+        machines=list(map(MachineOut.of, found.machines)),
+        more_machines=found.more_machines,
+    )
 
 
 class TraceUsage(Body):

@@ -30,8 +30,11 @@ def recent_runs(context: Context, name: str, limit: int = 100) -> list[StoredRec
 
 
 def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
-    """Store a trace, and return whether anything changed."""
-    caller.require("report", trace.name)
+    """Store a trace, and return whether anything changed.
+
+    Like a receipt it may have any name, but only under its prefix can a token add to another's.
+    """
+    caller.require("report")
     with context.database.write(exclusive=False) as db:
         if store.add_run(db, trace, caller.name):
             return True
@@ -41,6 +44,8 @@ def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
         if not (stored and _continues(trace, stored.trace)):
             message = f"A different run has the id {trace.id}."
             raise ConflictError(message, hint="Give each run a new id.")
+        if stored.reported_by != caller.name:
+            caller.require("report", trace.name)
         store.replace_run(db, trace, caller.name)
         return True
 

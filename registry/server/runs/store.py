@@ -14,11 +14,18 @@ from sqlalchemy import (
     Table,
     Text,
     select,
+    text,
 )
 
+from registry.schemas.receipt import SIGHTINGS
 from registry.schemas.trace import Trace, read_trace, stored_form
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 from registry.trust.times import parse_time
+
+#: The most of a caller that a column holds, since PostgreSQL cannot index a longer key.
+CALLER_LENGTH = 400
+# A query uses a partial index only if it states the same condition, with no parameters.
+_NO_SIGHTING = text(f"outcome NOT IN {SIGHTINGS}")
 
 receipts = Table(
     "receipts",
@@ -32,8 +39,10 @@ receipts = Table(
     Column("caller", Text, nullable=False),
     Column("reported_by", Text, nullable=False),
     Column("body", Text, nullable=False),
-    Index(None, "name", "started_at"),
+    Index(None, "name", "started_at", sqlite_where=_NO_SIGHTING, postgresql_where=_NO_SIGHTING),
+    Index(None, "name", "digest", "caller", "started_at"),
 )
+_LATEST_FIRST = receipts.c.started_at.desc(), receipts.c.number.desc()
 
 graph_runs = Table(
     "graph_runs",
@@ -105,11 +114,15 @@ def receipts_before(
 
 
 def latest_receipts(db: Connection, name: str, limit: int) -> list[StoredReceipt]:
-    """Return a name's receipts, the last to start first."""
-    order = receipts.c.started_at.desc(), receipts.c.number.desc()
-    return _read_receipts(
-        db, select(receipts).where(receipts.c.name == name).order_by(*order).limit(limit)
-    )
+    """Return a name's runs and refusals, the last to start first."""
+    query = select(receipts).where(receipts.c.name == name, _NO_SIGHTING)
+    return _read_receipts(db, query.order_by(*_LATEST_FIRST).limit(limit))
+
+
+def receipts_numbered(db: Connection, numbers: Collection[int]) -> list[StoredReceipt]:
+    """Return these receipts, the last to start first."""
+    query = select(receipts).where(receipts.c.number.in_(numbers))
+    return _read_receipts(db, query.order_by(*_LATEST_FIRST))
 
 
 def add_run(db: Connection, trace: Trace, reported_by: str) -> bool:

@@ -23,6 +23,7 @@ from sqlalchemy import (
     select,
 )
 
+from registry.schemas.receipt import SIGHTINGS
 from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.db.schema import Identifier, metadata
@@ -35,8 +36,7 @@ RECENT_WINDOW = 30 * DAY
 #: The most callers that an impact lists.
 MAX_USES = 200
 
-# PostgreSQL cannot index a longer key.
-_CALLER_LENGTH = 400
+_NOT_RUNS = ("refused", *SIGHTINGS)
 _PRUNE_BATCH = 500
 _USER = ("name", "digest", "caller", "reported_by")
 
@@ -52,7 +52,20 @@ def _summary(name: str, key: Iterable[str], value: str, *indexes: Index) -> Tabl
     return Table(name, metadata, *columns, total, *indexes, sqlite_with_rowid=False)
 
 
-last_runs = _summary("last_runs", _USER, "last_at", Index(None, "name", "digest", "last_at"))
+def _by_digest_and_caller() -> list[Index]:
+    # Neither holds `last_at`, so a further receipt from a known caller does not rewrite them.
+    return [Index(None, "digest"), Index(None, "caller")]
+
+
+last_runs = _summary(
+    "last_runs",
+    _USER,
+    "last_at",
+    Index(None, "name", "digest", "last_at"),
+    *_by_digest_and_caller(),
+)
+#: The same for what is not a run: refusals, installs and hooks' decisions.
+last_outcomes = _summary("last_outcomes", (*_USER, "outcome"), "last_at", *_by_digest_and_caller())
 caller_days = _summary("caller_days", (*_USER, "day"), "runs")
 name_days = _summary("name_days", ("name", "day"), "runs")
 
@@ -89,26 +102,28 @@ class Use(NamedTuple):
 def counting_statements(added: str) -> list[str]:
     """Return the SQL that adds the receipts of a table or subquery to each summary.
 
-    A refusal is not a run. Rows go in order of key, so that two workers cannot deadlock.
+    Rows go in order of key, so that two workers cannot deadlock.
     """
-    runs = f"""
-        SELECT name, coalesce(digest, '') AS digest, substr(caller, 1, {_CALLER_LENGTH}) AS caller,
-            reported_by, started_at, started_at / {DAY} AS day
-        FROM {added} AS receipt WHERE outcome <> 'refused'
+    rows = f"""
+        SELECT name, coalesce(digest, '') AS digest, caller, reported_by, outcome, started_at,
+            started_at / {DAY} AS day
+        FROM {added} AS receipt WHERE outcome
     """
+    runs, others = f"{rows} NOT IN {_NOT_RUNS}", f"{rows} IN {_NOT_RUNS}"
     latest = "CASE WHEN excluded.{value} > {old} THEN excluded.{value} ELSE {old} END"
     total = "{old} + excluded.{value}"
     statements = []
-    for table, aggregate, merge in (
-        (last_runs, "max(started_at)", latest),
-        (caller_days, "count(*)", total),
-        (name_days, "count(*)", total),
+    for table, source, aggregate, merge in (
+        (last_runs, runs, "max(started_at)", latest),
+        (last_outcomes, others, "max(started_at)", latest),
+        (caller_days, runs, "count(*)", total),
+        (name_days, runs, "count(*)", total),
     ):
         *columns, value = table.c.keys()
         key, merged = ", ".join(columns), merge.format(value=value, old=f"{table.name}.{value}")
         statements.append(f"""
             INSERT INTO {table.name} ({key}, {value})
-            SELECT {key}, {aggregate} FROM ({runs}) AS run GROUP BY {key} ORDER BY {key}
+            SELECT {key}, {aggregate} FROM ({source}) AS counted GROUP BY {key} ORDER BY {key}
             ON CONFLICT ({key}) DO UPDATE SET {value} = {merged}
         """)
     return statements
@@ -141,7 +156,7 @@ def prune(database: Database, before: float) -> Iterator[int]:
     is_last_run = exists().where(
         last_runs.c.name == receipts.c.name,
         last_runs.c.digest == func.coalesce(receipts.c.digest, ""),
-        last_runs.c.caller == func.substr(receipts.c.caller, 1, _CALLER_LENGTH),
+        last_runs.c.caller == receipts.c.caller,
         last_runs.c.reported_by == receipts.c.reported_by,
         last_runs.c.last_at == receipts.c.started_at,
     )
