@@ -32,10 +32,6 @@ _BY_EXTENSION = {
     "php": "php",
 }
 _MAX_SHEBANG_BYTES = 1024
-_PINNED_REQUIREMENT = (
-    r"[\w.-]+\s*(\[[^\]]*\])?\s*"
-    r"(\(?\s*===?\s*[\w.!+-]+\s*\)?|@\s*\S+(#sha256=[0-9a-f]{64}|@[0-9a-f]{40}))\s*(;.*)?"
-)
 
 
 class EntryPoint(NamedTuple):
@@ -70,14 +66,6 @@ class Packages(NamedTuple):
     script: str
     requirements: tuple[str, ...]
     lock: str | None
-
-    @property
-    def unpinned(self) -> tuple[str, ...]:
-        """The requirements that may later resolve to different code."""
-        loose = (
-            r for r in self.requirements if not re.fullmatch(_PINNED_REQUIREMENT, r.strip()[:999])
-        )
-        return () if self.lock else tuple(loose)
 
 
 def interpreter_of(file: File) -> Interpreter | None:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from registry.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
+from registry.bundles.manifests import manifests_in
+from registry.bundles.packages import locks_of
 from registry.bundles.relative_paths import find_relative_paths
-from registry.bundles.scripts import packages_of
+from registry.bundles.step import read_step
 from registry.errors import InputError
 from registry.text.escape import has_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle, File
@@ -18,6 +20,7 @@ HintKind = Literal[
     "network",
     "subprocess",
     "unpinned_packages",
+    "unlocked_packages",
     "dynamic_code",
     "callers_file",
     "hidden_characters",
@@ -39,6 +42,7 @@ _TEXTS: dict[HintKind, str] = {
     "network": "uses the network",
     "subprocess": "starts another program",
     "unpinned_packages": "installs packages without an exact version",
+    "unlocked_packages": "names packages without a lock, so an approval does not cover them",
     "dynamic_code": "runs code that is built or fetched at run time",
     "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
     "hidden_characters": "holds hidden characters",
@@ -102,13 +106,14 @@ def find_hints(bundle: Bundle) -> list[Hint]:
     """Find hints in scripts and in the commands of docs, in the order of paths and lines."""
     hints: list[Hint] = []
     bytes_left, lines_left = MAX_SCANNED_BYTES, MAX_SCANNED_LINES
+    manifests = _manifests(bundle)
     # Small files go first, so that one large data file cannot use up the budget.
     for file in sorted(bundle, key=lambda file: len(file.data)):
         if is_binary(file):
             continue
         text = file.data[:bytes_left].decode(errors="surrogateescape")
         lines = text.replace("\r\n", "\n").split("\n", lines_left)
-        found = set(_scan(bundle, file, lines[:lines_left]))
+        found = set(_scan(bundle, file, lines[:lines_left], manifests))
         if len(file.data) > bytes_left or len(lines) > lines_left:
             found.add((len(lines), "unscanned"))
         hints += [Hint(file.path, number, kind, _TEXTS[kind]) for number, kind in found]
@@ -117,7 +122,9 @@ def find_hints(bundle: Bundle) -> list[Hint]:
     return sorted(hints)
 
 
-def _scan(bundle: Bundle, file: File, lines: list[str]) -> Iterator[tuple[int, HintKind]]:
+def _scan(
+    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, bool]
+) -> Iterator[tuple[int, HintKind]]:
     for number, line in enumerate(lines, 1):
         if has_hidden(line):
             yield number, "not_utf8" if only_stray_bytes(line) else "hidden_characters"
@@ -125,10 +132,15 @@ def _scan(bundle: Bundle, file: File, lines: list[str]) -> Iterator[tuple[int, H
         for kind, pattern in _RULES.get(language, {}).items():
             if re.search(pattern, code):
                 yield number, kind
-        if _names_unpinned(code) if language == "requirements" else _installs_unpinned(code):
+        if language != "requirements":
+            is_unpinned = _installs_unpinned(code)
+        else:
+            is_unpinned = file.path not in manifests and _names_unpinned(code)
+        if is_unpinned:
             yield number, "unpinned_packages"
-    for number in _unpinned_inline(bundle, file, lines):
-        yield number, "unpinned_packages"
+    if file.path in manifests and not manifests[file.path]:
+        lists = (n for n, line in enumerate(lines, 1) if re.match(r'[#\s"]*+dependencies', line))
+        yield next(lists, 1), "unlocked_packages"
     for number, _ in find_relative_paths(bundle, file, lines):
         yield number, "callers_file"
 
@@ -185,12 +197,11 @@ def _installs_unpinned(code: str) -> bool:
     return False
 
 
-def _unpinned_inline(bundle: Bundle, file: File, lines: list[str]) -> set[int]:
+def _manifests(bundle: Bundle) -> dict[str, bool]:
+    """Return the path of each file that names packages, and whether their kind has a lock."""
     try:
-        packages = packages_of(bundle, file) if lines else None
+        locks = locks_of(bundle, read_step(bundle))
     except InputError:
-        return set()
-    needs = set(packages.unpinned if packages else ())
-    comments = ((n, line) for n, line in enumerate(lines if needs else [], 1) if line[:1] == "#")
-    quoted = re.compile(r"\"([^\"]*+)\"|'([^']*+)'")
-    return {n for n, line in comments if any(a + b in needs for a, b in quoted.findall(line))}
+        locks = {}
+    naming = (each for each in manifests_in(bundle) if each.requirements or each.error)
+    return {each.path: each.kind in locks for each in naming}

@@ -1,6 +1,6 @@
 import pytest
 
-from registry.bundles.scripts import choose_entry, packages_of
+from registry.bundles.scripts import choose_entry
 from registry.errors import InputError
 from tests.support.steps import program_of
 
@@ -34,10 +34,3 @@ def test_several_scripts_need_an_entry():
     with pytest.raises(InputError) as refused:
         choose_entry(bundle, step, None)
     assert (refused.value.code, refused.value.details["choices"]) == ("entry_needed", ["a.py", "b"])
-
-
-@pytest.mark.parametrize(("lock", "loose"), [({}, ("b>=1", "c==1.*")), ({"a.py.lock": ""}, ())])
-def test_unpinned_packages_are_named(lock, loose):
-    script = '# /// script\n# dependencies = ["a==1.0", "b>=1", "c==1.*"]\n# ///\n'
-    bundle = program_of({"a.py": script, **lock}).bundle
-    assert packages_of(bundle, bundle.get("a.py")).unpinned == loose

@@ -252,3 +252,12 @@ def test_warnings_are_grouped_and_the_unimportant_are_cut_short(cli, sqlite_regi
     assert sum("refuse the keys" in line for line in lines) == 3
     published = cli("publish", upstream.folder / "z", env=sqlite_registry.env).err.splitlines()
     assert published[0].endswith(f"registry packages lock {upstream.folder}/z")
+
+
+def test_a_reviewer_sees_the_source_as_text(sync, upstream, sqlite_registry, sqlite_pages):
+    commit = upstream.commit({"<b>/SKILL.md": DOC})
+    [name] = statuses(sync())
+    for page in ("review", "catalogue"):
+        text = sqlite_pages.get(f"/{page}/{name}").text
+        assert f"<code>&lt;b&gt;</code> in <code>{upstream.url}</code>" in text
+        assert commit in text

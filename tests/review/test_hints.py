@@ -3,6 +3,7 @@ import pytest
 from registry.review import hints
 from registry.review.hints import find_hints
 from registry.trust.bundle import Bundle, File
+from tests.support.locks import BLOCK, bundle_of, python_step
 
 
 def found(path, text):
@@ -39,9 +40,13 @@ def test_fenced_code_is_read_in_its_language():
     assert found("SKILL.md", text) == [(2, "dynamic_code"), (6, "network")]
 
 
-def test_inline_packages_are_pointed_to():
-    text = '# /// script\n# dependencies = [\n#  "a==1",\n#  "b",\n# ]\n# ///\n'
-    assert found("a.py", text) == [(4, "unpinned_packages")]
+def test_named_packages_are_pointed_to_until_they_are_locked():
+    files = {"a.py": BLOCK, "requirements.txt": "top>=1\n"}
+    assert [hint[:3] for hint in hints.find_hints(bundle_of(files))] == [
+        ("a.py", 2, "unlocked_packages"),
+        ("requirements.txt", 1, "unlocked_packages"),
+    ]
+    assert hints.find_hints(bundle_of(files | python_step("top==1.0"))) == []
 
 
 def test_unscanned_content_is_reported(monkeypatch):
