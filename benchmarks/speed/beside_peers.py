@@ -16,7 +16,7 @@ def run(stage: Stage) -> Iterator[Figure]:
     with oci_registry(folder) as address:
         pipeline = Pipeline(address, folder)
         seconds = interleaved(stage.size.rounds, lambda _: run_script(served), pipeline.run)
-    yield at_most("Warm `registry run`, whole process", 2.5, seconds, "pipeline")
+    yield at_most("Warm `registry run`, whole process", 2.0, seconds, "pipeline")
 
 
 def client(stage: Stage) -> Iterator[Figure]:

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,10 +20,15 @@ _SUGGESTIONS = {"help": "--help", "version": "--version", "list": "search", "ls"
 
 def run_command_line(argv: list[str]) -> int:
     """Run the command line, and return its exit code."""
-    _prepare_streams()
     own_args = argv[: argv.index("--")] if "--" in argv else argv
+    return run_reporting_errors(lambda: _dispatch(argv, own_args), as_json="--json" in own_args)
+
+
+def run_reporting_errors(command: Callable[[], int], *, as_json: bool) -> int:
+    """Return a command's exit code, or that of whatever it raises."""
+    _prepare_streams()
     try:
-        return _run_and_report_errors(argv, own_args)
+        return _run_or_fail(command, as_json)
     except KeyboardInterrupt as interrupt:
         return signals.exit_code(interrupt)
     except OSError as error:
@@ -42,16 +48,16 @@ def _prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
 
 
-def _run_and_report_errors(argv: list[str], own_args: list[str]) -> int:
+def _run_or_fail(command: Callable[[], int], as_json: bool) -> int:
     try:
-        return _dispatch(argv, own_args)
+        return command()
     except RegistryError as error:
         failure = error
     except BrokenPipeError:
         raise
     except OSError as error:
         failure = InputError(_describe_os_error(error), code="os_error")
-    code = output.fail(failure, as_json="--json" in own_args)
+    code = output.fail(failure, as_json=as_json)
     sys.stdout.flush()
     return code
 

@@ -121,7 +121,7 @@ def lock_and_offline_options(args: argparse.Namespace) -> CheckOptions:
 
 
 def check_options_of(args: argparse.Namespace) -> CheckOptions:
-    return lock_and_offline_options(args)._replace(wait=args.wait, on_wait=_print_waiting)
+    return lock_and_offline_options(args)._replace(wait=args.wait, on_wait=print_waiting)
 
 
 def nearest_lock() -> Lock:
@@ -155,7 +155,7 @@ def _parse_span(text: str) -> int:
     return parse_duration(f"{text}s" if text.isdecimal() else text)
 
 
-def _print_waiting(verdict: Decision) -> None:
+def print_waiting(verdict: Decision) -> None:
     output.print_err(
         f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
         f"  {verdict.detail}",

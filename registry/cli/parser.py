@@ -48,6 +48,7 @@ COMMANDS = {
         "log": "log",
     },
     "Operate": {
+        "runner": "runner",
         "backup": "database",
         "restore": "database",
         "fsck": "database",

@@ -10,7 +10,7 @@ from typing import NoReturn
 from registry.runner.process import Terminated
 
 # These serve from an event loop, which an exception from a signal handler would not end cleanly.
-_SERVERS = ("serve", "mcp")
+_SERVERS = ("serve", "mcp", "runner")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import os
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from pydantic import ValidationError
 from registry.errors import InputError, RegistryError
 from registry.mcp.project import Project
 from registry.mcp.tools import Answer, Tools, error_answer
+from registry.remote import RUNNER_VARIABLE
 from registry.sdk.async_client import client_under
 
 _INSTRUCTIONS = (
@@ -24,8 +26,8 @@ _INSTRUCTIONS = (
     "gives a `reason` and the `next` step: never get round one by running a copy. To offer a new "
     "or changed script, `publish` it and give your user the review link. You cannot approve."
 )
-_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-_RUNS = ToolAnnotations(
+READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+RUNS = ToolAnnotations(
     read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
 )
 # Nothing is deleted, but publishing over a name stops those who run it.
@@ -66,24 +68,30 @@ def serve(project: Project) -> None:
 
 
 async def _serve(project: Project) -> None:
-    server = _StrictServer(
-        "script-registry",
-        title="Script Registry",
-        instructions=_INSTRUCTIONS,
-        version=version("script-registry"),
-        log_level="WARNING",
-    )
+    server = new_server(_INSTRUCTIONS)
     async with client_under(project.options) as client:
-        tools = Tools(client, project)
-        _add_tool(server, tools.search, "Search for approved scripts", _READS)
-        _add_tool(server, tools.show, "Read a script's docs", _READS)
-        _add_tool(server, tools.check, "Check that a script may run", _READS)
-        _add_tool(server, tools.run, "Run an approved script", _RUNS)
-        _add_tool(server, tools.publish, "Submit a script for review", _PUBLISHES)
+        tools, is_remote = Tools(client, project), bool(os.environ.get(RUNNER_VARIABLE))
+        add_tool(server, tools.search, "Search for approved scripts", READS)
+        add_tool(server, tools.show, "Read a script's docs", READS)
+        add_tool(server, tools.check, "Check that a script may run", READS)
+        add_tool(
+            server, tools.run_remotely if is_remote else tools.run, "Run an approved script", RUNS
+        )
+        add_tool(server, tools.publish, "Submit a script for review", _PUBLISHES)
         await server.run_stdio_async()
 
 
-def _add_tool(
+def new_server(instructions: str) -> MCPServer[None]:
+    return _StrictServer(
+        "script-registry",
+        title="Script Registry",
+        instructions=instructions,
+        version=version("script-registry"),
+        log_level="WARNING",
+    )
+
+
+def add_tool(
     server: MCPServer[None],
     tool: Callable[..., Awaitable[Answer]],
     title: str,
@@ -99,6 +107,7 @@ def _add_tool(
 
     server.add_tool(
         call,
+        name=tool.__name__.removesuffix("_remotely"),
         title=title,
         description=inspect.getdoc(tool),
         annotations=annotations,

@@ -5,6 +5,7 @@ characters are escaped, and text that no one has approved is marked.
 """
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -44,13 +45,18 @@ _AGENT_HINTS: dict[str, str] = {
     "entry_needed": "Call `run` again with `entry`. `show` lists the entries.",
     "bad_entry": "Call `run` again with one of the `entries` that `show` lists.",
 }
-_Ref = Annotated[
+Ref = Annotated[
     str,
     Field(
         description="NAME (the newest content), NAME@approved (the approved content, even while "
         "an edit waits for review) or NAME@sha256:… (those exact bytes)"
     ),
 ]
+Args = Annotated[list[str], Field(description="Its arguments. No shell reads them")]
+Entry = Annotated[str | None, Field(description="One of the `entries` in `show`")]
+Stdin = Annotated[str, Field(description="Its standard input")]
+Timeout = Annotated[float, Field(description="Seconds", gt=0, le=86_400)]
+IdempotencyKey = Annotated[str | None, Field(description="It runs at most once for this key")]
 
 
 class Tools:
@@ -80,7 +86,7 @@ class Tools:
 
     async def show(
         self,
-        ref: _Ref,
+        ref: Ref,
         file: Annotated[str | None, Field(description="One of `files`, not the main doc")] = None,
         offset: Annotated[int, Field(description="A `next_offset`, for more", ge=0)] = 0,
     ) -> Answer:
@@ -95,7 +101,7 @@ class Tools:
             details = await self._approved_details(details.name) or details
         return _details_answer(details, file, offset) | answer
 
-    async def check(self, ref: _Ref) -> Answer:
+    async def check(self, ref: Ref) -> Answer:
         """Say whether a reference may run now and, if not, why and what to do next.
 
         It runs nothing. `run` makes the same check itself, so there is no need to call this first.
@@ -104,12 +110,12 @@ class Tools:
 
     async def run(
         self,
-        ref: _Ref,
-        args: Annotated[list[str], Field(description="Its arguments. No shell reads them")] = [],  # noqa: B006
-        entry: Annotated[str | None, Field(description="One of the `entries` in `show`")] = None,
-        stdin: Annotated[str, Field(description="Its standard input")] = "",
+        ref: Ref,
+        args: Args = [],  # noqa: B006
+        entry: Entry = None,
+        stdin: Stdin = "",
         cwd: Annotated[str, Field(description="Where it runs, inside the project")] = ".",
-        timeout: Annotated[float, Field(description="Seconds", gt=0, le=86_400)] = 300,
+        timeout: Timeout = 300,
     ) -> Answer:
         """Run an approved script on this machine, and return its exit code and output.
 
@@ -125,7 +131,38 @@ class Tools:
             timeout=timeout,
             output_limit=2**20,
         )
-        return await asyncio.to_thread(_run_answer, result)
+        return await asyncio.to_thread(run_answer, result)
+
+    async def run_remotely(
+        self,
+        ref: Ref,
+        args: Args = [],  # noqa: B006
+        entry: Entry = None,
+        stdin: Stdin = "",
+        cwd: Annotated[str, Field(description="Where in the project the paths start")] = ".",
+        send: Annotated[list[str], Field(description="Paths to copy to its folder")] = [],  # noqa: B006
+        collect: Annotated[list[str], Field(description="Paths to copy back")] = [],  # noqa: B006
+        timeout: Timeout = 300,
+        idempotency_key: IdempotencyKey = None,
+    ) -> Answer:
+        """Run an approved script on the runner service, and return its exit code and output.
+
+        It starts in an empty folder, with credentials that you do not have. If the approval, the
+        bytes or the script's own checks fail, nothing runs and `next` says what to do.
+        """
+        result = await self._client.run(
+            ref,
+            args,
+            entry=entry,
+            stdin=stdin,
+            cwd=await asyncio.to_thread(self._project.resolve, cwd),
+            timeout=timeout,
+            output_limit=2**20,
+            send=send,
+            collect=collect,
+            idempotency_key=idempotency_key,
+        )
+        return await asyncio.to_thread(run_answer, result)
 
     async def publish(
         self,
@@ -227,7 +264,14 @@ def _details_answer(details: Details, path: str | None, offset: int) -> Answer:
     }
 
 
-def _run_answer(result: RunResult) -> Answer:
+def run_answer(result: RunResult, files: Mapping[str, str] = {}) -> Answer:
+    """Describe a run. Of the `files` that it returns, those that fit are given whole."""
+    returned, left, room = {}, list(result.uncollected.values()), 4 * _PAGE_CHARACTERS
+    for path, text in files.items():
+        if (size := len(path) + len(shown := escape_lines(text))) > room:
+            left.append(f"{path!r} is too long for an answer.")
+        else:
+            returned[_truncate(path)], room = shown, room - size
     streams = {"stdout": result.text, "stderr": result.stderr.decode(errors="replace")}
     escaped = {name: escape_lines(text.replace("\r\n", "\n")) for name, text in streams.items()}
     is_cut = result.truncated or any(len(text) > _STREAM_CHARACTERS for text in escaped.values())
@@ -237,6 +281,9 @@ def _run_answer(result: RunResult) -> Answer:
         "timed_out": result.timed_out,
         **{name: _truncate_middle(text) for name, text in escaped.items()},
         "truncated": is_cut,
+        **({"over_limit": result.limit} if result.limit else {}),
+        **({"files": returned} if returned else {}),
+        **({"uncollected": _truncate_list(left)} if left else {}),
     }
 
 

@@ -19,6 +19,7 @@ from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import RegistryError
 from registry.operations.permissions import Account, changeable
+from registry.remote.call import Runner
 from registry.text.urls import is_loopback, normal_url, passkey_problem
 from registry.trust.governance import Trust
 from registry.trust.names import short
@@ -27,8 +28,8 @@ from registry.trust.verdict import CLOCK_TOLERANCE
 
 _SET_PUBLIC_URL = "Set REGISTRY_PUBLIC_URL on the server to the address that people open."
 _SEPARATE_RUNNER = (
-    "If the agent has no access to this account or machine, this is a separate runner, the "
-    "strongest level. That cannot be seen from here."
+    "The strongest level is a runner service. It is seen here only on a socket, with "
+    "REGISTRY_RUNNER set."
 )
 
 
@@ -43,7 +44,7 @@ class Finding(NamedTuple):
 
 
 class Protection(NamedTuple):
-    """`level` is `same_user` or `out_of_reach`. `gaps` says what keeps it from the second."""
+    """`level` is `same_user`, `out_of_reach` or `runner_service`. `gaps` says what is lacking."""
 
     level: str
     detail: str
@@ -96,6 +97,27 @@ def sandbox_finding(problem: str | None) -> Finding:
         return _ok("sandbox", "bubblewrap starts one here.")
     detail = f"Steps that declare a sandbox are refused, because {problem}."
     return Finding("sandbox", "warning", "no_sandbox", detail)
+
+
+def service_finding(runner: Runner) -> tuple[Finding, Protection | None]:
+    """Ask a runner service what it allows. Only a socket shows whose account it is under."""
+    try:
+        status = runner.status()
+    except RegistryError as error:
+        return _failed("runner", error), None
+    rules = "; ".join(
+        f"{rule['names']} (secrets: {', '.join(rule['secrets']) or 'none'}, "
+        f"network: {'yes' if rule['network'] else 'no'})"
+        for rule in status["rules"]
+    )
+    finding = _ok("runner", f"{runner.address} lets {status['caller']} run: {rules}.")
+    if os.geteuid() in (0, status.get("uid", os.geteuid())):
+        return finding, None
+    detail = (
+        "A runner service under another account holds the secrets, and has checked that this user "
+        "cannot reach its files. That binds an agent only if it has no sudo, and no copy of them."
+    )
+    return finding, Protection("runner_service", detail, [])
 
 
 def own_protection() -> Protection:

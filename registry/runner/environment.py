@@ -165,6 +165,8 @@ def fingerprint(program: Program, env: Mapping[str, str]) -> str:
     variables = {name for member in program.closure() for name in member.step.needs.env}
     lines += [ascii((name, bool(env.get(name)))) for name in sorted(variables)]
     lines += environment_names(program, env)
+    if program.confinement:
+        lines.append(ascii(("confined", program.step.sandbox)))
     return digest_of("\n".join(lines).encode())
 
 

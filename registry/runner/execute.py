@@ -1,5 +1,6 @@
 """Executing a program from its private copy, in the caller's folder and any declared sandbox."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -78,7 +79,9 @@ def execute_copy(
 ) -> Outcome:
     """Like `execute`, for a copy that is already written and whose needs are met."""
     began = time.monotonic()
-    timeout = min((limit for limit in (timeout, entry.timeout) if limit is not None), default=None)
+    confinement = copy.program.confinement
+    limits = (timeout, entry.timeout, confinement.seconds if confinement else None)
+    timeout = min((limit for limit in limits if limit is not None), default=None)
     cwd = Path(cwd).resolve()
     with _with_packages(copy, env, _variables(copy, cwd, env)) as (variables, python, mounts):
         # An environment is built once for many runs, so building counts against no run's limit.
@@ -134,12 +137,19 @@ def _in_sandbox(
     if declared is None:
         yield _confined(argv, confine, env)
         return
-    from registry.runner.sandbox import sandboxed, step_mounts
+    from registry.runner.sandbox import confined_mounts, limited, sandboxed, step_mounts
 
     network = not _wants_no_network(confine) and declared.network
     programs = [*installed, *filter(None, found_programs(copy.program, env).values())]
-    options = [*step_mounts(declared, copy.root, programs, cwd, env), "--chdir", str(cwd)]
-    for name in ("TMPDIR", "XDG_CACHE_HOME"):
+    temporary = ["TMPDIR", "XDG_CACHE_HOME"]
+    if confinement := copy.program.confinement:
+        options = confined_mounts(confinement, declared, copy.root, programs, cwd)
+        # A check can set PATH, and must not choose the programs that confine it.
+        argv, env, temporary = limited(argv, confinement), os.environ, [*temporary, "HOME"]
+    else:
+        options = step_mounts(declared, copy.root, programs, cwd, env)
+    options += ["--chdir", str(cwd)]
+    for name in temporary:
         options += ["--setenv", name, str(copy.root / "tmp")]
     with sandboxed(argv, options, network, env) as command:
         yield command

@@ -1,6 +1,6 @@
 """The gate that every run passes: trust, needs, packages and health. See `pass_gate`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,9 @@ from registry.runner.program import PackageOptions, Program
 from registry.runner.receipts import Stopwatch
 from registry.trust.names import Reference
 from registry.trust.verdict import Decision, Reason
+
+#: Takes approved content, and returns it as it may run and with its variables, or raises.
+Admit = Callable[[Program], tuple[Program, Mapping[str, str]]]
 
 
 class VerifiedBundle(NamedTuple):
@@ -65,10 +68,16 @@ def pass_gate(
     entry: str | None,
     env: Mapping[str, str],
     watch: Stopwatch,
+    admit: Admit | None = None,
 ) -> RunnableStep:
     """Return the step ready to run, or raise DeniedError."""
-    # 1. Trust: the signed log approves this content and every dependency.
+    # 1. Trust: the signed log approves this content and every dependency. Only then does a runner
+    #    service decide what to give it.
     verified = require_trusted(session, reference, watch)
+    if admit:
+        with _refusing(verified, unless=InputError):
+            admitted, env = admit(verified.program)
+        verified = verified._replace(program=admitted)
     program, verdict = verified.program, verified.verdict
 
     # 2. Needs: this machine has the entry's interpreter, commands, variables and sandbox.
@@ -215,7 +224,7 @@ def _verify_again(session: Session, before: VerifiedBundle) -> VerifiedBundle:
     if now.verdict.digest != before.verdict.digest:
         detail = "The name moved to other content while it was being prepared."
         raise DeniedError(now.verdict.refused(Reason.CONTENT_CHANGED, detail, "Run it again."))
-    return now
+    return now._replace(program=before.program)
 
 
 def _build_program(verifier: Verifier, digest: str, built: dict[str, Program]) -> Program:
@@ -230,11 +239,13 @@ def _build_program(verifier: Verifier, digest: str, built: dict[str, Program]) -
 
 
 @contextmanager
-def _refusing(verified: VerifiedBundle) -> Iterator[None]:
+def _refusing(verified: VerifiedBundle, unless: type[Exception] | None = None) -> Iterator[None]:
     """Turn an error into a refusal of this approved content."""
     try:
         yield
     except RegistryError as error:
+        if unless and isinstance(error, unless):
+            raise
         refusal = verified.verdict.refused(error.code, error.message, error.hint)
         raise DeniedError(refusal) from error
 

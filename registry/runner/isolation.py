@@ -63,7 +63,10 @@ def holding(
     program: Program, env: Mapping[str, str]
 ) -> Iterator[dict[str, list[tuple[Environment, Path]]]]:
     """Yield each bundle's environments with their folders, built and intact."""
-    store, installer = _store(program, env), Installer(env, show_progress, pause)
+    store, installer = (
+        _store(program, env),
+        Installer(_installer_env(program, env), show_progress, pause),
+    )
     needed = _environments(program, env)
     with ExitStack() as stack:
         for each in _distinct(needed):
@@ -107,7 +110,7 @@ def isolated(
 
 def _environments(program: Program, env: Mapping[str, str]) -> dict[str, list[Environment]]:
     """Map the digest of each bundle in a run to its environments, Python's first."""
-    store, installer = _store(program, env), Installer(env, wait=pause)
+    store, installer = _store(program, env), Installer(_installer_env(program, env), wait=pause)
     return {
         member.bundle.digest: [
             environment_for(recipe, store, installer)
@@ -119,6 +122,10 @@ def _environments(program: Program, env: Mapping[str, str]) -> dict[str, list[En
 
 def _distinct(needed: Mapping[str, list[Environment]]) -> list[Environment]:
     return list({each.name: each for listed in needed.values() for each in listed}.values())
+
+
+def _installer_env(program: Program, env: Mapping[str, str]) -> Mapping[str, str]:
+    return program.packages.installer_env or env
 
 
 def _store(program: Program, env: Mapping[str, str]) -> Store:

@@ -24,6 +24,18 @@ class PackageOptions(NamedTuple):
     cache: Path | None = None
     offline: bool = False
     only_locked: bool = False
+    #: The installers' variables, where they are not the step's.
+    installer_env: Mapping[str, str] | None = None
+
+
+class Confinement(NamedTuple):
+    """A runner service's limits on a step and its checks. No sandbox may show an `unseen` path."""
+
+    seconds: int
+    memory_bytes: int
+    processes: int
+    file_bytes: int
+    unseen: tuple[Path, ...]
 
 
 class Program(NamedTuple):
@@ -36,6 +48,7 @@ class Program(NamedTuple):
     step: Step
     dependencies: Mapping[str, "Program"] = MappingProxyType({})
     packages: PackageOptions = PackageOptions()
+    confinement: Confinement | None = None
 
     @property
     def is_isolated(self) -> bool:

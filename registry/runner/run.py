@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from registry.client import outbox
 from registry.client.lockfile import Lock
@@ -16,7 +16,8 @@ from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, process, receipts
-from registry.runner.process import Captured, Outcome, Streams
+from registry.runner.process import Captured, Outcome, PassThrough, Streams
+from registry.runner.program import Program
 from registry.runner.receipts import Stopwatch
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
 from registry.trust.names import Reference
@@ -44,6 +45,22 @@ class CheckOptions(NamedTuple):
         if self.offline and self.wait is not None:
             raise InputError("No approval can arrive offline, so there is nothing to wait for.")
         return session.under(self.lock, self.max_age if self.offline else None)
+
+
+class Host(Protocol):
+    """A runner service's part in a run for someone else. Each method may raise a refusal.
+
+    `caller` and `secrets`, the names of those that `admit` gave, are for the receipt.
+    """
+
+    caller: str
+    secrets: tuple[str, ...]
+
+    def require_allowed(self) -> None: ...
+
+    def take_turn(self) -> None: ...
+
+    def admit(self, program: Program) -> tuple[Program, Mapping[str, str]]: ...
 
 
 class StepRun(NamedTuple):
@@ -99,24 +116,31 @@ def run_step(
     confine: str | None = None,
     options: CheckOptions = _DEFAULTS,
     on_receipt: Callable[[Receipt], None] | None = None,
+    host: Host | None = None,
 ) -> StepRun:
     """Verify a step, execute it and send a receipt. A refusal is returned, not raised.
 
     `on_receipt` gets the receipt before it is sent, even when the run is interrupted.
     """
-    stdin = streams.stdin if isinstance(streams, Captured) else b""
+    stdin = b"" if isinstance(streams, PassThrough) else streams.stdin
     fingerprint = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
     started_at, watch = time.time(), Stopwatch()
     verdict = Decision("interrupted", reference.name, digest=reference.digest)
     step = outcome = error = None
     try:
-        # 1. Wait for an approval, if the caller asked to. The wait is not part of the run's time.
+        # 1. Wait for an approval, if the caller asked to, and for a turn at a runner service.
+        #    Neither is part of the run's time.
+        if host:
+            host.require_allowed()
         if options.wait is not None:
             check_step(session, reference, env=env, options=options)
-            started_at = time.time()
+        if host:
+            host.take_turn()
+        started_at = time.time()
 
         # 2. Pass the gate: trust, needs, packages and health.
-        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch)
+        admit = host.admit if host else None
+        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch, admit)
         verdict = step.verdict
 
         # 3. Execute a private copy of the bytes that the gate verified.
@@ -134,7 +158,7 @@ def run_step(
         receipt = Receipt(
             id=os.urandom(16).hex(),
             name=verdict.name,
-            caller=outbox.local_caller(),
+            caller=host.caller if host else outbox.local_caller(),
             started_at=format_time(started_at),
             outcome=_receipt_outcome(outcome, error),
             reason=verdict.reason,
@@ -146,6 +170,7 @@ def run_step(
             input_fingerprint=fingerprint,
             offline=options.offline or session.is_offline,
             seconds=watch.rounded(),
+            secrets=host.secrets if host else (),
             environments=step.environments if step else (),
         )
         try:

@@ -1,6 +1,7 @@
 """The bubblewrap sandbox: its mounts, its seccomp filter, and a probe of whether it works here."""
 
 import errno
+import glob
 import os
 import struct
 import subprocess
@@ -11,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.step import Sandbox, split_variable
-from registry.errors import RegistryError
+from registry.errors import InputError, RegistryError
 from registry.home import find_home
 from registry.runner.environment import find_program
 from registry.runner.process import Command, forwarded_signals
+from registry.runner.program import Confinement
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # Named one by one, because root can read every secret in /etc without any capability.
@@ -47,7 +49,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _AUDIT_ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
 
-_ENV = "/usr/bin/env"
+_ENV, _PRLIMIT = "/usr/bin/env", "/usr/bin/prlimit"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _WITHOUT_NETWORK = ("--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
 _PROBE_SECONDS = 30
@@ -132,15 +134,43 @@ def step_mounts(
     writable = [_declared_path(text, cwd, env, hidden) for text in sandbox.write]
     for text, path in zip(sandbox.write, writable, strict=True):
         _create(path.resolve(), text)
-    installed = [path for program in programs for path in _installation(Path(program))]
-    mounts = _system()
-    for option, paths in (("--ro-bind", [cwd, *installed, *readable]), ("--bind", writable)):
-        mounts += [mount for path in paths for mount in _bind(option, path)]
-    mounts = [mount for mount in mounts if not _shadows_writable(mount, writable)]
-    mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
-    (private / "tmp").mkdir()
-    mounts += _forkserver_mounts([*map(Path, _SYSTEM_LIBRARIES), *installed], private)
-    return _arguments(mounts, hidden)
+    return _arguments(_layout(private, programs, [cwd, *readable], writable), hidden)
+
+
+def confined_mounts(
+    confinement: Confinement, sandbox: Sandbox, private: Path, programs: Iterable[str], cwd: Path
+) -> list[str]:
+    """Return the arguments for a runner service's sandbox, which shows no declared path.
+
+    The step may write all of `cwd`, which was made for it.
+    """
+    for text in sandbox.write:
+        _create(cwd / text, text)
+    mounts = [*_layout(private, programs, [], [cwd]), _Mount("--tmpfs", Path("/dev/shm"))]
+    _require_unseen(mounts, confinement.unseen)
+    arguments = _arguments(mounts, _registry_folders(os.environ), confinement.file_bytes)
+    return [*arguments, "--remount-ro", "/dev"]
+
+
+def limited(argv: Sequence[str], confinement: Confinement) -> list[str]:
+    """Set the kernel's limits from inside the sandbox, where processes count for this run alone."""
+    limits = {
+        "data": confinement.memory_bytes,
+        "nproc": confinement.processes,
+        "fsize": confinement.file_bytes,
+        "core": 0,
+    }
+    return [_PRLIMIT, *(f"--{name}={value}" for name, value in limits.items()), "--", *argv]
+
+
+def confinement_problem(env: Mapping[str, str], unseen: Iterable[Path]) -> str | None:
+    """Return why a runner service's sandbox cannot start here. Raise if it would show too much."""
+    _require_unseen(_system(), unseen)
+    if problem := sandbox_problem(env):
+        return problem
+    trial = ["--ro-bind", "/", "/", "--size", "4096", "--tmpfs", "/tmp", _PRLIMIT]
+    problem = _try_command([_working_bwrap(env), *trial])
+    return problem and f"it takes bubblewrap 0.7 or later, and {_PRLIMIT} ({problem})"
 
 
 def syscall_filter() -> bytes | None:
@@ -176,6 +206,31 @@ def syscall_filter() -> bytes | None:
     return b"".join(program)
 
 
+def _layout(
+    private: Path, programs: Iterable[str], readable: list[Path], writable: list[Path]
+) -> list[_Mount]:
+    installed = [path for program in programs for path in _installation(Path(program))]
+    mounts = _system()
+    for option, paths in (("--ro-bind", [*readable, *installed]), ("--bind", writable)):
+        mounts += [mount for path in dict.fromkeys(paths) for mount in _bind(option, path)]
+    # A read-only mount must not cover part of a writable path.
+    inside = tuple(f"{path.resolve()}/".replace("//", "/") for path in writable)
+    mounts = [m for m in mounts if m.option != "--ro-bind" or not f"{m.target}/".startswith(inside)]
+    mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
+    (private / "tmp").mkdir()
+    return mounts + _forkserver_mounts([*map(Path, _SYSTEM_LIBRARIES), *installed], private)
+
+
+def _require_unseen(mounts: list[_Mount], unseen: Iterable[Path]) -> None:
+    """Covering such a path would not do, since replacing the file lifts the cover."""
+    shown = {mount.source for mount in mounts if mount.option in ("--bind", "--ro-bind")}
+    for path in unseen:
+        if not shown.isdisjoint(((real := path.resolve()), *real.parents)):
+            message = f"{path} lies in a folder that steps are shown."
+            hint = "Move it to /etc/script-registry."
+            raise InputError(message, code="exposed", hint=hint)
+
+
 def _system() -> list[_Mount]:
     paths = [*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC_FILES)]
     return [
@@ -196,10 +251,12 @@ def _forkserver_mounts(folders: Iterable[Path], private: Path) -> list[_Mount]:
     substitute = private / "popen_forkserver.py"
     substitute.write_text(_SPAWN_INSTEAD)
     return [
-        _Mount("--ro-bind", module.resolve(), substitute)
-        for folder in dict.fromkeys(folders)
+        _Mount("--ro-bind", Path(module).resolve(), substitute)
+        for folder in dict.fromkeys(map(os.path.realpath, dict.fromkeys(folders)))
+        # Listing the thousands of programs in a `bin` would take longer than the run.
+        if not folder.endswith("/bin")
         for library in _PYTHON_LIBRARIES
-        for module in folder.glob(f"{library}/{_FORKSERVER}")
+        for module in glob.glob(f"{glob.escape(folder)}/{library}/{_FORKSERVER}")  # noqa: PTH207
     ]
 
 
@@ -207,31 +264,39 @@ def _bind(option: str, path: Path) -> list[_Mount]:
     """Mount a path at its real location, with a symlink from the name that was used for it."""
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
         return []
-    real = path.resolve()
+    real = Path(os.path.realpath(path))
     link = [] if real == path else [_Mount("--symlink", path, real)]
     return [_Mount(option, real, real), *link]
 
 
-def _shadows_writable(mount: _Mount, writable: list[Path]) -> bool:
-    """Return whether a read-only mount would cover part of a declared writable path."""
-    inside = (mount.target.is_relative_to(path.resolve()) for path in writable)
-    return mount.option == "--ro-bind" and any(inside)
-
-
-def _arguments(mounts: list[_Mount], hidden: list[Path]) -> list[str]:
+def _arguments(mounts: list[_Mount], hidden: list[Path], tmpfs_bytes: int = 0) -> list[str]:
     bound = {m.target for m in mounts if m.option in ("--bind", "--ro-bind")}
     masks = [path for path in hidden if not bound.isdisjoint((path, *path.parents))]
     mounts = [*mounts, *(_Mount("--tmpfs", path) for path in masks)]
     links = {m.target for m in mounts if m.option == "--symlink"}
     present = bound | links
     argv: list[str] = []
+    made: dict[tuple[str, ...], _Mount] = {}
     # Parents come first, so that no mount covers a deeper one.
     for mount in sorted(dict.fromkeys(mounts), key=lambda mount: len(mount.target.parts)):
+        if mount.option != "--symlink":
+            if _is_shown_already(mount, made):
+                continue
+            made[mount.target.parts] = mount
+        if mount.option == "--tmpfs" and tmpfs_bytes:
+            argv += ["--size", str(tmpfs_bytes)]
         if mount.option != "--symlink" or present.isdisjoint(mount.target.parents):
             argv += [mount.option, *map(str, filter(None, (mount.source, mount.target)))]
     for path in masks if Path("/") in bound else [*masks, Path("/")]:
         argv += ["--remount-ro", str(path)]
     return argv
+
+
+def _is_shown_already(mount: _Mount, made: Mapping[tuple[str, ...], _Mount]) -> bool:
+    """Return whether the nearest mount above shows the same files. Each mount takes time."""
+    parts = mount.target.parts
+    above = next((made[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in made), None)
+    return all(m and m.option == "--ro-bind" and m.source == m.target for m in (mount, above))
 
 
 def _declared_path(text: str, cwd: Path, env: Mapping[str, str], hidden: list[Path]) -> Path:

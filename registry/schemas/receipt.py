@@ -50,7 +50,8 @@ class ReceiptSeconds(NamedTuple):
 class Receipt(NamedTuple):
     """`reason` is `ok` or why it was refused. `exit_code` is the step's own, if it finished.
 
-    In a hook's receipt, `entry` names the hook. `environments` name a run's locked packages.
+    In a hook's receipt, `entry` names the hook. `environments` name a run's locked packages,
+    and `secrets` the variables that a runner service gave it.
     """
 
     id: Annotated[str, Limits(pattern=r"^[0-9a-zA-Z_-]{16,64}$")]
@@ -68,11 +69,13 @@ class Receipt(NamedTuple):
     offline: bool = False
     seconds: ReceiptSeconds = ReceiptSeconds()
     environments: Annotated[tuple[_Line, ...], Limits(max_length=1000)] = ()
+    secrets: Annotated[tuple[_Line, ...], Limits(max_length=1000)] = ()
 
     def to_json(self) -> dict[str, Any]:
         approvals = [each._asdict() for each in self.approvals]
         value = self._asdict() | {"approvals": approvals, "seconds": self.seconds._asdict()}
-        # The server of release 0.1 does not know this field.
-        if environments := value.pop("environments"):
-            value["environments"] = list(environments)
+        # The server of release 0.1 does not know these fields.
+        for field in ("environments", "secrets"):
+            if names := value.pop(field):
+                value[field] = list(names)
         return value

@@ -106,6 +106,9 @@ class AsyncClient:
         lock: PathLike | None = None,
         offline: bool = False,
         wait: float | None = None,
+        send: Iterable[PathLike] = (),
+        collect: Iterable[PathLike] = (),
+        idempotency_key: str | None = None,
     ) -> RunResult:
         """See `Client.run`. Cancelling it kills the step, and all that the step started."""
         return await self._call(
@@ -121,6 +124,9 @@ class AsyncClient:
                 lock=lock,
                 offline=offline,
                 wait=wait,
+                send=send,
+                collect=collect,
+                idempotency_key=idempotency_key,
             ),
             is_run=True,
         )

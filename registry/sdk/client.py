@@ -15,8 +15,11 @@ from registry.errors import InputError
 from registry.operations import catalogue, publish
 from registry.operations.catalogue import SEARCH_LIMIT
 from registry.operations.publish import LocalBundle, read_path
+from registry.remote import RUNNER_VARIABLE
+from registry.remote.call import Runner, run_request
 from registry.runner.process import Captured
 from registry.runner.run import CheckOptions, WaitTimedOutError, check_step, run_step
+from registry.sdk.remote import run_remotely
 from registry.sdk.results import (
     Details,
     Match,
@@ -147,15 +150,44 @@ class Client:
         lock: PathLike | None = None,
         offline: bool = False,
         wait: float | None = None,
+        send: Iterable[PathLike] = (),
+        collect: Iterable[PathLike] = (),
+        idempotency_key: str | None = None,
     ) -> RunResult:
         """Verify a step, then run it to its end, or raise RefusedError.
 
         `env` adds to this process's variables. A step that fails or times out is a result. `lock`
         is a lock file that must list the name. `wait` is how many seconds to wait for an approval.
+
+        While REGISTRY_RUNNER is set, that service runs it in an empty folder, at most once for an
+        `idempotency_key`. `send` and `collect` are paths in `cwd`, to copy in and back out.
         """
         _require_positive(timeout=timeout, output_limit=output_limit, wait=wait)
         streams = Captured(_as_bytes(stdin, "`stdin`"), output_limit)
+        address = self._settings_env().get(RUNNER_VARIABLE)
         with self._connection.working() as session:
+            if address:
+                if env:
+                    raise InputError("A runner service gives a step none of the caller's `env`.")
+                request = run_request(
+                    str(parse_reference(ref)),
+                    _as_strings(args, "args"),
+                    entry,
+                    lock=as_lock(lock) or session.lock,
+                    offline=offline or session.is_offline,
+                    wait=wait,
+                    key=idempotency_key,
+                )
+                return run_remotely(
+                    Runner(address, session.settings.token),
+                    request | {"timeout": timeout},
+                    streams,
+                    send=_as_strings(send, "send"),
+                    collect=_as_strings(collect, "collect"),
+                    folder=_working_folder(cwd),
+                )
+            if idempotency_key is not None:
+                raise InputError(f"An `idempotency_key` needs a service: set {RUNNER_VARIABLE}.")
             run = run_step(
                 session,
                 parse_reference(ref),

@@ -92,6 +92,9 @@ class RunResult:
     stderr: bytes
     truncated: bool
     seconds: float
+    #: Through a runner service: the limit that ended the step, and why any path was not collected.
+    limit: str | None = None
+    uncollected: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def ok(self) -> bool:

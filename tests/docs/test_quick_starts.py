@@ -76,7 +76,8 @@ def test_the_guide(tmp_path):
         run("backup")
         assert (terminal.folder / "registry.backup").stat().st_size
         run("doctor")
-    assert not guide
+    # tests/service runs the rest, which takes two accounts.
+    assert all(label.startswith("service-") for label in guide)
 
 
 def test_publishing_reviewing_and_running(approver_terminal):

@@ -25,6 +25,7 @@ HOW_TO_GET = {
     "sk-dummy.so": "`apt-get download openssh-tests`, unpack it with `dpkg -x`, "
     "and copy sk-dummy.so into .tools/",
     "ssh-keygen": "`apt-get install openssh-client` or `brew install openssh`",
+    "systemd-analyze": "on Linux, `apt-get install systemd`",
 }
 
 OTHER_NAMES = {"chromium": ["chromium-browser", "google-chrome"]}

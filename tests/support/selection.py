@@ -7,7 +7,7 @@ TESTS = Path(__file__).parents[1]
 # A test that asks for one of these starts a server or a browser.
 SERVER_FIXTURES = {
     *("bench", "browser", "fronted_registry", "new_database", "new_module_database"),
-    *("postgres", "sqlite_registry"),
+    *("postgres", "sqlite_registry", "_deployment"),
 }
 # These run on SQLite all the same, since most changes can break them.
 CORE = (
@@ -26,6 +26,7 @@ SLOW = (
     "examples/",
     "scripts/test_neuter.py",
     "server/test_serving.py",
+    "service/test_setup.py",
     "test_main_job.py",
     "test_real_repository.py",
     "testing/",

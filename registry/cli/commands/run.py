@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from registry.cli import output
 from registry.cli.context import connect
@@ -15,9 +17,11 @@ from registry.cli.options import (
     read_reference,
     references_of,
 )
+from registry.client.settings import load_settings
+from registry.errors import RegistryError
+from registry.remote import RUNNER_VARIABLE
 from registry.runner.process import Captured, PassThrough
 from registry.runner.run import WaitTimedOutError, check_steps, run_step
-from registry.schemas.receipt import Receipt
 from registry.trust.verdict import Decision
 
 
@@ -59,7 +63,8 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     """Run one approved step in this folder. Its own arguments go after `--`.
 
     It gets this command's standard streams and signals, and its exit code is this command's. A
-    refusal exits with 77, or 75 if the server cannot be reached.
+    refusal exits with 77, or 75 if the server cannot be reached. While REGISTRY_RUNNER is set, a
+    runner service runs it, in an empty folder.
     """
     parser.usage = "%(prog)s [options] REF [-- ARGS ...]"
     add_check_options(parser)
@@ -70,12 +75,22 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print the verdict and the output as one JSON value"
     )
+    remote = parser.add_argument_group("with a runner service")
+    for flag, text in (("--send", "in before the run"), ("--collect", "back out after it")):
+        remote.add_argument(
+            flag, metavar="PATH", action="append", default=[], help=f"copy this {text} (repeatable)"
+        )
+    remote.add_argument("--idempotency-key", metavar="KEY", help="run at most once for this key")
     parser.set_defaults(run=handle_run)
 
 
 def handle_run(args: argparse.Namespace) -> int:
     if len(args.refs) != 1:
         args.parser.error("give one REF. Put the step's own arguments after --")
+    if address := os.environ.get(RUNNER_VARIABLE):
+        return _run_remotely(args, address)
+    if args.idempotency_key is not None:
+        args.parser.error(f"only a runner service keeps keys, and {RUNNER_VARIABLE} is not set")
     with _receipt_writer(args.receipt) as write, connect() as session:
         done = run_step(
             session,
@@ -84,7 +99,7 @@ def handle_run(args: argparse.Namespace) -> int:
             entry=args.entry,
             streams=Captured(stdin=None) if args.json else PassThrough(),
             options=check_options_of(args),
-            on_receipt=write,
+            on_receipt=lambda receipt: write(receipt.to_json()),
         )
     outcome = done.require_started()
     if done.receipt_warning:
@@ -104,17 +119,53 @@ def handle_run(args: argparse.Namespace) -> int:
     return outcome.exit_code
 
 
+def _run_remotely(args: argparse.Namespace, address: str) -> int:
+    from registry.cli.remote import StandardStreams, exit_code_of
+    from registry.remote.call import Runner, run_request
+
+    ref, options = str(read_reference(args.refs[0])), check_options_of(args)
+    request = run_request(
+        ref,
+        args.step_args,
+        args.entry,
+        lock=options.lock,
+        offline=options.offline,
+        wait=options.wait,
+        key=args.idempotency_key,
+    )
+    runner = Runner(address)
+    runner.token = None if runner.socket_path else load_settings().token
+    streams = StandardStreams(kept=args.json)
+    with _receipt_writer(args.receipt) as write:
+        try:
+            answer = runner.run(request, streams, send=args.send, collect=args.collect)
+        except RegistryError as error:
+            if "receipt" in error.details:
+                write(error.details.pop("receipt"))
+            raise
+        write(answer["receipt"])
+    code = exit_code_of(answer)
+    kept = {
+        "stdout": streams.stdout.decode(errors="replace"),
+        "stderr": streams.stderr.decode(errors="replace"),
+        "truncated": streams.truncated or answer["truncated"],
+        "files": sorted(answer["files"]),
+    }
+    output.report(args, answer | kept, [])
+    return code
+
+
 @contextmanager
-def _receipt_writer(path: Path | None) -> Iterator[Callable[[Receipt], None] | None]:
+def _receipt_writer(path: Path | None) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Open the file before the run, so that a bad path stops it and no old receipt remains."""
     if path is None:
-        yield None
+        yield lambda _: None
         return
     with path.open("wb", buffering=0) as file:
 
-        def write(receipt: Receipt) -> None:
+        def write(receipt: dict[str, Any]) -> None:
             try:
-                file.write(json.dumps(receipt.to_json(), indent=2).encode() + b"\n")
+                file.write(json.dumps(receipt, indent=2).encode() + b"\n")
             except OSError as error:
                 output.print_err(f"warning: Cannot write the receipt to {path}: {error.strerror}.")
 

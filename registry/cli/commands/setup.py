@@ -15,7 +15,9 @@ from registry.client.settings import Settings, load_settings, parse_pin, save, s
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
 from registry.operations import approve
 from registry.operations.approve import SshKey
-from registry.operations.doctor import diagnose, own_protection, sandbox_finding
+from registry.operations.doctor import diagnose, own_protection, sandbox_finding, service_finding
+from registry.remote import RUNNER_VARIABLE
+from registry.remote.call import Runner
 from registry.runner.sandbox import sandbox_problem
 from registry.trust.encoding import read_person, typed
 
@@ -164,8 +166,15 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
 
 def handle_doctor(args: argparse.Namespace) -> int:
     with connect() as session:
-        findings = [*diagnose(session), sandbox_finding(sandbox_problem(os.environ))]
-    protection = own_protection()
+        runner = Runner(os.environ.get(RUNNER_VARIABLE, ""), session.settings.token)
+        # A caller on a service's socket needs no registry of its own.
+        is_only_caller = runner.socket_path and not session.settings.token
+        findings = [] if is_only_caller else [*diagnose(session)]
+    finding, protection = sandbox_finding(sandbox_problem(os.environ)), None
+    if runner.address:
+        finding, protection = service_finding(runner)
+    findings.append(finding)
+    protection = protection or own_protection()
     ok = all(finding.level != "problem" for finding in findings)
     lines = []
     for finding in findings:

@@ -1,0 +1,56 @@
+"""`Client.run` through a runner service: the same results and errors as a direct run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from registry.errors import RegistryError
+from registry.remote.call import Runner
+from registry.remote.connection import Json, Streams
+from registry.runner.process import Captured, pause
+from registry.sdk.results import RefusedError, RunResult, public_verdict
+from registry.trust.verdict import Decision
+
+
+class _Cancellable(Streams):
+    def on_idle(self) -> None:
+        pause()
+
+
+def run_remotely(
+    runner: Runner,
+    request: Json,
+    captured: Captured,
+    *,
+    send: Sequence[str],
+    collect: Sequence[str],
+    folder: Path,
+) -> RunResult:
+    streams = _Cancellable(captured.stdin or b"", captured.limit)
+    try:
+        answer = runner.run(request, streams, send=send, collect=collect, folder=folder)
+    except RegistryError as error:
+        if "allowed" not in error.details:
+            raise
+        answer = error.details  # A wait that ran out carries its last verdict.
+    if streams.truncated:
+        answer["truncated"] = True
+    return result_of(answer, bytes(streams.stdout), bytes(streams.stderr))
+
+
+def result_of(answer: Json, stdout: bytes, stderr: bytes) -> RunResult:
+    """Convert a service's answer, or raise RefusedError."""
+    verdict = public_verdict(Decision.from_json(answer))
+    if not verdict:
+        raise RefusedError(verdict)
+    return RunResult(
+        verdict=verdict,
+        receipt_id=answer["receipt"]["id"],
+        exit_code=answer["exit_code"],
+        timed_out=answer["timed_out"],
+        stdout=stdout,
+        stderr=stderr,
+        truncated=answer["truncated"],
+        seconds=answer["receipt"]["seconds"]["execution"],
+        limit=answer["limit"],
+        uncollected={each["path"]: each["detail"] for each in answer["uncollected"]},
+    )

@@ -1,0 +1,76 @@
+"""Refusing a set-up in which a caller could read a secret, or change what the service trusts."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import registry
+from registry.errors import InputError
+from registry.home import Home
+from registry.operations.permissions import (
+    ANYONE,
+    Account,
+    account_of,
+    can_enter,
+    can_read,
+    changeable,
+)
+from registry.service.config import Config
+
+_KEEP_PRIVATE = (
+    "Let only root and the service's account at it, as with: chown root:ACCOUNT FILE; chmod 640 "
+    "FILE. A caller needs an account of its own, and cannot be root."
+)
+
+
+def callers_of(config: Config) -> dict[str, Account]:
+    """Return the accounts to keep out. A token's holder may be anyone on this machine."""
+    named = {f"The caller {name}": account_of(uid) for uid, name in config.accounts.items()}
+    return {"Any account": ANYONE} | named
+
+
+def require_private(callers: dict[str, Account], path: Path, what: str) -> None:
+    """Refuse a file that a caller could read or change."""
+    for who, account in callers.items():
+        if can_read(account, path):
+            raise _exposed(f"{who} could read {what}, {path}.")
+    _require_fixed(callers, [path], what)
+
+
+def require_protected(config: Config, home: Home) -> None:
+    """Check all that the service relies on, and name the first thing that a caller could reach."""
+    callers = callers_of(config)
+    require_private(callers, config.path, "the config")
+    for path in config.secret_files:
+        require_private(callers, path, "a secret")
+    for folder in home:
+        for who, account in callers.items():
+            if can_enter(account, folder):
+                raise _exposed(f"{who} could enter the service's own folder, {folder}.")
+    _require_fixed(callers, home, "the service's own folder", contents=False)
+    if config.socket:
+        # A sticky folder would do for a file that stays, but the socket is made anew at each start.
+        _require_fixed(callers, [config.socket.parent], "the socket's folder", contents=False)
+    require_fixed_programs(callers, os.get_exec_path())
+
+
+def require_fixed_programs(callers: dict[str, Account], searched: list[str]) -> None:
+    """Refuse an installation that a caller could change, or add a module or a program to."""
+    _require_fixed(callers, [Path(registry.__file__).parent, Path(sys.executable)], "the runner")
+    folders = [Path(name) for name in dict.fromkeys([*searched, *sys.path]) if name[:1] == "/"]
+    _require_fixed(callers, filter(os.path.isdir, folders), "a folder of programs", contents=False)
+
+
+def _require_fixed(
+    callers: dict[str, Account], paths: Iterable[Path], what: str, *, contents: bool = True
+) -> None:
+    for path in paths:
+        for who, account in callers.items():
+            if place := changeable(account, path, contents=contents):
+                through = "" if place == path else f", through {place}"
+                raise _exposed(f"{who} could change {what}, {path}{through}.")
+
+
+def _exposed(message: str) -> InputError:
+    return InputError(message, code="exposed", hint=_KEEP_PRIVATE)

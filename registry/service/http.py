@@ -1,0 +1,138 @@
+"""Serving callers over HTTP. The registry says whose token it is, afresh for every request."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from registry.client.endpoints import Endpoints
+from registry.client.http import HttpApi, text_in
+from registry.client.httpx_transport import HttpxTransport
+from registry.errors import RegistryError, UnauthorizedError
+from registry.remote import frames
+from registry.remote.connection import Json
+from registry.runner.process import Cancelled, cancelled_by
+from registry.server.http.middleware import limited
+from registry.server.http.routing import problem_for
+from registry.service.config import TOKEN_PREFIX
+from registry.service.relay import Channel
+from registry.service.request import Request, parse_request
+from registry.service.runs import Service, logger, service_failed
+
+#: Runs a request for the caller of one HTTP request. MCP's tools find it in the scope's state.
+Execute = Callable[[Request], Awaitable[Json]]
+_REFUSAL_STATUS = {"not_allowed": 403, "unknown": 404, "unreachable": 503}
+
+
+def create_app(service: Service, mcp: Starlette | None) -> ASGIApp:
+    """Return the application. Without the `mcp` extra there is no /mcp."""
+    app = mcp or Starlette()
+
+    async def status(request: HttpRequest) -> Response:
+        return JSONResponse(service.status(request.state.caller))
+
+    async def execute(request: HttpRequest) -> Response:
+        key = request.headers.get("Idempotency-Key")
+        asked = await asyncio.to_thread(parse_request, await request.body(), key)
+        answer = await request.state.execute(asked)
+        code = 200 if answer["allowed"] else _REFUSAL_STATUS.get(answer["reason"], 409)
+        return JSONResponse(answer, code)
+
+    app.add_route("/v1/status", status)
+    app.add_route("/v1/execute", execute, methods=["POST"])
+    for kind in (RegistryError, HTTPException):
+        app.add_exception_handler(kind, lambda _, error: problem_for(error))
+    return _Admission(app, service)
+
+
+class _TokenChannel(Channel):
+    def __init__(self, registry: Endpoints) -> None:
+        self._registry = registry
+
+    def caller(self) -> str:
+        kind, _, name = (text_in(self._registry.status(), "caller") or "").partition(" ")
+        if kind != "token":
+            raise UnauthorizedError("The registry does not take this for a token.")
+        return TOKEN_PREFIX + name
+
+    def confirm(self) -> None:
+        self.caller()
+
+
+class _Admission:
+    """Identifies the caller and takes a place in the queue, before it reads any body."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._transport = HttpxTransport(service.settings.url)
+        self._threads = ThreadPoolExecutor(service.config.limits.runs + service.config.limits.queue)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            with closing(self._transport):
+                await self._app(scope, receive, send)
+            return
+        cancellation = threading.Event()
+        try:
+            channel = self._channel(scope)
+            caller = await asyncio.to_thread(channel.caller)
+            self._service.config.rules_of(caller)
+            self._service.queue.join(cancellation)
+            try:
+                body = await HttpRequest(scope, limited(receive, frames.MAX_REQUEST_BYTES)).body()
+                execute = self._execute(caller, channel, cancellation)
+                scope["state"] = scope.get("state", {}) | {"caller": caller, "execute": execute}
+                await self._pass_on(scope, body, receive, send, cancellation)
+            finally:
+                cancellation.set()
+                self._service.queue.leave(cancellation)
+        except (RegistryError, ClientDisconnect) as error:
+            await problem_for(error)(scope, receive, send)
+
+    def _channel(self, scope: Scope) -> _TokenChannel:
+        scheme, _, token = Headers(scope=scope).get("Authorization", "").partition(" ")
+        token = token.strip()
+        if scheme.lower() != "bearer" or not (token and token.isascii() and token.isprintable()):
+            raise UnauthorizedError("This needs a registry token: `Authorization: Bearer TOKEN`.")
+        return _TokenChannel(Endpoints(HttpApi(self._service.settings.url, token, self._transport)))
+
+    def _execute(self, caller: str, channel: Channel, cancellation: threading.Event) -> Execute:
+        def run(request: Request) -> Json:
+            try:
+                with cancelled_by(cancellation):
+                    return self._service.run(caller, request, channel)
+            except RegistryError:
+                raise
+            except Cancelled:
+                raise RegistryError("The run was cut off.", code="outcome_unknown") from None
+            except Exception:
+                logger.exception("A request of %s failed", caller)
+                raise service_failed() from None
+
+        return lambda request: asyncio.wrap_future(self._threads.submit(run, request))
+
+    async def _pass_on(
+        self, scope: Scope, body: bytes, receive: Receive, send: Send, cancellation: threading.Event
+    ) -> None:
+        """Call the application, and cancel its run if the caller goes away meanwhile."""
+        gone: asyncio.Future[Any] = asyncio.ensure_future(receive())
+        gone.add_done_callback(lambda _: cancellation.set())
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await asyncio.shield(gone)
+
+        try:
+            await self._app(scope, receive_again, send)
+        finally:
+            gone.cancel()

@@ -1,0 +1,112 @@
+"""Starting the service, which refuses a set-up that it cannot keep safe, and stopping it."""
+
+import fcntl
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from registry.client.settings import load_settings
+from registry.errors import InputError
+from registry.runner.cleanup import remove_folder
+from registry.runner.process import FORWARDED
+from registry.runner.sandbox import confinement_problem
+from registry.service.config import Config, read_config
+from registry.service.exposure import require_protected
+from registry.service.runs import Service
+from registry.service.secrets import read_secret
+from registry.service.unix import accept_callers, listen_on
+
+#: How long the requests in hand may go on, once the service is asked to stop.
+STOP_SECONDS = 20
+
+
+def serve(path: Path, on_ready: Callable[[list[str]], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C. `on_ready` gets the addresses, once callers can connect."""
+    config, settings = read_config(path), load_settings()
+    settings.pin()
+    if not settings.token:
+        hint = (
+            "Make one with `registry token create runner --scope report`, and set REGISTRY_TOKEN."
+        )
+        raise InputError("The service has no registry token.", code="bad_setting", hint=hint)
+    os.umask(0o077)
+    for folder in settings.home:
+        folder.mkdir(parents=True, exist_ok=True)
+    require_protected(config, settings.home)
+    for secret in config.secret_files:
+        read_secret(secret)
+    if problem := confinement_problem(os.environ, [config.path, *config.secret_files]):
+        raise InputError(f"Every run needs a sandbox, but {problem}.", code="needs_missing")
+
+    folder = settings.home.data / "runner"
+    service, stop = Service(config, settings, folder), threading.Event()
+    for number in FORWARDED:
+        # A signal that the service ignored, as under nohup, would be ignored by every step.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with ExitStack() as stack:
+        stack.enter_context(_sole_use(folder))
+        remove_folder(service.scratch)
+        service.scratch.mkdir()
+        addresses = []
+        if config.socket:
+            addresses.append(stack.enter_context(_on_socket(service, config.socket)))
+        if config.listen:
+            addresses.append(stack.enter_context(_over_http(service, config)))
+        on_ready(addresses)
+        stop.wait()
+        service.queue.close(STOP_SECONDS)
+
+
+@contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another runner service is using {folder}."
+            hint = "Stop it, or give this one a REGISTRY_HOME of its own."
+            raise InputError(message, code="cannot_listen", hint=hint) from None
+        yield
+
+
+@contextmanager
+def _on_socket(service: Service, path: Path) -> Iterator[str]:
+    threading.Thread(target=accept_callers, args=(service, listen_on(path)), daemon=True).start()
+    try:
+        yield f"unix:{path}"
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _over_http(service: Service, config: Config) -> Iterator[str]:
+    import uvicorn
+
+    from registry.server.app import listen, uvicorn_config
+    from registry.service.http import create_app
+
+    mcp = None
+    if find_spec("mcp"):
+        from registry.service.mcp import create_mcp_app
+
+        mcp = create_mcp_app()
+    assert config.listen
+    host = config.listen[0]
+    with listen(*config.listen) as listener:
+        server = uvicorn.Server(uvicorn_config(create_app(service, mcp)))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        try:
+            yield url if mcp else f"{url} (without /mcp, which needs the `mcp` extra)"
+        finally:
+            server.should_exit = True
+            thread.join()

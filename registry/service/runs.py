@@ -1,0 +1,202 @@
+"""One run for one caller, the same on the socket, over HTTP and through MCP. See `Service.run`."""
+
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from registry.client.http import StdlibTransport
+from registry.client.session import Session
+from registry.client.settings import Settings
+from registry.client.verifier import DeniedError
+from registry.errors import ForbiddenError, RegistryError
+from registry.remote import frames
+from registry.remote.call import uncollected
+from registry.remote.connection import Json
+from registry.remote.transfer import FileReader, write_files
+from registry.runner.cleanup import remove_folder
+from registry.runner.process import Relayed
+from registry.runner.program import Program
+from registry.runner.run import CheckOptions, StepRun, run_step
+from registry.service.config import BASE_VARIABLES, TOKEN_PREFIX, Config
+from registry.service.grant import grant
+from registry.service.keys import MAX_RESULT_BYTES, KeyStore
+from registry.service.queue import RunQueue
+from registry.service.relay import Channel, Relay
+from registry.service.request import Request
+from registry.service.secrets import Secrets
+from registry.trust.verdict import Decision
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """`folder` is the service's own. Threads share one `Service`."""
+
+    def __init__(self, config: Config, settings: Settings, folder: Path) -> None:
+        self.config, self.settings = config, settings
+        self.queue = RunQueue(config.limits.runs, config.limits.queue)
+        self.scratch = folder / "runs"
+        self._keys = KeyStore(folder / "keys")
+        self._shared = Session(settings, StdlibTransport(settings.url))
+        self._idle: SimpleQueue[Session] = SimpleQueue()
+
+    def status(self, caller: str) -> Json:
+        """Describe what a caller may do. It names secrets, and not their files."""
+        rules = [
+            {"names": rule.names or "*", "secrets": sorted(rule.secrets), "network": rule.network}
+            for rule in self.config.rules_of(caller)
+        ]
+        own = {"version": version("script-registry"), "limits": self.config.limits._asdict()}
+        return {"caller": caller, "rules": rules} | own
+
+    def run(self, caller: str, request: Request, channel: Channel) -> Json:
+        """Return the answer to a request that holds a place in the queue.
+
+        A refusal is an answer, without an `exit_code`. Any other error is raised.
+        """
+        if request.idempotency_key is None or not self.config.matching(caller, request.ref.name):
+            return self._run(caller, request, channel, self._relay(request, channel))
+        key = self._keys.path_of(caller, request.idempotency_key)
+        if stored := self._keys.claim(key, request.fingerprint):
+            return stored | {"replayed": True}
+        relay = self._relay(request, channel)
+        try:
+            answer = self._run(caller, request, channel, relay)
+            if relay.has_started:
+                self._keys.finish(key, request.fingerprint, answer)
+            return answer | ({"stdout": "", "stderr": ""} if channel.is_streaming else {})
+        finally:
+            self._keys.release(key, has_started=relay.has_started)
+
+    def _relay(self, request: Request, channel: Channel) -> Relay:
+        # Output that is streamed is kept only to answer a retry, and then only if it fits.
+        for_retry = MAX_RESULT_BYTES if request.idempotency_key else 0
+        keep = for_retry if channel.is_streaming else sys.maxsize
+        return Relay(channel, self.config.limits, request.stdin, keep)
+
+    def _run(self, caller: str, request: Request, channel: Channel, relay: Relay) -> Json:
+        def on_wait(verdict: Decision) -> None:
+            channel.send(frames.WAITING, json.dumps(verdict.to_json()).encode())
+            channel.exchange()
+
+        wait = request.wait and min(request.wait, self.config.limits.seconds)
+        with ExitStack() as stack:
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
+            stack.callback(remove_folder, folder)
+            write_files(folder, request.files)
+            host = _Host(self, caller, request, relay, stack, channel.confirm)
+            done = run_step(
+                stack.enter_context(self._session()),
+                request.ref,
+                request.args,
+                entry=request.entry,
+                cwd=folder,
+                env={},
+                streams=Relayed(relay, request.stdin),
+                timeout=request.timeout,
+                options=CheckOptions(lock=request.lock, wait=wait, on_wait=on_wait),
+                host=host,
+            )
+            receipt = done.receipt
+            logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
+            return _answer(done, request, relay, folder)
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        """Lend a connection to the registry. All of them share the verified log."""
+        try:
+            session = self._idle.get_nowait()
+        except Empty:
+            session = self._shared.under()
+            session.use(StdlibTransport(self.settings.url))
+        with ExitStack() as on_error:
+            on_error.enter_context(closing(session))
+            yield session
+            on_error.pop_all()
+        self._idle.put(session)
+
+
+def service_failed() -> RegistryError:
+    message = "The runner service failed, and the step may have run. Its log has the cause."
+    return RegistryError(message, code="outcome_unknown")
+
+
+class _Host:
+    """The service's part in one `run_step`. See `registry.runner.run.Host`."""
+
+    def __init__(
+        self,
+        service: Service,
+        caller: str,
+        request: Request,
+        relay: Relay,
+        stack: ExitStack,
+        confirm: Callable[[], None],
+    ) -> None:
+        self._service, self._name, self._request = service, caller, request
+        self._relay, self._stack, self._confirm = relay, stack, confirm
+        is_token = caller.startswith(TOKEN_PREFIX)
+        self.caller = caller if is_token else f"{caller}@{os.uname().nodename}"
+        self.secrets: tuple[str, ...] = ()
+
+    def require_allowed(self) -> None:
+        self._rule = self._service.config.rule_for(self._name, self._request.ref.name)
+
+    def take_turn(self) -> None:
+        self._stack.enter_context(self._service.queue.turn())
+        self._confirm()
+
+    def admit(self, program: Program) -> tuple[Program, Mapping[str, str]]:
+        service, sent = self._service, self._request.files
+        confined, env = grant(service.config, self._rule, program, sent, service.scratch)
+        self.secrets = tuple(sorted(env.keys() - set(BASE_VARIABLES)))
+        self._relay.secrets = Secrets(env[name] for name in self.secrets)
+        return confined, env
+
+
+def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json:
+    receipt = {"receipt": done.receipt.to_json()}
+    if done.error and not isinstance(done.error, DeniedError | ForbiddenError):
+        done.error.details |= receipt
+        raise done.error
+    if done.outcome is None:
+        return done.verdict.to_json() | receipt
+    files, left = _collect(folder, request.collect, relay.secrets)
+    ending = {
+        "exit_code": done.outcome.exit_code,
+        "timed_out": done.outcome.timed_out,
+        "limit": relay.limit,
+        "stdout": request.encode(relay.output[frames.STDOUT]),
+        "stderr": request.encode(relay.output[frames.STDERR]),
+        "truncated": relay.is_truncated,
+        "files": {path: request.encode(data) for path, data in files.items()},
+        "uncollected": left,
+        "replayed": False,
+    }
+    return done.verdict.to_json() | ending | receipt
+
+
+def _collect(
+    folder: Path, paths: tuple[str, ...], secrets: Secrets
+) -> tuple[dict[str, bytes], list[Json]]:
+    """Return the files that may leave, and why each other path may not."""
+    files: dict[str, bytes] = {}
+    reader, left = FileReader(folder), []
+    for path in paths:
+        try:
+            found = reader.read(path)
+            for name, data in found.items():
+                if secrets.occur_in(data) or secrets.occur_in(name.encode()):
+                    raise RegistryError(f"{name!r} holds a secret.", code="secret_in_file")
+            files |= found
+        except RegistryError as error:
+            error.message = secrets.masked(error.message.encode()).decode(errors="replace")
+            left.append(uncollected(path, error))
+    return files, left
