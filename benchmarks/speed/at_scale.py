@@ -101,6 +101,10 @@ def history(stage: Stage) -> Iterator[Figure]:
     short = stage.size.history
     long = History(10 * short.entries, 10 * short.receipts)
     large, small = (stage.serve(stage.size.names, history=each) for each in (long, short))
+    for served in (large, small):
+        # A worker's first request replays the whole log.
+        headers = {"Authorization": f"Bearer {served.token}"}
+        httpx.get(f"{served.url}/v1/queue", headers=headers, timeout=600, trust_env=False)
     title = f"At {long.receipts:,} receipts and {long.entries:,} log entries"
     paths = [(path, visit, 1.5) for path, visit, _ in PATHS]
     yield from _compare(stage, title, large, small, paths)
