@@ -105,7 +105,9 @@ def _build_node(recipe: Recipe, files: Path, installer: Installer) -> None:
     # The machine's settings do not choose among the lock's packages.
     kinds = (f"--include={kind}" for kind in ("dev", "optional", "peer"))
     doing = f"install the packages of {recipe.lock.path}"
-    installer.npm("ci", *kinds, "--no-dry-run", "--loglevel=http", doing=doing, cwd=files)
+    # A package's own shrinkwrap can name a repository, and npm would run that one's scripts.
+    options = ("--git=false", "--allow-git=none", "--no-dry-run", "--loglevel=http")
+    installer.npm("ci", *kinds, *options, doing=doing, cwd=files)
     (files / "node_modules").mkdir(exist_ok=True)
     _require_only_locked(recipe.lock, files / "node_modules" / ".package-lock.json")
 

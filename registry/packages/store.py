@@ -198,14 +198,24 @@ def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:
                 yield entry
 
 
-def _stamp(files: Path) -> str:
-    """Return a digest of each entry's name, inode, size and change time."""
-    found = [
-        (entry.name, status.st_ino, status.st_size, status.st_ctime_ns)
-        for entry in _walk(files)
-        for status in [entry.stat(follow_symlinks=False)]
-    ]
-    return hashlib.sha256(ascii(found).encode()).hexdigest()
+def _stamp(files: Path) -> int:
+    """Return the sum of all change times and inodes. Adding or removing changes a folder's time.
+
+    Every run waits for this, so it sorts nothing and looks up no long path.
+    """
+    status = files.lstat()
+    total, pending = status.st_ctime_ns + status.st_ino, [str(files)]
+    while pending:
+        descriptor = os.open(folder := pending.pop(), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            for name in os.listdir(descriptor):
+                status = os.lstat(name, dir_fd=descriptor)
+                total += status.st_ctime_ns + status.st_ino
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{folder}/{name}")
+        finally:
+            os.close(descriptor)
+    return total
 
 
 def _contents(files: Path) -> str:
@@ -238,6 +248,6 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _write_seal(folder: Path, stamp: str, contents: str) -> None:
+def _write_seal(folder: Path, stamp: int, contents: str) -> None:
     seal = {"stamp": stamp, "contents": contents}
     write_atomically(folder / _SEAL, json.dumps(seal).encode(), mode=0o444)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -67,10 +68,15 @@ def edit_keeping_size_and_time(folder):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def writable(folder):
+    folder.chmod(0o755)
+    return folder
+
+
 CHANGES = {
     "edit": edit_keeping_size_and_time,
-    "add": lambda folder: (folder / "more.py").touch(),
-    "remove": lambda folder: (folder / "leaf.py").unlink(),
+    "add": lambda folder: (writable(folder) / "more.py").touch(),
+    "remove": lambda folder: (writable(folder) / "leaf.py").unlink(),
     "seal": lambda folder: (folder / "../../seal.json").unlink(),
 }
 
@@ -79,7 +85,8 @@ CHANGES = {
 def test_a_changed_environment_is_built_again(shelf, change):
     shelf.read()
     folder = shelf.store.files(NAME) / "lib"
-    folder.chmod(0o755)
+    # A file system's clock ticks every few milliseconds.
+    time.sleep(0.02)
     CHANGES[change](folder)
     said = []
     assert shelf.read(None, Installer(progress=said.append)) == {"leaf.py": "one"}

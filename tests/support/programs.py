@@ -19,7 +19,8 @@ HOW_TO_GET = {
     "curl": "`apt-get install curl`",
     "git": "`apt-get install git` or `brew install git`",
     "nginx": "`apt-get install nginx` or `brew install nginx`",
-    "node": "`apt-get install nodejs` or `brew install node`",
+    "node": "Node 20.6 or later, such as `brew install node` or conda-forge's nodejs",
+    "npm": "it comes with Node, or `apt-get install npm`",
     "pgbouncer": "`apt-get install pgbouncer` or `brew install pgbouncer`",
     "postgres": "`apt-get install postgresql` or `brew install postgresql`",
     "sk-dummy.so": "`apt-get download openssh-tests`, unpack it with `dpkg -x`, "
@@ -50,8 +51,11 @@ OTHER_PLACES = {
     ],
 }
 
-# Arguments that must succeed, for programs that a system can have and still forbid.
-PROBES = {"bwrap": ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]}
+# Arguments that must succeed, for programs that a system can forbid, or have too old.
+PROBES = {
+    "bwrap": ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"],
+    "node": ["-e", "process.exit(require('module').register ? 0 : 1)"],
+}
 
 
 def require(program):
