@@ -208,7 +208,7 @@ def _stamp(files: Path) -> int:
     while pending:
         descriptor = os.open(folder := pending.pop(), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            for name in os.listdir(descriptor):
+            for name in os.listdir(descriptor):  # noqa: PTH208
                 status = os.lstat(name, dir_fd=descriptor)
                 total += status.st_ctime_ns + status.st_ino
                 if stat.S_ISDIR(status.st_mode):
