@@ -22,7 +22,7 @@ from registry.errors import RegistryError, UnauthorizedError
 from registry.remote import frames
 from registry.remote.connection import Json
 from registry.runner.process import Cancelled, cancelled_by
-from registry.server.http.middleware import limited
+from registry.server.http.middleware import read_body
 from registry.server.http.routing import problem_for
 from registry.service.config import TOKEN_PREFIX
 from registry.service.relay import Channel
@@ -89,7 +89,7 @@ class _Admission:
             self._service.config.rules_of(caller)
             self._service.queue.join(cancellation)
             try:
-                body = await HttpRequest(scope, limited(receive, frames.MAX_REQUEST_BYTES)).body()
+                body = await read_body(receive, frames.MAX_REQUEST_BYTES)
                 execute = self._execute(caller, channel, cancellation)
                 scope["state"] = scope.get("state", {}) | {"caller": caller, "execute": execute}
                 await self._pass_on(scope, body, receive, send, cancellation)
