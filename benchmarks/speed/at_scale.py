@@ -7,6 +7,8 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import httpx
+
 from benchmarks.faults.callers import Approver, Caller
 from benchmarks.faults.measured import WORKER_BYTES, Memory
 from benchmarks.speed.beside_peers import run_script
