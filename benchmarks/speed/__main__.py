@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks.speed import at_scale, beside_peers, load, packages, service
+from benchmarks.speed import at_scale, beside_peers, hook, load, packages, service
 from benchmarks.speed.figures import Figure, hardware, table
 from benchmarks.speed.peers import MissingPeerError, find_peer
 from benchmarks.speed.stage import FULL, Stage
@@ -20,6 +20,7 @@ ROWS: dict[str, tuple[Callable[[Stage], Iterator[Figure]], tuple[str, ...]]] = {
     "run": (beside_peers.run, _PIPELINE),
     "service": (service.service, _PIPELINE),
     "packages": (packages.packages, ("node",)),
+    "hook": (hook.hook, ()),
     "client": (beside_peers.client, _PIPELINE),
     "publish": (beside_peers.publish, ("docker-registry", "oras")),
     "scale": (at_scale.scale, ()),

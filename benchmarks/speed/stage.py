@@ -62,22 +62,26 @@ class Served(NamedTuple):
 
     def command(self, *words: str, home: str = "runner", **variables: str) -> str:
         """Run `registry` as a process, and return what it prints."""
-        env = {
+        return output_of([REGISTRY, *words], self.folder, self.variables(home) | variables)
+
+    def variables(self, home: str = "runner") -> dict[str, str]:
+        return {
             "REGISTRY_URL": self.url,
             "REGISTRY_TOKEN": self.token,
             "REGISTRY_PIN": self.filled.log.pin,
             "REGISTRY_HOME": str(self.folder / home),
         }
-        return output_of([REGISTRY, *words], self.folder, env | variables)
 
 
-def output_of(words: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> str:
+def output_of(
+    words: Sequence[str], folder: Path, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> str:
     """Run a command that must succeed. It gets no proxy or setting, and may keep its bytecode."""
     done = subprocess.run(
         words,
         cwd=folder,
         env={"PATH": os.defpath, "HOME": str(folder), **(env or {})},
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         text=True,
     )

@@ -19,6 +19,7 @@ def main(argv: "Sequence[str] | None" = None) -> int:
     `argv` defaults to `sys.argv`. In that case `check` and `run` exit instead of returning.
     """
     if argv is None:
+        _pass_unconcerned_hook(sys.argv[1:])
         _end_at_once_on_ctrl_c()
     is_fast = argv is None and sys.argv[1:2] in _FAST_COMMANDS
     if is_fast:
@@ -36,6 +37,27 @@ def main(argv: "Sequence[str] | None" = None) -> int:
                 stream.flush()
         os._exit(code)
     return code
+
+
+def _pass_unconcerned_hook(words: list[str]) -> None:
+    """An agent's hook runs before every shell command, so most of its calls end here."""
+    if words[:1] != ["hook"]:
+        return
+    from registry.hooks import events, folders
+
+    if not words[1:] or words[1] not in folders.AGENTS or {"-h", "--help"} & {*words}:
+        return
+    import faulthandler
+    import io
+
+    # Gemini CLI carries on when it has to cancel a hook, so one that hangs must end by itself.
+    silent = os.open(os.devnull, os.O_WRONLY)
+    faulthandler.dump_traceback_later(events.AGENT_TIMEOUT_SECONDS - 2, file=silent, exit=True)
+    data = sys.stdin.buffer.read() if sys.stdin else b""
+    if events.is_unconcerned(words[1:], data):
+        os._exit(0)
+    sys.stdin = io.StringIO(data.decode(errors="replace"))
+    gc.set_threshold(_GC_THRESHOLD)
 
 
 def _end_at_once_on_ctrl_c() -> None:

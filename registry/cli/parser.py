@@ -32,6 +32,7 @@ COMMANDS = {
     "Review": {"approve": "review", "reject": "review", "revoke": "review", "purge": "review"},
     "Run": {"check": "run", "run": "run", "health": "health", "lock": "health", "fetch": "health"},
     "Connect agents": {
+        "setup": "agent_setup",
         "mcp": "install",
         "install": "install",
         "verify": "install",

@@ -6,10 +6,11 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client import outbox
+from registry.client import outbox, skill_index
 from registry.client.files import write_bundle
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for, verify
@@ -69,6 +70,7 @@ def install(
             _refuse_other_skills(target, bundle, local)
             require_unedited(local)
         _replace(target, bundle, require_unedited)
+    _remember(session, reference, target)
     warning = report_copy(session, verdict, "installed")
     return Installed(verdict.name, bundle.digest, str(folder), changed, warning)
 
@@ -130,6 +132,17 @@ def report_copy(
         offline=session.is_offline,
     )
     return outbox.submit(session, receipt)
+
+
+def _remember(session: Session, reference: Reference, target: Path) -> None:
+    """Tell this user's hooks to guard the folder. A version that was asked for by digest stays."""
+    if reference.digest is None or (session.lock and reference.name in session.lock.digests):
+        reference = Reference(reference.name, approved=True)
+    settings = session.settings
+    # An agent's sandbox keeps the home read-only, and a repair must still work there.
+    with suppress(OSError):
+        data = str(settings.home.data)
+        skill_index.record_install(data, str(target), settings.pin(), str(reference))
 
 
 def _refuse_project_or_home(target: Path, found: list[Entry]) -> None:

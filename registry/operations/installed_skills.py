@@ -6,7 +6,7 @@ All of it follows the session: `Session.under` applies a lock file, or keeps it 
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from registry.client.git import staged_otherwise
 from registry.client.lockfile import Lock
@@ -58,6 +58,12 @@ class SkillState(NamedTuple):
     @property
     def is_refused(self) -> bool:
         return self.reason not in ("ok", "outdated", "differs", "staged")
+
+    @property
+    def lacks_doc(self) -> bool:
+        """Whether the approved content has a SKILL.md, and the folder has none."""
+        missing = (each.path for each in self.differences if each.kind == "missing")
+        return "skill.md" in map(str.lower, missing)
 
     @property
     def details(self) -> list[str]:
@@ -124,24 +130,16 @@ def verify_for_commit(session: Session, reference: Reference, folder: Path) -> S
     return state
 
 
-def update_skills(session: Session, folder: Path, prefix: str | None = None) -> list[Update]:
-    """Update each outdated skill in a folder of skills, and leave every edited one as it is.
-
-    Skills that the session's lock file lists, and the folder lacks, are installed too.
-    """
-    guarded = {each.folder: each.reference for each in skills_in(folder, prefix, session.lock)}
-    locked = locked_in(folder, session.lock) if session.lock else []
-    missing = {each.folder: each.reference for each in locked if each.folder not in guarded}
+def update_skills(session: Session, skills: Iterable[Guarded]) -> list[Update]:
+    """Update each outdated skill, install each missing one, and leave an edited one as it is."""
     updates = []
-    for path, reference in (guarded | missing).items():
+    for reference, path in skills:
+        is_missing = not path.exists()
         state = verify_skill(session, reference, path)
-        changed = state.reason == "outdated" or (path in missing and not state.is_refused)
-        if path in missing and not any(
-            each.path.lower() == "skill.md" for each in state.differences
-        ):
+        if is_missing and not state.lacks_doc:
             # A lock file also lists steps and graphs, which no agent loads.
             continue
-        if changed:
+        if changed := is_missing or state.reason == "outdated":
             try:
                 install(session, reference, path)
             except (RegistryError, OSError):
@@ -211,29 +209,6 @@ def guarded_by(
         else:
             by_name |= {each.folder: each.reference for each in skills_in(folder, prefix, lock)}
     return [Guarded(reference, folder) for folder, reference in (by_name | explicit).items()]
-
-
-def skills_named_by(event: Any, guarded: list[Guarded]) -> list[Guarded]:
-    """Return the skills that a Claude Code event may load: all, unless it names one."""
-    if not isinstance(event, dict):
-        raise InputError("The hook's input is not a JSON object.")
-    named, tool_input = event.get("command_name"), event.get("tool_input")
-    if event.get("tool_name") == "Skill" and isinstance(tool_input, dict):
-        named = tool_input.get("skill")
-    if not isinstance(named, str) or not (name := named.rpartition(":")[2].strip("/ \t\n")):
-        return guarded
-    return [each for each in guarded if name.lower() in _names_of(each.folder)]
-
-
-def _names_of(folder: Path) -> set[str]:
-    """An edit can give a skill another name in its front matter, so that one counts too."""
-    from registry.bundles.metadata import read_front_matter
-
-    names = {folder.name.lower()}
-    for doc in _docs_of(folder):
-        fields = read_front_matter(doc.read_text("utf-8-sig", "replace")).fields
-        names.add((fields.get("name") or "").rpartition(":")[2].strip().lower())
-    return names
 
 
 def _docs_of(folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from registry.operations import install
-from registry.operations.installed_skills import update_skills
+from registry.operations.installed_skills import skills_in, update_skills
 from tests.support.projects import shift_clock
 from tests.support.repositories import git, new_repository
 from tests.support.skill_trees import skill_doc, write_files
@@ -132,7 +132,7 @@ def test_updating_a_folder_of_skills_leaves_the_edited_one(project, name, folder
     for each in ("pdf", "edited"):
         project.add(each, files=FILES | {"new.txt": ""})
     with project.registry.session() as session:
-        updates = update_skills(session, folder.parent, project.prefix)
+        updates = update_skills(session, skills_in(folder.parent, project.prefix))
     assert [(u.state.reason, u.changed) for u in updates] == [("differs", False), ("ok", True)]
     assert (edited / "go.py").read_text() == "mine"
 

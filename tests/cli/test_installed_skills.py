@@ -166,7 +166,7 @@ def test_every_failure_of_the_hook_blocks(command, monkeypatch):
     }
     release = threading.Event()
     monkeypatch.setattr(agents, "DEADLINE_SECONDS", 0.01)
-    monkeypatch.setattr(agents, "_find_problems", lambda _: release.wait() and [])
+    monkeypatch.setattr(agents, "_decide", lambda *_: release.wait() and [])
     failures["no answer within"] = claude(command, TYPED)
     release.set()
     for cause, done in failures.items():

@@ -1,7 +1,6 @@
-"""The CI recipe runs, and the agents' settings name the MCP server's command."""
+"""The CI recipe and the set-up of an agent run as the manual gives them."""
 
 import json
-import tomllib
 
 from tests.support.manual import examples, run_example
 
@@ -34,11 +33,7 @@ def test_the_ci_recipe_passes_only_for_approved_content(sqlite_registry, tmp_pat
     assert (edited.returncode, "hello" in edited.stdout) == (1, False)
 
 
-def test_the_token_and_the_agents_settings_are_valid(sqlite_registry, tmp_path):
-    assert run_example(GUIDE["token"], tmp_path, sqlite_registry.env).returncode == 0
-    claude = json.loads(GUIDE["claude"])["mcpServers"]["registry"]
-    codex = tomllib.loads(GUIDE["codex"])["mcp_servers"]["registry"]
-    assert [claude["command"], *claude["args"]] == [codex["command"], *codex["args"]]
-    assert set(claude["env"]) == set(codex["env_vars"]) == set(sqlite_registry.env)
-    started = run_example(" ".join([codex["command"], *codex["args"]]), tmp_path, {})
-    assert (started.returncode, started.stdout, started.stderr) == (0, "", "")
+def test_the_token_and_the_set_up_work(sqlite_registry, tmp_path):
+    env = sqlite_registry.env | {"HOME": str(tmp_path)}
+    done = run_example(GUIDE["token"] + GUIDE["setup"], tmp_path, env)
+    assert (done.returncode, "blocks a probe" in done.stdout) == (0, True), done

@@ -66,6 +66,7 @@ def test_the_guide(tmp_path):
         agent.env |= {"REGISTRY_URL": server.url, "REGISTRY_TOKEN": token, "REGISTRY_PIN": pin}
         agent.env["REGISTRY_HOME"] = str(tmp_path / "agent/home")
         assert agent.run(guide.pop("agent")).endswith("hello agent\n")
+        assert "blocks a probe" in agent.run(guide.pop("setup"))
         assert agent.run(f"python -c {shlex.quote(guide.pop('python'))}") == "hello Python\n\n"
         agent.run(guide.pop("install"))
         assert (agent.folder / ".claude/skills/greet/step.toml").exists()

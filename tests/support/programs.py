@@ -25,6 +25,7 @@ HOW_TO_GET = {
     "postgres": "`apt-get install postgresql` or `brew install postgresql`",
     "sk-dummy.so": "`apt-get download openssh-tests`, unpack it with `dpkg -x`, "
     "and copy sk-dummy.so into .tools/",
+    "socat": "`apt-get install socat`",
     "ssh-keygen": "`apt-get install openssh-client` or `brew install openssh`",
     "systemd-analyze": "on Linux, `apt-get install systemd`",
 }

@@ -6,7 +6,7 @@ TESTS = Path(__file__).parents[1]
 
 # A test that asks for one of these starts a server or a browser.
 SERVER_FIXTURES = {
-    *("bench", "browser", "fronted_registry", "new_database", "new_module_database"),
+    *("bench", "browser", "fronted_registry", "machine", "new_database", "new_module_database"),
     *("postgres", "sqlite_registry", "_deployment"),
 }
 # These run on SQLite all the same, since most changes can break them.
@@ -24,6 +24,7 @@ SLOW = (
     "cli/test_getting_started.py",
     "docs/test_quick_starts.py",
     "examples/",
+    "hooks/test_decisions.py",
     "scripts/test_neuter.py",
     "server/test_serving.py",
     "service/test_setup.py",

@@ -1,88 +1,131 @@
-"""The `hook` command."""
+"""The `hook` command, which coding agents call."""
 
 import argparse
-import os
+import json
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
 from registry.cli import output
 from registry.cli.commands.pre_commit import add_pre_commit
 from registry.cli.context import connect
+from registry.cli.options import add_offline, offline_options
 from registry.cli.parser import Actions
-from registry.errors import RegistryError
-from registry.operations.installed_skills import (
-    Guarded,
-    SkillState,
-    guarded_by,
-    skills_named_by,
-    verify_skill,
-)
+from registry.client.lockfile import LOCK_NAME, find_lock, read_lock
+from registry.errors import InputError, RegistryError
+from registry.home import find_home
+from registry.hooks import sessions
+from registry.hooks.decision import objections, start_session
+from registry.hooks.events import DEADLINE_SECONDS, Event, strict_targets
+from registry.hooks.folders import AGENTS
+from registry.hooks.guards import Guards
 from registry.text.config import parse_json
+from registry.text.escape import escape_lines
 from registry.trust.names import parse_prefix
 
-#: Claude Code cancels a hook after 30 seconds or more, and then carries on, so answer before that.
-DEADLINE_SECONDS = 25.0
+_ADVICE = "Do not use this skill or its files. Tell the user, and ask before you discard an edit."
 
 
 class _BlockedError(RegistryError):
-    """Claude Code blocks on exit code 2, and carries on after any other."""
+    """The agents block on exit code 2, and carry on after most others."""
 
     code = "blocked"
     exit_code = 2
 
 
 def configure_hook(parser: argparse.ArgumentParser) -> None:
-    """Detect an edited or revoked installed skill, from Claude Code or pre-commit."""
+    """Stop an edited or revoked skill, from a coding agent or pre-commit.
+
+    `registry setup AGENT` makes an agent call this.
+    """
     actions = Actions(parser)
-    blocking = actions.add("claude-code", handle_claude_code)
-    blocking.error = _block  # type: ignore[method-assign]
-    blocking.add_argument(
-        "targets",
-        metavar="[REF=]FOLDER",
-        nargs="*",
-        default=[".claude/skills"],
-        help="one skill, or without REF a folder of skills (default: .claude/skills)",
-    )
-    blocking.add_argument("--prefix", default="", help="their names are under PREFIX/")
+    for agent in AGENTS:
+        action = actions.add(agent, handle_agent)
+        action.error = _block  # type: ignore[method-assign]
+        action.set_defaults(agent=agent, allow_unknown=False)
+        action.add_argument(
+            "targets",
+            metavar="[REF=]FOLDER",
+            nargs="*",
+            default=[],
+            help="one skill, or without REF a folder in which every skill must be approved",
+        )
+        action.add_argument("--prefix", default="", help="guard the names under PREFIX/")
+        if agent == "claude-code":
+            action.add_argument(
+                "--allow-unknown",
+                action="store_true",
+                help="do not take .claude/skills as FOLDER when none is given",
+            )
+        action.add_argument(
+            "--locked", action="store_true", help=f"use the project's {LOCK_NAME}, if it has one"
+        )
+        add_offline(action)
     add_pre_commit(actions)
 
 
-def handle_claude_code(args: argparse.Namespace) -> int:
-    """Read a hook event on standard input. Exit with 2 unless the skill is what is approved."""
-    reasons = [f"The registry gave no answer within {DEADLINE_SECONDS:g} seconds."]
-
-    def verify() -> None:
-        try:
-            event = parse_json(sys.stdin.read().encode(), "The hook's input")
-            guarded = _read_targets(args, Path(os.environ.get("CLAUDE_PROJECT_DIR", "")))
-            reasons[:] = _problem_lines(_find_problems(skills_named_by(event, guarded)))
-        except Exception as error:
-            reasons[:] = [f"The skill could not be verified: {error}"]
-
-    worker = threading.Thread(target=verify, daemon=True)
-    worker.start()
-    worker.join(DEADLINE_SECONDS)
-    if reasons:
-        _block("\n".join(reasons))
-    output.report(args, {}, [])
+def handle_agent(args: argparse.Namespace) -> int:
+    """Read a hook event on standard input. Exit with 2 unless its skills are what is approved."""
+    try:
+        fields = parse_json(sys.stdin.read().encode(), "The hook's input")
+        if not isinstance(fields, dict):
+            raise InputError("The hook's input is not a JSON object.")
+        event = Event(args.agent, fields)
+        if event.is_probe or event.kind == "start":
+            sessions.note_fired(find_home(), event)
+    except Exception as error:
+        _block(f"The skill could not be verified: {error}")
+    if event.is_probe:
+        raise _BlockedError("The hook fires. It always blocks this command.", code="probe")
+    lines = _decide_in_time(args, event)
+    if event.kind == "start":
+        print(json.dumps(_start_answer(event, lines)))
+    elif lines:
+        _block("\n".join(lines))
+    else:
+        output.report(args, {}, [])
     return 0
 
 
-def _block(message: str) -> NoReturn:
-    raise _BlockedError(message, hint="Do not use this skill or its files. Tell the user.")
+def _decide_in_time(args: argparse.Namespace, event: Event) -> list[str]:
+    lines = [f"The registry gave no answer within {DEADLINE_SECONDS:g} seconds."]
+
+    def decide() -> None:
+        try:
+            lines[:] = _decide(args, event)
+        except Exception as error:
+            hint = error.hint if isinstance(error, RegistryError) else None
+            lines[:] = filter(None, [f"The skill could not be verified: {error}", hint])
+
+    worker = threading.Thread(target=decide, daemon=True)
+    worker.start()
+    worker.join(DEADLINE_SECONDS)
+    return lines[:]
 
 
-def _read_targets(args: argparse.Namespace, base: Path) -> list[Guarded]:
-    return guarded_by(args.targets, parse_prefix(args.prefix), base)
-
-
-def _find_problems(guarded: list[Guarded]) -> list[SkillState]:
+def _decide(args: argparse.Namespace, event: Event) -> list[str]:
+    options = offline_options(args)
+    if args.locked and (lock := find_lock(Path(event.project))).exists():
+        options = options._replace(lock=read_lock(lock))
+    targets = strict_targets(event.agent, args.targets, allow_unknown=args.allow_unknown)
     with connect() as session:
-        return [state for each in guarded if not (state := verify_skill(session, *each)).ok]
+        view = options.applied_to(session)
+        guards = Guards(view, event, parse_prefix(args.prefix), targets)
+        return (start_session if event.kind == "start" else objections)(view, guards, event)
 
 
-def _problem_lines(problems: list[SkillState]) -> Iterator[str]:
-    return (line for each in problems for line in each.lines())
+def _start_answer(event: Event, lines: list[str]) -> dict[str, object]:
+    """A start cannot be blocked, so the model and the person are told what will be."""
+    specific: dict[str, object] = {"hookEventName": "SessionStart"}
+    if event.agent == "claude-code":
+        specific["reloadSkills"] = True
+    if not lines:
+        return {"hookSpecificOutput": specific}
+    text = escape_lines("\n".join(["Script Registry checked this session's skills:", *lines]))
+    context = f"{text}\nAsk the user before you discard an edit."
+    return {"systemMessage": text, "hookSpecificOutput": specific | {"additionalContext": context}}
+
+
+def _block(message: str) -> NoReturn:
+    raise _BlockedError(message, hint=_ADVICE)

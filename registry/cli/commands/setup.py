@@ -13,6 +13,7 @@ from registry.cli.options import add_json, add_ssh_key
 from registry.cli.parser import build_parser, command_names
 from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
+from registry.hooks.diagnosis import agent_findings
 from registry.operations import approve
 from registry.operations.approve import SshKey
 from registry.operations.doctor import diagnose, own_protection, sandbox_finding, service_finding
@@ -158,7 +159,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
     """Look for mistakes in this set-up, and say which protection it gives.
 
     It exits with 1 on a problem, and with 0 on warnings alone. It contacts the configured URL and,
-    without the token, the public URL that the server names.
+    without the token, the public URL that the server names. It also tries each coding agent's hook.
     """
     add_json(parser)
     parser.set_defaults(run=handle_doctor)
@@ -173,7 +174,7 @@ def handle_doctor(args: argparse.Namespace) -> int:
     finding, protection = sandbox_finding(sandbox_problem(os.environ)), None
     if runner.address:
         finding, protection = service_finding(runner)
-    findings.append(finding)
+    findings += [finding, *agent_findings(session.settings.home, Path.cwd())]
     protection = protection or own_protection()
     ok = all(finding.level != "problem" for finding in findings)
     lines = []

@@ -1,0 +1,122 @@
+"""The `setup` command, which connects a coding agent."""
+
+import argparse
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from registry.cli import output
+from registry.cli.context import connect
+from registry.cli.options import add_json, add_offline, offline_options
+from registry.client.lockfile import LOCK_NAME
+from registry.client.session import Session
+from registry.errors import InputError, RegistryError
+from registry.hooks import entries, sessions
+from registry.hooks.diagnosis import findings_of
+from registry.hooks.folders import AGENTS
+from registry.hooks.guards import refresh_names
+from registry.hooks.setup import Change, Setup, Wanted
+from registry.trust.names import parse_prefix
+
+
+def configure_setup(parser: argparse.ArgumentParser) -> None:
+    """Connect a coding agent: add the hook and the MCP server to its settings.
+
+    It shows each change, keeps all else in those files, and writes no secret. Run it again to
+    change the options.
+    """
+    parser.add_argument("agent", choices=list(AGENTS))
+    parser.add_argument("--prefix", default="", help="guard the names under PREFIX/ (default: all)")
+    parser.add_argument(
+        "--scope",
+        choices=entries.SCOPES,
+        default="user",
+        help="your own settings (the default), the current folder's, or the whole machine's",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
+    parser.add_argument("--remove", action="store_true", help="undo it")
+    add_offline(parser)
+    add_json(parser)
+    parser.set_defaults(run=handle_setup)
+
+
+def handle_setup(args: argparse.Namespace) -> int:
+    prefix = parse_prefix(args.prefix)
+    if args.scope == "project" and Path.cwd() == Path.home().resolve():
+        hint = "Run it at the top of the project, or leave --scope out."
+        raise InputError("The home folder is not a project.", code="no_project", hint=hint)
+    with connect() as session:
+        setup = Setup(args.agent, args.scope, Path.cwd(), session.settings.home)
+        if args.remove:
+            setup.remove()
+        else:
+            setup.add(_wanted(args, prefix, session.settings.url))
+        changes, notes = setup.changes(), [] if args.remove else [*setup.notes, *_limits(args)]
+        if not args.dry_run:
+            setup.save()
+            if changes:
+                sessions.forget_fired(session.settings.home, args.agent)
+            notes += [] if args.remove else _left_to_do(session, args.agent, prefix)
+    value = {
+        "agent": args.agent,
+        "scope": args.scope,
+        "dry_run": args.dry_run,
+        "changes": [{"path": str(each.path), "diff": each.diff()} for each in changes],
+        "notes": notes,
+    }
+    lines = [line for each in changes for line in _change_lines(each)]
+    output.report(args, value, [*lines, _summary(args, changes), *(f"- {each}" for each in notes)])
+    return 0
+
+
+def _wanted(args: argparse.Namespace, prefix: str, url: str) -> Wanted:
+    program = entries.program_words(args.scope)
+    offline = ["--offline"] if offline_options(args).offline else []
+    offline += [] if args.max_age is None else [f"--max-age={args.max_age}"]
+    hook = [*program, "hook", args.agent, *([f"--prefix={prefix}"] if prefix else []), "--locked"]
+    hook += ["--allow-unknown"] if args.agent == "claude-code" else []
+    # Unlike the hook, `mcp --locked` needs a lock file, and runs nothing else.
+    locked = ["--locked"] if args.scope == "project" and Path(LOCK_NAME).exists() else []
+    mcp = [*program, "mcp", *locked, *offline] if find_spec("mcp") else None
+    return Wanted([*hook, *offline], mcp, urlsplit(url).netloc)
+
+
+def _limits(args: argparse.Namespace) -> Iterator[str]:
+    if not find_spec("mcp"):
+        yield "For the MCP server too, install the `mcp` extra and run this again."
+    elif entries.files_of(args.agent, args.scope, Path()).mcp is None:
+        yield "A managed MCP server would displace all others, so each user adds it with `setup`."
+    else:
+        yield "The MCP tools need no prompt, and run approved steps outside the agent's sandbox."
+    if args.agent != "claude-code":
+        yield "Its sandbox keeps `registry run` from the server: see docs/reference/agents.md."
+
+
+def _left_to_do(session: Session, agent: str, prefix: str) -> Iterator[str]:
+    try:
+        refresh_names(session, prefix)
+    except RegistryError as error:
+        yield f"Skills are blocked until the registry answers. {error.message} {error.hint or ''}"
+    for finding in findings_of(agent, session.settings.home, Path.cwd()):
+        yield finding.detail
+        yield from [f"Next: {finding.next}"] if finding.next else []
+
+
+def _change_lines(change: Change) -> list[str]:
+    verb = "new" if change.before is None else "deleted" if change.after is None else "changed"
+    return [f"{change.path} ({verb})", *(f"  {x.expandtabs(4)}" for x in change.diff()), ""]
+
+
+def _summary(args: argparse.Namespace, changes: list[Change]) -> str:
+    name = AGENTS[args.agent]
+    if not changes:
+        return f"{name} {'has nothing to remove' if args.remove else 'is already set up'}."
+    if args.dry_run:
+        return "This is a dry run, so nothing was changed."
+    undo = f"registry setup {args.agent} --scope {args.scope} --remove"
+    return (
+        f"{name} no longer calls the registry."
+        if args.remove
+        else f"{name} is set up. To undo it: {undo}"
+    )

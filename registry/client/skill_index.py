@@ -1,0 +1,55 @@
+"""What lets a hook tell, without a server, whether a skill is guarded.
+
+That is where skills were installed, and which names lie under a prefix. Neither allows anything: a
+guarded skill is always verified. The hook reads both before shell commands, so this imports little.
+"""
+
+import os
+import sys
+
+#: A folder's real path, with the registry's pin and the reference that was installed there.
+Installs = dict[str, tuple[str, str]]
+
+
+def data_folder() -> str:
+    """Return `find_home().data`, whose library takes longer to import than the hook may run."""
+    if root := os.environ.get("REGISTRY_HOME"):
+        return os.path.join(os.path.abspath(os.path.expanduser(root)), "data")
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+    shared = os.environ.get("XDG_DATA_HOME", "").strip() or os.path.expanduser(usual)
+    return os.path.join(shared, "script-registry")
+
+
+def read_installs(data: str) -> Installs:
+    rows = (line.split("\t", 2) for line in _read(_installs_path(data)).split("\n"))
+    return {row[2]: (row[0], row[1]) for row in rows if len(row) == 3}
+
+
+def record_install(data: str, folder: str, pin: str, reference: str) -> None:
+    """Lines are only appended, so that installs at the same time lose none. The last one counts."""
+    if read_installs(data).get(folder) != (pin, reference):
+        os.makedirs(os.path.dirname(_installs_path(data)), exist_ok=True)
+        with open(_installs_path(data), "ab") as file:
+            file.write(os.fsencode(f"{pin}\t{reference}\t{folder}\n"))
+
+
+def read_names(data: str, prefix: str) -> str:
+    """Return the registry's pin and the names under a prefix, one a line, or "" if never listed."""
+    return _read(names_path(data, prefix))
+
+
+def names_path(data: str, prefix: str) -> str:
+    key = f"{os.environ.get('REGISTRY_URL', '')[-100:]} {prefix.lower().rstrip('*/')[-100:]}"
+    return os.path.join(data, "skills", "names", key.replace("/", "%"))
+
+
+def _installs_path(data: str) -> str:
+    return os.path.join(data, "skills", "installs")
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except (FileNotFoundError, NotADirectoryError):
+        return ""

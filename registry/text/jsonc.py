@@ -1,0 +1,102 @@
+"""Editing a JSON file that may have comments, so that all else in it stays as it was typed."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+#: The keys and indexes that lead to a value.
+Keys = Sequence[str | int]
+
+_STRING_OR_COMMENT = re.compile(
+    r'"(?:[^"\\\n]|\\.)*"?|//[^\r\n]*|/\*.*?(?:\*/|\Z)|\A\ufeff', re.DOTALL
+)
+_GAP = re.compile(r"[\s,:]*")
+_DECODER = json.JSONDecoder()
+
+
+class _Item(NamedTuple):
+    """A member of an object or an array. `start` is at its key, if it has one."""
+
+    key: str | int
+    start: int
+    value: int
+    end: int
+
+
+def without_comments(text: str) -> str:
+    """Replace comments and a byte order mark with spaces, so that positions stay the same."""
+    return _STRING_OR_COMMENT.sub(
+        lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\r\n]", " ", found[0]), text
+    )
+
+
+def insert(text: str, keys: Keys, value: Any) -> str:
+    """Add a last member to an object, or for an index to an array. The text must be valid."""
+    bare = without_comments(text)
+    opening = _find(bare, keys[:-1])
+    items, closing = _items(bare, opening)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    unit = found[1] if (found := re.search(r'^([ \t]+)"', bare, re.MULTILINE)) else "  "
+    outer = _indent_at(bare, opening)
+    label = f"{json.dumps(keys[-1])}: " if isinstance(keys[-1], str) else ""
+    added = f"\n{label}{json.dumps(value, indent=unit)}".replace("\n", newline + outer + unit)
+    # It goes after any comment on the last member.
+    end = len(text[:closing].rstrip())
+    if not items:
+        return (
+            text[:end] + added + ("" if "\n" in text[end:closing] else newline + outer) + text[end:]
+        )
+    return f"{text[: items[-1].end]},{text[items[-1].end : end]}{added}{text[end:]}"
+
+
+def delete(text: str, keys: Keys) -> str:
+    """Remove a member with its comma, and keep the comments around it."""
+    bare = without_comments(text)
+    items, _ = _items(bare, _find(bare, keys[:-1]))
+    item = next(each for each in items if each.key == keys[-1])
+    before = text[: item.start].rstrip()
+    # A line comment before the member must not swallow what follows it.
+    ends_line = text[item.end :].removeprefix(",").lstrip(" \t")[:1] in "\r\n"
+    is_after_comment = before != text[: len(bare[: item.start].rstrip())]
+    before = text[: item.start] if is_after_comment and not ends_line else before
+    after = text[item.end :]
+    if item != items[-1]:
+        comma = bare.index(",", item.end) - item.end
+        after = after[:comma] + after[comma + 1 :]
+    elif items[1:]:
+        comma = bare.index(",", items[-2].end)
+        before = before[:comma] + before[comma + 1 :]
+    return before + after
+
+
+def _find(bare: str, keys: Keys) -> int:
+    position = _skip(bare, 0)
+    for key in keys:
+        position = next(each.value for each in _items(bare, position)[0] if each.key == key)
+    return position
+
+
+def _items(bare: str, opening: int) -> tuple[list[_Item], int]:
+    """Return the members of the object or array that opens here, and where it closes."""
+    items: list[_Item] = []
+    start = _skip(bare, opening + 1)
+    while bare[start] not in "]}":
+        key, value = len(items), start
+        if bare[opening] == "{":
+            key, end = _DECODER.raw_decode(bare, start)
+            value = _skip(bare, end)
+        items.append(_Item(key, start, value, _DECODER.raw_decode(bare, value)[1]))
+        start = _skip(bare, items[-1].end)
+    return items, start
+
+
+def _skip(bare: str, position: int) -> int:
+    found = _GAP.match(bare, position)
+    return found.end() if found else position
+
+
+def _indent_at(bare: str, position: int) -> str:
+    start = bare.rfind("\n", 0, position) + 1
+    line = bare[start:position]
+    return line[: len(line) - len(line.lstrip())] if start else ""
