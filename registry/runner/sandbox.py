@@ -5,9 +5,10 @@ import glob
 import os
 import struct
 import subprocess
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,8 @@ _ENV, _PRLIMIT = "/usr/bin/env", "/usr/bin/prlimit"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _WITHOUT_NETWORK = ("--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
 _PROBE_SECONDS = 30
+#: How long a runner service takes the system's folders and links to be where it found them.
+_REUSE_SECONDS = 5
 
 _APPARMOR = (
     "AppArmor probably denies it a user namespace, as on Ubuntu 24.04. As root, install "
@@ -78,6 +81,13 @@ class _Mount(NamedTuple):
     option: str
     target: Path
     source: Path | None = None
+
+
+class _Machine(NamedTuple):
+    """What a sandbox shows of the system and of a step's programs."""
+
+    mounts: list[_Mount]
+    forkservers: list[Path]
 
 
 class _Architecture(NamedTuple):
@@ -134,7 +144,8 @@ def step_mounts(
     writable = [_declared_path(text, cwd, env, hidden) for text in sandbox.write]
     for text, path in zip(sandbox.write, writable, strict=True):
         _create(path.resolve(), text)
-    return _arguments(_layout(private, programs, [cwd, *readable], writable), hidden)
+    machine = _machine(tuple(programs))
+    return _arguments(_layout(machine, private, [cwd, *readable], writable), hidden)
 
 
 def confined_mounts(
@@ -146,7 +157,8 @@ def confined_mounts(
     """
     for text in sandbox.write:
         _create(cwd / text, text)
-    mounts = [*_layout(private, programs, [], [cwd]), _Mount("--tmpfs", Path("/dev/shm"))]
+    machine = _recent_machine(tuple(programs), int(time.monotonic() // _REUSE_SECONDS))
+    mounts = [*_layout(machine, private, [], [cwd]), _Mount("--tmpfs", Path("/dev/shm"))]
     _require_unseen(mounts, confinement.unseen)
     arguments = _arguments(mounts, _registry_folders(os.environ), confinement.file_bytes)
     return [*arguments, "--remount-ro", "/dev"]
@@ -206,19 +218,31 @@ def syscall_filter() -> bytes | None:
     return b"".join(program)
 
 
+def _machine(programs: tuple[str, ...]) -> _Machine:
+    installed = dict.fromkeys(path for each in programs for path in _installation(Path(each)))
+    mounts = [*_system(), *(mount for path in installed for mount in _bind("--ro-bind", path))]
+    return _Machine(mounts, _forkserver_modules([*map(Path, _SYSTEM_LIBRARIES), *installed]))
+
+
+@lru_cache(maxsize=64)
+def _recent_machine(programs: tuple[str, ...], _period: int) -> _Machine:
+    return _machine(programs)
+
+
 def _layout(
-    private: Path, programs: Iterable[str], readable: list[Path], writable: list[Path]
+    machine: _Machine, private: Path, readable: list[Path], writable: list[Path]
 ) -> list[_Mount]:
-    installed = [path for program in programs for path in _installation(Path(program))]
-    mounts = _system()
-    for option, paths in (("--ro-bind", [*readable, *installed]), ("--bind", writable)):
-        mounts += [mount for path in dict.fromkeys(paths) for mount in _bind(option, path)]
+    mounts = [*machine.mounts]
+    for option, paths in (("--ro-bind", readable), ("--bind", writable)):
+        mounts += [mount for path in paths for mount in _bind(option, path)]
     # A read-only mount must not cover part of a writable path.
     inside = tuple(f"{path.resolve()}/".replace("//", "/") for path in writable)
     mounts = [m for m in mounts if m.option != "--ro-bind" or not f"{m.target}/".startswith(inside)]
     mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
     (private / "tmp").mkdir()
-    return mounts + _forkserver_mounts([*map(Path, _SYSTEM_LIBRARIES), *installed], private)
+    substitute = private / "popen_forkserver.py"
+    substitute.write_text(_SPAWN_INSTEAD)
+    return mounts + [_Mount("--ro-bind", module, substitute) for module in machine.forkservers]
 
 
 def _require_unseen(mounts: list[_Mount], unseen: Iterable[Path]) -> None:
@@ -241,17 +265,15 @@ def _system() -> list[_Mount]:
     ]
 
 
-def _forkserver_mounts(folders: Iterable[Path], private: Path) -> list[_Mount]:
-    """Make Python's `forkserver` start method, the default from 3.14, spawn its workers.
+def _forkserver_modules(folders: Iterable[Path]) -> list[Path]:
+    """Find Python's `forkserver` start method, the default from 3.14, to make it spawn instead.
 
     A fork server listens on a Unix socket, and seccomp cannot tell that one from the host's. A
     spawned worker gets the same pickled state through a pipe. Covering the module, where a variable
     would not, also reaches `python -I` and a Python that a shell script starts.
     """
-    substitute = private / "popen_forkserver.py"
-    substitute.write_text(_SPAWN_INSTEAD)
     return [
-        _Mount("--ro-bind", Path(module).resolve(), substitute)
+        Path(module).resolve()
         for folder in dict.fromkeys(map(os.path.realpath, dict.fromkeys(folders)))
         # Listing the thousands of programs in a `bin` would take longer than the run.
         if not folder.endswith("/bin")
