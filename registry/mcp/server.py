@@ -81,13 +81,14 @@ async def _serve(project: Project) -> None:
         await server.run_stdio_async()
 
 
-def new_server(instructions: str) -> MCPServer[None]:
+def new_server(instructions: str, **options: Any) -> MCPServer[None]:
     return _StrictServer(
         "script-registry",
         title="Script Registry",
         instructions=instructions,
         version=version("script-registry"),
         log_level="WARNING",
+        **options,
     )
 
 

@@ -24,6 +24,7 @@ from registry.runner.program import PrivateCopy, Program, private_copy
 _DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_DETAIL_LENGTH = 300
+_STAND_IN = "not-the-real-secret"
 
 
 class CheckReport(NamedTuple):
@@ -81,6 +82,12 @@ def _evaluate(
     if problem:
         return _result(check, "timed_out" if outcome.timed_out else "check_failed", problem)
     neuters = [neuter for neuter in program.step.neuters if neuter.check == check.name]
+    if neuters and program.confinement and program.confinement.secrets:
+        # A neutered script is not the approved bytes, so a runner service gives it no secret.
+        env = {**env, **dict.fromkeys(program.confinement.secrets, _STAND_IN)}
+        if _run_check(program, check, env).problem:
+            detail = "It needs a real secret, which its neuters are never given."
+            return _result(check, "check_failed", detail)
     try:
         for neuter in neuters:
             _require_detected(program, check, neuter, runs, env)
@@ -174,10 +181,10 @@ def _run_check_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _C
     )
     if outcome.timed_out:
         return _CheckRun(outcome, f"It ran past its limit of {timeout:g} seconds.")
-    return _CheckRun(outcome, _mismatch(check, outcome, scratch))
+    return _CheckRun(outcome, _mismatch(check, outcome, scratch, bool(copy.program.confinement)))
 
 
-def _mismatch(check: Check, outcome: Outcome, scratch: Path) -> str | None:
+def _mismatch(check: Check, outcome: Outcome, scratch: Path, is_confined: bool) -> str | None:
     """Describe how a run differs from step.toml. Output can hold secrets, so none is quoted."""
     if outcome.exit_code != check.exit:
         return f"It exited with {outcome.exit_code}, not {check.exit}."
@@ -188,6 +195,9 @@ def _mismatch(check: Check, outcome: Outcome, scratch: Path) -> str | None:
         if expected and expected.encode() not in output:
             return f"{stream} does not contain {expected[:100]!r}."
     for path, text in check.expect_files.items():
+        # This process reads the file, and sees more than the sandbox showed.
+        if is_confined and not Path(os.path.realpath(scratch / path)).is_relative_to(scratch):
+            return f"The file {path!r} is a link that leads out of the check's folder."
         if problem := _file_mismatch(scratch / path, text.encode()):
             return f"The file {path!r} {problem}."
     return None

@@ -72,15 +72,25 @@ def send(pids: set[int], number: int) -> None:
 
 def remove_folder(folder: Path) -> None:
     """Remove a private folder, also when the step has taken permissions off parts of it."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        with suppress(OSError):
-            folder.chmod(0o700)
-            for parent, names, _ in os.walk(folder):
-                for name in names:
-                    if not Path(parent, name).is_symlink():
-                        Path(parent, name).chmod(0o700)
+    try:
         shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            _give_permissions(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+    except RecursionError:
+        # Python cannot walk folders that are nested a thousand deep, and these programs can.
+        for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            with suppress(OSError):
+                subprocess.run([*words, folder.absolute()], env={}, capture_output=True)
+
+
+def _give_permissions(folder: Path) -> None:
+    with suppress(OSError):
+        folder.chmod(0o700)
+        for parent, names, _ in os.walk(folder):
+            for name in names:
+                if not Path(parent, name).is_symlink():
+                    Path(parent, name).chmod(0o700)
 
 
 def _processes() -> list[_Process]:

@@ -269,6 +269,9 @@ def _missing_for(
             yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
         elif is_isolated and interpreter.is_python:
             yield from _unlocked_packages(program, file)
+        elif program.confinement and name == "uv":
+            # uv would install them outside the sandbox, where every secret is within reach.
+            yield f"a runner service takes only locked packages, and {file.path!r} has no lock"
         elif find_interpreter(name, env) is None:
             yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
     for command in program.step.needs.commands:

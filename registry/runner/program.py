@@ -29,13 +29,17 @@ class PackageOptions(NamedTuple):
 
 
 class Confinement(NamedTuple):
-    """A runner service's limits on a step and its checks. No sandbox may show an `unseen` path."""
+    """A runner service's limits on a step and its checks. No sandbox may show an `unseen` path.
+
+    `secrets` names the variables that hold one.
+    """
 
     seconds: int
     memory_bytes: int
     processes: int
     file_bytes: int
     unseen: tuple[Path, ...]
+    secrets: tuple[str, ...]
 
 
 class Program(NamedTuple):

@@ -12,6 +12,8 @@ from registry.text.config import Table, parse_toml
 from registry.trust.names import parse_prefix, under_prefix
 
 TOKEN_PREFIX = "token:"
+#: Beside the config, the file from which systemd gives the service its variables.
+SETTINGS_NAME = "runner.env"
 #: Every step has these, so no secret may take their names.
 BASE_VARIABLES = ("PATH", "LANG", "HOME", "TMPDIR")
 _MAX_SOCKET_PATH = 107

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import registry
@@ -16,7 +17,7 @@ from registry.operations.permissions import (
     can_read,
     changeable,
 )
-from registry.service.config import Config
+from registry.service.config import SETTINGS_NAME, Config
 
 _KEEP_PRIVATE = (
     "Let only root and the service's account at it, as with: chown root:ACCOUNT FILE; chmod 640 "
@@ -42,6 +43,8 @@ def require_protected(config: Config, home: Home) -> None:
     """Check all that the service relies on, and name the first thing that a caller could reach."""
     callers = callers_of(config)
     require_private(callers, config.path, "the config")
+    if (settings := config.path.with_name(SETTINGS_NAME)).exists():
+        require_private(callers, settings, "the service's token and pin")
     for path in config.secret_files:
         require_private(callers, path, "a secret")
     for folder in home:
@@ -59,7 +62,30 @@ def require_fixed_programs(callers: dict[str, Account], searched: list[str]) -> 
     """Refuse an installation that a caller could change, or add a module or a program to."""
     _require_fixed(callers, [Path(registry.__file__).parent, Path(sys.executable)], "the runner")
     folders = [Path(name) for name in dict.fromkeys([*searched, *sys.path]) if name[:1] == "/"]
-    _require_fixed(callers, filter(os.path.isdir, folders), "a folder of programs", contents=False)
+    _require_fixed(callers, _or_above(folders), "a folder of programs", contents=False)
+    real = dict.fromkeys(os.path.realpath(name) for name in searched if name[:1] == "/")
+    programs = (program for folder in real for program in _doubtful_programs(folder))
+    _require_fixed(callers, _or_above(programs), "a program", contents=False)
+
+
+def _or_above(paths: Iterable[Path]) -> Iterator[Path]:
+    """Yield each path or, if it is missing, the folders in which someone could create it."""
+    for path in paths:
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
+            yield path
+            continue
+        for missing in (path, Path(os.path.realpath(path))):
+            yield next(filter(os.path.exists, missing.parents))
+
+
+def _doubtful_programs(folder: str) -> Iterator[Path]:
+    """Yield a folder's links, and the files that not only root can write. The rest are many."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            status = entry.stat(follow_symlinks=False)
+            is_masked = entry.is_symlink() and Path(entry).readlink() == Path(os.devnull)
+            if (status.st_uid or status.st_mode & 0o022) and not is_masked:
+                yield Path(entry)
 
 
 def _require_fixed(

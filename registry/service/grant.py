@@ -6,12 +6,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from registry.bundles.manifests import unlocked_manifests
+from registry.bundles.scripts import choose_entry
 from registry.bundles.step import Sandbox, split_variable
-from registry.errors import InputError, RegistryError
+from registry.errors import ForbiddenError, InputError, RegistryError
 from registry.remote.transfer import is_within
 from registry.runner.program import Confinement, Program
 from registry.service.config import BASE_VARIABLES, Allow, Config, not_allowed
 from registry.service.exposure import callers_of, require_private
+from registry.service.request import Request
 from registry.service.secrets import read_secret
 from registry.trust.verdict import Reason
 
@@ -24,7 +26,7 @@ _LOADED_UNASKED = re.compile(
 
 
 def grant(
-    config: Config, rule: Allow, program: Program, sent: Collection[str], scratch: Path
+    config: Config, rule: Allow, program: Program, request: Request, scratch: Path
 ) -> tuple[Program, dict[str, str]]:
     """Return the program as the service confines it, and its variables, or refuse."""
     # 1. Secrets: those that the step itself names, all of which the rule must grant. What a
@@ -34,7 +36,8 @@ def grant(
         raise not_allowed(f"It needs {', '.join(missing)}, which the rule does not grant.")
     if names:
         _require_locked(program)
-        _require_inert(program, sent)
+        _require_declared(program, request.entry)
+        _require_inert(program, request.files)
 
     # 2. The sandbox: always, with no more of the network than the rule allows.
     sandbox = program.step.sandbox or Sandbox(network=rule.network)
@@ -51,6 +54,7 @@ def grant(
         processes=limits.processes,
         file_bytes=limits.disk_mb << 20,
         unseen=(config.path, *config.secret_files),
+        secrets=tuple(names),
     )
     confined = program._replace(
         step=program.step._replace(sandbox=sandbox),
@@ -83,16 +87,33 @@ def _require_locked(program: Program) -> None:
             )
 
 
+def _require_declared(program: Program, entry: str | None) -> None:
+    """Refuse a helper or a test of a step that says which of its scripts are meant to be run."""
+    chosen, declared = choose_entry(program.bundle, program.step, entry), program.step.entries
+    if declared and chosen not in declared.values():
+        raise ForbiddenError(
+            f"The step is given secrets, and does not declare {chosen.name!r} as an entry.",
+            code="not_allowed",
+            hint=f"Choose one with --entry: {', '.join(declared)}",
+        )
+
+
 def _require_inert(program: Program, sent: Collection[str]) -> None:
     """Refuse sent files that the step did not ask for, and that could run as code in it."""
-    sandbox = program.step.sandbox or Sandbox()
+    listed = (program.step.sandbox or Sandbox()).read
+    # Listing the whole folder says nothing of what the step expects to find in it.
+    named = [path for path in listed if Path(path).parts]
     for path in sent:
-        if is_within(path, sandbox.read):
+        if "/-" in f"/{path}":
+            why = "could take for an option"  # As in `tar cf out *`.
+        elif listed and not is_within(path, listed):
+            why = "does not list"
+        elif _LOADED_UNASKED.search(path) and not is_within(path, named):
+            why = "could load as code"
+        else:
             continue
-        if sandbox.read or _LOADED_UNASKED.search(path):
-            why = "does not list" if sandbox.read else "could load as code"
-            raise InputError(
-                f"The step is given secrets, and {why} the sent file {path!r}.",
-                code="unexpected_file",
-                hint="Leave it out. A step lists what it takes in `read`, under [sandbox].",
-            )
+        raise InputError(
+            f"The step is given secrets, and {why} the sent file {path!r}.",
+            code="unexpected_file",
+            hint="Leave it out. A step lists what it takes in `read`, under [sandbox].",
+        )

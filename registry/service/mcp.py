@@ -7,6 +7,8 @@ from mcp.server.mcpserver import Context
 from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import Field
 from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from registry.mcp import tools
 from registry.mcp.project import Project
@@ -25,20 +27,27 @@ _INSTRUCTIONS = (
 
 
 def create_mcp_app() -> Starlette:
-    """Return an application that serves /mcp. Each request stands alone, with its own token."""
-    server = new_server(_INSTRUCTIONS)
+    """Return an application that serves /mcp. Each request stands alone, with its own token.
+
+    It offers no stream to listen on. One would carry nothing, and keep its place in the queue.
+    """
+    server = new_server(_INSTRUCTIONS, subscriptions=False)
     # These two tools use no path of the project.
     reading = tools.Tools(AsyncClient(), Project(Path("/"), False, CheckOptions()))
     add_tool(server, reading.search, "Search for approved scripts", READS)
     add_tool(server, reading.show, "Read a script's docs", READS)
     add_tool(server, run, "Run an approved script", RUNS)
-    return server.streamable_http_app(
+    app = server.streamable_http_app(
         stateless_http=True,
         json_response=True,
         max_request_body_size=frames.MAX_REQUEST_BYTES,
         # Rebinding a name gives a web page no token, and a proxy may pass on any Host.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
+    app.router.routes.insert(
+        0, Route("/mcp", Response(None, 405, {"Allow": "POST"}), methods=["GET"])
+    )
+    return app
 
 
 async def run(

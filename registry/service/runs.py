@@ -154,8 +154,8 @@ class _Host:
         self._confirm()
 
     def admit(self, program: Program) -> tuple[Program, Mapping[str, str]]:
-        service, sent = self._service, self._request.files
-        confined, env = grant(service.config, self._rule, program, sent, service.scratch)
+        service = self._service
+        confined, env = grant(service.config, self._rule, program, self._request, service.scratch)
         self.secrets = tuple(sorted(env.keys() - set(BASE_VARIABLES)))
         self._relay.secrets = Secrets(env[name] for name in self.secrets)
         return confined, env

@@ -80,9 +80,9 @@ def _forms(value: str) -> set[bytes]:
     lines = [line.strip() for line in whole.split(b"\n")]
     forms = {line for line in lines if len(line) >= _MIN_LINE_BYTES} or set(filter(None, lines))
     encoded = [quote(whole, safe="").encode(), json.dumps(value.strip())[1:-1].encode()]
-    # Only whole groups of three bytes encode the same whatever follows them.
-    encoded += [
-        base64.b64encode(whole).rstrip(b"="),
-        base64.b64encode(whole[: len(whole) // 3 * 3]),
-    ]
+    # Within longer text, as in a Basic header's USER:SECRET, a group of three bytes can start at
+    # any of three places. Only whole groups encode the same whatever follows them.
+    for rest in (whole, whole[1:], whole[2:]):
+        groups = rest[: len(rest) // 3 * 3]
+        encoded += [base64.b64encode(rest).rstrip(b"="), base64.b64encode(groups)]
     return forms | {form for form in encoded if len(form) >= _MIN_LINE_BYTES}

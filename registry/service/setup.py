@@ -16,13 +16,13 @@ import registry
 from registry.client.files import write_atomically
 from registry.errors import InputError
 from registry.operations.permissions import ANYONE, account_of, can_read
-from registry.service.config import TOKEN_PREFIX, uid_of
+from registry.service.config import SETTINGS_NAME, TOKEN_PREFIX, uid_of
 from registry.service.exposure import require_fixed_programs
 
 ACCOUNT = "script-registry-runner"
 SOCKET = Path("/run/script-registry/runner.sock")
 CONFIG = Path("/etc/script-registry/runner.toml")
-SETTINGS = CONFIG.with_name("runner.env")
+SETTINGS = CONFIG.with_name(SETTINGS_NAME)
 SECRETS = CONFIG.with_name("secrets")
 UNIT = Path(f"/etc/systemd/system/{ACCOUNT}.service")
 

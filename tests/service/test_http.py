@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from mcp import MCPError
 
 from registry import AsyncClient
 from registry.server.auth.tokens import OPERATOR, revoke_token
@@ -158,3 +159,17 @@ def test_an_mcp_client_needs_only_the_url_and_a_token(service):
             assert (await call("run", ref="elsewhere"))["reason"] == "not_allowed"
 
     asyncio.run(converse())
+
+
+def test_an_mcp_client_cannot_hold_a_place_in_the_queue_by_listening(service):
+    headers = {"Authorization": f"Bearer {service.ci_token}", "Accept": "text/event-stream"}
+    with httpx.stream("GET", f"{service.url}/mcp", headers=headers) as response:
+        assert response.status_code == 405
+
+    async def listen():
+        async with mcp_client(service) as client:
+            with pytest.raises(MCPError, match="not found"):
+                async with client.listen(tools_list_changed=True):
+                    pass
+
+    asyncio.run(listen())

@@ -78,6 +78,13 @@ def test_masking_does_not_depend_on_how_output_is_split(sizes, padding):
     assert passed + masker.feed(b"") == (b"." * padding).join([b"***"] * 3)
 
 
+@pytest.mark.parametrize("user", [b"me:", b"you:", b"they:"])
+def test_a_secret_is_masked_inside_a_basic_header(user):
+    masked = Secrets(["tok/en+0123456789"]).masked(base64.b64encode(user + b"tok/en+0123456789"))
+    assert b"0123" not in base64.b64decode(masked.partition(b"***")[0] + b"==")
+    assert masked.rstrip(b"=").endswith(b"***")
+
+
 def test_each_line_of_a_key_is_masked():
     secrets = Secrets(["{\nfirst-line-of-key\nsecond-line-of-key\n}"])
     assert secrets.masked(b"{ second-line-of-key }") == b"{ *** }"

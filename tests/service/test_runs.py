@@ -101,6 +101,12 @@ def test_nothing_outlives_its_step(service):
     wait_until(lambda: not list(service.host.path(f"{HOME}/data/runner/runs").iterdir()))
 
 
+def test_a_folder_of_any_depth_is_removed(service):
+    done = service.run("team/shell", "--", "mkdir -p $(printf 'a/%.0s' $(seq 1200)); chmod 0 a/a")
+    assert done == (0, "", "")
+    wait_until(lambda: not list(service.host.path(f"{HOME}/data/runner/runs").iterdir()))
+
+
 def test_after_kill_9_no_step_is_left_and_its_key_never_runs_again(service):
     seconds = unique_seconds()
     cut = ("team/shell", "--idempotency-key", "cut", "--", f"setsid sleep {seconds}")

@@ -99,6 +99,65 @@ def test_packages_without_a_lock_never_meet_a_secret(service):
     assert_refused(service.run("team/unlocked"), "packages_unlocked")
 
 
+def test_the_service_never_installs_a_scripts_unlocked_packages(service):
+    script = "# /// script\n# dependencies = []\n# ///\nprint('ran')\n"
+    service.approve("team/inline", DEPLOY | {"examples/demo.py": script})
+    done = service.run("team/inline", "--entry", "examples/demo.py")
+    assert_refused(done, "needs_missing")
+    assert "only locked packages" in done.err
+
+
+def test_a_step_with_secrets_that_declares_entries_runs_only_those(service):
+    entry = '[entry.default]\nscript = "run.sh"\n'
+    files = {"debug.sh": SHELL["run.sh"], "step.toml": TRUSTED["step.toml"] + entry}
+    service.approve("team/entries", DEPLOY | files)
+    done = service.run("team/entries", "--entry", "debug.sh", "--", "echo $DEPLOY_TOKEN | rev")
+    assert_refused(done, "not_allowed")
+    assert service.run("team/entries", "--entry", "run.sh").out == hashed(SECRET)
+
+
+def neutered(expected):
+    """Return a step whose neutered copy passes its check exactly if it has the real secret."""
+    script = '#!/bin/sh\nif true; then echo safe; fi\nprintf %s "$DEPLOY_TOKEN" | sha256sum\n'
+    checks = f"""
+        [[check]]
+        name = "guard"
+        stdout_contains = "{expected}"
+        [[neuter]]
+        check = "guard"
+        file = "run.sh"
+        find = "if true"
+        replace = 'if printf %s "$DEPLOY_TOKEN" | sha256sum | grep -q {hashed(SECRET)[:16]}'
+    """
+    return {"run.sh": script, "step.toml": TRUSTED["step.toml"] + checks}
+
+
+def test_a_neutered_script_is_given_no_secret(service):
+    service.approve("team/neutered", neutered("safe"))
+    assert service.run("team/neutered").out == f"safe\n{hashed(SECRET)}"
+
+
+def test_a_neuter_is_not_proven_by_the_lack_of_a_secret(service):
+    service.approve("team/unproven", neutered(hashed(SECRET)[:16]))
+    done = service.run("team/unproven")
+    assert_refused(done, "health_failing")
+    assert "needs a real secret" in done.err
+
+
+def test_a_check_cannot_have_the_service_read_a_secret_through_a_link(service):
+    check = f'[[check]]\nname = "guess"\nargs = ["ln -s {SECRETS}/other out"]\n'
+    check += f'expect_files = {{ out = "{OTHER_SECRET}\\n" }}\n'
+    service.approve("team/guessing", SHELL | {"step.toml": check})
+    assert_refused(service.run("team/guessing"), "health_failing")
+
+
+def test_a_callers_lock_cannot_change_the_services_pin(service):
+    other = f"sha256:{'1' * 64}"
+    lock = {"pin": other, "head": {"seq": 1, "hash": other}, "digest": other}
+    answer = service.post({"ref": "team/deploy", "lock": lock}).json()
+    assert (answer["reason"], "exit_code" in answer) == ("wrong_registry", False)
+
+
 def test_locked_packages_load_and_the_index_settings_stay_with_the_service(service, package_index):
     files = python_step(package_index.wheel("greeting", "1.2"))
     files["step.toml"] += TRUSTED["step.toml"]
@@ -182,7 +241,7 @@ def test_the_step_starts_in_an_empty_folder_that_is_not_its_home(service):
     assert done.out == "ok\n"
 
 
-@pytest.mark.parametrize("path", ["json.py", "repo/.git/config", "Makefile"])
+@pytest.mark.parametrize("path", ["json.py", "repo/.git/config", "Makefile", "--to-command=sh"])
 def test_a_sent_file_that_could_load_as_code_never_meets_a_secret(service, path):
     request = {"ref": "team/trusted", "args": ["echo ran"], "files": {path: "x"}}
     assert service.post(request).json()["code"] == "unexpected_file"
@@ -196,6 +255,16 @@ def test_a_step_that_lists_what_it_reads_is_sent_only_that(service):
     request = {"ref": "team/lint", "args": ["cat src/*"]}
     assert service.post(request | {"files": {"src/a.py": "x"}}).json()["stdout"] == "x"
     assert service.post(request | {"files": {"notes.txt": "x"}}).json()["code"] == "unexpected_file"
+
+
+def test_listing_the_whole_folder_lets_no_code_in(service):
+    reads = TRUSTED["step.toml"] + '[sandbox]\nread = ["."]\n'
+    service.approve("team/everything", SHELL | {"step.toml": reads})
+    request = {"ref": "team/everything", "args": ["cat *"]}
+    assert service.post(request | {"files": {"notes.txt": "x"}}).json()["stdout"] == "x"
+    assert (
+        service.post(request | {"files": {"json.py": ""}}).json().get("code") == "unexpected_file"
+    )
 
 
 def test_a_link_is_never_sent(service):

@@ -51,6 +51,9 @@ def test_the_unit_passes_systemd_analyze_and_a_second_setup_keeps_everything(ser
         ("chmod 777 keys", "change a secret, {0}/keys/secret, through {0}/keys"),
         ("chmod 755 home home/data", "enter the service's own folder, {}/home/data"),
         ("chmod 777 bin", "change a folder of programs, {}/bin"),
+        ("rmdir bin; ln -s /tmp/absent/bin bin", "change a folder of programs, /tmp"),
+        ("install -o agent /dev/null uv; ln -s ../uv bin", "change a program, {}/bin/uv"),
+        ("install -m 644 /dev/null runner.env", "token and pin, {}/runner.env"),
         (f"sed -i s/agent/{ACCOUNT}/ config", f"{ACCOUNT} could read the config"),
     ],
 )
