@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from registry.remote import RUNNER_VARIABLE
+
 # Until `main` starts, Ctrl-C prints a traceback. So this module imports nothing that takes time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,18 +27,27 @@ def main(argv: "Sequence[str] | None" = None) -> int:
     if is_fast:
         # Imports make many objects and little garbage, so collect less often before they start.
         gc.set_threshold(_GC_THRESHOLD)
-    from contextlib import suppress
-
-    from registry.cli.app import run_command_line
-
-    code = run_command_line(list(sys.argv[1:] if argv is None else argv))
+    code = _run(list(sys.argv[1:] if argv is None else argv), is_fast)
     if is_fast:
         # Both commands have closed their files, so the interpreter's clean-up only costs time.
         for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
+            try:  # noqa: SIM105 (contextlib is slow to import)
                 stream.flush()
+            except OSError:
+                pass
         os._exit(code)
     return code
+
+
+def _run(words: list[str], is_fast: bool) -> int:
+    if is_fast and (address := os.environ.get(RUNNER_VARIABLE)):
+        from registry.cli.remote import plain_request, run_plainly
+
+        if request := plain_request(address, words):
+            return run_plainly(address, request)
+    from registry.cli.app import run_command_line
+
+    return run_command_line(words)
 
 
 def _pass_unconcerned_hook(words: list[str]) -> None:
