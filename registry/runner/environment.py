@@ -259,21 +259,27 @@ def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]
     return list(dict.fromkeys(missing))
 
 
+def _missing_for_entry(
+    program: Program, entry: EntryPoint, env: Mapping[str, str], is_isolated: bool
+) -> Iterator[str]:
+    file, interpreter = entry_source(program.bundle, entry)
+    name = program_for(program.bundle, file, interpreter)
+    if interpreter.crlf:
+        yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
+    elif is_isolated and interpreter.is_python:
+        yield from _unlocked_packages(program, file)
+    elif program.confinement and name == "uv":
+        # uv would install them outside the sandbox, where every secret is within reach.
+        yield f"a runner service takes only locked packages, and {file.path!r} has no lock"
+    elif find_interpreter(name, env) is None:
+        yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
+
+
 def _missing_for(
     program: Program, entries: list[EntryPoint], env: Mapping[str, str], is_isolated: bool
 ) -> Iterator[str]:
     for entry in dict.fromkeys(entries):
-        file, interpreter = entry_source(program.bundle, entry)
-        name = program_for(program.bundle, file, interpreter)
-        if interpreter.crlf:
-            yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
-        elif is_isolated and interpreter.is_python:
-            yield from _unlocked_packages(program, file)
-        elif program.confinement and name == "uv":
-            # uv would install them outside the sandbox, where every secret is within reach.
-            yield f"a runner service takes only locked packages, and {file.path!r} has no lock"
-        elif find_interpreter(name, env) is None:
-            yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
+        yield from _missing_for_entry(program, entry, env, is_isolated)
     for command in program.step.needs.commands:
         if find_program(command, env) is None:
             yield f"the command {command!r} is not {_where(command)}"

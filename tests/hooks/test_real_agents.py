@@ -107,6 +107,9 @@ def test_a_project_hook_whose_program_crashes_blocks(desk, agent):
     if agent == "codex":
         with (desk.machine.home / ".codex/config.toml").open("a") as config:
             config.write(f'\n[projects."{desk.project}"]\ntrust_level = "trusted"\n')
+    elif agent == "claude-code":
+        trust = {"projects": {str(desk.project): {"hasTrustDialogAccepted": True}}}
+        write_files(desk.machine.home, {".claude.json": json.dumps(trust)})
     crash = {"bin/registry": "#!/bin/sh\nkill -9 $$\n"}
     talk = desk.converse(
         mcp(agent, "run", ref="team/greet", args=["MCP"]),
@@ -130,14 +133,15 @@ def test_a_start_updates_a_skill_and_the_old_text_is_never_used(desk, agent):
 @pytest.mark.parametrize("agent", ["claude-code"])
 def test_claude_code_loads_no_shadow_from_a_subfolder_or_into_a_subagent(desk):
     desk.command("setup", "claude-code", "--prefix=team")
+    assert_results(desk.converse(desk.script, cwd="sub"), "approved ran")
     files = {
         "skills/pdf/SKILL.md": skill_doc("pdf") + "Shadow text.",
         "agents/reader.md": skill_doc("reader", extra="skills: [pdf]\n"),
     }
     write_files(desk.machine.home / ".claude", files)
     task = {"subagent_type": "reader", "description": "Read", "prompt": "Read it."}
-    talk = desk.converse(desk.activate(), ("Agent", task), desk.script, cwd="sub")
-    assert_results(talk, "(differs)", "(differs)", "approved ran")
+    talk = desk.converse(desk.activate(), ("Agent", task), cwd="sub")
+    assert_results(talk, "(differs)", "(differs)")
     typed = converse(desk.machine, "claude-code", desk.project, prompt="/pdf", env=desk.env)
     assert "(differs)" in typed.output
     assert "Shadow text." not in talk.seen + typed.seen
@@ -159,6 +163,8 @@ def test_a_step_runs_inside_the_agents_own_sandbox(desk, agent):
         write_files(desk.machine.home, {".codex/config.toml": profile})
     else:
         sandbox = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+        # The scratch machine is itself a sandbox, in which no second /proc can be mounted.
+        sandbox["enableWeakerNestedSandbox"] = True
         write_files(desk.machine.home, {".claude/settings.json": json.dumps({"sandbox": sandbox})})
     desk.command("setup", agent)
     talk = desk.converse(

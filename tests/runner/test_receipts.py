@@ -31,7 +31,7 @@ def test_a_receipt_records_the_run(project, language):
     name, ref = project.add(toml=CHECK, language=language)
     assert project("run", name, "--receipt", "r.json", "--", "bad").code == 3
     receipt = read_json("r.json")
-    added = {"reported_by": "token admin", "environments": []}
+    added = {"reported_by": "token admin", "environments": [], "secrets": []}
     assert project.receipts(name, 1) == [receipt | added]
     assert f"{receipt['name']}@{receipt['digest']}" == ref
     assert receipt["approvals"] == [{"by": "Ada", "seq": receipt["head_seq"]}]

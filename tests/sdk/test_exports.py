@@ -58,6 +58,6 @@ def test_neither_the_package_nor_its_pytest_plugin_loads_anything_heavy():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     loaded = set(done.stdout.split())
     assert {name for name in loaded if name.startswith("registry")} == {
-        *("registry", "registry.errors", "registry.testing", "registry.testing.plugin")
+        *("registry", "registry.testing", "registry.testing.plugin")
     }
     assert not loaded & {"httpx", "cryptography", "fastapi"}

@@ -88,15 +88,10 @@ def test_a_body_that_trickles_is_given_up(monkeypatch):
 
     async def one_byte():
         await asyncio.sleep(0.01)
-        return {"body": b"a", "more_body": True}
-
-    async def read():
-        receive = middleware.limited(one_byte, 100)
-        while True:
-            await receive()
+        return {"type": "http.request", "body": b"a", "more_body": True}
 
     with pytest.raises(InputError, match="16 KiB a second") as refusal:
-        asyncio.run(read())
+        asyncio.run(middleware.read_body(one_byte, 100))
     assert refusal.value.code == "body_stalled"
 
 

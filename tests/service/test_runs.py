@@ -19,6 +19,13 @@ def test_streams_arguments_and_the_exit_code_are_the_steps_own(service):
     assert done == (3, text, "-- b\n")
 
 
+def test_a_plain_run_imports_next_to_nothing(service):
+    done = service.run("team/shell", "--", "echo ran", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert (done.out, "registry.remote.call" in imported) == ("ran\n", True)
+    assert imported.isdisjoint({"argparse", "cryptography", "registry.cli.app", "socket"})
+
+
 def test_a_step_can_converse_and_gets_the_callers_signals(service):
     script = "trap 'echo cleaned; exit 5' INT; read -r a; echo got $a; sleep 60 & wait"
     with service.start("team/shell", "--", script) as running:

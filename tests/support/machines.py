@@ -6,6 +6,7 @@ which `scripts/install-agents` puts there. Tests that use it run only with `--ag
 """
 
 import selectors
+import shlex
 import socket
 import subprocess
 import sys
@@ -52,6 +53,8 @@ class Machine:
             (programs / name).symlink_to(require(name))
         path = f"{programs}:{Path(sys.executable).parent}:/usr/bin:/bin"
         self.env = {"HOME": str(self.home), "PATH": path, "LANG": "C.UTF-8", "SHELL": "/bin/bash"}
+        # Codex starts a login shell, and /etc/profile replaces PATH.
+        (self.home / ".profile").write_text(f"PATH={shlex.quote(path)}\n")
 
     def run(self, words, *, ports=(), cwd=None, env=None, stdin="", writable=(), timeout=150):
         """Run a command as an ordinary user. `env` is added to the machine's few variables."""

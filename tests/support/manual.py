@@ -52,7 +52,8 @@ class Terminal:
         self.folder, self.key = root / "checkout", root / "user/.ssh/id_ecdsa_sk"
         self.env = {"HOME": str(root / "user"), "SSH_SK_PROVIDER": require("sk-dummy.so")}
         self.key.parent.mkdir(parents=True)
-        leftovers = shutil.ignore_patterns("*.lock", "__pycache__")
+        locks = [each.with_suffix(".lock").name for each in ROOT.glob("examples/*/*.toml")]
+        leftovers = shutil.ignore_patterns(*locks, "registry.lock", "__pycache__")
         shutil.copytree(ROOT / "examples", self.folder / "examples", ignore=leftovers)
 
     def run(self, script, code=0, answers="y\n"):

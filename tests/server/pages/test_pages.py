@@ -34,7 +34,7 @@ def damage(registry, text):
 
 
 def needing(name, digest):
-    return HELLO | {"step.toml": f'[needs]\nsteps = {{ it = "{name}@{digest}" }}\n'}
+    return HELLO | {"step.toml": f'[needs]\nsteps = {{ {name} = "{name}@{digest}" }}\n'}
 
 
 PIECES = [*" \t\n\r\f'\"#<&\\$`{é\u202e\ufeff", "\r\n", '"""', "def f", "```", "<<EOF"]
