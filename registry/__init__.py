@@ -7,6 +7,7 @@ __all__ = [
     "ConflictError",
     "CorruptError",
     "Details",
+    "Entry",
     "ForbiddenError",
     "InputError",
     "Match",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from registry.sdk.results import (
         Approval,
         Details,
+        Entry,
         Match,
         Published,
         RefusedError,

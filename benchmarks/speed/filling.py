@@ -9,9 +9,9 @@ from sqlalchemy import Table, insert
 
 from benchmarks.faults.callers import receipt_of, signed_approval
 from registry.bundles.metadata import read_metadata
-from registry.server.catalogue import search
+from registry.bundles.step import Step
 from registry.server.catalogue import store as catalogue_store
-from registry.server.catalogue.search import save_text
+from registry.server.catalogue.index import add_text, indexed_row
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import insert_into
 from registry.server.log.entries import store_entry
@@ -82,8 +82,8 @@ def fill(context: Context, count: int, waiting: int) -> Filled:
                 latest = history[-2:] if number in behind else history[-1:]
                 log = _approve(tx, log, key, name_of(number), latest[0].digest)
                 for bundle in latest:
-                    words = search.searchable(name_of(number), bundle, read_metadata(bundle))
-                    save_text(tx.db, name_of(number), bundle.digest, words)
+                    about = read_metadata(bundle)
+                    add_text(tx.db, indexed_row(name_of(number), bundle, Step(), about))
         if start % _NAMES_A_VACUUM == 0 or numbers.stop == count:
             _tidy(context)
     approved = [name_of(number) for number in range(count) if number not in behind]

@@ -1,4 +1,4 @@
-"""Reading a tar, tar.gz or zip as a bundle, with bounded work and memory.
+"""Reading a tar, tar.gz or zip as a bundle, with bounded work and memory, and writing one.
 
 An archive gives the same digest as the folder that it was made from.
 """
@@ -77,6 +77,25 @@ def read_archive(source: BinaryIO) -> Bundle:
         return read_tree(tree, TreeNode("folder", tree.root))[0]
     except _MALFORMED as error:
         raise _bad_archive(f"it is damaged or of another format ({error!r:.200})") from error
+
+
+def write_archive(bundle: Bundle, tar_format: int = tarfile.PAX_FORMAT, level: int = 1) -> bytes:
+    """Return a tar.gz of the files alone. A path that the format cannot hold is a ValueError."""
+    buffer = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=level, mtime=0) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tar_format, encoding="utf-8") as tar,
+    ):
+        if all("/" in file.path for file in bundle):
+            # Otherwise a lone folder would be read back as a wrapper.
+            top = tarfile.TarInfo(".")
+            top.type, top.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(top)
+        for file in bundle:
+            member = tarfile.TarInfo(file.path)
+            member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
+            tar.addfile(member, io.BytesIO(file.data))
+    return buffer.getvalue()
 
 
 def _open_archive(source: BinaryIO) -> Archive:

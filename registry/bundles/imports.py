@@ -29,7 +29,7 @@ _NODE = (
     rf"""["'](?P<module>{NODE_NAME})(?:/[^"'\n]*+)?["']"""
     rf"|{_QUOTED}|`(?:[^`\\]++|\\.)*+`?|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+"
 )
-_TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?js)$"
+TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?js)$"
 _NODE_BUILT_IN = """
     assert async_hooks buffer child_process cluster console constants crypto dgram
     diagnostics_channel dns domain events fs http http2 https inspector module net os path
@@ -55,7 +55,7 @@ def outside_imports(bundle: Bundle) -> list[Import]:
     found: dict[tuple[str, str], str] = {}
     left = MAX_SCANNED_BYTES
     for kind, file in scripts_by_kind(bundle):
-        if re.search(_TEST_FILE, file.path):
+        if re.search(TEST_FILE, file.path):
             continue
         text = file.data[:left].decode("utf-8-sig", "replace")
         left = max(0, left - len(file.data))

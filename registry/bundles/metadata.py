@@ -27,6 +27,7 @@ _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*+$", re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"^([\w-]++):[ \t]*+(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
 _NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
 _DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
+_PREAMBLE = re.compile(r"(?:#|//|set -.*|[\"']use strict[\"'];?)?")
 
 
 class Metadata(NamedTuple):
@@ -50,7 +51,7 @@ def read_metadata(bundle: Bundle) -> Metadata:
     docs = sorted((file for file in bundle if _is_searchable(file)), key=_sort_key)
     main = main_doc(bundle)
     matter = front_matter_of(main) if main else FrontMatter({}, "")
-    found = (_one_line(text) for text in _descriptions(bundle, matter, docs))
+    found = (one_line(text) for text in _descriptions(bundle, matter, docs))
     return Metadata(
         description=next(filter(None, found), ""),
         docs_path=main.path if main else None,
@@ -170,14 +171,13 @@ def _descriptions(bundle: Bundle, matter: FrontMatter, docs: list[File]) -> Iter
     yield _first_paragraph(matter.body)
     scripts = scripts_in(bundle)
     if len(scripts) == 1 and (script := bundle.get(scripts[0])):
-        yield _leading_comment(_text(script))
+        yield leading_comment(_text(script))
 
 
-def _one_line(text: str) -> str:
-    line = escape_hidden(" ".join(text.split())[: MAX_DESCRIPTION_CHARACTERS + 1])
-    if len(line) <= MAX_DESCRIPTION_CHARACTERS:
-        return line
-    return line[: MAX_DESCRIPTION_CHARACTERS - 1] + "…"
+def one_line(text: str, limit: int = MAX_DESCRIPTION_CHARACTERS) -> str:
+    """Return the text as one line that hides nothing, cut to a length."""
+    line = escape_hidden(" ".join(text.split())[: limit + 1])
+    return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def _first_paragraph(body: str) -> str:
@@ -195,10 +195,13 @@ def _first_paragraph(body: str) -> str:
     return re.sub(r"\[([^\[\]]*+)\]\([^()]*+\)", r"\1", " ".join(paragraph))
 
 
-def _leading_comment(source: str) -> str:
+def leading_comment(source: str) -> str:
+    """Return the first paragraph of a script's docstring or opening comment."""
     source = re.sub(r"(?m)^# /// \w+\n(?:#.*\n){0,200}?# ///$", "", source[:8192])
+    # A lone line above `set -e` explains that, and not the script.
+    source = re.sub(r"(?im)^#.{0,30}\b(?:error|fail).{0,30}\nset -", "set -", source)
     lines = [line.strip() for line in source.split("\n") if not _DIRECTIVE.match(line)]
-    lines = list(dropwhile(lambda line: line in ("", "#", "//"), lines))
+    lines = list(dropwhile(_PREAMBLE.fullmatch, lines))
     start = "\n".join(lines)
     if block := re.match(r"[rRuU]?(\"\"\"|''')(.*?)\1|/\*(.*?)\*/", start, re.DOTALL):
         comment = (block[2] or block[3] or "").split("\n")

@@ -41,6 +41,8 @@ class EntryPoint(NamedTuple):
     script: str | None = None
     module: str | None = None
     timeout: float | None = None
+    description: str = ""
+    usage: str = ""
 
 
 class Interpreter(NamedTuple):

@@ -175,8 +175,16 @@ def _entries(table: Table, bundle: Bundle) -> dict[str, EntryPoint]:
 
 def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
     instead = dict.fromkeys(("path", "file", "run", "command"), "script")
-    table = entries.table(name).only("script", "module", "timeout", instead=instead)
+    instead |= {"args": "usage", "arguments": "usage", "help": "description"}
+    keys = ("script", "module", "timeout", "description", "usage")
+    table = entries.table(name).only(*keys, instead=instead)
     timeout = table.number("timeout", None, low=0.001, high=MAX_TIMEOUT)
+    entry = EntryPoint(
+        name,
+        timeout=timeout,
+        description=table.text("description", ""),
+        usage=table.text("usage", ""),
+    )
     if ("script" in table) == ("module" in table):
         raise entries.error(name, "needs either script or module, and not both")
     if "module" in table:
@@ -184,7 +192,7 @@ def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
         if not module_file(bundle, module):
             hint = 'For scripts/append_row.py, write module = "scripts.append_row".'
             raise table.error("module", f"is {module!r}, which is not in the bundle", hint)
-        return EntryPoint(name, module=module, timeout=timeout)
+        return entry._replace(module=module)
     path = typed_path(table.text("script"))
     file = bundle.get(path)
     if file is None:
@@ -193,7 +201,7 @@ def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
     if interpreter_of(file) is None:
         hint = "Start the file with a shebang, such as #!/bin/sh."
         raise table.error("script", f"is {path!r}, which names no interpreter", hint)
-    return EntryPoint(name, script=path, timeout=timeout)
+    return entry._replace(script=path)
 
 
 def _needs(table: Table) -> Needs:

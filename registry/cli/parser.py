@@ -21,6 +21,7 @@ COMMANDS = {
         "doctor": "setup",
     },
     "Publish and find": {
+        "new": "new",
         "publish": "publish",
         "sync": "sync",
         "digest": "publish",

@@ -48,10 +48,13 @@ class Endpoints:
     def blob(self, digest: str) -> bytes:
         return self._http.download(f"/v1/blobs/{_segment(digest)}")
 
-    def scripts(
-        self, words: str | None = None, *, runnable: bool = False, page_size: int = MAX_PAGE
-    ) -> Iterator[Json]:
-        return self._list("/v1/scripts", page_size, q=words, runnable="true" if runnable else None)
+    def scripts(self) -> Iterator[Json]:
+        return self._list("/v1/scripts")
+
+    def search_pages(self, words: str, page_size: int, **filters: bool) -> Iterator[Json]:
+        """The filters are `runnable` and `has_entry`."""
+        chosen = {name: "true" for name, is_on in filters.items() if is_on}
+        return self._http.pages("/v1/scripts", q=words, limit=page_size, **chosen)
 
     def versions(self, name: str, page_size: int = MAX_PAGE) -> Iterator[Json]:
         """Yield a name's versions, newest first."""

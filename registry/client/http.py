@@ -185,10 +185,12 @@ class HttpApi:
 
     def items(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
         """Yield every item of a paged list."""
+        return (item for page in self.pages(path, **query) for item in page["items"])
+
+    def pages(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
         cursor = None
         while True:
-            page = self.get(path, **query, cursor=cursor)
-            yield from page["items"]
+            yield (page := self.get(path, **query, cursor=cursor))
             if page["next_cursor"] in (None, cursor):
                 return
             cursor = page["next_cursor"]

@@ -70,14 +70,17 @@ class Tools:
         query: Annotated[str, Field(description="Plain words for the task", max_length=500)],
         runnable: Annotated[bool, Field(description="Only what may run now")] = False,
         limit: Annotated[int, Field(description="The most results", ge=1, le=25)] = 10,
+        has_entry: Annotated[bool, Field(description="Only what has a script to run")] = False,
     ) -> Answer:
         """Find scripts and skills by what they do, the best match first.
 
-        Call this before you write a script: one that a person has approved may exist. Then pass a
-        result's `ref` to `show` to learn how to use it.
+        Call this before you write a script: one that a person has approved may exist. To `run` a
+        result, pass its `entry` and arguments as in its `usage`. `show` gives its docs.
         """
         await asyncio.to_thread(self._project.require_online)
-        matches = await self._client.search(query, runnable=runnable, limit=limit)
+        matches = await self._client.search(
+            query, runnable=runnable, has_entry=has_entry, limit=limit
+        )
         approved = await asyncio.gather(*(self._approved_details(match.name) for match in matches))
         results = list(map(_match_answer, matches, approved))
         if runnable:
@@ -237,7 +240,26 @@ def _match_answer(match: Match, approved: Details | None) -> Answer:
         "reason": approved.verdict.reason,
         "recent_runs": int(match.recent_runs),
         "description": _truncate(approved.description),
+        **_entry_fields(match, approved),
     }
+
+
+def _entry_fields(match: Match, approved: Details) -> Answer:
+    """Describe the entry that the server suggests, in the words of the verified content."""
+    entries = {entry.name: entry for entry in approved.usage}
+    # Without a match, a command is that of the main entry, which is listed first.
+    is_main = (match.command or "").startswith("registry run ")
+    entry = entries.get(match.entry or (next(iter(entries), "") if is_main else ""))
+    return {
+        "entry": entry and _truncate(entry.name),
+        "entry_description": entry and _truncate(entry.description),
+        "usage": entry and _truncate(entry.usage),
+    }
+
+
+def _usage_lines(details: Details) -> list[str]:
+    described = (entry for entry in details.usage if entry.description or entry.usage)
+    return [f"{each.name} {each.usage}  # {each.description}".strip(" #") for each in described]
 
 
 def _details_answer(details: Details, path: str | None, offset: int) -> Answer:
@@ -249,6 +271,7 @@ def _details_answer(details: Details, path: str | None, offset: int) -> Answer:
     content = {
         "description": _truncate(details.description, _MESSAGE_CHARACTERS),
         "entries": _truncate_list(details.entries),
+        "usage": _truncate_list(_usage_lines(details)),
         "files": _truncate_list(tuple(details.files)),
         "file": path and _truncate(path),
         "text": text[offset:end],

@@ -1,11 +1,10 @@
 """Searching, showing and purging what is published."""
 
 import time
-from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from registry.bundles.entries import Entry, find_entries
 from registry.bundles.metadata import Metadata, read_metadata
-from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, verify
@@ -24,7 +23,8 @@ class Match(NamedTuple):
     """One result. Unless `approved`, no one has reviewed `description` or `entries`.
 
     `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
-    of it gives, `command` runs it, and `recent_runs` counts 30 days.
+    of it gives, and `recent_runs` counts 30 days. `entry` is the script that matched best.
+    `command` runs that or else the main entry, with arguments as `usage` shows, after `--`.
     """
 
     name: str
@@ -38,6 +38,16 @@ class Match(NamedTuple):
     command: str | None
     approved_digest: str | None
     recent_runs: int
+    entry: str | None = None
+    entry_description: str | None = None
+    usage: str | None = None
+
+
+class Found(NamedTuple):
+    """`notice` is the server's word on why it did not match by meaning, though it is set up to."""
+
+    matches: list[Match]
+    notice: str | None
 
 
 class BundleDetails(NamedTuple):
@@ -47,19 +57,31 @@ class BundleDetails(NamedTuple):
     approved: bool
     bundle: Bundle
     about: Metadata
-    entries: tuple[str, ...]
+    entries: list[Entry]
 
 
 def search(
-    session: Session, words: str, *, runnable: bool = False, limit: int = SEARCH_LIMIT
-) -> list[Match]:
+    session: Session,
+    words: str,
+    *,
+    runnable: bool = False,
+    has_entry: bool = False,
+    limit: int = SEARCH_LIMIT,
+) -> Found:
     """Return the best matches, or with no words the first names. They are unverified."""
     if limit < 1:
         raise InputError(f"The limit must be at least 1, not {limit}.")
-    items = session.api.scripts(
-        words[:MAX_QUERY_CHARACTERS], runnable=runnable, page_size=min(limit, _PAGE_SIZE)
-    )
-    return [Match(*(item[key] for key in Match._fields)) for item in islice(items, limit)]
+    items: list[dict[str, Any]] = []
+    notice, size = None, min(limit, _PAGE_SIZE)
+    filters = {"runnable": runnable, "has_entry": has_entry}
+    for page in session.api.search_pages(words[:MAX_QUERY_CHARACTERS], size, **filters):
+        items += page["items"]
+        notice = page.get("notice")
+        if len(items) >= limit:
+            break
+    # An older server leaves out the fields that have defaults.
+    fields = (Match._field_defaults | item for item in items[:limit])
+    return Found([Match(*(each[key] for key in Match._fields)) for each in fields], notice)
 
 
 def show(session: Session, reference: Reference) -> BundleDetails:
@@ -72,10 +94,9 @@ def show(session: Session, reference: Reference) -> BundleDetails:
     # A verdict's reason may come from the server unverified, so approval is read from the log.
     log = verifier.log(verdict.name)
     status = approval_status(log, verdict.name, verdict.digest, time.time(), as_current=False)
-    entries = tuple(read_step(bundle).entries or scripts_in(bundle))
-    return BundleDetails(
-        verdict, status.reason == Reason.OK, bundle, read_metadata(bundle), entries
-    )
+    about = read_metadata(bundle)
+    entries = find_entries(bundle, read_step(bundle), about.docs, verdict.name)
+    return BundleDetails(verdict, status.reason == Reason.OK, bundle, about, entries)
 
 
 def digests_to_purge(session: Session, target: str) -> list[str]:

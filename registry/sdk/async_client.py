@@ -57,10 +57,17 @@ class AsyncClient:
         await asyncio.shield(asyncio.to_thread(self._shut_down))
 
     async def search(
-        self, query: str = "", *, runnable: bool = False, limit: int = SEARCH_LIMIT
+        self,
+        query: str = "",
+        *,
+        runnable: bool = False,
+        limit: int = SEARCH_LIMIT,
+        has_entry: bool = False,
     ) -> list[Match]:
         """See `Client.search`."""
-        return await self._call(lambda client: client.search(query, runnable=runnable, limit=limit))
+        return await self._call(
+            lambda client: client.search(query, runnable=runnable, has_entry=has_entry, limit=limit)
+        )
 
     async def show(self, ref: str) -> Details:
         """See `Client.show`."""

@@ -22,6 +22,7 @@ from registry.runner.run import CheckOptions, WaitTimedOutError, check_step, run
 from registry.sdk.remote import run_remotely
 from registry.sdk.results import (
     Details,
+    Entry,
     Match,
     Published,
     RefusedError,
@@ -70,12 +71,25 @@ class Client:
         self._connection.close()
 
     def search(
-        self, query: str = "", *, runnable: bool = False, limit: int = SEARCH_LIMIT
+        self,
+        query: str = "",
+        *,
+        runnable: bool = False,
+        limit: int = SEARCH_LIMIT,
+        has_entry: bool = False,
     ) -> list[Match]:
-        """Find names by their words, the best first. `runnable` keeps only what may run now."""
+        """Find names by their words, the best first.
+
+        `runnable` keeps only what may run now, and `has_entry` what has something to run.
+        """
         with self._connection.working() as session:
-            found = catalogue.search(session, query, runnable=runnable, limit=limit)
-        return [Match(**{f.name: getattr(each, f.name) for f in fields(Match)}) for each in found]
+            found = catalogue.search(
+                session, query, runnable=runnable, has_entry=has_entry, limit=limit
+            )
+        return [
+            Match(**{f.name: getattr(each, f.name) for f in fields(Match)})
+            for each in found.matches
+        ]
 
     def show(self, ref: str) -> Details:
         """Return a bundle's files, checked against its digest, and whether it is approved."""
@@ -87,7 +101,11 @@ class Client:
             approved=found.approved,
             verdict=public_verdict(found.verdict),
             description=found.about.description,
-            entries=found.entries,
+            entries=tuple(entry.name for entry in found.entries),
+            usage=tuple(
+                Entry(name=entry.name, description=entry.description, usage=entry.usage)
+                for entry in found.entries
+            ),
             docs_path=found.about.docs_path,
             files={file.path: file.data for file in found.bundle},
         )

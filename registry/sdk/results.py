@@ -52,6 +52,20 @@ class Match:
     approved: bool
     status: str
     recent_runs: int
+    #: The script that matched best.
+    entry: str | None = None
+    #: The shell command that runs that script or else the main one, and its arguments.
+    command: str | None = None
+    usage: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A script that is meant to be run. `usage` shows the arguments that it takes."""
+
+    name: str
+    description: str
+    usage: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +80,8 @@ class Details:
     entries: tuple[str, ...]
     docs_path: str | None
     files: Mapping[str, bytes] = field(repr=False)
+    #: What each of `entries` does, and how to call it.
+    usage: tuple[Entry, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -177,8 +177,13 @@ def _static_file(name: str) -> Response:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    context = app.state.context
-    with closing(app.state.worker), running_webhook(context), running_pruner(context):
+    context, worker = app.state.context, app.state.worker
+    with (
+        closing(worker),
+        running_webhook(context),
+        running_pruner(context),
+        worker.embeddings.running(),
+    ):
         yield
 
 

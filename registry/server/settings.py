@@ -27,6 +27,7 @@ class ServerSettings(BaseSettings):
     health_max_age: int = Field(default=DAY, gt=0, le=365 * DAY)
     receipt_retention: int | None = None
     public_prefixes: Annotated[tuple[str, ...], NoDecode] = ()
+    search_model: str | None = None
     webhook_url: str | None = Field(default=None, repr=False)
     webhook_secret: str | None = Field(default=None, repr=False, validate_default=True)
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from registry.server.auth.tokens import Authenticator
+from registry.server.catalogue.embeddings import Embeddings
 from registry.server.catalogue.uploads import Uploads
 from registry.server.context import Context
 from registry.server.db.cache import RevisionReader
@@ -29,6 +30,7 @@ class Worker:
         self.probes = TimedExecutor(2, _PROBE_SECONDS)
         self._writers = asyncio.Semaphore(_MAX_WRITERS)
         self.uploads = Uploads()
+        self.embeddings = Embeddings(context)
         self.anonymous_posts = RateLimiter("attempts without a token or session")
         self.metrics = Metrics()
 

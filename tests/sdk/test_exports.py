@@ -10,7 +10,7 @@ import pytest
 import registry
 import registry.testing
 
-RESULTS = ["Approval", "Details", "Match", "Published", "RunResult", "Verdict"]
+RESULTS = ["Approval", "Details", "Entry", "Match", "Published", "RunResult", "Verdict"]
 ERRORS = [
     *("ConflictError", "CorruptError", "ForbiddenError", "InputError", "NotFoundError"),
     *("RateLimitError", "RefusedError", "RegistryError", "TooLargeError", "TrustError"),

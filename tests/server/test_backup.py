@@ -100,7 +100,7 @@ def test_a_backup_holds_few_long_rows_at_a_time(sqlite_registry, tmp_path):
 
 def test_every_declared_table_and_column_is_backed_up(registry):
     declared = {t.name: set(t.c.keys()) for t in complete_metadata().tables.values()}
-    del declared["stamp"], declared["change_journal"]
+    del declared["stamp"], declared["change_journal"], declared["search_embeddings"]
     with registry.context.read() as tx:
         stored = reflection.stored_tables(tx.db)
     assert {name: set(table.c.keys()) for name, table in stored.items()} == declared

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import literal, select, text
 
 from benchmarks.faults.callers import receipt_of
 from registry.server import worker
@@ -26,6 +26,11 @@ from registry.trust.times import DAY, format_time
 from tests.support.registries import HELLO, http_client
 
 DIGEST = "sha256:" + "a" * 64
+
+
+def recent_runs(db, name):
+    day = {"day": usage.first_recent_day(time.time())}
+    return db.scalar(select(usage.recent_runs_of(literal(name))), day)
 
 
 def receipt(number, days_ago=0, caller="ci@box", digest=DIGEST, **changes):
@@ -72,7 +77,7 @@ def test_a_receipt_that_is_sent_twice_counts_as_one_run(database):
     save(database, first)
     save(database, first, receipt(2))
     with database.read() as db:
-        assert usage.recent_runs(db, "a", time.time()) == 2
+        assert recent_runs(db, "a") == 2
 
 
 def test_a_receipt_that_an_earlier_release_stored_is_a_duplicate_when_it_comes_again(database):
@@ -156,4 +161,4 @@ def test_an_upgrade_counts_the_receipts_that_were_already_stored(database_url):
         migrate(database)
         with database.read() as db:
             (use,), _ = usage.recent_uses(db, [Pair("a", DIGEST)], time.time())
-            assert (usage.recent_runs(db, "a", time.time()), use.runs) == (2, 2)
+            assert (recent_runs(db, "a"), use.runs) == (2, 2)

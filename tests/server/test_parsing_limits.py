@@ -5,7 +5,7 @@ import pytest
 from registry.bundles.scripts import packages_of
 from registry.bundles.warnings import bundle_warnings
 from registry.server.catalogue import markdown
-from registry.server.catalogue.pages import render_docs
+from registry.server.catalogue.markdown import render_docs
 from registry.trust.bundle import Bundle, File
 from tests.support.registries import http_client
 

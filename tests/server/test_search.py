@@ -1,15 +1,24 @@
+import io
+from contextlib import closing
+
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, text
 
+from registry.bundles.archives import read_archive
 from registry.operations import approve
 from registry.operations.approve import prepare_review
 from registry.operations.catalogue import search
-from registry.server.catalogue.search import search_texts
+from registry.server.catalogue import store
+from registry.server.catalogue.index import search_texts
+from registry.server.db.engine import Database
+from registry.server.db.migrations import upgrade
+from registry.testing.registry import LocalRegistry
+from registry.trust.bundle import Bundle, File
 from registry.trust.names import Reference
 from tests.support.commands import ROOT
-from tests.support.registries import HELLO
+from tests.support.registries import HELLO, http_client
 
 
 def skill(description, docs=""):
@@ -88,6 +97,66 @@ def test_the_command_runs_the_named_script_and_not_its_library(registry, http):
     assert hits(http, "deploy")[0]["command"].endswith("--entry=tools/deploy.sh")
 
 
+SHEETS = {
+    "SKILL.md": "---\nname: sheets\ndescription: Office work\n---\n"
+    "```sh\npython -m scripts.recalc BOOK\npython scripts/split.py <book>\n```\n",
+    "scripts/recalc.py": '"""Recalculate formulas."""\nfrom scripts import cells\nprint(cells.X)\n',
+    "scripts/split.py": '"""Write each worksheet to its own file."""\nprint("split")\n',
+    "scripts/cells.py": "X = 'recalculated'\ndef parse(): ...\n",
+}
+
+
+def test_a_hit_names_the_script_that_matched_and_its_command_works(registry, http, cli):
+    registry.publish("sheets", SHEETS)
+    registry.approve("sheets")
+    (hit,) = hits(http, "recalculate my formulas")
+    assert (hit["entry"], hit["usage"]) == ("scripts.recalc", "BOOK")
+    assert hit["entries"] == ["scripts.recalc", "scripts/split.py"]
+    assert cli(*hit["command"].split()[1:], env=registry.env).out == "recalculated\n"
+    assert hits(http, "worksheets to files")[0]["entry"] == "scripts/split.py"
+    # Neither script is the main one, and the words fit neither.
+    assert [(each["entry"], each["command"]) for each in hits(http, "office")] == [(None, None)]
+
+
+def test_has_entry_keeps_what_has_something_to_run(registry, http):
+    registry.publish("prose", {"README.md": "About apples", "lib.py": "def f(): ...\n"})
+    registry.publish("tool", skill("Counts apples"))
+    registry.approve("prose", "tool")
+    for q in ("apples", ""):
+        assert sorted(found(http, q, runnable=True)) == ["prose", "tool"]
+        assert found(http, q, has_entry=True) == ["tool"]
+
+
+def test_publishing_says_when_an_approved_bundle_is_much_the_same(registry):
+    script = "#!/bin/sh\n" + "".join(f"echo step {n} of the job\n" for n in range(40))
+    client = registry.client()
+    client.publish({"go.sh": script}, name="first")
+    assert client.publish({"go.sh": script + "echo done\n"}, name="early").warnings == ()
+    registry.approve("first")
+    (warning,) = client.publish({"run.sh": script + "echo more\n"}, name="second").warnings
+    assert "registry show first@approved" in warning
+    assert client.publish({"go.sh": script.replace("step", "no")}, name="other").warnings == ()
+
+
+def test_an_archive_publishes_as_the_same_digest(registry, http):
+    digest = registry.publish("nested", {"only/a.sh": "true", "only/é.md": "text"})
+    archive = http.get(f"/v1/bundles/{digest}/archive")
+    assert read_archive(io.BytesIO(archive.content)).digest == digest
+    assert http.get(f"/v1/bundles/sha256:{'0' * 64}/archive").status_code == 404
+
+
+def test_an_upgrade_indexes_the_scripts_of_what_is_stored(database_url):
+    bundle = Bundle([File(path, text.encode()) for path, text in SHEETS.items()])
+    with closing(Database(database_url)) as database, database.write() as db:
+        upgrade(db, "0015")
+        store.save_bundle(db, bundle, "Office work", [])
+        store.set_newest(db, "sheets", bundle.digest, "ci", 0)
+        row = "(1, 'sheets', :digest, 1, '[\"scripts/cells.py\"]', 'sheets', 'office', '')"
+        db.execute(text(f"INSERT INTO search_texts VALUES {row}"), {"digest": bundle.digest})
+    with LocalRegistry(database_url) as registry, http_client(registry) as http:
+        assert hits(http, "formulas")[0]["entry"] == "scripts.recalc"
+
+
 def test_an_edit_is_marked_and_the_approved_content_is_still_found(registry, http):
     registry.publish("tool", skill("Counts apples"))
     assert found(http, "apples", runnable=True) == []
@@ -145,7 +214,7 @@ def test_the_command_marks_unapproved_text(sqlite_registry, cli, approved):
     assert ("[unapproved] Counts apples" in done.out) is not approved
     shown = cli("show", "tool", env=sqlite_registry.env)
     assert ("[unapproved] Counts apples" in shown.out) is not approved
-    assert ("$ registry run tool '--entry=a b.py'" in done.out) is approved
+    assert "registry run tool '--entry=a b.py'" in shown.out
 
 
 def test_content_approved_after_a_later_publish_is_found(sqlite_registry):
@@ -154,7 +223,9 @@ def test_content_approved_after_a_later_publish_is_found(sqlite_registry):
         review = prepare_review(session, [Reference("tool")])
         sqlite_registry.publish("tool", skill("Counts pears"))
         approve.append(session, review.log, sqlite_registry.key, review.approval())
-        assert [hit.ref for hit in search(session, "apples", runnable=True)] == ["tool@approved"]
+        assert [hit.ref for hit in search(session, "apples", runnable=True).matches] == [
+            "tool@approved"
+        ]
 
 
 def test_runs_are_counted(registry, http, cli):

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from registry.bundles.entries import Entry, graph_command, is_graph
 from registry.bundles.source import Source
 from registry.cli import output
 from registry.cli.commands.publish import read_local
@@ -28,12 +29,13 @@ _MAX_VERSIONS = 10
 
 
 def configure_search(parser: argparse.ArgumentParser) -> None:
-    """Find bundles by the words of their names, descriptions and docs.
+    """Find bundles by their names, descriptions, scripts and docs.
 
     The best match comes first. With no words, it lists names.
     """
     parser.add_argument("words", metavar="WORDS", nargs="*", help="plain words for the task")
     parser.add_argument("--runnable", action="store_true", help="only what may run now")
+    parser.add_argument("--has-entry", action="store_true", help="only what has something to run")
     parser.add_argument(
         "--limit", metavar="N", type=int, default=SEARCH_LIMIT, help="default: %(default)s"
     )
@@ -43,24 +45,38 @@ def configure_search(parser: argparse.ArgumentParser) -> None:
 
 def handle_search(args: argparse.Namespace) -> int:
     with connect() as session:
-        found = search(session, " ".join(args.words), runnable=args.runnable, limit=args.limit)
+        found, notice = search(
+            session,
+            " ".join(args.words),
+            runnable=args.runnable,
+            has_entry=args.has_entry,
+            limit=args.limit,
+        )
+    if notice and args.words:
+        output.print_err(f"note: {notice}")
     if not found:
         output.print_err(
             "Nothing that may run now matches." if args.runnable else "Nothing matches."
         )
     lines = (line for each in found for line in _match_lines(each))
-    output.report(args, {"items": [each._asdict() for each in found]}, lines)
+    output.report(args, {"items": [each._asdict() for each in found], "notice": notice}, lines)
     return 0
 
 
 def _match_lines(found: Match) -> Iterator[str]:
     runs = f", runs in 30 days: {found.recent_runs:,}" if found.recent_runs else ""
     yield f"{found.ref}  ({found.status}{runs})"
-    if found.description:
-        mark = "" if found.approved else "[unapproved] "
-        yield f"  {mark}{textwrap.shorten(found.description, _DESCRIPTION_WIDTH, placeholder='…')}"
+    mark = "" if found.approved else "[unapproved] "
+    for text in dict.fromkeys(filter(None, (found.description, found.entry_description))):
+        yield f"  {mark}{textwrap.shorten(text, _DESCRIPTION_WIDTH, placeholder='…')}"
     if found.runnable and found.command:
-        yield f"  $ {found.command}"
+        yield f"  $ {_with_usage(found.command, found.usage)}"
+    elif found.runnable and found.entries:
+        yield f"  Its entries: registry show {found.ref}"
+
+
+def _with_usage(command: str, usage: str | None) -> str:
+    return f"{command} -- {usage}" if usage else command
 
 
 def configure_show(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +99,8 @@ def handle_show(args: argparse.Namespace) -> int:
     value = verdict.to_json() | {
         "approved": approved,
         "description": description,
-        "entries": entries,
+        "entries": [entry.name for entry in entries],
+        "usage": [entry.to_json(str(reference)) for entry in entries],
         "files": [file._asdict() for file in bundle.listing.files],
         "versions": versions,
     }
@@ -91,12 +108,20 @@ def handle_show(args: argparse.Namespace) -> int:
     lines = [
         *output.verdict_lines(verdict),
         *(["", mark + description] if description else []),
-        *["", f"Entries: {', '.join(entries) or 'none'}"],
+        *(["", f"A graph: {graph_command(str(reference))}"] if is_graph(bundle) else []),
+        *["", *_entry_lines(entries, str(reference), mark)],
         *["", "Files:", *output.columns(files)],
         *["", "Latest versions:", *_version_lines(versions)],
     ]
     output.report(args, value, lines)
     return 0
+
+
+def _entry_lines(entries: list[Entry], ref: str, mark: str) -> Iterator[str]:
+    yield "Entries:" if entries else "Entries: none"
+    for entry in entries:
+        yield f"  {mark}{entry.name}  {entry.description}".rstrip()
+        yield f"    {mark}$ {_with_usage(entry.command(ref), entry.usage)}"
 
 
 def _version_lines(versions: list[dict[str, Any]]) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """Publishing: storing a bundle and making it a name's newest. It never approves anything."""
 
+import json
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
@@ -8,12 +10,13 @@ from registry.bundles.metadata import read_metadata
 from registry.bundles.packages import locked_packages
 from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
+from registry.bundles.sketch import Sketch
 from registry.bundles.source import Source
 from registry.bundles.step import read_step
 from registry.bundles.warnings import bundle_warnings
-from registry.errors import ConflictError, CorruptError
+from registry.errors import ConflictError, CorruptError, UnreachableError
 from registry.server.auth.tokens import Caller
-from registry.server.catalogue import search, store
+from registry.server.catalogue import index, store
 from registry.server.catalogue.aliases import refuse_alias_conflicts
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
@@ -22,6 +25,7 @@ from registry.trust.verdict import Reason, approval_status
 
 #: As the expected digest, says that the name must be new.
 NOTHING = "none"
+_MAX_DUPLICATES = 3
 
 
 class StoredVersion(NamedTuple):
@@ -50,8 +54,9 @@ def publish(
     step = read_step(bundle)
     locked_packages(bundle, step)
     needs, described = step.needs.steps.values(), read_metadata(bundle)
-    words = search.searchable(name, bundle, described)
+    indexed = index.indexed_row(name, bundle, step, described)
     warnings = list(map(str, bundle_warnings(bundle)))
+    is_new_name = False
     with context.write(only=(name, bundle.digest)) as tx:
         request = IdempotentRequest(
             tx.db, caller.id, idempotency_key, "publish", name, bundle.digest
@@ -61,12 +66,17 @@ def publish(
             _refuse_purged(tx, bundle.digest)
             refuse_alias_conflicts(tx.db, name, step.needs.steps)
             store.save_bundle(tx.db, bundle, described.description, needs)
-            changed = _move(tx, caller, name, bundle.digest, expect)
+            previous = _move(tx, caller, name, bundle.digest, expect)
+            changed, is_new_name = previous != bundle.digest, previous is None
             if source:
                 _claim_source(tx, caller, name, bundle.digest, source, moved=changed)
-            search.index(tx, name, bundle.digest, words)
+            index.add_text(tx.db, indexed)
+            if not is_new_name:
+                index.prune_texts(tx, name)
             request.store_response(changed, tx.now)
         warnings = [*_refusal_warnings(tx, name, bundle.digest), *warnings]
+    if is_new_name:
+        warnings += _duplicate_warnings(context, name, Sketch(*json.loads(indexed["sketch"])))
     return StoredVersion(name, bundle.digest, changed, warnings)
 
 
@@ -74,15 +84,20 @@ def make_newest(tx: Transaction, caller: Caller, name: str, digest: str) -> bool
     """Move a name to stored content, and say whether that changed anything."""
     caller.require("publish", name)
     bundle = store.read_bundle(tx.db, digest)
-    changed = _move(tx, caller, name, digest, None)
-    search.index(tx, name, digest, search.searchable(name, bundle, read_metadata(bundle)))
-    return changed
+    previous = _move(tx, caller, name, digest, None)
+    row = index.indexed_row(name, bundle, read_step(bundle), read_metadata(bundle))
+    index.add_text(tx.db, row)
+    index.prune_texts(tx, name)
+    return previous != digest
 
 
-def _move(tx: Transaction, caller: Caller, name: str, digest: str, expect: str | None) -> bool:
+def _move(
+    tx: Transaction, caller: Caller, name: str, digest: str, expect: str | None
+) -> str | None:
+    """Make a digest the name's newest, and return what was its newest before."""
     newest = store.newest_digest(tx.db, name)
     if newest == digest:
-        return False
+        return newest
     if expect not in (None, newest or NOTHING):
         raise ConflictError(
             f"The newest content of {name} is {newest or NOTHING}, not {expect}.",
@@ -92,7 +107,7 @@ def _move(tx: Transaction, caller: Caller, name: str, digest: str, expect: str |
         )
     store.set_newest(tx.db, name, digest, caller.name, tx.now)
     tx.record_event(caller.name, "publish", f"{name}@{digest}")
-    return True
+    return newest
 
 
 def _claim_source(
@@ -125,3 +140,20 @@ def _refusal_warnings(tx: Transaction, name: str, digest: str) -> list[str]:
     if found is None or found.reason not in (Reason.REVOKED, Reason.REJECTED):
         return []
     return [f"This content stays refused until an approval lifts that. {found.detail}"]
+
+
+def _duplicate_warnings(context: Context, name: str, sketch: Sketch) -> list[str]:
+    """Name the approved bundles that are much the same. The publish has been committed by now."""
+    warnings = []
+    with suppress(CorruptError, UnreachableError), context.read() as tx:
+        for other, digest, theirs in index.sharing_a_key(tx.db, sketch, other_than=name):
+            part = sketch.likeness(theirs)
+            status = (
+                part and tx.log and approval_status(tx.log, other, digest, tx.now, as_current=True)
+            )
+            if status and status.reason == Reason.OK:
+                warnings.append(
+                    f"{other} is approved, and its {part} is much the same. It may do this job "
+                    f"already: registry show {other}@approved"
+                )
+    return sorted(warnings)[:_MAX_DUPLICATES]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, select, update
 from registry.errors import CorruptError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store
-from registry.server.catalogue.search import erase_texts
+from registry.server.catalogue.index import erase_texts
 from registry.server.catalogue.store import blobs, bundle_blobs, bundles, dependencies, versions
 from registry.server.context import Context, Transaction
 from registry.server.db.engine import Database

@@ -4,7 +4,7 @@ from typing import Annotated, Any, BinaryIO, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from registry.bundles.archives import read_archive
 from registry.bundles.source import parse_source, public_address
@@ -12,8 +12,9 @@ from registry.errors import InputError
 from registry.server.catalogue import publish as publishing
 from registry.server.catalogue import purge as purging
 from registry.server.catalogue import search, services, skills
+from registry.server.catalogue.index import MAX_ENTRIES_LISTED
 from registry.server.catalogue.json_upload import read_json_upload
-from registry.server.catalogue.search import Hit
+from registry.server.catalogue.search import Filter, Hit
 from registry.server.catalogue.services import VersionStatus
 from registry.server.catalogue.uploads import is_archive
 from registry.server.http.downloads import SMALL_FILE_BYTES, turn_to_read_content
@@ -119,14 +120,21 @@ class VersionOut(BaseModel):
 
 
 class HitOut(VersionOut):
-    """`status` is the reason that a check of `ref` gives. `warning` marks unapproved text."""
+    """`status` is the reason that a check of `ref` gives. `warning` marks unapproved text.
+
+    `entry` is the script that matched best. `command` runs it, or else the main entry, which
+    `entry_description` describes. `usage` shows its arguments, which follow `--`.
+    """
 
     ref: str
     approved: bool
     warning: str | None
     runnable: bool
     entries: list[str]
+    entry: str | None
+    entry_description: str | None
     command: str | None
+    usage: str | None
     recent_runs: int
 
     @classmethod
@@ -139,10 +147,22 @@ class HitOut(VersionOut):
             approved=hit.approved,
             warning=None if hit.approved else UNAPPROVED,
             runnable=hit.runnable,
-            entries=hit.entries,
+            entries=[entry.name for entry in hit.entries[:MAX_ENTRIES_LISTED]],
+            entry=hit.matched.name if hit.matched else None,
+            entry_description=hit.suggested.description or None if hit.suggested else None,
             command=hit.command,
+            usage=hit.suggested.usage or None if hit.suggested else None,
             recent_runs=hit.recent_runs,
         )
+
+
+class Page_HitOut_(Page[HitOut]):  # noqa: N801 (generated clients know it by this name)
+    """`notice` says why matching by meaning, though it is set up, was not wholly in use."""
+
+    model_config = ConfigDict(title="Page[HitOut]")
+
+    matching: Literal["words", "words and meaning"]
+    notice: str | None
 
 
 class FileOut(BaseModel):
@@ -164,14 +184,21 @@ class BundleOut(BaseModel):
 @content_router.get("/scripts")
 def search_scripts(
     context: TheContext,
+    worker: TheWorker,
     q: str = "",
-    runnable: bool = False,
+    runnable: Annotated[bool, Query(description="Only what may run now")] = False,
+    has_entry: Annotated[bool, Query(description="Only what has an entry or a graph")] = False,
     cursor: TextCursor = "",
     limit: Limit = 100,
-) -> Page[HitOut]:
-    """Search names, descriptions and docs, the best match first. Without `q`, list every name."""
-    hits = search.search(context, q, runnable=runnable, cursor=cursor, limit=limit + 1)
-    return page_of(hits, limit, HitOut.of_hit, lambda hit: hit.cursor)
+) -> Page_HitOut_:
+    """Search names, descriptions, entries and docs, the best first. Without `q`, list all names."""
+    embeddings = worker.embeddings
+    notice, is_ready = embeddings.notice, embeddings.is_ready
+    hits = search.search(context, q, Filter(runnable, has_entry), embeddings, cursor, limit + 1)
+    page = page_of(hits, limit, HitOut.of_hit, lambda hit: hit.cursor)
+    return Page_HitOut_(
+        **dict(page), matching="words and meaning" if is_ready else "words", notice=notice
+    )
 
 
 @content_router.get("/queue")
@@ -207,6 +234,22 @@ def read_bundle(context: TheContext, digest: str) -> BundleOut:
     listing, names = services.describe_bundle(context, parse_digest(digest))
     files = [FileOut(**file._asdict()) for file in listing.files]
     return BundleOut(digest=listing.digest, names=names, files=files, listing=listing.text)
+
+
+@content_router.get(
+    "/bundles/{digest}/archive",
+    response_class=Response,
+    responses={200: {"content": {"application/gzip": {}}}},
+)
+def read_bundle_archive(context: TheContext, digest: str) -> Response:
+    """Give a whole bundle as a tar.gz, approved or not. Damaged content is never served."""
+    digest = parse_digest(digest)
+    name = f"{digest.removeprefix('sha256:')[:12]}.tar.gz"
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(services.read_archive(context, digest), 200, headers, "application/gzip")
 
 
 @content_router.get(

@@ -1,210 +1,70 @@
-"""Full-text search of names, descriptions and docs: the indexed words, ranking and results.
+"""Finding names by words and by meaning, with each one's status and a command that runs it."""
 
-Each database derives its own index from the table `search_texts`, in objects named `fulltext…`: an
-FTS5 table updated by triggers, or generated vectors. So a backup needs only that table.
-"""
-
-import json
-import math
-import shlex
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
-from sqlalchemy import (
-    Column,
-    Connection,
-    ForeignKey,
-    Integer,
-    Table,
-    Text,
-    UniqueConstraint,
-    delete,
-    func,
-    insert,
-    select,
-    text,
-)
+from sqlalchemy import bindparam, select
 
-from registry.bundles.metadata import Metadata
-from registry.bundles.scripts import scripts_in
-from registry.bundles.step import read_step
-from registry.errors import CorruptError, InputError
-from registry.server.catalogue import store
+from registry.bundles.entries import Entry, graph_command
+from registry.errors import InputError
+from registry.server.catalogue import index, store
+from registry.server.catalogue.embeddings import Embeddings, Nearest
+from registry.server.catalogue.index import search_texts
 from registry.server.catalogue.services import VersionStatus, version_status
-from registry.server.catalogue.store import bundles, names
+from registry.server.catalogue.store import Version, bundles, names, versions
 from registry.server.context import Context, Transaction
-from registry.server.db.schema import Identifier, metadata
 from registry.server.runs import usage
 from registry.server.verdicts import services as verdicts_services
 from registry.text.words import query_words, words_in
-from registry.trust.bundle import Bundle
-from registry.trust.names import Reference
-from registry.trust.verdict import Reason, approval_status
-
-FIELDS = ("name_words", "description_words", "docs_words")
-
-search_texts = Table(
-    "search_texts",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("name", Identifier, nullable=False),
-    Column("digest", Identifier, ForeignKey(bundles.c.digest), nullable=False),
-    Column("docs_size", Integer, nullable=False),
-    Column("entries", Text, nullable=False),
-    *(Column(field, Text, nullable=False) for field in FIELDS),
-    UniqueConstraint("name", "digest"),
-)
-
-# A word that ends in a digit is neither stemmed nor dropped as a stop word. Keeping that spelling
-# too lets `configurat` find `configuration`, and `up` find `set-up`.
-_VERBATIM = "0"
-_MAX_CHARACTERS = 100_000
-_MAX_LISTED_IDS = 5000
-
-
-_WEIGHTS = dict(zip(FIELDS, (5.0, 2.5, 1.0), strict=True))
-_PREFIX_WEIGHT = 0.4
-_SATURATION = 3.0
-#: Docs with more distinct words than this match by chance more often.
-_TYPICAL_DOCS_SIZE = 300
-
-
-MAX_ENTRIES_LISTED = 20
-_RECENT_VERSIONS = 5
+from registry.trust.names import Reference, is_name
+from registry.trust.verdict import AWAITING_APPROVAL, Reason, approval_status
 
 # `run` settles unknown health by itself, by running the checks first.
 RUNNABLE = (Reason.OK, Reason.HEALTH_UNKNOWN)
 
+#: Rankings are fused by the sum of 1 / (this + rank), over their first `_FUSED` places.
+_RANK_OFFSET, _FUSED = 5, 100
+_MIN_ENTRY_SIMILARITY = 0.4
+_ENDING = re.compile(r"(?<=...)(?:ing|ion|e[drs]|[es])$")
 
-class Searchable(NamedTuple):
-    """What is indexed of a bundle: the words of each field, and the names of its entries."""
-
-    name_words: list[str]
-    description_words: list[str]
-    docs_words: list[str]
-    entries: list[str]
-
-
-class Indexed(NamedTuple):
-    id: int
-    name: str
-    digest: str
-    docs_size: int
-    newest: str
-
-
-_NEXT_ID = select(func.coalesce(func.max(search_texts.c.id), 0) + 1).scalar_subquery()
-_ADD_TEXT = insert(search_texts).values(id=_NEXT_ID).inline()
-
-
-def save_text(db: Connection, name: str, digest: str, found: Searchable) -> None:
-    """Add a version's words, unless they are there."""
-    if entries_of(db, name, digest) is not None:
-        return
-    row = {
-        "name": name,
-        "digest": digest,
-        "docs_size": len(found.docs_words),
-        "entries": json.dumps(found.entries),
-        "name_words": _with_verbatim(found.name_words),
-        "description_words": _with_verbatim(found.description_words),
-        "docs_words": " ".join(found.docs_words)[:_MAX_CHARACTERS],
-    }
-    db.execute(_ADD_TEXT, row)
+_INDEXED = (
+    select(
+        *(versions, bundles.c.description, bundles.c.purged_at),
+        *(search_texts.c.entries, search_texts.c.graph, names.c.digest == versions.c.digest),
+        usage.recent_runs_of(versions.c.name),
+    )
+    .join_from(versions, bundles)
+    .join(names, names.c.name == versions.c.name)
+    .outerjoin(
+        search_texts,
+        (search_texts.c.name == versions.c.name) & (search_texts.c.digest == versions.c.digest),
+    )
+    .where(versions.c.digest.in_(bindparam("digests")), versions.c.name.in_(bindparam("names")))
+)
 
 
-def keep_only(db: Connection, name: str, digests: Collection[str]) -> None:
-    others = (search_texts.c.name == name) & search_texts.c.digest.not_in(digests)
-    db.execute(delete(search_texts).where(others))
+class Filter(NamedTuple):
+    """`runnable` keeps what may run now, and `has_entry` what has an entry or is a graph.
 
-
-def erase_texts(db: Connection, digests: Collection[str]) -> None:
-    """Remove these bundles' words, under every name."""
-    db.execute(delete(search_texts).where(search_texts.c.digest.in_(digests)))
-    if db.dialect.name == "sqlite":
-        # FTS5 records a deletion by writing the words once more, until its segments are merged.
-        db.execute(text("INSERT INTO fulltext (fulltext) VALUES ('rebuild')"))
-
-
-def entries_of(db: Connection, name: str, digest: str) -> list[str] | None:
-    version = (search_texts.c.name == name) & (search_texts.c.digest == digest)
-    stored = db.scalar(select(search_texts.c.entries).where(version))
-    return None if stored is None else list(json.loads(stored))
-
-
-def count_texts(db: Connection) -> int:
-    return db.scalar(select(func.count()).select_from(search_texts)) or 0
-
-
-def ids_matching(db: Connection, field: str, word: str, *, as_prefix: bool) -> set[int]:
-    """Return the texts whose field has the word in any inflection, or a word that starts so.
-
-    `word` comes from `words_in`, so it holds nothing that either query language acts on.
+    `group` keeps the hits of one `Hit.group`.
     """
-    if db.dialect.name == "sqlite":
-        query = "SELECT group_concat(rowid) FROM fulltext WHERE fulltext MATCH :terms"
-        terms = f'{field}: "{word}"{"*" * as_prefix}'
-    else:
-        query = (
-            "SELECT string_agg(id::text, ',') FROM search_texts "
-            f"WHERE fulltext_{field} @@ to_tsquery('english', :terms)"
-        )
-        terms = f"{word}:*" if as_prefix else word
-        terms += f" | {word}{_VERBATIM}" * (word.isalpha() and field != "docs_words")
-    ids = db.scalar(text(query), {"terms": terms})
-    return set(map(int, ids.split(","))) if ids else set()
 
+    runnable: bool = False
+    has_entry: bool = False
+    group: str = ""
 
-def prefer_index(db: Connection) -> None:
-    """Disable sequential scans: PostgreSQL's planner ignores the cost of unpacking long vectors."""
-    if db.dialect.name == "postgresql":
-        db.execute(text("SET LOCAL enable_seqscan = off"))
-
-
-def read_indexed(db: Connection, ids: Collection[int]) -> list[Indexed]:
-    texts = search_texts.c
-    query = select(texts.id, texts.name, texts.digest, texts.docs_size, names.c.digest)
-    query = query.join_from(search_texts, names, names.c.name == texts.name)
-    if len(ids) <= _MAX_LISTED_IDS:
-        query = query.where(texts.id.in_(ids))
-    return [Indexed(*row) for row in db.execute(query).all() if row[0] in ids]
-
-
-def ranked(db: Connection, query: str) -> list[Indexed]:
-    """Return every text that has any of the query's words, the best match first.
-
-    The score follows BM25: a rare word counts for more, and repeats soon stop counting.
-    PostgreSQL's own ranking ignores rarity, and ranking here gives one order on both databases.
-    """
-    words = query_words(query)
-    prefer_index(db)
-    total = count_texts(db)
-    scores: dict[int, float] = defaultdict(float)
-    matched: Counter[int] = Counter()
-    for word in words:
-        weights = _weights(db, word)
-        rarity = math.log(1 + (total + 1) / (len(weights) + 0.5))
-        matched.update(weights.keys())
-        for text_id, weight in weights.items():
-            scores[text_id] += rarity * weight / (weight + _SATURATION)
-    typed = "-".join(query.lower().split())
-
-    def order(found: Indexed) -> tuple[bool, bool, float, int, str]:
-        score = scores[found.id] * math.sqrt(matched[found.id])
-        score /= 1 + 0.1 * math.log(max(1, found.docs_size / _TYPICAL_DOCS_SIZE))
-        name = found.name
-        return name != typed, name.rpartition("/")[2] != typed, -score, len(name), name
-
-    return sorted(read_indexed(db, scores), key=order)
+    def keeps(self, hit: "Hit") -> bool:
+        return (hit.runnable or not self.runnable) and self.group in ("", hit.group)
 
 
 class Hit(NamedTuple):
     """A version that matches. `status` is the reason that a check of `ref` gives.
 
-    Unless `approved`, no one has vouched for its description or its entries' names.
+    `matched` is the entry that best fits the query. Unless `approved`, no one has vouched for
+    its description or its entries.
     """
 
     version_status: VersionStatus
@@ -212,7 +72,9 @@ class Hit(NamedTuple):
     status: str
     detail: str
     approved: bool
-    entries: list[str]
+    entries: list[Entry]
+    matched: Entry | None
+    is_graph: bool
     recent_runs: int
     cursor: str
 
@@ -221,110 +83,177 @@ class Hit(NamedTuple):
         return self.status in RUNNABLE
 
     @property
+    def group(self) -> str:
+        """`approved` if it may run, `waiting` if it lacks a signature, and otherwise `refused`."""
+        if self.runnable:
+            return "approved"
+        return "waiting" if self.status in AWAITING_APPROVAL else "refused"
+
+    @property
+    def suggested(self) -> Entry | None:
+        """The entry to run: the one that matched, or else the main one."""
+        main = (entry for entry in self.entries if entry.is_main)
+        return None if self.is_graph else self.matched or next(main, None)
+
+    @property
     def command(self) -> str | None:
-        """The command that runs its first entry, if it has one."""
-        if not self.entries:
-            return None
-        is_implied = len(self.entries) == 1 or "default" in self.entries
-        entry = [] if is_implied else [f"--entry={self.entries[0]}"]
-        return shlex.join(["registry", "run", self.ref, *entry])
+        if self.is_graph:
+            return graph_command(self.ref)
+        return self.suggested.command(self.ref) if self.suggested else None
 
 
 class _Candidate(NamedTuple):
     name: str
-    digest: str
-    is_newest: bool
+    digests: set[str]
     cursor: str
 
 
+class _Indexed(NamedTuple):
+    version: Version
+    entries: str | None
+    graph: int | None
+    is_newest: bool
+    recent_runs: int | None
+
+
 def search(
-    context: Context, query: str, *, runnable: bool = False, cursor: str = "", limit: int = 100
+    context: Context,
+    query: str,
+    only: Filter,
+    embeddings: Embeddings | None = None,
+    cursor: str = "",
+    limit: int = 100,
 ) -> list[Hit]:
     """Return one hit a name: the best first, or for an empty query all in order of name.
 
     A name whose edit waits is also found by its approved content, as `NAME@approved`. To go on
     after a hit, pass its `cursor`.
     """
+    words = query_words(query)
+    nearest = embeddings.nearest(query) if embeddings and words else {}
     with context.read() as tx:
-        find = _matching if query.strip() else _all_names
-        return list(islice(_hits(tx, find(tx, query, runnable, cursor), runnable), limit))
+        if query.strip():
+            candidates = _matching(tx, query, nearest, cursor)
+        else:
+            candidates = _all_names(tx, only, cursor)
+        found = _read(tx, candidates, only, batch_size=min(max(limit, 20), 200))
+        # A vector outlasts a purge by a moment.
+        found = ((each, place) for each, place in found if each.entries or not words)
+        hits = (_hit(tx, each, place, words, nearest) for each, place in found)
+        return list(islice(filter(only.keeps, hits), limit))
 
 
-def searchable(name: str, bundle: Bundle, described: Metadata) -> Searchable:
-    """Return the words to index for a bundle."""
-    # A script that is published with its libraries is the one that the name ends with.
-    scripts = sorted(scripts_in(bundle), key=lambda path: not f"/{name}".endswith(f"/{path}"))
-    entries = (list(read_step(bundle).entries) or scripts)[:MAX_ENTRIES_LISTED]
-    docs = words_in(" ".join([*entries, described.docs]))
-    return Searchable(words_in(name), words_in(described.description), docs, entries)
+def best_entry(
+    entries: Sequence[Entry], words: Iterable[str], similarities: Sequence[float] = ()
+) -> Entry | None:
+    """Return the entry that fits the words best, or None if none fits well.
+
+    A word counts double in an entry's name, and less the more entries have it.
+    """
+    wanted = _stems(words)
+    in_name = [wanted & _stems(words_in(each.stem)) for each in entries]
+    in_text = [wanted & _stems(words_in(f"{each.description} {each.usage}")) for each in entries]
+    spread = Counter(chain.from_iterable(map(set.union, in_name, in_text)))
+    scores = [
+        sum((1 + (word in named)) / spread[word] for word in named | described)
+        for named, described in zip(in_name, in_text, strict=True)
+    ]
+    for place, similarity in enumerate(similarities[: len(scores)]):
+        scores[place] += 4 * similarity * (similarity >= _MIN_ENTRY_SIMILARITY)
+    # One word of a long query may be in a description by chance.
+    enough = 1 if len(wanted) <= 2 else 1.5
+    return entries[scores.index(max(scores))] if max(scores, default=0) >= enough else None
 
 
-def index(tx: Transaction, name: str, digest: str, found: Searchable) -> None:
-    """Make a name's newest content searchable, and drop what is neither current nor recent."""
-    save_text(tx.db, name, digest, found)
-    with suppress(CorruptError):  # With a damaged log it is unknown which to keep.
-        current = _current(tx, name)
-        # A review that began before this publish can still make an earlier version current.
-        recent = (each.digest for each in store.versions_of(tx.db, name, None, _RECENT_VERSIONS))
-        waiting = takewhile(lambda each: each != current, recent)
-        keep_only(tx.db, name, {digest, current or digest, *waiting})
-
-
-def _with_verbatim(words: Sequence[str]) -> str:
-    return " ".join([*words, *(word + _VERBATIM for word in words if word.isalpha())])
-
-
-def _weights(db: Connection, word: str) -> dict[int, float]:
-    weights: dict[int, float] = defaultdict(float)
-    for field, weight in _WEIGHTS.items():
-        whole = ids_matching(db, field, word, as_prefix=False)
-        for text_id in whole:
-            weights[text_id] += weight
-        # Nearly every doc has a word that starts with any one or two letters.
-        if len(word) > 2 or field == "name_words":
-            for text_id in ids_matching(db, field, word, as_prefix=True) - whole:
-                weights[text_id] += weight * _PREFIX_WEIGHT
-    return weights
-
-
-def _matching(tx: Transaction, query: str, runnable: bool, cursor: str) -> Iterator[_Candidate]:
+def _matching(tx: Transaction, query: str, nearest: Nearest, cursor: str) -> Iterator[_Candidate]:
     if cursor and not (cursor.isascii() and cursor.isdigit()):
         raise InputError("The cursor is not one of this search.", hint="Start again without it.")
-    found = ranked(tx.db, query)
-    by_newest = {each.name for each in found if each.digest == each.newest}
-    for position, each in islice(enumerate(found, 1), min(int(cursor or 0), len(found)), None):
-        is_newest = each.digest == each.newest
-        if each.name in by_newest and not runnable:
-            is_shown = is_newest
-        else:
-            is_shown = each.digest == _current(tx, each.name)
-        if is_shown:
-            yield _Candidate(each.name, each.digest, is_newest, str(position))
+    candidates = enumerate(_ranked_names(tx, query, nearest), 1)
+    for position, (name, digests) in islice(candidates, int(cursor[:18] or 0), None):
+        yield _Candidate(name, digests, str(position))
 
 
-def _all_names(tx: Transaction, _query: str, runnable: bool, cursor: str) -> Iterator[_Candidate]:
+def _ranked_names(tx: Transaction, query: str, nearest: Nearest) -> Iterator[tuple[str, set[str]]]:
+    """Yield each name that matches with its versions that do. A name that was typed is first."""
+    typed = "-".join(query.lower().split())
+    named = index.named(tx.db, typed) if is_name(typed) else []
+    by_words = index.ranked(tx.db, query_words(query))
+    scores: dict[tuple[str, str], float] = defaultdict(float)
+    for ranking in (islice(by_words, _FUSED), nearest):
+        for rank, version in enumerate(ranking, 1):
+            scores[version] += 1 / (_RANK_OFFSET + rank)
+    stems = _stems(query_words(query))
+
+    def order(version: tuple[str, str]) -> tuple[bool, float]:
+        return _stems(words_in(version[0].rpartition("/")[2])) != stems, -scores[version]
+
+    seen: set[str] = set()
+    for part in ([*named, *sorted(scores, key=order)], by_words):
+        digests = defaultdict(set)
+        for name, digest in part:
+            digests[name].add(digest)
+        yield from (each for each in digests.items() if each[0] not in seen)
+        seen.update(digests)
+
+
+def _all_names(tx: Transaction, only: Filter, cursor: str) -> Iterator[_Candidate]:
     for name, newest in store.newest_digests(tx.db).items():
-        if name > cursor and (digest := _current(tx, name) if runnable else newest):
-            yield _Candidate(name, digest, digest == newest, name)
+        if name > cursor and (digest := _current(tx, name) if only.runnable else newest):
+            yield _Candidate(name, {digest}, name)
 
 
-def _hits(tx: Transaction, candidates: Iterable[_Candidate], runnable: bool) -> Iterator[Hit]:
-    for name, digest, is_newest, cursor in candidates:
-        version = store.find_version(tx.db, name, digest)
-        if version is None:
-            continue
-        found, reference = version_status(tx, version), Reference(name, approved=not is_newest)
-        status, detail = found.approval.reason.value, found.approval.detail
-        if status == Reason.OK:
-            verdict = verdicts_services.decide_from_database(tx, reference)
-            status, detail = verdict.reason, verdict.detail
-        own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
-        approved = own is not None and own.reason == Reason.OK
-        entries = entries_of(tx.db, name, digest) or []
-        runs = usage.recent_runs(tx.db, name, tx.now)
-        hit = Hit(found, str(reference), status, detail, approved, entries, runs, cursor)
-        if hit.runnable or not runnable:
-            yield hit
+def _read(
+    tx: Transaction, candidates: Iterator[_Candidate], only: Filter, batch_size: int
+) -> Iterator[tuple[_Indexed, str]]:
+    """Yield the version that stands for each candidate: its newest, or else its current one."""
+    if only.runnable:
+        candidates = (each for each in candidates if _current(tx, each.name) in each.digests)
+    while batch := list(islice(candidates, batch_size)):
+        wanted = {
+            "names": [each.name for each in batch],
+            "digests": [digest for each in batch for digest in each.digests],
+            "day": usage.first_recent_day(tx.now),
+        }
+        rows = tx.db.execute(_INDEXED, wanted)
+        read = {(row[0], row[1]): _Indexed(Version(*row[:-4]), *row[-4:]) for row in rows}
+        for name, digests, cursor in batch:
+            versions = [read[name, digest] for digest in digests if (name, digest) in read]
+            newest = (each for each in versions if each.is_newest and not only.runnable)
+            current = (each for each in versions if each.version.digest == _current(tx, name))
+            found = next(chain(newest, current), None)
+            if found and (not only.has_entry or found.graph or found.entries not in (None, "[]")):
+                yield found, cursor
+
+
+def _hit(tx: Transaction, found: _Indexed, cursor: str, words: list[str], nearest: Nearest) -> Hit:
+    name, digest = found.version.name, found.version.digest
+    reference = Reference(name, approved=not found.is_newest)
+    approval = version_status(tx, found.version)
+    status, detail = approval.approval.reason.value, approval.approval.detail
+    if status == Reason.OK:
+        verdict = verdicts_services.decide_from_database(tx, reference)
+        status, detail = verdict.reason, verdict.detail
+    own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
+    entries = index.stored_entries(found.entries)
+    if len(entries) > 1:
+        # The words of the name found the bundle, and say nothing of which entry is meant.
+        words = [word for word in words if word not in words_in(name)]
+    return Hit(
+        approval,
+        str(reference),
+        status,
+        detail,
+        approved=own is not None and own.reason == Reason.OK,
+        entries=entries,
+        matched=best_entry(entries, words, nearest.get((name, digest), ())),
+        is_graph=bool(found.graph),
+        recent_runs=int(found.recent_runs or 0),
+        cursor=cursor,
+    )
+
+
+def _stems(words: Iterable[str]) -> set[str]:
+    return {_ENDING.sub("", word) for word in words}
 
 
 def _current(tx: Transaction, name: str) -> str | None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from registry.bundles.archives import write_archive
 from registry.errors import CorruptError, NotFoundError
 from registry.review.approvals import resolve
 from registry.server.catalogue import store
@@ -106,6 +107,13 @@ def describe_bundle(context: Context, digest: str) -> tuple[Listing, list[str]]:
     """Return a bundle's verified file list, and the names that hold it."""
     with context.read() as tx, _clearing_cache_on_damage(context):
         return store.read_listing(tx.db, digest), store.names_holding(tx.db, digest)
+
+
+def read_archive(context: Context, digest: str) -> bytes:
+    """Return a verified bundle as a tar.gz."""
+    with context.read() as tx, _clearing_cache_on_damage(context):
+        bundle = store.read_bundle(tx.db, digest)
+    return write_archive(bundle)
 
 
 def read_file(context: Context, digest: str, at_most: int | None = None) -> bytes | None:

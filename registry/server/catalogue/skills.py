@@ -1,12 +1,11 @@
 """The public index of skills: approved content under the prefixes that the operator names."""
 
-import gzip
-import io
 import re
 import tarfile
 from collections import Counter
 from typing import NamedTuple
 
+from registry.bundles.archives import write_archive
 from registry.bundles.metadata import read_front_matter, read_metadata
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
@@ -21,23 +20,12 @@ _MAX_CACHED = 20_000
 
 def skill_archive(bundle: Bundle) -> bytes | None:
     """Return a tar.gz that depends on the bundle alone, or None if USTAR cannot hold a path."""
-    buffer = io.BytesIO()
-    # Compressors differ between builds, and every replica must serve the bytes that the index
-    # names. So the gzip layer only stores.
-    with (
-        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=0, mtime=0) as stream,
-        tarfile.open(
-            fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT, encoding="utf-8"
-        ) as tar,
-    ):
-        for file in bundle:
-            member = tarfile.TarInfo(file.path)
-            member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
-            try:
-                tar.addfile(member, io.BytesIO(file.data))
-            except ValueError:
-                return None
-    return buffer.getvalue()
+    try:
+        # Compressors differ between builds, and every replica must serve the bytes that the index
+        # names. So the gzip layer only stores.
+        return write_archive(bundle, tarfile.USTAR_FORMAT, level=0)
+    except ValueError:
+        return None
 
 
 class SkillArchive(NamedTuple):

@@ -19,7 +19,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
 # Left out of backups: restoring an old revision would make stale cache entries valid again.
-_NOT_COPIED = ("alembic_version", "change_journal", "stamp")
+# Embeddings are computed again.
+_NOT_COPIED = ("alembic_version", "change_journal", "search_embeddings", "stamp")
 _VIRTUAL = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%'"
 _SHADOWS = ("", "_config", "_content", "_data", "_docsize", "_idx")
 

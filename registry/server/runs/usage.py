@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     BigInteger,
     Column,
+    ColumnElement,
     Connection,
     Index,
+    ScalarSelect,
     Table,
     bindparam,
     delete,
@@ -69,9 +71,6 @@ last_outcomes = _summary("last_outcomes", (*_USER, "outcome"), "last_at", *_by_d
 caller_days = _summary("caller_days", (*_USER, "day"), "runs")
 name_days = _summary("name_days", ("name", "day"), "runs")
 
-_RUNS_OF_NAME = select(func.sum(name_days.c.runs)).where(
-    name_days.c.name == bindparam("name"), name_days.c.day >= bindparam("day")
-)
 _USES = (
     select(
         *(last_runs.c[each] for each in _USER),
@@ -129,10 +128,14 @@ def counting_statements(added: str) -> list[str]:
     return statements
 
 
-def recent_runs(db: Connection, name: str, now: float) -> int:
-    """Count a name's recent runs."""
-    day = int(now - RECENT_WINDOW) // DAY
-    return int(db.scalar(_RUNS_OF_NAME, {"name": name, "day": day}) or 0)
+def recent_runs_of(name: ColumnElement[str]) -> ScalarSelect[int]:
+    """Return a subquery for a name's runs since the parameter `day`. It is null for none."""
+    is_recent = (name_days.c.name == name) & (name_days.c.day >= bindparam("day"))
+    return select(func.sum(name_days.c.runs)).where(is_recent).scalar_subquery()
+
+
+def first_recent_day(now: float) -> int:
+    return int(now - RECENT_WINDOW) // DAY
 
 
 def recent_uses(db: Connection, versions: Iterable[Pair], now: float) -> tuple[list[Use], bool]:

@@ -161,6 +161,49 @@ def test_the_catalogue_searches_and_filters(registry, pages):
     assert found(q="folders", status="approved") == []
 
 
+def test_a_name_leads_with_usage_and_offers_every_entry(registry, pages):
+    scripts = {f"scripts/{letter}.py": "print()" for letter in "abcdz"}
+    docs = {"SKILL.md": "`python -m scripts.z <in>`", "scripts/lib.py": "def f(): ..."}
+    registry.publish("many", scripts | docs)
+    page = pages.get("/catalogue/many")
+    offered = re.findall(r"--entry=(\S+) --", words_of(page))
+    assert offered == ["scripts.z", *(f"scripts/{letter}.py" for letter in "abcd")]
+    assert re.findall(r'id="(usage|versions|docs)"', page.text) == ["usage", "versions", "docs"]
+
+
+def test_an_approved_hit_opens_the_approved_docs_while_an_edit_waits(registry, pages):
+    registry.publish("tool", HELLO | {"README.md": "Counts apples"})
+    registry.approve("tool")
+    registry.publish("tool", HELLO | {"README.md": "Counts pears"})
+    assert 'href="/catalogue/tool@approved"' in pages.get("/catalogue?q=apples").text
+    text = words_of(pages.get("/catalogue/tool@approved"))
+    assert ("apples" in text, "pears" in text) == (True, False)
+    assert "registry run tool@approved" in text
+
+
+def test_a_graph_is_offered_as_one(registry, pages):
+    registry.publish("flow", {"graph.toml": "", "README.md": "A flow"})
+    assert "registry graph run flow" in words_of(pages.get("/catalogue/flow"))
+
+
+def test_links_lead_to_sections_and_to_other_docs(registry, pages):
+    docs = {"README.md": "[a](#set-up) [b](more/b.md#top)\n\n## Set up", "more/b.md": "# Top"}
+    registry.publish("tool", docs)
+    page = pages.get("/catalogue/tool").text
+    assert ('href="#doc-set-up"' in page, 'id="doc-set-up"' in page) == (True, True)
+    assert 'href="?doc=more/b.md#doc-top"' in page
+    assert 'id="doc-top"' in pages.get("/catalogue/tool?doc=more/b.md").text
+    assert pages.get("/catalogue/tool?doc=absent.md").status_code == 404
+
+
+def test_the_refused_filter_has_what_a_dependency_blocks(registry, pages):
+    registry.publish("top", needing("base", registry.publish("base", HELLO)))
+    registry.approve("base", "top")
+    registry.revoke("base")
+    assert 'href="/catalogue/top"' in pages.get("/catalogue?status=refused").text
+    assert 'href="/catalogue/top"' not in pages.get("/catalogue?status=approved").text
+
+
 def test_a_name_shows_outdated_pins_and_what_a_revocation_blocks(registry, pages):
     first = registry.publish("base", HELLO)
     middle = registry.publish("middle", needing("base", first))

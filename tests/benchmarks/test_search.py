@@ -1,0 +1,20 @@
+from pathlib import Path
+
+from benchmarks.search.__main__ import TASKS, main, read_tasks
+from tests.support.skill_trees import skill_doc, write_files
+
+
+def test_it_counts_right_skills_and_leaves_out_a_task_that_has_none(capsys):
+    skills = {"pdf": "Merge documents", "mail": "Send letters"}
+    write_files(Path("all/one"), {f"{n}/SKILL.md": skill_doc(n, t) for n, t in skills.items()})
+    Path("tasks.csv").write_text("Task;Skills\nmerge it;pdf\nsend it;pdf\nfly;absent\n")
+    assert main(["all", "tasks.csv"]) == 0
+    out, err = capsys.readouterr()
+    assert "| 2 all | Words, sqlite | 1 | 1 |" in out
+    assert "| 2 all | BM25 of docs | 1 | 1 |" in out
+    assert "'fly'" in err
+
+
+def test_the_shipped_tasks_are_split_in_two():
+    halves = [task.half for task in read_tasks(TASKS)]
+    assert halves.count("tuning") == halves.count("held-out") >= 50
