@@ -1,9 +1,12 @@
 """The server stores each receipt once, for tokens that may report."""
 
 import itertools
+import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from registry.schemas.receipt import SIGHTINGS
 from registry.server.auth.tokens import OPERATOR
@@ -61,6 +64,19 @@ def test_a_receipt_is_stored_once_and_moves_no_counter(registry, http):
         batch = http.post("/v1/receipts/batch", json={"items": [receipt(9) | bad]})
         assert batch.json()["results"] == ["bad_input"]
     assert listed(http) == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "repeated", ['"caller" : "x", ', '"seconds": {"lookup": 1, "lookup": 2}, ']
+)
+def test_a_repeated_key_is_refused_however_warm_the_server_is(sqlite_registry, repeated):
+    text = "{" + repeated + json.dumps(receipt(9))[1:]
+    with http_client(sqlite_registry) as http:
+        for number in (1, 2):
+            assert http.post("/v1/receipts", json=receipt(number)).status_code == 201
+        for path, body in (("", text), ("/batch", f'{{"items": [{text}]}}')):
+            assert "given twice" in http.post(f"/v1/receipts{path}", content=body).json()["detail"]
+        assert listed(http) == [2, 1]
 
 
 def test_it_takes_the_report_scope_whatever_the_prefix(sqlite_registry):

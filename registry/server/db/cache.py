@@ -98,8 +98,11 @@ class RevisionReader:
             self._reading = None
 
     async def _read_for(self, batch: list[asyncio.Future[str | None]]) -> None:
+        revision = known = self.history.latest
+        changes: list[Change] = []
         try:
-            revision, changes = await self._executor.run(self._read_since, self.history.latest)
+            if self._database.read_at_once(READ_REVISION) != [(known,)]:
+                revision, changes = await self._executor.run(self._read_since, known)
         except Exception as error:
             for future in batch:
                 with suppress(asyncio.InvalidStateError):

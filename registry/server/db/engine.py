@@ -58,6 +58,7 @@ class Database:
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgresql_engine(self.url)
         self._lock = threading.Lock()
         self._idle: deque[Any] = deque()
+        self._impatient: sqlite3.Connection | None = None
 
     @property
     def redacted_url(self) -> str:
@@ -68,6 +69,9 @@ class Database:
         self.engine.dispose()
         while self._idle:
             self._idle.pop().close()
+        if self._impatient:
+            self._impatient.close()
+            self._impatient = None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -100,6 +104,22 @@ class Database:
         # Fetching every row ends SQLite's read, so that the next one sees a new snapshot.
         return self._on_driver(lambda driver: list(driver.execute(sql, values).fetchall()))
 
+    def read_at_once(self, sql: str) -> list[Any] | None:
+        """Run a tiny query on the event loop, or return None if that would mean waiting.
+
+        Only SQLite can answer so, and does it sooner than a thread could be handed the work.
+        """
+        if self.is_sqlite:
+            with suppress(sqlite3.Error):
+                self._impatient = self._impatient or sqlite3.connect(
+                    f"{Path(self.url.database or '').absolute().as_uri()}?mode=rw",
+                    timeout=0,
+                    check_same_thread=False,
+                    uri=True,
+                )
+                return self._impatient.execute(sql).fetchall()
+        return None
+
     def write_directly(self, work: Callable[[Any], Result]) -> Result:
         """Like `write(exclusive=False)`, on the driver's own connection. `work` may run twice."""
         begin = "BEGIN IMMEDIATE" if self.is_sqlite else f"BEGIN; {_BEGIN_WRITE}"
@@ -122,7 +142,9 @@ class Database:
             pooled = self.engine.raw_connection()
             driver: Any = pooled.driver_connection
             pooled.detach()
-            if not self.is_sqlite:
+            if self.is_sqlite:
+                driver.execute("PRAGMA temp_store = MEMORY")
+            else:
                 driver.autocommit = True
             return self._use(driver, work)
         except (failure, exc.DBAPIError, exc.TimeoutError) as error:

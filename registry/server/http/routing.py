@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -54,9 +55,15 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 _Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
 
 
+@lru_cache(maxsize=256)
+def _normal_time(text: str) -> str:
+    """Receipts that arrive together mostly name the same few seconds."""
+    return format_time(parse_time(text))
+
+
 Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$", max_length=MAX_NAME_LENGTH)]
 Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
-Time = Annotated[Line, AfterValidator(lambda text: format_time(parse_time(text)))]
+Time = Annotated[Line, AfterValidator(_normal_time)]
 #: As `?name=`, it narrows a list to one name.
 NameFilter = Annotated[
     str | None, AfterValidator(lambda text: None if text is None else parse_name(text))

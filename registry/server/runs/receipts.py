@@ -14,8 +14,6 @@ from registry.server.runs import store, usage
 from registry.trust.times import parse_time
 
 MAX_WAITING = 5000
-# A commit costs as much as ten receipts. So after one that was shared, the next waits for company.
-_GATHER_SECONDS = 0.010
 
 _COLUMNS = [each.name for each in store.receipts.c if not each.primary_key]
 
@@ -23,7 +21,8 @@ _COLUMNS = [each.name for each in store.receipts.c if not each.primary_key]
 _INSERT = f"INSERT INTO receipts ({', '.join(_COLUMNS)}) SELECT {{}} ON CONFLICT (id) DO NOTHING"
 _FROM_JSON = ", ".join(f"json_extract(value, '$.{each}')" for each in _COLUMNS)
 _SQLITE_INSERT = _INSERT.format(f"{_FROM_JSON} FROM json_each(?) WHERE true")
-_SQLITE_COUNTS = usage.counting_statements("(SELECT * FROM receipts WHERE number BETWEEN ? AND ?)")
+_LATEST = "(SELECT * FROM receipts ORDER BY number DESC LIMIT ?)"
+_SQLITE_COUNTS = usage.counting_statements(_LATEST)
 _POSTGRESQL_INSERT = _INSERT.format(
     f"{', '.join(_COLUMNS)} FROM json_populate_recordset(NULL::receipts, %s::json)"
 )
@@ -49,7 +48,6 @@ class ReceiptWriter:
         self._executor = TimedExecutor(2, LOCK_WAIT_SECONDS + 5)
         self._waiting: list[_Request] = []
         self._waiting_rows = 0
-        self._is_busy = False
         self._writing: asyncio.Task[None] | None = None
 
     def close(self) -> None:
@@ -81,10 +79,7 @@ class ReceiptWriter:
     async def _write_all(self) -> None:
         try:
             while self._waiting:
-                if self._is_busy:
-                    await asyncio.sleep(_GATHER_SECONDS)
                 requests, self._waiting, self._waiting_rows = self._waiting, [], 0
-                self._is_busy = len(requests) > 1
                 await self._write(requests)
         finally:
             self._writing = None
@@ -144,10 +139,12 @@ def save(database: Database, rows: Sequence[Row]) -> list[str]:
 
 def _insert_on_sqlite(driver: Any, batch: str) -> set[str]:
     """Insert and count the rows whose ids are new, and return those ids."""
-    numbers = dict(driver.execute(f"{_SQLITE_INSERT} RETURNING id, number", [batch]))
-    for statement in _SQLITE_COUNTS if numbers else ():
-        driver.execute(statement, (min(numbers.values()), max(numbers.values())))
-    return set(numbers)
+    # With RETURNING this thread would wait for the interpreter's lock once for each row.
+    count = driver.execute(_SQLITE_INSERT, [batch]).rowcount
+    for statement in _SQLITE_COUNTS:
+        driver.execute(statement, [count])
+    ((ids,),) = driver.execute(f"SELECT json_group_array(id) FROM {_LATEST}", [count])
+    return set(json.loads(ids))
 
 
 def _insert_on_postgresql(driver: Any, batch: str) -> set[str]:

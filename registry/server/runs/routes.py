@@ -1,5 +1,6 @@
 """The /v1 routes for receipts and for graph runs."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from time import perf_counter
@@ -39,12 +40,12 @@ from registry.server.http.routing import (
 from registry.server.runs import history, services
 from registry.server.runs.store import ListedRun, StoredReceipt
 from registry.server.worker import Worker
-from registry.text.config import parse_json
 from registry.trust.encoding import MAX_INTEGER
 from registry.trust.times import format_time, parse_time
 
 _MAX_BATCH = 100
-_FAST_BYTES = 16 * 2**10
+_FAST_PATHS, _FAST_BYTES = ("/v1/receipts", "/v1/receipts/batch"), 16 * 2**10
+_KEY_END = re.compile(rb'"\s*+:')
 _TEXT_FORMATS = {"line": Line, "name": Name, "digest": Digest, "time": Time}
 
 receipts_router = api_router("receipts")
@@ -153,7 +154,7 @@ class FastReceipts:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
-        if path not in _FAST_MODELS or scope["method"] != "POST" or not _is_small(scope):
+        if path not in _FAST_PATHS or scope["method"] != "POST" or not _is_small(scope):
             await self._app(scope, receive, send)
             return
         start = perf_counter()
@@ -164,23 +165,40 @@ class FastReceipts:
                 return
             data, caller = await read_body(receive, _FAST_BYTES), caller_of(token)
             try:
-                body = _FAST_MODELS[path].model_validate(parse_json(data, "The request's body"))
                 caller.require("report")
-            except (ValidationError, RegistryError):
+                receipts = _read_plain(data, is_batch=path.endswith("/batch"))
+            except (ValueError, RegistryError):
                 await self._app(scope, _replay(data), send)
                 return
-            response = await self._record(caller, body)
+            response = await self._record(caller, path, receipts)
         except (RegistryError, ClientDisconnect) as error:
             response = problem_for(error)
         seconds = perf_counter() - start
         self._worker.metrics.count_request("POST", path, response.status_code, seconds)
         await response(scope, receive, send)
 
-    async def _record(self, caller: Caller, body: Any) -> Response:
-        if isinstance(body, ReceiptBatch):
-            return _batch_response(*await _record_batch(self._worker, caller, body))
-        answer = await _record_one(self._worker, caller, body)
+    async def _record(self, caller: Caller, path: str, receipts: list[Receipt]) -> Response:
+        if path.endswith("/batch"):
+            return _batch_response(*await self._worker.receipts.record(caller, receipts))
+        answer = await _record_one(self._worker, caller, receipts[0])
         return _response(answer, 201 if answer.created else 200)
+
+
+class _ValidBatch(Body):
+    items: list[Receipt] = Field(max_length=_MAX_BATCH)
+
+
+def _read_plain(data: bytes, *, is_batch: bool) -> list[Receipt]:
+    """Parse and validate in one pass. Raise ValueError unless every receipt is beyond doubt."""
+    if is_batch:
+        receipts = _ValidBatch.model_validate_json(data).items
+    else:
+        receipts = [Receipt.model_validate_json(data)]
+    # pydantic takes the last of a repeated key, which the usual route refuses.
+    parts = (part for each in receipts for part in (each, each.seconds, *each.approvals))
+    if is_batch + sum(len(part.model_fields_set) for part in parts) != len(_KEY_END.findall(data)):
+        raise ValueError("A key may be repeated.")
+    return receipts
 
 
 def _response(answer: BaseModel, status: int) -> Response:
@@ -191,12 +209,6 @@ def _response(answer: BaseModel, status: int) -> Response:
 @lru_cache(maxsize=64)
 def _batch_response(*results: str) -> Response:
     return _response(ReceiptBatchOut(results=list(results)), 200)
-
-
-_FAST_MODELS: dict[str, type[BaseModel]] = {
-    "/v1/receipts": Receipt,
-    "/v1/receipts/batch": ReceiptBatch,
-}
 
 
 def _is_small(scope: Scope) -> bool:
