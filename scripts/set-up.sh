@@ -47,9 +47,9 @@ make_venv() {
     "$python" -m venv --clear "$venv" || fail "Could not make $venv."
 }
 
-pip_install() {
-    said=$("$venv/bin/python" -m pip install --quiet --no-input --no-deps "$@" 2>&1) ||
-        fail "$said" "" "Installing into $venv failed, as pip says above. Fix that and run this again."
+install_with() {
+    said=$("$venv/bin/python" -m "$@" --quiet --no-deps 2>&1) ||
+        fail "$said" "" "Installing into $venv failed, as $1 says above. Fix that and run this again."
 }
 
 set_up() {
@@ -62,9 +62,11 @@ set_up() {
     make_venv
     printf 'Installing %s into %s. The first time takes a minute or so.\n' "$1" "$venv" >&2
     rm -f "$stamp"
-    pip_install --require-hashes --requirement "$root/$1"
+    install_with pip install --no-input --require-hashes --requirement "$root/$1"
     # The lock holds the build backend, so this fetches nothing.
-    pip_install --no-index --no-build-isolation --editable "$root"
+    # The launcher that an older pip writes imports `re`, which slows every hook and run.
+    install_with uv pip install --no-config --no-cache --python "$venv/bin/python" --no-index \
+        --no-build-isolation --reinstall --editable "$root"
     # pip compiles only what it copies. Under PYTHONDONTWRITEBYTECODE every run would compile the rest.
     "$venv/bin/python" -m compileall -q "$root/registry" >/dev/null || :
     printf '%s\n' "$wanted" >"$stamp"

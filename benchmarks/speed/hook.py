@@ -39,6 +39,6 @@ def hook(stage: Stage) -> Iterator[Figure]:
     )
     yield at_most("Hook, a command with no skill", 2, (plain, bare), "bare Python")
     yield at_most("Hook, a skill that is not guarded", 2, (unguarded, bare), "bare Python")
-    yield at_most("Hook, no skill, through pip's launcher", 2, (launched, bare), "bare Python")
+    yield at_most("Hook, no skill, through the launcher", 2, (launched, bare), "bare Python")
     peer = f"{duration(bare)} (bare Python)"
     yield Figure("Hook, a guarded skill", duration(guarded), peer, times(guarded / bare))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from registry.bundles.packages import requirement_lines
 from registry.bundles.scripts import interpreter_of, require_small_blocks, script_block
 from registry.errors import InputError
 from registry.text.config import Table, parse_json, parse_toml
@@ -133,6 +132,8 @@ def _read(file: File) -> Manifest:
 
 def read_requirements(file: File) -> tuple[str, ...]:
     """Return the lines of a requirements file that someone typed, in any usual encoding."""
+    from registry.bundles.packages import requirement_lines
+
     return tuple(requirement_lines(re.sub(r"\r\n?", "\n", decode(file.data).text)))
 
 

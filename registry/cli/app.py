@@ -1,6 +1,5 @@
 """Parsing, running one command, and turning its errors into exit codes."""
 
-import argparse
 import io
 import os
 import signal
@@ -8,11 +7,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from registry.cli import output, signals
-from registry.cli.parser import build_parser, command_names, help_lines
 from registry.errors import InputError, RegistryError
 from registry.text.config import did_you_mean
+
+if TYPE_CHECKING:
+    from argparse import Namespace
 
 # Commands that people expect from other tools. A spelling suggestion would mislead them.
 _SUGGESTIONS = {"help": "--help", "version": "--version", "list": "search", "ls": "search"}
@@ -73,6 +75,8 @@ def _describe_os_error(error: OSError) -> str:
 
 
 def _dispatch(argv: list[str], own_args: list[str]) -> int:
+    from registry.cli.parser import command_names, help_lines
+
     command = argv[0] if argv else "--help"
     if command == "--version":
         from importlib.metadata import version
@@ -83,9 +87,8 @@ def _dispatch(argv: list[str], own_args: list[str]) -> int:
         output.print_out(*help_lines())
         return 0
     if command not in command_names():
-        raise InputError(
-            f"{command!r} is not a command.", code="bad_usage", hint=_unknown_command_hint(command)
-        )
+        hint = _unknown_command_hint(command, command_names())
+        raise InputError(f"{command!r} is not a command.", code="bad_usage", hint=hint)
     # What follows `--` belongs to the step, and argparse would drop a second `--` from it.
     args, unknown = _parse(own_args if command == "run" else argv)
     if unknown:
@@ -97,8 +100,10 @@ def _dispatch(argv: list[str], own_args: list[str]) -> int:
     return code
 
 
-def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+def _parse(words: list[str]) -> tuple["Namespace", list[str]]:
     """Parse a command's words, wherever its options stand among them. Return the unknown too."""
+    from registry.cli.parser import build_parser
+
     args, unknown = build_parser(words[:1]).parse_known_args(words)
     # argparse can intermix only for a parser without subcommands.
     path = args.parser.prog.split()[1:]
@@ -110,9 +115,9 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     return args, unknown
 
 
-def _unknown_command_hint(word: str) -> str:
+def _unknown_command_hint(word: str, names: list[str]) -> str:
     if word.startswith("-"):
         return "Options go after the command. See: registry --help"
     if word in _SUGGESTIONS:
         return f"Try: registry {_SUGGESTIONS[word]}"
-    return did_you_mean(word, command_names()) or "See: registry --help"
+    return did_you_mean(word, names) or "See: registry --help"

@@ -40,14 +40,35 @@ def main(argv: "Sequence[str] | None" = None) -> int:
 
 
 def _run(words: list[str], is_fast: bool) -> int:
-    if is_fast and (address := os.environ.get(RUNNER_VARIABLE)):
-        from registry.cli.remote import plain_request, run_plainly
+    address = os.environ.get(RUNNER_VARIABLE, "")
+    if is_fast and sys.stdin and sys.stdout and sys.stderr and (plain := _plain_run(words)):
+        if not address:
+            from registry.cli import direct
 
-        if request := plain_request(address, words):
-            return run_plainly(address, request)
+            return direct.run_plainly(*plain)
+        if address.startswith("unix:"):
+            from registry.cli import remote
+
+            return remote.run_plainly(address, *plain)
     from registry.cli.app import run_command_line
 
     return run_command_line(words)
+
+
+def _plain_run(words: list[str]) -> tuple[str, str | None, list[str]] | None:
+    """Read `run REF [--entry NAME] [-- ARGS]`. All else takes the usual parser, which is slow."""
+    end = words.index("--") if "--" in words else len(words)
+    match words[:end]:
+        case ["run", ref]:
+            entry = None
+        case ["run", ref, "--entry", entry] | ["run", "--entry", entry, ref]:
+            pass
+        case ["run", ref, option] if option.startswith("--entry="):
+            entry = option.removeprefix("--entry=")
+        case _:
+            return None
+    is_plain = ref[:1].isalnum() and not ref.endswith("/") and not (entry or "").startswith("-")
+    return (ref, entry, words[end + 1 :]) if is_plain else None
 
 
 def _pass_unconcerned_hook(words: list[str]) -> None:
@@ -74,7 +95,7 @@ def _pass_unconcerned_hook(words: list[str]) -> None:
 def _end_at_once_on_ctrl_c() -> None:
     """Imports have nothing to clean up, and can turn a KeyboardInterrupt into other errors."""
     try:
-        import signal
+        import _signal as signal  # type: ignore[import-not-found]
 
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)

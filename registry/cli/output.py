@@ -1,16 +1,18 @@
 """Printing results and errors. Every line is escaped, so no text can control the terminal."""
 
-import argparse
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnreachableError
 from registry.text.escape import escape_hidden, escape_lines
 from registry.trust.names import Reference
 from registry.trust.verdict import Decision
+
+if TYPE_CHECKING:
+    from argparse import Namespace
 
 
 def print_out(*lines: str) -> None:
@@ -25,12 +27,12 @@ def print_err(*lines: str) -> None:
         print(escape_hidden(line), file=sys.stderr)
 
 
-def preview(args: argparse.Namespace, *lines: str) -> None:
+def preview(args: "Namespace", *lines: str) -> None:
     """Print what a person is about to sign. With `--json` it goes to standard error."""
     (print_err if args.json else print_out)(*lines)
 
 
-def report(args: argparse.Namespace, value: Any, lines: Iterable[str]) -> None:
+def report(args: "Namespace", value: Any, lines: Iterable[str]) -> None:
     """Print a command's result: `value` with `--json`, and `lines` without."""
     if args.json:
         print(json.dumps(value, indent=2))

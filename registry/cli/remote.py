@@ -1,14 +1,20 @@
-"""`registry run` through a runner service. A run that succeeds imports nothing else of the CLI."""
+"""`registry run` through a runner service. A run that succeeds imports nothing else of the CLI.
 
+It uses `_signal`, because `signal` imports `enum`, which takes a tenth of a whole run.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
-from collections.abc import Callable
 
 from registry.errors import RegistryError
 from registry.remote import frames
 from registry.remote.call import Runner
 from registry.remote.connection import Json, Streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _LIMITS = {"memory_mb": "memory", "processes": "processes", "output_mb": "output"}
 
@@ -36,9 +42,9 @@ class StandardStreams(Streams):
         stream.buffer.write(data)
         stream.buffer.flush()
 
-    def on_start(self, send_signal: Callable[[int], None]) -> None:
+    def on_start(self, send_signal: "Callable[[int], None]") -> None:
         for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2"):
-            if signal.getsignal(number := signal.Signals[f"SIG{name}"]) != signal.SIG_IGN:
+            if signal.getsignal(number := getattr(signal, f"SIG{name}")) != signal.SIG_IGN:
                 signal.signal(number, lambda number, _: send_signal(number))
 
     def on_wait(self, verdict: Json) -> None:
@@ -48,23 +54,8 @@ class StandardStreams(Streams):
         print_waiting(Decision.from_json(verdict))
 
 
-def plain_request(address: str, argv: list[str]) -> Json | None:
-    """Read `run REF [--entry NAME] [-- ARGS]` for a socket. All else takes the usual parser."""
-    end = argv.index("--") if "--" in argv else len(argv)
-    match argv[:end]:
-        case ["run", ref]:
-            entry = None
-        case ["run", ref, "--entry", entry] | ["run", "--entry", entry, ref]:
-            pass
-        case _:
-            return None
-    is_plain = ref[:1].isalnum() and not ref.endswith("/") and not (entry or "").startswith("-")
-    if not (is_plain and Runner(address).socket_path and sys.stdin and sys.stdout and sys.stderr):
-        return None
-    return {"ref": ref, "entry": entry, "args": argv[end + 1 :]}
-
-
-def run_plainly(address: str, request: Json) -> int:
+def run_plainly(address: str, ref: str, entry: str | None, args: list[str]) -> int:
+    request = {"ref": ref, "entry": entry, "args": args}
     try:
         return exit_code_of(Runner(address).run(request, StandardStreams()))
     except (RegistryError, OSError, KeyboardInterrupt) as error:

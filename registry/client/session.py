@@ -1,6 +1,5 @@
 """A connection to one registry, with the verified log and the cache that belong to it."""
 
-import copy
 from collections.abc import Collection
 from pathlib import Path
 from typing import Self
@@ -54,7 +53,9 @@ class Session:
 
         It shares this session's connection, and needs no closing.
         """
-        view = copy.copy(self)
+        from copy import copy
+
+        view = copy(self)
         if lock is not None:
             view.lock, view.settings = lock, self.settings.with_pin(str(lock.path), lock.pin)
         if max_offline_age is not None:

@@ -68,7 +68,7 @@ def files_of(agent: str, scope: str, project: Path) -> Files:
 def program_words(scope: str) -> list[str]:
     """A project's settings are shared, so they leave the program to PATH.
 
-    Elsewhere Python is called directly, which is quicker than the launcher that pip writes.
+    Elsewhere Python is called directly, which is quicker than an older pip's launcher.
     """
     return ["registry"] if scope == "project" else [sys.executable, *_PYTHON_WORDS]
 

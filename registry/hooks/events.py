@@ -9,6 +9,7 @@ import os
 from registry.client import skill_index
 from registry.hooks import folders
 from registry.hooks.shell import skills_involved
+from registry.text.lean_json import load_object
 
 #: A command that the hook always blocks, which shows that it fires.
 PROBE = "registry-hook-probe"
@@ -94,7 +95,7 @@ def is_unconcerned(words: list[str], data: bytes) -> bool:
     """
     try:
         options, targets = _read_options(words[1:])
-        event = Event(words[0], _parse_object(data.decode().strip()))
+        event = Event(words[0], load_object(data))
         if event.kind != "shell" or event.is_probe:
             return event.kind == "prompt" and not event.names
         targets = strict_targets(event.agent, targets, allow_unknown="--allow-unknown" in options)
@@ -106,21 +107,6 @@ def is_unconcerned(words: list[str], data: bytes) -> bool:
         return not _may_be_guarded(event, involved, options.get("--prefix", ""), strict + targets)
     except Exception:
         return False
-
-
-class _JsonOptions:
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
-
-
-def _parse_object(text: str) -> dict[str, object]:
-    """Use the scanner behind `json.loads`, without the module, which imports `re`."""
-    from _json import make_scanner
-
-    value, end = make_scanner(_JsonOptions)(text, 0)  # type: ignore[arg-type]
-    if end != len(text) or not isinstance(value, dict):
-        raise ValueError(text)
-    return value
 
 
 def _read_options(words: list[str]) -> tuple[dict[str, str], list[str]]:

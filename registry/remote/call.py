@@ -1,7 +1,6 @@
 """Asking a runner service for a run, by socket or HTTP. The CLI and `Client` both start here."""
 
 import binascii
-from collections.abc import Sequence
 
 from registry.errors import InputError, RegistryError
 from registry.remote import RUNNER_VARIABLE, frames
@@ -9,6 +8,7 @@ from registry.remote.connection import Json, SocketConnection, Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from pathlib import Path
 
     from registry.client.lockfile import Lock
@@ -37,8 +37,8 @@ class Runner:
         request: Json,
         streams: Streams,
         *,
-        send: Sequence[str] = (),
-        collect: Sequence[str] = (),
+        send: "Sequence[str]" = (),
+        collect: "Sequence[str]" = (),
         folder: "Path | None" = None,
     ) -> Json:
         """Return the service's answer: a verdict and a receipt, and if it ran, how it ended.
@@ -99,7 +99,7 @@ def uncollected(path: str, error: RegistryError) -> Json:
 
 def run_request(
     ref: str,
-    args: Sequence[str],
+    args: "Sequence[str]",
     entry: str | None,
     *,
     lock: "Lock | None",

@@ -4,18 +4,18 @@ It uses `_socket`, because importing `socket` would take a tenth of a whole run.
 """
 
 import _socket
-import json
 import select
-from collections.abc import Callable
 
 from registry import errors
 from registry.errors import RegistryError, UnreachableError
 from registry.remote import RUNNER_VARIABLE, frames
+from registry.text.lean_json import dump, load_object
 
 Json = dict[str, "Any"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _POLL_SECONDS = 0.05
@@ -43,7 +43,7 @@ class Streams:
         kept += data[:room]
         self.truncated |= len(data) > room
 
-    def on_start(self, send_signal: Callable[[int], None]) -> None:
+    def on_start(self, send_signal: "Callable[[int], None]") -> None:
         """Called when the step has started, with a way to signal it."""
 
     def on_wait(self, verdict: Json) -> None:
@@ -79,7 +79,7 @@ class SocketConnection:
 
     def ask(self, kind: bytes, request: Json, streams: Streams) -> Json:
         """Send a request, serve the run's streams, and return the answer or raise its error."""
-        self._unsent += frames.frame(kind, json.dumps(request).encode())
+        self._unsent += frames.frame(kind, dump(request))
         reader, is_wanted = frames.FrameReader(_MAX_ANSWER_BYTES), False
         while True:
             is_wanted = self._exchange(reader, streams, is_wanted)
@@ -88,15 +88,15 @@ class SocketConnection:
                 if kind == frames.DONE:
                     # The service hangs up once this request's place in its queue is free again.
                     frames.ready({self._socket.fileno(): 0}, _POLL_SECONDS)
-                    return dict(json.loads(payload))
+                    return load_object(payload)
                 if kind == frames.FAILED:
-                    raise error_from(json.loads(payload))
+                    raise error_from(load_object(payload))
                 if kind == frames.WANT:
                     is_wanted = True
                 elif kind == frames.STARTED:
                     streams.on_start(self._signals.append)
                 elif kind == frames.WAITING:
-                    streams.on_wait(json.loads(payload))
+                    streams.on_wait(load_object(payload))
                 elif kind in (frames.STDOUT, frames.STDERR):
                     streams.write(kind, payload)
 

@@ -6,12 +6,16 @@ the chain already stops a replay.
 
 import hashlib
 import json
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from registry.errors import TrustError
 from registry.trust import ssh
 from registry.trust.encoding import Json, read_base64, read_fields, to_base64
 from registry.trust.keys import RSA_EXPONENT, Key
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
 
 LOG_NAMESPACE = "registry-log-v1"
 ENROL_NAMESPACE = "registry-enrol-v1"
@@ -125,7 +129,7 @@ def _verify_raw(key: Key, data: bytes, signature: bytes) -> None:
             from cryptography.hazmat.primitives.asymmetric import ec
 
             point = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), key.public)
-            point.verify(signature, data, ec.ECDSA(SHA256()))
+            point.verify(signature, data, _ecdsa_sha256())
         elif key.algorithm == "EdDSA":
             from cryptography.hazmat.primitives.asymmetric import ed25519
 
@@ -137,6 +141,21 @@ def _verify_raw(key: Key, data: bytes, signature: bytes) -> None:
             numbers.public_key().verify(signature, data, padding.PKCS1v15(), SHA256())
     except (InvalidSignature, ValueError):
         raise _mismatch() from None
+
+
+@cache
+def _ecdsa_sha256() -> "ECDSA":
+    """`ECDSA()` imports every cipher, for an option of signing. That is a twentieth of a `run`."""
+    from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
+    from cryptography.hazmat.primitives.hashes import SHA256
+
+    class Verifying(ECDSA):
+        algorithm, deterministic_signing = SHA256(), False
+
+        def __init__(self) -> None:
+            pass
+
+    return Verifying()
 
 
 def _sha256(data: bytes) -> bytes:

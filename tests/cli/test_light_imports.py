@@ -42,6 +42,15 @@ def test_nothing_heavy_is_imported(project, words):
     assert [module for module in modules if module.startswith(LAZY)] == []
 
 
+def test_a_run_without_options_needs_no_parser(project):
+    name, _ = project.add(toml=CHECK)
+    words = [sys.executable, "-X", "importtime", "-m", "registry", "run", name, "--", "bad"]
+    done = subprocess.run(words, env=os.environ | project.env, capture_output=True, text=True)
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "registry.runner.gate" in modules) == (3, True)
+    assert modules.isdisjoint({"argparse", "cryptography.hazmat.backends.openssl"})
+
+
 def test_help_imports_no_server_and_no_extra():
     modules = imported_by("--help")
     packages = {module.partition(".")[0] for module in modules}

@@ -23,7 +23,7 @@ def test_a_plain_run_imports_next_to_nothing(service):
     done = service.run("team/shell", "--", "echo ran", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert (done.out, "registry.remote.call" in imported) == ("ran\n", True)
-    assert imported.isdisjoint({"argparse", "cryptography", "registry.cli.app", "socket"})
+    assert imported.isdisjoint({"argparse", "cryptography", "json", "registry.cli.app", "socket"})
 
 
 def test_a_step_can_converse_and_gets_the_callers_signals(service):

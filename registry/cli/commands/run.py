@@ -10,6 +10,7 @@ from typing import Any
 
 from registry.cli import output
 from registry.cli.context import connect
+from registry.cli.direct import run_directly
 from registry.cli.options import (
     add_check_options,
     add_json,
@@ -21,7 +22,7 @@ from registry.client.settings import load_settings
 from registry.errors import RegistryError
 from registry.remote import RUNNER_VARIABLE
 from registry.runner.process import Captured, PassThrough
-from registry.runner.run import WaitTimedOutError, check_steps, run_step
+from registry.runner.run import WaitTimedOutError, check_steps
 from registry.trust.verdict import Decision
 
 
@@ -91,22 +92,15 @@ def handle_run(args: argparse.Namespace) -> int:
         return _run_remotely(args, address)
     if args.idempotency_key is not None:
         args.parser.error(f"only a runner service keeps keys, and {RUNNER_VARIABLE} is not set")
-    with _receipt_writer(args.receipt) as write, connect() as session:
-        done = run_step(
-            session,
+    with _receipt_writer(args.receipt) as write:
+        done, outcome = run_directly(
             read_reference(args.refs[0]),
+            args.entry,
             args.step_args,
-            entry=args.entry,
-            streams=Captured(stdin=None) if args.json else PassThrough(),
-            options=check_options_of(args),
-            on_receipt=lambda receipt: write(receipt.to_json()),
+            Captured(stdin=None) if args.json else PassThrough(),
+            check_options_of(args),
+            lambda receipt: write(receipt.to_json()),
         )
-    outcome = done.require_started()
-    if done.receipt_warning:
-        output.print_err(f"warning: {done.receipt_warning}")
-    if outcome.timed_out:
-        name = done.verdict.name
-        output.print_err(f"error (timed_out): {name} ran past its time limit, and was ended.")
     value = done.verdict.to_json() | {
         "exit_code": outcome.exit_code,
         "timed_out": outcome.timed_out,

@@ -1,0 +1,47 @@
+"""`registry run` on this machine. A run without options starts here, and never loads argparse."""
+
+from collections.abc import Callable, Sequence
+
+from registry.cli import output, signals
+from registry.cli.app import run_reporting_errors
+from registry.cli.context import connect
+from registry.runner.process import Outcome, PassThrough, Streams
+from registry.runner.run import CheckOptions, StepRun, run_step
+from registry.schemas.receipt import Receipt
+from registry.trust.names import Reference, parse_reference
+
+
+def run_plainly(ref: str, entry: str | None, args: Sequence[str]) -> int:
+    def command() -> int:
+        with signals.unwinding("run"):
+            return run_directly(parse_reference(ref), entry, args, PassThrough())[1].exit_code
+
+    return run_reporting_errors(command, as_json=False)
+
+
+def run_directly(
+    reference: Reference,
+    entry: str | None,
+    args: Sequence[str],
+    streams: Streams,
+    options: CheckOptions = CheckOptions(),  # noqa: B008
+    on_receipt: Callable[[Receipt], None] = lambda _: None,
+) -> tuple[StepRun, Outcome]:
+    """Run a step, and report how it ended unless all went well. A refusal is raised."""
+    with connect() as session:
+        done = run_step(
+            session,
+            reference,
+            args,
+            entry=entry,
+            streams=streams,
+            options=options,
+            on_receipt=on_receipt,
+        )
+    outcome = done.require_started()
+    if done.receipt_warning:
+        output.print_err(f"warning: {done.receipt_warning}")
+    if outcome.timed_out:
+        name = done.verdict.name
+        output.print_err(f"error (timed_out): {name} ran past its time limit, and was ended.")
+    return done, outcome
