@@ -14,11 +14,14 @@ from typing import NamedTuple
 
 from registry.client.files import require_encodable
 from registry.errors import InputError
+from registry.packages.store import NAME
 from registry.trust.bundle import MAX_FILE_BYTES, Bundle, File, Listed, Listing, digest_of
 
 _FINDER_FILE, _FINDER_START = ".DS_Store", b"\0\0\0\1Bud1"
 # Python writes MODULE.TAG.pyc under a numbered name first, which a killed process leaves behind.
 _CACHED_BYTECODE = re.compile(r"(.*/)?__pycache__/[^/]+\.[^/]+\.pyc(\.[0-9]+)?")
+_LINK_NAMES = (".venv", "node_modules")
+_ENVIRONMENT = re.compile(rf"/.*/({NAME})/files(?:/node_modules)?", re.DOTALL)
 
 
 class Difference(NamedTuple):
@@ -49,6 +52,14 @@ class Entry(NamedTuple):
         """What it is, if it is not a regular file."""
         mode = self.status.st_mode
         return "" if stat.S_ISREG(mode) else "a link" if stat.S_ISLNK(mode) else "a special file"
+
+    @property
+    def environment(self) -> str:
+        """The environment that it claims to lead to, if it is a link such as `install` makes."""
+        if not stat.S_ISLNK(self.status.st_mode) or self.location.name not in _LINK_NAMES:
+            return ""
+        found = _ENVIRONMENT.fullmatch(str(self.location.readlink()))
+        return found[1] if found else ""
 
     @property
     def is_bytecode(self) -> bool:
@@ -95,7 +106,7 @@ def differences(bundle: Bundle, found: list[Entry]) -> list[Difference]:
 
 
 def without_generated(found: list[Entry]) -> list[Entry]:
-    """Drop the files that Python and Finder generate, which are safe to delete."""
+    """Drop what Python, Finder and `install` generate, which is safe to delete."""
     return [each for each in found if not _is_generated(each)]
 
 
@@ -148,7 +159,7 @@ def _compare(file: File, found: Entry) -> Iterator[Difference]:
 
 
 def _is_generated(found: Entry) -> bool:
-    return found.is_cached_bytecode or _is_finder_file(found)
+    return found.is_cached_bytecode or bool(found.environment) or _is_finder_file(found)
 
 
 def _is_finder_file(found: Entry) -> bool:

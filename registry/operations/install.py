@@ -23,6 +23,7 @@ from registry.operations.differences import (
     scan,
     without_generated,
 )
+from registry.operations.environment_links import built_environments, set_links
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference
@@ -47,7 +48,7 @@ class Installed(NamedTuple):
 def install(
     session: Session, reference: Reference, folder: Path, *, force: bool = False
 ) -> Installed:
-    """Make the folder exactly the approved bundle, and send a receipt.
+    """Make the folder exactly the approved bundle, with links to its packages, and send a receipt.
 
     Without `force` it replaces only an empty folder, or an untouched version that was once
     approved under the same name. The log tells which those are, so no marker file is needed.
@@ -69,7 +70,10 @@ def install(
         if local and approved_version_in(session, verdict, local) is None:
             _refuse_other_skills(target, bundle, local)
             require_unedited(local)
-        _replace(target, bundle, require_unedited)
+    with built_environments(session, bundle) as environments:
+        if changed:
+            _replace(target, bundle, require_unedited)
+        changed |= set_links(session, target, [] if changed else found, environments)
     _remember(session, reference, target)
     warning = report_copy(session, verdict, "installed")
     return Installed(verdict.name, bundle.digest, str(folder), changed, warning)

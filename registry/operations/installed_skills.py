@@ -20,6 +20,7 @@ from registry.operations.differences import (
     scan,
     without_generated,
 )
+from registry.operations.environment_links import stale_links
 from registry.operations.install import (
     approved_content,
     approved_version_in,
@@ -67,7 +68,7 @@ class SkillState(NamedTuple):
 
     @property
     def details(self) -> list[str]:
-        if self.reason == "outdated":
+        if self.reason == "outdated" and self.installed != self.verdict.digest:
             return [f"It is {short(self.installed or '')}, another version. Nothing was edited."]
         return [self.verdict.detail] if self.is_refused else list(map(str, self.differences))
 
@@ -115,6 +116,8 @@ def verify_skill(session: Session, reference: Reference, folder: Path) -> SkillS
     if changes := differences(bundle, found):
         installed = approved_version_in(session, verdict, local)
         reason = "outdated" if installed else "differs"
+    elif changes := stale_links(session, bundle, found):
+        installed, reason = bundle.digest, "outdated"
     else:
         installed, changes = bundle.digest, clear_bytecode(found)
         reason = "differs" if changes else "ok"
