@@ -7,6 +7,7 @@ wrapped here rather than by the terminal, so that it cannot imitate a heading.
 import os
 import shutil
 import time
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TextIO
@@ -14,6 +15,7 @@ from typing import TextIO
 from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.review.hints import Hint, find_hints
+from registry.review.marks import Marked, mark_lines
 from registry.review.packages import LockChange
 from registry.text.escape import escape_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle
@@ -105,19 +107,35 @@ def _print_hunks(
         screen.write("", [(hunk.header, _CYAN)])
         last = max(hunk.old_start + hunk.old_count, hunk.new_start + hunk.new_count)
         digits = max(4, len(str(last)))
-        for line in hunk.lines:
-            _print_line(screen, line, lexed, digits, mark_crlf)
-            for remark in _remarks(line, hints):
+        for marked in mark_lines(hunk):
+            _print_line(screen, marked, lexed, digits, mark_crlf)
+            for remark in (*marked.remarks, *_remarks(marked.line, hints)):
                 screen.write("", [(f"{'!':>{2 * digits + 3}} {remark}", _YELLOW)])
 
 
-def _print_line(screen: "_Screen", line: Line, lexed: Lexed, digits: int, mark_crlf: bool) -> None:
-    colour = _COLOURS[line.kind]
-    runs = [(text, _SYNTAX.get(kind, colour)) for kind, text in runs_of(line, {}, lexed)]
+def _print_line(
+    screen: "_Screen", marked: Marked, lexed: Lexed, digits: int, mark_crlf: bool
+) -> None:
+    line, colour = marked.line, _COLOURS[marked.line.kind]
+    runs = [
+        (text, f"{_REVERSE};{colour}" if is_changed else _SYNTAX.get(kind, colour))
+        for kind, text, is_changed in runs_of(marked, {}, lexed)
+    ]
     if mark_crlf and line.ending == "\r\n":
         runs.append(("⟨CRLF⟩", _DIM))
     numbers = f"{line.old_number or '':>{digits}} {line.new_number or '':>{digits}}"
     screen.write(f"{numbers} {_SIGNS[line.kind]}│", runs, style=colour or _DIM)
+    if marked.spans and not screen.has_colour:
+        screen.write(f"{'':{len(numbers)}} ?│", [(_carets(marked), "")])
+
+
+def _carets(marked: Marked) -> str:
+    """Point at the changed spans from the line below, where there is no colour to mark them."""
+    return "".join(
+        c if c == "\t" else " ^"[run.is_changed] * (1 + (unicodedata.east_asian_width(c) in "WF"))
+        for run in runs_of(marked, {}, {})
+        for c in run.text
+    ).rstrip(" ")
 
 
 def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
@@ -129,7 +147,7 @@ def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
         yield "holds bytes that are not UTF-8" if stray else "holds hidden characters"
     if line.kind == "added":
         on_line = hints.get(line.new_number, [])
-        noted = ("hidden_characters", "not_utf8")
+        noted = ("hidden_characters", "not_utf8", "look_alike")
         yield from (escape_hidden(hint.text) for hint in on_line if hint.kind not in noted)
 
 

@@ -91,12 +91,17 @@ class Endpoints:
     def queue(self) -> Iterator[Json]:
         return self._list("/v1/queue")
 
-    def impact(self, refs: Sequence[str]) -> Json:
-        return self._http.get("/v1/impact", ref=refs)
+    def impact(self, refs: Sequence[str], label: str | None = None) -> Json:
+        return self._http.get("/v1/impact", ref=refs, label=label)
 
-    def refuse(self, refs: Sequence[str], reason: str, label: str = "revoked") -> Json:
+    def refuse(
+        self, refs: Sequence[str], reason: str, label: str = "revoked", shown: Sequence[Json] = ()
+    ) -> Json:
+        """Revoke or reject. `shown` is the `items` of an `impact` that must still hold."""
         body = {"refs": refs, "reason": reason, "label": label}
-        return self._http.post("/v1/refusals", body, retry=True)
+        return self._http.post(
+            "/v1/refusals", body | ({"shown": shown} if shown else {}), retry=True
+        )
 
     # The log
 

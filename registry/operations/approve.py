@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -109,10 +109,11 @@ class SshKey:
 
 
 class LocalReview(NamedTuple):
-    """The items to sign, and the verified log that they were drafted against."""
+    """The items to sign, with the verified log and the newest digests that they were drafted on."""
 
     log: Log
     items: tuple[Item, ...]
+    newest: Mapping[str, str]
 
     def approval(self, note: str = "", expires: int | None = None) -> Approve:
         refuse_secret_in(note, "the note")
@@ -138,7 +139,7 @@ def prepare_review(
     if roll_back and len(pairs) > len(newest):
         raise InputError("A name can be rolled back to only one version.")
     items = (_item(session, log, p, p.digest if roll_back else newest[p.name]) for p in pairs)
-    return LocalReview(log, tuple(items))
+    return LocalReview(log, tuple(items), newest)
 
 
 def changes_in(session: Session, item: Item) -> tuple[BundleDiff, Bundle]:
@@ -196,15 +197,18 @@ def append(
     *,
     republish: bool = False,
     revoke_earlier: bool = False,
+    newest: Mapping[str, str] | None = None,
 ) -> Log:
     """Sign a statement that follows `log`, store it, and return the log with it.
 
     If the log has grown meanwhile, this raises a ConflictError with the code `head_moved`.
+    With `republish`, `newest` gives each name's newest digest as the signer was shown it.
     """
     entry = _signed(signing_key, log.draft(signer_for(log, signing_key), body, time.time()))
     extended = log.extended([entry])
+    options = {"republish": republish, "revoke_earlier": revoke_earlier}
     try:
-        session.api.append(entry.to_json(), republish=republish, revoke_earlier=revoke_earlier)
+        session.api.append(entry.to_json() | ({"newest": newest} if newest else {}), **options)
     except ConflictError as error:
         if error.code != "already_recorded":
             raise
@@ -228,7 +232,7 @@ def _resolve(log: Log, reference: Reference, newest: str) -> Pair:
 
 
 def _item(session: Session, log: Log, pair: Pair, newest: str) -> Item:
-    item, _ = approvals.item_to_sign(log, *pair, newest, session.bundle)
+    item, _ = approvals.item_to_sign(log, *pair, newest, session.bundle, time.time())
     return item
 
 

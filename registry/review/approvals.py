@@ -5,7 +5,7 @@ item, and who may still sign it. A verdict counts the same signatures, through
 `NameState.signatures_on`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from registry.errors import CorruptError, NotFoundError
@@ -14,7 +14,8 @@ from registry.trust.governance import people_in
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.policy import Rule
-from registry.trust.statements import Item
+from registry.trust.statements import Item, Pair
+from registry.trust.times import DAY, HOUR, MINUTE, format_time, parse_expiry
 
 ReadBundle = Callable[[str], Bundle]
 
@@ -38,15 +39,55 @@ def resolve(log: Log, reference: Reference, newest: str | None) -> str | None:
 
 
 def item_to_sign(
-    log: Log, name: str, digest: str, newest: str | None, read: ReadBundle
+    log: Log, name: str, digest: str, newest: str | None, read: ReadBundle, now: float
 ) -> tuple[Item, Bundle | None]:
     """Return the item that approves this digest now, and the bundle to show its diff against.
 
     If that base is lost or damaged, the reviewer sees every file, so the item names no base.
     """
-    item = log.item_for(name, digest, newest)
+    item, record = log.item_for(name, digest, newest), log.record(name)
     base = read_intact(read, item.base) if item.base else None
-    return item._replace(base=base.digest if base else None), base
+    item = item._replace(base=base.digest if base else None)
+    # Signatures add up only on equal items, so join those given while this content was the newest.
+    begun = item._replace(current=True)
+    if newest != record.current and record.signatures_on(begun, now):
+        return begun, base
+    return item, base
+
+
+def replaced_by(log: Log, items: Sequence[Item]) -> list[Pair]:
+    """Return what `revoke_earlier` revokes: the other approved versions of each name that moves."""
+    signed = {Pair(item.name, item.digest) for item in items}
+    return [
+        Pair(item.name, digest)
+        for item in items
+        if item.current
+        for digest in log.record(item.name).approvals
+        if (item.name, digest) not in signed and not log.record(item.name).lifts(digest, log.trust)
+    ]
+
+
+def earlier_lifetime(log: Log, item: Item) -> int | None:
+    """Return the span of the approval that an item renews or replaces, if that had an expiry."""
+    record = log.record(item.name)
+    approval = record.approvals.get(item.digest) or record.approvals.get(record.current or "")
+    if approval is None or approval.expires is None:
+        return None
+    lifetime = approval.expires - approval.signatures[0].time
+    unit = DAY if lifetime > DAY - HOUR else MINUTE
+    return max(round(lifetime / unit), 1) * unit
+
+
+def choose_expiry(log: Log, items: Sequence[Item], asked: str, now: float) -> int | None:
+    """Read an expiry, or `never`. Left empty, the shortest earlier lifetime is given again."""
+    if asked.strip():
+        return None if asked.strip().lower() == "never" else parse_expiry(asked, now)
+    lifetimes = filter(None, (earlier_lifetime(log, item) for item in items))
+    return min((int(now) + lifetime for lifetime in lifetimes), default=None)
+
+
+def describe_expiry(expires: int | None) -> str:
+    return "with no expiry" if expires is None else f"until {format_time(expires)}"
 
 
 def progress(log: Log, item: Item, now: float) -> Progress:

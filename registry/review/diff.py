@@ -5,13 +5,14 @@ Lines are compared as bytes, in bounded time, and only LF ends a line.
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from registry.bundles.file_types import is_binary, is_doc
 from registry.review.access import Access, access_of
+from registry.review.look_alikes import find_look_alikes
 from registry.review.packages import LockChange, compare_locks
 from registry.text.encoding import UTF8, detect_encoding, encoding_name
 from registry.text.escape import escape_lines, has_hidden, only_stray_bytes
@@ -49,7 +50,7 @@ class Line(NamedTuple):
         return has_hidden(self.text)
 
     def to_json(self) -> dict[str, Any]:
-        """@@ A line that is not UTF-8 is escaped, and exact in `base64`."""
+        """A line that is not UTF-8 is escaped, and exact in `base64`."""
         value = self._asdict() | {"hidden": self.hidden}
         try:
             self.text.encode()
@@ -161,7 +162,8 @@ class FileChange(NamedTuple):
             notes.append(f"mode {side.mode}" + (": executable" if side.mode == "755" else ""))
         if not (old and new and old.digest == new.digest):
             notes += self._binary_notes() or self._text_notes()
-        return [*notes, *self.escape_notes]
+        deceptive = (f"in the path, {remark}" for remark in find_look_alikes(self.path))
+        return [*notes, *self.escape_notes, *deceptive]
 
     def _binary_notes(self) -> list[str]:
         sides = [(when, side) for when, side in (("was", self.old), ("is", self.new)) if side]
@@ -285,7 +287,7 @@ def _hunk(start: tuple[int, int], blocks: list[Block]) -> Hunk:
 
 def _edits(old: bytes, new: bytes, budget: DiffBudget) -> Iterator[tuple[bytes, bytes, bytes]]:
     """Yield (same, removed, added) runs of whole lines. Only the last one changes nothing."""
-    head = old.rfind(b"\n", 0, _common_length(old, new)) + 1
+    head = old.rfind(b"\n", 0, common_length(old, new)) + 1
     same, old, new = old[:head], old[head:], new[head:]
     tail = _common_last_lines(old, new)
     for equal, before, after in _match(old.removesuffix(tail), new.removesuffix(tail), budget):
@@ -325,7 +327,8 @@ class _BoundedMatcher(SequenceMatcher[bytes]):
         return Match(alo, blo, 0)
 
 
-def _common_length(old: bytes, new: bytes) -> int:
+def common_length(old: Sequence[object], new: Sequence[object]) -> int:
+    """Return the length of the longest common start."""
     low, high = 0, min(len(old), len(new))
     while low < high:
         middle = (low + high + 1) // 2
@@ -336,7 +339,7 @@ def _common_length(old: bytes, new: bytes) -> int:
 def _common_last_lines(old: bytes, new: bytes) -> bytes:
     # With an LF put before each, the start of a file is found like any other start of a line.
     old, new = b"\n" + old, b"\n" + new
-    return old[len(old) - _common_length(old[::-1], new[::-1]) :].partition(b"\n")[2]
+    return old[len(old) - common_length(old[::-1], new[::-1]) :].partition(b"\n")[2]
 
 
 def _count_lines(data: bytes) -> int:

@@ -1,16 +1,17 @@
 """Syntax highlighting: a file's lines as runs of text to colour."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
 from registry.bundles.file_types import suffix_of
-from registry.review.diff import Line
+from registry.review.marks import Marked
 from registry.text.escape import escape_runs
 from registry.trust.bundle import File
 
@@ -54,6 +55,14 @@ _CLASSES = (
 )
 
 
+class Run(NamedTuple):
+    """Text to show, its class, and whether it is what changed within its line."""
+
+    kind: str
+    text: str
+    is_changed: bool
+
+
 class Syntax:
     """Lexes the files of one page or diff. Past its deadline, lines are left plain."""
 
@@ -76,15 +85,31 @@ class Syntax:
         return dict(enumerate(lines, 1))
 
 
-def runs_of(line: Line, old: Lexed, new: Lexed) -> Runs:
+def runs_of(marked: Marked, old: Lexed, new: Lexed) -> list[Run]:
     """Return all of a line's text, with hidden characters escaped."""
+    line = marked.line
     runs = old.get(line.old_number, []) if line.kind == "removed" else new.get(line.new_number, [])
     # A lexer may drop or change text, so its runs count only if they add up to the exact line.
     if line.hidden or "".join(text for _, text in runs) != line.text:
         runs = [("hidden" if hidden else "", text) for text, hidden in escape_runs(line.text)]
     return [
-        (kind, "".join(text for _, text in same)) for kind, same in groupby(runs, itemgetter(0))
+        Run(kind, "".join(run.text for run in same), is_changed)
+        for (kind, is_changed), same in groupby(_split(runs, marked), itemgetter(0, 2))
     ]
+
+
+def _split(runs: Runs, marked: Marked) -> Iterator[Run]:
+    """Cut runs where a changed span starts or ends."""
+    edges = [edge for span in reversed(marked.spans) for edge in reversed(span)]
+    at = 0
+    for kind, text in runs:
+        while text:
+            while edges and edges[-1] <= at:
+                edges.pop()
+            # An escape stands for one character, however long it is.
+            taken = len(text) if kind == "hidden" or not edges else min(len(text), edges[-1] - at)
+            yield Run(kind, text[:taken], len(edges) % 2 == 1)
+            text, at = text[taken:], at + (1 if kind == "hidden" else taken)
 
 
 def _lexer_name(file: File) -> str | None:

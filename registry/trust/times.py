@@ -43,6 +43,12 @@ def parse_time(text: str) -> int:
 def parse_duration(text: str) -> int:
     """Read a span such as `45s`, `12h` or `90d`, as seconds."""
     match = re.fullmatch(r"([0-9]{1,9}) ?([ywdhms])", text.strip().lower())
+    if match and text.strip().endswith("M"):
+        raise InputError(
+            f"{text.strip()!r} could mean months or minutes.",
+            code="bad_time",
+            hint=f"Write {int(match[1]) * 30}d or {match[1]}m.",
+        )
     if not match:
         raise InputError(
             f"{text[:80]!r} is not a span of time.",

@@ -21,10 +21,11 @@ from registry.operations import approve
 from registry.operations.approve import LocalReview, SshKey, changes_in, prepare_review
 from registry.operations.catalogue import digests_to_purge
 from registry.review import approvals
+from registry.review.shown import label
+from registry.trust.encoding import Json
 from registry.trust.log import Log
 from registry.trust.names import Reference, short
-from registry.trust.statements import MAX_ITEMS, Item
-from registry.trust.times import format_time, parse_expiry
+from registry.trust.statements import MAX_ITEMS, Approve, Item, Pair
 from registry.trust.verdict import Reason, approval_status
 
 _MAX_HOLDERS_LISTED = 5
@@ -39,7 +40,12 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("refs", metavar="REF", nargs="*", help=REFERENCE_HELP)
     parser.add_argument("--pending", action="store_true", help="all that waits for your signature")
     add_ssh_key(parser)
-    parser.add_argument("--expires", metavar="WHEN", help="a date, a time, or a span such as 90d")
+    parser.add_argument(
+        "--expires",
+        metavar="WHEN",
+        default="",
+        help="a date, a span such as 90d, or never; by default, as long as the last approval",
+    )
     parser.add_argument("--note", metavar="TEXT", default="", help="stays in the log for ever")
     parser.add_argument(
         "--roll-back", action="store_true", help="make this older content the newest again"
@@ -56,23 +62,27 @@ def handle_approve(args: argparse.Namespace) -> int:
         args.parser.error("give one or more REFs, or --pending")
     references = [read_reference(ref) for ref in args.refs]
     asks_first = args.pending or not all(reference.digest for reference in references)
-    expires = None if args.expires is None else parse_expiry(args.expires, time.time())
     with connect() as session:
         key = _key(session, args, references)
         references = references or _pending(session, key)
         if not references:
             output.report(args, {"items": []}, ["Nothing waits for your signature."])
             return 0
-        items: list[Item] = []
+        shown: list[object] = []
+        signed: list[Approve] = []
 
         def attempt() -> Log:
             review = prepare_review(session, references, roll_back=args.roll_back)
             signer = approve.signer_for(review.log, key)
             review.require_eligible(signer)
+            expires = approvals.choose_expiry(review.log, review.items, args.expires, time.time())
             approval = review.approval(args.note, expires)
-            if list(review.items) != items:
-                items[:] = review.items
+            signed[:] = [approval]
+            effects = list(_effect_lines(session, review, args))
+            if [review.items, effects] != shown:
+                shown[:] = review.items, effects
                 _print_review(session, review, expires, args)
+                output.preview(args, *effects)
                 if asks_first:
                     otherwise = "Give each REF with its full digest, as NAME@sha256:..."
                     output.confirm(f"Sign as {signer.name}?", otherwise)
@@ -83,9 +93,11 @@ def handle_approve(args: argparse.Namespace) -> int:
                 approval,
                 republish=args.roll_back,
                 revoke_earlier=args.revoke_earlier,
+                newest=review.newest if args.roll_back else None,
             )
 
-        _report(args, sign_until_stored(session, attempt), items)
+        log = sign_until_stored(session, attempt)
+        _report(session, args, log, signed[0].items)
     return 0
 
 
@@ -126,35 +138,57 @@ def _print_review(
         log = review.log
         until = log.trust.policy.rule_for(item.name).expiry(int(time.time()), expires)
         scope = "as the current content" if item.current else "for callers that ask for this digest"
-        lasting = "with no expiry" if until is None else f"until {format_time(until)}"
-        show(f"  {item.name}@{item.digest}", f"    {scope}, {lasting}")
+        show(f"  {item.name}@{item.digest}", f"    {scope}, {approvals.describe_expiry(until)}")
         status = approval_status(log, item.name, item.digest, time.time(), as_current=item.current)
         if status.reason == Reason.OK:
             show(f"    It is already approved, so this only renews it. {status.detail}")
         for refusal in log.record(item.name).standing_refusals(item.digest, log.trust):
             show(f"    LIFTS entry {refusal.seq}, {refusal.label} by {refusal.by}: {refusal.note}")
+
+
+def _effect_lines(session: Session, review: LocalReview, args: argparse.Namespace) -> Iterator[str]:
+    """Say what goes along with the approval."""
     if args.roll_back:
-        show("This is a roll-back: the content is also published again, as the newest.")
+        yield "This is a roll-back: the content is also published again, as the newest."
+        yield from (f"  in place of {label(Pair(*each))}" for each in review.newest.items())
     if args.revoke_earlier:
-        show("Once it is approved, the other approved versions of each name are revoked.")
+        replaced = approvals.replaced_by(review.log, review.items)
+        yield "Once it is approved, these are revoked:" if replaced else "Nothing needs revoking."
+        yield from (f"  {label(pair)}" for pair in replaced)
+        yield from (f"  That blocks {each}" for each in _blocked_by(session, replaced))
 
 
-def _report(args: argparse.Namespace, log: Log, items: list[Item]) -> None:
-    results, lines = [], []
+def _blocked_by(session: Session, revoked: Sequence[Pair]) -> list[str]:
+    # One request for each, since a URL holds only a few dozen digests.
+    impacts = (session.api.impact([str(Reference(*pair))]) for pair in revoked)
+    return sorted({_version(each) for impact in impacts for each in impact["dependents"]})
+
+
+def _report(session: Session, args: argparse.Namespace, log: Log, items: Sequence[Item]) -> None:
+    results, lines, complete = [], [], []
     for item in items:
-        is_complete = item not in log.record(item.name).pending
+        record = log.record(item.name)
+        is_complete = item not in record.pending
         results.append({"name": item.name, "digest": item.digest, "approved": is_complete})
         lines.append(f"{'approved' if is_complete else 'signed'}: {item.name}@{item.digest}")
-        if not is_complete:
+        if is_complete:
+            complete.append(item)
+            if expires := record.approvals[item.digest].expires:
+                lines.append(f"  It holds {approvals.describe_expiry(expires)}.")
+        else:
             signed, rule = approvals.progress(log, item, time.time())
             lines.append(f"  It waits for its quorum: {len(signed)} of {rule.quorum} have signed.")
+    revoked = approvals.replaced_by(log, complete) if args.revoke_earlier else []
+    lines += [f"revoked: {Reference(*pair)}" for pair in revoked]
+    with suppress(RegistryError):
+        lines += [f"blocked: {each}" for each in _blocked_by(session, revoked)]
     output.report(args, {"items": results, "head": log.head._asdict()}, lines)
 
 
 def configure_reject(parser: argparse.ArgumentParser) -> None:
     """Turn down content that waits, with a note that its publisher's next check shows.
 
-    NAME covers only the newest version, so NAME@approved keeps working.
+    NAME covers only the newest version. Approved content is never rejected: revoke that.
     """
     _add_refusal_arguments(parser)
     parser.set_defaults(run=handle_reject)
@@ -162,7 +196,8 @@ def configure_reject(parser: argparse.ArgumentParser) -> None:
 
 def handle_reject(args: argparse.Namespace) -> int:
     with connect() as session:
-        output.report(args, *_refuse(session, args, Reason.REJECTED))
+        shown = session.api.impact(args.refs, Reason.REJECTED.value)["items"]
+        output.report(args, *_refuse(session, args, Reason.REJECTED, shown))
     return 0
 
 
@@ -190,6 +225,8 @@ def handle_revoke(args: argparse.Namespace) -> int:
 def _preview(session: Session, args: argparse.Namespace) -> tuple[dict[str, Any], list[str]]:
     impact = session.api.impact(args.refs)
     lines = [f"would revoke: {item['name']}@{item['digest']}" for item in impact["items"]]
+    exact = " ".join(f"{item['name']}@{item['digest']}" for item in impact["items"])
+    output.print_err(f"To revoke exactly these: registry revoke {exact} --reason TEXT")
     return impact | {"changed": False}, lines
 
 
@@ -268,12 +305,12 @@ def _add_refusal_arguments(parser: argparse.ArgumentParser, *, needs_reason: boo
 
 
 def _refuse(
-    session: Session, args: argparse.Namespace, label: str
+    session: Session, args: argparse.Namespace, kind: str, shown: Sequence[Json] = ()
 ) -> tuple[dict[str, Any], list[str]]:
     """Append the refusal. Return the server's answer, and the lines that say what it covers."""
-    answer = session.api.refuse(args.refs, args.reason, label)
+    answer = session.api.refuse(args.refs, args.reason, kind, shown)
     # With the new entry stored, this client honours it offline too. Refusing needs no pin.
     with suppress(RegistryError):
         session.sync()
-    done = label if answer["changed"] else f"already {label}"
+    done = kind if answer["changed"] else f"already {kind}"
     return answer, [f"{done}: {item['name']}@{item['digest']}" for item in answer["items"]]

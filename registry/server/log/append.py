@@ -6,9 +6,11 @@ link or an admin token), since no key is enrolled before it.
 """
 
 import secrets
+from collections.abc import Mapping
 
 from registry.bundles.secrets import refuse_secret_in
 from registry.errors import ConflictError, CorruptError, ForbiddenError, InputError, NotFoundError
+from registry.review import approvals, shown
 from registry.server.auth import sessions
 from registry.server.auth import store as auth_store
 from registry.server.auth.sessions import SessionUser
@@ -31,7 +33,6 @@ from registry.trust.statements import (
     Head,
     Item,
     LogEntry,
-    Pair,
     Signer,
     Statement,
 )
@@ -82,11 +83,13 @@ def append(
     *,
     republish: bool = False,
     revoke_earlier: bool = False,
+    newest: Mapping[str, str] | None = None,
 ) -> Head:
     """Verify and store a signed statement. The signature is the authority, not the caller.
 
     With an approval, `republish` first makes each current item the newest again (a roll-back), and
     `revoke_earlier` revokes the other approved versions of each name that the approval moves.
+    A roll-back stops if a name's newest digest is not the one in `newest`.
     """
     statement = Statement.decode(entry.data)
     if isinstance(statement.body, Genesis):
@@ -102,7 +105,7 @@ def append(
         extended = log.extended([entry])
         _require_timely(tx, statement)
         if isinstance(statement.body, Approve):
-            _admit_approval(tx, caller, log, statement.body, republish)
+            _admit_approval(tx, caller, log, statement.body, republish, newest or {})
         store_entry(tx, extended, entry)
         if isinstance(statement.body, Approve) and revoke_earlier:
             extended = _revoke_earlier(tx, caller, extended, statement.body)
@@ -111,6 +114,11 @@ def append(
 
 
 def draft(context: Context, user: SessionUser, body: Body) -> Json:
+    with context.read() as tx:
+        return draft_in(tx, user, body)
+
+
+def draft_in(tx: Transaction, user: SessionUser, body: Body) -> Json:
     """Return the statement that would come next, and the options that make the user sign it."""
     if user.key.origin != user.origin:
         raise ForbiddenError(
@@ -118,9 +126,8 @@ def draft(context: Context, user: SessionUser, body: Body) -> Json:
             code="no_passkey",
             hint="Sign in a terminal instead, for example with: registry approve NAME",
         )
-    with context.read() as tx:
-        require_confirmed(tx)
-        data = tx.require_log().draft(Signer(user.person, user.key.id), body, tx.now)
+    require_confirmed(tx)
+    data = tx.require_log().draft(Signer(user.person, user.key.id), body, tx.now)
     return _to_sign(user.key, data)
 
 
@@ -195,22 +202,24 @@ def _require_timely(tx: Transaction, statement: Statement) -> None:
 
 
 def _admit_approval(
-    tx: Transaction, caller: Caller, log: Log, approval: Approve, republish: bool
+    tx: Transaction,
+    caller: Caller,
+    log: Log,
+    approval: Approve,
+    republish: bool,
+    seen: Mapping[str, str],
 ) -> None:
     refuse_secret_in(approval.note, "the note")
     if approval.expires is not None and approval.expires <= tx.now:
         raise InputError("The approval would already have expired.", code="bad_time")
     for item in approval.items:
         _require_stored(tx, item)
+        newest = catalogue_store.newest_digest(tx.db, item.name)
+        shown.require_unchanged(
+            shown.newest_changes(log, item, newest, seen.get(item.name), roll_back=republish)
+        )
         if item.current and republish:
             publish.make_newest(tx, caller, item.name, item.digest)
-        newest = catalogue_store.newest_digest(tx.db, item.name)
-        if item.current and item.digest != newest == log.record(item.name).current:
-            raise ConflictError(
-                f"Newer content of {item.name} has been approved since this review began.",
-                code="stale_review",
-                hint="Review it again. To go back to older content, roll back.",
-            )
 
 
 def _require_stored(tx: Transaction, item: Item) -> None:
@@ -224,16 +233,9 @@ def _require_stored(tx: Transaction, item: Item) -> None:
 def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve) -> Log:
     """Revoke only where the quorum is now complete, so that a name is never left with nothing."""
     caller.require("revoke", *(item.name for item in approval.items))
-    signed = {Pair(item.name, item.digest) for item in approval.items}
-    earlier = [
-        pair
-        for item in approval.items
-        if (mover := log.record(item.name).moved_by)
-        and mover.item == item
-        and mover.seq == log.head.seq
-        for digest in log.record(item.name).approvals
-        if (pair := Pair(item.name, digest)) not in signed
-    ]
+    movers = (log.record(item.name).moved_by for item in approval.items)
+    moved = {mover.item.name for mover in movers if mover and mover.seq == log.head.seq}
+    earlier = approvals.replaced_by(log, [item for item in approval.items if item.name in moved])
     note = f"Replaced by the approval in entry {log.head.seq}."
     return revocations.append_refusals(tx, caller, log, "revoked", note, earlier)
 

@@ -10,11 +10,12 @@ from registry.server.catalogue import pages as catalogue_pages
 from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, Line, NumberCursor, TheContext
 from registry.server.log import append, entries, revocations
-from registry.server.log.routes import SignedEntry
+from registry.server.log.routes import Covered, SignedEntry, statuses_in
+from registry.server.review import services as review_services
 from registry.server.runs.usage import RECENT_WINDOW
 from registry.trust.encoding import Json
 from registry.trust.names import parse_reference
-from registry.trust.statements import LogEntry, Statement
+from registry.trust.statements import Approve, LogEntry, Statement
 
 _PAGE = 50
 
@@ -43,14 +44,16 @@ def activity(
 @router.post("/sign")
 def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
     entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
-    seq = Statement.decode(entry.data).seq
+    statement = Statement.decode(entry.data)
+    seq = statement.seq
     try:
-        append.append(
+        head = append.append(
             context,
             user.caller,
             entry,
             republish=body.republish,
             revoke_earlier=body.revoke_earlier,
+            newest=body.newest,
         )
     except ConflictError as error:
         if error.code == "head_moved":
@@ -59,13 +62,17 @@ def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
             error.details["arrivals"] = [each.sentence for each in arrivals]
         raise
     (stored,) = entries.entries_before(context, seq + 1, 1)
-    return {"notice": f"Signed as entry {seq}. {stored.sentence}"}
+    notice = [f"Signed as entry {seq}. {stored.sentence}"]
+    if isinstance(statement.body, Approve):
+        notice += review_services.outcome_of(context, statement, statement.body, head)
+    return {"notice": " ".join(notice)}
 
 
 class Refusal(Body):
     reference: Line
     reason: str
     label: Literal["revoked", "rejected"]
+    shown: list[Covered] | None = None
 
 
 @router.get("/revoke/{reference:path}")
@@ -80,6 +87,8 @@ def revoke_page(request: Request, context: TheContext, reference: str) -> Respon
 @router.post("/refuse")
 def refuse(context: TheContext, user: TheUser, body: Refusal) -> Json:
     reason = body.reason.strip()
-    pairs = revocations.refuse(context, user.caller, [body.reference], reason, body.label).items
+    pairs = revocations.refuse(
+        context, user.caller, [body.reference], reason, body.label, shown=statuses_in(body.shown)
+    ).items
     what = f"{count(len(pairs), 'version')} of {pairs[0].name}"
     return {"notice": f"{body.label.capitalize()} {what}."}

@@ -1,10 +1,11 @@
 """Revoking and rejecting, which need no signature, and the impact of a revocation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from registry.bundles.secrets import refuse_secret_in
 from registry.errors import NotFoundError
+from registry.review.shown import require_not_approved, require_unchanged, status_changes
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.store import dependents_of
@@ -25,7 +26,7 @@ from registry.trust.statements import (
     Refuse,
     Signer,
 )
-from registry.trust.verdict import Reason, approval_status
+from registry.trust.verdict import ApprovalStatus, Reason, approval_status
 
 
 class Refused(NamedTuple):
@@ -43,8 +44,12 @@ def refuse(
     note: str,
     label: str = "revoked",
     idempotency_key: str | None = None,
+    shown: Mapping[Pair, str] | None = None,
 ) -> Refused:
-    """Refuse what each target covers: see `covered_by`."""
+    """Refuse what each target covers: see `covered_by`.
+
+    Given the versions and statuses that the caller was `shown`, it refuses those or nothing.
+    """
     caller.require("revoke")
     names: set[str] = set()
     with context.write(only=names) as tx:
@@ -53,6 +58,11 @@ def refuse(
         if earlier := request.stored_response():
             return Refused([Pair(*pair) for pair in earlier[0]], earlier[1], Head(*earlier[2]))
         pairs = _covered_for(tx, caller, targets, label)
+        if shown is not None:
+            statuses = _statuses(tx, pairs)
+            require_unchanged(status_changes(shown, statuses))
+            if label == Reason.REJECTED:
+                require_not_approved(statuses)
         names.update(pair.name for pair in pairs)
         head = append_refusals(tx, caller, log, label, note, pairs).head
         refused = Refused(pairs, head != log.head, head)
@@ -113,19 +123,29 @@ class Impact(NamedTuple):
     dependents: list[BlockedDependent]
     uses: list[Use]
     has_more_uses: bool
+    statuses: dict[Pair, ApprovalStatus]
 
 
-def read_impact(context: Context, caller: Caller, targets: Sequence[str]) -> Impact:
-    """Say what revoking these targets would stop. It changes nothing."""
+def read_impact(
+    context: Context, caller: Caller, targets: Sequence[str], label: str = "revoked"
+) -> Impact:
+    """Say what refusing these targets would stop. It changes nothing."""
     with context.read() as tx:
-        return impact_of(tx, _covered_for(tx, caller, targets, "revoked"))
+        return impact_of(tx, _covered_for(tx, caller, targets, label))
 
 
 def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
     """Return the impact of revoking these versions."""
     dependents = _approved_dependents(tx, pairs)
     stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
-    return Impact(list(pairs), dependents, *recent_uses(tx.db, stopped, tx.now))
+    return Impact(
+        list(pairs), dependents, *recent_uses(tx.db, stopped, tx.now), _statuses(tx, pairs)
+    )
+
+
+def _statuses(tx: Transaction, pairs: Sequence[Pair]) -> dict[Pair, ApprovalStatus]:
+    log = tx.require_log()
+    return {pair: approval_status(log, *pair, tx.now, as_current=False) for pair in pairs}
 
 
 def _covered_for(tx: Transaction, caller: Caller, targets: Sequence[str], label: str) -> list[Pair]:

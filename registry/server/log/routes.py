@@ -22,7 +22,7 @@ from registry.server.http.routing import (
 )
 from registry.server.log import append, entries, revocations
 from registry.trust.names import Reference
-from registry.trust.statements import MAX_ITEMS, LogEntry
+from registry.trust.statements import MAX_ITEMS, LogEntry, Pair
 from registry.trust.times import format_time
 
 log_router = api_router("log")
@@ -45,12 +45,16 @@ class LogOut(Page[EntryOut]):
 
 
 class SignedEntry(Body):
-    """With an approval, `republish` rolls back, and `revoke_earlier` revokes what it replaces."""
+    """With an approval, `republish` rolls back, and `revoke_earlier` revokes what it replaces.
+
+    `newest` maps names to the newest digests that the signer saw. A roll-back stops if one differs.
+    """
 
     statement: str
     signature: dict[str, Any] | None
     republish: bool = False
     revoke_earlier: bool = False
+    newest: dict[Line, Line] | None = None
 
 
 class AppendedOut(BaseModel):
@@ -84,7 +88,12 @@ def append_entry(context: TheContext, caller: TheCaller, body: SignedEntry) -> A
     """Append a statement that an enrolled key has signed. A genesis needs the `admin` scope."""
     entry = LogEntry.from_json({"statement": body.statement, "signature": body.signature})
     head = append.append(
-        context, caller, entry, republish=body.republish, revoke_earlier=body.revoke_earlier
+        context,
+        caller,
+        entry,
+        republish=body.republish,
+        revoke_earlier=body.revoke_earlier,
+        newest=body.newest,
     )
     return AppendedOut(head=HeadOut.of(head))
 
@@ -119,12 +128,28 @@ def list_activity(
     return page_of(events, limit, EventOut.of, lambda event: event.id)
 
 
+class Covered(Body):
+    """A version that a refusal covers. `status` is `ok` if it is approved, or else why not."""
+
+    name: Line
+    digest: Line
+    status: Line
+
+
+def statuses_in(shown: list[Covered] | None) -> dict[Pair, str] | None:
+    return None if shown is None else {Pair(each.name, each.digest): each.status for each in shown}
+
+
 class Refusal(Body):
-    """Each of `refs` is a reference, or a bare digest for every name that holds it."""
+    """Each of `refs` is a reference, or a bare digest for every name that holds it.
+
+    `shown` is the `items` of GET /v1/impact. If they have changed, nothing is refused.
+    """
 
     refs: list[Line] = Field(min_length=1, max_length=MAX_ITEMS)
     reason: str
     label: Literal["revoked", "rejected"] = "revoked"
+    shown: list[Covered] | None = None
 
 
 class RefusedOut(AppendedOut):
@@ -146,7 +171,7 @@ class UseOut(PairOut):
 class ImpactOut(BaseModel):
     """`dependents` are approved, at any depth. `uses` are the last 30 days' runs of either list."""
 
-    items: list[PairOut]
+    items: list[Covered]
     dependents: list[DependentOut]
     uses: list[UseOut]
     more_uses: bool = Field(description="Whether `uses` was cut to the latest 200")
@@ -166,7 +191,13 @@ def refuse(
 ) -> RefusedOut:
     """Revoke or reject content. It needs the `revoke` scope, and no signature."""
     refused = revocations.refuse(
-        context, caller, body.refs, body.reason, body.label, idempotency_key
+        context,
+        caller,
+        body.refs,
+        body.reason,
+        body.label,
+        idempotency_key,
+        statuses_in(body.shown),
     )
     response.status_code = 201 if refused.changed else 200
     items = [PairOut(**pair._asdict()) for pair in refused.items]
@@ -178,11 +209,12 @@ def read_impact(
     context: TheContext,
     caller: TheCaller,
     ref: Annotated[list[str], Query(min_length=1, max_length=MAX_ITEMS)],
+    label: Literal["revoked", "rejected"] = "revoked",
 ) -> ImpactOut:
     """Say what revoking these references or digests would stop, and who ran it lately."""
-    items, dependents, uses, more_uses = revocations.read_impact(context, caller, ref)
+    _, dependents, uses, more_uses, statuses = revocations.read_impact(context, caller, ref, label)
     return ImpactOut(
-        items=[PairOut(**pair._asdict()) for pair in items],
+        items=[Covered(**pair._asdict(), status=now.reason) for pair, now in statuses.items()],
         dependents=[
             DependentOut(name=name, digest=digest, chain=[str(Reference(*link)) for link in chain])
             for name, digest, chain in dependents

@@ -1,12 +1,12 @@
 """What the queue and the review pages show, and the statements that they draft for a passkey."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from registry.bundles.secrets import refuse_secret_in
-from registry.errors import ConflictError, InputError
-from registry.review import approvals, trust_changes
+from registry.errors import InputError
+from registry.review import approvals, shown, trust_changes
 from registry.review.describe import describe_change
 from registry.review.diff import BundleDiff, compare
 from registry.review.hints import Hint, find_hints
@@ -20,17 +20,27 @@ from registry.server.catalogue.services import (
 )
 from registry.server.context import Context, Transaction
 from registry.server.log import append
+from registry.server.log.revocations import impact_of
 from registry.server.log.store import entries_after
-from registry.trust.approvals import Approval, Refusal
+from registry.trust.approvals import Refusal
 from registry.trust.bundle import Bundle
 from registry.trust.encoding import Json
 from registry.trust.governance import people_in
 from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.policy import Policy, Rule
-from registry.trust.statements import BODY_TYPES, MAX_ITEMS, Approve, Item, Signer, TrustChange
-from registry.trust.times import DAY, HOUR, MINUTE, parse_expiry
-from registry.trust.verdict import Reason
+from registry.trust.statements import (
+    BODY_TYPES,
+    MAX_ITEMS,
+    Approve,
+    Head,
+    Item,
+    Pair,
+    Signer,
+    Statement,
+    TrustChange,
+)
+from registry.trust.verdict import Reason, approval_status
 
 #: A page holds about this many lines. Nothing is cut short: what does not fit cannot be signed.
 PAGE_LINES = 50_000
@@ -47,16 +57,27 @@ class ReviewContent(NamedTuple):
     hints: list[Hint]
 
 
+class Replaced(NamedTuple):
+    """The versions that `revoke_earlier` would revoke, and the approved ones that need them."""
+
+    revoked: list[Pair]
+    blocked: list[Pair]
+
+
 class Review(NamedTuple):
-    """One item. `blocked_reason` is why this person cannot sign it from this page, if so."""
+    """One item. `blocked_reason` is why this person cannot sign it from this page, if so.
+
+    `own_status` is that of the digest, whether or not it is the name's current one.
+    """
 
     item: Item
     status: VersionStatus
+    own_status: Reason
     newest: str
     signed_by: list[str]
     rule: Rule
     lifted: list[Refusal]
-    has_earlier: bool
+    replaced: Replaced
     earlier_lifetime: int | None
     content: ReviewContent | None
     blocked_reason: str | None
@@ -146,15 +167,49 @@ def draft_approval(
     items: Sequence[Item],
     note: str,
     expires: str,
+    newest: Mapping[str, str],
+    stops: Sequence[Pair] | None,
 ) -> Json:
-    """Draft an approval of exactly these items, which are the ones that the page showed."""
+    """Draft an approval of exactly these items, unless what the page showed has changed.
+
+    A roll-back gives the `newest` digest of its name. To revoke earlier versions, `stops` lists
+    all that the page said this would stop.
+    """
     refuse_secret_in(note, "the note")
     with context.read() as tx:
-        tx.require_log().trust.require_latest(after)
-        for item in items:
-            _require_unchanged(tx, item)
-    expiry = parse_expiry(expires, tx.now) if expires.strip() else None
-    return append.draft(context, user, Approve(after, tuple(items), note.strip(), expiry))
+        log = tx.require_log()
+        log.trust.require_latest(after)
+        shown.require_unchanged(_changes(tx, items, newest, stops))
+        expiry = approvals.choose_expiry(log, items, expires, tx.now)
+        return append.draft_in(tx, user, Approve(after, tuple(items), note.strip(), expiry))
+
+
+def outcome_of(context: Context, statement: Statement, approval: Approve, head: Head) -> list[str]:
+    """Say what a stored approval did: how long it lasts, what it stopped and what still waits."""
+    with context.read() as tx:
+        log, items = tx.require_log(), approval.items
+        rules = (log.trust.policy.rule_for(item.name) for item in items)
+        ends = {rule.expiry(statement.time, approval.expires) for rule in rules}
+        first = approvals.describe_expiry(min(filter(None, ends), default=None))
+        sentences = [f"It holds {first}{', and for some names longer' if len(ends) > 1 else ''}."]
+        revoked = [
+            Pair(item.name, digest)
+            for item in items
+            for digest, refusals in log.record(item.name).refusals.items()
+            if any(statement.seq < each.seq <= head.seq for each in refusals)
+        ]
+        overtaken = [
+            item
+            for item in items
+            if item.current and catalogue_store.newest_digest(tx.db, item.name) != item.digest
+        ]
+        for heading, names in {
+            "Revoked": [shown.label(pair) for pair in revoked],
+            "That blocks": [shown.label(pair) for pair in _blocked_by(tx, revoked)],
+            "Newer content is published as": [item.name for item in overtaken],
+        }.items():
+            sentences += [f"{heading}: {', '.join(names)}."] if names else []
+        return sentences
 
 
 def current_log(context: Context) -> Log:
@@ -182,7 +237,9 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     log, version = tx.require_log(), find_version(tx, reference)
     name, digest, record = version.name, version.digest, log.record(version.name)
     newest, read = catalogue_store.newest_digest(tx.db, name) or digest, _reader(tx)
-    item, base = approvals.item_to_sign(log, name, digest, digest if roll_back else newest, read)
+    item, base = approvals.item_to_sign(
+        log, name, digest, digest if roll_back else newest, read, tx.now
+    )
     progress = approvals.progress(log, item, tx.now)
     if bundle := approvals.read_intact(read, digest):
         content = ReviewContent(base, bundle, compare(base, bundle), find_hints(bundle))
@@ -192,41 +249,50 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     return Review(
         item,
         version_status(tx, version, as_current=digest == newest),
+        approval_status(log, name, digest, tx.now, as_current=False).reason,
         newest,
         *progress,
         record.standing_refusals(digest, log.trust),
-        any(each != digest and not record.lifts(each, log.trust) for each in record.approvals),
-        _lifetime_of(record.approvals.get(digest)),
+        _replaced(tx, [item]),
+        approvals.earlier_lifetime(log, item),
         content,
         blocked_reason,
     )
 
 
-def _lifetime_of(approval: Approval | None) -> int | None:
-    """Return how long an approval was given for, so that a renewal is not for ever by default."""
-    if approval is None or approval.expires is None:
-        return None
-    lifetime = approval.expires - approval.signatures[0].time
-    unit = DAY if lifetime > DAY - HOUR else MINUTE
-    return max(round(lifetime / unit), 1) * unit
+def _replaced(tx: Transaction, items: Sequence[Item]) -> Replaced:
+    revoked = approvals.replaced_by(tx.require_log(), items)
+    return Replaced(revoked, _blocked_by(tx, revoked))
 
 
-def _require_unchanged(tx: Transaction, item: Item) -> None:
-    fresh = tx.require_log().item_for(item.name, item.digest, None)
-    if fresh.base and item.base is None and approvals.read_intact(_reader(tx), fresh.base) is None:
-        fresh = fresh._replace(base=None)
-    if (item.base, item.lifts) != (fresh.base, fresh.lifts):
-        raise ConflictError(
-            f"Someone has approved or refused a version of {item.name} since this page was shown.",
-            code="stale_review",
-            hint="Reload the page to see that. In a batch, you can leave this bundle out instead.",
+def _blocked_by(tx: Transaction, revoked: Sequence[Pair]) -> list[Pair]:
+    dependents = impact_of(tx, revoked).dependents if revoked else []
+    return [Pair(each.name, each.digest) for each in dependents]
+
+
+def _changes(
+    tx: Transaction, items: Sequence[Item], seen: Mapping[str, str], stops: Sequence[Pair] | None
+) -> Iterator[str]:
+    log = tx.require_log()
+    for item in items:
+        fresh = log.item_for(item.name, item.digest, None)
+        if fresh.base and not item.base and approvals.read_intact(_reader(tx), fresh.base) is None:
+            fresh = fresh._replace(base=None)
+        yield from shown.item_changes(log, item, fresh)
+        newest = catalogue_store.newest_digest(tx.db, item.name)
+        yield from shown.newest_changes(
+            log, item, newest, seen.get(item.name), roll_back=bool(seen)
         )
+    if stops is not None:
+        revoked, blocked = _replaced(tx, items)
+        for pair in sorted({*revoked, *blocked}.difference(stops)):
+            yield f"Revoking the other versions would also stop {shown.label(pair)}."
 
 
 def _waiting(tx: Transaction, person: str, status: VersionStatus) -> Waiting:
     log, name, digest = tx.require_log(), status.version.name, status.version.digest
     newest = catalogue_store.newest_digest(tx.db, name)
-    item, base = approvals.item_to_sign(log, name, digest, newest, _reader(tx))
+    item, base = approvals.item_to_sign(log, name, digest, newest, _reader(tx), tx.now)
     progress = approvals.progress(log, item, tx.now)
     changed, docs_only = _count_changes(tx, base, digest)
     can_sign = changed is not None and progress.blocked_reason(person) is None

@@ -66,8 +66,9 @@ export async function signDraft(form, { statement, options }) {
   return { statement, signature: (await getAssertion(options)).signature };
 }
 
-// The server drafts from `fields`, the passkey signs, and the log stores it.
-export async function signAndStore(form, url, { republish, revoke_earlier, ...fields }) {
+// The server drafts from `fields`, the passkey signs, and the log stores it, with any options
+// that the draft says go `along`.
+export async function signAndStore(form, url, fields) {
   const draft = await post(url, fields);
-  return post("/sign", { ...(await signDraft(form, draft)), republish, revoke_earlier });
+  return post("/sign", { ...(await signDraft(form, draft)), ...draft.along });
 }

@@ -1,5 +1,7 @@
 // Choosing the bundles for a batch.
 
+import { keepSelection, saveSelection } from "./selection.js";
+
 const form = document.getElementById("queue");
 const button = document.getElementById("review-selected");
 const boxesIn = (part) => [...part.querySelectorAll("input[name=n]")];
@@ -19,7 +21,7 @@ form.addEventListener("change", ({ target }) => {
   if ("all" in target.dataset) {
     for (const box of boxesIn(target.closest("table"))) box.checked = target.checked;
   }
+  saveSelection();
   update();
 });
-addEventListener("pageshow", update);
-update();
+keepSelection(update);

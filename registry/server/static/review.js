@@ -1,13 +1,13 @@
 // Keeps Approve off until every changed file has been on the screen, down to its last line.
 
+import { keepSelection, saveSelection } from "./selection.js";
+
 const byId = (id) => document.getElementById(id);
 const [progress, approve, sideBySide] = ["progress", "approve", "side-by-side"].map(byId);
 const verb = approve?.textContent;
-const rows = new Map([...document.querySelectorAll("[data-item]")].map((li) => [li.dataset.item, li]));
 const bundles = [...document.querySelectorAll("[data-bundle]")].map((node) => ({
   node,
   box: node.querySelector("input[type=checkbox]"),
-  row: rows.get(node.dataset.bundle),
   files: [...node.querySelectorAll("[data-file]")],
 }));
 const included = () => bundles.filter(({ box }) => !box || box.checked);
@@ -15,6 +15,9 @@ const unseen = () => included().flatMap(({ files }) => files.filter((f) => !f.ma
 
 function update() {
   const chosen = included();
+  const names = new Set(chosen.map(({ node }) => node.dataset.bundle));
+  for (const { node } of bundles) node.classList.toggle("left-out", !names.has(node.dataset.bundle));
+  for (const row of document.querySelectorAll("[data-item]")) row.hidden = !names.has(row.dataset.item);
   const total = chosen.reduce((sum, { files }) => sum + files.length, 0);
   const left = unseen().length;
   progress.dataset.left = left;
@@ -39,14 +42,13 @@ const watcher = new IntersectionObserver((changes) => {
   update();
 });
 
-for (const { node, box, row, files } of bundles) {
+for (const { box, files } of bundles) {
   for (const file of files) {
     watcher.observe(file);
     watcher.observe(file.querySelector(".file-end"));
   }
   box?.addEventListener("change", () => {
-    row.hidden = !box.checked;
-    node.classList.toggle("left-out", !box.checked);
+    saveSelection();
     update();
   });
 }
@@ -74,4 +76,4 @@ function chooseView() {
 sideBySide.checked = localStorage.getItem("side-by-side") === "true";
 sideBySide.addEventListener("change", chooseView);
 chooseView();
-update();
+keepSelection(update);
