@@ -2,18 +2,19 @@
 
 import argparse
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from registry.cli import output
 from registry.cli.options import add_ssh_key
 from registry.client.session import Session
-from registry.errors import ConflictError, InputError
+from registry.errors import ConflictError, InputError, NotFoundError
 from registry.operations import approve
 from registry.operations.approve import SshKey
 from registry.review.describe import describe
-from registry.review.trust_changes import Effects, effects_of, require_signable
+from registry.review.trust_changes import Credential, Effects, effects_of, require_signable
 from registry.trust.governance import people_in
 from registry.trust.log import Log
-from registry.trust.statements import Statement, TrustChange
+from registry.trust.statements import Statement, TrustChange, type_of
 
 
 def add_signing(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -70,9 +71,9 @@ def sign_change(
         signer, change = approve.signer_for(log, key), draft(log)
         require_signable(log, change, signer)
         effects = effects_of(log, change)
-        if [effects] != previewed:
-            previewed[:] = [effects]
-            output.preview(args, *effect_lines(effects), "")
+        if [effects] != [each._replace(credentials=()) for each in previewed]:
+            previewed[:] = [with_credentials(session, log, change, effects)]
+            output.preview(args, *effect_lines(previewed[0]), "")
             ask(args, f"Sign as {signer.name}?")
         return approve.append(session, log, key, change)
 
@@ -89,6 +90,16 @@ def sign_change(
     value = {"complete": waiting is None, "change": effects.to_json(), "head": log.head._asdict()}
     output.report(args, value, lines)
     return 0
+
+
+def with_credentials(session: Session, log: Log, change: TrustChange, effects: Effects) -> Effects:
+    """Add the server's word on what it will end. The server of release 0.1 has none."""
+    if log.trust.keys_ended_by(change):
+        with suppress(NotFoundError):
+            items = session.api.preview_trust_change(type_of(change), change.to_json())["items"]
+            rows = ((str(each.get(key)) for key in Credential._fields) for each in items)
+            return effects._replace(credentials=[Credential(*row) for row in rows])
+    return effects
 
 
 def effect_lines(effects: Effects) -> Iterator[str]:
@@ -117,6 +128,9 @@ def effect_lines(effects: Effects) -> Iterator[str]:
         yield from _indented_table(
             [(d.fate, d.person, d.key, f"entry {d.seq}") for d in effects.descendants]
         )
+    if effects.credentials:
+        yield "The server says that these end with it:"
+        yield from _indented_table([*effects.credentials])
     yield from (f"warning: {warning}" for warning in effects.warnings)
 
 

@@ -142,9 +142,18 @@ class Endpoints:
     def answer_invitation(self, offer: Mapping[str, Any]) -> Json:
         return self._http.post("/v1/invitation", offer)
 
-    def reject_trust_change(self, change_id: str, reason: str) -> Json:
+    def reject_trust_change(self, change_id: str, reason: str, holder: Json | None = None) -> Json:
         path = f"/v1/trust-changes/{_segment(change_id)}/rejection"
-        return self._http.post(path, {"reason": reason})
+        return self._http.post(path, {"reason": reason} | ({"holder": holder} if holder else {}))
+
+    def preview_trust_change(self, kind: str, body: Json) -> Json:
+        return self._http.post("/v1/trust-changes/preview", {"kind": kind, "body": body})
+
+    def create_challenge(self) -> Json:
+        return self._http.post("/v1/challenges")
+
+    def create_sign_in_link(self, holder: Json) -> Json:
+        return self._http.post("/v1/sign-in-links", holder)
 
     # Tokens
 

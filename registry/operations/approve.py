@@ -20,7 +20,7 @@ from registry.trust.encoding import Json, read_text, typed
 from registry.trust.keys import Key
 from registry.trust.log import Log
 from registry.trust.names import Reference, parse_digest, parse_name
-from registry.trust.signatures import LOG_NAMESPACE
+from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE
 from registry.trust.statements import (
     MAX_NOTE_LENGTH,
     NONCE_BYTES,
@@ -32,6 +32,7 @@ from registry.trust.statements import (
     Pair,
     Signer,
     Statement,
+    holder_message,
 )
 from registry.trust.verdict import Reason
 
@@ -187,6 +188,15 @@ def signer_for(log: Log, signing_key: SigningKey) -> Signer:
     signer = Signer(enrolled.person, enrolled.key.id)
     log.trust.key_of(signer)
     return signer
+
+
+def prove_holder(session: Session, signing_key: SigningKey, purpose: str) -> Json:
+    """Show the server who asks, for one purpose. This signature can be no entry of the log."""
+    log = session.log()
+    signer_for(log, signing_key)
+    challenge = str(session.api.create_challenge().get("challenge"))
+    signature = signing_key.sign(SIGN_IN_NAMESPACE, holder_message(log.pin, challenge, purpose))
+    return {"challenge": challenge, "key": signing_key.key.id, "signature": signature}
 
 
 def append(

@@ -13,12 +13,15 @@ from registry.trust.statements import (
     Item,
     Pair,
     Refuse,
+    Remove,
     Retire,
     SetPolicy,
     Statement,
     TrustChange,
 )
 from registry.trust.times import format_duration
+
+_MAX_NAMED = 5
 
 
 def describe(statement: Statement, trust: Trust) -> str:
@@ -40,6 +43,8 @@ def describe_change(change: TrustChange, trust: Trust) -> str:
         return f"enrol the key {short(change.key.id)} for {change.person}"
     if isinstance(change, SetPolicy):
         return "change the policy"
+    if isinstance(change, Remove):
+        return f"remove {change.person}"
     owner = f"{trust.keys[change.key].person}'s" if change.key in trust.keys else "the"
     if isinstance(change, Retire):
         return f"retire {owner} key {short(change.key)}"
@@ -83,8 +88,8 @@ def _people(people: Sequence[str] | None) -> str:
 
 
 def _summary(items: Sequence[Item] | Sequence[Pair]) -> str:
-    first = f"{items[0].name}@{short(items[0].digest)}"
-    return first if len(items) == 1 else f"{first} and {len(items) - 1} more"
+    named = ", ".join(f"{each.name}@{short(each.digest)}" for each in items[:_MAX_NAMED])
+    return f"{named} and {len(items) - _MAX_NAMED} more" if items[_MAX_NAMED:] else named
 
 
 def _with_note(sentence: str, note: str) -> str:

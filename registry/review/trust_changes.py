@@ -1,6 +1,6 @@
 """Drafting trust changes, and working out what one would do, which its signer must see first."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from registry.trust.statements import (
     Compromise,
     Enrol,
     LogEntry,
+    Remove,
     Retire,
     SetPolicy,
     Signer,
@@ -28,6 +29,8 @@ from registry.trust.statements import (
     proposal_id,
 )
 from registry.trust.times import parse_duration
+
+_LAST_ENTRY = 2**53
 
 
 class Setting(NamedTuple):
@@ -57,8 +60,19 @@ class Descendant(NamedTuple):
     fate: str
 
 
+class Credential(NamedTuple):
+    """A session, invitation or token that the server ends along with a key."""
+
+    kind: str
+    name: str
+    detail: str
+
+
 class Effects(NamedTuple):
-    """What a trust change would do. `signed` have signed already, out of `needed` people."""
+    """What a trust change would do. `signed` have signed already, out of `needed` people.
+
+    The log does not know of `credentials`: those are the server's word.
+    """
 
     id: str
     title: str
@@ -69,9 +83,10 @@ class Effects(NamedTuple):
     warnings: list[str]
     signed: list[str]
     needed: int
+    credentials: Sequence[Credential] = ()
 
     def to_json(self) -> dict[str, Any]:
-        tables = ("policy", "approvals", "descendants")
+        tables = ("policy", "approvals", "descendants", "credentials")
         rows = {name: [row._asdict() for row in getattr(self, name)] for name in tables}
         return self._asdict() | rows | {"facts": dict(self.facts)}
 
@@ -110,6 +125,8 @@ def effects_of(log: Log, change: TrustChange) -> Effects:
     after = before.applied(change, log.head.seq + 1)
     restates = isinstance(change, Compromise) and change.policy is not None
     action = describe_change(change, before)
+    if isinstance(change, Retire) and not after.keys_of(person := before.keys[change.key].person):
+        action = f"remove {person}, by retiring their last key"
     return Effects(
         id=proposal_id(change),
         title=action[0].upper() + action[1:],
@@ -161,6 +178,32 @@ def find_proposal(trust: Trust, change_id: str) -> TrustChange:
             hint="It was completed or rejected, or it lapsed when another was completed.",
         )
     return proposal.change
+
+
+def retire_key(trust: Trust, key_id: str) -> Retire:
+    return Retire(trust.last_change, find_key(trust, key_id).key.id)
+
+
+def remove_person(trust: Trust, person: str) -> Remove | Retire:
+    """End a person's keys and their place in the policy.
+
+    Where retiring one key does all of that, this is the change: release 0.1 can read it.
+    """
+    if (enrolled := trust.spelling_of(person.strip())) is None:
+        hint = "See everyone with: registry approver list"
+        raise NotFoundError(f"{person} is not enrolled.", code="unknown_person", hint=hint)
+    keys = trust.keys_of(enrolled)
+    if trust.policy.names(enrolled) or len(keys) > 1:
+        return Remove(trust.last_change, enrolled)
+    if not keys:
+        raise InputError(f"{enrolled} is already removed.", code="no_change")
+    return Retire(trust.last_change, keys[0].key.id)
+
+
+def removed_by(trust: Trust, change: TrustChange) -> set[str]:
+    """Return who loses a key, or their place as a governor, by a change that is still to come."""
+    demoted = trust.governors - trust.applied(change, _LAST_ENTRY).governors
+    return demoted | {enrolled.person for enrolled in trust.keys_ended_by(change)}
 
 
 def parse_lifetime(text: str) -> int | None:
@@ -224,6 +267,13 @@ def _side_by_side(scope: str, before: dict[str, str], after: dict[str, str]) -> 
 def _facts(change: TrustChange, before: Trust, after: Trust) -> list[tuple[str, str]]:
     if isinstance(change, SetPolicy):
         return []
+    if isinstance(change, Remove):
+        keys = [
+            (f"Key {short(each.key.id)}", describe_key(each.key))
+            for each in before.keys_of(change.person)
+        ]
+        effect = "They sign nothing more, and leave the policy. Their past approvals stand."
+        return [("Person", change.person), *keys, ("Effect", effect)]
     enrolled = after.keys[change.key.id if isinstance(change, Enrol) else change.key]
     person, key = enrolled.person, enrolled.key
     facts = [("Person", person), ("Key", describe_key(key)), ("Key id", key.id)]
@@ -232,7 +282,7 @@ def _facts(change: TrustChange, before: Trust, after: Trust) -> list[tuple[str, 
     if isinstance(change, Compromise):
         effect = f"It signs nothing more. What it signed from entry {change.since} on is disowned."
         return [*facts, ("Effect", effect)]
-    is_new = all(each.person != person for each in before.keys.values())
+    is_new = person not in before.people
     return [
         *facts,
         ("Adds", "a new person" if is_new else f"another key that signs as {person}"),
@@ -269,6 +319,17 @@ def _warnings(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
         )
     if isinstance(change, SetPolicy):
         yield from _shadowing_rules(before.policy, after.policy)
+        if standing := sorted(set(_approved_under_looser_rules(log, after.policy))):
+            more = f" and {len(standing) - 10} more" if standing[10:] else ""
+            yield (
+                "Earlier approvals stand, though they would not meet the new rule: "
+                f"{', '.join(standing[:10])}{more}. To change that, approve or revoke them anew."
+            )
+    if isinstance(change, Remove):
+        yield (
+            "Runners of release 0.1 refuse a log that holds a removal. Upgrade them first, or "
+            "retire each key and change the policy instead."
+        )
     if after.policy.governing_rule.require_uv > before.policy.governing_rule.require_uv:
         yield (
             "From now on an SSH key signs trust changes only if it asks for a PIN or a "
@@ -296,6 +357,24 @@ def _shadowing_rules(before: Policy, after: Policy) -> Iterator[str]:
     for rule in after.rules:
         if rule.prefix not in changed and any(under_prefix(rule.prefix, p) for p in changed):
             yield f"{describe_prefix(rule.prefix)} has a rule of its own, which does not change."
+
+
+def _approved_under_looser_rules(log: Log, policy: Policy) -> Iterator[str]:
+    """Yield the names with an approval in force that their changed rule would not grant."""
+    for name, record in log.records.items():
+        rule = policy.rule_for(name)
+        if rule == log.trust.policy.rule_for(name):
+            continue
+        for digest, approval in record.approvals.items():
+            if approval.is_void(log.trust) or record.lifts(digest, log.trust):
+                continue
+            fitting = (
+                each
+                for each in approval.signatures
+                if rule.admits(each.person) and rule.expiry(each.time, each.expires) == each.expires
+            )
+            if len(people_in(fitting)) < rule.quorum:
+                yield name
 
 
 def _losing_signatures(log: Log, after: Trust) -> Iterator[str]:

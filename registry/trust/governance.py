@@ -11,6 +11,7 @@ from registry.trust.policy import Policy, Rule
 from registry.trust.statements import (
     Compromise,
     Enrol,
+    Remove,
     Retire,
     SetPolicy,
     Signer,
@@ -54,6 +55,13 @@ class Proposal(NamedTuple):
     signatures: tuple[Signed, ...]
 
 
+class Decision(NamedTuple):
+    """The entry that completed a trust change, or that rejected it."""
+
+    seq: int
+    took_effect: bool
+
+
 def people_in(signed: Iterable[Signed]) -> set[str]:
     """Return who signed. Two keys of one person count once."""
     return {signature.person for signature in signed}
@@ -67,10 +75,39 @@ class Trust(NamedTuple):
     keys: Mapping[str, Enrolled]
     policy: Policy
     proposals: Mapping[str, Proposal]
+    #: What became of each signature on a trust change, by its entry. One that lapsed has nothing.
+    decisions: Mapping[int, Decision]
 
     @property
     def active_keys(self) -> list[Enrolled]:
         return [enrolled for enrolled in self.keys.values() if enrolled.removed is None]
+
+    @property
+    def people(self) -> set[str]:
+        """Everyone who was ever enrolled."""
+        return {enrolled.person for enrolled in self.keys.values()}
+
+    @property
+    def governors(self) -> set[str]:
+        return self.eligible(self.policy.governing_rule)
+
+    def spelling_of(self, person: str) -> str | None:
+        """Return the enrolled name that equals this one but for the case of ASCII letters."""
+        # Other case mappings change with the version of Unicode.
+        lower = person.encode().lower()
+        return next((each for each in self.people if each.encode().lower() == lower), None)
+
+    def keys_of(self, person: str) -> list[Enrolled]:
+        """Return a person's active keys."""
+        return [enrolled for enrolled in self.active_keys if enrolled.person == person]
+
+    def keys_ended_by(self, change: TrustChange) -> list[Enrolled]:
+        """Return the keys that a change removes or disowns, before it has done so or after."""
+        if isinstance(change, Remove):
+            return [each for each in self.keys.values() if each.person == change.person]
+        if isinstance(change, Compromise):
+            return [self.keys[key] for key in (change.key, *change.void)]
+        return [self.keys[change.key]] if isinstance(change, Retire) else []
 
     def eligible(self, rule: Rule) -> set[str]:
         """Return the people whom this rule admits and who still have a key."""
@@ -139,11 +176,16 @@ class Trust(NamedTuple):
                 return self._replace(
                     proposals={**self.proposals, identity: Proposal(change, signed)}
                 )
-        return outcome._replace(last_change=statement_hash, proposals={})
+        decided = outcome._decided(signed, Decision(signature.seq, took_effect=True))
+        return decided._replace(last_change=statement_hash, proposals={})
 
-    def rejected(self, proposal_ids: Iterable[str]) -> "Trust":
-        gone = set(proposal_ids)
-        return self._replace(proposals={k: v for k, v in self.proposals.items() if k not in gone})
+    def rejected(self, proposal_ids: Iterable[str], seq: int) -> "Trust":
+        gone = self.proposals.keys() & set(proposal_ids)
+        if not gone:
+            return self
+        signed = (each for identity in gone for each in self.proposals[identity].signatures)
+        left = {k: v for k, v in self.proposals.items() if k not in gone}
+        return self._decided(signed, Decision(seq, took_effect=False))._replace(proposals=left)
 
     def applied(self, change: TrustChange, seq: int, signed: tuple[Signed, ...] = ()) -> "Trust":
         """Return keys and policy as this change would leave them, or refuse an unsound change."""
@@ -151,9 +193,14 @@ class Trust(NamedTuple):
             return self._enrolled(change, seq, signed)
         if isinstance(change, Retire):
             return self._retired(change, seq)
+        if isinstance(change, Remove):
+            return self._removed(change.person, seq)
         if isinstance(change, SetPolicy):
             return self._with_policy(change.policy)
         return self._compromised(change, seq)
+
+    def _decided(self, signed: Iterable[Signed], decision: Decision) -> "Trust":
+        return self._replace(decisions={**self.decisions, **{s.seq: decision for s in signed}})
 
     def _enrolled(self, change: Enrol, seq: int, signed: tuple[Signed, ...]) -> "Trust":
         if change.key.id in self.keys:
@@ -162,12 +209,10 @@ class Trust(NamedTuple):
         credential = change.key.credential
         if credential and any(each.key.credential == credential for each in self.keys.values()):
             raise TrustError("Another key has this credential id.", code="key_reused")
-        for person in {enrolled.person for enrolled in self.keys.values()} - {change.person}:
-            # ASCII letters only: other case mappings change with the version of Unicode.
-            if person.encode().lower() == change.person.encode().lower():
-                raise TrustError(
-                    f"{change.person!r} differs from {person!r} only in case.", code="similar_name"
-                )
+        if (person := self.spelling_of(change.person)) not in (None, change.person):
+            raise TrustError(
+                f"{change.person!r} differs from {person!r} only in case.", code="similar_name"
+            )
         message = enrolment_message(self.pin, change.person, change.key)
         signatures.verify(change.key, signatures.ENROL_NAMESPACE, message, change.proof)
         enrolled = Enrolled(change.person, change.key, seq, signed)
@@ -179,6 +224,16 @@ class Trust(NamedTuple):
         return self._without(change.key, seq)._require_quorums(
             already_lost=self.unreachable_quorums()
         )
+
+    def _removed(self, person: str, seq: int) -> "Trust":
+        if person not in self.people:
+            raise TrustError(f"Not enrolled: {person}.", code="unknown_person")
+        outcome = self._replace(policy=self.policy.without_person(person))
+        for enrolled in self.keys_of(person):
+            outcome = outcome._without(enrolled.key.id, seq)
+        # A policy cannot hold an empty list of people, even for a quorum that was already lost.
+        has_empty_list = any(rule.approvers == () for rule in outcome.policy.rules)
+        return outcome._require_quorums([] if has_empty_list else self.unreachable_quorums())
 
     def _compromised(self, change: Compromise, seq: int) -> "Trust":
         self._require_key(change.key)
@@ -198,9 +253,8 @@ class Trust(NamedTuple):
         return outcome._with_policy(change.policy)
 
     def _with_policy(self, policy: Policy) -> "Trust":
-        known = {enrolled.person for enrolled in self.keys.values()}
         for rule in (*policy.rules, policy.governing_rule):
-            if strangers := sorted(set(rule.approvers or ()) - known):
+            if strangers := sorted(set(rule.approvers or ()) - self.people):
                 raise TrustError(f"Not enrolled: {', '.join(strangers)}.", code="unknown_person")
         return self._replace(policy=policy)._require_quorums(already_lost=[])
 

@@ -137,7 +137,7 @@ class Log:
         if not isinstance(statement.body, Genesis):
             raise TrustError("The log does not start with a genesis.", code="broken_chain")
         key = statement.body.key
-        trust = Trust(pin, pin, {key.id: Enrolled(statement.signer.name, key, 1)}, Policy(), {})
+        trust = Trust(pin, pin, {key.id: Enrolled(statement.signer.name, key, 1)}, Policy(), {}, {})
         signing_key = trust.key_of(statement.signer)
         signatures.verify(signing_key, signatures.LOG_NAMESPACE, entry.data, entry.signature)
         return cls(trust, Head(1, pin), {}, names)
@@ -226,7 +226,7 @@ class _Replay:
         for name, digest in body.items:
             if self._covers(name):
                 self._mutable(name).refuse(digest, refusal)
-        self.trust = self.trust.rejected(body.proposals)
+        self.trust = self.trust.rejected(body.proposals, statement.seq)
 
     def _change_trust(self, entry: LogEntry, statement: Statement, change: TrustChange) -> None:
         before = self.trust

@@ -88,6 +88,16 @@ class Policy(NamedTuple):
     def without_rule(self, prefix: str) -> "Policy":
         return self._replace(rules=tuple(rule for rule in self.rules if rule.prefix != prefix))
 
+    def names(self, person: str) -> bool:
+        return self.without_person(person) != self
+
+    def without_person(self, person: str) -> "Policy":
+        def others(people: tuple[str, ...] | None) -> tuple[str, ...] | None:
+            return None if people is None else tuple(each for each in people if each != person)
+
+        rules = tuple(rule._replace(approvers=others(rule.approvers)) for rule in self.rules)
+        return Policy(rules, others(self.governors))
+
     def with_rule(self, rule: Rule) -> "Policy":
         rules = [*self.without_rule(rule.prefix).rules, rule]
         return self._replace(rules=tuple(sorted(rules, key=lambda each: each.prefix)))

@@ -7,7 +7,7 @@ signer saw, so a client that replays only some entries cannot be led to apply an
 
 from typing import Any, NamedTuple
 
-from registry.errors import TrustError
+from registry.errors import InputError, TrustError
 from registry.trust.bundle import digest_of
 from registry.trust.encoding import (
     Json,
@@ -186,6 +186,21 @@ class Retire(NamedTuple):
         return cls(read_digest(after, "last trust change"), read_digest(key, "key id"))
 
 
+class Remove(NamedTuple):
+    """Retires every key of a person, and takes their name out of the policy."""
+
+    after: str
+    person: str
+
+    def to_json(self) -> Json:
+        return self._asdict()
+
+    @classmethod
+    def from_json(cls, value: Any) -> "Remove":
+        after, person = read_fields(value, "removal", *cls._fields)
+        return cls(read_digest(after, "last trust change"), read_person(person))
+
+
 class Compromise(NamedTuple):
     """Voids the signatures that a key made from entry `since` on.
 
@@ -235,7 +250,7 @@ class SetPolicy(NamedTuple):
         return cls(read_digest(after, "last trust change"), Policy.from_json(policy))
 
 
-TrustChange = Enrol | Retire | Compromise | SetPolicy
+TrustChange = Enrol | Retire | Remove | Compromise | SetPolicy
 Body = Genesis | Approve | Refuse | TrustChange
 
 BODY_TYPES: dict[str, type[Body]] = {
@@ -244,6 +259,7 @@ BODY_TYPES: dict[str, type[Body]] = {
     "refusal": Refuse,
     "enrol": Enrol,
     "retire": Retire,
+    "remove": Remove,
     "compromise": Compromise,
     "policy": SetPolicy,
 }
@@ -258,9 +274,22 @@ def proposal_id(change: TrustChange) -> str:
     return digest_of(canonical({"type": type_of(change), "body": change.to_json()}))
 
 
+def read_change(kind: str, body: Any) -> TrustChange:
+    """Read a trust change from a statement's `type` and `body`."""
+    change = BODY_TYPES[kind].from_json(body) if kind in BODY_TYPES else None
+    if not isinstance(change, TrustChange):
+        raise InputError("This is not a trust change.")
+    return change
+
+
 def enrolment_message(pin: str, person: str, key: Key) -> bytes:
     """Return what a new key signs. It names no head, so it stays valid until governors sign."""
     return canonical({"registry": pin, "person": person, "key": key.to_json()})
+
+
+def holder_message(pin: str, challenge: str, purpose: str) -> bytes:
+    """Return what an `sk-` key signs to show who asks. It serves one registry and one purpose."""
+    return canonical({"registry": pin, "challenge": challenge, "purpose": purpose})
 
 
 class Head(NamedTuple):

@@ -9,13 +9,13 @@ from urllib.parse import parse_qs, urlsplit
 
 from registry.cli import output
 from registry.cli.context import connect
-from registry.cli.options import add_reason
+from registry.cli.options import add_reason, add_ssh_key
 from registry.cli.parser import Actions
 from registry.cli.signing import add_signing, ask, effect_lines, key_from, sign_change
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
 from registry.errors import InputError, NotFoundError, TimedOutError, TrustError
-from registry.operations.approve import SshKey, signer_for
+from registry.operations.approve import SshKey, prove_holder, signer_for
 from registry.review import trust_changes
 from registry.review.describe import describe_key
 from registry.trust.encoding import Json, read_person
@@ -24,7 +24,7 @@ from registry.trust.log import Log
 from registry.trust.names import parse_digest
 from registry.trust.policy import Policy
 from registry.trust.signatures import ENROL_NAMESPACE
-from registry.trust.statements import Compromise, Enrol, Retire, enrolment_message
+from registry.trust.statements import Compromise, Enrol, enrolment_message
 
 _OWN_INVITATION_LIFETIME = "15m"
 _POLL_SECONDS = 0.5
@@ -33,7 +33,7 @@ _FROM_PENDING = "as `registry approver pending` shows it"
 
 
 def configure_approver(parser: argparse.ArgumentParser) -> None:
-    """Invite people, add or retire their keys, and mark a key as compromised.
+    """Invite or remove people, add or retire their keys, and mark a key as compromised.
 
     Each change is signed into the log by as many governors as the highest quorum in the policy.
     """
@@ -59,6 +59,9 @@ def configure_approver(parser: argparse.ArgumentParser) -> None:
     add_signing(actions.add("retire", handle_retire)).add_argument(
         "key_id", metavar="KEY_ID", help=_FROM_LIST
     )
+    add_signing(actions.add("remove", handle_remove)).add_argument(
+        "person", metavar="PERSON", help=_FROM_LIST
+    )
     _configure_compromised(add_signing(actions.add("compromised", handle_compromised)))
     add_signing(actions.add("sign", handle_sign)).add_argument(
         "change_id", metavar="CHANGE_ID", help=_FROM_PENDING
@@ -66,6 +69,8 @@ def configure_approver(parser: argparse.ArgumentParser) -> None:
     reject = actions.add("reject", handle_reject)
     reject.add_argument("change_id", metavar="CHANGE_ID", help=_FROM_PENDING)
     add_reason(reject)
+    add_ssh_key(reject)
+    add_ssh_key(actions.add("sign-in", handle_sign_in))
 
 
 def _configure_compromised(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +94,7 @@ def handle_list(args: argparse.Namespace) -> int:
     keys = sorted(trust.keys.values(), key=lambda each: (each.person, each.seq))
     lines = []
     for person in dict.fromkeys(each.person for each in keys):
-        governs = person in trust.eligible(trust.policy.governing_rule)
+        governs = person in trust.governors
         lines.append(f"{person} (governor)" if governs else person)
         for each in (each for each in keys if each.person == person):
             lines += [f"  {each.key.id}  {_key_status(each)}", f"    {describe_key(each.key)}"]
@@ -197,12 +202,21 @@ def handle_add_key(args: argparse.Namespace) -> int:
 
 def handle_retire(args: argparse.Namespace) -> int:
     """Stop a key from signing. Its past approvals stay valid."""
-
-    def draft(log: Log) -> Retire:
-        return Retire(log.trust.last_change, trust_changes.find_key(log.trust, args.key_id).key.id)
-
     with connect() as session:
-        return sign_change(session, args, draft, "/people")
+        return sign_change(
+            session, args, lambda log: trust_changes.retire_key(log.trust, args.key_id), "/people"
+        )
+
+
+def handle_remove(args: argparse.Namespace) -> int:
+    """End a person's keys, sessions, invitations and tokens. Their past approvals stay valid."""
+    with connect() as session:
+        return sign_change(
+            session,
+            args,
+            lambda log: trust_changes.remove_person(log.trust, args.person),
+            "/people",
+        )
 
 
 def handle_compromised(args: argparse.Namespace) -> int:
@@ -227,11 +241,24 @@ def handle_sign(args: argparse.Namespace) -> int:
 
 
 def handle_reject(args: argparse.Namespace) -> int:
-    """Drop the signatures on a half-signed trust change. It needs `revoke`, and no key."""
+    """Drop the signatures on a half-signed trust change. It takes a governor's key.
+
+    An admin token will do instead, unless the change removes a key or a governor.
+    """
     change_id = parse_digest(args.change_id)
     with connect() as session:
-        answer = session.api.reject_trust_change(change_id, args.reason)
+        holder = args.ssh_key and prove_holder(session, SshKey(args.ssh_key), f"reject {change_id}")
+        answer = session.api.reject_trust_change(change_id, args.reason, holder)
     output.report(args, answer, [f"Rejected, as entry {answer['head']['seq']}."])
+    return 0
+
+
+def handle_sign_in(args: argparse.Namespace) -> int:
+    """Get a link that signs you in to the pages, with an sk- key."""
+    with connect() as session:
+        key = key_from(args, f"{session.settings.url}/sign-in")
+        answer = session.api.create_sign_in_link(prove_holder(session, key, "sign in"))
+    output.report(args, answer, ["Open this within ten minutes. It works once:", answer["link"]])
     return 0
 
 

@@ -14,10 +14,12 @@ from registry.server.context import Context, Transaction
 from registry.server.db.migrations import complete_metadata
 from registry.server.db.reflection import stream_rows
 from registry.server.db.state import read_state, set_head, set_restored
+from registry.server.log import vetoes
 from registry.server.log.append import create_setup_link
 from registry.server.log.entries import store_entry, stored_pin
 from registry.server.log.store import archive_entries, entries_after, entry_at
 from registry.trust.bundle import Listing, digest_of
+from registry.trust.governance import Trust
 from registry.trust.log import Log
 from registry.trust.statements import Approve, Head, LogEntry, Pair, Refuse, Statement
 from registry.trust.verdict import CLOCK_TOLERANCE
@@ -76,8 +78,8 @@ def push(context: Context, caller: Caller, entries: Sequence[LogEntry]) -> Pushe
         for entry in entries:
             statement = Statement.decode(entry.data)
             if not _is_stored(tx, log, entry, statement):
-                log = log.extended([entry])
-                _admit(tx, caller, statement)
+                trust, log = log.trust, log.extended([entry])
+                _admit(tx, caller, trust, statement)
                 store_entry(tx, log, entry, sent_by=caller.name)
         if added := log.head.seq - before.head.seq:
             tx.record_event(caller.name, "log.push", f"{before.head.seq + 1} to {log.head.seq}")
@@ -263,7 +265,7 @@ def _is_stored(tx: Transaction, log: Log, entry: LogEntry, statement: Statement)
     return False
 
 
-def _admit(tx: Transaction, caller: Caller, statement: Statement) -> None:
+def _admit(tx: Transaction, caller: Caller, trust: Trust, statement: Statement) -> None:
     body = statement.body
     if isinstance(body, Refuse):
         # Nothing signs a refusal, so the caller answers for it. No prefix covers the empty name.
@@ -273,6 +275,7 @@ def _admit(tx: Transaction, caller: Caller, statement: Statement) -> None:
     # In ordinary service, a push must be no way around the conditions on new entries.
     if isinstance(body, Approve | Refuse):
         refuse_secret_in(body.note, "the note")
+    vetoes.admit(tx, caller, trust, statement)
     if statement.time > tx.now + CLOCK_TOLERANCE:
         raise InputError(
             f"Entry {statement.seq} is dated ahead of the server's clock.",

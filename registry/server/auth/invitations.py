@@ -1,15 +1,21 @@
 """Invitations, by which a person offers a key. Only governors' signatures enrol the key."""
 
 import secrets
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from registry.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
-from registry.server.auth import store
+from registry.review.shown import require_unchanged
+from registry.review.trust_changes import signers_of
+from registry.server.auth import credentials, store
 from registry.server.auth.store import Invitation
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.context import Context, Transaction
+from registry.server.log import vetoes
 from registry.trust.encoding import Json, read_person, typed
-from registry.trust.names import parse_digest
-from registry.trust.statements import Enrol
+from registry.trust.governance import Trust
+from registry.trust.names import parse_digest, short
+from registry.trust.statements import Enrol, proposal_id
 from registry.trust.times import DAY, parse_expiry
 
 DEFAULT_LIFETIME = "7d"
@@ -30,10 +36,10 @@ def invite(
             raise InputError("An invitation lasts at most 30 days.", code="bad_time")
         log = tx.require_log()
         # The log refuses a name that differs only in case, so the enrolled spelling is meant.
-        known = {each.person.encode().lower(): each.person for each in log.trust.keys.values()}
-        person = known.get(person.encode().lower(), person)
+        person = log.trust.spelling_of(person) or person
         for old in store.all_invitations(tx.db):
-            if not _is_pending(tx, old):
+            # A withdrawn key is remembered, so that a page left open cannot enrol it.
+            if not _is_pending(tx, old) and not (old.key and old.withdrawn_at):
                 store.remove_invitation(tx.db, old.id)
         code = secrets.token_urlsafe(32)
         invitation = Invitation(secrets.token_hex(6), log.pin, person, caller.name, expires_at)
@@ -51,6 +57,13 @@ def open_invitation(context: Context, code: str) -> Invitation:
     """Return the invitation that this code can still answer."""
     with context.read() as tx:
         return _require_open(tx, code)
+
+
+def find_invitation(context: Context, code: str) -> Invitation:
+    """Return the invitation with this code, unanswered or waiting for governors."""
+    with context.read() as tx:
+        found = store.find_invitation(tx.db, hash_secret(code))
+        return found if found and _is_pending(tx, found) else _require_open(tx, code)
 
 
 def answer(context: Context, code: str, key: Json, proof: Json, origin: str | None) -> Invitation:
@@ -81,24 +94,58 @@ def enrolment_of(context: Context, key_id: str) -> Enrol:
     """Return the change that would enrol a key which has answered an invitation."""
     with context.read() as tx:
         for each in _pending(tx):
-            if each.key and each.proof and each.key.id == parse_digest(key_id):
-                return Enrol(tx.require_log().trust.last_change, each.person, each.key, each.proof)
+            change = _enrolment(tx.require_log().trust, each)
+            if change and change.key.id == parse_digest(key_id):
+                return change
     hint = "It is enrolled already, or its invitation was withdrawn."
     raise NotFoundError("No key with this id waits to be enrolled.", code="unknown_key", hint=hint)
 
 
-def withdraw(context: Context, caller: Caller, invitation_id: str) -> Invitation:
-    """End an invitation, and forget the key that answered it."""
+class Progress(NamedTuple):
+    """How far an invitation has come: the key that answered it, and who has signed for that."""
+
+    key_id: str | None
+    signed: Sequence[str]
+
+
+def progress_of(trust: Trust, invitation: Invitation) -> Progress:
+    change = _enrolment(trust, invitation)
+    return Progress(change.key.id, signers_of(trust, change)) if change else Progress(None, [])
+
+
+def withdraw(
+    context: Context, caller: Caller, invitation_id: str, shown: Progress | None = None
+) -> Invitation:
+    """End an invitation, and reject the signatures on its key. Stop if it is not as `shown`."""
     with context.write() as tx:
         invitation = next((each for each in _pending(tx) if each.id == invitation_id), None)
         _require_admin_or(caller, invitation.person if invitation else "")
         if invitation is None:
-            raise NotFoundError(f"No invitation with the id {invitation_id!r} is waiting.")
-        store.remove_invitation(tx.db, invitation.id)
-        tx.record_event(
-            caller.name, "invitation.withdraw", f"{invitation.person} ({invitation.id})"
-        )
+            raise NotFoundError(
+                f"No invitation with the id {invitation_id!r} is waiting.",
+                hint="It has expired or was withdrawn, or its key is enrolled: look under People.",
+            )
+        trust = tx.require_log().trust
+        if shown is not None:
+            require_unchanged(_changes(shown, progress_of(trust, invitation)))
+        change = _enrolment(trust, invitation)
+        if change and proposal_id(change) in trust.proposals:
+            vetoes.reject_in(tx, caller, proposal_id(change), "The invitation was withdrawn.")
+        credentials.withdraw(tx, caller.name, invitation)
         return invitation
+
+
+def _changes(shown: Progress, now: Progress) -> Iterator[str]:
+    if now.key_id != shown.key_id:
+        yield f"The key {short(now.key_id)} has answered it." if now.key_id else "It has no answer."
+    if sorted(shown.signed) != now.signed:
+        yield f"Its key is now signed by {', '.join(now.signed) or 'no one'}."
+
+
+def _enrolment(trust: Trust, invitation: Invitation) -> Enrol | None:
+    if invitation.key is None or invitation.proof is None:
+        return None
+    return Enrol(trust.last_change, invitation.person, invitation.key, invitation.proof)
 
 
 def _require_admin_or(caller: Caller, person: str) -> None:
@@ -122,8 +169,4 @@ def _pending(tx: Transaction) -> list[Invitation]:
 
 
 def _is_pending(tx: Transaction, invitation: Invitation) -> bool:
-    if tx.log is None or invitation.pin != tx.log.pin:
-        return False
-    if invitation.key is None:
-        return tx.now < invitation.expires_at
-    return invitation.key.id not in tx.log.trust.keys
+    return tx.log is not None and invitation.is_pending(tx.log.trust, tx.now)

@@ -43,11 +43,14 @@ def sign_in_page(
     request: Request,
     context: TheContext,
     target: Annotated[str, Query(alias="next")] = "/",
+    code: str = "",
 ) -> Response:
     return render(
         request,
         "sign_in.html",
         is_set_up=current_status(context).pin is not None,
+        code=code,
+        person=sessions.person_of_link(context, code) if code else None,
         target=target if _LOCAL_PATH.fullmatch(target) else "/",
     )
 
@@ -66,7 +69,18 @@ def sign_in(context: TheContext, origin: TheOrigin, body: Assertion, response: R
     return {}
 
 
-@router.post("/sign-out")
+class Code(Body):
+    code: Line
+
+
+@public.post("/sign-in/link")
+def follow_link(context: TheContext, origin: TheOrigin, body: Code, response: Response) -> Json:
+    set_session(response, origin, sessions.follow_link(context, origin, body.code))
+    return {}
+
+
+# It needs no session, so that it also works once the session has ended.
+@public.post("/sign-out")
 def sign_out(request: Request, context: TheContext, origin: TheOrigin, response: Response) -> Json:
     sessions.sign_out(context, session_secret(request, origin))
     set_session(response, origin, "")
@@ -124,10 +138,6 @@ def welcome(request: Request, context: TheContext) -> Response:
     return render(request, "welcome.html", pin=pin, url=url)
 
 
-class Code(Body):
-    code: Line
-
-
 class InvitedPasskey(Code):
     label: Line
     credential: dict[str, Any]
@@ -145,15 +155,21 @@ def invite(context: TheContext, user: TheUser, body: NewInvitation) -> Json:
     return {"code": code, "link": link, "expires_at": until}
 
 
+class Withdrawal(Body):
+    shown: invitations.Progress | None = None
+
+
 @router.post("/invitations/{invitation}/withdrawal")
-def withdraw_invitation(context: TheContext, user: TheUser, invitation: str) -> Json:
-    ended = invitations.withdraw(context, user.caller, invitation)
+def withdraw_invitation(
+    context: TheContext, user: TheUser, invitation: str, body: Withdrawal | None = None
+) -> Json:
+    ended = invitations.withdraw(context, user.caller, invitation, body.shown if body else None)
     return {"notice": f"Withdrew the invitation for {ended.person}."}
 
 
 @public.get("/invite")
 def invitation_page(request: Request, context: TheContext, code: str = "") -> Response:
-    invitation = invitations.open_invitation(context, code)
+    invitation = invitations.find_invitation(context, code)
     link = invitations.link_for(context, code)
     return render(request, "invite.html", invitation=invitation, code=code, link=link)
 

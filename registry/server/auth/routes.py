@@ -1,4 +1,4 @@
-"""API routes for tokens, invitations and rejecting a pending trust change."""
+"""API routes for tokens, invitations, sign-in links, and what a trust change ends or rejects."""
 
 import time
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from fastapi import Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
-from registry.server.auth import invitations, tokens
+from registry.server.auth import credentials, invitations, sessions, tokens
 from registry.server.auth.store import Invitation, Token
 from registry.server.http.routing import (
     Body,
@@ -21,9 +21,10 @@ from registry.server.http.routing import (
     api_router,
     page_after,
 )
-from registry.server.log import revocations
-from registry.server.log.routes import AppendedOut
+from registry.server.log import vetoes
+from registry.server.log.routes import AppendedOut, LinkOut
 from registry.trust.names import parse_digest
+from registry.trust.statements import read_change
 from registry.trust.times import format_optional_time, format_time
 
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -134,8 +135,40 @@ class NewInvitationOut(InvitationOut):
     link: str
 
 
+class Holder(Body):
+    """An `sk-` key's signature over a challenge, the pin and what is asked for."""
+
+    challenge: Line
+    key: Line
+    signature: dict[str, Any]
+
+
+class ChallengeOut(BaseModel):
+    challenge: str
+
+
 class Rejection(Body):
+    """With `holder`, that person rejects it, and not the token."""
+
     reason: str
+    holder: Holder | None = None
+
+
+class Change(Body):
+    """A trust change, as the `type` and `body` of its statement."""
+
+    kind: Line
+    body: dict[str, Any]
+
+
+class CredentialOut(BaseModel):
+    kind: str
+    name: str
+    detail: str
+
+
+class EndedOut(BaseModel):
+    items: list[CredentialOut]
 
 
 @people_router.post("/invitations", status_code=201)
@@ -171,9 +204,31 @@ def withdraw_invitation(
 def reject_trust_change(
     context: TheContext, caller: TheCaller, change_id: str, body: Rejection
 ) -> AppendedOut:
-    """Drop the signatures on a half-signed trust change. It needs `revoke`, with no prefix."""
-    head = revocations.reject_proposal(context, caller, parse_digest(change_id), body.reason)
-    return AppendedOut(head=HeadOut.of(head))
+    """Drop the signatures on a half-signed trust change. It takes a governor, or an admin token."""
+    change_id = parse_digest(change_id)
+    if body.holder:
+        caller = sessions.holder_of(context, f"reject {change_id}", **body.holder.model_dump())
+    return AppendedOut(head=HeadOut.of(vetoes.reject(context, caller, change_id, body.reason)))
+
+
+@people_router.post("/trust-changes/preview")
+def preview_trust_change(context: TheContext, caller: TheCaller, body: Change) -> EndedOut:
+    """List the sessions, invitations and tokens that a change would end. It changes nothing."""
+    ended = credentials.preview(context, caller, read_change(body.kind, body.body))
+    return EndedOut(items=[CredentialOut(**each._asdict()) for each in ended])
+
+
+@people_router.post("/challenges", status_code=201)
+def create_challenge(context: TheContext) -> ChallengeOut:
+    """Give a challenge for an `sk-` key to sign. It works once, for ten minutes."""
+    return ChallengeOut(challenge=sessions.issue(context, sessions.HOLDER))
+
+
+@people_router.post("/sign-in-links", status_code=201)
+def create_sign_in_link(context: TheContext, body: Holder) -> LinkOut:
+    """Make a link that signs the key's holder in to the pages. It works once, for ten minutes."""
+    holder = sessions.holder_of(context, "sign in", **body.model_dump())
+    return LinkOut(link=sessions.sign_in_link(context, holder))
 
 
 def _open_code(context: TheContext, credentials: _Credentials) -> str:

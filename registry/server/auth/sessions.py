@@ -19,9 +19,11 @@ from registry.trust import signatures, ssh
 from registry.trust.encoding import Json, read_person, to_base64
 from registry.trust.governance import Enrolled, Trust
 from registry.trust.keys import RSA_EXPONENT, Key
+from registry.trust.statements import holder_message
 from registry.trust.times import HOUR, MINUTE
 
 _CHALLENGE_LIFETIME = 10 * MINUTE
+HOLDER, _LINK = "holder", "link"
 
 
 SESSION_LIFETIME = 12 * HOUR
@@ -38,7 +40,7 @@ _TIMEOUT_MS = 300_000
 _MAX_LISTED = 64
 
 
-def issue(context: Context, purpose: str, subject: str) -> str:
+def issue(context: Context, purpose: str, subject: str = "") -> str:
     challenge = secrets.token_urlsafe(32)
     # Anyone can request a challenge, so it must not take the lock that revocations wait for.
     with context.database.write(exclusive=False) as db:
@@ -123,10 +125,42 @@ def find_session_user(context: Context, origin: str, secret: str) -> SessionUser
         enrolled = _active_key(tx, session.key)
         if enrolled is None:
             return None
-        person = enrolled.person
-        governs = tx.log.trust.policy.governing_rule.admits(person)
-    caller = Caller(f"person {person}", person, _GOVERNOR_SCOPES if governs else _APPROVER_SCOPES)
-    return SessionUser(person, enrolled.key, origin, caller)
+        return SessionUser(enrolled.person, enrolled.key, origin, _caller(tx.log.trust, enrolled))
+
+
+def holder_of(context: Context, purpose: str, challenge: str, key: str, signature: Json) -> Caller:
+    """Return the person whose `sk-` key has signed a challenge from `issue(context, HOLDER)`."""
+    redeem(context, HOLDER, challenge)
+    with context.read() as tx:
+        trust, enrolled = tx.require_log().trust, _active_key(tx, key)
+    if enrolled is None:
+        raise _not_enrolled()
+    signatures.verify(
+        enrolled.key,
+        signatures.SIGN_IN_NAMESPACE,
+        holder_message(trust.pin, challenge, purpose),
+        signature,
+        require_uv=trust.policy.governing_rule.require_uv,
+    )
+    return _caller(trust, enrolled)
+
+
+def sign_in_link(context: Context, holder: Caller) -> str:
+    """Return a link that opens one session for the holder of a key."""
+    return f"{context.settings.public_url}/sign-in?code={issue(context, _LINK, holder.key or '')}"
+
+
+def person_of_link(context: Context, code: str) -> str | None:
+    """Return whom a link would sign in, if it still works. Looking does not use it up."""
+    with context.read() as tx:
+        key = store.find_challenge(tx.db, hash_secret(code), _LINK, tx.now)
+        enrolled = _active_key(tx, key) if key else None
+    return enrolled.person if enrolled else None
+
+
+def follow_link(context: Context, origin: str, code: str) -> str:
+    """Use up a link, and return the secret of its session."""
+    return open_session(context, origin, redeem(context, _LINK, code))
 
 
 def sign_out(context: Context, secret: str) -> None:
@@ -196,6 +230,12 @@ def request_options(keys: Sequence[Key], namespace: str, message: bytes) -> Json
         "userVerification": "required",
         "timeout": _TIMEOUT_MS,
     }
+
+
+def _caller(trust: Trust, enrolled: Enrolled) -> Caller:
+    person = enrolled.person
+    scopes = _GOVERNOR_SCOPES if person in trust.governors else _APPROVER_SCOPES
+    return Caller(f"person {person}", person, scopes, key=enrolled.key.id)
 
 
 def _passkeys_at(trust: Trust, origin: str) -> list[Enrolled]:

@@ -1,11 +1,13 @@
 """Tables for tokens, sessions, challenges, invitations and set-up links. Secrets are hashed."""
 
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     Column,
+    ColumnElement,
     Connection,
     Row,
     Table,
@@ -18,6 +20,7 @@ from sqlalchemy import (
 
 from registry.server.db.schema import Identifier, metadata
 from registry.trust.encoding import Json
+from registry.trust.governance import Trust
 from registry.trust.keys import Key
 
 tokens = Table(
@@ -33,6 +36,8 @@ tokens = Table(
     Column("revoked_at", BigInteger),
     Column("last_used_at", BigInteger),
     Column("hash", Identifier, nullable=False, unique=True),
+    Column("made_by", Text),
+    Column("made_with", Identifier),
 )
 
 
@@ -66,6 +71,7 @@ invitations = Table(
     Column("expires_at", BigInteger, nullable=False),
     Column("answer", Text),
     Column("hash", Identifier, nullable=False, unique=True),
+    Column("withdrawn_at", BigInteger),
 )
 
 
@@ -78,6 +84,8 @@ setup_links = Table(
 
 
 class Token(NamedTuple):
+    """`made_by` is a person, and `made_with` the id of their key or of the token that made it."""
+
     id: str
     name: str
     scopes: tuple[str, ...]
@@ -87,6 +95,8 @@ class Token(NamedTuple):
     expires_at: int | None = None
     revoked_at: int | None = None
     last_used_at: int | None = None
+    made_by: str | None = None
+    made_with: str | None = None
 
     def state(self, now: float) -> str:
         if self.revoked_at is not None:
@@ -138,6 +148,12 @@ def find_session(db: Connection, secret_hash: str, now: float) -> BrowserSession
     return None if row is None else BrowserSession(*row)
 
 
+def live_sessions(db: Connection, keys: Collection[str], now: float) -> list[BrowserSession]:
+    matches = sessions.c.key.in_(keys) & (sessions.c.expires_at > int(now))
+    query = select(sessions).where(matches).order_by(sessions.c.expires_at)
+    return [BrowserSession(*row) for row in db.execute(query)]
+
+
 def end_session(db: Connection, secret_hash: str) -> None:
     db.execute(delete(sessions).where(sessions.c.hash == secret_hash))
 
@@ -150,10 +166,17 @@ def add_challenge(
     db.execute(insert(challenges), row | {"expires_at": int(now) + lifetime})
 
 
+def find_challenge(db: Connection, secret_hash: str, purpose: str, now: float) -> str | None:
+    """Return a live challenge's subject."""
+    subject: str | None = db.scalar(
+        select(challenges.c.subject).where(_is_live(secret_hash, purpose, now))
+    )
+    return subject
+
+
 def take_challenge(db: Connection, secret_hash: str, purpose: str, now: float) -> str | None:
     """Use up a live challenge, and return its subject."""
-    matches = (challenges.c.hash == secret_hash) & (challenges.c.purpose == purpose)
-    taken = delete(challenges).where(matches, challenges.c.expires_at > int(now))
+    taken = delete(challenges).where(_is_live(secret_hash, purpose, now))
     subject: str | None = db.scalar(taken.returning(challenges.c.subject))
     return subject
 
@@ -168,6 +191,13 @@ class Invitation(NamedTuple):
     expires_at: int
     key: Key | None = None
     proof: Json | None = None
+    withdrawn_at: int | None = None
+
+    def is_pending(self, trust: Trust, now: float) -> bool:
+        """Say whether it awaits an answer, or signatures for the key that answered."""
+        if self.pin != trust.pin or self.withdrawn_at is not None:
+            return False
+        return now < self.expires_at if self.key is None else self.key.id not in trust.keys
 
 
 def add_invitation(db: Connection, invitation: Invitation, code_hash: str) -> None:
@@ -190,6 +220,11 @@ def store_answer(db: Connection, invitation_id: str, key: Key, proof: Json) -> N
     db.execute(update(invitations).where(invitations.c.id == invitation_id).values(answer=answer))
 
 
+def mark_withdrawn(db: Connection, invitation_id: str, now: float) -> None:
+    matches = invitations.c.id == invitation_id
+    db.execute(update(invitations).where(matches).values(withdrawn_at=int(now)))
+
+
 def remove_invitation(db: Connection, invitation_id: str) -> None:
     db.execute(delete(invitations).where(invitations.c.id == invitation_id))
 
@@ -207,12 +242,20 @@ def delete_setup_links(db: Connection) -> None:
     db.execute(delete(setup_links))
 
 
+def _is_live(secret_hash: str, purpose: str, now: float) -> ColumnElement[bool]:
+    matches = (challenges.c.hash == secret_hash) & (challenges.c.purpose == purpose)
+    return matches & (challenges.c.expires_at > int(now))
+
+
 def _token(row: Row[Any]) -> Token:
-    return Token._make(tuple(row)[:-1])._replace(scopes=tuple(row.scopes.split()))
+    token = Token._make(getattr(row, name) for name in Token._fields)
+    return token._replace(scopes=tuple(row.scopes.split()))
 
 
 def _invitation(row: Row[Any]) -> Invitation:
-    invitation = Invitation(row.id, row.pin, row.person, row.invited_by, row.expires_at)
+    invitation = Invitation(
+        row.id, row.pin, row.person, row.invited_by, row.expires_at, withdrawn_at=row.withdrawn_at
+    )
     if row.answer is None:
         return invitation
     key, proof = json.loads(row.answer)

@@ -27,6 +27,7 @@ from registry.server.http.rate_limit import RateLimiter, address_of
 from registry.trust.bundle import digest_of
 from registry.trust.encoding import read_person, typed
 from registry.trust.names import parse_prefix, under_prefix
+from registry.trust.statements import Signer
 from registry.trust.times import MINUTE, parse_expiry
 
 SCOPES = ("read", "publish", "report", "revoke", "admin")
@@ -50,13 +51,14 @@ class Caller(NamedTuple):
     """A token, a signed-in person or the operator. `name` is how records show them.
 
     `prefix` limits the names that they may change. Reading is not limited: every runner needs the
-    whole log, and that names everything.
+    whole log, and that names everything. `key` is the id of the key that a person has proved.
     """
 
     id: str
     name: str
     scopes: frozenset[str]
     prefix: str = ""
+    key: str | None = None
 
     def require(self, scope: str, *names: str) -> None:
         """Refuse unless the caller has this scope over all these names."""
@@ -97,6 +99,7 @@ def create_token(
     caller.require("admin")
     token = _draft(name, scopes, parse_prefix(prefix), owner, expires)
     with context.write() as tx:
+        token = _with_maker(tx, caller, token)
         return token, _issue(tx, caller, token)
 
 
@@ -255,6 +258,19 @@ def _draft(
         created_at=int(now),
         expires_at=None if expires is None else parse_expiry(expires, now),
     )
+
+
+def _with_maker(tx: Transaction, caller: Caller, token: Token) -> Token:
+    """Record who makes a token. They may have been removed since their request was admitted."""
+    if caller.key is not None:
+        tx.require_log().trust.key_of(Signer(caller.name, caller.key))
+        return token._replace(made_by=caller.name, made_with=caller.key)
+    parent = next((each for each in store.all_tokens(tx.db) if each.id == caller.id), None)
+    if parent is None:
+        return token
+    if parent.revoked_at is not None:
+        raise unauthorized("The token is revoked.")
+    return token._replace(made_by=parent.owner or parent.made_by, made_with=parent.id)
 
 
 def _issue(tx: Transaction, caller: Caller, token: Token) -> str:

@@ -18,7 +18,7 @@ from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.catalogue import publish
 from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
-from registry.server.log import revocations
+from registry.server.log import revocations, vetoes
 from registry.server.log.entries import require_confirmed, store_entry
 from registry.server.log.store import entry_at, is_archived
 from registry.trust.encoding import Json
@@ -104,6 +104,7 @@ def append(
         _require_next(tx, log, entry, statement)
         extended = log.extended([entry])
         _require_timely(tx, statement)
+        vetoes.admit(tx, caller, log.trust, statement)
         if isinstance(statement.body, Approve):
             _admit_approval(tx, caller, log, statement.body, republish, newest or {})
         store_entry(tx, extended, entry)

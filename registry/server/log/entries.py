@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from registry.errors import ConflictError
 from registry.review.describe import describe
+from registry.server.auth import credentials
 from registry.server.context import Context, Transaction
 from registry.server.db import state
 from registry.server.db.state import set_head
 from registry.server.log.store import add_entry, entries_after, entry_at
 from registry.trust.log import Log
-from registry.trust.statements import Head, LogEntry, Statement
+from registry.trust.statements import Head, LogEntry, Statement, TrustChange
 
 AFTER_RESTORE = "Run `registry log push` on each runner. Then an admin runs `registry log confirm`."
 
@@ -27,7 +28,8 @@ class LogPage(NamedTuple):
 def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | None = None) -> None:
     """Store the last entry of `log`. Requiring a `Log` ensures that the entry has been verified.
 
-    An unsigned refusal can name anyone as its author, so its event names `sent_by` instead.
+    An unsigned refusal can name anyone as its author, so its event names `sent_by` instead. A trust
+    change that it completes ends the credentials of the keys and people that it removes.
     """
     if log.head.hash != entry.hash:
         raise ValueError("The log does not end with this entry.")
@@ -36,6 +38,8 @@ def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | No
     set_head(tx.db, log.head)
     actor = sent_by if sent_by and entry.signature is None else statement.signer.name
     tx.record_event(actor, f"log.{statement.type}", str(log.head.seq))
+    if isinstance(statement.body, TrustChange) and log.trust.last_change == entry.hash:
+        credentials.end(tx, actor, credentials.ended_by(tx, statement.body, log.trust))
 
 
 def require_confirmed(tx: Transaction) -> None:

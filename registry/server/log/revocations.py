@@ -70,17 +70,6 @@ def refuse(
         return refused
 
 
-def reject_proposal(context: Context, caller: Caller, proposal: str, note: str) -> Head:
-    """Drop the signatures on a half-signed trust change."""
-    # No prefix covers the empty name: trust changes are beyond a token that has one.
-    caller.require("revoke", "")
-    with context.write() as tx:
-        log = tx.require_log()
-        if proposal not in log.trust.proposals:
-            raise NotFoundError("No such trust change is waiting for signatures.")
-        return _append(tx, caller, log, Refuse("rejected", _valid_note(note), (), (proposal,))).head
-
-
 def covered_by(tx: Transaction, target: str, label: str = "revoked") -> list[Pair]:
     """Return what refusing a target refuses.
 
@@ -101,10 +90,12 @@ def append_refusals(
 ) -> Log:
     """Refuse the pairs, except those with the same refusal already, and return the new log."""
     caller.require("revoke", *(pair.name for pair in pairs))
-    note = _valid_note(note)
+    note = valid_note(note)
     fresh = [pair for pair in pairs if not _is_settled(log, pair, label, note)]
     for start in range(0, len(fresh), MAX_ITEMS):
-        log = _append(tx, caller, log, Refuse(label, note, tuple(fresh[start : start + MAX_ITEMS])))
+        log = append_refusal(
+            tx, caller, log, Refuse(label, note, tuple(fresh[start : start + MAX_ITEMS]))
+        )
     return log
 
 
@@ -194,13 +185,13 @@ def _is_settled(log: Log, pair: Pair, label: str, note: str) -> bool:
     return any((refusal.label, refusal.note) == (label, note) for refusal in refusals)
 
 
-def _valid_note(note: str) -> str:
+def valid_note(note: str) -> str:
     refuse_secret_in(note, "the reason")
     with typed():
         return read_text(note.strip(), "reason", MAX_NOTE_LENGTH, least=1)
 
 
-def _append(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
+def append_refusal(tx: Transaction, caller: Caller, log: Log, body: Refuse) -> Log:
     require_confirmed(tx)
     entry = LogEntry(log.draft(Signer(caller.name, None), body, tx.now), None)
     extended = log.extended([entry])

@@ -1,6 +1,6 @@
 """The pages for people, keys and policy, and the one page that signs every trust change."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import Query, Request, Response
@@ -8,26 +8,37 @@ from fastapi import Query, Request, Response
 from registry.errors import RegistryError
 from registry.review import describe, trust_changes
 from registry.review.describe import describe_key
-from registry.server.auth import invitations
-from registry.server.auth.routes import Rejection
+from registry.server.auth import credentials, invitations
+from registry.server.auth.routes import Change
 from registry.server.auth.sessions import SessionUser
+from registry.server.context import Context
 from registry.server.http.pages import TheUser, page_router, render
 from registry.server.http.routing import Body, Line, TheContext
-from registry.server.log import revocations
+from registry.server.log import vetoes
 from registry.server.review import services
 from registry.server.review.services import current_log
 from registry.trust.encoding import Json
 from registry.trust.governance import Trust
 from registry.trust.log import Log
 from registry.trust.names import parse_prefix
-from registry.trust.statements import Compromise, Retire, SetPolicy, Signer, TrustChange, type_of
+from registry.trust.statements import Compromise, SetPolicy, Signer, TrustChange, type_of
 
 router = page_router()
 
 
-class ChangeForm(Body):
-    kind: Line
-    body: dict[str, Any]
+class Rejection(Body):
+    """`signed` are those whose signatures the page showed."""
+
+    reason: str
+    signed: list[Line] | None = None
+
+
+class Subject(Body):
+    """The key, person or prefix that a form is about."""
+
+    key: Line = ""
+    person: Line = ""
+    prefix: Line = ""
 
 
 class GovernorsForm(Body):
@@ -71,9 +82,13 @@ def people_page(request: Request, context: TheContext, user: TheUser) -> Respons
         request,
         "people.html",
         keys=keys,
-        governors=trust.eligible(trust.policy.governing_rule),
+        governors=trust.governors,
         changes=trust_changes.waiting_changes(log),
-        invitations=invitations.list_invitations(context),
+        invitations=[
+            (each, invitations.progress_of(trust, each))
+            for each in invitations.list_invitations(context)
+        ],
+        removable={p for p in trust.people if trust.keys_of(p) or trust.policy.names(p)},
         warnings=trust_changes.lone_key_warnings(trust),
         public_url=public_url,
         has_moved=user.origin != public_url,
@@ -84,14 +99,34 @@ def people_page(request: Request, context: TheContext, user: TheUser) -> Respons
 @router.get("/people/enrol")
 def enrol_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
     change = invitations.enrolment_of(context, key)
-    return _review_change(request, user, current_log(context), change)
+    return _review_change(request, context, user, current_log(context), change)
 
 
 @router.get("/people/retire")
 def retire_page(request: Request, context: TheContext, user: TheUser, key: str) -> Response:
     log = current_log(context)
-    change = Retire(log.trust.last_change, trust_changes.find_key(log.trust, key).key.id)
-    return _review_change(request, user, log, change)
+    return _review_change(request, context, user, log, trust_changes.retire_key(log.trust, key))
+
+
+@router.post("/people/retire")
+def check_retirement(context: TheContext, body: Subject) -> Json:
+    log = current_log(context)
+    return _to_review(log, trust_changes.retire_key(log.trust, body.key), body, "/people/retire")
+
+
+@router.get("/people/remove")
+def remove_page(request: Request, context: TheContext, user: TheUser, person: str) -> Response:
+    log = current_log(context)
+    return _review_change(
+        request, context, user, log, trust_changes.remove_person(log.trust, person)
+    )
+
+
+@router.post("/people/remove")
+def check_removal(context: TheContext, body: Subject) -> Json:
+    log = current_log(context)
+    change = trust_changes.remove_person(log.trust, body.person)
+    return _to_review(log, change, body, "/people/remove")
 
 
 @router.get("/people/compromise")
@@ -114,7 +149,7 @@ def compromise_page(
     earlier = services.policy_before(context, since)
     change = Compromise(trust.last_change, enrolled.key.id, since)
     if alone:
-        return _review_change(request, user, log, change)
+        return _review_change(request, context, user, log, change)
     later = trust_changes.descendants_of(trust, change)
     kept, void = (
         tuple(sorted(each.key for each in later if request.query_params.get(each.key) == fate))
@@ -125,23 +160,25 @@ def compromise_page(
         return render(request, "compromise.html", **values, later=later, rows=rows)
     restated = earlier if policy == "before" else trust.policy
     change = change._replace(policy=restated, kept=kept, void=void)
-    return _review_change(request, user, log, change)
+    return _review_change(request, context, user, log, change)
 
 
 @router.get("/trust-changes/{change}")
 def change_page(request: Request, context: TheContext, user: TheUser, change: str) -> Response:
     log = current_log(context)
-    return _review_change(request, user, log, trust_changes.find_proposal(log.trust, change))
+    return _review_change(
+        request, context, user, log, trust_changes.find_proposal(log.trust, change)
+    )
 
 
 @router.post("/trust-changes")
-def draft_change(context: TheContext, user: TheUser, body: ChangeForm) -> Json:
+def draft_change(context: TheContext, user: TheUser, body: Change) -> Json:
     return services.draft_change(context, user, body.kind, body.body)
 
 
 @router.post("/trust-changes/{change}/rejection")
 def reject_change(context: TheContext, user: TheUser, change: str, body: Rejection) -> Json:
-    head = revocations.reject_proposal(context, user.caller, change, body.reason)
+    head = vetoes.reject(context, user.caller, change, body.reason, body.signed)
     return {"notice": f"Rejected, as entry {head.seq}."}
 
 
@@ -156,7 +193,7 @@ def policy_page(request: Request, context: TheContext, user: TheUser) -> Respons
         governing=describe.governing_settings(policy),
         governors=policy.governors,
         governs=policy.governing_rule.admits(user.person),
-        people=_people(log.trust),
+        people=sorted(log.trust.people),
         changes=trust_changes.waiting_changes(log),
         warnings=trust_changes.lone_key_warnings(log.trust),
     )
@@ -166,12 +203,20 @@ def policy_page(request: Request, context: TheContext, user: TheUser) -> Respons
 def rule_page(request: Request, context: TheContext, prefix: str = "") -> Response:
     trust, prefix = current_log(context).trust, parse_prefix(prefix.strip())
     rule = trust.policy.rule_for(prefix)
-    return render(request, "policy_rule.html", prefix=prefix, rule=rule, people=_people(trust))
+    return render(
+        request, "policy_rule.html", prefix=prefix, rule=rule, people=sorted(trust.people)
+    )
 
 
 @router.post("/policy/rule")
 def check_rule(context: TheContext, body: RuleForm) -> Json:
-    return _to_review(context, body, "/policy/rule/review")
+    log = current_log(context)
+    return _to_review(log, body.change(log.trust), body, "/policy/rule/review")
+
+
+@router.post("/policy/prefix")
+def check_prefix(body: Subject) -> Json:
+    return {"location": f"/policy/rule?prefix={parse_prefix(body.prefix.strip())}"}
 
 
 @router.get("/policy/rule/review")
@@ -179,19 +224,27 @@ def review_rule(
     request: Request, context: TheContext, user: TheUser, form: Annotated[RuleForm, Query()]
 ) -> Response:
     log = current_log(context)
-    return _review_change(request, user, log, form.change(log.trust))
+    return _review_change(request, context, user, log, form.change(log.trust))
 
 
 @router.get("/policy/rule/remove")
 def review_removal(request: Request, context: TheContext, user: TheUser, prefix: str) -> Response:
     log = current_log(context)
     change = trust_changes.remove_rule(log.trust, parse_prefix(prefix))
-    return _review_change(request, user, log, change)
+    return _review_change(request, context, user, log, change)
+
+
+@router.post("/policy/rule/remove")
+def check_rule_removal(context: TheContext, body: Subject) -> Json:
+    log = current_log(context)
+    change = trust_changes.remove_rule(log.trust, parse_prefix(body.prefix))
+    return _to_review(log, change, body, "/policy/rule/remove")
 
 
 @router.post("/policy/governors")
 def check_governors(context: TheContext, body: GovernorsForm) -> Json:
-    return _to_review(context, body, "/policy/governors/review")
+    log = current_log(context)
+    return _to_review(log, body.change(log.trust), body, "/policy/governors/review")
 
 
 @router.get("/policy/governors/review")
@@ -202,10 +255,12 @@ def review_governors(
     form: Annotated[GovernorsForm, Query()],
 ) -> Response:
     log = current_log(context)
-    return _review_change(request, user, log, form.change(log.trust))
+    return _review_change(request, context, user, log, form.change(log.trust))
 
 
-def _review_change(request: Request, user: SessionUser, log: Log, change: TrustChange) -> Response:
+def _review_change(
+    request: Request, context: Context, user: SessionUser, log: Log, change: TrustChange
+) -> Response:
     """Show what a change does. The form holds the change itself, so that is what gets signed."""
     effects, refusal = trust_changes.effects_of(log, change), None
     try:
@@ -215,20 +270,17 @@ def _review_change(request: Request, user: SessionUser, log: Log, change: TrustC
     return render(
         request,
         "trust_change.html",
-        effects=effects,
+        effects=effects._replace(credentials=credentials.preview(context, user.caller, change)),
         refusal=refusal,
+        may_reject=user.person in log.trust.governors - trust_changes.removed_by(log.trust, change),
         kind=type_of(change),
         body=change.to_json(),
         section="Policy" if isinstance(change, SetPolicy) else "People",
     )
 
 
-def _to_review(context: TheContext, form: GovernorsForm, path: str) -> Json:
-    """Validate the form while it is still on the screen, and return the URL of its review."""
-    log = current_log(context)
-    trust_changes.effects_of(log, form.change(log.trust))
-    return {"location": f"{path}?{urlencode(form.model_dump(exclude_none=True), doseq=True)}"}
-
-
-def _people(trust: Trust) -> list[str]:
-    return sorted({enrolled.person for enrolled in trust.keys.values()})
+def _to_review(log: Log, change: TrustChange, form: Body, path: str) -> Json:
+    """Refuse a change while its form is still on the screen, or return the URL of its review."""
+    trust_changes.effects_of(log, change)
+    fields = form.model_dump(exclude_none=True, exclude_unset=True)
+    return {"location": f"{path}?{urlencode(fields, doseq=True)}"}

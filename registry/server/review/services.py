@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 from registry.bundles.secrets import refuse_secret_in
-from registry.errors import InputError
 from registry.review import approvals, shown, trust_changes
 from registry.review.describe import describe_change
 from registry.review.diff import BundleDiff, compare
@@ -30,7 +29,6 @@ from registry.trust.log import Log
 from registry.trust.names import Reference
 from registry.trust.policy import Policy, Rule
 from registry.trust.statements import (
-    BODY_TYPES,
     MAX_ITEMS,
     Approve,
     Head,
@@ -38,7 +36,7 @@ from registry.trust.statements import (
     Pair,
     Signer,
     Statement,
-    TrustChange,
+    read_change,
 )
 from registry.trust.verdict import Reason, approval_status
 
@@ -226,9 +224,7 @@ def policy_before(context: Context, since: int) -> Policy:
 
 def draft_change(context: Context, user: SessionUser, kind: str, body: Json) -> Json:
     """Draft the trust change that a page showed, unless keys or policy have changed since."""
-    change = BODY_TYPES[kind].from_json(body) if kind in BODY_TYPES else None
-    if not isinstance(change, TrustChange):
-        raise InputError("This is not a trust change.")
+    change = read_change(kind, body)
     trust_changes.require_signable(current_log(context), change, Signer(user.person, user.key.id))
     return append.draft(context, user, change)
 

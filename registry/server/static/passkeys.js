@@ -22,7 +22,7 @@ const FAILURES = {
 
 async function ceremony(ask) {
   if (!window.isSecureContext) throw new Problem(FAILURES.SecurityError);
-  if (!window.PublicKeyCredential?.parseRequestOptionsFromJSON) {
+  if (!window.PublicKeyCredential) {
     throw new Problem({
       code: "no_webauthn",
       detail: "This browser cannot use passkeys here.",
@@ -30,33 +30,55 @@ async function ceremony(ask) {
     });
   }
   try {
-    return (await ask()).toJSON();
+    return await ask();
   } catch (error) {
     throw new Problem(FAILURES[error.name] ?? { detail: `The passkey failed: ${error.message}` });
   }
 }
 
-export function createPasskey(options) {
-  return ceremony(() =>
-    navigator.credentials.create({
-      publicKey: PublicKeyCredential.parseCreationOptionsFromJSON(options),
-    }),
-  );
+// A password manager's credentials may lack a working toJSON, so each field is converted here.
+const toBytes = (text) =>
+  Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
+const toText = (buffer) =>
+  btoa(String.fromCharCode(...new Uint8Array(buffer)))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
+const withBytes = (holder) => ({ ...holder, id: toBytes(holder.id) });
+
+export async function createPasskey(options) {
+  const publicKey = {
+    ...options,
+    challenge: toBytes(options.challenge),
+    user: withBytes(options.user),
+    excludeCredentials: options.excludeCredentials.map(withBytes),
+  };
+  const { rawId, response } = await ceremony(() => navigator.credentials.create({ publicKey }));
+  return {
+    id: toText(rawId),
+    rawId: toText(rawId),
+    type: "public-key",
+    response: {
+      clientDataJSON: toText(response.clientDataJSON),
+      attestationObject: toText(response.attestationObject),
+    },
+  };
 }
 
 // Returns the credential's id, and its signature in the form that the log stores.
 export async function getAssertion(options) {
-  const { id, response } = await ceremony(() =>
-    navigator.credentials.get({
-      publicKey: PublicKeyCredential.parseRequestOptionsFromJSON(options),
-    }),
-  );
-  const signature = {
-    authenticator_data: response.authenticatorData,
-    client_data: response.clientDataJSON,
-    signature: response.signature,
+  const publicKey = {
+    ...options,
+    challenge: toBytes(options.challenge),
+    allowCredentials: options.allowCredentials.map(withBytes),
   };
-  return { credential: id, signature };
+  const { rawId, response } = await ceremony(() => navigator.credentials.get({ publicKey }));
+  const signature = {
+    authenticator_data: toText(response.authenticatorData),
+    client_data: toText(response.clientDataJSON),
+    signature: toText(response.signature),
+  };
+  return { credential: toText(rawId), signature };
 }
 
 // Shows a draft's exact statement while the passkey is asked to sign it.
