@@ -13,6 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from registry.bundles.calls import Call, calls_in, code_in, lines_of
+from registry.bundles.graph_steps import GRAPH_FILE
 from registry.bundles.imports import TEST_FILE
 from registry.bundles.metadata import leading_comment, one_line
 from registry.bundles.scripts import (
@@ -27,7 +28,6 @@ from registry.errors import InputError
 from registry.text.encoding import decode
 from registry.trust.bundle import Bundle, File
 
-GRAPH_FILE = "graph.toml"
 MAX_ENTRIES = 100
 MAX_TEXT_CHARACTERS = 300
 

@@ -9,13 +9,14 @@ import shutil
 import time
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
 from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.review.highlight import Lexed, Syntax, runs_of
 from registry.review.hints import Hint, find_hints
 from registry.review.marks import Marked, mark_lines
+from registry.review.origins import Origin
 from registry.review.packages import LockChange
 from registry.text.escape import escape_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle
@@ -32,13 +33,20 @@ _Run = tuple[str, str]
 
 
 def print_comparison(
-    comparison: BundleDiff, bundle: Bundle, stream: TextIO, *, raw: bool = False
+    comparison: BundleDiff,
+    bundle: Bundle,
+    stream: TextIO,
+    *,
+    raw: bool = False,
+    origin_of: Callable[[FileChange], Origin | None] = lambda _: None,
+    terminal: TextIO | None = None,
 ) -> None:
     """Write every change, with the new bundle's hints under the lines that they point to.
 
     A lock is shown as its table of packages, and with `raw` line by line as well.
+    If `stream` leads to a pager, give the `terminal` that it draws on.
     """
-    screen, syntax = _Screen(stream), Syntax(time.process_time)
+    screen, syntax = _Screen(stream, terminal or stream), Syntax(time.process_time)
     hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
     for hint in find_hints(bundle):
         hints[hint.path][hint.line].append(hint)
@@ -49,7 +57,9 @@ def print_comparison(
             screen.write("", [(f"   {note}", _YELLOW)])
         for table in tables:
             _print_packages(screen, table)
-        if raw or not any(table.replaces_diff for table in tables):
+        if origin := origin_of(change):
+            screen.write("   =", [(f" {escape_hidden(str(origin))}", _CYAN)])
+        if raw or not any(each.replaces_diff for each in (*tables, origin) if each):
             lexed = syntax.lex(bundle.get(change.path)) if screen.has_colour else {}
             _print_hunks(screen, change, hints[change.path], lexed)
         else:
@@ -152,13 +162,13 @@ def _remarks(line: Line, hints: dict[int | None, list[Hint]]) -> Iterator[str]:
 
 
 class _Screen:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, terminal: TextIO) -> None:
         self._stream = stream
         self._encoding = stream.encoding or "utf-8"
-        is_terminal = stream.isatty()
+        is_terminal = terminal.isatty()
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         self.has_colour = is_terminal and not plain
-        self._width = _terminal_width(stream) if is_terminal else None
+        self._width = _terminal_width(terminal) if is_terminal else None
 
     def write(self, gutter: str, runs: list[_Run], style: str = "") -> None:
         """Write one line. What follows a gutter comes from a bundle, and wraps behind it."""

@@ -14,6 +14,8 @@ from registry.trust.verdict import Decision
 if TYPE_CHECKING:
     from argparse import Namespace
 
+YES = ("y", "yes")
+
 
 def print_out(*lines: str) -> None:
     """Print to standard output."""
@@ -47,14 +49,19 @@ def columns(rows: Sequence[Sequence[object]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def ask(question: str) -> str | None:
+    """Return the answer in lower case, or None at the end of the input."""
+    print(f"{escape_hidden(question)} ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    return answer.strip().lower() if answer else None
+
+
 def confirm(question: str, otherwise: str) -> None:
     """Ask a question, and raise unless the answer is yes. `otherwise` is the hint at EOF."""
-    print(f"{escape_hidden(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
-    if not answer:
+    if (answer := ask(f"{question} [y/N]")) is None:
         print_err("")
         raise InputError("No one is here to answer.", code="needs_confirmation", hint=otherwise)
-    if answer.strip().lower() not in ("y", "yes"):
+    if answer not in YES:
         raise RegistryError("Nothing was changed.", code="declined")
 
 

@@ -91,6 +91,12 @@ class Endpoints:
     def queue(self) -> Iterator[Json]:
         return self._list("/v1/queue")
 
+    def evidence(self, name: str, digest: str) -> Json:
+        return self._http.get("/v1/evidence", name=name, digest=digest)
+
+    def report_evidence(self, report: Mapping[str, Any]) -> Json:
+        return self._http.post("/v1/evidence", report, retry=True)
+
     def impact(self, refs: Sequence[str], label: str | None = None) -> Json:
         return self._http.get("/v1/impact", ref=refs, label=label)
 

@@ -16,7 +16,7 @@ from registry.review.look_alikes import find_look_alikes
 from registry.review.packages import LockChange, compare_locks
 from registry.text.encoding import UTF8, detect_encoding, encoding_name
 from registry.text.escape import escape_lines, has_hidden, only_stray_bytes
-from registry.trust.bundle import Bundle, File, Listed
+from registry.trust.bundle import Bundle, File, Listed, digest_of
 
 CONTEXT_LINES = 3
 DOCS_ONLY_LABEL = (
@@ -249,16 +249,22 @@ def compare(base: Bundle | None, new: Bundle) -> BundleDiff:
         if before.get(path) == after.get(path):
             unchanged.append(path)
             continue
-        old_file, new_file = base.get(path) if base else None, new.get(path)
-        old_side = old_file and _side(old_file, before[path])
-        new_side = new_file and _side(new_file, after[path])
-        texts = _text(old_file, old_side), _text(new_file, new_side)
-        changes.append(_change(path, old_side, new_side, *texts, budget))
+        changes.append(compare_file(base.get(path) if base else None, new.get(path), budget))
     packages = compare_locks(base, new, [change.path for change in changes])
     access = access_of(base, new)
     return BundleDiff(
         base.digest if base else None, new.digest, changes, unchanged, packages, access
     )
+
+
+def compare_file(
+    old: File | None, new: File | None, budget: DiffBudget | None = None
+) -> FileChange:
+    """Compare what one path holds before and after. At least one side must be given."""
+    (path,) = {file.path for file in (old, new) if file}
+    old_side, new_side = old and _side(old), new and _side(new)
+    texts = _text(old, old_side), _text(new, new_side)
+    return _change(path, old_side, new_side, *texts, budget or DiffBudget())
 
 
 def find_hunks(old: bytes, new: bytes, budget: DiffBudget) -> list[Hunk]:
@@ -359,7 +365,8 @@ def _listed(bundle: Bundle | None) -> dict[str, Listed]:
     return {listed.path: listed for listed in bundle.listing.files} if bundle else {}
 
 
-def _side(file: File, listed: Listed) -> Side:
+def _side(file: File) -> Side:
+    listed = Listed(file.path, len(file.data), digest_of(file.data), file.executable)
     binary = is_binary(file)
     ends = "none" if binary else _line_ends(file.data)
     final_newline = file.data.endswith(b"\n")

@@ -270,7 +270,7 @@ def _missing_for_entry(
         yield from _unlocked_packages(program, file)
     elif program.confinement and name == "uv":
         # uv would install them outside the sandbox, where every secret is within reach.
-        yield f"a runner service takes only locked packages, and {file.path!r} has no lock"
+        yield f"only locked packages can be used here, and {file.path!r} has no lock"
     elif find_interpreter(name, env) is None:
         yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
 

@@ -52,7 +52,7 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
         return result._replace(unreported="The token does not have the `report` scope.")
     body = {key: getattr(result, key) for key in ("digest", "fingerprint", "health")}
     body |= {
-        "checks": _truncate_details(result.checks),
+        "checks": truncate_details(result.checks),
         "age": max(time.time() - result.observed_at, 0),
     }
     try:
@@ -77,7 +77,7 @@ def cached_result(session: Session, digest: str, fingerprint: str) -> LocalHealt
     return result if is_fresh and result[:2] == (digest, fingerprint) else None
 
 
-def _truncate_details(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def truncate_details(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Truncate the details until the report fits. Every check and its cause is kept."""
     length = max((len(check["detail"]) for check in checks), default=0)
     while True:

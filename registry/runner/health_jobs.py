@@ -1,19 +1,22 @@
-"""Health checks outside a run: of a local folder, or of every approved name (a sweep)."""
+"""Health checks outside a run: of a local folder, a pending version, or every approved name."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from registry.bundles.step import read_step
+from registry.bundles.step import Sandbox, read_step, split_variable
 from registry.client import outbox
 from registry.client.session import Session
 from registry.errors import RegistryError
 from registry.runner import gate
 from registry.runner.checks import CheckReport, run_checks
 from registry.runner.environment import missing_needs
-from registry.runner.health import LocalHealth
-from registry.runner.program import Program
+from registry.runner.health import LocalHealth, truncate_details
+from registry.runner.program import Confinement, PackageOptions, Program
 from registry.trust.bundle import Bundle
 from registry.trust.names import Reference, parse_name
+from registry.trust.statements import Pair
 from registry.trust.verdict import AWAITING_APPROVAL, REVOKED_OR_REJECTED, Reason
 
 #: These reasons mean that a step may not or cannot run here, not that it is unhealthy.
@@ -22,6 +25,9 @@ _SKIPPED = (
     *REVOKED_OR_REJECTED,
     *(Reason.DEPENDENCY_BLOCKED, Reason.PACKAGES_UNLOCKED, Reason.CHECKS_REQUIRED),
     "needs_missing",
+)
+_PENDING_LIMITS = Confinement(
+    seconds=300, memory_bytes=2 << 30, processes=256, file_bytes=256 << 20, unseen=(), secrets=()
 )
 
 
@@ -45,13 +51,43 @@ def check_local(
 
     The bundle needs no approval, but its dependencies come from the registry and do.
     """
+    return _check(_with_dependencies(bundle, connect), env)
+
+
+def check_pending(session: Session, version: Pair, env: Mapping[str, str]) -> CheckReport:
+    """Run the checks of content that no one has approved, and report them for its reviewers.
+
+    It is always sandboxed, with no network and none of the caller's variables or files.
+    """
+    if not read_step(bundle := session.bundle(version.digest)).checks:
+        return CheckReport("undeclared", [])
+    program = _with_dependencies(bundle, lambda: nullcontext(session))
+    declared = program.step.sandbox or Sandbox()
+    sandbox = Sandbox(write=tuple(path for path in declared.write if not split_variable(path)[0]))
+    confined = program._replace(
+        step=program.step._replace(sandbox=sandbox),
+        packages=PackageOptions(session.settings.home.cache, installer_env=env),
+        confinement=_PENDING_LIMITS,
+    )
+    report = _check(confined, {"PATH": env.get("PATH", os.defpath), "LANG": "C.UTF-8"})
+    checks = truncate_details(report.checks)
+    session.api.report_evidence(version._asdict() | {"health": report.health, "checks": checks})
+    return report
+
+
+def _with_dependencies(
+    bundle: Bundle, connect: Callable[[], AbstractContextManager[Session]]
+) -> Program:
     step = read_step(bundle)
     dependencies = {}
     if step.needs.steps:
         with connect() as session:
             for alias, reference in step.needs.steps.items():
                 dependencies[alias] = gate.require_trusted(session, reference).program
-    program = Program(bundle, step, dependencies)
+    return Program(bundle, step, dependencies)
+
+
+def _check(program: Program, env: Mapping[str, str]) -> CheckReport:
     if missing := missing_needs(program, None, env):
         raise RegistryError(f"It cannot run here: {'; '.join(missing)}.", code="needs_missing")
     return run_checks(program, env)

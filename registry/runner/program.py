@@ -29,9 +29,9 @@ class PackageOptions(NamedTuple):
 
 
 class Confinement(NamedTuple):
-    """A runner service's limits on a step and its checks. No sandbox may show an `unseen` path.
+    """Limits on a step and its checks, for a runner service or for content that is not approved.
 
-    `secrets` names the variables that hold one.
+    No sandbox may show an `unseen` path. `secrets` names the variables that hold one.
     """
 
     seconds: int

@@ -25,6 +25,7 @@ from registry.server.auth import pages as auth_pages
 from registry.server.auth import routes as auth_routes
 from registry.server.bench import pages as bench_pages
 from registry.server.bench import routes as bench_routes
+from registry.server.catalogue import digest_pages
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue import routes as catalogue_routes
 from registry.server.context import Context
@@ -37,6 +38,7 @@ from registry.server.log import pages as log_pages
 from registry.server.log import routes as log_routes
 from registry.server.review import governance_pages
 from registry.server.review import pages as review_pages
+from registry.server.review import routes as review_routes
 from registry.server.runs import pages as runs_pages
 from registry.server.runs import routes as runs_routes
 from registry.server.runs.usage import running_pruner
@@ -59,6 +61,7 @@ API_ROUTERS = (
     log_routes.log_router,
     log_routes.activity_router,
     log_routes.refusals_router,
+    review_routes.router,
     runs_routes.receipts_router,
     runs_routes.graph_runs_router,
     verdicts_routes.check_router,
@@ -70,6 +73,7 @@ PAGE_ROUTERS = (
     auth_pages.router,
     bench_pages.router,
     catalogue_pages.router,
+    digest_pages.router,
     log_pages.router,
     governance_pages.router,
     review_pages.router,

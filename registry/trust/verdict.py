@@ -94,12 +94,16 @@ class Signers(NamedTuple):
 
 
 class Requirements(NamedTuple):
-    """What a bundle declares. `unlocked` is a file that names packages which have no lock."""
+    """What a bundle declares. `unlocked` is a file that names packages which have no lock.
+
+    `decide` ignores `graph_steps`. A graph's runner verifies each of those by itself.
+    """
 
     dependencies: tuple[Reference, ...] = ()
     has_checks: bool = False
     all_proven: bool = False
     unlocked: str | None = None
+    graph_steps: tuple[Reference, ...] = ()
 
 
 class HealthResult(NamedTuple):

@@ -43,7 +43,11 @@ def read_through(page):
             let before;
             scrollTo(0, 0);
             do {
-                await new Promise(paint);
+                // One frame starts a load, and a later one sees the new lines.
+                for (let calm = 0; calm < 2; calm += 1) {
+                    await new Promise(paint);
+                    if (document.querySelector(".part[aria-busy=true]")) calm = -1;
+                }
                 before = scrollY;
                 scrollBy(0, innerHeight * 0.8);
             } while (scrollY > before);

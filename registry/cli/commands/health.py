@@ -26,12 +26,14 @@ from registry.client.lockfile import find_lock
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.errors import RegistryError
+from registry.operations.approve import prepare_review
 from registry.operations.lock import update_lock
 from registry.runner import gate
 from registry.runner.health import LocalHealth
-from registry.runner.health_jobs import SweepResult, check_local, sweep
+from registry.runner.health_jobs import SweepResult, check_local, check_pending, sweep
 from registry.runner.run import Fetched, fetch
-from registry.trust.names import short
+from registry.trust.names import parse_digest, parse_name, short
+from registry.trust.statements import Pair
 from registry.trust.verdict import Reason
 
 _FOLDER_HINT_CODES = (Reason.UNKNOWN, "bad_name", "no_pin", "unreachable")
@@ -40,13 +42,17 @@ _FOLDER_HINT_CODES = (Reason.UNKNOWN, "bad_name", "no_pin", "unreachable")
 def configure_health(parser: argparse.ArgumentParser) -> None:
     """Run a step's checks in this environment, and report the result.
 
-    A reference must be approved first. To try content before that, name its folder as ./FOLDER.
+    A reference must be approved first. To try content before that, name its folder as ./FOLDER,
+    or add --pending, which runs them in a sandbox and shows the result to its reviewers.
     """
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument(
         "target", metavar="REF|./FOLDER", nargs="?", help="an approved step, or a local folder"
     )
     subject.add_argument("--all", action="store_true", help="check every name's approved content")
+    parser.add_argument(
+        "--pending", action="store_true", help="check a version that waits; with --all, the queue"
+    )
     add_offline(parser)
     add_follow_links(parser)
     add_json(parser)
@@ -55,6 +61,8 @@ def configure_health(parser: argparse.ArgumentParser) -> None:
 
 def handle_health(args: argparse.Namespace) -> int:
     options = offline_options(args)
+    if args.pending:
+        return _check_pending(args)
     if args.all:
         return _check_all(args)
     if is_path(args.target):
@@ -81,6 +89,31 @@ def _check_reference(session: Session, text: str) -> dict[str, Any]:
     if result and result.unreported and not session.is_offline:
         output.print_err(f"warning: The result was not reported. {result.unreported}")
     return _health_json(verdict.name, verdict.digest, result)
+
+
+def _check_pending(args: argparse.Namespace) -> int:
+    if args.offline:
+        args.parser.error("--pending needs the server")
+    items = []
+    with connect() as session:
+        if args.all:
+            queue = session.api.queue()
+            versions = [Pair(parse_name(e["name"]), parse_digest(e["digest"])) for e in queue]
+        else:
+            (item,) = prepare_review(session, [read_reference(args.target)]).items
+            versions = [Pair(item.name, item.digest)]
+        for version in versions:
+            try:
+                result = check_pending(session, version, os.environ)._asdict()
+            except RegistryError as error:
+                if not args.all:
+                    raise
+                swept = _sweep_json(SweepResult(*version, error=error))
+                result = {key: swept[key] for key in ("health", "checks", "reason", "detail")}
+            items.append(version._asdict() | result)
+            output.print_out(*([] if args.json else _health_lines(items[-1])))
+    output.report(args, {"items": items}, [] if items else ["Nothing waits for review."])
+    return int(any(each["health"] in ("failing", "error") for each in items))
 
 
 def _check_all(args: argparse.Namespace) -> int:

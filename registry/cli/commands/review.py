@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any
 
 from registry.cli import output
-from registry.cli.commands.browse import source_lines
 from registry.cli.context import connect
-from registry.cli.diff_view import print_comparison
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
+from registry.cli.review_view import choose_one_by_one, print_items
 from registry.cli.signing import sign_until_stored
 from registry.client.session import Session
 from registry.client.verifier import check
 from registry.errors import InputError, RegistryError
 from registry.operations import approve
-from registry.operations.approve import LocalReview, SshKey, changes_in, prepare_review
+from registry.operations.approve import LocalReview, SshKey, prepare_review
 from registry.operations.catalogue import digests_to_purge
 from registry.review import approvals
 from registry.review.shown import label
@@ -35,7 +34,7 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
     """Review content, and approve it with one signature from an sk- key.
 
     The content is hashed, and the diff is drawn, on this machine. It asks before it signs, unless
-    every REF has its full digest.
+    every REF has its full digest. In a terminal it pages through one bundle at a time.
     """
     parser.add_argument("refs", metavar="REF", nargs="*", help=REFERENCE_HELP)
     parser.add_argument("--pending", action="store_true", help="all that waits for your signature")
@@ -69,6 +68,12 @@ def handle_approve(args: argparse.Namespace) -> int:
             output.report(args, {"items": []}, ["Nothing waits for your signature."])
             return 0
         shown: list[object] = []
+        read: list[Item] = []
+        if asks_first and references[1:] and sys.stdin.isatty():
+            review = prepare_review(session, references, roll_back=args.roll_back)
+            review.require_eligible(approve.signer_for(review.log, key))
+            read = choose_one_by_one(session, review.items)
+            references = [Reference(item.name, item.digest) for item in read]
         signed: list[Approve] = []
 
         def attempt() -> Log:
@@ -81,7 +86,9 @@ def handle_approve(args: argparse.Namespace) -> int:
             effects = list(_effect_lines(session, review, args))
             if [review.items, effects] != shown:
                 shown[:] = review.items, effects
-                _print_review(session, review, expires, args)
+                unread = [item for item in review.items if item not in read]
+                print_items(session, unread, review.items, sys.stderr if args.json else sys.stdout)
+                _print_statement(review, expires, args)
                 output.preview(args, *effects)
                 if asks_first:
                     otherwise = "Give each REF with its full digest, as NAME@sha256:..."
@@ -121,18 +128,8 @@ def _pending(session: Session, key: SshKey) -> list[Reference]:
     return waiting[:MAX_ITEMS]
 
 
-def _print_review(
-    session: Session, review: LocalReview, expires: int | None, args: argparse.Namespace
-) -> None:
-    show, stream = partial(output.preview, args), sys.stderr if args.json else sys.stdout
-    for item in review.items:
-        comparison, bundle = changes_in(session, item)
-        show("", f"#### {item.name}", f"from {item.base or 'nothing'}", f"to   {item.digest}")
-        versions = (
-            each for each in session.api.versions(item.name) if each["digest"] == item.digest
-        )
-        show(*source_lines(next(versions, {})))
-        print_comparison(comparison, bundle, stream)
+def _print_statement(review: LocalReview, expires: int | None, args: argparse.Namespace) -> None:
+    show = partial(output.preview, args)
     show("", "You will sign:")
     for item in review.items:
         log = review.log
@@ -251,11 +248,14 @@ def _impact_lines(impact: dict[str, Any]) -> list[str]:
     ]
     heading = ["VERSION", "CALLER", "SENT BY", "RUNS", "LAST"]
     return [
-        "That also stops:" if dependents else "No approved step depends on it.",
+        "That also stops:" if dependents else "No approved step or graph depends on it.",
         *(f"  {line}" for line in output.columns(dependents)),
+        *(f"The same bytes stay approved as {each['name']}." for each in impact.get("twins", ())),
         "Run in the last 30 days:" if uses else "No run was reported in the last 30 days.",
         *(f"  {line}" for line in output.columns([heading, *uses] if uses else [])),
         *(["  These are the latest callers. There are more."] if impact.get("more_uses") else []),
+        "Agents run installed skills themselves. For the machines that have one:",
+        *dict.fromkeys(f"  registry receipts {each['name']}" for each in impact["items"]),
     ]
 
 

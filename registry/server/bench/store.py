@@ -56,6 +56,7 @@ attempts = Table(
     Column("recorded_by", Text),
     Column("deliveries", BigInteger, nullable=False),
     Column("conflicting", Text),
+    Column("run_id", Identifier, index=True),
     UniqueConstraint("cohort", "key"),
 )
 
@@ -96,6 +97,7 @@ class StoredAttempt(NamedTuple):
     recorded_by: str | None
     deliveries: int
     conflicting: dict[str, Any] | None
+    run_id: str | None
 
 
 class StoredReport(NamedTuple):
@@ -159,15 +161,18 @@ def save_record(
         return "no_intent"
     row = update(attempts).filter_by(cohort=cohort, key=key)
     first = row.where(attempts.c.record.is_(None))
-    if db.execute(
-        first.values(record=text, recorded_at=now, recorded_by=by, deliveries=1)
-    ).rowcount:
+    first = first.values(record=text, recorded_at=now, recorded_by=by, run_id=record.get("run_id"))
+    if db.execute(first.values(deliveries=1)).rowcount:
         return "stored"
     again = row.where(attempts.c.record == text)
     if db.execute(again.values(deliveries=attempts.c.deliveries + 1)).rowcount:
         return "duplicate"
     db.execute(row.where(attempts.c.conflicting.is_(None)).values(conflicting=text))
     return "conflict"
+
+
+def attempt_of_run(db: Connection, run_id: str) -> StoredAttempt | None:
+    return next(iter(_read_attempts(db, select(attempts).filter_by(run_id=run_id).limit(1))), None)
 
 
 def find_attempt(db: Connection, cohort: str, key: str) -> StoredAttempt | None:

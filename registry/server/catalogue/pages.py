@@ -11,22 +11,31 @@ from urllib.parse import quote
 from fastapi import Query, Request, Response
 
 from registry.bundles.entries import Entry, find_entries, graph_command, is_graph
+from registry.bundles.graph_steps import needed_by
 from registry.bundles.metadata import main_doc, read_metadata
 from registry.bundles.step import Step, read_step
 from registry.errors import NotFoundError
 from registry.review.approvals import read_intact
-from registry.review.diff import compare
+from registry.review.diff import compare_file
+from registry.review.evidence import CheckLine, check_lines
+from registry.review.parts import height_of
 from registry.server.catalogue import store
+from registry.server.catalogue.digest_pages import redirect_to_digest
 from registry.server.catalogue.markdown import render_docs
 from registry.server.catalogue.search import Filter, search
-from registry.server.catalogue.services import VersionStatus, find_version, version_status
-from registry.server.catalogue.store import Dependent, dependents_of
+from registry.server.catalogue.services import (
+    Dependent,
+    VersionStatus,
+    dependents_of,
+    find_version,
+    needed_digest,
+    version_status,
+)
 from registry.server.context import Context, Transaction
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TextCursor, TheContext, TheWorker
 from registry.server.log.revocations import Impact, covered_by, impact_of
-from registry.server.review import services as review_services
-from registry.server.review.pages import Highlighter
+from registry.server.review.files import Highlighter
 from registry.server.runs import services as runs_services
 from registry.server.runs.store import StoredReceipt
 from registry.server.verdicts import store as verdicts_store
@@ -39,6 +48,7 @@ from registry.trust.verdict import Decision, approval_status
 
 _NAMES_PER_PAGE, _VERSIONS_PER_PAGE, _HEALTH_RESULTS = 100, 20, 5
 _MIN_SLOTS, _MAX_SLOTS = 20, 50
+_FILE_LINES = 20_000
 # Even the quickest run gets a visible bar.
 _MIN_BAR_HEIGHT = 2
 
@@ -66,6 +76,7 @@ class Profile(NamedTuple):
     step: Step
     entries: list[Entry]
     results: list[verdicts_store.Result]
+    checks: list[CheckLine]
     needs: list[Pin]
     needed_by: list[Pin]
 
@@ -75,6 +86,8 @@ class Revocation(NamedTuple):
 
     covered: list[VersionStatus]
     impact: Impact
+    #: The dependents that their names mean now. The others run only for those who pin them.
+    current: set[Pair]
 
 
 class Bar(NamedTuple):
@@ -98,6 +111,7 @@ class Runs(NamedTuple):
 
     outcomes: list[tuple[str, int]]
     plots: list[Plot]
+    latest: Sequence[StoredReceipt]
 
 
 @router.get("/catalogue")
@@ -110,6 +124,8 @@ def catalogue(
     has_entry: bool = False,
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
+    if redirect := redirect_to_digest(context, q):
+        return redirect
     only = Filter(status == "approved", has_entry, status)
     found = search(context, q, only, worker.embeddings, limit=page * _NAMES_PER_PAGE + 1)
     found = found[(page - 1) * _NAMES_PER_PAGE :]
@@ -127,6 +143,8 @@ def catalogue(
 def name_page(
     request: Request, context: TheContext, ref: str, before: NumberCursor = None, doc: str = ""
 ) -> Response:
+    if ref.lower().startswith("sha256:") and (redirect := redirect_to_digest(context, ref)):
+        return redirect
     reference = parse_reference(ref)
     profile = read_profile(context, reference, before)
     bundle = profile.bundle
@@ -152,10 +170,10 @@ def name_page(
 def file_page(request: Request, context: TheContext, digest: str, path: str) -> Response:
     digest = parse_digest(digest)
     file = read_bundle_file(context, digest, path)
-    whole = compare(None, Bundle([file]))
-    fits = review_services.page_lines(whole) <= review_services.PAGE_LINES
-    hunks = Highlighter().hunks(whole.changes[0].hunks, None, file) if fits else None
-    return render(request, "file.html", bundle_digest=digest, change=whole.changes[0], hunks=hunks)
+    change = compare_file(None, file)
+    fits = height_of(change.hunks) <= _FILE_LINES
+    hunks = Highlighter().hunks(change.hunks, None, file) if fits else None
+    return render(request, "file.html", bundle_digest=digest, change=change, hunks=hunks)
 
 
 @router.get("/download/{digest}/{path:path}")
@@ -175,7 +193,9 @@ def read_profile(context: Context, reference: Reference, before: int | None) -> 
         bundle = read_intact(partial(store.read_bundle, tx.db), shown.digest)
         step = read_step(bundle) if bundle else Step()
         versions = store.versions_of(tx.db, name, before, _VERSIONS_PER_PAGE + 1)
-        dependents = {each.name: each for each in _in_use(tx, dependents_of(tx.db, name, None))}
+        dependents = {each.name: each for each in _in_use(tx, dependents_of(tx, name))}
+        needs = needed_by(bundle, step) if bundle else []
+        results = verdicts_store.results_of(tx, name, shown.digest, None, _HEALTH_RESULTS)
         return Profile(
             version_status(tx, shown, as_current=reference.digest is None),
             newest,
@@ -185,9 +205,10 @@ def read_profile(context: Context, reference: Reference, before: int | None) -> 
             bundle,
             step,
             find_entries(bundle, step, read_metadata(bundle).docs, name) if bundle else [],
-            verdicts_store.results_of(tx, name, shown.digest, None, _HEALTH_RESULTS),
-            [_pin(tx, n.name, Pair(n.name, n.digest or "")) for n in step.needs.steps.values()],
-            [_pin(tx, each.name, Pair(name, each.pinned)) for each in dependents.values()],
+            results,
+            check_lines(step, results[0].checks if results else ()),
+            [_pin(tx, each.name, Pair(each.name, needed_digest(tx, each) or "")) for each in needs],
+            [_pin(tx, each.name, Pair(name, each.needed)) for each in dependents.values()],
         )
 
 
@@ -196,14 +217,15 @@ def preview_revocation(context: Context, reference: Reference) -> Revocation:
         pairs = covered_by(tx, str(reference))
         versions = (find_version(tx, Reference(*pair)) for pair in pairs)
         covered = [version_status(tx, version, as_current=False) for version in versions]
-        return Revocation(covered, impact_of(tx, pairs))
+        impact, log = impact_of(tx, pairs), tx.require_log()
+        current = {Pair(e.name, log.record(e.name).current or "") for e in impact.dependents}
+        return Revocation(covered, impact, current)
 
 
 def read_bundle_file(context: Context, digest: str, path: str) -> File:
     with context.read() as tx:
-        for listed in store.read_listing(tx.db, digest).files:
-            if listed.path == path:
-                return File(path, store.read_blob(tx.db, listed.digest), listed.executable)
+        if file := store.find_file(tx.db, digest, path):
+            return file
     raise NotFoundError("This bundle has no such file.")
 
 
@@ -214,7 +236,8 @@ def plot_runs(latest_first: Sequence[StoredReceipt]) -> Runs:
         "Time in the step": [receipt.seconds["execution"] for receipt in ran],
         "Overhead": [receipt.overhead for receipt in ran],
     }
-    return Runs(outcomes, [_plot(title, ran, times) for title, times in series.items() if times])
+    plots = [_plot(title, ran, times) for title, times in series.items() if times]
+    return Runs(outcomes, plots, latest_first[:3])
 
 
 def _in_use(tx: Transaction, dependents: list[Dependent]) -> list[Dependent]:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from registry.bundles.graph_steps import needed_by
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.metadata import read_metadata
 from registry.bundles.packages import locked_packages
@@ -53,7 +54,7 @@ def publish(
     require_small_blocks(bundle)
     step = read_step(bundle)
     locked_packages(bundle, step)
-    needs, described = step.needs.steps.values(), read_metadata(bundle)
+    needs, described = needed_by(bundle, step), read_metadata(bundle)
     indexed = index.indexed_row(name, bundle, step, described)
     warnings = list(map(str, bundle_warnings(bundle)))
     is_new_name = False

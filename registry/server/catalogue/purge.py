@@ -14,6 +14,7 @@ from registry.server.catalogue.store import blobs, bundle_blobs, bundles, depend
 from registry.server.context import Context, Transaction
 from registry.server.db.engine import Database
 from registry.server.log.revocations import append_refusals
+from registry.server.review.store import reported_checks
 from registry.server.verdicts.store import health_results
 from registry.trust.statements import Pair
 
@@ -57,6 +58,7 @@ def erase_bundles(db: Connection, digests: Collection[str], now: float) -> int:
     db.execute(delete(dependencies).where(dependencies.c.bundle.in_(digests)))
     # The output of a failed check may quote what leaked.
     db.execute(delete(health_results).where(health_results.c.digest.in_(digests)))
+    db.execute(delete(reported_checks).where(reported_checks.c.digest.in_(digests)))
     erase_texts(db, digests)
     living = bundles.c.digest.in_(digests) & bundles.c.purged_at.is_(None)
     db.execute(update(bundles).where(living).values(listing="", description="", purged_at=int(now)))

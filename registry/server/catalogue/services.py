@@ -61,6 +61,28 @@ def find_version(tx: Transaction, reference: Reference) -> Version:
     return version
 
 
+class Dependent(NamedTuple):
+    """A version, and the digest of the needed name that it would run now."""
+
+    name: str
+    digest: str
+    needed: str
+
+
+def needed_digest(tx: Transaction, reference: Reference) -> str | None:
+    """Return what a dependency means now. Only a graph's steps can lack a digest."""
+    if reference.digest or tx.log is None:
+        return reference.digest
+    return resolve(tx.log, reference, store.newest_digest(tx.db, reference.name))
+
+
+def dependents_of(tx: Transaction, name: str) -> list[Dependent]:
+    """Return every version that needs a name, graphs included."""
+    found = store.dependents_of(tx.db, name)
+    digests = {each: needed_digest(tx, each) for each in {reference for _, reference in found}}
+    return [Dependent(*above, digests[reference] or "") for above, reference in found]
+
+
 def version_status(tx: Transaction, version: Version, *, as_current: bool = True) -> VersionStatus:
     current = tx.log.record(version.name).current if tx.log else None
     return VersionStatus(

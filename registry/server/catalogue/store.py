@@ -1,6 +1,6 @@
 """Tables for content: files stored once by hash, bundles, names, versions and dependencies."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import (
@@ -26,7 +26,8 @@ from registry.bundles.source import Source
 from registry.errors import CorruptError, NotFoundError
 from registry.server.db.schema import Identifier, insert_into, metadata
 from registry.trust.bundle import Bundle, File, Listed, Listing, digest_of
-from registry.trust.names import Reference
+from registry.trust.names import Reference, parse_reference
+from registry.trust.statements import Pair
 
 blobs = Table(
     "blobs",
@@ -150,6 +151,14 @@ def read_bundle(db: Connection, digest: str) -> Bundle:
     return bundle
 
 
+def find_file(db: Connection, digest: str, path: str) -> File | None:
+    """Return one verified file of a bundle."""
+    for listed in read_listing(db, digest).files:
+        if listed.path == path:
+            return File(path, read_blob(db, listed.digest), listed.executable)
+    return None
+
+
 def blob_size(db: Connection, digest: str) -> int:
     """Return a file's size without reading it, or 0 if there is no such file."""
     return db.scalar(select(func.length(blobs.c.data)).where(blobs.c.digest == digest)) or 0
@@ -180,8 +189,14 @@ def save_bundle(
     db.execute(insert(bundles), row)
     members = [{"bundle": bundle.digest, "blob": blob} for blob in blob_digests]
     db.execute(_ADD_MEMBERS, members)
-    if needed := [{"bundle": bundle.digest, "name": n.name, "digest": n.digest} for n in needs]:
-        db.execute(insert_into(db, dependencies).on_conflict_do_nothing(), needed)
+    add_dependencies(db, bundle.digest, needs)
+
+
+def add_dependencies(db: Connection, digest: str, needs: Iterable[Reference]) -> None:
+    """A graph may name a step without a digest. The column then holds `approved`, or nothing."""
+    rows = [{"bundle": digest, "name": n.name, "digest": str(n).partition("@")[2]} for n in needs]
+    if rows:
+        db.execute(insert_into(db, dependencies).on_conflict_do_nothing(), rows)
 
 
 class Version(NamedTuple):
@@ -267,24 +282,24 @@ def set_newest(db: Connection, name: str, digest: str, by: str, now: float) -> N
     db.execute(_ADD_VERSION, {"name": name, "of": name, "digest": digest, "by": by, "at": int(now)})
 
 
-class Dependent(NamedTuple):
-    """A version, and the digest of the needed name that it pins."""
-
-    name: str
-    digest: str
-    pinned: str
-
-
-def dependents_of(db: Connection, name: str, digests: Collection[str] | None) -> list[Dependent]:
-    """Return every version that pins one of these digests of a name, or any digest of it."""
+def dependents_of(db: Connection, name: str) -> list[tuple[Pair, Reference]]:
+    """Return every version that needs a name, with the reference by which it does."""
     query = (
         select(versions.c.name, versions.c.digest, dependencies.c.digest)
         .join_from(dependencies, versions, dependencies.c.bundle == versions.c.digest)
         .where(dependencies.c.name == name)
         .order_by(versions.c.name, versions.c.number)
     )
-    found = (Dependent(*row) for row in db.execute(query))
-    return [each for each in found if digests is None or each.pinned in digests]
+    return [
+        (Pair(above, digest), parse_reference(f"{name}@{needed}".removesuffix("@")))
+        for above, digest, needed in db.execute(query)
+    ]
+
+
+def digests_starting(db: Connection, start: str) -> list[str]:
+    """Return up to two digests that begin so."""
+    query = select(bundles.c.digest).where(bundles.c.digest.between(start, f"{start}g"))
+    return list(db.scalars(query.limit(2)))
 
 
 def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from registry.bundles.graph_steps import graph_steps
+from registry.bundles.scripts import scripts_in
 from registry.bundles.step import read_step, requirements_of
 from registry.errors import CorruptError, InputError, NotFoundError
 from registry.server.catalogue.store import read_bundle
@@ -87,6 +89,9 @@ class IntegrityCache:
 def _read_requirements(db: Connection, digest: str) -> Requirements:
     bundle = read_bundle(db, digest)
     requirements = requirements_of(bundle, read_step(bundle))
+    # A bundle with scripts is also a step, which runs whatever becomes of its graph.
+    if (steps := graph_steps(bundle)) and not scripts_in(bundle):
+        requirements = requirements._replace(graph_steps=tuple(steps))
     size = sum(len(file.data) for file in bundle)
     del bundle
     if size > _LARGE_BYTES:

@@ -31,6 +31,7 @@ TABLE_MODULES = (
     "db.journal",
     "db.state",
     "log.store",
+    "review.store",
     "runs.store",
     "runs.usage",
     "verdicts.store",

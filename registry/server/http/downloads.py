@@ -32,7 +32,7 @@ SMALL_FILE_BYTES = 256 * 2**10
 # Each group is a queue. The public one is apart, so that strangers cannot delay runners.
 _QUEUES = re.compile(
     r"(?P<content>/download/.+|/v1/bundles/.+/archive)|(?P<public>/\.well-known/.+\.tar\.gz)"
-    r"|(?P<pages>/(?:files|review|catalogue)/.+|/log)|(?P<log>/v1/log)",
+    r"|(?P<pages>/(?:files|review|review-part|catalogue)/.+|/log)|(?P<log>/v1/log)",
     re.DOTALL,
 )
 _AT_ONCE = {"log": 4}

@@ -1,15 +1,16 @@
 """Storing verified log entries, and reading entries and activity events back."""
 
-from itertools import islice
+import json
 from typing import NamedTuple
 
 from registry.errors import ConflictError
 from registry.review.describe import describe
+from registry.review.force import force_of
 from registry.server.auth import credentials
 from registry.server.context import Context, Transaction
 from registry.server.db import state
 from registry.server.db.state import set_head
-from registry.server.log.store import add_entry, entries_after, entry_at
+from registry.server.log.store import add_entry, entries_after, entries_holding, entry_at
 from registry.trust.log import Log
 from registry.trust.statements import Head, LogEntry, Statement, TrustChange
 
@@ -71,24 +72,28 @@ def stored_pin(tx: Transaction) -> str | None:
 
 
 class DescribedEntry(NamedTuple):
-    """An entry of the verified log, with one sentence on what it does."""
+    """An entry of the verified log, with one sentence on what it does. See `force_of`."""
 
     entry: LogEntry
     statement: Statement
     sentence: str
+    force: list[str]
 
 
-def entries_before(context: Context, before: int | None, limit: int) -> list[DescribedEntry]:
-    """Return entries, the latest first."""
+def entries_before(
+    context: Context, before: int | None, limit: int, words: str = "", kind: str = ""
+) -> list[DescribedEntry]:
+    """Return entries, the latest first. Each has all the `words`, and is of this `kind`, if any."""
+    typed = words.replace("@", " ").split()[:10]
+    texts = [json.dumps(word, ensure_ascii=False)[1:-1] for word in typed]
+    texts += [f'"type":"{kind}"'] if kind else []
     with context.read() as tx:
         log = tx.require_log()
-        last = log.head.seq if before is None else min(before - 1, log.head.seq)
-        after = max(last - limit, 0)
-        entries = [entry for _, entry in islice(entries_after(tx.db, after), max(last - after, 0))]
-    decoded = [(entry, Statement.decode(entry.data)) for entry in reversed(entries)]
+        end = log.head.seq + 1 if before is None else min(before, log.head.seq + 1)
+        decoded = [(e, Statement.decode(e.data)) for e in entries_holding(tx.db, texts, end, limit)]
     return [
-        DescribedEntry(entry, statement, describe(statement, log.trust))
-        for entry, statement in decoded
+        DescribedEntry(entry, each, describe(each, log.trust), force_of(log, each, tx.now))
+        for entry, each in decoded
     ]
 
 

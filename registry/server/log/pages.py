@@ -5,17 +5,19 @@ from typing import Literal
 from fastapi import Request, Response
 
 from registry.errors import ConflictError
+from registry.review.force import summarise
 from registry.server.admin.status import current_status
 from registry.server.catalogue import pages as catalogue_pages
+from registry.server.catalogue.digest_pages import find_digest
 from registry.server.http.pages import TheUser, count, page_router, render
-from registry.server.http.routing import Body, Line, NumberCursor, TheContext
+from registry.server.http.routing import Body, Line, NumberCursor, TextCursor, TheContext
 from registry.server.log import append, entries, revocations
 from registry.server.log.routes import Covered, SignedEntry, statuses_in
 from registry.server.review import services as review_services
 from registry.server.runs.usage import RECENT_WINDOW
 from registry.trust.encoding import Json
 from registry.trust.names import parse_reference
-from registry.trust.statements import Approve, LogEntry, Statement
+from registry.trust.statements import BODY_TYPES, Approve, LogEntry, Statement
 
 _PAGE = 50
 
@@ -26,9 +28,25 @@ router = page_router()
 
 
 @router.get("/log")
-def log(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
-    described = entries.entries_before(context, before, _PAGE)
-    return render(request, "log.html", entries=described, state=current_status(context))
+def log(
+    request: Request,
+    context: TheContext,
+    before: NumberCursor = None,
+    q: TextCursor = "",
+    kind: TextCursor = "",
+) -> Response:
+    described = entries.entries_before(context, before, _PAGE + 1, q, kind)
+    return render(
+        request,
+        "log.html",
+        entries=described[:_PAGE],
+        has_more=len(described) > _PAGE,
+        state=current_status(context),
+        asked={"q": q, "kind": kind},
+        kinds=BODY_TYPES,
+        pasted=find_digest(context, q),
+        summarise=summarise,
+    )
 
 
 @router.get("/activity")

@@ -8,7 +8,7 @@ from registry.errors import NotFoundError
 from registry.review.shown import require_not_approved, require_unchanged, status_changes
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
-from registry.server.catalogue.store import dependents_of
+from registry.server.catalogue.services import dependents_of
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
 from registry.server.log.entries import require_confirmed, store_entry
@@ -115,6 +115,8 @@ class Impact(NamedTuple):
     uses: list[Use]
     has_more_uses: bool
     statuses: dict[Pair, ApprovalStatus]
+    #: Other names under which the same bytes stay approved.
+    twins: list[Pair]
 
 
 def read_impact(
@@ -129,9 +131,15 @@ def impact_of(tx: Transaction, pairs: Sequence[Pair]) -> Impact:
     """Return the impact of revoking these versions."""
     dependents = _approved_dependents(tx, pairs)
     stopped = {*pairs, *(Pair(each.name, each.digest) for each in dependents)}
-    return Impact(
-        list(pairs), dependents, *recent_uses(tx.db, stopped, tx.now), _statuses(tx, pairs)
-    )
+    holders = {
+        Pair(name, digest)
+        for digest in {pair.digest for pair in pairs}
+        for name in catalogue_store.names_holding(tx.db, digest)
+    }
+    others = _statuses(tx, sorted(holders.difference(pairs)))
+    twins = [pair for pair, status in others.items() if status.reason == Reason.OK]
+    uses = recent_uses(tx.db, stopped, tx.now)
+    return Impact(list(pairs), dependents, *uses, _statuses(tx, pairs), twins)
 
 
 def _statuses(tx: Transaction, pairs: Sequence[Pair]) -> dict[Pair, ApprovalStatus]:
@@ -204,9 +212,9 @@ def _approved_dependents(tx: Transaction, pairs: Sequence[Pair]) -> list[Blocked
     log, seen = tx.log, set(pairs)
     found = [BlockedDependent(*pair, ()) for pair in pairs]
     for name, digest, chain in found:
-        for each in dependents_of(tx.db, name, [digest]):
+        for each in dependents_of(tx, name):
             above = Pair(each.name, each.digest)
-            if above in seen or log is None:
+            if each.needed != digest or above in seen or log is None:
                 continue
             seen.add(above)
             if approval_status(log, *above, tx.now, as_current=False).reason == Reason.OK:

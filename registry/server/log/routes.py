@@ -175,6 +175,7 @@ class ImpactOut(BaseModel):
     dependents: list[DependentOut]
     uses: list[UseOut]
     more_uses: bool = Field(description="Whether `uses` was cut to the latest 200")
+    twins: list[PairOut] = Field(description="Other names under which the same bytes stay approved")
 
 
 @refusals_router.post(
@@ -212,7 +213,8 @@ def read_impact(
     label: Literal["revoked", "rejected"] = "revoked",
 ) -> ImpactOut:
     """Say what revoking these references or digests would stop, and who ran it lately."""
-    _, dependents, uses, more_uses, statuses = revocations.read_impact(context, caller, ref, label)
+    impact = revocations.read_impact(context, caller, ref, label)
+    _, dependents, uses, more_uses, statuses, twins = impact
     return ImpactOut(
         items=[Covered(**pair._asdict(), status=now.reason) for pair, now in statuses.items()],
         dependents=[
@@ -224,4 +226,5 @@ def read_impact(
             for use in uses
         ],
         more_uses=more_uses,
+        twins=[PairOut(**pair._asdict()) for pair in twins],
     )

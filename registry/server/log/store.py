@@ -1,7 +1,7 @@
 """The log's entries, exactly as they were signed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -12,6 +12,7 @@ from sqlalchemy import (
     Row,
     Table,
     Text,
+    cast,
     delete,
     func,
     insert,
@@ -58,6 +59,19 @@ def entries_after(db: Connection, seq: int) -> Iterator[tuple[int, LogEntry]]:
     while rows := db.execute(query.where(log_entries.c.seq > seq)).all():
         yield from ((row.seq, _entry(row)) for row in rows)
         seq = rows[-1].seq
+
+
+def entries_holding(
+    db: Connection, texts: Sequence[str], before: int, limit: int
+) -> list[LogEntry]:
+    """Return the latest entries before a number whose statements hold all these texts."""
+    c = log_entries.c
+    query = select(log_entries).where(c.seq < before).order_by(c.seq.desc()).limit(limit)
+    is_sqlite = db.dialect.name == "sqlite"
+    statement = cast(c.statement, Text) if is_sqlite else func.convert_from(c.statement, "UTF8")
+    for text in texts:
+        query = query.where(statement.icontains(text, autoescape=True))
+    return [_entry(row) for row in db.execute(query)]
 
 
 def archive_entries(db: Connection) -> str:

@@ -1,59 +1,22 @@
-"""The queue, the review of one bundle or a batch, and the highlighted diffs that they show."""
+"""The queue, the review of one bundle or a batch, and the parts of diffs that those load."""
 
 import hashlib
-import time
-from collections.abc import Iterator
-from itertools import groupby
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
-from markupsafe import Markup, escape
 from pydantic import Field
 
-from registry.review.diff import DOCS_ONLY_LABEL, Hunk, Line
-from registry.review.highlight import Lexed, Syntax, runs_of
-from registry.review.marks import Marked, mark_lines
+from registry.review.diff import DOCS_ONLY_LABEL
 from registry.server.catalogue import services as catalogue_services
 from registry.server.catalogue.store import Version
 from registry.server.http.pages import TheUser, page_router, render
-from registry.server.http.routing import Body, TheContext
-from registry.server.review import services
-from registry.trust.bundle import File
+from registry.server.http.routing import Body, Digest, TheContext
+from registry.server.review import files, services
 from registry.trust.encoding import Json, to_base64
 from registry.trust.names import parse_reference
 from registry.trust.statements import MAX_ITEMS, Item, Pair
 
 router = page_router()
-
-
-class Block(NamedTuple):
-    """Unchanged lines, or one replacement. Side by side, `old` is left and `new` is right."""
-
-    is_context: bool
-    old: list[tuple[Line, Markup]]
-    new: list[tuple[Line, Markup]]
-
-
-class Highlighter:
-    """Renders diffs as HTML. Make one for each page: past its deadline, lines stay plain."""
-
-    def __init__(self) -> None:
-        self._lex = Syntax(time.monotonic).lex
-
-    def hunks(
-        self, hunks: list[Hunk], old: File | None, new: File | None
-    ) -> Iterator[tuple[Hunk, list[Block]]]:
-        """Pair each hunk with its blocks. Whole files are lexed: a hunk can start anywhere."""
-        has_removals = any(hunk.count_of("removed") for hunk in hunks)
-        before, after = self._lex(old if has_removals else None), self._lex(new if hunks else None)
-        for hunk in hunks:
-            blocks = []
-            for is_context, lines in groupby(mark_lines(hunk), lambda m: m.line.kind == "context"):
-                rendered = [(each.line, _line_html(each, before, after)) for each in lines]
-                old_side = [each for each in rendered if each[0].kind != "added"]
-                new_side = [each for each in rendered if each[0].kind != "removed"]
-                blocks.append(Block(is_context, old_side, new_side))
-            yield hunk, blocks
 
 
 class Approval(Body):
@@ -103,6 +66,20 @@ def review_one(
     return _page(request, "review.html", prepared, roll_back=roll_back)
 
 
+@router.get("/review-part/{digest}")
+def review_part(
+    request: Request,
+    context: TheContext,
+    digest: Digest,
+    path: str,
+    base: Digest | None = None,
+    part: Annotated[int, Query(ge=0, le=10**6)] = 0,
+) -> Response:
+    found = files.read_part(context, base, digest, path, part)
+    source = {"digest": digest, "base": base, "path": path}
+    return render(request, "diff_part.html", **found._asdict(), **source, number=part)
+
+
 @router.post("/approve")
 def draft_approval(context: TheContext, user: TheUser, body: Approval) -> Json:
     items = [Item.from_json(item) for item in body.items]
@@ -115,18 +92,9 @@ def draft_approval(context: TheContext, user: TheUser, body: Approval) -> Json:
 
 
 def _page(request: Request, template: str, prepared: services.Reviews, **more: Any) -> Response:
-    shared = {"highlighter": Highlighter(), "docs_only_label": DOCS_ONLY_LABEL}
-    return render(request, template, **prepared._asdict(), **shared, **more)
+    return render(request, template, **prepared._asdict(), docs_only_label=DOCS_ONLY_LABEL, **more)
 
 
 def _short_id(version: Version) -> str:
     """Return a short id for a version, since proxies limit a URL to 8 KiB. It only selects rows."""
     return to_base64(hashlib.sha256(f"{version.name}@{version.digest}".encode()).digest())[:5]
-
-
-def _line_html(line: Marked, old: Lexed, new: Lexed) -> Markup:
-    parts = (
-        f'<span class="{css}">{escape(text)}</span>' if css and text else escape(text)
-        for css, text, _ in runs_of(line, old, new)
-    )
-    return Markup("".join(parts))

@@ -1,13 +1,17 @@
 """What the queue and the review pages show, and the statements that they draft for a passkey."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from registry.bundles.secrets import refuse_secret_in
+from registry.bundles.step import read_step
+from registry.errors import CorruptError, NotFoundError
 from registry.review import approvals, shown, trust_changes
 from registry.review.describe import describe_change
 from registry.review.diff import BundleDiff, compare
+from registry.review.evidence import CheckLine, Report, approval_warnings, check_lines
 from registry.review.hints import Hint, find_hints
 from registry.server.auth.sessions import SessionUser
 from registry.server.catalogue import store as catalogue_store
@@ -21,8 +25,11 @@ from registry.server.context import Context, Transaction
 from registry.server.log import append
 from registry.server.log.revocations import impact_of
 from registry.server.log.store import entries_after
+from registry.server.review import evidence, store
+from registry.server.review.files import PageFiles, ShownFile
+from registry.server.verdicts.services import decide_from_database
 from registry.trust.approvals import Refusal
-from registry.trust.bundle import Bundle
+from registry.trust.bundle import MAX_FILES, Bundle
 from registry.trust.encoding import Json
 from registry.trust.governance import people_in
 from registry.trust.log import Log
@@ -40,19 +47,24 @@ from registry.trust.statements import (
 )
 from registry.trust.verdict import Reason, approval_status
 
-#: A page holds about this many lines. Nothing is cut short: what does not fit cannot be signed.
-PAGE_LINES = 50_000
-_BYTES_PER_LINE = 100
-_LINES_PER_FILE = 5
+#: A batch lists at most this many files. The changes of any one bundle fit.
+PAGE_FILES = 2 * MAX_FILES
+_MAX_HINTS = 300
+_UNREADABLE = ("purged", Reason.CORRUPT)
 
 
 class ReviewContent(NamedTuple):
-    """Verified content, and how it differs from the item's base."""
+    """How verified content differs from the item's base, and what else is known of it.
 
-    base: Bundle | None
-    bundle: Bundle
+    `checks` has a table for each report, or one without a report if there is none.
+    """
+
     comparison: BundleDiff
+    files: list[ShownFile]
     hints: list[Hint]
+    more_hints: int
+    checks: list[tuple[Report | None, list[CheckLine]]]
+    warnings: list[str]
 
 
 class Replaced(NamedTuple):
@@ -134,28 +146,20 @@ def prepare(
 ) -> Reviews:
     """Review each reference at one head. To `roll_back` is to make older content current."""
     with context.read() as tx:
-        reviews, lines_left = [], PAGE_LINES
-        for reference in references:
-            review = _review(tx, person, reference, roll_back)
-            if review.content and (lines := page_lines(review.content.comparison)) > lines_left:
-                reason = "too_large" if lines > PAGE_LINES else "no_room"
-                review = review._replace(content=None, blocked_reason=reason)
-            elif review.content and review.blocked_reason and len(references) > 1:
-                review = review._replace(content=None)
-            elif review.content:
-                lines_left -= lines
-            reviews.append(review)
+        reviews = [_review(tx, person, reference, roll_back) for reference in references]
+        together = [each.item for each in reviews if not each.blocked_reason]
+        files, room = PageFiles(), PAGE_FILES
+        for place, review in enumerate(reviews):
+            if review.blocked_reason and (len(reviews) > 1 or review.blocked_reason in _UNREADABLE):
+                continue
+            if (count := _count_files(tx, review.item)) > room:
+                reviews[place] = review._replace(blocked_reason="no_room")
+                continue
+            room -= count
+            content = _content(tx, review.item, files, together)
+            blocked_reason = review.blocked_reason if content else Reason.CORRUPT
+            reviews[place] = review._replace(content=content, blocked_reason=blocked_reason)
         return Reviews(tx.require_log().trust.last_change, reviews)
-
-
-def page_lines(comparison: BundleDiff) -> int:
-    """Estimate how much of a page a comparison fills. Escaped characters take more room."""
-    lines = len(comparison.unchanged) + _LINES_PER_FILE * len(comparison.changes)
-    for change in comparison.changes:
-        for data in (data for hunk in change.hunks for _, data in hunk.blocks):
-            width = len(data) * (4 if change.hidden else 1)
-            lines += max(data.count(b"\n"), width // _BYTES_PER_LINE)
-    return lines
 
 
 def draft_approval(
@@ -233,15 +237,13 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     log, version = tx.require_log(), find_version(tx, reference)
     name, digest, record = version.name, version.digest, log.record(version.name)
     newest, read = catalogue_store.newest_digest(tx.db, name) or digest, _reader(tx)
-    item, base = approvals.item_to_sign(
+    item, _ = approvals.item_to_sign(
         log, name, digest, digest if roll_back else newest, read, tx.now
     )
     progress = approvals.progress(log, item, tx.now)
-    if bundle := approvals.read_intact(read, digest):
-        content = ReviewContent(base, bundle, compare(base, bundle), find_hints(bundle))
-        blocked_reason = progress.blocked_reason(person)
-    else:
-        content, blocked_reason = None, "purged" if version.purged_at else Reason.CORRUPT
+    blocked_reason = progress.blocked_reason(person)
+    if tx.requirements(digest) is None:
+        blocked_reason = "purged" if version.purged_at else Reason.CORRUPT
     return Review(
         item,
         version_status(tx, version, as_current=digest == newest),
@@ -251,8 +253,40 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
         record.standing_refusals(digest, log.trust),
         _replaced(tx, [item]),
         approvals.earlier_lifetime(log, item),
-        content,
+        None,
         blocked_reason,
+    )
+
+
+def _count_files(tx: Transaction, item: Item) -> int:
+    digests = filter(None, (item.base, item.digest))
+    listings = (catalogue_store.read_listing(tx.db, each) for each in digests)
+    return len({file.path for listing in listings for file in listing.files})
+
+
+def _content(
+    tx: Transaction, item: Item, page: PageFiles, together: Sequence[Item]
+) -> ReviewContent | None:
+    if (bundle := approvals.read_intact(_reader(tx), item.digest)) is None:
+        return None
+    base, version = _reader(tx)(item.base) if item.base else None, Pair(item.name, item.digest)
+    comparison, hints, step = compare(base, bundle), find_hints(bundle), read_step(bundle)
+    new = {change.new.digest for change in comparison.changes if change.new}
+    for name, digest in evidence.approved_holders(tx, version, new):
+        with suppress(CorruptError, NotFoundError):
+            page.origins.add_approved(name, catalogue_store.read_listing(tx.db, digest))
+    files = list(page.show(item.name, base, bundle, comparison, hints))
+    reports = store.reports_of(tx.db, version)
+    health = decide_from_database(tx, Reference(item.name, approved=True)).health
+    log = tx.require_log()
+    return ReviewContent(
+        comparison._replace(changes=[each.change for each in files]),
+        files,
+        hints[:_MAX_HINTS],
+        len(hints[_MAX_HINTS:]),
+        [(each, check_lines(step, each.checks)) for each in reports]
+        or [(None, check_lines(step, ()))],
+        list(approval_warnings(log, item, (bundle, step), reports, health, together, tx.now)),
     )
 
 

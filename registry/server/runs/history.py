@@ -22,6 +22,8 @@ class Filter(NamedTuple):
     digest: str | None = None
     caller: str | None = None
     since: int = 0
+    #: It narrows the receipts, and not the machines.
+    outcome: str | None = None
 
 
 class Machine(NamedTuple):
@@ -50,7 +52,7 @@ def search(context: Context, wanted: Filter, limit: int) -> History:
         for name, digest, caller, reported_by, outcome, last_at in rows[:MAX_ROWS]:
             key = name, digest or None, caller, reported_by
             machines.setdefault(key, Machine(*key, {})).last[outcome] = last_at
-        numbers = _latest_numbers(tx.db, [*machines.values()], wanted.since, limit + 1)
+        numbers = _latest_numbers(tx.db, [*machines.values()], wanted, limit + 1)
         found = store.receipts_numbered(tx.db, numbers[:limit])
     return History(found, len(numbers) > limit, [*machines.values()], len(rows) > MAX_ROWS)
 
@@ -71,18 +73,22 @@ def _summary_rows(db: Connection, wanted: Filter) -> list[Any]:
     return sorted(rows, key=lambda row: (-row.last_at, *row))
 
 
-def _latest_numbers(db: Connection, machines: list[Machine], since: int, limit: int) -> list[int]:
+def _latest_numbers(
+    db: Connection, machines: list[Machine], wanted: Filter, limit: int
+) -> list[int]:
     """Merge the machines' receipts, until the next machine has none late enough to get in."""
     c = receipts.c
     latest: list[tuple[int, ...]] = []
     for machine in machines:
-        floor = latest[-1][0] if len(latest) == limit else since
+        floor = latest[-1][0] if len(latest) == limit else wanted.since
         if max(machine.last.values()) < floor:
             break
         rows = db.execute(
             select(c.started_at, c.number)
             .where(c.name == machine.name, c.digest == machine.digest, c.caller == machine.caller)
-            .where(c.started_at >= floor)
+            .where(
+                c.started_at >= floor, *([c.outcome == wanted.outcome] if wanted.outcome else [])
+            )
             # The index's own order, which PostgreSQL does not infer when the digest is null.
             .order_by(c.digest.desc(), c.caller.desc(), c.started_at.desc(), c.number.desc())
             .limit(limit)

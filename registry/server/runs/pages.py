@@ -1,15 +1,21 @@
-"""The pages of graph runs, and the layout of each run's graph and timeline."""
+"""The pages of runs, and the layout of a graph run's route and timeline."""
 
+import re
 from collections import Counter
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from fastapi import Request, Response
 
-from registry.schemas.trace import END, PHASES, Attempt, Trace, dollars, span, summary
+from registry.schemas.receipt import ReceiptOutcome
+from registry.schemas.trace import END, PHASES, Attempt, Outcome, Trace, dollars, span, summary
+from registry.server.catalogue.digest_pages import find_digest
+from registry.server.context import Context
 from registry.server.http.pages import page_router, render
-from registry.server.http.routing import NumberCursor, TheContext
-from registry.server.runs.services import list_runs, read_run
+from registry.server.http.routing import NumberCursor, TextCursor, TheContext
+from registry.server.runs import history
+from registry.server.runs.services import list_receipts, list_runs, read_run, trial_of
+from registry.server.runs.store import StoredReceipt
 from registry.trust.times import parse_time
 
 BOX_WIDTH, BOX_HEIGHT = 172, 46
@@ -60,10 +66,37 @@ class Segment(NamedTuple):
 
 
 @router.get("/runs")
-def runs(request: Request, context: TheContext, before: NumberCursor = None) -> Response:
-    found = list_runs(context, None, before, _PAGE_SIZE + 1)
-    has_more = len(found) > _PAGE_SIZE
-    return render(request, "graph_runs.html", runs=found[:_PAGE_SIZE], has_more=has_more, span=span)
+def runs(
+    request: Request,
+    context: TheContext,
+    q: TextCursor = "",
+    caller: TextCursor = "",
+    outcome: TextCursor = "",
+    trials: bool = False,
+    before: NumberCursor = None,
+) -> Response:
+    """`q` is a name or a digest. A graph's run has no caller, and is not found by digest."""
+    text, digest = q.strip().lower() or None, find_digest(context, q)
+    wanted = history.Filter(None if digest else text, digest, caller.strip() or None, 0, outcome)
+    found = list_runs(context, text, before, _PAGE_SIZE + 1, outcome, with_trials=trials)
+    found = [] if wanted.caller else found
+    asked = {"q": q, "caller": caller, "outcome": outcome} | ({"trials": 1} if trials else {})
+    return render(
+        request,
+        "graph_runs.html",
+        receipts=[] if before else _receipts(context, wanted),
+        runs=found[:_PAGE_SIZE],
+        has_more=len(found) > _PAGE_SIZE,
+        asked=asked,
+        outcomes=dict.fromkeys([*get_args(ReceiptOutcome), *get_args(Outcome)]),
+        span=span,
+    )
+
+
+def _receipts(context: Context, wanted: history.Filter) -> list[StoredReceipt]:
+    if any(wanted):
+        return history.search(context, wanted, _PAGE_SIZE).receipts
+    return list_receipts(context, None, None, _PAGE_SIZE // 2)
 
 
 @router.get("/runs/{run_id}")
@@ -74,6 +107,7 @@ def run(request: Request, context: TheContext, run_id: str) -> Response:
         "graph_run.html",
         trace=trace,
         reported_by=reported_by,
+        trial=trial_of(context, run_id),
         started_at=parse_time(trace.started_at),
         totals=summary(trace),
         drawing=draw_graph(trace),
@@ -162,9 +196,11 @@ def _reserve_track(tracks: list[set[int]], source: int, to: int) -> int:
 def _box(trace: Trace, name: str, y: int) -> Box:
     node = next((each for each in trace.nodes if each["name"] == name), None)
     words = [node["kind"], *(["effect"] if node["effect"] else [])] if node else []
-    path = trace.path
+    # Steps are verified before any starts, and a refusal then names its node.
+    refused = re.match(r"nodes\.([^.]+)\.", trace.detail) if trace.outcome == "refused" else None
+    path = trace.path if trace.attempts or not refused else []
     state = "visited" if name in path else "skipped"
-    if name == path[-1] and trace.outcome != "succeeded":
+    if name == (refused[1] if refused else path[-1]) and trace.outcome != "succeeded":
         state, words = "stopped", [*words[:1], trace.outcome.replace("_", " ")]
     return Box(name, _truncate(name, _MAX_NAME), " · ".join(words), state, y)
 

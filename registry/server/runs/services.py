@@ -8,6 +8,7 @@ import re
 from registry.errors import ConflictError, NotFoundError
 from registry.schemas.trace import FINAL, RUN_ID, Trace
 from registry.server.auth.tokens import Caller
+from registry.server.bench.store import StoredAttempt, attempt_of_run
 from registry.server.context import Context
 from registry.server.runs import store
 from registry.server.runs.store import ListedRun, StoredReceipt, StoredRun
@@ -60,11 +61,23 @@ def read_run(context: Context, run_id: str) -> StoredRun:
 
 
 def list_runs(
-    context: Context, name: str | None, before: int | None, limit: int
+    context: Context,
+    name: str | None,
+    before: int | None,
+    limit: int,
+    outcome: str = "",
+    *,
+    with_trials: bool = True,
 ) -> list[ListedRun]:
     """Return the runs of one graph or of all, the last to arrive first."""
     with context.read() as tx:
-        return store.runs_before(tx.db, name, before, limit)
+        return store.runs_before(tx.db, name, before, limit, outcome, with_trials=with_trials)
+
+
+def trial_of(context: Context, run_id: str) -> StoredAttempt | None:
+    """Return the benchmark's attempt that a run was, if any."""
+    with context.read() as tx:
+        return attempt_of_run(tx.db, run_id)
 
 
 def _continues(new: Trace, old: Trace) -> bool:

@@ -13,12 +13,14 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    exists,
     select,
     text,
 )
 
 from registry.schemas.receipt import SIGHTINGS
 from registry.schemas.trace import Trace, read_trace, stored_form
+from registry.server.bench.store import attempts
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 from registry.trust.times import parse_time
 
@@ -142,11 +144,21 @@ def find_run(db: Connection, run_id: str, *, lock: bool = False) -> StoredRun | 
 
 
 def runs_before(
-    db: Connection, name: str | None, before: int | None, limit: int
+    db: Connection,
+    name: str | None,
+    before: int | None,
+    limit: int,
+    outcome: str = "",
+    *,
+    with_trials: bool = True,
 ) -> list[ListedRun]:
     """Return runs, the last to arrive first."""
     columns = (graph_runs.c[field] for field in ListedRun._fields)
     query = _page(graph_runs, name, before, limit).with_only_columns(*columns)
+    if outcome:
+        query = query.where(graph_runs.c.outcome == outcome)
+    if not with_trials:
+        query = query.where(~exists().where(attempts.c.run_id == graph_runs.c.id))
     return [ListedRun(*row) for row in db.execute(query)]
 
 

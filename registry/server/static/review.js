@@ -1,65 +1,103 @@
-// Keeps Approve off until every changed file has been on the screen, down to its last line.
+// A review page. Approve stays off until every changed file has been read or set aside.
 
+import { firstUnseen, isRead, watchFiles } from "./reading.js";
 import { keepSelection, saveSelection } from "./selection.js";
+import { drawTree } from "./tree.js";
 
 const byId = (id) => document.getElementById(id);
-const [progress, approve, sideBySide] = ["progress", "approve", "side-by-side"].map(byId);
+const [progress, approve, sideBySide, form, expires] = [
+  ...["progress", "approve", "side-by-side", "signing", "expires"].map(byId),
+];
 const verb = approve?.textContent;
 const bundles = [...document.querySelectorAll("[data-bundle]")].map((node) => ({
   node,
-  box: node.querySelector("input[type=checkbox]"),
+  name: node.dataset.bundle,
+  box: node.querySelector("input[data-version]"),
   files: [...node.querySelectorAll("[data-file]")],
 }));
+const links = drawTree(byId("tree"), bundles);
 const included = () => bundles.filter(({ box }) => !box || box.checked);
-const unseen = () => included().flatMap(({ files }) => files.filter((f) => !f.matches(".seen")));
+const includedFiles = () => included().flatMap(({ files }) => files);
+let unread = [];
 
 function update() {
   const chosen = included();
-  const names = new Set(chosen.map(({ node }) => node.dataset.bundle));
-  for (const { node } of bundles) node.classList.toggle("left-out", !names.has(node.dataset.bundle));
-  for (const row of document.querySelectorAll("[data-item]")) row.hidden = !names.has(row.dataset.item);
-  const total = chosen.reduce((sum, { files }) => sum + files.length, 0);
-  const left = unseen().length;
-  progress.dataset.left = left;
-  progress.textContent = total ? `${total - left} of ${total} changed files shown` : "No changed files";
-  byId("next-file").hidden = left === 0;
+  const names = new Set(chosen.map(({ name }) => name));
+  for (const { node, name } of bundles) node.classList.toggle("left-out", !names.has(name));
+  for (const row of document.querySelectorAll("[data-item]")) {
+    row.hidden = !names.has(row.dataset.item);
+    for (const input of row.querySelectorAll("input")) input.disabled = row.hidden;
+  }
+  const files = includedFiles();
+  markRead(files);
+  progress.dataset.left = unread.length;
+  progress.textContent = files.length
+    ? `${files.length - unread.length} of ${files.length} changed files shown`
+    : "No changed files";
+  byId("next-file").hidden = unread.length === 0;
   if (!approve) return;
-  byId("why-not").hidden = left === 0;
-  byId("to-signing").hidden = left > 0;
-  approve.disabled = left > 0 || chosen.length === 0;
+  byId("why-not").hidden = unread.length === 0;
+  byId("to-signing").hidden = unread.length > 0;
+  approve.disabled = unread.length > 0 || chosen.length === 0;
   if (bundles.length > 1) approve.textContent = `${verb} ${chosen.length} with one signature`;
+  suggestExpiry();
 }
 
-// Scrolling past a file counts. Jumping over it does not, since it never enters the screen.
-const entered = new Set();
-const watcher = new IntersectionObserver((changes) => {
-  for (const { target, isIntersecting, boundingClientRect } of changes) {
-    const file = target.closest("[data-file]");
-    if (isIntersecting) entered.add(file);
-    const atEnd = target === file ? boundingClientRect.bottom <= 0 : isIntersecting;
-    if (atEnd && entered.has(file)) file.classList.add("seen");
-  }
-  update();
-});
-
-for (const { box, files } of bundles) {
+// A repeat is read when its first copy is. If that one is unticked, the next takes its place.
+function markRead(files) {
+  const done = new Set(files.filter(isRead).map((file) => file.dataset.key));
+  const met = new Set();
+  unread = files.filter((file) => !done.has(file.dataset.key));
   for (const file of files) {
-    watcher.observe(file);
-    watcher.observe(file.querySelector(".file-end"));
+    const { key } = file.dataset;
+    for (const each of [file, links.get(file)]) each.classList.toggle("seen", done.has(key));
+    if (!done.has(key) && !met.has(key)) file.querySelector("details.repeat")?.setAttribute("open", "");
+    met.add(key);
   }
-  box?.addEventListener("change", () => {
-    saveSelection();
-    update();
-  });
 }
 
-byId("next-file").addEventListener("click", () => {
-  const [file] = unseen();
-  const { top } = file.getBoundingClientRect();
-  if (top < innerHeight / 4 && file.getBoundingClientRect().bottom > innerHeight) {
-    scrollBy(0, innerHeight * 0.8);
-  } else file.scrollIntoView();
+// One expiry covers a batch, so the shortest lifetime among its earlier approvals is offered.
+function suggestExpiry() {
+  if ("typed" in expires.dataset) return;
+  const rows = [...document.querySelectorAll("[data-lifetime]:not([hidden])")];
+  rows.sort((a, b) => a.dataset.lifetime - b.dataset.lifetime);
+  expires.value = rows[0]?.dataset.span ?? "";
+}
+
+function showUnread() {
+  if (!unread.length) return byId("signing")?.scrollIntoView();
+  const mark = firstUnseen(unread[0]) ?? unread[0];
+  (mark.closest("details:not([open])") ?? mark).scrollIntoView({ block: "start" });
+}
+
+function showFile(step) {
+  const edge = parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop);
+  const offset = (file) => (file.getBoundingClientRect().top - edge) * step;
+  const files = step > 0 ? includedFiles() : includedFiles().reverse();
+  files.find((file) => offset(file) > 2)?.scrollIntoView();
+}
+
+const KEYS = { n: showUnread, j: () => showFile(1), k: () => showFile(-1) };
+addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {
+  const isTyping = target.matches("input:not([type=checkbox]), select, textarea");
+  if (!(isTyping || ctrlKey || metaKey || altKey)) KEYS[key]?.();
 });
+byId("next-file").addEventListener("click", showUnread);
+expires?.addEventListener("input", () => (expires.dataset.typed = ""));
+
+addEventListener("change", ({ target }) => {
+  if (target.dataset.version) saveSelection();
+  if (target.type === "checkbox") update();
+});
+
+// What is ticked must not change while the passkey signs, and "Sign again" is no way past the rule.
+const stop = (event) => (event.preventDefault(), event.stopPropagation());
+addEventListener(
+  "click",
+  (event) => form?.ariaBusy === "true" && event.target.type === "checkbox" && stop(event),
+  true,
+);
+addEventListener("submit", (event) => event.target === form && approve.disabled && stop(event), true);
 
 // A hint leads to its line in the diff if that is there, and otherwise to the whole file.
 for (const link of document.querySelectorAll("a[data-line]")) {
@@ -76,4 +114,6 @@ function chooseView() {
 sideBySide.checked = localStorage.getItem("side-by-side") === "true";
 sideBySide.addEventListener("change", chooseView);
 chooseView();
+byId("files").open = matchMedia("(min-width: 56.01rem)").matches;
+watchFiles(bundles.flatMap(({ files }) => files), update);
 keepSelection(update);

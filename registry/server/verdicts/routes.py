@@ -167,17 +167,21 @@ def read_health(
 @health_router.post("/health")
 def report_health(context: TheContext, caller: TheCaller, body: HealthReport) -> HealthResultOut:
     """Report what a bundle's checks gave in one environment. It needs the `report` scope."""
-    try:
-        size = len(json.dumps(body.checks, ensure_ascii=False).encode())
-    except UnicodeEncodeError:
-        raise InputError("`checks` holds text that is not valid Unicode.") from None
-    if size > MAX_CHECKS_BYTES:
-        raise TooLargeError(f"`checks` is over {MAX_CHECKS_BYTES >> 10} KiB.")
+    require_small_checks(body.checks)
     digest = parse_digest(body.digest)
     result = services.report(
         context, caller, digest, body.fingerprint, body.health, body.checks, body.age
     )
     return HealthResultOut.of(result)
+
+
+def require_small_checks(checks: list[dict[str, Any]]) -> None:
+    try:
+        size = len(json.dumps(checks, ensure_ascii=False).encode())
+    except UnicodeEncodeError:
+        raise InputError("`checks` holds text that is not valid Unicode.") from None
+    if size > MAX_CHECKS_BYTES:
+        raise TooLargeError(f"`checks` is over {MAX_CHECKS_BYTES >> 10} KiB.")
 
 
 class FastCheck:

@@ -1,0 +1,39 @@
+"""Fetching what a review shows beside the diff. Only what could fold a file away is verified."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from registry.client.session import Session
+from registry.errors import CorruptError, NotFoundError
+from registry.review.evidence import Report
+from registry.trust.bundle import Listing
+from registry.trust.names import parse_digest, parse_name
+from registry.trust.statements import Item, Pair
+from registry.trust.verdict import Reason, approval_status
+
+
+class ReviewEvidence(NamedTuple):
+    """`approved` are other approved versions that share files. The rest is the server's word."""
+
+    reports: list[Report]
+    approved: list[tuple[str, Listing]]
+    current_health: str
+
+
+def read_evidence(session: Session, item: Item) -> ReviewEvidence:
+    try:
+        answer = session.api.evidence(item.name, item.digest)
+    except NotFoundError:
+        # The server of release 0.1 has no such route.
+        return ReviewEvidence([], [], "unknown")
+    claimed = [Pair(parse_name(e["name"]), parse_digest(e["digest"])) for e in answer["origins"]]
+    log, approved = session.log({pair.name for pair in claimed}), []
+    for name, digest in claimed:
+        if approval_status(log, name, digest, time.time(), as_current=False).reason == Reason.OK:
+            with suppress(CorruptError, NotFoundError):
+                listing = Listing.verified(str(session.api.bundle(digest)["listing"]), digest)
+                approved.append((name, listing))
+    reports = [Report(*(each[key] for key in Report._fields)) for each in answer["reports"]]
+    health = session.api.check(f"{item.name}@approved").get("health") if reports else None
+    return ReviewEvidence(reports, approved, str(health))

@@ -1,0 +1,68 @@
+"""The page of one digest: its names and approvals, what needs it, and which machines have it."""
+
+import re
+from typing import NamedTuple
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from registry.errors import NotFoundError
+from registry.server.catalogue import store
+from registry.server.catalogue.services import VersionStatus, find_version, version_status
+from registry.server.context import Context
+from registry.server.http.pages import page_router, render
+from registry.server.http.routing import TheContext
+from registry.server.log.revocations import impact_of
+from registry.server.runs import history
+from registry.trust.approvals import Approval, Refusal
+from registry.trust.names import Reference
+from registry.trust.statements import Pair
+
+# A whole digest, or its start as pages and commands show it, with or without a name before it.
+_PASTED = re.compile(r"(?:(?:\S+@)?sha256:([0-9a-f]{6,64})|([0-9a-f]{12,64}))[…. ]*")
+
+router = page_router()
+
+
+class Holder(NamedTuple):
+    """The digest under one name. `approval` is its last one, even if that was revoked since."""
+
+    status: VersionStatus
+    approval: Approval | None
+    refusals: list[Refusal]
+
+
+@router.get("/digest/{text}")
+def digest_page(request: Request, context: TheContext, text: str) -> Response:
+    if (digest := find_digest(context, text)) is None:
+        hint = "Give at least its first twelve digits. The log may know one that is not stored."
+        raise NotFoundError(f"No one bundle has the digest {text[:100]}.", hint=hint)
+    with context.read() as tx:
+        log, names = tx.require_log(), store.names_holding(tx.db, digest)
+        holders = [
+            Holder(
+                version_status(tx, find_version(tx, Reference(name, digest)), as_current=False),
+                log.record(name).approvals.get(digest),
+                log.record(name).standing_refusals(digest, log.trust),
+            )
+            for name in names
+        ]
+        dependents = impact_of(tx, [Pair(name, digest) for name in names]).dependents
+    seen = history.search(context, history.Filter(digest=digest), 1)
+    return render(
+        request, "digest.html", whole=digest, holders=holders, dependents=dependents, seen=seen
+    )
+
+
+def find_digest(context: Context, text: str) -> str | None:
+    """Return the one stored digest that pasted text means, if it is such text."""
+    if (pasted := _PASTED.fullmatch(text.strip().lower())) is None:
+        return None
+    with context.read() as tx:
+        found = store.digests_starting(tx.db, f"sha256:{pasted[1] or pasted[2]}")
+    return found[0] if len(found) == 1 else None
+
+
+def redirect_to_digest(context: Context, text: str) -> Response | None:
+    digest = find_digest(context, text)
+    return RedirectResponse(f"/digest/{digest}", 303) if digest else None

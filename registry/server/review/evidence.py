@@ -1,0 +1,45 @@
+"""Evidence for a review: checks that were reported, and files that are approved elsewhere."""
+
+from collections.abc import Collection
+from typing import Any
+
+from registry.errors import NotFoundError
+from registry.review.evidence import Report
+from registry.server.auth.tokens import Caller
+from registry.server.catalogue import store as catalogue_store
+from registry.server.catalogue.services import find_version
+from registry.server.context import Context, Transaction
+from registry.server.review import store
+from registry.trust.names import Reference
+from registry.trust.statements import Pair
+from registry.trust.times import format_time
+from registry.trust.verdict import Reason, approval_status
+
+_MAX_ORIGINS = 50
+
+
+def report(
+    context: Context, caller: Caller, version: Pair, health: str, checks: list[dict[str, Any]]
+) -> Report:
+    caller.require("publish" if "publish" in caller.scopes else "report", version.name)
+    with context.write(only=()) as tx:
+        if find_version(tx, Reference(*version)).purged_at:
+            raise NotFoundError(f"The content of {version.digest} was purged.", code="purged")
+        store.save_report(tx.db, version, caller.name, tx.now, health, checks)
+        return Report(caller.name, format_time(tx.now), health, checks)
+
+
+def read(context: Context, version: Pair) -> tuple[list[Report], list[Pair]]:
+    with context.read() as tx:
+        files = {each.digest for each in catalogue_store.read_listing(tx.db, version.digest).files}
+        return store.reports_of(tx.db, version), approved_holders(tx, version, files)
+
+
+def approved_holders(tx: Transaction, version: Pair, files: Collection[str]) -> list[Pair]:
+    """Return a few approved versions, other than this one, that hold these files between them."""
+    log, found = tx.require_log(), dict[str, Pair]()
+    for file, holder in store.holders_of(tx.db, files):
+        if file not in found and holder != version:
+            status = approval_status(log, *holder, tx.now, as_current=False)
+            found |= {file: holder} if status.reason == Reason.OK else {}
+    return list(dict.fromkeys(found.values()))[:_MAX_ORIGINS]

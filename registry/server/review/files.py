@@ -1,0 +1,136 @@
+"""The changed files of a review page. The first few come with it, and the rest load in parts."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+
+from registry.errors import NotFoundError
+from registry.review.diff import BundleDiff, FileChange, Hunk, Line, compare_file
+from registry.review.highlight import Lexed, Syntax, runs_of
+from registry.review.hints import Hint, find_hints
+from registry.review.marks import Marked, mark_lines
+from registry.review.origins import Origin, Origins, change_key
+from registry.review.parts import height_of, split_hunks
+from registry.server.catalogue import store
+from registry.server.context import Context
+from registry.trust.bundle import Bundle, File
+
+#: This many lines come with the page.
+INLINE_LINES = 1000
+#: A longer change is folded, and may be checked another way instead.
+LONG_LINES = 5000
+#: Only a part with one enormous line is higher. A browser could not lay it out.
+_MAX_PART_LINES = 10_000
+#: A file by itself cannot show these.
+_NEED_THE_BUNDLE = ("unlocked_packages", "callers_file")
+
+
+class Block(NamedTuple):
+    """Unchanged lines, or one replacement. Side by side, `old` is left and `new` is right."""
+
+    is_context: bool
+    old: list[tuple[Line, Markup, list[str]]]
+    new: list[tuple[Line, Markup, list[str]]]
+
+
+class Highlighter:
+    """Renders diffs as HTML. Make one for each page: past its deadline, lines stay plain."""
+
+    def __init__(self) -> None:
+        self._lex = Syntax(time.monotonic).lex
+
+    def hunks(
+        self, hunks: list[Hunk], old: File | None, new: File | None, hints: Sequence[Hint] = ()
+    ) -> Iterator[tuple[Hunk, list[Block]]]:
+        """Pair each hunk with its blocks. Whole files are lexed: a hunk can start anywhere."""
+        has_removals = any(hunk.count_of("removed") for hunk in hunks)
+        before, after = self._lex(old if has_removals else None), self._lex(new if hunks else None)
+        on_line: dict[int | None, list[str]] = defaultdict(list)
+        for hint in hints:
+            on_line[hint.line].append(hint.text)
+        for hunk in hunks:
+            blocks = []
+            for is_context, lines in groupby(mark_lines(hunk), lambda m: m.line.kind == "context"):
+                rendered = [
+                    (m.line, _line_html(m, before, after), m.remarks + on_line[m.line.new_number])
+                    for m in lines
+                ]
+                old_side = [each for each in rendered if each[0].kind != "added"]
+                new_side = [each for each in rendered if each[0].kind != "removed"]
+                blocks.append(Block(is_context, old_side, new_side))
+            yield hunk, blocks
+
+
+Rendered = list[tuple[Hunk, list[Block]]]
+
+
+class ShownFile(NamedTuple):
+    """A changed file. `change` keeps no lines: those are in `hunks`, unless they load later."""
+
+    change: FileChange
+    added: int
+    removed: int
+    height: int
+    key: str
+    origin: Origin | None
+    hunks: Rendered | None
+
+    @property
+    def is_long(self) -> bool:
+        return self.height > LONG_LINES
+
+
+class PageFiles:
+    """Lays out the files of one page, and holds none of their bytes afterwards."""
+
+    def __init__(self) -> None:
+        self.origins = Origins()
+        self._highlighter, self._room = Highlighter(), INLINE_LINES
+
+    def show(
+        self, name: str, base: Bundle | None, bundle: Bundle, diff: BundleDiff, hints: list[Hint]
+    ) -> Iterator[ShownFile]:
+        for change in diff.changes:
+            origin, height = self.origins.of(name, change), height_of(change.hunks)
+            hunks = None
+            if height <= self._room and not (origin and origin.replaces_diff):
+                self._room -= height
+                sides = base.get(change.path) if base else None, bundle.get(change.path)
+                own = [each for each in hints if each.path == change.path] if height else []
+                hunks = list(self._highlighter.hunks(change.hunks, *sides, own))
+            counts = change.added, change.removed, height
+            yield ShownFile(change._replace(hunks=[]), *counts, change_key(change), origin, hunks)
+
+
+class Part(NamedTuple):
+    """`hunks` is None if the part is too large to show."""
+
+    status: str
+    hunks: Rendered | None
+    has_next: bool
+
+
+def read_part(context: Context, base: str | None, digest: str, path: str, number: int) -> Part:
+    """Render one part of a file's diff, from bytes that are verified against both digests."""
+    with context.read() as tx:
+        old, new = (store.find_file(tx.db, each, path) if each else None for each in (base, digest))
+    change = compare_file(old, new) if old or new else None
+    parts = list(islice(split_hunks(change.hunks if change else []), number, number + 2))
+    if not (change and parts):
+        raise NotFoundError("This diff has no such part.")
+    if height_of(parts[0]) > _MAX_PART_LINES:
+        return Part(change.status, None, len(parts) > 1)
+    hints = [h for h in find_hints(Bundle([new])) if h.kind not in _NEED_THE_BUNDLE] if new else []
+    return Part(change.status, list(Highlighter().hunks(parts[0], old, new, hints)), len(parts) > 1)
+
+
+def _line_html(line: Marked, old: Lexed, new: Lexed) -> Markup:
+    parts = []
+    for css, text, is_changed in runs_of(line, old, new):
+        html = f'<span class="{css}">{escape(text)}</span>' if css and text else escape(text)
+        parts.append(f"<mark>{html}</mark>" if is_changed else html)
+    return Markup("".join(parts))

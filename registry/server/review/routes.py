@@ -1,0 +1,64 @@
+"""The /v1 routes for what a review shows beside the diff."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from registry.server.http.routing import (
+    Body,
+    Digest,
+    Name,
+    PairOut,
+    TheCaller,
+    TheContext,
+    api_router,
+)
+from registry.server.review import evidence
+from registry.server.verdicts.routes import require_small_checks
+from registry.trust.statements import Pair
+
+router = api_router("review")
+
+
+class CheckReport(Body):
+    name: Name
+    digest: Digest
+    health: Literal["healthy", "failing"]
+    checks: list[dict[str, Any]]
+
+
+class ReportOut(BaseModel):
+    reported_by: str
+    reported_at: str
+    health: str
+    checks: list[dict[str, Any]]
+
+
+class EvidenceOut(BaseModel):
+    """`origins` are approved versions that hold some of the same files."""
+
+    reports: list[ReportOut]
+    origins: list[PairOut]
+
+
+@router.post("/evidence", status_code=201)
+def report_checks(context: TheContext, caller: TheCaller, body: CheckReport) -> ReportOut:
+    """Show reviewers what a version's checks gave. It needs `publish` or `report` for the name.
+
+    It counts for no verdict.
+    """
+    require_small_checks(body.checks)
+    version = Pair(body.name, body.digest)
+    return ReportOut(
+        **evidence.report(context, caller, version, body.health, body.checks)._asdict()
+    )
+
+
+@router.get("/evidence")
+def read_evidence(context: TheContext, name: Name, digest: Digest) -> EvidenceOut:
+    """Give a version's reported checks, and where its files are already approved."""
+    reports, origins = evidence.read(context, Pair(name, digest))
+    return EvidenceOut(
+        reports=[ReportOut(**each._asdict()) for each in reports],
+        origins=[PairOut(**each._asdict()) for each in origins],
+    )
