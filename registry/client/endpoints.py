@@ -91,6 +91,9 @@ class Endpoints:
     def queue(self) -> Iterator[Json]:
         return self._list("/v1/queue")
 
+    def find_digest(self, start: str) -> Json:
+        return self._http.get(f"/v1/digests/{_segment(start)}")
+
     def evidence(self, name: str, digest: str) -> Json:
         return self._http.get("/v1/evidence", name=name, digest=digest)
 

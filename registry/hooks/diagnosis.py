@@ -33,9 +33,10 @@ def off_switches(agent: str, scope: str) -> str:
     """Say what would keep a hook of this scope from firing."""
     if scope == "managed":
         others = f"{_OFF_SWITCHES[agent]}, or GEMINI_CLI_SYSTEM_SETTINGS_PATH"
-        return f"It is switched off by {others if agent == 'gemini' else 'an administrator alone'}."
+        who = others if agent == "gemini" else "an administrator alone"
+        return f"It can be switched off by {who}."
     limits = f"; and by {_PROJECT_LIMITS[agent]}" if scope == "project" else ""
-    return f"It is switched off by {_OFF_SWITCHES[agent]}{limits}."
+    return f"It can be switched off by {_OFF_SWITCHES[agent]}{limits}."
 
 
 def agent_findings(home: Home, folder: Path) -> Iterator[Finding]:

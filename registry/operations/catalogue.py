@@ -8,11 +8,17 @@ from registry.bundles.metadata import Metadata, read_metadata
 from registry.bundles.step import read_step
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, verify
-from registry.errors import InputError, NotFoundError
+from registry.errors import CorruptError, InputError, NotFoundError
 from registry.review.approvals import resolve
 from registry.text.words import MAX_QUERY_CHARACTERS
 from registry.trust.bundle import Bundle
-from registry.trust.names import Reference, parse_digest, parse_reference
+from registry.trust.names import (
+    Reference,
+    parse_digest,
+    parse_name,
+    parse_reference,
+    start_of_digest,
+)
 from registry.trust.verdict import Decision, Reason, approval_status
 
 SEARCH_LIMIT = 20
@@ -82,6 +88,21 @@ def search(
     # An older server leaves out the fields that have defaults.
     fields = (Match._field_defaults | item for item in items[:limit])
     return Found([Match(*(each[key] for key in Match._fields)) for each in fields], notice)
+
+
+def read_digest(session: Session, text: str) -> tuple[str, list[str]] | None:
+    """Return the digest that pasted text means, and the names that hold it. None is for a name."""
+    if (start := start_of_digest(text)) is None:
+        return None
+    try:
+        found = session.api.find_digest(start)
+    except NotFoundError:
+        if ":" in text:
+            raise
+        return None
+    if not (digest := parse_digest(found["digest"])).startswith(start):
+        raise CorruptError(f"The server answered {start} with another digest.")
+    return digest, [parse_name(name) for name in found["names"]]
 
 
 def show(session: Session, reference: Reference) -> BundleDetails:

@@ -36,6 +36,7 @@ def serve(path: Path, on_ready: Callable[[list[str]], None]) -> None:
     os.umask(0o077)
     for folder in settings.home:
         folder.mkdir(parents=True, exist_ok=True)
+    _require_secret_files(config)
     require_protected(config, settings.home)
     for secret in config.secret_files:
         read_secret(secret)
@@ -62,6 +63,18 @@ def serve(path: Path, on_ready: Callable[[list[str]], None]) -> None:
         on_ready(addresses)
         stop.wait()
         service.queue.close(STOP_SECONDS)
+
+
+def _require_secret_files(config: Config) -> None:
+    """Name the variable and not its path, which may be a value that was pasted in its place."""
+    for rule in config.rules:
+        for variable, path in rule.secrets.items():
+            if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a forbidden folder)
+                message = f"The secret {variable} in {config.path} names no file within reach."
+                hint = (
+                    "Give the path of a file that holds the value, and that the service can read."
+                )
+                raise InputError(message, code="bad_secret", hint=hint)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
-from registry.errors import ForbiddenError, RegistryError
+from registry.errors import ForbiddenError, RegistryError, UnauthorizedError, UnreachableError
 from registry.remote import frames
 from registry.remote.call import uncollected
 from registry.remote.connection import Json
@@ -24,7 +24,7 @@ from registry.runner.cleanup import remove_folder
 from registry.runner.process import Relayed
 from registry.runner.program import Program
 from registry.runner.run import CheckOptions, StepRun, run_step
-from registry.service.config import BASE_VARIABLES, TOKEN_PREFIX, Config
+from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.grant import grant
 from registry.service.keys import MAX_RESULT_BYTES, KeyStore
 from registry.service.queue import RunQueue
@@ -163,6 +163,10 @@ class _Host:
 
 def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json:
     receipt = {"receipt": done.receipt.to_json()}
+    if done.verdict.reason == UnauthorizedError.code:
+        hint = f"Whoever runs the service must replace it, in its {SETTINGS_NAME}."
+        message = "The registry refuses the runner service's own token."
+        raise UnreachableError(message, code="service_unauthorized", hint=hint, details=receipt)
     if done.error and not isinstance(done.error, DeniedError | ForbiddenError):
         done.error.details |= receipt
         raise done.error

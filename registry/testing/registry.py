@@ -110,10 +110,11 @@ class LocalRegistry:
         *,
         person: str | None = "Ada",
         port: int = 0,
+        public_url: str | None = None,
         wrap: Callable[[ASGIApp], ASGIApp] = lambda app: app,
     ) -> None:
         self._database_url, self._person, self._port, self._wrap = database_url, person, port, wrap
-        self._stack = ExitStack()
+        self._public_url, self._stack = public_url, ExitStack()
         self.pin: str | None = None
 
     def __enter__(self) -> Self:
@@ -123,7 +124,8 @@ class LocalRegistry:
             listener = stack.enter_context(listen("127.0.0.1", self._port))
             self.url = f"http://localhost:{listener.getsockname()[1]}"
             database_url = self._database_url or f"sqlite:///{self.folder / 'registry.db'}"
-            settings = ServerSettings(database_url=database_url, public_url=self.url)
+            public_url = self._public_url or self.url
+            settings = ServerSettings(database_url=database_url, public_url=public_url)
             self.context = stack.enter_context(closing(Context(settings)))
             migrate(self.context.database)
             stack.enter_context(serving(self._wrap(create_app(self.context)), listener))

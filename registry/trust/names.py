@@ -87,6 +87,13 @@ def name_part_from(label: str) -> str:
     return re.sub(r"[^a-z0-9._-]+", "-", plain).lstrip("._-").rstrip("-")
 
 
+def start_of_digest(text: str) -> str | None:
+    """Read a digest or its start as pages and commands show it, with or without a name before."""
+    pattern = r"(?:(?:\S+@)?sha256:([0-9a-f]{6,64})|([0-9a-f]{12,64}))[…. ]*"
+    found = re.fullmatch(pattern, text.strip().lower())
+    return found and f"sha256:{found[1] or found[2]}"
+
+
 def short(digest: str) -> str:
     """Abbreviate a digest for display. Nothing accepts the short form as input."""
     return digest[:19]

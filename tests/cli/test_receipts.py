@@ -24,7 +24,7 @@ def test_a_prefix_hides_no_use_and_only_a_run_counts_as_one(project):
     (project.folder / "copy/s.sh").write_text("edited")
     assert project(*hook, **token).code == 1
 
-    for subject in (name, exact, f"{name}@approved", digest, digest.upper()):
+    for subject in (name, exact, f"{name}@approved", digest, digest.upper(), digest[7:19]):
         assert outcomes(project, subject) == ["blocked", "succeeded", "allowed", "installed"]
     (machine,) = project("receipts", digest, "--json").json["machines"]
     assert machine["last"].keys() == {"installed", "allowed", "ran", "blocked"}
@@ -52,6 +52,9 @@ def test_a_mistake_is_not_an_empty_answer(project):
     waiting, _ = project.add(approve=False)
     for word, code in {
         "sha256:12ab": "bad_digest",
+        "sha256:12ab34cd56ef": "unknown",
+        "12ab34cd56ef": "unknown",
+        "no/such-name": "unknown",
         "--since=yesterday": "bad_time",
         "--limit=0": "bad_usage",
         f"{waiting}@approved": "unknown",

@@ -88,6 +88,28 @@ def test_a_secret_among_the_files_that_every_step_sees_is_refused(service):
     assert ("(exposed)" in done.err, "/etc/ssl/certs/deploy" in done.err) == (True, True)
 
 
+def test_a_value_in_place_of_a_secrets_path_is_named_and_not_repeated(service):
+    rule = 'callers = ["agent"]\nnames = "team"\nsecrets = { DEPLOY = "pasted-5d1c" }'
+    service.host.write(f"{CONFIG}4", f'socket = "{SOCKET}"\n[[allow]]\n{rule}\n')
+    serve = (*REGISTRY, "runner", "serve", "--config", f"{CONFIG}4")
+    done = service.host.run(ACCOUNT, *serve, env=service.env | {"REGISTRY_HOME": f"{HOME}/4"})
+    assert [each in done.err for each in ("(bad_secret)", "DEPLOY", "pasted")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_a_wrong_token_is_called_the_services_own(service):
+    with service.another(env={"REGISTRY_TOKEN": "wrong"}) as other:
+        done = other.run("team/deploy")
+    assert (done.out, "service's own token" in done.err, "runner.env" in done.err) == (
+        "",
+        True,
+        True,
+    )
+
+
 def test_doctor_reports_the_level_only_when_it_can_see_it(service):
     def doctor(user, address=f"unix:{SOCKET}"):
         env = {"REGISTRY_RUNNER": address, "REGISTRY_URL": service.registry.url}

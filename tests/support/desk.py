@@ -1,5 +1,20 @@
 """What a person does at the review desk, as steps on a `Visitor`'s page."""
 
+READ_THROUGH = """async () => {
+    const paint = (done) => requestAnimationFrame(() => setTimeout(done));
+    let before;
+    scrollTo(0, 0);
+    do {
+        // One frame starts a load, and a later one sees the new lines.
+        for (let calm = 0; calm < 2; calm += 1) {
+            await new Promise(paint);
+            if (document.querySelector(".part[aria-busy=true]")) calm = -1;
+        }
+        before = scrollY;
+        scrollBy(0, innerHeight * 0.8);
+    } while (scrollY > before);
+}"""
+
 
 def set_up(visitor, link, name="Ada"):
     """Follow a set-up link to its end, signed in, and return the pin."""
@@ -37,22 +52,7 @@ def give_passkey(visitor, software_key):
 def read_through(page):
     """Scroll down a review, a screen at a time, as its reader would."""
     page.locator("#progress[data-left]").wait_for()
-    page.evaluate(
-        """async () => {
-            const paint = (done) => requestAnimationFrame(() => setTimeout(done));
-            let before;
-            scrollTo(0, 0);
-            do {
-                // One frame starts a load, and a later one sees the new lines.
-                for (let calm = 0; calm < 2; calm += 1) {
-                    await new Promise(paint);
-                    if (document.querySelector(".part[aria-busy=true]")) calm = -1;
-                }
-                before = scrollY;
-                scrollBy(0, innerHeight * 0.8);
-            } while (scrollY > before);
-        }"""
-    )
+    page.evaluate(READ_THROUGH)
 
 
 def approve(visitor, review_url):

@@ -1,5 +1,6 @@
 """The pages over plain HTTP, signed in through the real routes with a software passkey."""
 
+import html
 import re
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -16,6 +17,10 @@ def page_client(registry, origin=None):
     origin = origin or registry.url
     headers = {"Host": urlsplit(origin).netloc, "Origin": origin, "Accept": "text/html"}
     return httpx.Client(base_url=registry.url, headers=headers, verify=False, timeout=60)
+
+
+def words_of(answer):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", answer.text)).split())
 
 
 def sign_in_request(client, key, namespace=SIGN_IN_NAMESPACE, **bends):

@@ -17,6 +17,7 @@ HOW_TO_GET = {
     "bwrap": "on Linux, `apt-get install bubblewrap`, and allow unprivileged user namespaces",
     "chromium": "`apt-get install chromium libatomic1`, or install Google Chrome",
     "curl": "`apt-get install curl`",
+    "firefox": "`apt-get install firefox-esr` or `brew install --cask firefox`",
     "git": "`apt-get install git` or `brew install git`",
     "nginx": "`apt-get install nginx` or `brew install nginx`",
     "node": "Node 20.6 or later, such as `brew install node` or conda-forge's nodejs",
@@ -30,7 +31,7 @@ HOW_TO_GET = {
     "systemd-analyze": "on Linux, `apt-get install systemd`",
 }
 
-OTHER_NAMES = {"chromium": ["chromium-browser", "google-chrome"]}
+OTHER_NAMES = {"chromium": ["chromium-browser", "google-chrome"], "firefox": ["firefox-esr"]}
 
 # Where packages put what they leave off PATH, as patterns under the root folder.
 OTHER_PLACES = {

@@ -18,11 +18,11 @@ from registry.cli.options import add_json, add_reference, is_path, read_referenc
 from registry.client.session import Session
 from registry.errors import InputError
 from registry.operations.approve import changes_in, prepare_review
-from registry.operations.catalogue import SEARCH_LIMIT, Match, search, show
+from registry.operations.catalogue import SEARCH_LIMIT, Match, read_digest, search, show
 from registry.review.diff import compare
 from registry.text.encoding import decode
 from registry.trust.bundle import Bundle
-from registry.trust.names import short
+from registry.trust.names import Reference, short
 
 _DESCRIPTION_WIDTH = 200
 _MAX_VERSIONS = 10
@@ -80,15 +80,15 @@ def _with_usage(command: str, usage: str | None) -> str:
 
 
 def configure_show(parser: argparse.ArgumentParser) -> None:
-    """Show a bundle: its verdict, files, entries and versions."""
+    """Show a bundle: its verdict, files, entries and versions. REF may be a digest alone."""
     add_reference(parser)
     add_json(parser)
     parser.set_defaults(run=handle_show)
 
 
 def handle_show(args: argparse.Namespace) -> int:
-    reference = read_reference(args.ref)
     with connect() as session:
+        reference = _reference_or_digest(session, args.ref)
         verdict, approved, bundle, about, entries = show(session, reference)
         versions = session.api.versions_page(verdict.name, _MAX_VERSIONS)["items"]
     docs = bundle.get(about.docs_path) if about.docs_path else None
@@ -115,6 +115,15 @@ def handle_show(args: argparse.Namespace) -> int:
     ]
     output.report(args, value, lines)
     return 0
+
+
+def _reference_or_digest(session: Session, text: str) -> Reference:
+    if "@" in text or not (found := read_digest(session, text)):
+        return read_reference(text)
+    digest, (name, *others) = found
+    if others:
+        output.print_err(f"The same bytes are also published as {', '.join(others)}.")
+    return Reference(name, digest)
 
 
 def _entry_lines(entries: list[Entry], ref: str, mark: str) -> Iterator[str]:

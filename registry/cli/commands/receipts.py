@@ -10,7 +10,8 @@ from registry.cli.options import add_json, read_reference
 from registry.client.endpoints import MAX_PAGE, Json
 from registry.client.session import Session
 from registry.errors import NotFoundError
-from registry.trust.names import parse_digest, short
+from registry.operations.catalogue import read_digest
+from registry.trust.names import parse_digest, parse_name, short
 from registry.trust.times import format_time, parse_past
 
 _OUTCOMES = ("installed", "allowed", "blocked", "ran", "refused")
@@ -46,9 +47,13 @@ def handle_receipts(args: argparse.Namespace) -> int:
 
 def _subject(session: Session, text: str) -> tuple[str | None, str | None]:
     """Return the name and the digest to look for. None stands for any."""
+    if found := read_digest(session, text):
+        return (parse_name(text.partition("@")[0]) if "@" in text else None), found[0]
     if text.strip().lower().startswith("sha256:"):
         return None, parse_digest(text.strip())
     name, digest, is_approved = read_reference(text)
+    if not session.api.versions_page(name, 1)["items"]:
+        raise NotFoundError(f"Nothing is published as {name}.")
     if is_approved and not (digest := session.log([name]).record(name).current):
         raise NotFoundError(f"Nothing is approved as {name}.", hint="Leave out `@approved`.")
     return name, digest

@@ -1,6 +1,5 @@
 """The page of one digest: its names and approvals, what needs it, and which machines have it."""
 
-import re
 from typing import NamedTuple
 
 from fastapi import Request, Response
@@ -8,7 +7,12 @@ from fastapi.responses import RedirectResponse
 
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
-from registry.server.catalogue.services import VersionStatus, find_version, version_status
+from registry.server.catalogue.services import (
+    VersionStatus,
+    find_digest,
+    find_version,
+    version_status,
+)
 from registry.server.context import Context
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import TheContext
@@ -17,9 +21,6 @@ from registry.server.runs import history
 from registry.trust.approvals import Approval, Refusal
 from registry.trust.names import Reference
 from registry.trust.statements import Pair
-
-# A whole digest, or its start as pages and commands show it, with or without a name before it.
-_PASTED = re.compile(r"(?:(?:\S+@)?sha256:([0-9a-f]{6,64})|([0-9a-f]{12,64}))[…. ]*")
 
 router = page_router()
 
@@ -52,15 +53,6 @@ def digest_page(request: Request, context: TheContext, text: str) -> Response:
     return render(
         request, "digest.html", whole=digest, holders=holders, dependents=dependents, seen=seen
     )
-
-
-def find_digest(context: Context, text: str) -> str | None:
-    """Return the one stored digest that pasted text means, if it is such text."""
-    if (pasted := _PASTED.fullmatch(text.strip().lower())) is None:
-        return None
-    with context.read() as tx:
-        found = store.digests_starting(tx.db, f"sha256:{pasted[1] or pasted[2]}")
-    return found[0] if len(found) == 1 else None
 
 
 def redirect_to_digest(context: Context, text: str) -> Response | None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from registry.bundles.archives import read_archive
 from registry.bundles.source import parse_source, public_address
-from registry.errors import InputError
+from registry.errors import InputError, NotFoundError
 from registry.server.catalogue import publish as publishing
 from registry.server.catalogue import purge as purging
 from registry.server.catalogue import search, services, skills
@@ -226,6 +226,14 @@ def list_from_source(
     """List the versions whose publishers say that they came from this repository."""
     rows = services.list_from_source(context, public_address(url), cursor, limit + 1)
     return page_of(rows, limit, VersionOut.of, lambda row: "@".join(row.version[:2]))
+
+
+@content_router.get("/digests/{text}")
+def find_digest(context: TheContext, text: str) -> BundleOut:
+    """Give the one bundle whose digest starts with this."""
+    if (digest := services.find_digest(context, text)) is None:
+        raise NotFoundError(f"No one bundle has the digest {text[:100]}.")
+    return read_bundle(context, digest)
 
 
 @content_router.get("/bundles/{digest}")

@@ -13,7 +13,7 @@ from registry.server.catalogue.store import Version
 from registry.server.context import Context, Transaction
 from registry.trust.bundle import Listing
 from registry.trust.log import Log
-from registry.trust.names import Reference
+from registry.trust.names import Reference, start_of_digest
 from registry.trust.times import DAY
 from registry.trust.verdict import (
     AWAITING_APPROVAL,
@@ -212,3 +212,12 @@ def _needs_renewal(status: ApprovalStatus, now: float) -> bool:
     if status.reason != Reason.OK:
         return status.reason == Reason.EXPIRED
     return status.changes_at is not None and status.changes_at < now + RENEWAL_WINDOW
+
+
+def find_digest(context: Context, text: str) -> str | None:
+    """Return the one stored digest that pasted text means, if it is such text."""
+    if (start := start_of_digest(text)) is None:
+        return None
+    with context.read() as tx:
+        found = store.digests_starting(tx.db, start)
+    return found[0] if len(found) == 1 else None

@@ -298,7 +298,9 @@ def dependents_of(db: Connection, name: str) -> list[tuple[Pair, Reference]]:
 
 def digests_starting(db: Connection, start: str) -> list[str]:
     """Return up to two digests that begin so."""
-    query = select(bundles.c.digest).where(bundles.c.digest.between(start, f"{start}g"))
+    query = select(bundles.c.digest).where(
+        bundles.c.digest >= start, bundles.c.digest < f"{start}g"
+    )
     return list(db.scalars(query.limit(2)))
 
 

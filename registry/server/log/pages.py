@@ -8,7 +8,7 @@ from registry.errors import ConflictError
 from registry.review.force import summarise
 from registry.server.admin.status import current_status
 from registry.server.catalogue import pages as catalogue_pages
-from registry.server.catalogue.digest_pages import find_digest
+from registry.server.catalogue.services import find_digest
 from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, Line, NumberCursor, TextCursor, TheContext
 from registry.server.log import append, entries, revocations

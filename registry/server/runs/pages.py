@@ -9,7 +9,7 @@ from fastapi import Request, Response
 
 from registry.schemas.receipt import ReceiptOutcome
 from registry.schemas.trace import END, PHASES, Attempt, Outcome, Trace, dollars, span, summary
-from registry.server.catalogue.digest_pages import find_digest
+from registry.server.catalogue.services import find_digest
 from registry.server.context import Context
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TextCursor, TheContext

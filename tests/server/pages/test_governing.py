@@ -80,13 +80,15 @@ def test_a_lost_key_is_replaced_by_invitation_and_nothing_is_approved(
     link, before = make_link(page, "Bob"), head_seq(registry)
     shown = answer(bob, link)
     assert head_seq(registry) == before
-    assert bob.page.goto(link).status == 401
+    bob.page.goto(link)
+    assert shown in bob.page.content()
+    assert bob.page.get_by_role("button", name="Create passkey").count() == 0
     assert review_key(page) == shown
     assert "another key that signs as Bob" in page.locator(".facts").inner_text()
     assert not page.evaluate("document.querySelector('[data-sign]').checkValidity()")
     page.get_by_label("I have compared").check()
     submit(page, SIGN)
-    follow(page, "Retire", row(page, lost.key.id))
+    submit(page, row(page, lost.key.id).get_by_role("button", name="Retire"))
     submit(page, SIGN)
 
     assert "Retired" in row(page, lost.key.id).inner_text()
@@ -143,7 +145,7 @@ def test_a_move_to_another_host_is_signed_from_the_old_one(registry, signed_in):
     submit(page, SIGN)
     sign_in(ada, new_url)
     page.goto(f"{new_url}/people")
-    follow(page, "Retire", row(page, registry.key.key.id))
+    submit(page, row(page, registry.key.key.id).get_by_role("button", name="Retire"))
     submit(page, SIGN)
 
     assert [each.key.origin for each in trust_of(registry).active_keys] == [new_url]
@@ -216,7 +218,7 @@ def test_a_page_that_has_gone_stale_signs_nothing(registry, signed_in):
     enrol(registry, "Bob")
     set_rule(registry, prefix="team", checks="required")
     page = signed_in(registry.key, "/policy").page
-    follow(page, "Remove")
+    submit(page, "Remove")
     set_rule(registry, prefix="prod", checks="proven")
     assert refusal(page, SIGN) == "stale_change"
     page.reload()
@@ -268,7 +270,9 @@ def test_a_token_is_shown_once_and_can_be_revoked(registry, signed_in):
         follow(page, "Done")
         assert secret not in page.content()
         listed = page.get_by_role("row", name="nightly")
-        assert "read, publish under team/ Ada in 3 months" in words(listed)[0]
+        assert (
+            "read, publish; changes only team/, and reads all Ada in 3 months" in words(listed)[0]
+        )
         page.on("dialog", lambda dialog: dialog.accept())
         submit(page, listed.get_by_role("button", name="Revoke"))
         assert http.get("/v1/status").json()["detail"] == "The token is revoked."

@@ -11,19 +11,15 @@ from sqlalchemy import update
 from registry.review.diff import compare
 from registry.server.catalogue.store import blobs, bundles
 from registry.server.review import services as review_services
-from registry.server.review.pages import Highlighter
+from registry.server.review.files import Highlighter
 from registry.text.escape import escape_lines
 from registry.trust.bundle import Bundle, File, digest_of
 from registry.trust.statements import SetPolicy
 from registry.trust.times import format_time
-from tests.support.pages import signed_in_client
+from tests.support.pages import signed_in_client, words_of
 from tests.support.registries import EDITED, HELLO, change_trust, enrol, http_client, set_rule
 
 APPROVE = 'id="approve"'
-
-
-def words_of(answer):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", answer.text)).split())
 
 
 def damage(registry, text):
@@ -46,8 +42,8 @@ def test_highlighting_keeps_every_character(text, suffix):
     (change,) = compare(None, Bundle([file])).changes
     hunks = Highlighter().hunks(change.hunks, None, file)
     marked = [each for _, blocks in hunks for block in blocks for each in block.new]
-    assert change.binary or "".join(line.text + line.ending for line, _ in marked) == text
-    for line, markup in marked:
+    assert change.binary or "".join(line.text + line.ending for line, *_ in marked) == text
+    for line, markup, _ in marked:
         bare = re.sub(r'<span class="\w+">|</span>', "", str(markup))
         assert "<" not in bare
         assert html.unescape(bare) == escape_lines(line.text)
@@ -105,14 +101,12 @@ def test_a_damaged_base_shows_every_file_and_signs_no_base(sqlite_registry, sqli
 
 
 def test_what_a_page_cannot_hold_is_not_signed(sqlite_registry, sqlite_pages, monkeypatch):
-    monkeypatch.setattr(review_services, "PAGE_LINES", 100)
-    for name, lines in {"a": 60, "b": 61, "huge": 101}.items():
-        sqlite_registry.publish(name, {"data.txt": "x\n" * lines})
-    single, batch = (sqlite_pages.get(path).text for path in ("/review/huge", "/review"))
-    assert 'data-code="too_large"' in single
-    assert APPROVE not in single
+    monkeypatch.setattr(review_services, "PAGE_FILES", 3)
+    for name in "ab":
+        sqlite_registry.publish(name, {"1.txt": name, "2.txt": name * 2})
+    batch = sqlite_pages.get("/review").text
     assert re.findall(r'"name": "(\w+)"', batch) == ["a"]
-    assert "2 bundles are left out" in batch
+    assert "This page is full" in batch
 
 
 def test_someone_whom_policy_does_not_admit_gets_no_button(sqlite_registry):

@@ -69,8 +69,8 @@ def test_approve_waits_until_every_file_has_been_shown(sqlite_registry, ada):
     page = ada.page
     page.goto(f"{sqlite_registry.url}/review/long")
     expect(page.locator("#progress")).to_have_text("0 of 3 changed files shown")
-    page.evaluate("scrollTo(0, document.body.scrollHeight)")
-    expect(page.locator(".file.seen")).not_to_have_count(0)
+    page.keyboard.press("End")
+    expect(page.locator("#approve")).to_be_in_viewport()
     expect(page.locator(".file").nth(1)).not_to_contain_class("seen")
     assert page.locator("#approve").is_disabled()
     desk.read_through(page)
