@@ -12,7 +12,7 @@ _CREATED = re.compile(r"(.*) \(([0-9a-f]+)\): ")
 
 
 def upgrade() -> None:
-    identifier = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    identifier = sa.String().with_variant(sa.String(collation="C"), "postgresql")
     op.add_column("tokens", sa.Column("made_by", sa.Text))
     op.add_column("tokens", sa.Column("made_with", identifier))
     op.add_column("invitations", sa.Column("withdrawn_at", sa.BigInteger))

@@ -163,7 +163,7 @@ class _Host:
 
 def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json:
     receipt = {"receipt": done.receipt.to_json()}
-    if done.verdict.reason == UnauthorizedError.code:
+    if isinstance(done.error, DeniedError) and done.error.code == UnauthorizedError.code:
         hint = f"Whoever runs the service must replace it, in its {SETTINGS_NAME}."
         message = "The registry refuses the runner service's own token."
         raise UnreachableError(message, code="service_unauthorized", hint=hint, details=receipt)

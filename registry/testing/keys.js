@@ -5,12 +5,14 @@
     const bytes = String.fromCharCode(...new Uint8Array(publicKey.challenge));
     const challenge = btoa(bytes).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
     const signed = await (await fetch("/demo/touch", { method: "POST", body: challenge })).json();
+    const toBytes = (text) =>
+      Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
     const response = {
-      authenticatorData: signed.authenticator_data,
-      clientDataJSON: signed.client_data,
-      signature: signed.signature,
+      authenticatorData: toBytes(signed.authenticator_data),
+      clientDataJSON: toBytes(signed.client_data),
+      signature: toBytes(signed.signature),
     };
-    return { toJSON: () => ({ id: signed.id, response }) };
+    return { rawId: publicKey.allowCredentials[0].id, response };
   };
 
   const banner = document.createElement("p");

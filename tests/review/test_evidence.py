@@ -36,7 +36,7 @@ def test_reported_checks_are_shown_as_reported_and_allow_nothing(team, reviews):
     team.do("health", "--pending", "hello", token=team.registry.create_token("publish"))
     for shown in reviews("hello"):
         assert re.search(r"(?s)as reported by [\w ]*publish.*passed.*caught", shown)
-    assert team.refusal("run", "hello") == "not_approved"
+    assert team.run("run", "hello", "--json").json["reason"] == "not_approved"
     team.registry.approve("hello")
     assert reasons(team.registry, "hello") == ("health_unknown", "health_unknown")
 

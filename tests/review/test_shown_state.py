@@ -84,7 +84,7 @@ def test_revoke_stops_once_a_fix_is_published(registry, pages):
     registry.approve("hello")
     form = refusal_form(pages, "/revoke/hello")
     with http_client(registry) as http:
-        shown = http.get("/v1/impact", params={"ref": "hello"}).json()["items"]
+        shown = http.get("/v1/impact", params={"ref": "hello"}).json()["covered"]
         body = {"refs": ["hello"], "reason": "leaks"}
         fix = short(registry.publish("hello", FIXED))
         assert_stopped(registry, lambda: pages.post("/refuse", json=form), fix)

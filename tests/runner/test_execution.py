@@ -26,7 +26,8 @@ TIDY = """
 import os, signal, time
 signal.signal(signal.SIGINT, lambda *_: os._exit(9))
 print(os.getpid(), __file__, flush=True)
-time.sleep(60)
+for _ in range(600):  # Python handles a signal that comes just before a sleep only after it.
+    time.sleep(0.1)
 """
 
 

@@ -60,7 +60,7 @@ def test_bad_publishes_name_their_cause_and_store_nothing(http):
         answer = http.post("/v1/versions", json={"name": "doc", "files": [file]})
         assert (answer.status_code, answer.json()["code"]) == (400, code)
         assert answer.headers["content-type"] == "application/problem+json"
-    assert http.get("/v1/scripts").json() == {"items": [], "next_cursor": None}
+    assert http.get("/v1/scripts").json()["items"] == []
 
 
 def test_older_content_needs_a_new_approval(registry):

@@ -6,7 +6,15 @@ TESTS = Path(__file__).parents[1]
 
 # A test that asks for one of these starts a server or a browser.
 SERVER_FIXTURES = {
-    *("bench", "browser", "fronted_registry", "machine", "new_database", "new_module_database"),
+    *(
+        "bench",
+        "browser",
+        "firefox",
+        "fronted_registry",
+        "machine",
+        "new_database",
+        "new_module_database",
+    ),
     *("postgres", "sqlite_registry", "_deployment"),
 }
 # These run on SQLite all the same, since most changes can break them.

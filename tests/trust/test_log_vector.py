@@ -20,6 +20,9 @@ from tests.support.history import Content, assert_worded
 VECTOR = json.loads((Path(__file__).parents[1] / "vectors/log.json").read_text())
 ENTRIES = [LogEntry.from_json(entry) for entry in VECTOR["entries"]]
 
+#: The vector is release 0.1's, which must read it too.
+LATER_TYPES = {"remove"}
+
 #: No field of a statement may hold any of these.
 NEVER_VALID = [1.0, -1, 2**53, "\n", "x" * 6000, [[]], {"": None}]
 SOMETIMES_VALID = [None, True, False, 0, 1, "", "x", [], {}, "sha256:" + "0" * 64]
@@ -35,7 +38,7 @@ def test_it_holds_every_type_of_entry_and_key(log):
     assert [LogEntry.from_json(entry).to_json() for entry in VECTOR["entries"]] == VECTOR["entries"]
     statements = [Statement.decode(entry.data) for entry in ENTRIES]
     assert [each.encode() for each in statements] == [entry.data for entry in ENTRIES]
-    assert {each.type for each in statements} == set(BODY_TYPES)
+    assert {each.type for each in statements} == set(BODY_TYPES) - LATER_TYPES
     assert len({log.trust.keys[s.signer.key].key[:2] for s in statements if s.signer.key}) == 5
 
 

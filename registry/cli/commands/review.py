@@ -193,7 +193,7 @@ def configure_reject(parser: argparse.ArgumentParser) -> None:
 
 def handle_reject(args: argparse.Namespace) -> int:
     with connect() as session:
-        shown = session.api.impact(args.refs, Reason.REJECTED.value)["items"]
+        shown = session.api.impact(args.refs, Reason.REJECTED.value).get("covered")
         output.report(args, *_refuse(session, args, Reason.REJECTED, shown))
     return 0
 

@@ -171,7 +171,8 @@ class UseOut(PairOut):
 class ImpactOut(BaseModel):
     """`dependents` are approved, at any depth. `uses` are the last 30 days' runs of either list."""
 
-    items: list[Covered]
+    items: list[PairOut]
+    covered: list[Covered] = Field(description="The items with their status, to send as `shown`")
     dependents: list[DependentOut]
     uses: list[UseOut]
     more_uses: bool = Field(description="Whether `uses` was cut to the latest 200")
@@ -216,7 +217,8 @@ def read_impact(
     impact = revocations.read_impact(context, caller, ref, label)
     _, dependents, uses, more_uses, statuses, twins = impact
     return ImpactOut(
-        items=[Covered(**pair._asdict(), status=now.reason) for pair, now in statuses.items()],
+        items=[PairOut(**pair._asdict()) for pair in statuses],
+        covered=[Covered(**pair._asdict(), status=now.reason) for pair, now in statuses.items()],
         dependents=[
             DependentOut(name=name, digest=digest, chain=[str(Reference(*link)) for link in chain])
             for name, digest, chain in dependents

@@ -27,7 +27,7 @@ class CheckReport(Body):
     checks: list[dict[str, Any]]
 
 
-class ReportOut(BaseModel):
+class CheckReportOut(BaseModel):
     reported_by: str
     reported_at: str
     health: str
@@ -37,19 +37,19 @@ class ReportOut(BaseModel):
 class EvidenceOut(BaseModel):
     """`origins` are approved versions that hold some of the same files."""
 
-    reports: list[ReportOut]
+    reports: list[CheckReportOut]
     origins: list[PairOut]
 
 
 @router.post("/evidence", status_code=201)
-def report_checks(context: TheContext, caller: TheCaller, body: CheckReport) -> ReportOut:
+def report_checks(context: TheContext, caller: TheCaller, body: CheckReport) -> CheckReportOut:
     """Show reviewers what a version's checks gave. It needs `publish` or `report` for the name.
 
     It counts for no verdict.
     """
     require_small_checks(body.checks)
     version = Pair(body.name, body.digest)
-    return ReportOut(
+    return CheckReportOut(
         **evidence.report(context, caller, version, body.health, body.checks)._asdict()
     )
 
@@ -59,6 +59,6 @@ def read_evidence(context: TheContext, name: Name, digest: Digest) -> EvidenceOu
     """Give a version's reported checks, and where its files are already approved."""
     reports, origins = evidence.read(context, Pair(name, digest))
     return EvidenceOut(
-        reports=[ReportOut(**each._asdict()) for each in reports],
+        reports=[CheckReportOut(**each._asdict()) for each in reports],
         origins=[PairOut(**each._asdict()) for each in origins],
     )

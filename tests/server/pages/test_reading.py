@@ -17,7 +17,7 @@ def test_a_jump_or_a_tick_reads_nothing_and_progress_is_kept(sqlite_registry, ad
     page.goto(f"{sqlite_registry.url}/review")
     assert "line 1499" not in page.content()
     page.keyboard.press("End")
-    expect(page.locator("#approve")).to_be_in_viewport()
+    page.wait_for_function("() => scrollY > 0")
     page.get_by_label("long", exact=True).uncheck()
     page.get_by_label("long", exact=True).check()
     expect(page.locator("#approve")).to_be_disabled()

@@ -65,11 +65,11 @@ def test_no_presence_no_verification_and_no_passkey_approve_nothing(sqlite_regis
 
 
 def test_approve_waits_until_every_file_has_been_shown(sqlite_registry, ada):
-    sqlite_registry.publish("long", {f"{name}.txt": "line\n" * 150 for name in "abc"})
+    sqlite_registry.publish("long", {f"{name}.txt": f"{name}\n" * 150 for name in "abc"})
     page = ada.page
     page.goto(f"{sqlite_registry.url}/review/long")
     expect(page.locator("#progress")).to_have_text("0 of 3 changed files shown")
-    page.keyboard.press("End")
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
     expect(page.locator("#approve")).to_be_in_viewport()
     expect(page.locator(".file").nth(1)).not_to_contain_class("seen")
     assert page.locator("#approve").is_disabled()
