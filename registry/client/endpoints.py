@@ -106,7 +106,7 @@ class Endpoints:
     def refuse(
         self, refs: Sequence[str], reason: str, label: str = "revoked", shown: Sequence[Json] = ()
     ) -> Json:
-        """Revoke or reject. `shown` is the `items` of an `impact` that must still hold."""
+        """Revoke or reject. `shown` is what an `impact` `covered`, and must still hold."""
         body = {"refs": refs, "reason": reason, "label": label}
         return self._http.post(
             "/v1/refusals", body | ({"shown": shown} if shown else {}), retry=True

@@ -23,9 +23,9 @@ def test_an_empty_path_is_not_the_current_folder(cli, sqlite_registry, tmp_path,
     assert cli("search", "--json", env=sqlite_registry.env).json["items"] == []
 
 
-def test_an_empty_expiry_does_not_approve_for_ever(team):
-    digest = team.registry.publish("hello", HELLO)
-    done = team.run("approve", f"hello@{digest}", "--expires", "", "--json", key=team.add("Ada"))
+def test_an_empty_expiry_does_not_approve_for_ever(cli, sqlite_registry):
+    digest = sqlite_registry.publish("hello", HELLO)
+    done = cli("approve", f"hello@{digest}", "--expires", "", "--json", env=sqlite_registry.env)
     assert (done.code, done.json["code"]) == (64, "bad_time")
 
 

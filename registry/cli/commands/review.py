@@ -59,6 +59,8 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
 def handle_approve(args: argparse.Namespace) -> int:
     if bool(args.refs) == args.pending:
         args.parser.error("give one or more REFs, or --pending")
+    if args.expires is not None and not args.expires.strip():
+        raise InputError("--expires is empty. Give a span, a date or `never`.", code="bad_time")
     references = [read_reference(ref) for ref in args.refs]
     asks_first = args.pending or not all(reference.digest for reference in references)
     with connect() as session:
@@ -193,7 +195,7 @@ def configure_reject(parser: argparse.ArgumentParser) -> None:
 
 def handle_reject(args: argparse.Namespace) -> int:
     with connect() as session:
-        shown = session.api.impact(args.refs, Reason.REJECTED.value).get("covered")
+        shown = session.api.impact(args.refs, Reason.REJECTED.value).get("covered", [])
         output.report(args, *_refuse(session, args, Reason.REJECTED, shown))
     return 0
 

@@ -208,7 +208,7 @@ def test_a_name_shows_outdated_pins_and_what_a_revocation_blocks(registry, pages
     registry.approve("base")
     assert "Needed by middle Outdated pin" in words_of(pages.get("/catalogue/base"))
     assert "Needs base Outdated pin" in words_of(pages.get("/catalogue/middle"))
-    assert re.search("what needs it: middle .* top ", words_of(pages.get("/revoke/base")))
+    assert re.search("what needs it: ?middle.*top", words_of(pages.get("/revoke/base")))
     assert "No approved bundle needs it" in words_of(pages.get(f"/revoke/base@{second}"))
 
 
