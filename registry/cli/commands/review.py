@@ -42,7 +42,6 @@ def configure_approve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--expires",
         metavar="WHEN",
-        default="",
         help="a date, a span such as 90d, or never; by default, as long as the last approval",
     )
     parser.add_argument("--note", metavar="TEXT", default="", help="stays in the log for ever")
@@ -82,7 +81,9 @@ def handle_approve(args: argparse.Namespace) -> int:
             review = prepare_review(session, references, roll_back=args.roll_back)
             signer = approve.signer_for(review.log, key)
             review.require_eligible(signer)
-            expires = approvals.choose_expiry(review.log, review.items, args.expires, time.time())
+            expires = approvals.choose_expiry(
+                review.log, review.items, args.expires or "", time.time()
+            )
             approval = review.approval(args.note, expires)
             signed[:] = [approval]
             effects = list(_effect_lines(session, review, args))
