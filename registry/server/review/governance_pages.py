@@ -271,6 +271,7 @@ def _review_change(
         request,
         "trust_change.html",
         effects=effects._replace(credentials=credentials.preview(context, user.caller, change)),
+        ends_keys=bool(log.trust.keys_ended_by(change)),
         refusal=refusal,
         may_reject=user.person in log.trust.governors - trust_changes.removed_by(log.trust, change),
         kind=type_of(change),
