@@ -1,6 +1,7 @@
 """`registry setup` edits an agent's settings and undoes that, and `doctor` judges the result."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -152,11 +153,14 @@ def test_doctor_tries_the_hook_and_waits_to_hear_from_the_agent(cli, top, monkey
     assert codes("claude-code") == ["ok"]
 
 
-def test_a_hook_whose_program_is_gone_blocks_and_is_reported(cli, monkeypatch):
+def test_a_hook_whose_program_is_gone_blocks_and_is_reported(cli, top, monkeypatch):
     monkeypatch.setattr("sys.executable", "/gone/python")
     cli("setup", "gemini")
     monkeypatch.setattr(diagnosis, "_probe", real_probe)
     assert codes("gemini") == ["hook_broken"]
+    settings = json.loads((top / "home/.gemini/settings.json").read_text())
+    command = settings["hooks"]["BeforeTool"][0]["hooks"][0]["command"]
+    assert subprocess.run(["sh", "-c", command], input=b"{}", capture_output=True).returncode == 2
 
 
 def test_doctor_starts_no_program_that_a_project_chooses(cli, top, monkeypatch):

@@ -36,11 +36,14 @@ def test_offline_it_runs_what_was_fetched_within_the_age_limit(project):
     assert [project(*words).code for words in (["lock", name], ["fetch", "--locked"])] == [0, 0]
     project.front.reset()
     with connected_agent(project.folder, project.env, "--locked", "--offline") as agent:
-        assert agent("show", ref=name).json["ref"] == agent("run", ref=name).json["ref"] == exact
-        assert name in agent("search", query="anything").json["next"]
+        shown, ran = agent("show", ref=name), agent("run", ref=name)
+        found = agent("search", query="anything")
     with connected_agent(project.folder, project.env, "--offline", "--max-age=0") as agent:
-        assert agent("run", ref=exact).json["reason"] == "offline_too_long"
+        too_old = agent("run", ref=exact)
     assert (project.ran, project.front.requests) == (["shell"], [])
+    assert shown.json["ref"] == ran.json["ref"] == exact
+    assert name in found.json["next"]
+    assert too_old.json["reason"] == "offline_too_long"
 
 
 def test_the_home_folder_is_a_project_only_when_it_is_named(tmp_path, monkeypatch):
