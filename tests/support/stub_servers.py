@@ -26,6 +26,8 @@ def answering(answer):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        # Closing then waits for a request that its client has given up on, such as a receipt.
+        server.daemon_threads = False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://localhost:{server.server_port}"
