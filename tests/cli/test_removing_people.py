@@ -79,6 +79,17 @@ def test_nobody_stops_their_own_removal(team, governed):
     assert trust_of(team.registry).keys_of("Cat") == []
 
 
+def test_marking_an_old_key_does_not_drop_ones_own_removal(team):
+    old, cat, ada = team.add("Cat"), team.add("Cat"), team.add("Ada")
+    team.add("Bob")
+    team.do("approver", "retire", key_id(old), "--yes", key=ada)
+    set_rule(team.registry, quorum=2)
+    change = team.do("approver", "remove", "Cat", "--yes", key=ada)["change"]["id"]
+    mark = ("approver", "compromised", key_id(old), "--since", "1", "--alone", "--yes")
+    assert team.refusal(*mark, key=cat) == "own_removal"
+    assert list(trust_of(team.registry).proposals) == [change]
+
+
 def test_a_withdrawn_invitation_takes_its_signatures_with_it(team, governed, cli, new_ssh_key):
     made, eve = team.do("approver", "invite", "Eve"), new_ssh_key()
     assert cli("approver", "join", made["link"], "--ssh-key", eve, "--yes").code == 0

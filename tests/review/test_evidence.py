@@ -52,6 +52,16 @@ def test_pending_checks_get_no_variable_and_no_file_of_the_callers(team, cli, tm
     assert [each["health"] for each in done.json["items"]] == ["healthy"]
 
 
+def test_pending_checks_get_no_network_though_they_ask_for_it(team):
+    require("bwrap")
+    port = team.registry.url.rpartition(":")[2]
+    script = f"import socket\nprint(bool(socket.socket().connect_ex(('127.0.0.1', {port}))))"
+    toml = '[sandbox]\nnetwork = true\n[[check]]\nname = "cut"\nstdout_contains = "True"\n'
+    team.registry.publish("calling", {"run.py": script, "step.toml": toml})
+    done = team.run("health", "--pending", "calling", "--json")
+    assert [each["health"] for each in done.json["items"]] == ["healthy"]
+
+
 def test_a_report_needs_a_scope_over_the_name(registry):
     body = {"name": "hello", "digest": registry.publish("hello", CHECKED)}
     for code, token in {
