@@ -42,12 +42,19 @@ def read_sources(
         raise InputError("The same file is given twice.", code="bad_usage")
     columns = _columns(selection, needs_arm=len(paths) == 1)
     rows: list[Row] = []
+    scales: dict[str, Path] = {}
     for path, name in zip(paths, _arm_names(paths, wanted), strict=True):
-        if (results := read_run(path)) is None:
+        if (run := read_run(path)) is None:
             found = read_rows(path, columns, warn)
         else:
-            found = _as_rows(path, results, selection.columns)
+            score = selection.columns.get("score") or _only_score(path, run.results)
+            scales[f"{score}, {run.reducer}"] = path
+            found = _as_rows(path, run.results, {**selection.columns, "score": score})
         rows += (row._replace(cells={"arm": name} | row.cells) for row in found)
+    if len(scales) > 1:
+        each = " and ".join(f"{path} ({scale})" for scale, path in scales.items())
+        hint = "Score them alike, or put the numbers that you want compared in a table."
+        raise InputError(f"These are scored in different ways: {each}.", code=CODE, hint=hint)
     roles = {fold(heading): role for role, heading in selection.columns.items()}
     for heading, values in selection.where.items():
         rows = _where(rows, roles.get(fold(heading), heading), values)
@@ -128,15 +135,22 @@ def _arm_names(paths: Sequence[Path], wanted: Collection[str]) -> list[str]:
     return next(chain(asked, distinct), [str(path) for path in paths])
 
 
+def _scorers(results: list[Result]) -> list[str]:
+    return list(dict.fromkeys(name for _, _, scores in results for name in scores))
+
+
+def _only_score(path: Path, results: list[Result]) -> str:
+    scorers = _scorers(results)
+    if len(scorers) != 1 and "reward" not in scorers:
+        has = f"several scores: {quoted(scorers)}" if scorers else "no score"
+        hint = "Choose one with --column score=NAME." if scorers else None
+        raise InputError(f"{path} has {has}.", code=CODE, hint=hint)
+    return "reward" if "reward" in scorers else scorers[0]
+
+
 def _as_rows(path: Path, results: list[Result], chosen: Mapping[str, str]) -> list[Row]:
-    scorers = list(dict.fromkeys(name for _, _, scores in results for name in scores))
-    if "score" not in chosen:
-        if len(scorers) != 1 and "reward" not in scorers:
-            has = f"several scores: {quoted(scorers)}" if scorers else "no score"
-            hint = "Choose one with --column score=NAME." if scorers else None
-            raise InputError(f"{path} has {has}.", code=CODE, hint=hint)
-        chosen = {**chosen, "score": "reward" if "reward" in scorers else scorers[0]}
-    headings = list(dict.fromkeys(name for _, cells, _ in results for name in cells)) + scorers
+    headings = [*dict.fromkeys(name for _, cells, _ in results for name in cells)]
+    headings += _scorers(results)
     for role, heading in chosen.items():
         if heading and heading not in headings:
             message = f"{path} has no {heading!r} for {role}. It has {quoted(headings)}."
@@ -145,6 +159,8 @@ def _as_rows(path: Path, results: list[Result], chosen: Mapping[str, str]) -> li
     rows = []
     for place, cells, scores in results:
         own = {role: (cells | scores).get(heading) for role, heading in roles.items() if heading}
+        if own["score"] is None and not own.get("outcome"):
+            own["outcome"] = "harness_error"
         others = {name: value for name, value in cells.items() if name not in roles.values()}
         rows.append(Row(place, own, CODE, others=others))
     return rows

@@ -82,7 +82,7 @@ def test_two_tables_without_arms_are_an_arm_each(compare):
     assert compare("old.csv", "old.csv")["code"] == "bad_usage"
 
 
-def harbor_trial(job, task, reward, exception=None, model="small"):
+def harbor_trial(job, task, reward, exception=None, model="small", **more):
     folder = Path(job, f"{task}__{len([*Path(job).glob('*')])}")
     folder.mkdir(parents=True)
     result = {
@@ -91,7 +91,7 @@ def harbor_trial(job, task, reward, exception=None, model="small"):
         "verifier_result": None if reward is None else {"rewards": {"reward": reward}},
         "exception_info": exception and {"exception_type": exception},
     }
-    (folder / "result.json").write_text(json.dumps(result))
+    (folder / "result.json").write_text(json.dumps(result | more))
     Path(job, "result.json").write_text('{"n_total_trials": 1}')
 
 
@@ -111,6 +111,38 @@ def test_two_harbor_jobs(compare):
     assert "no trial's result" in compare("jobs")["detail"]
 
 
+def failure(name):
+    return {"exception_info": {"exception_type": name}}
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        (failure("RateLimitError") | {"reward_valid": False}, "provider_error"),
+        (failure("APIError") | {"reward_valid": False}, "provider_error"),
+        (failure("NamedInALaterRelease") | {"reward_valid": False}, "harness_error"),
+        (failure("AgentTimeoutError") | {"reward_valid": False}, "harness_error"),
+        (failure("AgentTimeoutError") | {"reward_valid": True}, "timeout"),
+        (failure("ApiRateLimitError") | {"reward_valid": True}, "incorrect"),
+        # Older releases of Harbor do not write `reward_valid`.
+        (failure("RateLimitError"), "provider_error"),
+        (failure("BadRequestError"), "provider_error"),
+        (failure("VerifierTimeoutError"), "harness_error"),
+        (failure("CancelledError"), "harness_error"),
+        ({"step_results": [{}, failure("ApiOverloadedError")]}, "provider_error"),
+        ({"step_results": [failure("AgentTimeoutError"), failure("Timeout")]}, "provider_error"),
+        (failure("ContextWindowExceededError"), "incorrect"),
+        (failure("NonZeroAgentExitCodeError"), "incorrect"),
+    ],
+)
+def test_a_harbor_reward_counts_only_where_harbor_counts_it(compare, ending, outcome):
+    harbor_trial("old", "a", 1)
+    harbor_trial("new", "a", 0, **ending)
+    result = compare("old", "new")
+    assert result["arms"][1]["outcomes"] == {outcome: 1}
+    assert result["by_case"] == {"a": None if outcome.endswith("_error") else -1}
+
+
 def test_one_harbor_job_with_two_models(compare):
     for task in "ab":
         harbor_trial("job", task, 0, model="small")
@@ -124,12 +156,101 @@ def inspect_log(path, *values, compression=zipfile.ZIP_ZSTANDARD):
         {"id": n, "epoch": 1, "scores": {name: {"value": v} for name, v in scores.items()}}
         for n, scores in enumerate(values, 1)
     ]
+    save_log(path, header, samples, compression=compression)
+
+
+def save_log(path, header, samples, reductions=None, compression=zipfile.ZIP_ZSTANDARD):
     if path.endswith(".json"):
-        Path(path).write_text(json.dumps(header | {"samples": samples}))
+        Path(path).write_text(json.dumps(header | {"samples": samples, "reductions": reductions}))
         return
     with zipfile.ZipFile(path, "w", compression) as archive:
         archive.writestr("header.json", json.dumps(header))
         archive.writestr("summaries.json", json.dumps(samples))
+        if reductions:
+            archive.writestr("reductions.json", json.dumps(reductions))
+
+
+def epochs_log(path, grades, **reduced):
+    """Log one sample with an epoch for each grade (! is an error), and each reducer's value."""
+    config = {"epochs": len(grades), "epochs_reducer": [*reduced]}
+    samples = [
+        {"id": 1, "epoch": n, "scores": {} if grade == "!" else {"match": {"value": grade}}}
+        for n, grade in enumerate(grades, 1)
+    ]
+    reductions = [
+        {"scorer": "match", "reducer": name, "samples": [{"sample_id": 1, "value": value}]}
+        for name, value in reduced.items()
+        if value is not None
+    ]
+    save_log(path, {"eval": {"task": "ask", "config": config}}, samples, reductions)
+
+
+@pytest.mark.parametrize("suffix", [".eval", ".json"])
+@pytest.mark.parametrize(
+    ("reducer", "old", "new", "lift"),
+    [
+        ("mean", 0.5, 0.25, -0.25),
+        ("max", "P", "C", 0.5),
+        ("median", 0.5, 0, -0.5),
+        ("mode", "P", "I", -0.5),
+        ("at_least_1", 0, 1, 1),
+        ("pass_at_2", 0, 0.5, 0.5),
+        ("pass_k_2", 0, 0, 0),
+        ("my_own", 3, 7, 4),
+    ],
+)
+def test_epochs_are_reduced_as_the_log_says(compare, suffix, reducer, old, new, lift):
+    epochs_log(f"old{suffix}", "PPPP", **{reducer: old})
+    epochs_log(f"new{suffix}", "CIII", **{reducer: new})
+    assert compare(f"old{suffix}", f"new{suffix}")["lift"] == lift
+
+
+def test_of_several_reducers_one_must_be_chosen(compare):
+    epochs_log("old.eval", "PP", mean=0.5, max="P")
+    epochs_log("new.eval", "CI", mean=0.5, max="C")
+    assert "'match/mean', 'match/max'" in compare("old.eval", "new.eval")["detail"]
+    assert compare("old.eval", "new.eval", "--column=score=match/max")["lift"] == 0.5
+
+
+def test_the_best_of_fewer_epochs_is_no_score(compare):
+    epochs_log("old.eval", "IC", max="C")
+    epochs_log("new.eval", "I!", max="I")
+    assert compare("old.eval", "new.eval")["by_case"] == {"1": None}
+
+
+@pytest.mark.parametrize(
+    ("grades", "reduced", "cause"),
+    [
+        ("IC", {"mean": 0.5}, "match, mean"),
+        ("ICI", {"max": "C"}, "match, max of 3"),
+        ("IC", {"max": None}, "no scores reduced by max"),
+    ],
+)
+def test_logs_whose_scores_mean_different_things_are_refused(compare, grades, reduced, cause):
+    epochs_log("old.eval", "IC", max="C")
+    epochs_log("new.eval", grades, **reduced)
+    result = compare("old.eval", "new.eval")
+    assert result["code"] == "bad_results"
+    assert cause in result["detail"]
+
+
+def test_logs_of_different_scorers_are_refused(compare):
+    inspect_log("old.eval", {"match": "I"})
+    inspect_log("new.eval", {"includes": "C"})
+    assert compare("old.eval", "new.eval")["code"] == "bad_results"
+
+
+def test_a_log_with_invalidated_samples_is_refused(compare):
+    inspect_log("old.eval", {"match": "I"})
+    sample = {"id": 1, "epoch": 1, "scores": {"match": {"value": "C"}}}
+    save_log("new.eval", {"eval": {"task": "ask"}, "invalidated": True}, [sample])
+    assert "invalidated" in compare("old.eval", "new.eval")["detail"]
+
+
+def test_inspects_words_and_its_mark_for_no_score(compare):
+    inspect_log("old.eval", *({"match": v} for v in ("Yes", "no", float("nan"), None)))
+    inspect_log("new.eval", *[{"match": "C"}] * 4)
+    assert compare("old.eval", "new.eval")["by_case"] == {"1": 0, "2": 1, "3": None, "4": None}
 
 
 @pytest.mark.parametrize("new", ["new.eval", "new.json"])
