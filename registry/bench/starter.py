@@ -94,7 +94,8 @@ def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Sta
 def publish_steps(session: Session, folder: Path) -> None:
     """Submit the steps of a copy of the suite for review."""
     for name, source in _suite_steps(folder).items():
-        publish(session, name, read_path(source).bundle)
+        local = read_path(source)
+        publish(session, name, local.bundle, place=local.place)
 
 
 def _suite_steps(suite: Path) -> dict[str, Path]:

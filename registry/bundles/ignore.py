@@ -3,6 +3,7 @@
 import re
 import time
 import unicodedata
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,9 +51,17 @@ class IgnoreRules:
         """Return why a path is left out, or None. The caller checks its parents first, like git."""
         name = path.rpartition("/")[2]
         built_in = _forbidden_reason(name) or _BUILT_IN.get(name)
-        return built_in or self._matching_rule(path, is_folder)
+        if built_in:
+            return built_in
+        last = self._last_match(path, is_folder)
+        return f"{IGNORE_FILE} line {last.line}" if last and last.excludes else None
 
-    def _matching_rule(self, path: str, is_folder: bool) -> str | None:
+    def excludes(self, path: str, *, is_folder: bool) -> bool | None:
+        """Return whether the last line that matches excludes a path, or None if none matches."""
+        last = self._last_match(path, is_folder)
+        return last.excludes if last else None
+
+    def _last_match(self, path: str, is_folder: bool) -> _Rule | None:
         if not self._rules:
             return None
         started = time.thread_time()
@@ -64,7 +73,13 @@ class IgnoreRules:
                 f"Matching the patterns of {IGNORE_FILE} takes too long.",
                 hint="Use fewer patterns, and name whole folders where you can.",
             )
-        return f"{IGNORE_FILE} line {last.line}" if last and last.excludes else None
+        return last
+
+
+def kept_by(ignore_file: bytes) -> Callable[[str], bool]:
+    """Return the test of whether a `!` line asks for a file itself, and not just its folder."""
+    rules = IgnoreRules(ignore_file)
+    return lambda path: rules.excludes(path, is_folder=False) is False
 
 
 def refuse_forbidden_paths(bundle: Bundle) -> None:

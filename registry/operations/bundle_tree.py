@@ -13,6 +13,7 @@ from registry.bundles.source import Source
 from registry.bundles.tree import LeftOut
 from registry.bundles.warnings import BundleWarning
 from registry.errors import InputError
+from registry.operations.git_ignored import Place
 from registry.operations.publish import read_path
 from registry.trust.bundle import Bundle, File
 
@@ -75,11 +76,11 @@ class BundleTree:
         shared = (file for library in self.libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
 
-    def folder_of(self, location: Location) -> Path | None:
-        """Return where the paths of a bundle start on disk, for Git to say what it ignores."""
+    def place_of(self, location: Location) -> Place | None:
+        """Return where a bundle is on disk, for Git to say what it ignores."""
         if not location.files:
-            return self.root / location.path
-        return self.root if self.libraries else self.root / location.path.parent
+            return Place(self.root / location.path, self.root)
+        return Place(self.root if self.libraries else self.root / location.path.parent, self.root)
 
     def source_of(self, _: Location, /) -> Source | None:
         """Return where a bundle came from. A plain folder makes no such claim."""
@@ -103,7 +104,7 @@ class BundleTree:
 
     def _read_into(self, path: Path, folder: Path) -> list[File]:
         bundle = read_path(self.root / path, follow_links=self._follow_links).bundle
-        return [file._replace(path=str(folder / file.path)) for file in bundle]
+        return [file._replace(path=str(folder / bundle.spelling(file.path))) for file in bundle]
 
     def _visit(self, folder: Path, above: tuple[Path, ...], *, in_bundle: bool) -> None:
         try:

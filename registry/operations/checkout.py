@@ -29,18 +29,23 @@ MAX_TREE_ENTRIES = 200_000
 _MAX_PATH_BYTES = 1000
 
 _LINK, _SUBMODULE, _EXECUTABLE = b"120000", b"160000", b"100755"
-_LFS_POINTER = b"version https://git-lfs."
 _SETTINGS = ("core.hooksPath=/dev/null", "fetch.unpackLimit=1", "gc.auto=0", "maintenance.auto=0")
 # These point Git at the caller's repository, as they do inside one of its hooks.
 _CALLERS_REPOSITORY = re.compile(
     r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|\w*OBJECT_DIRECTOR\w+|SHALLOW_FILE|GRAFT_FILE"
-    r"|NAMESPACE|QUARANTINE_PATH|TRACE\w*|CURL_VERBOSE)"
+    r"|DEFAULT_HASH|NAMESPACE|QUARANTINE_PATH|TRACE\w*|CURL_VERBOSE)"
 )
 # Git fetches neither from a plain web server nor an abbreviated commit without the history.
 _NO_SHALLOW = "does not support shallow"
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
+_SHA256_DIGITS = 64
+_NEVER_A_BRANCH = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}|HEAD|refs/.*")
 _REF = re.compile(r"[^\s:*+^-][^\s:*]*")
-_PASSING = re.compile(r"(?i)resolve host|connect|timed out|error: (5\d\d|429)|early EOF|hung up")
+_PASSING = re.compile(
+    # Each has a space, so that no address or ref which Git quotes can match.
+    r"(?i)resolve (host|proxy)|connect to|connection (refused|reset|closed)|timed out|empty reply"
+    r"|error: (5\d\d|429)|early EOF|hung up|unexpected disconnect"
+)
 _USE_A_FOLDER = "Clone the part that you need yourself, and sync that folder."
 
 
@@ -111,7 +116,14 @@ class _Repository:
 
     def fetch(self, ref: str) -> str:
         """Fetch a branch, a tag or a commit, and return the commit's full id."""
-        self._require("init", "--quiet", "--bare", "--template=")
+        refs = self._list_refs("HEAD", ref)
+        # Only a repository with the same kind of ids can take the objects.
+        is_sha256 = len(next(iter(refs.values()), ref)) == _SHA256_DIGITS
+        kind = ["--object-format=sha256"] if is_sha256 else []
+        self._require("init", "--quiet", "--bare", "--template=", *kind)
+        # As in `git clone --branch`, a branch goes before a tag. Nothing goes before a full id.
+        if f"refs/heads/{ref}" in refs and not _NEVER_A_BRANCH.fullmatch(ref):
+            ref = f"refs/heads/{ref}"
         fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
         failed, said = self._run(*fetch, "--depth=1", "--", self._url, ref)
         wanted = "FETCH_HEAD"
@@ -147,10 +159,14 @@ class _Repository:
             with path.open("xb") as file:
                 file.write(data)
                 os.fchmod(file.fileno(), 0o755 if each.mode == _EXECUTABLE else 0o644)
-            if data.startswith(_LFS_POINTER):
-                absent.append(LeftOut(each.path, "only a pointer to Git LFS"))
         _write_links(links, folder)
         return absent
+
+    def _list_refs(self, *patterns: str) -> dict[str, str]:
+        failed, said = self._run("ls-remote", "--", self._url, *patterns)
+        if failed:
+            raise self._failure(said)
+        return {ref: commit for commit, ref in re.findall(r"(?m)^([0-9a-f]+)\t(.+)$", said)}
 
     def _entries(self, commit: str) -> Iterator[_Entry]:
         """List a commit as a stream: a few small trees can hold each other a billion times."""

@@ -1,63 +1,143 @@
-"""Finding the files of a bundle that Git ignores: their owner may not mean to share them.
+"""Refusing the files of a bundle that Git ignores: their owner may not mean to share them.
 
-They stay in the bundle, because a folder's digest must not depend on a repository around it.
+They are not left out, because a folder's digest must not depend on a repository around it.
 """
 
 import os
 import unicodedata
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
-from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, IgnoreRules
+from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, IgnoreRules, kept_by
 from registry.bundles.secrets import refuse_secrets
 from registry.client.git import ask_git
 from registry.errors import InputError
 from registry.trust.bundle import Bundle
 
 _MAX_NAMED = 20
+_RULES_FILE = ".gitignore"
+# Only a pattern for everything in a folder matches this name.
+_ANY_NAME = "\x01"
 
 
-def screen(bundle: Bundle, folder: Path | None, allowed_secrets: Collection[str]) -> list[str]:
-    """Refuse likely secrets, and return a warning that names any git-ignored files.
+class Place(NamedTuple):
+    """A bundle's paths start at `folder`. `named` is the file or folder that the user asked for."""
 
-    `folder` is where the bundle's paths start on disk, if it was read from there.
-    """
-    ignored = git_ignored(bundle, folder)
+    folder: Path
+    named: Path
+
+
+def screen(bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]) -> None:
+    """Refuse likely secrets, and what Git ignores. `place` is where the bundle was read."""
+    ignored = git_ignored(bundle, place)
     refuse_secrets(bundle, allowed_secrets, ignored)
-    if not ignored:
+    if place:
+        # An ignored `.env*` that comes this far was accepted by its id.
+        accepted = {path for path in ignored if Path(path).name.lower().startswith(".env")}
+        refuse_ignored([path for path in unnamed(bundle, place, ignored) if path not in accepted])
+
+
+def refuse_ignored(paths: list[str]) -> None:
+    if not paths:
+        return
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    raise InputError(
+        f"Git ignores {', '.join(map(repr, paths[:_MAX_NAMED]))}{more}, which may be private.",
+        code="git_ignored",
+        hint=f"Name each on a line of {IGNORE_FILE}: {paths[0]!r} leaves it out, and "
+        f"{'!' + paths[0]!r} publishes it. For all of a folder: 'FOLDER/' or '!FOLDER/**'.",
+        paths=paths,
+    )
+
+
+def git_ignored(bundle: Bundle, place: Place | None) -> list[str]:
+    """Ask Git, which knows what is tracked. Where it cannot say, go by the .gitignore files."""
+    if place is None:
+        rules = [(Path(f.path).parent, f.data) for f in bundle if Path(f.path).name == _RULES_FILE]
+        return sorted(map(str, _matching([Path(file.path) for file in bundle], rules)))
+    folder, top_of = place.folder.resolve(), cache(_work_tree)
+    # A link's target and a nested repository's files have rules of their own.
+    located: defaultdict[Path | None, list[tuple[Path, str]]] = defaultdict(list)
+    for file in bundle:
+        on_disk = folder / bundle.spelling(file.path)
+        for path in {on_disk, on_disk.resolve()}:
+            located[top_of(path.parent)].append((path, file.path))
+    ignored: set[str] = set()
+    for top, files in located.items():
+        paths = [path for path, _ in files]
+        found = _ask(paths) if top else None
+        if found is None:
+            found = _matching(paths, _rule_files(paths, top or place.named.resolve()))
+        ignored.update(name for path, name in files if path in found)
+    return sorted(ignored)
+
+
+def unnamed(bundle: Bundle, place: Place, ignored: list[str]) -> list[str]:
+    """Return the ignored paths that the user has not asked for, by a path or by a `!` line."""
+    folder, named = place.folder.resolve(), place.named.resolve()
+    if not (ignored and named.is_dir()):
         return []
-    named = ", ".join(map(repr, ignored[:_MAX_NAMED]))
-    more = f" and {len(ignored) - _MAX_NAMED:,} more" if len(ignored) > _MAX_NAMED else ""
-    return [f"Git ignores {named}{more}, but a bundle leaves out only what {IGNORE_FILE} names."]
+    paths = {folder / bundle.spelling(path): path for path in ignored}
+    if len(ignored) == len(bundle) and (top := _work_tree(named)):
+        # Asking for an ignored folder waives the lines that ignore it, and no others.
+        files = [*_rule_files(paths, top), *_excludes(top)]
+        rules = [(base, _without_lines_for(named / _ANY_NAME, base, data)) for base, data in files]
+        paths = {path: paths[path] for path in _matching(paths, rules)}
+    for base in (folder, named):
+        is_kept = kept_by(_read(base / IGNORE_FILE))
+        paths = {p: name for p, name in paths.items() if not is_kept(_below(p, base))}
+    return sorted(paths.values())
 
 
-def git_ignored(bundle: Bundle, folder: Path | None) -> list[str]:
-    """Ask Git, which knows what is tracked. Without a repository, read the bundle's own rules."""
-    paths = [file.path for file in bundle]
-    tops = sorted({path.partition("/")[0] for path in paths})
+def _work_tree(folder: Path) -> Path | None:
+    return next((f for f in (folder, *folder.parents) if os.path.lexists(f / ".git")), None)
+
+
+def _ask(paths: list[Path]) -> set[Path] | None:
+    start = Path(os.path.commonpath([path.parent for path in paths]))
+    while start != start.resolve():
+        start = start.parent
+    tops = sorted({path.relative_to(start).parts[0] for path in paths})
     query = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *tops)
-    listed = None if folder is None else ask_git(folder, *query)
-    if listed is None:
-        return _ignored_by_own_rules(bundle)
+    if (listed := ask_git(start, *query)) is None:
+        return None
     names = unicodedata.normalize("NFC", os.fsdecode(listed)).split("\0")
     ignored = {name.removesuffix("/") for name in names}
-    # Git names a link or a nested repository, and not the files below it.
-    return [path for path in paths if not ignored.isdisjoint(_with_parents(path))]
+    # Git names a link, and not the files below it.
+    return {path for path in paths if not ignored.isdisjoint(_with_parents(_below(path, start)))}
 
 
-def _ignored_by_own_rules(bundle: Bundle) -> list[str]:
-    ignored: set[str] = set()
-    for file in bundle:
-        if PurePosixPath(file.path).name != ".gitignore":
-            continue
-        base = file.path.removesuffix(".gitignore")
-        below = (each.path.removeprefix(base) for each in bundle if each.path.startswith(base))
-        rules = _readable_rules(file.data[:MAX_IGNORE_BYTES])
-        for path in below:
-            if any(rules.reason(each, is_folder=each != path) for each in _with_parents(path)):
-                ignored.add(base + path)
-    return sorted(ignored)
+def _rule_files(paths: Collection[Path], top: Path) -> list[tuple[Path, bytes]]:
+    folders = {each for path in paths for each in path.parents if each.is_relative_to(top)}
+    return [(folder, data) for folder in folders if (data := _read(folder / _RULES_FILE))]
+
+
+def _excludes(top: Path) -> Iterator[tuple[Path, bytes]]:
+    """Yield the clone's own rules, and the user's for every repository."""
+    settings = os.environ.get("XDG_CONFIG_HOME") or Path("~/.config").expanduser()
+    users = ("config", "--path", f"--default={settings}/git/ignore", "core.excludesFile")
+    for query in (("rev-parse", "--git-path", "info/exclude"), users):
+        yield top, _read(top / os.fsdecode(ask_git(top, *query) or b"").removesuffix("\n"))
+
+
+def _without_lines_for(path: Path, base: Path, data: bytes) -> bytes:
+    lines = data.splitlines()
+    return b"\n".join(line for line in lines if not _matching([path], [(base, line)]))
+
+
+def _matching(paths: Collection[Path], rule_files: list[tuple[Path, bytes]]) -> set[Path]:
+    found = set()
+    for base, data in rule_files:
+        rules = _readable_rules(data[:MAX_IGNORE_BYTES])
+        for path in (each for each in paths if each.is_relative_to(base)):
+            parts = _with_parents(_below(path, base))
+            if any(rules.excludes(each, is_folder=each != parts[0]) for each in parts):
+                found.add(path)
+    return found
 
 
 def _readable_rules(data: bytes) -> IgnoreRules:
@@ -72,5 +152,13 @@ def _readable_rules(data: bytes) -> IgnoreRules:
     return IgnoreRules(b"\n".join(usable))
 
 
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() and os.access(path, os.R_OK) else b""
+
+
+def _below(path: Path, base: Path) -> str:
+    return unicodedata.normalize("NFC", os.path.relpath(path, base))
+
+
 def _with_parents(path: str) -> list[str]:
-    return [path, *map(str, PurePosixPath(path).parents[:-1])]
+    return [path, *map(str, Path(path).parents[:-1])]

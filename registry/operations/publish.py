@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
+from registry.bundles.intact import refuse_broken_names, refuse_lfs_pointers, respelling_warnings
 from registry.bundles.source import Source
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
@@ -18,21 +19,18 @@ from registry.client.http import text_in
 from registry.client.offline import save_newest
 from registry.client.session import Session
 from registry.errors import CorruptError, InputError, RegistryError
-from registry.operations.git_ignored import screen
+from registry.operations.git_ignored import Place, screen
 from registry.trust.bundle import Bundle, File
 from registry.trust.names import name_part_from
 
 
 class LocalBundle(NamedTuple):
-    """A bundle read from disk, whose paths start at `folder`.
-
-    `default_name` is empty if the path suggests none.
-    """
+    """A bundle as it was read. `default_name` is empty if the path suggests none."""
 
     bundle: Bundle
     default_name: str
     left_out: list[LeftOut]
-    folder: Path | None = None
+    place: Place | None = None
 
 
 class Published(NamedTuple):
@@ -58,11 +56,11 @@ def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
     named = Path(os.path.normpath(path.absolute()))
     if root.kind == "folder":
         bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
-        return LocalBundle(bundle, name_part_from(named.name), left_out, path)
+        return LocalBundle(bundle, name_part_from(named.name), left_out, Place(path, path))
     require_file(str(path), root)
     bundle = Bundle([File(require_encodable(named.name), _read(root), root.executable)])
     refuse_forbidden_paths(bundle)
-    return LocalBundle(bundle, name_part_from(named.stem), [], path.parent)
+    return LocalBundle(bundle, name_part_from(named.stem), [], Place(path.parent, path))
 
 
 def publish(
@@ -72,14 +70,14 @@ def publish(
     *,
     expect: str | None = None,
     allowed_secrets: Collection[str] = (),
-    folder: Path | None = None,
+    place: Place | None = None,
     source: Source | None = None,
 ) -> Published:
     """Make a bundle the name's newest content. A likely secret never leaves this machine.
 
-    `folder` is where the bundle was read, so that Git can say which of its files it ignores.
+    `place` is where the bundle was read, so that Git can say which of its files it ignores.
     """
-    warnings = screen(bundle, folder, allowed_secrets)
+    require_publishable(bundle, place, allowed_secrets)
     read_step(bundle)
     files = [
         {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
@@ -94,10 +92,19 @@ def publish(
     with suppress(RegistryError):
         head = session.log_store().head()
         save_newest(session.offline_state(), name, bundle.digest, head.seq if head else 0)
-    warnings += [str(warning) for warning in answer["warnings"]]
+    warnings = [str(each) for each in (*respelling_warnings(bundle), *answer["warnings"])]
     return Published(
         name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
     )
+
+
+def require_publishable(
+    bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]
+) -> None:
+    """Refuse what must not leave this machine, and what would not arrive as its author has it."""
+    screen(bundle, place, allowed_secrets)
+    refuse_broken_names(bundle)
+    refuse_lfs_pointers(bundle)
 
 
 class _Disk:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.bundles.intact import respelling_warnings
 from registry.bundles.packages import locked_packages
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut
@@ -23,8 +24,7 @@ from registry.errors import (
     RegistryError,
 )
 from registry.operations.bundle_tree import BundleTree, Location
-from registry.operations.git_ignored import screen
-from registry.operations.publish import publish
+from registry.operations.publish import publish, require_publishable
 from registry.packages.installers import PackagesError
 from registry.text.config import decode_text
 from registry.trust.bundle import Bundle
@@ -77,7 +77,7 @@ def sync(
     def send(name: str, bundle: Bundle, location: Location) -> tuple[str, list[BundleWarning]]:
         answer = session.api.check(name)
         newest, reason = text_in(answer, "digest"), text_in(answer, "reason")
-        folder, source = tree.folder_of(location), tree.source_of(location)
+        place, source = tree.place_of(location), tree.source_of(location)
 
         def store() -> list[str]:
             return publish(
@@ -86,7 +86,7 @@ def sync(
                 bundle,
                 expect=newest or "none",
                 allowed_secrets=allowed,
-                folder=folder,
+                place=place,
                 source=source,
             ).warnings
 
@@ -98,7 +98,8 @@ def sync(
                 store()
             return "unchanged", []
         if dry_run:
-            said = screen(bundle, folder, allowed)
+            said = respelling_warnings(bundle)
+            require_publishable(bundle, place, allowed)
             locked_packages(bundle, read_step(bundle))
         else:
             said = store()

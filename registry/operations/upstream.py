@@ -75,7 +75,7 @@ class UpstreamTree(BundleTree):
             raise self._lock_errors[location]
         return super().read(location)
 
-    def folder_of(self, _: Location, /) -> None:
+    def place_of(self, _: Location, /) -> None:
         """Git is never run among fetched files, which could pose as a repository with settings."""
 
     def source_of(self, location: Location, /) -> Source | None:

@@ -134,7 +134,7 @@ class Client:
                 local.bundle,
                 expect=expect,
                 allowed_secrets=_as_strings(allow_secrets, "allow_secrets"),
-                folder=local.folder,
+                place=local.place,
             )
         return Published(
             name=published.name,

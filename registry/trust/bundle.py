@@ -89,6 +89,8 @@ class Bundle:
             for listed in self.listing.files
         }
         self.digest = self.listing.digest
+        #: The paths that were not given in NFC, each with its spelling as given.
+        self.respelled = {path: file.path for path, file in by_path.items() if path != file.path}
 
     def __iter__(self) -> Iterator[File]:
         return iter(self._files.values())
@@ -99,6 +101,10 @@ class Bundle:
     def get(self, path: str) -> File | None:
         """Return the file at exactly this path, if there is one."""
         return self._files.get(path)
+
+    def spelling(self, path: str) -> str:
+        """Return a path as it was given, which is how it is found on disk."""
+        return self.respelled.get(path, path)
 
 
 def normal_path(path: str) -> str:

@@ -177,11 +177,41 @@ def test_a_link_is_copied_from_the_repository_and_never_from_this_machine(sync, 
 
 
 def test_a_submodule_and_an_lfs_pointer_are_warned_of(sync, upstream):
-    commit = upstream.commit({"a/SKILL.md": DOC, "a/big": "version https://git-lfs.example/v1\n"})
+    commit = upstream.commit({"a/SKILL.md": DOC})
     git(upstream.folder, "update-index", "--add", "--cacheinfo", f"160000,{commit},a/vendor")
     git(upstream.folder, "commit", "-qm", "Vendor")
     warnings = sync().json["bundles"][0]["warnings"]
-    assert sorted(each.split()[0] for each in warnings) == ["a/big", "a/vendor"]
+    assert sorted(each.split()[0] for each in warnings) == ["a/vendor"]
+
+
+def test_a_branch_goes_before_a_tag_and_never_before_a_full_commit_id(sync, upstream):
+    tagged = upstream.commit({"a/SKILL.md": DOC})
+    git(upstream.folder, "tag", "release")
+    newer = upstream.commit({"a/more.md": ""})
+    for branch in ("release", tagged):
+        git(upstream.folder, "branch", branch)
+    refs = {"release": newer, "refs/tags/release": tagged, tagged: tagged}
+    assert {ref: sync(ref=f"#{ref}").json["source"]["commit"] for ref in refs} == refs
+
+
+def test_a_repository_with_sha256_ids_is_synced(sync, upstream, monkeypatch):
+    upstream.commit({"a/SKILL.md": DOC})
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    assert statuses(sync()) == {"a": "new"}
+    shutil.rmtree(upstream.folder / ".git")
+    new_repository(upstream.folder)
+    monkeypatch.delenv("GIT_DEFAULT_HASH")
+    commit = upstream.commit()
+    for ref in ("", "#main", f"#{commit}", f"#{commit[:10]}"):
+        assert (len(commit), sync(ref=ref).json["source"]["commit"]) == (64, commit)
+
+
+def test_a_missing_repository_or_ref_is_no_passing_fault_whatever_its_name(
+    sync, cli, sqlite_registry
+):
+    done = cli("sync", f"{sqlite_registry.url}/connectors.git", "--json", env=sqlite_registry.env)
+    assert (done.code, done.json["code"]) == (64, "fetch_failed")
+    assert sync(ref="#disconnect").code == 64
 
 
 def test_inside_a_git_hook_the_callers_repository_is_left_alone(

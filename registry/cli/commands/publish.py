@@ -41,7 +41,7 @@ def handle_publish(args: argparse.Namespace) -> int:
             local.bundle,
             expect=args.expect,
             allowed_secrets=args.allow_secret,
-            folder=local.folder,
+            place=local.place,
         )
     if args.path.expanduser().is_dir():
         warnings = [in_folder(warning, args.path.expanduser()) for warning in published.warnings]

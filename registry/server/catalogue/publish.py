@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from registry.bundles.graph_steps import needed_by
 from registry.bundles.ignore import refuse_forbidden_paths
+from registry.bundles.intact import refuse_broken_names, respelling_warnings
 from registry.bundles.metadata import read_metadata
 from registry.bundles.packages import locked_packages
 from registry.bundles.scripts import require_small_blocks
@@ -51,12 +52,13 @@ def publish(
     caller.require("publish", name)
     refuse_forbidden_paths(bundle)
     refuse_secrets(bundle, allowed_secrets)
+    refuse_broken_names(bundle)
     require_small_blocks(bundle)
     step = read_step(bundle)
     locked_packages(bundle, step)
     needs, described = needed_by(bundle, step), read_metadata(bundle)
     indexed = index.indexed_row(name, bundle, step, described)
-    warnings = list(map(str, bundle_warnings(bundle)))
+    warnings = [*respelling_warnings(bundle), *map(str, bundle_warnings(bundle))]
     is_new_name = False
     with context.write(only=(name, bundle.digest)) as tx:
         request = IdempotentRequest(

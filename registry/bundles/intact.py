@@ -1,0 +1,62 @@
+"""Refusing to publish files that would not arrive as their author has them."""
+
+import json
+import unicodedata
+from collections.abc import Iterator
+
+from registry.bundles.ignore import IGNORE_FILE, kept_by
+from registry.errors import InputError
+from registry.trust.bundle import Bundle
+
+_LFS_POINTER = b"version https://git-lfs."
+_MAX_POINTER_BYTES = 1024
+_MAX_SEARCHED_BYTES = 2**31
+
+
+def refuse_lfs_pointers(bundle: Bundle) -> None:
+    """Refuse Git LFS's stand-in for a file, unless a `!` line asks for it."""
+    rules = bundle.get(IGNORE_FILE)
+    for file in bundle:
+        is_pointer = file.data.startswith(_LFS_POINTER) and len(file.data) < _MAX_POINTER_BYTES
+        if is_pointer and not kept_by(rules.data if rules else b"")(file.path):
+            raise InputError(
+                f"{file.path!r} is only a pointer to Git LFS, and not the file.",
+                code="content_missing",
+                hint=f"Run `git lfs pull` in a clone and publish from there, or name it in "
+                f"{IGNORE_FILE}: {file.path!r} leaves it out, and {'!' + file.path!r} keeps it.",
+                path=file.path,
+            )
+
+
+def refuse_broken_names(bundle: Bundle) -> None:
+    """Refuse a path that becomes NFC while a file spells it otherwise, and so would not find it.
+
+    Other paths pass: macOS lists a name in NFD that its author, and their scripts, write in NFC.
+    """
+    spellings = {each: path for path in bundle.respelled for each in _spellings(bundle, path)}
+    size = sum(len(file.data) for file in bundle) if spellings else 0
+    for count, (spelling, path) in enumerate(spellings.items()):
+        # Past the limit nothing is searched, so the path is refused unless it is renamed.
+        is_costly = count * size > _MAX_SEARCHED_BYTES
+        user = next((file.path for file in bundle if is_costly or spelling in file.data), None)
+        if user is not None:
+            raise InputError(
+                f"{bundle.spelling(path)!a} would be stored as {path!a}, in Unicode's form NFC, "
+                f"but {user!r} {'may name' if is_costly else 'names'} it in the old form.",
+                code="bad_path",
+                hint="Write the name in NFC wherever it is used, and rename the file likewise.",
+                path=ascii(bundle.spelling(path))[1:-1],
+            )
+
+
+def respelling_warnings(bundle: Bundle) -> list[str]:
+    """Name the paths that were given in another form than NFC, which is how they are stored."""
+    paths = ", ".join(map(repr, sorted(bundle.respelled)))
+    return [f"Stored in Unicode's form NFC, as scripts must name it: {paths:.500}"] if paths else []
+
+
+def _spellings(bundle: Bundle, path: str) -> Iterator[bytes]:
+    """Yield each piece of a path that NFC changes, as plain text and with `\\u` escapes."""
+    for piece in bundle.spelling(path).replace(".", "/").split("/"):
+        if not unicodedata.is_normalized("NFC", piece):
+            yield from (piece.encode(), json.dumps(piece)[1:-1].encode())
