@@ -1,8 +1,11 @@
 """The service's config, masking and file permissions, which need no second account."""
 
 import base64
+import json
 import os
 import struct
+import textwrap
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -88,6 +91,59 @@ def test_a_secret_is_masked_inside_a_basic_header(user):
 def test_each_line_of_a_key_is_masked():
     secrets = Secrets(["{\nfirst-line-of-key\nsecond-line-of-key\n}"])
     assert secrets.masked(b"{ second-line-of-key }") == b"{ *** }"
+
+
+LONG = "k/9 ~é>>>???" + "0a1B2c3D4e5F6g7H8i9J" * 3
+ENCODINGS = {
+    "base64": base64.encodebytes,
+    "openssl": lambda data: textwrap.fill(base64.b64encode(data).decode(), 64).encode(),
+    "mail": lambda data: base64.encodebytes(data).replace(b"\n", b"\r\n"),
+    "yaml": lambda data: base64.encodebytes(data).replace(b"\n", b"\n    "),
+    "base64 in json": lambda data: json.dumps(base64.encodebytes(data).decode()).encode(),
+    "url-safe": base64.urlsafe_b64encode,
+    "xxd -p": lambda data: textwrap.fill(data.hex(), 60).encode(),
+    "quote": lambda data: quote(data).encode(),
+    "form": lambda data: quote_plus(data).encode(),
+    "php": lambda data: json.dumps(data.decode()).replace("/", "\\/").encode(),
+}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+def test_an_encoded_secret_is_masked_wherever_lines_and_chunks_end(encode):
+    secrets = Secrets([LONG])
+    for before in range(60):
+        data = encode(f"{'.' * before}{LONG}\n".encode())
+        size, masker = before % 9 * 10 + 1, Masker(secrets)
+        passed = b"".join(masker.feed(data[at : at + size]) for at in range(0, len(data), size))
+        assert passed + masker.feed(b"") == secrets.masked(data)
+        assert secrets.occur_in(data)
+        assert len(secrets.masked(data)) <= len(encode(b"." * (before + 8))) + 8
+
+
+def test_what_is_held_back_does_not_depend_on_the_secret():
+    right = base64.b64encode(LONG.encode())[:76] + b"\n"
+    for line, passed in ((right, b""), (b"A" * 76 + b"\n", b""), (right[:20] + b"\n", None)):
+        assert Masker(Secrets([LONG])).feed(line) == (line if passed is None else passed)
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        '{"type": "service_account", "keys": [{"d": "s3cr3t/value"}]}',
+        '{"private_key": "first line\\ns3cr3t\\/value\\n"}',
+        "[default]\nregion = service_account\naws_secret_access_key = s3cr3t/value\n",
+        "export API_TOKEN='s3cr3t/value'\nexport OTHER=1\n",
+        "postgres://service_account:s3cr3t%2Fvalue@db/app",
+    ],
+)
+def test_a_value_inside_a_secret_is_masked(secret):
+    assert Secrets([secret]).masked(b"service_account s3cr3t/value") == b"service_account ***"
+
+
+@pytest.mark.parametrize(("text", "value"), [("a\n", "a"), ("a\nb\n", "a\nb\n"), ("a\n\n", "a")])
+def test_only_a_secret_of_one_line_loses_its_line_end(tmp_path, text, value):
+    (tmp_path / "secret").write_text(text)
+    assert read_secret(tmp_path / "secret") == value
 
 
 def test_access_lists_and_links_count(tmp_path):
