@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.bench.config import TOML, find_bench
-from registry.client.files import write_atomically
 from registry.client.session import Session
+from registry.client.user_files import replace_seen
 from registry.errors import CorruptError, InputError, NotFoundError
 from registry.schemas.trial import json_digest
 from registry.text.config import Table, parse_json
@@ -125,17 +125,25 @@ def read_bench_lock(bench: Path) -> BenchLock:
     if not path.is_file():
         hint = f"Run: registry bench freeze {bench}"
         raise InputError(f"{bench} has not been frozen.", code="not_frozen", hint=hint)
+    return parse_bench_lock(path, path.read_bytes())
+
+
+def parse_bench_lock(path: Path, data: bytes) -> BenchLock:
     try:
-        table = Table(parse_json(path.read_bytes(), str(path)), str(path))
+        table = Table(parse_json(data, str(path)), str(path))
         return BenchLock(parse_digest(table.text("cohort")), bytes.fromhex(table.text("salt")))
     except (InputError, ValueError):
-        hint = f"Restore it, or start another cohort: registry bench freeze {bench} --new"
-        raise InputError(f"{path} is damaged.", code="bad_lock", hint=hint) from None
+        raise InputError(
+            f"{path} is damaged, or is not a benchmark's lock.",
+            code="bad_lock",
+            hint="Restore it, or move it away and freeze again. If it belongs to another tool, "
+            "rename the benchmark's .toml file.",
+        ) from None
 
 
-def write_bench_lock(bench: Path, lock: BenchLock) -> None:
+def write_bench_lock(path: Path, lock: BenchLock, seen: bytes | None) -> None:
     text = json.dumps({"cohort": lock.cohort, "salt": lock.salt.hex()}, indent=2)
-    write_atomically(lock_path(bench), f"{text}\n".encode(), mode=0o644, durable=True)
+    replace_seen(path.resolve(), f"{text}\n".encode(), seen=seen, mode=0o644)
 
 
 def _shuffled(items: Iterable[str], *salt: object) -> list[str]:

@@ -13,7 +13,7 @@ from registry.bench.cohort import (
     Cohort,
     fetch_cohort,
     lock_path,
-    read_bench_lock,
+    parse_bench_lock,
     write_bench_lock,
 )
 from registry.bench.config import Arm, find_bench
@@ -58,7 +58,10 @@ def freeze(
     Unchanged files give the same cohort again, unless `new` is set.
     """
     file = find_bench(path)
-    salt = os.urandom(16) if new or not lock_path(file).exists() else read_bench_lock(file).salt
+    lock_file = lock_path(file)
+    seen = lock_file.read_bytes() if lock_file.exists() else None
+    earlier = None if seen is None else parse_bench_lock(lock_file, seen)
+    salt = earlier.salt if earlier and not new else os.urandom(16)
     snapshot = take_snapshot(session, file, salt, env)
     for warning in (*snapshot.warnings, *_task_caveats(snapshot)):
         warn(warning)
@@ -83,7 +86,7 @@ def freeze(
         raise ConflictError(message, code="cohort_drifted", hint="Freeze it again.", moved=changed)
     response = session.api.create_cohort(body)
     cohort = fetch_cohort(session, str(response.get("digest")))
-    write_bench_lock(file, BenchLock(cohort.digest, salt))
+    write_bench_lock(lock_file, BenchLock(cohort.digest, salt), seen)
     return cohort, bool(response.get("created"))
 
 

@@ -195,7 +195,13 @@ def _write_instructions(case: Case, arm: Arm, workspace: Path) -> None:
     if case.task and case.task.instructions:
         agents = (role.provider for role in arm.roles if role.is_agent)
         for name in {_INSTRUCTION_FILES.get(provider, "AGENTS.md") for provider in agents}:
-            with (workspace / name).open("a") as file:
+            path = workspace / name
+            # The repository or its set-up may have linked this to a file of the user's.
+            if not path.resolve().is_relative_to(workspace):
+                linked = path.read_bytes() if path.is_file() else b""
+                path.unlink()
+                path.write_bytes(linked)
+            with path.open("a") as file:
                 file.write(f"\n{case.task.instructions}\n")
 
 

@@ -104,3 +104,13 @@ def test_a_task_under_a_hook_leaves_the_callers_index_alone(bench, tasks, cli, t
     bench.edit("tasks/one.yaml", "echo once", "git add -A; echo once")
     done = cli("bench", "warmup", bench.folder, env=bench.env | hook_variables(callers))
     assert (git(callers, "ls-files"), done.code) == ("mine.txt", 0)
+
+
+def test_instructions_are_not_written_through_a_link_to_the_users_file(bench, tasks, tmp_path):
+    (own := tmp_path / "own.md").write_text("Mine.\n")
+    bench.edit("tasks/one.yaml", "- echo once", f"- ln -s {own} AGENTS.md; echo once")
+    bench.freeze()
+    attempts = []
+    bench.run(attempts.append)
+    assert own.read_text() == "Mine.\n"
+    assert any(each.output.startswith("Mine.\n\nBe careful.") for each in attempts)

@@ -172,3 +172,18 @@ def test_a_function_gives_numpys_value_and_is_refused_for_a_type_that_has_none(b
     outputs = {}
     bench.run(lambda attempt: outputs.update({attempt.record.arm: attempt.output}))
     assert outputs == {"a": {"sum": 5, "all": [0, 1]}, "b": 5}
+
+
+def test_another_tools_lock_file_is_never_replaced(bench):
+    bench.write("bench.lock", "version = 6\n")
+    with refused("bad_lock"):
+        bench.freeze(new=True)
+    assert (bench.folder / "bench.lock").read_text() == "version = 6\n"
+    assert not list(bench.session.api.cohorts())
+
+
+def test_a_lock_file_that_arrives_during_the_freeze_is_kept(bench):
+    bench.meddler.after = lambda *_: bench.write("bench.lock", "a colleague's")
+    with refused("file_changed"):
+        bench.freeze()
+    assert (bench.folder / "bench.lock").read_text() == "a colleague's"

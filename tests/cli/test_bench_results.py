@@ -74,3 +74,15 @@ def test_a_damaged_export_is_refused(cli, saved, plan):
     text = json.dumps(export | {"plan": export["plan"] | plan}) if plan else RESULTS
     done = cli("bench", "report", saved("export.json", text), "--json")
     assert (done.code, done.json["code"]) == (64, "bad_export")
+
+
+def test_an_export_replaces_only_an_export(cli, saved):
+    export = saved("export.json", json.dumps(make_export({"old": [(0,)], "new": [(1,)]}).to_json()))
+    cases = saved("cases.json", '[{"id": 1, "input": "A week of work"}]')
+    before = cases.read_bytes()
+    assert cli("bench", "report", export, "--export", cases, "--json").json["code"] == "exists"
+    assert cases.read_bytes() == before
+    Path("link.json").symlink_to(empty := saved("empty.json", ""))
+    for _ in range(2):
+        assert cli("bench", "report", export, "--export", "link.json").code == 0
+    assert json.loads(empty.read_text()) == json.loads(export.read_text())

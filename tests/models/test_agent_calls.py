@@ -126,6 +126,15 @@ def test_a_key_written_to_the_workspace_is_taken_out_and_fails_the_call(agent, r
     assert (workspace / "own.env").read_text() == f"{KEY}\n"
 
 
+def test_the_users_own_key_file_keeps_its_key_when_it_is_moved_or_linked(agent, run, workspace):
+    (workspace / "own.env").write_text(KEY)
+    run(agent("mv own.env moved.env"))
+    with pytest.raises(BadOutputError):
+        run(agent("ln moved.env linked"))
+    assert (workspace / "moved.env").read_text() == KEY
+    assert (workspace / "linked").read_text() == "[key]"
+
+
 @pytest.mark.parametrize(
     ("status", "code", "retryable"), [(1, "agent_failed", False), (75, "provider_failed", True)]
 )

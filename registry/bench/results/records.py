@@ -12,9 +12,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from registry.bench.text_files import read_bytes
-from registry.client.files import write_atomically
-from registry.errors import InputError
-from registry.models.reply import Usage
+from registry.client.user_files import replace_seen
+from registry.errors import ConflictError, InputError
+from registry.models.reply import Usage, at, json_or_none
 from registry.schemas.trial import MAX_TRIALS, PROTOCOL, UNSCORED, check_record
 from registry.text.config import Table, did_you_mean, parse_json
 
@@ -174,10 +174,15 @@ def read_export(path: Path) -> CohortExport:
 
 
 def write_export(path: Path, export: CohortExport) -> None:
-    """Write an export atomically."""
+    """Write an export to a new or empty file, or over an earlier export."""
     data = json.dumps(export.to_json(), indent=1).encode() + b"\n"
     try:
-        write_atomically(path, data, mode=0o666)
+        seen = path.read_bytes() if path.is_file() else None
+        is_other = at(json_or_none(seen), "format") != EXPORT_FORMAT if seen else seen is None
+        if is_other and path.exists():
+            message = f"{path} exists, and is not an export."
+            raise ConflictError(message, code="exists", hint="Name a new file.")
+        replace_seen(path.resolve(), data, seen=seen)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "it is not a file's name"
         raise InputError(f"Cannot write {path}: {reason}.", code=_CODE) from error

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.ignore import IgnoreRules
+from registry.client.user_files import replace_seen
 from registry.models.reply import Edit
 from registry.models.roles import REDACTED
 from registry.trust.bundle import MAX_FILE_BYTES
@@ -49,17 +50,22 @@ def edits_between(
 def remove_new_keys(
     before: dict[str, FileState], after: dict[str, FileState], keys: Sequence[str], workspace: Path
 ) -> list[str]:
-    """Redact keys from files that held none before, and return those paths."""
+    """Redact keys from files that held none before, and return those paths.
+
+    A file that was only moved is still the user's own.
+    """
     held = {path for path, state in before.items() if state.holds_key}
-    leaks = sorted(path for path, state in after.items() if state.holds_key and path not in held)
+    moved = {before[path].content for path in held - after.keys()}
+    leaks = sorted(
+        path
+        for path, state in after.items()
+        if state.holds_key and path not in held and state.content not in moved
+    )
     for path in leaks:
-        file = workspace / path
-        data = file.read_bytes()
+        data = seen = (workspace / path).read_bytes()
         for key in keys:
             data = data.replace(os.fsencode(key), REDACTED.encode())
-        file.chmod(stat.S_IRUSR | stat.S_IWUSR)
-        file.write_bytes(data)
-        file.chmod(stat.S_IMODE(after[path].mode))
+        replace_seen(workspace / path, data, seen=seen)
     return leaks
 
 
