@@ -100,6 +100,14 @@ def refuse_secret_in(text: str, what: str) -> None:
         )
 
 
+def mask_secrets(text: str) -> str:
+    """Replace each secret of a known format with the name of its kind."""
+    data = text.encode(errors="replace")
+    for kind, _, secret in list(_matches(data)):
+        data = data.replace(secret, f"[{kind}]".encode())
+    return data.decode(errors="replace")
+
+
 def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
     for file in bundle:
         data, seen = _as_utf8(file.data), set()

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from registry.models.call import call as call_role
 from registry.models.output import Schema, read_output, schema_violation
 from registry.models.reply import CallError, CallTimedOutError, ProviderError, Reply, retry_delay
-from registry.models.roles import redact_keys
 from registry.models.validation import ContractTimedOutError
 from registry.runner.process import Captured, pause
 from registry.runner.run import run_step
@@ -21,10 +20,11 @@ from registry.schemas.trace import END, Outcome
 from registry.workflow.loader import at_digest
 from registry.workflow.nodes import Call, Effect, Node
 from registry.workflow.state import AttemptFields, GraphRun, as_stop
-from registry.workflow.templates import StopError, as_text, fill, fill_text
+from registry.workflow.templates import StopError, as_text, fill, fill_arguments, fill_text
 
 _T = TypeVar("_T")
 _OUTPUT_LIMIT = 16 * 2**20
+_MASKED_BYTES = 2**17
 _MAX_LISTED = 500
 _MAX_RETRY_DELAY = 300.0
 _VERDICT_SCHEMA = {
@@ -57,7 +57,9 @@ def walk(run: GraphRun, answer: str | None = None) -> None:
 def stop_run(run: GraphRun, error: Exception, where: str = "") -> None:
     """Record in the trace that this error stopped the run."""
     stop = as_stop(error)
-    run.update(outcome=stop.outcome, code=stop.code, detail=run.sanitize(where + stop.detail))
+    run.update(
+        outcome=stop.outcome, code=stop.code, detail=run.sanitize(where + run.mask(stop.detail))
+    )
 
 
 def with_input(node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,9 +158,7 @@ def _run_step(
     run: GraphRun, node: Node, call: Call, values: Mapping[str, Any], fields: AttemptFields
 ) -> str:
     """Run a step through the runner's gate, without provider keys, and return its stdout."""
-    args = [fill_text(arg, values) for arg in call.args]
-    if any("\0" in arg for arg in args):
-        raise StopError("bad_output", "bad_argument", "An argument would hold a NUL character.")
+    args = fill_arguments(call.args, values)
     stdin = "" if call.input is None else as_text(fill(call.input, values))
     keys = run.models.key_variables
     step_run = run_step(
@@ -179,7 +179,7 @@ def _run_step(
     if outcome.timed_out:
         raise StopError("timeout", "timed_out", "It ran past its time limit.", 0)
     if outcome.exit_code:
-        stderr = redact_keys(outcome.stderr.decode(errors="replace"), keys, run.env)
+        stderr = run.mask(outcome.stderr[-_MASKED_BYTES:].decode(errors="replace"))
         detail = f"It exited with {outcome.exit_code}. {stderr.strip()[-500:]}".strip()
         raise StopError("failed", "step_failed", detail, 0)
     if outcome.truncated:
@@ -313,7 +313,9 @@ def _parse_output(text: str, schema: Schema | None, seconds: float) -> Any:
 
 
 def _record_reply(run: GraphRun, reply: Reply, fields: AttemptFields) -> None:
-    commands = [each._replace(command=run.sanitize(each.command)) for each in reply.commands]
+    commands = [
+        each._replace(command=run.sanitize(run.mask(each.command))) for each in reply.commands
+    ]
     edits = [each._replace(path=run.sanitize(each.path)) for each in reply.edits]
     fields["seconds"]["model_wait"] = reply.seconds
     fields["model"] = reply.model and run.sanitize(reply.model)

@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from registry.bundles.secrets import mask_secrets
 from registry.client.files import write_atomically
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
@@ -22,7 +24,7 @@ from registry.home import Home
 from registry.models.agents.base import Harness
 from registry.models.config import ModelMap
 from registry.models.reply import Reply, truncate_middle
-from registry.models.roles import redact_keys
+from registry.models.roles import REDACTED, key_values, redact_keys
 from registry.models.validation import ContractTimedOutError
 from registry.runner.gate import require_trusted
 from registry.schemas.trace import MAX_ATTEMPTS, RUN_ID, Attempt, Phase, Trace, read_trace
@@ -179,9 +181,27 @@ class GraphRun:
         attempts[-1] = replace(attempts[-1], seconds=seconds | {phase: total})
 
     def sanitize(self, text: str) -> str:
-        """Remove secrets from a text and shorten it for the trace, keeping its end."""
-        text = redact_keys(text, {*self.models.key_variables, "REGISTRY_TOKEN"}, self.env)
+        """Remove keys from a text and shorten it for the trace, keeping its end."""
+        text = redact_keys(text, self._key_variables, self.env)
         return truncate_middle(text.encode(errors="replace").decode(), _MAX_DETAIL)
+
+    def mask(self, text: str) -> str:
+        """Mask what may be secret in a message or a command. Every token can read a trace."""
+        for value, name in self._masks.items():
+            text = text.replace(value, name)
+        return mask_secrets(text)
+
+    @property
+    def _key_variables(self) -> set[str]:
+        return {*self.models.key_variables, "REGISTRY_TOKEN"}
+
+    @cached_property
+    def _masks(self) -> dict[str, str]:
+        """Steps get nearly every variable, and a name does not tell whether its value is secret."""
+        names = {value.strip(): f"[{name}]" for name, value in self.env.items()}
+        names |= dict.fromkeys(key_values(self._key_variables, self.env), REDACTED)
+        values = key_values(self.env, self.env)
+        return {v: names[v] for v in values if not (v.startswith("/") and os.path.lexists(v))}
 
     @contextmanager
     def attempt(self, node: str, kind: str, **known: Any) -> Iterator[AttemptFields]:
@@ -205,7 +225,7 @@ class GraphRun:
             seconds = fields["seconds"]
             seconds["routing"] = max(time.monotonic() - began - sum(seconds.values()), 0)
             fields["seconds"] = {phase: round(spent, 6) for phase, spent in seconds.items()}
-            fields["detail"] = self.sanitize(fields.get("detail", ""))
+            fields["detail"] = self.sanitize(self.mask(fields.get("detail", "")))
             state.trace.attempts.append(replace(opened, **fields))
             state.under_way = None
             if self.on_attempt:

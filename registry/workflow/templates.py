@@ -5,7 +5,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from registry.schemas.trace import Outcome
@@ -14,6 +14,7 @@ MISSING: Any = object()
 
 _PLACEHOLDER = re.compile(r"\{\{ *([\w-]+(?:\.[\w-]+)*)(\??) *\}\}")
 _OPENING = re.compile(r"\{\{\s*([\w-]+)[^{}\n]*\}*")
+_OPTION = re.compile(r"--?[A-Za-z]")
 
 
 class StopError(Exception):
@@ -70,6 +71,24 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
 def fill_text(template: str, values: Mapping[str, Any]) -> str:
     """Fill in a text in one pass, so that placeholders inside values are not expanded."""
     return _PLACEHOLDER.sub(lambda match: as_text(_value(match, values)), template)
+
+
+def fill_arguments(templates: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+    """Fill in a step's arguments. Only the graph and the run's input may give it an option."""
+    args = [fill_text(template, values) for template in templates]
+    if any("\0" in arg for arg in args):
+        raise StopError("bad_output", "bad_argument", "An argument would hold a NUL character.")
+    for template, arg in zip(templates, args, strict=True):
+        if template == "--":
+            break
+        roots = {path.partition(".")[0] for path, _ in placeholders(template)}
+        if roots - {"input"} and _OPTION.match(arg) and not template.startswith("-"):
+            detail = (
+                f"The value of {template} would pass for an option. "
+                f'In args, write "--NAME={template}", or put "--" before it.'
+            )
+            raise StopError("bad_output", "bad_argument", detail)
+    return args
 
 
 def as_text(value: Any) -> str:

@@ -226,3 +226,35 @@ def test_a_trace_that_is_not_stored_is_reported_and_sent_later(workshop, cli):
     assert done.json["not_stored"] in done.err
     assert cli("graph", "resume", done.json["id"], env=workshop.env).out == "hi\tyou⟨U+001B⟩\n"
     assert workshop.session.api.run(done.json["id"])["revision"] == 0
+
+
+def test_the_stored_trace_holds_no_variables_value_and_no_known_kind_of_token(workshop):
+    token = "ghp_" + "aZ3kQ9xT7mW2" * 3
+    (workshop.workspace / "token").write_text(token)
+    # The padding cuts the first value in two, where only the end of the text is kept.
+    workshop.add_steps(noisy='printf "$DSN%0420d $DSN $OWN $(cat token)" 0 >&2; exit 1')
+    env = os.environ | {"DSN": "postgres://me:hunter2-hunter2@db/app", "OWN": "/bin"}
+    result = workshop.run(alone(kind="step", step="noisy"), env=env)
+    stored = workshop.session.api.run(result.trace.id)
+    assert stored["detail"].endswith("0 [DSN] /bin [GitHub token]")
+    assert "hunter2" not in str(stored)
+    assert token not in str(stored)
+
+
+@pytest.mark.parametrize(
+    ("args", "text", "code"),
+    [
+        (["{{draft}}"], "--output=notes.md", "bad_argument"),
+        (["{{input.prefix?}}{{draft}}.md"], "-rf", "bad_argument"),
+        (["--", "{{draft}}"], "-rf", None),
+        (["--title={{draft}}", "{{input.text}}"], "-rf", None),
+        (["{{draft}}"], "-1.5", None),
+        (["{{draft}}"], "- a list", None),
+    ],
+)
+def test_a_nodes_output_cannot_pass_for_an_option(workshop, args, text, code):
+    workshop.add_steps(mark="touch ran")
+    mark = {"kind": "step", "step": "mark", "args": args, "next": "end"}
+    nodes = {"draft": GRAPH["nodes"]["draft"] | {"next": "mark"}, "mark": mark}
+    trace = workshop.run({"start": "draft", "nodes": nodes}, text).trace
+    assert (trace.code or None, (workshop.workspace / "ran").exists()) == (code, not code)
