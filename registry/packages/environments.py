@@ -23,7 +23,7 @@ from registry.trust.bundle import Bundle, File
 #: Like every variable that starts with PYTHON, a step never takes it from its caller.
 STARTUP_VARIABLE = "PYTHON_STEP_STARTUP"
 #: Part of every name. Raise it when the same lock should give another environment.
-_LAYOUT = 1
+_LAYOUT = 2
 _REQUIRES_PYTHON = rb"""(?m)^(?:# )?requires-python ?= ?["']([<>=!~][<>=!~\d.*, ]{1,200})["']"""
 
 

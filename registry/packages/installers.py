@@ -1,4 +1,4 @@
-"""Running uv and npm with this machine's index settings and credentials."""
+"""Running uv and npm, with only those of this machine's settings that `machine_settings` lists."""
 
 import os
 import re
@@ -6,25 +6,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from registry.errors import RegistryError
 from registry.text.escape import escape_hidden
 
-# uv's other variables choose what is installed and where, or turn off its hash checks.
-_UV_SETTINGS = (
-    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
-    *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_INSECURE_HOST", "UV_NATIVE_TLS"),
-    *("UV_SYSTEM_CERTS", "UV_HTTP_", "UV_CONCURRENT_", "UV_CACHE_DIR", "UV_NO_CACHE"),
-    *("UV_CONFIG_FILE", "UV_NO_CONFIG"),
-)
-_NOT_FOR_INSTALLERS = (
-    *("UV_", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_OPTIONS", "NODE_PATH", "NODE_ENV"),
-    "REGISTRY_",
-)
 _INDEX_SETTINGS = ("UV_", "PIP_", "NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
 _MAX_CAUSE_LENGTH = 1500
 _POLL_SECONDS = 0.05
@@ -40,6 +29,11 @@ _HINTS = (
         "The index serves other bytes than the lock names. Do not lock again until you know why.",
     ),
     _CREDENTIALS,
+    (
+        r"exclude.newer|with a date before",
+        "A release cut-off rules this version out. Lock an older one, or move the cut-off: "
+        "exclude-newer for uv, and before or min-release-age for npm.",
+    ),
     (
         r"no usable wheels|binary distribution|no-build|building (from )?source",
         "Only wheels are installed. Lock a version that has one for this platform and Python.",
@@ -74,25 +68,50 @@ class Installer(NamedTuple):
 
         uv takes settings and a Python from the folders in and above `cwd`, hence its default.
         """
-        return self.run([self._require("uv"), *arguments], doing=doing, cwd=cwd)
+        import tomlkit
+
+        from registry.packages.machine_settings import uv_settings, variables_from_pip
+
+        argv = [self._require("uv"), *arguments]
+        if "--no-config" in arguments:
+            return self.run(argv, doing=doing, cwd=cwd)
+        with _private_files(tomlkit.dumps(uv_settings(self.env)).encode()) as (settings,):
+            variables = variables_from_pip(self.env) | {"UV_CONFIG_FILE": settings}
+            return self.run(argv, doing=doing, cwd=cwd, variables=variables)
 
     def npm(self, *arguments: str | Path, doing: str, cwd: Path) -> str:
         """Run npm on the project in `cwd`, without any install script, and return its output."""
-        fixed = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
-        argv = [self._require("npm"), *arguments, *fixed, "--no-global", f"--prefix={cwd}"]
-        return self.run(argv, doing=doing, cwd=cwd)
+        from registry.packages.machine_settings import npm_settings
 
-    def run(self, argv: Sequence[str | Path], *, doing: str, cwd: Path = Path("/")) -> str:
-        """Run a program with an installer's variables, and return its output."""
+        npm = self._require("npm")
+        fixed = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+        with _private_files(*map(npm_settings, self._npm_files(npm))) as (user, system):
+            files = (f"--userconfig={user}", f"--globalconfig={system}", f"--prefix={cwd}")
+            # A lock holds an archive's hash, so its address may be anywhere.
+            argv = [npm, *arguments, *fixed, "--allow-remote=all", *files]
+            return self.run(argv, doing=doing, cwd=cwd)
+
+    def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        doing: str,
+        cwd: Path = Path("/"),
+        variables: Mapping[str, str] | None = None,
+    ) -> str:
+        """Run a program with an installer's variables and these, and return its output."""
         import tempfile
 
+        from registry.packages.machine_settings import chosen_variables
+
+        fixed = {"PATH": search_path(self.env), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         name = Path(argv[0]).name
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("a+b") as messages:
             try:
                 process = subprocess.Popen(
                     argv,
                     cwd=cwd,
-                    env=installer_variables(self.env),
+                    env=chosen_variables(self.env) | fixed | dict(variables or {}),
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=messages,
@@ -115,6 +134,20 @@ class Installer(NamedTuple):
 
     def pause(self) -> None:
         self.wait(_POLL_SECONDS)
+
+    def _npm_files(self, npm: str) -> list[Path]:
+        """Return the user's npmrc and the system's. Their places depend on how npm was set up."""
+        places = ("npm_config_userconfig", "npm_config_globalconfig", "npm_config_prefix")
+        answer = self.run(
+            [npm, "config", "get", "userconfig", "globalconfig", "--no-update-notifier"],
+            doing="find its settings",
+            variables={name: value for name, value in self.env.items() if name.lower() in places},
+        )
+        found = re.fullmatch(r"userconfig=(.+)\nglobalconfig=(.+)\n", answer)
+        if not found:
+            message = "npm does not say where its settings are."
+            raise PackagesError(message, hint="See what `npm config get userconfig` prints.")
+        return [Path(each) for each in found.groups()]
 
     def _follow(self, process: subprocess.Popen[bytes], messages: IO[bytes]) -> str:
         said, shown = b"", 0
@@ -152,16 +185,6 @@ def find_installer(name: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=search_path(env))
 
 
-def installer_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the caller's variables as an installer receives them."""
-    kept = {
-        name: value
-        for name, value in env.items()
-        if name.startswith(_UV_SETTINGS) or not name.startswith(_NOT_FOR_INSTALLERS)
-    }
-    return kept | {"PATH": search_path(env), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
-
-
 def is_index_setting(name: str) -> bool:
     """Return whether a variable configures an installer, and so may hold an index's password."""
     return name.upper().startswith(_INDEX_SETTINGS)
@@ -190,6 +213,17 @@ def search_path(env: Mapping[str, str]) -> str:
     # An empty PATH, like an empty or relative part, means the caller's folder.
     parts = [part for part in env.get("PATH", "").split(os.pathsep) if part.startswith("/")]
     return os.pathsep.join(parts) or os.defpath
+
+
+@contextmanager
+def _private_files(*contents: bytes) -> Iterator[list[str]]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"settings-{n}") for n in range(len(contents))]
+        for path, data in zip(paths, contents, strict=True):
+            path.write_bytes(data)
+        yield [*map(str, paths)]
 
 
 def _readable(data: bytes) -> str:

@@ -18,19 +18,22 @@ class PackageIndex:
     """`env` points uv and npm here. `files` are the downloads by name, and `requests` the paths.
 
     With `password` set, only the user `user` with that password is served. `on_download` is
-    called with a file's name before it is sent.
+    called with a file's name before it is sent. A file in `unavailable` is answered with 503.
     """
 
     def __init__(self, url, cache):
         self.url, self.files, self.requests = url, {}, []
         self.password, self.on_download = None, lambda name: None
-        self._projects, self._npm = {}, {}
+        self.unavailable, self._projects, self._npm = set(), {}, {}
         self.env = {
             "UV_DEFAULT_INDEX": f"{url}/simple",
             "UV_CACHE_DIR": str(cache / "uv"),
             "NPM_CONFIG_REGISTRY": f"{url}/npm/",
             "NPM_CONFIG_CACHE": str(cache / "npm"),
             "NPM_CONFIG_FETCH_RETRIES": "0",
+            "PIP_CONFIG_FILE": "/dev/null",
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_FIND_LINKS": "",
         }
 
     def wheel(self, name, version, files=None, requires=()):
@@ -83,6 +86,8 @@ class PackageIndex:
         kind, _, name = unquote(path).strip("/").partition("/")
         if (file := name.rpartition("/")[2]) in self.files:
             self.on_download(file)
+            if file in self.unavailable:
+                return 503, "text/plain", b""
             return 200, "application/octet-stream", self.files[file]
         if kind == "simple" and name in self._projects:
             links = self._projects[name].items()
