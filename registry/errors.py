@@ -103,3 +103,24 @@ class TimedOutError(RegistryError):
     code = "timed_out"
     exit_code = 124
     http_status = 504
+
+
+_BY_STATUS = {
+    kind.http_status: kind
+    for kind in (
+        *(InputError, TooLargeError, UnauthorizedError, ForbiddenError, NotFoundError),
+        *(ConflictError, TrustError, UnreachableError, RateLimitError, TimedOutError),
+    )
+}
+
+
+def error_from(
+    problem: "dict[str, Any]", otherwise: type[RegistryError] = RegistryError
+) -> RegistryError:
+    """Return the error in a problem document. `otherwise` is for a status that has no class."""
+    code, hint = problem["code"], problem.get("next")
+    kind = CorruptError if code == "corrupt" else _BY_STATUS.get(problem["status"], otherwise)
+    error = kind(str(problem.get("detail")), code=code, hint=hint if type(hint) is str else None)
+    standard = ("type", "title", "status", "code", "detail", "next")
+    error.details = {key: value for key, value in problem.items() if key not in standard}
+    return error

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from benchmarks.faults.command import Site
-from registry.client.http import StdlibTransport
+from registry.client.connection import Request
 from registry.client.settings import read_saved
+from registry.client.transport import HttpTransport
 from registry.home import Home
 from registry.operations.approve import signer_for
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptSeconds
@@ -46,7 +47,7 @@ class Caller:
 
     def __init__(self, url: str, token: str) -> None:
         self.url, self.token = url, token
-        self._transport = StdlibTransport(url)
+        self._transport = HttpTransport(url)
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +58,7 @@ class Caller:
     def send(self, method: str, target: str, body: Any = None, token: str | None = None) -> Reply:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Authorization": f"Bearer {token or self.token}"}
-        status, answer, _ = self._transport.send(method, target, headers, data)
+        status, answer, _ = self._transport.send(Request(method, target, headers, data))
         return Reply(status, json.loads(answer) if answer.startswith(b"{") else None)
 
     def check(self, name: str, token: str | None = None) -> Reply:

@@ -15,7 +15,8 @@ from benchmarks.speed.beside_peers import run_script
 from benchmarks.speed.figures import Figure, at_most, duration, expect, interleaved
 from benchmarks.speed.filling import VERSIONS_A_NAME, History, name_of
 from benchmarks.speed.stage import Served, Stage
-from registry.client.http import StdlibTransport
+from registry.client.connection import Request
+from registry.client.transport import HttpTransport
 from tests.support.skill_trees import write_skill_tree
 
 _PEER = "a tenth"
@@ -27,7 +28,7 @@ class Visitor:
     """One connection to a registry, and the requests that are timed on it."""
 
     def __init__(self, served: Served) -> None:
-        self._served, self._transport = served, StdlibTransport(served.url)
+        self._served, self._transport = served, HttpTransport(served.url)
         self._approver = Approver(served.filled.key, served.filled.log)
 
     def close(self) -> None:
@@ -75,7 +76,7 @@ class Visitor:
         return json.loads(self._send(target, {"Authorization": f"Bearer {self._served.token}"}))
 
     def _send(self, target: str, headers: dict[str, str]) -> bytes:
-        status, answer, _ = self._transport.send("GET", target, headers, None)
+        status, answer, _ = self._transport.send(Request("GET", target, headers))
         expect(status == 200, f"{target}: {status} {answer!r}")
         return answer
 

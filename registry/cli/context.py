@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings, load_settings
 
@@ -13,9 +12,7 @@ if TYPE_CHECKING:
 
 
 def connect(settings: Settings | None = None) -> Session:
-    """Open a single-threaded session on one connection, which imports faster than httpx."""
-    settings = settings or load_settings()
-    return Session(settings, StdlibTransport(settings.url))
+    return Session(settings or load_settings())
 
 
 @contextmanager

@@ -15,7 +15,7 @@ MAX_PAGE = 1000
 class Endpoints:
     """Reached as `session.api`. A list is an iterator that fetches each page when it is needed.
 
-    A write is retried only where the server applies it once.
+    `post_idempotent` is only for a write that the server recognises when it comes again.
     """
 
     def __init__(self, http: HttpApi) -> None:
@@ -74,8 +74,8 @@ class Endpoints:
     ) -> Json:
         body, allowed = {"name": name, "files": files}, list(allowed_secrets)
         claim: Json = {f"source_{key}": text for key, text in (source or {}).items()}
-        return self._http.post(
-            "/v1/versions", body, retry=True, expect=expect, allow_secret=allowed, **claim
+        return self._http.post_idempotent(
+            "/v1/versions", body, expect=expect, allow_secret=allowed, **claim
         )
 
     def versions_from(self, url: str) -> Iterator[Json]:
@@ -83,8 +83,9 @@ class Endpoints:
         return self._list("/v1/sources", url=url)
 
     def purge(self, digests: Collection[str], reason: str) -> Json:
+        # A second purge finds no files, and so could not say which of them other bundles keep.
         body = {"digests": sorted(digests), "reason": reason}
-        return self._http.post("/v1/purges", body, retry=True)
+        return self._http.post("/v1/purges", body)
 
     # Review
 
@@ -98,7 +99,7 @@ class Endpoints:
         return self._http.get("/v1/evidence", name=name, digest=digest)
 
     def report_evidence(self, report: Mapping[str, Any]) -> Json:
-        return self._http.post("/v1/evidence", report, retry=True)
+        return self._http.post("/v1/evidence", report)
 
     def impact(self, refs: Sequence[str], label: str | None = None) -> Json:
         return self._http.get("/v1/impact", ref=refs, label=label)
@@ -108,8 +109,8 @@ class Endpoints:
     ) -> Json:
         """Revoke or reject. `shown` is what an `impact` `covered`, and must still hold."""
         body = {"refs": refs, "reason": reason, "label": label}
-        return self._http.post(
-            "/v1/refusals", body | ({"shown": shown} if shown else {}), retry=True
+        return self._http.post_idempotent(
+            "/v1/refusals", body | ({"shown": shown} if shown else {})
         )
 
     # The log
@@ -122,13 +123,13 @@ class Endpoints:
 
     def append(self, entry: Mapping[str, Any], **options: bool) -> Json:
         """Append a signed entry. The options are `republish` and `revoke_earlier`."""
-        return self._http.post("/v1/log", {**entry, **options}, retry=True)
+        return self._http.post_idempotent("/v1/log", {**entry, **options})
 
     def push_log(self, entries: Sequence[Mapping[str, Any]]) -> Json:
-        return self._http.post("/v1/log/push", {"entries": entries}, retry=True)
+        return self._http.post_idempotent("/v1/log/push", {"entries": entries})
 
     def confirm_log(self, head_hash: str) -> Json:
-        return self._http.post("/v1/log/confirm", {"head": head_hash}, retry=True)
+        return self._http.post_idempotent("/v1/log/confirm", {"head": head_hash})
 
     # Approvers
 
@@ -156,7 +157,7 @@ class Endpoints:
         return self._http.post(path, {"reason": reason} | ({"holder": holder} if holder else {}))
 
     def preview_trust_change(self, kind: str, body: Json) -> Json:
-        return self._http.post("/v1/trust-changes/preview", {"kind": kind, "body": body})
+        return self._http.post_idempotent("/v1/trust-changes/preview", {"kind": kind, "body": body})
 
     def create_challenge(self) -> Json:
         return self._http.post("/v1/challenges")
@@ -181,7 +182,7 @@ class Endpoints:
         return self._http.post("/v1/health", result)
 
     def send_receipts(self, receipts: Sequence[Mapping[str, Any]]) -> Json:
-        return self._http.post("/v1/receipts/batch", {"items": receipts})
+        return self._http.post_idempotent("/v1/receipts/batch", {"items": receipts}, patient=False)
 
     def search_receipts(self, limit: int, **filters: Any) -> Json:
         """The filters are `name`, `digest`, `caller` and `since`."""
@@ -191,7 +192,7 @@ class Endpoints:
         return self._http.get(f"/v1/runs/{_segment(run_id)}")
 
     def store_run(self, trace: Mapping[str, Any]) -> Json:
-        return self._http.post("/v1/runs", trace, retry=True)
+        return self._http.post_idempotent("/v1/runs", trace)
 
     # Benchmarks. `cohort` is a cohort's digest.
 
@@ -202,7 +203,7 @@ class Endpoints:
         return self._http.get(_cohort_path(cohort))
 
     def create_cohort(self, body: Mapping[str, Any]) -> Json:
-        return self._http.post("/v1/cohorts", body, retry=True)
+        return self._http.post_idempotent("/v1/cohorts", body)
 
     def attempts(self, cohort: str) -> Iterator[Json]:
         return self._list(f"{_cohort_path(cohort)}/attempts", 500)
@@ -211,10 +212,10 @@ class Endpoints:
         return self._http.get(f"{_cohort_path(cohort)}/attempts/{_segment(key)}")
 
     def store_intent(self, cohort: str, intent: Mapping[str, Any]) -> Json:
-        return self._http.post(f"{_cohort_path(cohort)}/intents", intent, retry=True)
+        return self._http.post_idempotent(f"{_cohort_path(cohort)}/intents", intent)
 
     def store_record(self, cohort: str, record: Mapping[str, Any]) -> Json:
-        return self._http.post(f"{_cohort_path(cohort)}/records", record, retry=True)
+        return self._http.post_idempotent(f"{_cohort_path(cohort)}/records", record)
 
     def store_report(self, cohort: str, report: Mapping[str, Any]) -> Json:
         return self._http.post(f"{_cohort_path(cohort)}/report", {"report": report})

@@ -1,170 +1,17 @@
-"""HTTP for the client: JSON requests, errors from problem documents, and TLS.
+"""JSON requests to the registry, and the errors that its answers mean."""
 
-The transport here is a single `Connection`, because httpx is too slow to import for `check` and
-`run`. The other transport is in `httpx_transport`.
-"""
-
-import base64
 import json
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, Protocol
-from urllib.parse import unquote, urlencode, urlsplit
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+from urllib.parse import urlencode
 
-from registry import errors
-from registry.client.connection import MAX_RESPONSE_BYTES as MAX_RESPONSE_BYTES
-from registry.client.connection import Connection, redirect_target
-from registry.client.connection import Response as Response
-from registry.client.proxies import ignores_upper_case, proxy_for, sandbox_proxy_for
-from registry.errors import RegistryError, UnreachableError
+from registry.client.connection import Request, Response, redirect_target
+from registry.client.transport import NoAnswerError, Transport
+from registry.errors import RegistryError, TooLargeError, UnreachableError, error_from
 
-if TYPE_CHECKING:
-    import ssl
-
-CONNECT_TIMEOUT = 5.0
-_READ_TIMEOUT = 15.0
-#: The server runs one write at a time, and a publish can be large.
-_WRITE_TIMEOUT = 120.0
 _RETRY_PAUSES = (0.2, 1.0)
-_ERRORS: dict[int, type[RegistryError]] = {
-    kind.http_status: kind
-    for kind in (
-        errors.InputError,
-        errors.UnauthorizedError,
-        errors.ForbiddenError,
-        errors.NotFoundError,
-        errors.ConflictError,
-        errors.TooLargeError,
-        errors.TrustError,
-        errors.RateLimitError,
-    )
-}
-_STANDARD_FIELDS = ("type", "title", "status", "detail", "code", "next")
-
-
-class Transport(Protocol):
-    """Sends requests to one server. It follows no redirect, so a token goes nowhere else."""
-
-    def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Response:
-        """Return whatever the server answers, or raise UnreachableError."""
-
-    def close(self) -> None: ...
-
-
-def timeout_for(method: str) -> float:
-    return _READ_TIMEOUT if method == "GET" else _WRITE_TIMEOUT
-
-
-def way_out_of_sandbox(url: str) -> str | None:
-    """Return a sandbox's proxy for a loopback server that takes no direct connection.
-
-    The server may simply be down, and the proxy may pass requests on to another machine. So it is
-    used only if the server answers through it, to a request that carries no token.
-    """
-    if proxy := sandbox_proxy_for(url):
-        with closing(StdlibTransport(url, proxy)) as probe, suppress(RegistryError):
-            if HttpApi(url, None, probe).get("/healthz").get("status") == "ok":
-                return proxy
-    return None
-
-
-def tls_context() -> "ssl.SSLContext":
-    """Trust the system's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR."""
-    import ssl
-
-    return ssl.create_default_context()
-
-
-def unreachable(url: str, cause: object, proxy: str | None = None) -> UnreachableError:
-    # Whatever comes before an @ is a password.
-    route = f" through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
-    if not proxy and os.environ.get("HTTP_PROXY") and ignores_upper_case(url):
-        route = " directly (as for curl, http_proxy counts only in lower case)"
-    return UnreachableError(
-        f"Cannot reach {url}{route}: {cause}.",
-        hint="Check the address with `registry status`. A local registry starts with "
-        "`registry serve`. An agent's sandbox may block even localhost.",
-    )
-
-
-class StdlibTransport:
-    """One connection, kept open between requests. Not for use from several threads."""
-
-    def __init__(self, url: str, proxy: str | None = None) -> None:
-        self._url, self._proxy = url, proxy
-        self._prefix = ""
-        self._headers = {"Host": urlsplit(url).netloc, "Accept-Encoding": "identity"}
-        self._connection: Connection | None = None
-
-    def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Response:
-        try:
-            if self._connection is not None:
-                try:
-                    return self._exchange(self._connection, method, target, headers, body)
-                except ConnectionError:
-                    self.close()  # The server closed it while it was idle.
-            self._connection = self._open()
-            return self._exchange(self._connection, method, target, headers, body)
-        except (OSError, ValueError) as error:
-            self.close()
-            raise unreachable(self._url, error, self._proxy) from error
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
-    def _exchange(
-        self,
-        connection: Connection,
-        method: str,
-        target: str,
-        headers: Mapping[str, str],
-        body: bytes | None,
-    ) -> Response:
-        headers, timeout = {**headers, **self._headers}, timeout_for(method)
-        response = connection.request(method, self._prefix + target, headers, body, timeout)
-        if not connection.is_reusable:
-            self.close()
-        return response
-
-    def _open(self) -> Connection:
-        self._proxy = self._proxy or proxy_for(self._url)
-        try:
-            return self._connect()
-        except OSError:
-            if self._proxy or not (proxy := way_out_of_sandbox(self._url)):
-                raise
-        self._proxy = proxy
-        return self._connect()
-
-    def _connect(self) -> Connection:
-        server, proxy = urlsplit(self._url), self._proxy
-        peer = urlsplit(proxy or self._url)
-        port = peer.port or (443 if peer.scheme == "https" else 80)
-        credentials = {}
-        if peer.username:
-            secret = f"{unquote(peer.username)}:{unquote(peer.password or '')}".encode()
-            credentials["Proxy-Authorization"] = "Basic " + base64.b64encode(secret).decode()
-        connection = Connection(peer.hostname or "", port, CONNECT_TIMEOUT)
-        if server.scheme == "http":
-            self._prefix, self._headers = self._url if proxy else "", self._headers | credentials
-            return connection
-        try:
-            if proxy:
-                address = server.netloc if server.port else f"{server.netloc}:443"
-                connection.tunnel(address, credentials)
-            connection.start_tls(tls_context(), server.hostname or "")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
 
 
 class HttpApi:
@@ -180,8 +27,8 @@ class HttpApi:
 
     def get(self, path: str, *, also: Collection[int] = (), **query: Any) -> dict[str, Any]:
         """Return a JSON object. `also` lists failing statuses that carry an answer."""
-        response = self._transport.send("GET", _target(path, query), self._headers, None)
-        return self._answer(response, also)
+        request = Request("GET", _target(path, query), self._headers)
+        return self._answer(self._transport.send(request), also)
 
     def items(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
         """Yield every item of a paged list."""
@@ -196,65 +43,95 @@ class HttpApi:
             cursor = page["next_cursor"]
 
     def download(self, path: str) -> bytes:
-        response = self._transport.send("GET", path, self._headers, None)
+        response = self._transport.send(Request("GET", path, self._headers))
         if response.status != 200:
-            raise self._error(response, _json_object(response.body))
+            raise self._error(response)
         return response.body
 
-    def post(
-        self, path: str, body: Any = None, *, retry: bool = False, **query: Any
-    ) -> dict[str, Any]:
-        """Send JSON. Only a request that the server applies once may `retry`.
+    def post(self, path: str, body: Any = None) -> dict[str, Any]:
+        """Send JSON once."""
+        return self._write_once(self._json_request(path, body))
 
-        Every attempt carries the same idempotency key.
+    def post_idempotent(
+        self, path: str, body: Any, *, patient: bool = True, **query: Any
+    ) -> dict[str, Any]:
+        """Send JSON that the server applies once, by its idempotency key or by its content.
+
+        If `patient`, it is sent again after a pause while the server is unreachable.
         """
-        headers = self._headers | {
-            "Content-Type": "application/json",
-            "Idempotency-Key": os.urandom(16).hex(),
-        }
-        request = ("POST", _target(path, query), headers, json.dumps(body).encode())
-        for pause in _RETRY_PAUSES if retry else ():
-            try:
-                return self._answer(self._transport.send(*request))
-            except UnreachableError:
-                time.sleep(pause)
-        return self._answer(self._transport.send(*request))
+        request = self._json_request(_target(path, query), body)
+        headers = {**request.headers, "Idempotency-Key": os.urandom(16).hex()}
+        request = request._replace(headers=headers, is_idempotent=True)
+        return self._write_until_answered(request, _RETRY_PAUSES if patient else ())
 
     def delete(self, path: str) -> dict[str, Any]:
-        return self._answer(self._transport.send("DELETE", path, self._headers, None))
+        return self._write_once(Request("DELETE", path, self._headers))
+
+    def _json_request(self, target: str, body: Any) -> Request:
+        headers = self._headers | {"Content-Type": "application/json"}
+        return Request("POST", target, headers, json.dumps(body).encode())
+
+    def _write_once(self, request: Request) -> dict[str, Any]:
+        try:
+            return self._answer(self._transport.send(request))
+        except NoAnswerError as error:
+            raise RegistryError(
+                f"{error.message} {request.method} {request.target} may have taken effect.",
+                code="outcome_unknown",
+                hint="Look at whether it did, since a second request would count too. "
+                "An admin sees every change with `registry activity`.",
+            ) from error
+
+    def _write_until_answered(self, request: Request, pauses: Sequence[float]) -> dict[str, Any]:
+        lost = None
+        for pause in (0, *pauses):
+            time.sleep(pause)
+            try:
+                return self._answer(self._transport.send(request))
+            except NoAnswerError as error:
+                lost = error
+            except UnreachableError as error:
+                refusal = error
+        if lost is None:
+            raise refusal
+        message = f"{lost.message} The request may have taken effect."
+        hint = "Once the server answers, look at whether it did."
+        raise UnreachableError(message, hint=hint, outcome="unknown") from lost
 
     def _answer(self, response: Response, also: Collection[int] = ()) -> dict[str, Any]:
-        answer = _json_object(response.body)
+        answer = response.json()
         if answer is not None and (
             200 <= response.status < 300 or (response.status in also and "code" not in answer)
         ):
             return answer
-        raise self._error(response, answer)
+        raise self._error(response)
 
-    def _error(self, response: Response, problem: dict[str, Any] | None) -> RegistryError:
-        status = response.status
-        if 300 <= status < 400 and response.location:
-            place = redirect_target(response.location)
-            return UnreachableError(
-                f"{self.url} answered with HTTP {status}, a redirect to {place}.",
-                hint="No redirect is followed. If the registry has moved there, use that address. "
-                "If it is a sign-in page, have the proxy let /v1 through.",
-            )
-        if problem is None or not isinstance(problem.get("code"), str):
-            if status == 413:
-                return errors.TooLargeError(f"A proxy before {self.url} refuses a body this large.")
-            return UnreachableError(
-                f"{self.url} answered with HTTP {status}, and not as a registry does.",
-                hint="Check the address, and any proxy in between.",
-            )
-        kind = _ERRORS.get(status, UnreachableError)
-        error = (errors.CorruptError if problem["code"] == "corrupt" else kind)(
-            str(problem.get("detail")), code=problem["code"], hint=text_in(problem, "next")
+    def _error(self, response: Response) -> RegistryError:
+        # An error of the server's own, such as a crash, can come after it has committed.
+        fault = NoAnswerError if response.status == 500 else UnreachableError
+        return error_in(response, self.url, "registry", otherwise=fault)
+
+
+def error_in(
+    response: Response, url: str, server: str, otherwise: type[RegistryError] = RegistryError
+) -> RegistryError:
+    """Return the error in an answer: the server's problem document, or what a proxy said."""
+    status, problem = response.status, response.json() or {}
+    if 300 <= status < 400 and response.location:
+        return UnreachableError(
+            f"{url} answered with HTTP {status}, a redirect to "
+            f"{redirect_target(response.location)}.",
+            hint=f"No redirect is followed. If the {server} has moved there, use that address. "
+            "If it is a sign-in page, have the proxy let /v1 through.",
         )
-        error.details = {
-            key: value for key, value in problem.items() if key not in _STANDARD_FIELDS
-        }
-        return error
+    if text_in(problem, "code"):
+        return error_from(problem | {"status": status}, otherwise)
+    if status == 413:
+        return TooLargeError(f"A proxy before {url} refuses a body this large.")
+    # A proxy that lost the server, or gave up waiting, cannot know what the server did.
+    kind = UnreachableError if 300 <= status < 500 else NoAnswerError
+    message = f"{url} answered with HTTP {status}, and not as a {server} does."
+    return kind(message, hint="Check the address, and any proxy in between.")
 
 
 def text_in(answer: dict[str, Any], key: str) -> str | None:
@@ -267,11 +144,3 @@ def _target(path: str, query: dict[str, Any]) -> str:
     present = {key: value for key, value in query.items() if value is not None}
     encoded = urlencode(present, doseq=True, errors="replace")
     return f"{path}?{encoded}" if encoded else path
-
-
-def _json_object(body: bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(body)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None

@@ -3,13 +3,13 @@
 import json
 import sys
 import time
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client.connection import Request, Response
 from registry.client.files import write_atomically
-from registry.client.http import Response, text_in
+from registry.client.http import text_in
 from registry.client.marks import mark_outdated, read_unmarked, require_markable
 from registry.errors import RegistryError, UnreachableError
 from registry.trust.bundle import digest_of
@@ -78,9 +78,7 @@ class OfflineState:
 class NoTransport:
     """The transport of an offline session. It refuses every request."""
 
-    def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Response:
+    def send(self, request: Request) -> Response:
         raise UnreachableError("This client is in offline mode.")
 
     def close(self) -> None:

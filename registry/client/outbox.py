@@ -15,7 +15,6 @@ from typing import Any
 
 from registry.client.endpoints import Endpoints
 from registry.client.files import write_atomically
-from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
@@ -91,18 +90,16 @@ def _forbidden_marker(settings: Settings) -> Path:
 def _send_or_queue(session: Session, receipt: Receipt) -> str | None:
     """Send a receipt with some queued ones, and return its result. If none comes, queue it."""
     settings, api = session.settings, session.api
-    finished, abandoned = threading.Event(), threading.Event()
+    finished = threading.Event()
     results: list[str] = []
     timeout = min(max(3 * receipt.seconds.lookup, SEND_TIMEOUT[0]), SEND_TIMEOUT[1])
 
     def send() -> None:
-        # The session may be closed while an abandoned request is still in flight.
+        # No receipt is worth a traceback after the step's output.
         with suppress(Exception):
             backlog = _of_this_token(settings, _outbox(settings))[:_BATCH_SIZE]
             results.extend(_send_batch(settings, api, backlog, [receipt.to_json()]) or ())
         finished.set()
-        if abandoned.is_set():
-            api.close()
 
     try:
         # A thread bounds the whole wait, where a socket's timeout bounds only each part of it.
@@ -110,12 +107,6 @@ def _send_or_queue(session: Session, receipt: Receipt) -> str | None:
             threading.Thread(target=send, daemon=True).start()
             finished.wait(timeout)
     finally:
-        if not finished.is_set() and isinstance(session.transport, StdlibTransport):
-            # Its one connection is still in use, and must not answer a later request.
-            abandoned.set()
-            session.use(StdlibTransport(settings.url))
-        if finished.is_set() and abandoned.is_set():
-            api.close()
         if not results:
             _queue(settings, receipt)
     return results[-1] if results else None
@@ -143,8 +134,7 @@ def _send_batch(
     settings: Settings, api: Endpoints, queued: list[Path], new: list[dict[str, Any]]
 ) -> list[str] | None:
     """Send one batch, and return each result if they are final. The server ignores duplicates."""
-    readable = {path: receipt for path in queued if (receipt := _read(path))}
-    items = [*readable.values(), *new]
+    items = [*filter(None, map(_read, queued)), *new]
     try:
         results = api.send_receipts(items).get("results")
     except RegistryError as error:
@@ -156,11 +146,6 @@ def _send_batch(
     else:
         if not isinstance(results, list) or len(results) != len(items):
             return None
-        # An older server limits receipts to a prefix, and the token that queued one may cover it.
-        answers = zip(readable, results, strict=False)
-        refused = [path for path, result in answers if result == "outside_prefix"]
-        queued = [path for path in queued if path not in refused]
-        queued += _of_this_token(settings, refused)
     for path in queued:
         with suppress(OSError):
             path.unlink()

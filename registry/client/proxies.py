@@ -22,10 +22,16 @@ def proxy_for(url: str) -> str | None:
     return _read_proxy(variable)
 
 
-def ignores_upper_case(url: str) -> bool:
-    """Say whether HTTP_PROXY would apply to a URL, if only it were in lower case."""
+def describe_route(url: str, proxy: str | None) -> str:
+    """Name a server and the way to it, for an error."""
+    if proxy:
+        # Whatever comes before an @ is a password.
+        return f"{url} through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}"
     host = urlsplit(url).hostname or ""
-    return url.startswith("http:") and not (_is_loopback(host) or _is_exempt(host))
+    would_apply = url.startswith("http:") and not (_is_loopback(host) or _is_exempt(host))
+    if would_apply and os.environ.get("HTTP_PROXY"):
+        return f"{url} directly (as for curl, http_proxy counts only in lower case)"
+    return url
 
 
 def sandbox_proxy_for(url: str) -> str | None:

@@ -6,11 +6,12 @@ from typing import Self
 
 from registry.client.cache import Cache
 from registry.client.endpoints import Endpoints
-from registry.client.http import HttpApi, Transport
+from registry.client.http import HttpApi
 from registry.client.lockfile import Lock
 from registry.client.log import LogStore, follow
 from registry.client.offline import NoTransport, OfflineState
 from registry.client.settings import Settings
+from registry.client.transport import HttpTransport, Transport
 from registry.trust.bundle import Bundle
 from registry.trust.log import Log
 from registry.trust.statements import Head
@@ -19,15 +20,11 @@ _MAX_EXCERPTS = 2000
 
 
 class Session:
-    """With the default transport, which is httpx, threads can share a session."""
+    """Threads can share a session."""
 
-    def __init__(self, settings: Settings, transport: Transport | None = None) -> None:
-        if transport is None:
-            from registry.client.httpx_transport import HttpxTransport
-
-            transport = HttpxTransport(settings.url)
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.use(transport)
+        self._use(HttpTransport(settings.url))
         #: `under` sets these two.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
@@ -51,7 +48,7 @@ class Session:
     def under(self, lock: Lock | None = None, max_offline_age: int | None = None) -> Self:
         """Return a view that enforces a lock file's pin and head, or that stays offline.
 
-        It shares this session's connection, and needs no closing.
+        It shares this session's connections, and needs no closing.
         """
         from copy import copy
 
@@ -60,12 +57,10 @@ class Session:
             view.lock, view.settings = lock, self.settings.with_pin(str(lock.path), lock.pin)
         if max_offline_age is not None:
             view.max_offline_age = max_offline_age
-            view.use(NoTransport())
+            view._use(NoTransport())
         return view
 
-    def use(self, transport: Transport) -> None:
-        """Switch to another transport. The old one is left open."""
-        self.transport = transport
+    def _use(self, transport: Transport) -> None:
         self.remote = HttpApi(self.settings.url, self.settings.token, transport)
         self.api = Endpoints(self.remote)
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from registry.client.http import MAX_RESPONSE_BYTES, tls_context
+from registry.client.connection import MAX_RESPONSE_BYTES
 from registry.client.proxies import proxy_for
 from registry.models.output import Schema, prompt_with_schema, wants_json
 from registry.models.reply import (
@@ -145,6 +145,8 @@ def _exchange(
 ) -> tuple[_Response | Failure, float]:
     """Send the request on a thread, since httpx times out each read, not the whole response."""
     import httpx
+
+    from registry.tls import tls_context
 
     timed_out = Failure("timed_out", f"the limit is {timeout:g} s")
     if timeout <= 0:

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import registry
 from registry.client import settings as client_settings
 from registry.client.endpoints import Endpoints
-from registry.client.http import HttpApi, StdlibTransport, text_in
+from registry.client.http import HttpApi, text_in
 from registry.client.session import Session
 from registry.client.settings import Settings
+from registry.client.transport import HttpTransport
 from registry.errors import RegistryError
 from registry.operations.permissions import Account, changeable
 from registry.remote.call import Runner
@@ -149,7 +150,7 @@ def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Prote
 
 def _check_pages(public_url: str) -> Finding:
     try:
-        with closing(HttpApi(public_url, None, StdlibTransport(public_url))) as anonymous:
+        with closing(HttpApi(public_url, None, HttpTransport(public_url))) as anonymous:
             Endpoints(anonymous).healthz()
             try:
                 anonymous.download("/sign-in")

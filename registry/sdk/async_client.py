@@ -16,8 +16,7 @@ from registry.sdk.results import Details, Match, Published, RunResult, Verdict
 
 _Result = TypeVar("_Result")
 
-# Steps have threads of their own, so that long ones never hold up a check. Together the two stay
-# within httpx's pool of 100 connections.
+# Steps have threads of their own, so that long ones never hold up a check.
 _MAX_REQUESTS = 16
 _MAX_RUNS = 64
 # How long to wait for a cancelled run. Only a pending request is slower, and it starts no step.

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi, text_in
-from registry.client.httpx_transport import HttpxTransport
+from registry.client.transport import HttpTransport
 from registry.errors import RegistryError, UnauthorizedError
 from registry.remote import frames
 from registry.remote.connection import Json
@@ -74,7 +74,7 @@ class _Admission:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._transport = HttpxTransport(service.settings.url)
+        self._transport = HttpTransport(service.settings.url)
         self._threads = ThreadPoolExecutor(service.config.limits.runs + service.config.limits.queue)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -5,13 +5,11 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from queue import Empty, SimpleQueue
 
-from registry.client.http import StdlibTransport
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
@@ -44,8 +42,7 @@ class Service:
         self.queue = RunQueue(config.limits.runs, config.limits.queue)
         self.scratch = folder / "runs"
         self._keys = KeyStore(folder / "keys")
-        self._shared = Session(settings, StdlibTransport(settings.url))
-        self._idle: SimpleQueue[Session] = SimpleQueue()
+        self._session = Session(settings)
 
     def status(self, caller: str) -> Json:
         """Describe what a caller may do. It names secrets, and not their files."""
@@ -93,7 +90,7 @@ class Service:
             write_files(folder, request.files)
             host = _Host(self, caller, request, relay, stack, channel.confirm)
             done = run_step(
-                stack.enter_context(self._session()),
+                self._session,
                 request.ref,
                 request.args,
                 entry=request.entry,
@@ -107,20 +104,6 @@ class Service:
             receipt = done.receipt
             logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
             return _answer(done, request, relay, folder)
-
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
-        """Lend a connection to the registry. All of them share the verified log."""
-        try:
-            session = self._idle.get_nowait()
-        except Empty:
-            session = self._shared.under()
-            session.use(StdlibTransport(self.settings.url))
-        with ExitStack() as on_error:
-            on_error.enter_context(closing(session))
-            yield session
-            on_error.pop_all()
-        self._idle.put(session)
 
 
 def service_failed() -> RegistryError:

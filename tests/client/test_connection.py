@@ -1,4 +1,4 @@
-"""Both transports read the answers that servers and proxies give, and refuse broken ones."""
+"""The transport reads the answers that servers and proxies give, and refuses broken ones."""
 
 import socket
 import threading
@@ -6,13 +6,12 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from registry.client.http import StdlibTransport
-from registry.client.httpx_transport import HttpxTransport
-from registry.errors import UnreachableError
+from registry.client.connection import Request
+from registry.client.transport import HttpTransport
+from registry.errors import InputError, UnreachableError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n"
-both = pytest.mark.parametrize("transport", [StdlibTransport, HttpxTransport])
 
 
 @contextmanager
@@ -30,7 +29,6 @@ def replying(*answers):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
-@both
 @pytest.mark.parametrize(
     "answer",
     [
@@ -40,38 +38,37 @@ def replying(*answers):
         b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK + b"Content-Length: 2\r\n\r\nab",
     ],
 )
-def test_every_framing_is_read(transport, answer):
-    with replying(answer) as url, closing(transport(url)) as connection:
-        assert connection.send("GET", "/", {}, None)[:2] == (200, b"ab")
+def test_every_framing_is_read(answer):
+    with replying(answer) as url, closing(HttpTransport(url)) as connection:
+        assert connection.send(Request("GET", "/"))[:2] == (200, b"ab")
 
 
-@both
 @pytest.mark.parametrize(
     "answer", [b"", OK, OK + b"Content-Length: 3\r\n\r\nab", CHUNKED, b"SSH-2.0-OpenSSH\r\n"]
 )
-def test_a_broken_answer_is_no_answer(transport, answer):
-    with replying(answer) as url, closing(transport(url)) as c, pytest.raises(UnreachableError):
-        c.send("GET", "/", {}, None)
+def test_a_broken_answer_is_no_answer(answer):
+    with replying(answer) as url, closing(HttpTransport(url)) as c, pytest.raises(UnreachableError):
+        c.send(Request("GET", "/"))
 
 
 def test_a_connection_that_was_closed_while_idle_is_made_again():
     answer = OK + b"Content-Length: 2\r\n\r\nab"
-    with replying(answer, answer) as url, closing(StdlibTransport(url)) as connection:
-        assert [connection.send("GET", "/", {}, None).body for _ in "12"] == [b"ab", b"ab"]
+    with replying(answer, answer) as url, closing(HttpTransport(url)) as connection:
+        assert [connection.send(Request("GET", "/")).body for _ in "12"] == [b"ab", b"ab"]
 
 
 @pytest.mark.parametrize(("target", "value"), [("/a b", "x"), ("/", "x\r\nOther: y")])
 def test_text_cannot_add_to_a_request(target, value):
     with (
         replying() as url,
-        closing(StdlibTransport(url)) as connection,
-        pytest.raises(UnreachableError, match="characters"),
+        closing(HttpTransport(url)) as connection,
+        pytest.raises(InputError, match="characters"),
     ):
-        connection.send("GET", target, {"Name": value}, None)
+        connection.send(Request("GET", target, {"Name": value}))
 
 
 def test_a_proxy_that_redirects_a_tunnel_is_named_with_the_place(monkeypatch):
     with replying(b"HTTP/1.1 307 Moved\r\nLocation: /sso\r\n\r\n") as proxy:
         monkeypatch.setenv("https_proxy", proxy)
         with pytest.raises(UnreachableError, match=rf"{proxy[7:]}.*307.*/sso"):
-            StdlibTransport("https://registry.test").send("GET", "/", {}, None)
+            HttpTransport("https://registry.test").send(Request("GET", "/"))

@@ -4,16 +4,15 @@ from contextlib import closing
 
 import pytest
 
-from registry.client.http import HttpApi, StdlibTransport
-from registry.client.httpx_transport import HttpxTransport
+from registry.client.http import HttpApi
 from registry.client.proxies import proxy_for, sandbox_proxy_for
+from registry.client.transport import HttpTransport
 from registry.errors import InputError, UnreachableError
 from tests.support.databases import free_port
 from tests.support.stub_servers import answering
 
 A, B = "http://a.test:1", "http://b.test:2"
 PLAIN, TLS = "http://r.corp.test:8700", "https://r.corp.test"
-both = pytest.mark.parametrize("transport", [StdlibTransport, HttpxTransport])
 
 
 @pytest.mark.parametrize(
@@ -50,11 +49,8 @@ def test_an_unusable_proxy_is_named_by_its_variable(monkeypatch, value):
     assert "secret" not in caught.value.message
 
 
-@both
 @pytest.mark.parametrize("leads_there", [True, False])
-def test_a_sandboxs_proxy_gets_the_token_only_if_it_leads_to_the_server(
-    monkeypatch, transport, leads_there
-):
+def test_a_sandboxs_proxy_gets_the_token_only_if_it_leads_to_the_server(monkeypatch, leads_there):
     url, seen = f"http://127.0.0.1:{free_port()}", []
 
     def proxy(request):
@@ -64,7 +60,7 @@ def test_a_sandboxs_proxy_gets_the_token_only_if_it_leads_to_the_server(
     with answering(proxy) as address:
         monkeypatch.setenv("HTTP_PROXY", address)
         monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
-        with closing(HttpApi(url, "token", transport(url))) as api:
+        with closing(HttpApi(url, "token", HttpTransport(url))) as api:
             if leads_there:
                 assert api.get("/v1/status") == {"status": "ok"}
                 assert seen.pop() == (f"{url}/v1/status", "Bearer token")
@@ -79,8 +75,7 @@ def test_a_remote_proxy_is_no_way_to_loopback(monkeypatch):
     assert proxy_for("http://localhost:1") is sandbox_proxy_for("http://localhost:1") is None
 
 
-@both
-def test_a_redirect_says_where_it_led(transport):
+def test_a_redirect_says_where_it_led():
     def redirect(request):
         end = request.end_headers
         request.end_headers = lambda: (request.send_header("Location", "/sso/in?s=secret"), end())
@@ -88,7 +83,7 @@ def test_a_redirect_says_where_it_led(transport):
 
     with (
         answering(redirect) as url,
-        closing(HttpApi(url, None, transport(url))) as api,
+        closing(HttpApi(url, None, HttpTransport(url))) as api,
         pytest.raises(UnreachableError, match=r"307.*/sso/in'"),
     ):
         api.get("/v1/status")

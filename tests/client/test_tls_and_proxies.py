@@ -1,4 +1,4 @@
-"""Both transports, through the nginx set-up of the docs and through a forward proxy."""
+"""The transport, through the nginx set-up of the docs and through a forward proxy."""
 
 import base64
 import os
@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from registry.client.http import StdlibTransport
-from registry.client.httpx_transport import HttpxTransport
+from registry.client.connection import Request
 from registry.client.session import Session
 from registry.client.settings import load_settings
+from registry.client.transport import HttpTransport
 from registry.client.verifier import check
 from registry.errors import UnreachableError
 from registry.operations import publish
@@ -24,8 +24,6 @@ from registry.trust.names import Reference
 from tests.support.databases import free_port
 from tests.support.registries import HELLO
 from tests.support.tls import HOST, behind_nginx
-
-pytestmark = pytest.mark.parametrize("transport", [StdlibTransport, HttpxTransport])
 
 
 @pytest.fixture(scope="module")
@@ -73,45 +71,43 @@ def proxied(monkeypatch):
         proxy.shutdown()
 
 
-def session_at(url, served, transport):
+def session_at(url, served):
     settings = load_settings(dict(os.environ) | served.env | {"REGISTRY_URL": url})
-    return Session(settings, transport(url))
+    return Session(settings)
 
 
-def test_tls_behind_nginx(served, tls_port, certificate, transport, proxied, monkeypatch):
+def test_tls_behind_nginx(served, tls_port, certificate, proxied, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     over_nginx_default_limit = Bundle([File("data.bin", bytes(2**21))])
-    with session_at(f"https://localhost:{tls_port}", served, transport) as session:
+    with session_at(f"https://localhost:{tls_port}", served) as session:
         assert check(session, Reference("hello")).allowed
         stored = publish.publish(session, "large", over_nginx_default_limit)
     assert stored.digest == over_nginx_default_limit.digest
     assert proxied == []
 
 
-def test_an_unknown_authority_is_refused(tls_port, transport):
+def test_an_unknown_authority_is_refused(tls_port):
     with (
-        closing(transport(f"https://localhost:{tls_port}")) as connection,
+        closing(HttpTransport(f"https://localhost:{tls_port}")) as connection,
         pytest.raises(UnreachableError, match="CERTIFICATE_VERIFY_FAILED"),
     ):
-        connection.send("GET", "/healthz", {}, None)
+        connection.send(Request("GET", "/healthz"))
 
 
-def test_a_certificate_for_another_host_is_refused(
-    tls_port, certificate, transport, proxied, monkeypatch
-):
+def test_a_certificate_for_another_host_is_refused(tls_port, certificate, proxied, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     with (
-        closing(transport(f"https://other.test:{tls_port}")) as connection,
+        closing(HttpTransport(f"https://other.test:{tls_port}")) as connection,
         pytest.raises(UnreachableError, match="Hostname mismatch"),
     ):
-        connection.send("GET", "/healthz", {}, None)
+        connection.send(Request("GET", "/healthz"))
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_through_a_proxy(served, tls_port, certificate, transport, proxied, scheme, monkeypatch):
+def test_through_a_proxy(served, tls_port, certificate, proxied, scheme, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     port = tls_port if scheme == "https" else served.url.rpartition(":")[2]
-    with session_at(f"{scheme}://{HOST}:{port}", served, transport) as session:
+    with session_at(f"{scheme}://{HOST}:{port}", served) as session:
         assert check(session, Reference("hello")).allowed
     assert base64.b64encode(b"me:p@ss") in proxied[0]
     assert (served.token.encode() in proxied[0]) == (scheme == "http")

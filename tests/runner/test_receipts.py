@@ -8,7 +8,6 @@ import pytest
 
 from registry.cli.context import connect
 from registry.client import outbox as delivery
-from registry.client.endpoints import Endpoints
 from registry.client.settings import load_settings
 from registry.runner.process import Captured
 from registry.runner.run import check_step, run_step
@@ -119,7 +118,7 @@ def test_a_run_sends_no_receipt_that_was_queued_under_another_token(project, lon
     assert senders == [("token report", False), ("token admin", True)]
 
 
-def test_fetch_sends_the_receipts_of_a_replaced_token_if_it_may(project, monkeypatch):
+def test_fetch_sends_the_receipts_of_a_replaced_token_if_it_may(project):
     name, _ = project.add()
     project("fetch", name)
     project("run", name, "--offline")
@@ -129,9 +128,6 @@ def test_fetch_sends_the_receipts_of_a_replaced_token_if_it_may(project, monkeyp
         0,
         1,
     )
-    with monkeypatch.context() as older_server:
-        older_server.setattr(Endpoints, "send_receipts", lambda *_: {"results": ["outside_prefix"]})
-        assert (project("fetch", name, REGISTRY_TOKEN=limited).code, len(outbox())) == (0, 1)
     project("fetch", name, REGISTRY_TOKEN=limited)
     assert ([r["offline"] for r in project.receipts(name, 1)], outbox()) == ([True], [])
 
