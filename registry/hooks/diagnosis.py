@@ -6,13 +6,13 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from registry.client.settings_file import SettingsFile
 from registry.errors import RegistryError
 from registry.home import Home
 from registry.hooks import entries, folders, sessions
 from registry.hooks.entries import NAME
 from registry.hooks.events import AGENT_TIMEOUT_SECONDS, PROBE
 from registry.hooks.folders import AGENTS
-from registry.hooks.settings_file import SettingsFile
 from registry.operations.doctor import Finding
 from registry.trust.times import format_time
 

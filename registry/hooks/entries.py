@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client.settings_file import SettingsFile
 from registry.hooks import folders
 from registry.hooks.events import AGENT_TIMEOUT_SECONDS
-from registry.hooks.settings_file import SettingsFile
 
 SCOPES = ("user", "project", "managed")
 #: The name of the MCP server, and of the hooks in Gemini CLI.
@@ -146,14 +146,31 @@ def codex_trust(file: SettingsFile) -> dict[str, str]:
     """Return the key and hash by which Codex trusts each of our hooks, as `/hooks` stores them."""
     trust = {}
     for event, group, position, _ in own_hooks(file, "codex"):
-        label = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
         fields = file.get("hooks", event, group)
         hooks = [{"async": False} | fields["hooks"][position]]
-        identity = fields | {"event_name": label, "hooks": hooks}
+        identity = fields | {"event_name": _codex_label(event), "hooks": hooks}
         text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         digest = hashlib.sha256(text.encode()).hexdigest()
-        trust[f"{file.path}:{label}:{group}:{position}"] = f"sha256:{digest}"
+        trust[_codex_key(file, event, group, position)] = f"sha256:{digest}"
     return trust
+
+
+def codex_keys(file: SettingsFile) -> list[str]:
+    """Return the key under which Codex keeps its trust in each hook that can move, in order."""
+    return [
+        _codex_key(file, event, group, position)
+        for event in EVENTS["codex"]
+        for group in range(len(file.items("hooks", event)))
+        for position in range(len(file.items("hooks", event, group, "hooks")))
+    ]
+
+
+def _codex_key(file: SettingsFile, event: str, group: int, position: int) -> str:
+    return f"{file.path}:{_codex_label(event)}:{group}:{position}"
+
+
+def _codex_label(event: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
 
 
 def _words_of(command: str) -> list[str]:

@@ -4,20 +4,20 @@ A record keeps each file as it was before and after. A file that nobody has chan
 old bytes back. From any other, only our entries are removed.
 """
 
-import difflib
 import json
 import os
-import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.files import write_atomically
+from registry.client.settings_file import SettingsFile
+from registry.client.user_files import make_folders, replace_seen
+from registry.errors import ConflictError
 from registry.home import Home
 from registry.hooks import entries
 from registry.hooks.entries import NAME
-from registry.hooks.settings_file import SettingsFile
 from registry.text.jsonc import Keys
 from registry.trust.bundle import digest_of
 
@@ -47,12 +47,11 @@ class Change(NamedTuple):
     after: str | None
 
     def diff(self) -> list[str]:
-        """Return the changed lines alone, since their neighbours may hold the user's secrets."""
-        old, new = ((text or "").splitlines() for text in (self.before, self.after))
-        lines = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
-        bare = {sign: {x[1:].replace(",", "") for x in lines if x[0] == sign} for sign in "+-"}
-        moved = {each for each in bare["+"] & bare["-"] if each.strip(" \t{}[]")}
-        return [x for x in lines if x[0] != "@" and x[1:].replace(",", "") not in moved]
+        """Return the values that come and go. The file's own lines may hold the user's secrets."""
+        old, new = (Counter(_leaves(SettingsFile(self.path, text).get(), "")) for text in self[1:])
+        # The user may have added to an entry of ours, so what goes is named without its value.
+        gone = [f"- {key}" for key in dict.fromkeys(key for key, _ in old - new)]
+        return gone + [f"+ {key} = {value}" for key, value in (new - old).elements()]
 
 
 class Setup:
@@ -65,8 +64,10 @@ class Setup:
         self.notes: list[str] = []
         self._record_path = home.data / "setup" / digest_of(bytes(self.files.hooks))[-32:]
         self._record: dict[str, Any] = {"files": {}, "added": [], "folders": []}
+        self._recorded: str | None = None
         with suppress(FileNotFoundError, ValueError):
-            self._record = json.loads(self._record_path.read_bytes())
+            self._recorded = self._record_path.read_text()
+            self._record = json.loads(self._recorded)
         self._on_disk: dict[Path, str | None] = {}
         self._open: dict[Path, SettingsFile] = {}
         #: Each file's text without our entries, once `add` has run.
@@ -82,21 +83,22 @@ class Setup:
         self._put_entries(wanted)
 
     def remove(self) -> None:
-        trusted = entries.codex_trust(self._file(self.files.hooks)) if self._needs_trust else {}
+        hooks = self._file(self.files.hooks)
+        trusted = entries.codex_trust(hooks) if self._needs_trust else {}
+        others = [key for key in entries.codex_keys(hooks) if key not in trusted]
         for path, (before, after) in self._record["files"].items():
             if self._file(Path(path)).text == after:
                 self._open[Path(path)] = SettingsFile(Path(path), before)
-                trusted = {} if Path(path) == entries.codex_config() else trusted
         hooks = self._file(self.files.hooks)
         for event, group, position, _ in reversed(list(entries.own_hooks(hooks, self.agent))):
             self._delete(hooks, ("hooks", event, group, "hooks", position))
+        if trusted:
+            self._move_trust(trusted, dict(zip(others, entries.codex_keys(hooks), strict=True)))
         added = self._record["added"]
         if self.files.mcp and self._own_mcp_entry():
             self._delete(self._file(self.files.mcp), entries.mcp_keys(self.agent))
             # In a teammate's checkout there is no record, and the grants go with the server.
             added = added if self._record["files"] else [[hooks.path, *x] for x in self._grants()]
-        for key in trusted:
-            self._delete(self._file(entries.codex_config()), ("hooks", "state", key))
         for path, place, value in added:
             file = self._file(Path(path))
             if value in file.items(*place):
@@ -109,19 +111,24 @@ class Setup:
         return [each for each in every if each.before != each.after]
 
     def save(self) -> None:
-        """Write the changes. The record goes first, so that `remove` also undoes a part of them."""
+        """Write all the changes or none. The record goes first, so `remove` undoes a crash too."""
         changes = self.changes()
-        made = [Path(each) for each in self._record["folders"]]
+        new = {up for each in changes for up in each.path.parents if not up.exists()}
+        made = [*map(Path, self._record["folders"]), *new]
         if self._without is not None:
-            made += [up for each in changes for up in each.path.parents if not up.exists()]
             files = {
                 str(path): [self._without.get(path, self._on_disk[path]), file.text]
                 for path, file in self._open.items()
             }
             record = {"files": files, "added": self._added, "folders": list(map(str, made))}
-            write_atomically(self._record_path, json.dumps(record).encode(), durable=True)
-        for change in changes:
-            self._write(change)
+            changes.insert(0, Change(self._record_path, self._recorded, json.dumps(record)))
+        with ExitStack() as undo:
+            for change in changes:
+                self._write(change)
+                undo.callback(self._write_back, change)
+            undo.pop_all()
+        for folder in new if self.scope == "managed" else ():
+            folder.chmod(0o755)
         if not any(entries.own_hooks(self._file(self.files.hooks), self.agent)):
             self._record_path.unlink(missing_ok=True)
             for folder in sorted(made, reverse=True):
@@ -131,6 +138,18 @@ class Setup:
     @property
     def _needs_trust(self) -> bool:
         return self.agent == "codex" and self.scope != "managed"
+
+    def _move_trust(self, ours: dict[str, str], places: dict[str, str]) -> None:
+        """Codex knows a hook by its position, so its trust follows a hook that takes our place."""
+        config = self._file(entries.codex_config())
+        for key, digest in ours.items():
+            is_ours = config.get("hooks", "state", key, "trusted_hash") == digest
+            if is_ours or key in places.values():
+                self._delete(config, ("hooks", "state", key))
+        for old, new in places.items():
+            if old != new and (state := config.get("hooks", "state", old)):
+                config.put(("hooks", "state", new), state)
+                self._delete(config, ("hooks", "state", old))
 
     def _is_complete(self, wanted: Wanted) -> bool:
         """Leave complete entries where they are: Codex trusts other hooks by their position."""
@@ -218,12 +237,27 @@ class Setup:
         return self._open[path]
 
     def _write(self, change: Change) -> None:
-        """Write through a link, as dotfile managers make them, and keep the file's mode."""
+        """Write through a link, as dotfile managers make them."""
         path = Path(os.path.realpath(change.path))
-        if change.after is None:
-            path.unlink()
-            return
-        mode = 0o600 if self.scope == "user" else 0o644
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else mode
-        write_atomically(path, change.after.encode(), mode=mode, durable=True)
-        path.chmod(mode)
+        seen, data = (None if text is None else text.encode() for text in change[1:])
+        make_folders(path.parent)
+        is_private = self.scope == "user" or change.path == self._record_path
+        replace_seen(path, data, seen=seen, mode=0o600 if is_private else 0o644)
+        if self.scope == "managed" and seen is None and not is_private:
+            # Every user's agent must read it, whatever root's umask is.
+            path.chmod(0o644)
+
+    def _write_back(self, change: Change) -> None:
+        with suppress(ConflictError, OSError):
+            self._write(Change(change.path, change.after, change.before))
+
+
+def _leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves(inner, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(inner, f"{key}[]")
+    else:
+        yield key, json.dumps(value, default=str)

@@ -21,7 +21,7 @@ MAX_SCRIPT_BLOCK_BYTES = 64 * 2**10
 MAX_SCRIPT_BLOCKS_BYTES = 512 * 2**10
 
 # Closing quotes are optional, so that an unclosed string is not scanned again from each quote.
-_TOML_STRING_OR_COMMENT = (
+TOML_STRING_OR_COMMENT = (
     r'(?s)"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
     r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+"
 )
@@ -261,7 +261,7 @@ def _check_toml_cost(text: str, source: str, code: str) -> None:
     """Refuse, before it is parsed, a text that would take much time or memory."""
     if len(text) < MAX_TOML_TABLES and text.count(".") <= MAX_DEPTH:
         return
-    outline, skipped = re.subn(_TOML_STRING_OR_COMMENT, "", text, count=MAX_TOML_VALUES)
+    outline, skipped = re.subn(TOML_STRING_OR_COMMENT, "", text, count=MAX_TOML_VALUES)
     if skipped == MAX_TOML_VALUES or sum(map(outline.count, "=,")) > MAX_TOML_VALUES:
         raise InputError(f"{source} has over {MAX_TOML_VALUES:,} keys and values.", code=code)
     outline = outline.replace(" ", "").replace("\t", "")

@@ -31,6 +31,10 @@ def without_comments(text: str) -> str:
     )
 
 
+def comments(text: str) -> list[str]:
+    return [found.rstrip() for found in _STRING_OR_COMMENT.findall(text) if found[0] == "/"]
+
+
 def insert(text: str, keys: Keys, value: Any) -> str:
     """Add a last member to an object, or for an index to an array. The text must be valid."""
     bare = without_comments(text)
@@ -51,15 +55,25 @@ def insert(text: str, keys: Keys, value: Any) -> str:
 
 
 def delete(text: str, keys: Keys) -> str:
-    """Remove a member with its comma, and keep the comments around it."""
-    bare = without_comments(text)
-    items, _ = _items(bare, _find(bare, keys[:-1]))
-    item = next(each for each in items if each.key == keys[-1])
+    """Remove a member with its comma, each time that its key is given. Every comment stays."""
+    while True:
+        bare = without_comments(text)
+        items, _ = _items(bare, _find(bare, keys[:-1]))
+        found = [each for each in items if each.key == keys[-1]]
+        text = _without(text, bare, items, found[-1])
+        if len(found) == 1:
+            return text
+
+
+def _without(text: str, bare: str, items: list[_Item], item: _Item) -> str:
     before = text[: item.start].rstrip()
     # A line comment before the member must not swallow what follows it.
     ends_line = text[item.end :].removeprefix(",").lstrip(" \t")[:1] in "\r\n"
     is_after_comment = before != text[: len(bare[: item.start].rstrip())]
     before = text[: item.start] if is_after_comment and not ends_line else before
+    if inside := comments(text[item.start : item.end]):
+        newline = ("\r\n" if "\r\n" in text else "\n") + _indent_at(bare, item.start)
+        before = text[: item.start] + newline.join(inside) + ("" if ends_line else newline)
     after = text[item.end :]
     if item != items[-1]:
         comma = bare.index(",", item.end) - item.end
@@ -73,7 +87,7 @@ def delete(text: str, keys: Keys) -> str:
 def _find(bare: str, keys: Keys) -> int:
     position = _skip(bare, 0)
     for key in keys:
-        position = next(each.value for each in _items(bare, position)[0] if each.key == key)
+        position = [each.value for each in _items(bare, position)[0] if each.key == key][-1]
     return position
 
 

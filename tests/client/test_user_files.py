@@ -31,7 +31,7 @@ def save_before(monkeypatch, owner, name, path, *saves):
     def call(*args, **options):
         if waiting:
             path.with_name("theirs").write_bytes(waiting.pop(0))
-            os.replace(path.with_name("theirs"), path)
+            path.with_name("theirs").replace(path)
         return real(*args, **options)
 
     monkeypatch.setattr(owner, name, call)

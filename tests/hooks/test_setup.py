@@ -1,16 +1,19 @@
 """`registry setup` edits an agent's settings and undoes that, and `doctor` judges the result."""
 
 import json
+import os
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from registry.client.settings_file import SettingsFile
 from registry.home import find_home
 from registry.hooks import diagnosis, entries, folders
-from registry.hooks.settings_file import SettingsFile
+from registry.hooks.setup import Setup
 from registry.text import jsonc
 from tests.support.databases import free_port
 from tests.support.skill_trees import write_files
@@ -117,6 +120,86 @@ def test_settings_that_cannot_be_read_are_named_and_nothing_is_written(cli, top,
     done = cli("setup", "claude-code", "--json")
     assert (done.code, done.json["code"], contents(top)) == (64, "bad_agent_settings", before)
     assert "settings.json" in done.json["detail"]
+
+
+def test_dotted_keys_leave_codexs_sandbox_on(cli, top):
+    path = top / "home/.codex/config.toml"
+    write_files(top, {path: 'mcp_servers.docs.command = "x"\nsandbox_mode = "read-only"\n'})
+    assert cli("setup", "codex").code == 0
+    settings = tomllib.loads(path.read_text())
+    assert (settings["sandbox_mode"], [*settings["mcp_servers"]]) == (
+        "read-only",
+        ["docs", "registry"],
+    )
+
+
+def test_undoing_keeps_a_comment_after_our_table(cli, top):
+    path = top / "home/.codex/config.toml"
+    cli("setup", "codex")
+    path.write_text(path.read_text() + "# Mine.\n")
+    assert (cli("setup", "codex", "--remove").code, path.read_text().strip()) == (0, "# Mine.")
+
+
+@pytest.mark.parametrize("options", [["--remove"], ["--prefix=team"]])
+def test_codex_goes_on_trusting_a_hook_that_was_added_after_ours(cli, top, options):
+    hooks, config = top / "home/.codex/hooks.json", top / "home/.codex/config.toml"
+    cli("setup", "codex")
+    values = json.loads(hooks.read_text())
+    values["hooks"]["PreToolUse"].append(OWN_HOOK)
+    hooks.write_text(json.dumps(values))
+    state = f'[hooks.state."{hooks}:pre_tool_use:1:0"]\ntrusted_hash = "sha256:mine"\n'
+    config.write_text(config.read_text() + state)
+    assert cli("setup", "codex", *options).code == 0
+    place = json.loads(hooks.read_text())["hooks"]["PreToolUse"].index(OWN_HOOK)
+    trust = tomllib.loads(config.read_text())["hooks"]["state"]
+    assert trust[f"{hooks}:pre_tool_use:{place}:0"] == {"trusted_hash": "sha256:mine"}
+    assert len(trust) == (1 if "--remove" in options else 4)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--dry-run"]])
+def test_no_value_of_the_users_is_printed(cli, top, options):
+    path = top / "home/.claude/settings.json"
+    write_files(top, {path: '{"env": {"KEY": "s3cret"}, "permissions": {"allow": ["s3cret"]}}'})
+    printed = [cli("setup", "claude-code", *options)]
+    cli("setup", "claude-code")
+    values = json.loads(path.read_text())
+    values["hooks"]["PreToolUse"][0]["hooks"][0]["env"] = {"KEY": "s3cret", "MORE": ["s3cret"]}
+    path.write_text(json.dumps(values))
+    printed.append(cli("setup", "claude-code", "--remove", *options))
+    path.write_text('{"key": "s3cret" "s3cret"}')
+    printed.append(cli("setup", "claude-code", *options))
+    assert [(x.code, "s3cret" in x.out + x.err) for x in printed] == [
+        (0, False),
+        (0, False),
+        (64, False),
+    ]
+
+
+@pytest.mark.parametrize("saves", [2, 1000])
+def test_what_the_agent_saves_meanwhile_is_kept(cli, top, monkeypatch, saves):
+    path, real_save, saved = top / "home/.claude.json", Setup.save, []
+
+    def save(setup):
+        if len(saved) < saves:
+            saved.append(path.write_text(json.dumps({"saves": len(saved) + 1})))
+        real_save(setup)
+
+    monkeypatch.setattr(Setup, "save", save)
+    done, values = cli("setup", "claude-code", "--json"), json.loads(path.read_text())
+    assert values["saves"] == len(saved)
+    is_set_up = ["mcpServers" in values, (top / "home/.claude/settings.json").exists()]
+    expected = (None, [True, True]) if saves == 2 else ("file_changed", [False, False])
+    assert (done.json.get("code"), is_set_up) == expected
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give a file away.")
+def test_root_leaves_another_users_home_to_that_user(cli, top, monkeypatch):
+    monkeypatch.setenv("REGISTRY_HOME", str(top / "home/.registry"))
+    write_files(top, {"home/.claude.json": "{}"})
+    for path in (top / "home", top / "home/.claude.json"):
+        os.chown(path, 1234, 1234)
+    assert cli("setup", "claude-code").code == 0
+    assert {path.stat().st_uid for path in (top / "home").rglob("*")} == {1234}
 
 
 values = st.recursive(

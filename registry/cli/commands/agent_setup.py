@@ -11,6 +11,7 @@ from registry.cli.context import connect
 from registry.cli.options import add_json, add_offline, offline_options
 from registry.client.lockfile import LOCK_NAME
 from registry.client.session import Session
+from registry.client.user_files import FileChangedError
 from registry.errors import InputError, RegistryError
 from registry.hooks import entries, sessions
 from registry.hooks.diagnosis import findings_of
@@ -18,6 +19,8 @@ from registry.hooks.folders import AGENTS
 from registry.hooks.guards import refresh_names
 from registry.hooks.setup import Change, Setup, Wanted
 from registry.trust.names import parse_prefix
+
+_ATTEMPTS = 10
 
 
 def configure_setup(parser: argparse.ArgumentParser) -> None:
@@ -47,14 +50,9 @@ def handle_setup(args: argparse.Namespace) -> int:
         hint = "Run it at the top of the project, or leave --scope out."
         raise InputError("The home folder is not a project.", code="no_project", hint=hint)
     with connect() as session:
-        setup = Setup(args.agent, args.scope, Path.cwd(), session.settings.home)
-        if args.remove:
-            setup.remove()
-        else:
-            setup.add(_wanted(args, prefix, session.settings.url))
+        setup = _apply(args, prefix, session)
         changes, notes = setup.changes(), [] if args.remove else [*setup.notes, *_limits(args)]
         if not args.dry_run:
-            setup.save()
             if changes:
                 sessions.forget_fired(session.settings.home, args.agent)
             notes += [] if args.remove else _left_to_do(session, args.agent, prefix)
@@ -68,6 +66,24 @@ def handle_setup(args: argparse.Namespace) -> int:
     lines = [line for each in changes for line in _change_lines(each)]
     output.report(args, value, [*lines, _summary(args, changes), *(f"- {each}" for each in notes)])
     return 0
+
+
+def _apply(args: argparse.Namespace, prefix: str, session: Session) -> Setup:
+    """A running agent saves its settings often. If it does so meanwhile, start from that save."""
+    attempts_left = _ATTEMPTS
+    while True:
+        setup = Setup(args.agent, args.scope, Path.cwd(), session.settings.home)
+        if args.remove:
+            setup.remove()
+        else:
+            setup.add(_wanted(args, prefix, session.settings.url))
+        try:
+            if not args.dry_run:
+                setup.save()
+            return setup
+        except FileChangedError:
+            if not (attempts_left := attempts_left - 1):
+                raise
 
 
 def _wanted(args: argparse.Namespace, prefix: str, url: str) -> Wanted:
@@ -105,7 +121,7 @@ def _left_to_do(session: Session, agent: str, prefix: str) -> Iterator[str]:
 
 def _change_lines(change: Change) -> list[str]:
     verb = "new" if change.before is None else "deleted" if change.after is None else "changed"
-    return [f"{change.path} ({verb})", *(f"  {x.expandtabs(4)}" for x in change.diff()), ""]
+    return [f"{change.path} ({verb})", *(f"  {x}" for x in change.diff()), ""]
 
 
 def _summary(args: argparse.Namespace, changes: list[Change]) -> str:
