@@ -197,8 +197,12 @@ def test_only_governors_change_policy(team):
 
 def test_requiring_uv_refuses_a_key_that_only_shows_presence(team):
     ada = team.add("Ada")
-    change = team.do("policy", "set", "prod", "--require-uv", "--yes", key=ada)["change"]
-    assert "only if it asks for a PIN" in change["warnings"][0]
+    # Ada could sign no later change with this key, not even one that undoes this.
+    words, before = ("policy", "set", "prod", "--require-uv"), head_seq(team.registry)
+    assert "only if it asks for a PIN" in team.run(*words, key=ada, stdin="n\n").out
+    assert team.refusal(*words, "--yes", key=ada) == "no_verification"
+    assert head_seq(team.registry) == before
+    set_rule(team.registry, prefix="prod", require_uv=True)
     team.registry.publish("prod/x", HELLO)
     assert team.refusal("approve", "prod/x", key=ada, stdin="y\n") == "no_verification"
 

@@ -52,7 +52,7 @@ def test_the_sqlite_file_opens(cli, expected, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_backup_restores(cli, expected, tmp_path, new_database, kind):
     database = {"REGISTRY_DATABASE_URL": new_database(kind)}
-    assert cli("restore", "backup", env=database).code == 0
+    assert cli("restore", "backup", "--keep-tokens", env=database).code == 0
     assert_whole(cli, expected, tmp_path, database, restored=True)
 
 

@@ -18,7 +18,7 @@ from registry.server.auth import sessions
 from registry.server.catalogue.store import bundles
 from registry.server.db import reflection
 from registry.server.db.engine import Database
-from registry.server.db.migrations import complete_metadata, upgrade
+from registry.server.db.migrations import complete_metadata, schema_version, upgrade
 from registry.server.db.state import read_revision
 from tests.support.commands import COMMAND
 from tests.support.registries import EDITED, HELLO, http_client
@@ -138,10 +138,43 @@ def test_a_backup_of_the_first_schema_is_migrated(sqlite_site, new_database, tmp
             for row in rows.get(name, ()):
                 db.execute(table.insert(), {key: row[key] for key in table.c.keys()})  # noqa: SIM118
     site.database_url = url
+    assert site.cli("fsck").code == 0
     assert site.cli("backup", file, "--json").json["revision"] == "0001"
     site.restore(file, "postgresql")
     site.confirm()
     assert site.reasons("hello") == ("ok", "ok")
+
+
+def test_fsck_leaves_an_older_schema_to_the_release_that_serves_it(cli, database_url):
+    with closing(Database(database_url)) as database:
+        with database.write() as db:
+            upgrade(db, "0001")
+        assert cli("fsck", env={"REGISTRY_DATABASE_URL": database_url}).code == 0
+        with database.read() as db:
+            assert schema_version(db) == "0001"
+        with database.write() as db:
+            upgrade(db)
+
+
+def test_a_token_revoked_since_the_backup_does_not_come_back(sqlite_site):
+    site = sqlite_site
+    stolen = site.cli("token", "create", "stolen", "--scope=admin", "--json").json["token"]
+    file = site.back_up()
+    assert site.cli("token", "revoke", "stolen").code == 0
+    site.restore(file, keep_tokens=False)
+    for words in (["token", "list"], ["log", "push"]):
+        assert site.cli(*words, "--json", token=stolen).json["code"] == "unauthorized"
+    made = site.cli("token", "create", "admin", "--scope=admin", "--local", "--json")
+    site.registry.token = made.json["token"]
+    site.confirm()
+
+
+def test_a_backup_that_could_not_be_restored_is_no_success(sqlite_site, tmp_path):
+    with sqlite_site.registry.context.write() as tx:
+        tx.db.execute(text("UPDATE log_entries SET signature = '{}'"))
+    done = sqlite_site.cli("backup", "file", "--json")
+    assert (done.code, [each["code"] for each in done.json["problems"]]) == (1, ["bad_log"])
+    assert rows_of(tmp_path / "file")["log_entries"]
 
 
 def test_a_refused_restore_leaves_the_database_empty(site, new_database, tmp_path):

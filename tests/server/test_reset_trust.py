@@ -1,3 +1,4 @@
+import pytest
 from sqlalchemy import text
 
 from registry.operations import approve
@@ -47,6 +48,29 @@ def test_a_lost_quorum_starts_again_with_nothing_approved(site):
     assert site.reasons("hello") == ("not_approved",) * 2
     registry.approve("hello", key=key)
     assert site.reasons("hello") == ("ok", "ok")
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_what_was_revoked_stays_revoked_under_the_new_log(sqlite_site, is_damaged):
+    site, registry = sqlite_site, sqlite_site.registry
+    for name in ("harmful", "cleared"):
+        registry.publish(name, HELLO)
+        registry.approve(name)
+        registry.revoke(name, "It leaks")
+    registry.approve("cleared")
+    if is_damaged:
+        with registry.context.write() as tx:
+            tx.db.execute(text("UPDATE log_entries SET statement = 'x' WHERE seq = 2"))
+    assert site.cli("reset-trust", stdin="y\n").code == 0
+    key = SoftwareKey(registry.url)
+    with registry.session() as session:
+        registry.pin = approve.begin(session, "Cat", key)
+    assert site.reasons("harmful") == ("revoked", "revoked")
+    assert "It leaks" in site.cli("check", "harmful", "--json").json["detail"]
+    # A log that does not verify cannot show that a refusal was lifted.
+    assert site.reasons("cleared")[0] == ("revoked" if is_damaged else "not_approved")
+    registry.approve("harmful", key=key)
+    assert site.reasons("harmful") == ("ok", "ok")
 
 
 def test_a_damaged_log_can_be_reset(site):

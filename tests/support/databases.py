@@ -97,6 +97,11 @@ class Postgres:
         self.stop(crash)
         self.start()
 
+    def become_standby(self):
+        self.stop()
+        (self._folder / "data/standby.signal").touch()
+        self.start()
+
     def close(self):
         """Stop the server and delete its data."""
         self.stop(crash=True)

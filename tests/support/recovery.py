@@ -50,14 +50,14 @@ class Site:
         assert done.code == 0, done.err
         return file
 
-    def restore(self, file, kind=None):
+    def restore(self, file, kind=None, keep_tokens=True):
         from registry.testing.registry import LocalRegistry
 
         old = self.registry
         self.close()
         self._restores += 1
         self.database_url = self._new_database(kind or self._kind)
-        done = self.cli("restore", file)
+        done = self.cli("restore", file, *["--keep-tokens"] * keep_tokens)
         assert done.code == 0, done.out + done.err
         port = int(old.url.rpartition(":")[2])
         new = LocalRegistry(self.database_url, person=None, port=port)

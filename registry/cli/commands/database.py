@@ -21,24 +21,30 @@ if TYPE_CHECKING:
     from registry.server.context import Context
     from registry.server.db.engine import Database
 
+_TOKENS = {
+    False: "Every token is revoked, since the backup cannot show which were revoked after it.",
+    True: "Tokens revoked since the backup work again, and those made since are gone.",
+}
+_TOKEN_STEPS = {
+    False: "make new tokens. The first: registry token create me --scope admin --local",
+    True: "revoke those tokens again: registry token list",
+}
 _WARNINGS = [
-    "Tokens revoked since the backup work again, and those made since are gone.",
     "Browser sessions, invitations and set-up links are dropped.",
     "Content published since is gone, and content purged since is back.",
 ]
-_NEXT_STEPS = [
-    "Every check is refused until you finish:",
-    "  1. Start the server, and revoke those tokens again: registry token list",
-    "  2. On each runner and approver's machine: registry log push",
-    "  3. As an admin, with the head that the last push printed: registry log confirm HEAD",
-]
+_NEXT_STEPS = """Every check is refused until you finish:
+  1. Start the server, and {}
+  2. On each runner and approver's machine: registry log push
+  3. As an admin, with the head that the last push printed: registry log confirm HEAD"""
 
 
 def configure_backup(parser: argparse.ArgumentParser) -> None:
     """Write one snapshot of the database to a new file, while the server runs.
 
     It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The file restores into
-    SQLite or PostgreSQL. Keep it private: it holds all content.
+    SQLite or PostgreSQL. Keep it private: it holds all content. It exits with 1 if the log in it
+    does not verify, since no restore would take it.
     """
     parser.add_argument("file", metavar="FILE", help="a new file, or - for standard output")
     add_json(parser)
@@ -54,7 +60,7 @@ def handle_backup(args: argparse.Namespace) -> int:
     target = nullcontext(sys.stdout.buffer) if piped else _new_file(Path(args.file))
     try:
         with _open_unmigrated() as database, target as file:
-            header, rows = back_up(database, file)
+            header, rows, problems = back_up(database, file)
             file.flush()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -68,11 +74,12 @@ def handle_backup(args: argparse.Namespace) -> int:
         ) from None
     done = f"Backed up {rows} rows as of {header.created_at}"
     if piped:
-        output.print_err(f"{done}.")
+        output.print_err(f"{done}.", *_problem_lines(problems))
     else:
         value = {"file": args.file, "rows": rows, **header._asdict()}
-        output.report(args, value, [f"{done} to {args.file}"])
-    return 0
+        value["problems"] = [problem._asdict() for problem in problems]
+        output.report(args, value, [f"{done} to {args.file}", *_problem_lines(problems)])
+    return 1 if problems else 0
 
 
 @contextmanager
@@ -102,6 +109,8 @@ def configure_restore(parser: argparse.ArgumentParser) -> None:
     every check until runners have pushed what it lacks and an admin has confirmed its head.
     """
     parser.add_argument("file", metavar="FILE", help="a backup, or - for standard input")
+    help_text = "keep the backup's tokens working; only if none was revoked since, as in a move"
+    parser.add_argument("--keep-tokens", action="store_true", help=help_text)
     add_json(parser)
     parser.set_defaults(run=handle_restore)
 
@@ -113,17 +122,19 @@ def handle_restore(args: argparse.Namespace) -> int:
         nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).open("rb") as file,
         _open_unmigrated() as database,
     ):
-        header, rows, head, problems = restore(database, file)
+        header, rows, head, problems = restore(database, file, keep_tokens=args.keep_tokens)
+    warnings = [_TOKENS[args.keep_tokens], *_WARNINGS]
+    steps = _NEXT_STEPS.format(_TOKEN_STEPS[args.keep_tokens]).splitlines()
     value = header._asdict() | {
         "rows": rows,
         "head": head._asdict() if head else None,
-        "warnings": _WARNINGS,
+        "warnings": warnings,
         "problems": [problem._asdict() for problem in problems],
     }
     lines = [
         f"Restored {rows} rows from the backup of {header.created_at}.",
-        *_WARNINGS,
-        *([f"The log verifies to entry {head.seq}, {head.hash}", *_NEXT_STEPS] if head else []),
+        *warnings,
+        *([f"The log verifies to entry {head.seq}, {head.hash}", *steps] if head else []),
         *_problem_lines(problems),
     ]
     output.report(args, value, lines)
@@ -134,17 +145,20 @@ def configure_fsck(parser: argparse.ArgumentParser) -> None:
     """Check the database: hash all content again, check names and versions, and replay the log.
 
     It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does, and can run while that
-    serves. It repairs nothing, and exits with 1 if it finds a problem.
+    serves. It changes nothing, and exits with 1 if it finds a problem.
     """
     add_json(parser)
     parser.set_defaults(run=handle_fsck)
 
 
 def handle_fsck(args: argparse.Namespace) -> int:
-    from registry.server.admin.recovery import find_problems
+    from registry.server.admin.backup import require_registry
+    from registry.server.admin.recovery import check_database
 
-    with _open_existing() as context, context.read() as tx:
-        problems = find_problems(tx.db)
+    with _open_unmigrated() as database:
+        with database.read() as db:
+            require_registry(db)
+        problems = check_database(database)
     value = {"ok": not problems, "problems": [problem._asdict() for problem in problems]}
     clean = ["No problems: all content matches its digests, and the log verifies."]
     output.report(args, value, _problem_lines(problems) if problems else clean)
@@ -178,11 +192,10 @@ def handle_reset_trust(args: argparse.Namespace) -> int:
             output.confirm("End every approval and key?", "Give the pin that is to end with --pin.")
         reset = reset_trust(context, pin)
     lines = [
-        "The log is archived, and nothing is approved. Content and tokens are kept.",
+        "The log is archived, and nothing is approved. Content, revocations and tokens stay.",
         "Open this one-time link, and become the first approver:",
         f"  {reset.link}",
         f"Then, on every machine: registry login {url} --pin NEW-PIN",
-        "Revocations are archived too, so look at the old log before you approve anything again.",
     ]
     output.report(args, reset._asdict(), lines)
     return 0

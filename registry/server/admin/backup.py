@@ -17,11 +17,17 @@ from typing import IO, Any, NamedTuple
 from sqlalchemy import Connection, delete, exc, insert
 
 from registry.errors import ConflictError, InputError
-from registry.server.admin.recovery import IntegrityProblem, end_sessions_and_links, find_problems
+from registry.server.admin.recovery import (
+    IntegrityProblem,
+    end_sessions_and_links,
+    find_problems,
+    restore_blockers,
+)
+from registry.server.auth.store import revoke_all_tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.db import reflection
 from registry.server.db.engine import Database
-from registry.server.db.migrations import schema_version, upgrade
+from registry.server.db.migrations import is_current, schema_version, upgrade
 from registry.server.db.state import add_event, read_state, set_restored
 from registry.trust.statements import Head
 from registry.trust.times import format_time
@@ -114,8 +120,11 @@ def require_registry(db: Connection) -> str:
     return revision
 
 
-def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int]:
-    """Write one snapshot, at whatever revision the database has. Writers carry on meanwhile."""
+def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int, list[IntegrityProblem]]:
+    """Write one snapshot, at whatever revision the database has. Writers carry on meanwhile.
+
+    Return its header, its number of rows, and what would keep it from being restored.
+    """
     # A failed write must close the open query before its connection.
     with database.read() as db, ExitStack() as queries:
         header = Header(require_registry(db), format_time(time.time()))
@@ -126,10 +135,11 @@ def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int]:
             )
             for name, table in reflection.stored_tables(db).items()
         )
-        return header, write(file, header, tables)
+        rows = write(file, header, tables)
+        return header, rows, restore_blockers(db) if is_current(db) else []
 
 
-def restore(database: Database, file: IO[bytes]) -> Restored:
+def restore(database: Database, file: IO[bytes], *, keep_tokens: bool = False) -> Restored:
     """Load a backup at its own revision, migrate it and verify it, all in one transaction."""
     header, rows = read(file)
     with database.write() as db:
@@ -148,6 +158,9 @@ def restore(database: Database, file: IO[bytes]) -> Restored:
         if fatal := next((each for each in problems if each.code == "bad_log"), None):
             raise damaged(fatal.detail)
         end_sessions_and_links(db)
+        # Nothing records which tokens were revoked after the backup.
+        if not keep_tokens:
+            revoke_all_tokens(db, time.time())
         head = read_state(db).head
         # Before genesis there is no head to confirm, and nothing that a runner could have seen.
         set_restored(db, head is not None)

@@ -11,7 +11,8 @@ from registry.server.auth.tokens import OPERATOR, Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.store import blobs, bundles, versions
 from registry.server.context import Context, Transaction
-from registry.server.db.migrations import complete_metadata
+from registry.server.db.engine import Database
+from registry.server.db.migrations import complete_metadata, is_current, upgrade
 from registry.server.db.reflection import stream_rows
 from registry.server.db.state import read_state, set_head, set_restored
 from registry.server.log import vetoes
@@ -46,6 +47,23 @@ class IntegrityProblem(NamedTuple):
 def find_problems(db: Connection) -> list[IntegrityProblem]:
     """Hash all content, replay the log from its genesis, and return every problem found."""
     return [*_check_storage(db), *_check_content(db), *_check_names(db), *_check_log(db)]
+
+
+def check_database(database: Database) -> list[IntegrityProblem]:
+    """Find problems, and leave an older schema as it is: its own release may be serving it."""
+    with database.read() as db:
+        if is_current(db):
+            return find_problems(db)
+    with database.write() as db:
+        upgrade(db)
+        problems = find_problems(db)
+        db.rollback()
+    return problems
+
+
+def restore_blockers(db: Connection) -> list[IntegrityProblem]:
+    """Return the problems for which a restore would refuse this database's backup."""
+    return [each for each in _check_log(db) if each.code == "bad_log"]
 
 
 def missing_content(db: Connection, log: Log) -> list[Pair]:

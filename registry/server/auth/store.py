@@ -123,6 +123,10 @@ def mark_revoked(db: Connection, token_id: str, now: float) -> None:
     db.execute(update(tokens).where(tokens.c.id == token_id).values(revoked_at=int(now)))
 
 
+def revoke_all_tokens(db: Connection, now: float) -> None:
+    db.execute(update(tokens).where(tokens.c.revoked_at.is_(None)).values(revoked_at=int(now)))
+
+
 def mark_used(db: Connection, token_id: str, now: float) -> None:
     db.execute(update(tokens).where(tokens.c.id == token_id).values(last_used_at=int(now)))
 

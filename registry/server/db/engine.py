@@ -42,6 +42,8 @@ _POSTGRESQL_OPTIONS = {
     "keepalives_interval": 5,
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
+    # A standby that lags would allow what has been revoked.
+    "target_session_attrs": "primary",
 }
 
 Result = TypeVar("Result")

@@ -43,10 +43,14 @@ def schema_version(db: Connection) -> str | None:
     return db.scalar(select(_VERSION)) if inspect(db).has_table(_VERSION.name) else None
 
 
+def is_current(db: Connection) -> bool:
+    return schema_version(db) == _last_revision()
+
+
 def migrate(database: Database) -> None:
     """Apply pending migrations in one transaction. Servers that start together take turns."""
     with database.read() as db:
-        if schema_version(db) == _last_revision():
+        if is_current(db):
             return
     with database.write() as db:
         upgrade(db)

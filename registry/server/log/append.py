@@ -6,21 +6,31 @@ link or an admin token), since no key is enrolled before it.
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from registry.bundles.secrets import refuse_secret_in
-from registry.errors import ConflictError, CorruptError, ForbiddenError, InputError, NotFoundError
+from registry.errors import (
+    ConflictError,
+    CorruptError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    RegistryError,
+    TrustError,
+)
 from registry.review import approvals, shown
 from registry.server.auth import sessions
 from registry.server.auth import store as auth_store
 from registry.server.auth.sessions import SessionUser
-from registry.server.auth.tokens import Caller, hash_secret
+from registry.server.auth.tokens import OPERATOR, Caller, hash_secret
 from registry.server.catalogue import publish
 from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
 from registry.server.log import revocations, vetoes
 from registry.server.log.entries import require_confirmed, store_entry
-from registry.server.log.store import entry_at, is_archived
+from registry.server.log.store import entry_at, is_archived, last_archive
+from registry.trust import signatures
 from registry.trust.encoding import Json
 from registry.trust.keys import Key
 from registry.trust.log import Log
@@ -33,6 +43,8 @@ from registry.trust.statements import (
     Head,
     Item,
     LogEntry,
+    Refuse,
+    SetPolicy,
     Signer,
     Statement,
 )
@@ -104,6 +116,7 @@ def append(
         _require_next(tx, log, entry, statement)
         extended = log.extended([entry])
         _require_timely(tx, statement)
+        _require_no_lockout(log, entry, statement)
         vetoes.admit(tx, caller, log.trust, statement)
         if isinstance(statement.body, Approve):
             _admit_approval(tx, caller, log, statement.body, republish, newest or {})
@@ -151,9 +164,32 @@ def _begin(context: Context, entry: LogEntry, code: str | None) -> Head:
         _require_new(tx, entry)
         store_entry(tx, log, entry)
         auth_store.delete_setup_links(tx.db)
+        extended = log
+        for refusal in _standing_refusals(last_archive(tx.db)):
+            extended = revocations.append_refusal(tx, OPERATOR, extended, refusal)
     if context.on_genesis:
         context.on_genesis(log.pin)
     return log.head
+
+
+def _standing_refusals(entries: Sequence[LogEntry]) -> Iterator[Refuse]:
+    """Yield the refusals of content that outlast a reset. In a damaged log, none is lifted."""
+    old, statements = None, []
+    with suppress(RegistryError):
+        old = Log.replay(entries[0].hash, entries) if entries else None
+    for entry in entries:
+        with suppress(RegistryError):
+            statements.append(Statement.decode(entry.data))
+    for statement in statements:
+        if isinstance(body := statement.body, Refuse):
+            items = tuple(
+                pair
+                for pair in body.items
+                if old is None
+                or statement.seq in old.record(pair.name).lifts(pair.digest, old.trust)
+            )
+            if items:
+                yield Refuse(body.label, body.note, items)
 
 
 def _require_new(tx: Transaction, genesis: LogEntry) -> None:
@@ -200,6 +236,17 @@ def _require_timely(tx: Transaction, statement: Statement) -> None:
             code="clock_skew",
             hint="Correct whichever clock is wrong, then sign again.",
         )
+
+
+def _require_no_lockout(log: Log, entry: LogEntry, statement: Statement) -> None:
+    """Whoever signs a policy that asks for a PIN must be able to sign the next change too."""
+    if isinstance(statement.body, SetPolicy) and statement.body.policy.governing_rule.require_uv:
+        key = log.trust.key_of(statement.signer)
+        try:
+            signatures.verify(key, LOG_NAMESPACE, entry.data, entry.signature, require_uv=True)
+        except TrustError as error:
+            error.hint = f"This policy would lock the key out of every trust change. {error.hint}"
+            raise
 
 
 def _admit_approval(

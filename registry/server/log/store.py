@@ -76,12 +76,22 @@ def entries_holding(
 
 def archive_entries(db: Connection) -> str:
     """Move every entry, damaged or not, into a new archive, and return the archive's name."""
-    earlier = db.scalar(select(func.count(archived_log_entries.c.archive.distinct()))) or 0
-    archive = str(earlier + 1)
+    archive = str(_count_archives(db) + 1)
     rows = select(literal(archive), log_entries)
     db.execute(insert(archived_log_entries).from_select(list(archived_log_entries.c), rows))
     db.execute(delete(log_entries))
     return archive
+
+
+def last_archive(db: Connection) -> list[LogEntry]:
+    """Return the entries of the log that was archived last, if there is one."""
+    archived = archived_log_entries.c
+    query = select(archived_log_entries).where(archived.archive == str(_count_archives(db)))
+    return [_entry(row) for row in db.execute(query.order_by(archived.seq))]
+
+
+def _count_archives(db: Connection) -> int:
+    return db.scalar(select(func.count(archived_log_entries.c.archive.distinct()))) or 0
 
 
 def is_archived(db: Connection, genesis: LogEntry) -> bool:
