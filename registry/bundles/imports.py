@@ -29,7 +29,7 @@ _NODE = (
     rf"""["'](?P<module>{NODE_NAME})(?:/[^"'\n]*+)?["']"""
     rf"|{_QUOTED}|`(?:[^`\\]++|\\.)*+`?|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+"
 )
-TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?js)$"
+TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?[jt]sx?)$"
 _NODE_BUILT_IN = """
     assert async_hooks buffer child_process cluster console constants crypto dgram
     diagnostics_channel dns domain events fs http http2 https inspector module net os path

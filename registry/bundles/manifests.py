@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 MAX_MANIFESTS_BYTES = 2**20
 
-_KINDS = {"requirements.txt": "python", "pyproject.toml": "python", "package.json": "node"}
+_KINDS = dict.fromkeys(("requirements.txt", "pyproject.toml", "Pipfile"), "python")
+_KINDS["package.json"] = "node"
+_NODE_PROGRAMS = frozenset(("node", "nodejs", "npx", "tsx", "ts-node", "bun", "deno"))
+_NODE_EXTENSIONS = (".ts", ".mts", ".cts", ".tsx", ".jsx")
 # What lies in these is material for a script to read or copy, and is not what a step runs.
 _MATERIAL = frozenset(
     ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
@@ -28,7 +31,7 @@ class Manifest(NamedTuple):
     """A file that names packages of one kind, `python` or `node`.
 
     `requirements` are as typed, and for Node are names. `uv` is the table `tool.uv`. `error` is why
-    the file cannot be read.
+    the file cannot be read. `indexes` are the sources of Poetry or Pipenv.
     """
 
     kind: str
@@ -37,6 +40,7 @@ class Manifest(NamedTuple):
     requires_python: str = ""
     uv: Table | None = None
     error: InputError | None = None
+    indexes: tuple[str, ...] = ()
 
 
 def manifests_in(bundle: Bundle) -> Iterator[Manifest]:
@@ -76,11 +80,15 @@ def unlocked_manifests(bundle: Bundle, step: "Step") -> Iterator[Manifest]:
 def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
     """Yield each Python and Node script with its kind, except those that are only material."""
     for file in bundle:
-        if not _is_material(file.path) and (interpreter := interpreter_of(file)):
-            if interpreter.is_python:
-                yield "python", file
-            elif interpreter.name == "node":
-                yield "node", file
+        if _is_material(file.path):
+            continue
+        interpreter = interpreter_of(file)
+        if interpreter and interpreter.is_python:
+            yield "python", file
+        elif (interpreter and interpreter.name in _NODE_PROGRAMS) or file.path.lower().endswith(
+            _NODE_EXTENSIONS
+        ):
+            yield "node", file
 
 
 def has_hidden_block(file: File) -> bool:
@@ -126,7 +134,11 @@ def _read(file: File) -> Manifest:
         return Manifest("node", file.path, tuple(node_dependencies(top)))
     if _name(file.path) == "pyproject.toml":
         top = Table(parse_toml(file.data, file.path), file.path)
-        return _project(file.path, top.table("project"), top)
+        project = _project(file.path, top.table("project"), top)
+        return _with_tables(project, top.table("tool").table("poetry"), "dependencies")
+    if _name(file.path) == "Pipfile":
+        top = Table(parse_toml(file.data, file.path), file.path)
+        return _with_tables(Manifest("python", file.path), top, "packages")
     return Manifest("python", file.path, read_requirements(file))
 
 
@@ -141,6 +153,55 @@ def _project(path: str, project: Table, top: Table) -> Manifest:
     requires_python = project.text("requires-python", "")
     uv = top.table("tool").table("uv")
     return Manifest("python", path, project.texts("dependencies"), requires_python, uv)
+
+
+def _with_tables(manifest: Manifest, tool: Table, key: str) -> Manifest:
+    """Add the sources and the packages of Poetry or Pipenv, which spell them alike."""
+    indexes = tuple(each.text("url", "") for each in tool.tables("source"))
+    packages = dict(tool.table(key).values)
+    python = manifest.requires_python or str(packages.get("python", ""))
+    lines = tuple(
+        _as_requirement(name, each)
+        for name, value in packages.items()
+        for each in (value if isinstance(value, list) else [value])
+        if name != "python" and not (isinstance(each, dict) and each.get("optional"))
+    )
+    # Beside `project.dependencies`, Poetry's table only says where some of them come from.
+    if manifest.requirements:
+        lines = (*manifest.requirements, *(line for line in lines if " @ " in line))
+    return manifest._replace(requirements=lines, requires_python=python, indexes=indexes)
+
+
+def _as_requirement(name: str, value: object) -> str:
+    entry = value if isinstance(value, dict) else {"version": value}
+    if isinstance(extras := entry.get("extras"), list):
+        name += f"[{','.join(map(str, extras))}]"
+    markers = [f"({entry['markers']})"] if "markers" in entry else []
+    markers += (f"{key} {entry[key]}" for key in ("sys_platform", "os_name") if key in entry)
+    markers += [f"sys_platform == '{entry['platform']}'"] if "platform" in entry else []
+    for limit in filter(None, _as_specifier(str(entry.get("python", "*"))).split(",")):
+        markers.append(re.sub(r"^([<>=!~]*+)(.*)", r"python_version \1 '\2'", limit))
+    place = next((key for key in ("url", "file", "git", "path") if key in entry), None)
+    wanted = _as_specifier(str(entry.get("version", "*")))
+    if place:
+        wanted = f" @ {'git+' * (place == 'git')}{entry[place]}"
+    return " ; ".join(filter(None, [name + wanted, " and ".join(markers)]))
+
+
+def _as_specifier(text: str) -> str:
+    """Spell Poetry's `^1.2`, `~1.2`, `1.2` and `*` as PEP 440 does. Leave the rest as it is."""
+    limits = []
+    for limit in re.split(r",|(?<=[\w*]) ++(?=[<>=!~^])", text[:2000]):
+        limit = limit.replace(" ", "")
+        if found := re.fullmatch(r"([~^])((\d{1,9}(?:\.\d{1,9})*+)[\w.+-]*+)", limit):
+            parts = [int(each) for each in found[3].split(".")]
+            moves = next((at for at, part in enumerate(parts) if part), len(parts) - 1)
+            moves = moves if found[1] == "^" else min(1, len(parts) - 1)
+            below = ".".join(map(str, [*parts[:moves], parts[moves] + 1]))
+            limits += [f">={found[2]}", f"<{below}"]
+        elif limit not in ("", "*"):
+            limits.append(re.sub(r"^=?(?=\d)", "==", limit))
+    return ",".join(limits)
 
 
 def _name(path: str) -> str:

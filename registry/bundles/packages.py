@@ -4,7 +4,7 @@ A reviewer approves what is read here, so anything that is not understood makes 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from registry.errors import InputError
@@ -19,16 +19,12 @@ MAX_PACKAGES = 5000
 PYTHON_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}+"
 NODE_NAME = r"(?:@[A-Za-z0-9._~-]{1,100}/)?[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,213}+"
 
-_RELOCK = "Write it again with: registry packages lock FOLDER"
-_VERSION = r"[A-Za-z0-9][A-Za-z0-9.!+_-]{0,99}+"
+LOCK_COMMAND = "registry packages lock FOLDER"
+VERSION = r"[A-Za-z0-9][A-Za-z0-9.!+_-]{0,99}+"
 _HASH = r"sha(?:256|384|512)[:-][A-Za-z0-9+/=]{43,128}+"
 # No backslash or other odd character, on which URL parsers disagree about the host.
 _URL = r"https?://[A-Za-z0-9._~:/?#\[\]@!&()*+,=%-]{1,2000}+"
-_REQUIREMENT = (
-    rf"({PYTHON_NAME}) ?(?:\[[\w., -]*+\])? ?(?:===? ?({_VERSION})|@ ?({_URL}))"
-    r"""(?: ?;(?:[\w .*<>=!~()'"]|-(?!-))*+)?((?: ?--hash[= ]\S++)*+)"""
-)
-_INDEX_OPTION = r"(?:-i|-f|--index-url|--extra-index-url|--find-links)[= ](\S+)"
+_INDEX_OPTION = r"(?:-[if] ?|--(?:index-url|extra-index-url|find-links)[= ])(\S+)"
 _HARMLESS_OPTION = r"--require-hashes|--only-binary[= ]:all:"
 
 
@@ -36,6 +32,8 @@ class Package(NamedTuple):
     """One locked package. `kind` is `python` or `node`.
 
     `source` is the address that the lock gives for it. None means the machine's own index.
+    `marker` says where it is installed, if not everywhere. A package that comes inside another's
+    archive has no `hashes` of its own.
     """
 
     kind: str
@@ -43,6 +41,8 @@ class Package(NamedTuple):
     version: str
     hashes: tuple[str, ...]
     source: str | None = None
+    marker: str = ""
+    extras: tuple[str, ...] = ()
 
 
 def locks_of(bundle: Bundle, step: "Step") -> dict[str, File]:
@@ -67,7 +67,7 @@ def read_lock(kind: str, file: File) -> tuple[Package, ...]:
         if count > MAX_PACKAGES:
             raise _unusable(file, f"it has over {MAX_PACKAGES:,} packages")
         packages.add(package)
-    return tuple(sorted(packages, key=lambda each: (*each[:4], each.source or "")))
+    return tuple(sorted(packages, key=lambda each: (*each[:4], each.source or "", *each[5:])))
 
 
 def node_places(lock: File) -> set[str]:
@@ -120,18 +120,39 @@ def _requirements(file: File) -> Iterator[Package]:
     for line in lines:
         if index_in(line) or re.fullmatch(_HARMLESS_OPTION, line):
             continue
-        found = re.fullmatch(_REQUIREMENT, line, re.ASCII)
-        if not found:
-            raise _unusable(file, f"{line[:80]!r} is not one version of a package, with hashes")
-        name, version, url, hashes = found.groups()
-        source = _address(file, url) if url else indexes
-        listed = re.findall(r"--hash[= ](\S+)", hashes)
-        yield _package(file, "python", name, version or _wheel_version(url), listed, source)
+        yield _requirement(file, line, indexes)
+
+
+def _requirement(file: File, line: str, indexes: str | None) -> Package:
+    from packaging.requirements import Requirement
+
+    text, *hashes = re.split(r" --hash[= ]", line)
+    try:
+        # An installer would read an option, or another line, where `packaging` reads a string.
+        if len(text) > 4000 or " --" in text or "$" in text or re.search("[^ -~]", line):
+            raise ValueError(text)
+        requirement = Requirement(text)
+        url, ranges = requirement.url, list(requirement.specifier)
+        if url and url.startswith(("http://", "https://")):
+            version = _wheel_version(url)
+        else:
+            (version,) = (each.version for each in ranges if each.operator in ("==", "==="))
+            if "*" in version or len(ranges) > 1:
+                raise ValueError(text)
+    except (ValueError, RecursionError) as error:
+        shown = without_credentials(line[:4000])[:80]
+        raise _unusable(file, f"{shown!r} is not one version of a package, with hashes") from error
+    source = _address(file, url) if url else indexes
+    return _package(file, "python", requirement.name, version, hashes, source)._replace(
+        marker=str(requirement.marker or ""),
+        extras=tuple(sorted(normal_name("python", each) for each in requirement.extras)),
+    )
 
 
 def _uv_lock(file: File) -> Iterator[Package]:
     top = _toml(file)
     top.integer("version", low=1, high=1)
+    markers = _uv_markers(top)
     for table in top.tables("package"):
         source = table.table("source").values
         if source in ({"virtual": "."}, {"editable": "."}):
@@ -139,25 +160,51 @@ def _uv_lock(file: File) -> Iterator[Package]:
         name, version = table.text("name"), table.text("version", "")
         if not source.keys() & {"registry", "url"}:
             raise _not_a_download(file, name)
-        downloads = _downloads(table, "sdist")
+        downloads = [*table.tables("wheels"), *[table.table("sdist")] * ("sdist" in table)]
         urls = [each.text("url", "") or source.get("url", "") for each in downloads]
         hashes = [each.text("hash", "") for each in downloads]
-        yield _package(file, "python", name, version, hashes, _origins(file, name, version, urls))
+        needed = markers.get((name, version)) or markers.get((name, ""), "")
+        forks = " or ".join(table.texts("resolution-markers"))
+        marker = f"({needed}) and ({forks})" if needed and forks else needed or forks
+        origins = _origins(file, name, version, urls)
+        yield _package(file, "python", name, version, hashes, origins)._replace(marker=marker)
+
+
+def _uv_markers(top: Table) -> dict[tuple[str, str], str]:
+    """uv puts markers on dependencies, with a version only where the lock has several."""
+    edges = top.table("manifest").tables("requirements")
+    for package in top.tables("package"):
+        optional = package.table("optional-dependencies")
+        edges += package.tables("dependencies")
+        edges += (edge for extra in optional for edge in optional.tables(extra))
+    found: dict[tuple[str, str], set[str]] = {}
+    for edge in edges:
+        key = edge.text("name"), edge.text("version", "")
+        found.setdefault(key, set()).add(edge.text("marker", ""))
+    return {key: " or ".join(sorted(each)) for key, each in found.items() if "" not in each}
 
 
 def _pylock(file: File) -> Iterator[Package]:
-    top = _toml(file)
-    if not top.text("lock-version").startswith("1."):
-        raise _unusable(file, "its lock-version is not 1")
-    for table in top.tables("packages"):
-        name, version = table.text("name"), table.text("version", "")
-        downloads = _downloads(table, "sdist", "archive")
-        if "vcs" in table or "directory" in table or any("path" in each for each in downloads):
+    from packaging.pylock import Pylock, PylockValidationError
+
+    try:
+        packages = Pylock.from_dict(_toml(file).values).packages
+    except (PylockValidationError, RecursionError) as error:
+        raise _unusable(file, " ".join(str(error)[:200].split())) from error
+    for package in packages:
+        name = package.name
+        downloads = [
+            each for each in (*(package.wheels or ()), package.sdist, package.archive) if each
+        ]
+        if not downloads or any(each.path for each in downloads):
             raise _not_a_download(file, name)
-        urls = [each.text("url") for each in downloads]
-        hashes = [each for download in downloads for each in _strong_hashes(download) or [""]]
-        source = _origins(file, name, version, urls)
-        yield _package(file, "python", name, version or _wheel_version(*urls[:1]), hashes, source)
+        urls = [each.url or "" for each in downloads]
+        hashes = [
+            each for download in downloads for each in _strong_hashes(download.hashes) or [""]
+        ]
+        version = str(package.version or _wheel_version(urls[0]))
+        found = _package(file, "python", name, version, hashes, _origins(file, name, version, urls))
+        yield found._replace(marker=str(package.marker or ""))
 
 
 def _npm_lock(file: File) -> Iterator[Package]:
@@ -165,6 +212,9 @@ def _npm_lock(file: File) -> Iterator[Package]:
     if top.values.get("lockfileVersion") not in (2, 3) or "packages" not in top:
         raise _unusable(file, "it is not a package-lock.json of version 2 or 3")
     entries = top.table("packages")
+    if len(entries.values) > MAX_PACKAGES + 1 or any(len(place) > 1000 for place in entries):
+        raise _unusable(file, f"it has over {MAX_PACKAGES:,} packages, or nests them too deeply")
+    bundled = _bundled(entries)
     for place in filter(None, entries):
         entry = entries.table(place)
         if entry.values.get("link") or not re.fullmatch(
@@ -177,16 +227,43 @@ def _npm_lock(file: File) -> Iterator[Package]:
         url = entry.text("resolved", "")
         usual = f"/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
         source = _address(file, url).removesuffix(usual) if url else None
-        yield _package(file, "node", name, version, entry.text("integrity", "").split(), source)
+        hashes = None if place in bundled else entry.text("integrity", "").split()
+        limits = {key: entry.values[key] for key in ("os", "cpu", "libc") if key in entry}
+        marker = " and ".join(f"{key} is {value}" for key, value in limits.items())
+        yield _package(file, "node", name, version, hashes, source)._replace(marker=marker)
+
+
+def _bundled(entries: Table) -> set[str]:
+    """Return the places that have no hash, and that npm fills from another package's archive.
+
+    npm goes by `bundleDependencies` and what those need. It would download any other entry,
+    whatever its `inBundle` says.
+    """
+    found: set[str] = set()
+    for owner in (place for place in entries if place and "integrity" in entries.table(place)):
+        listed = entries.table(owner).values.get("bundleDependencies")
+        needed = [(owner, str(name)) for name in listed] if isinstance(listed, list) else []
+        while needed:
+            folder, name = needed.pop()
+            while f"{folder}/node_modules/{name}" not in entries and len(folder) > len(owner):
+                folder = folder.rpartition("/node_modules/")[0]
+            place = f"{folder}/node_modules/{name}"
+            if folder.startswith(owner) and place in entries and place not in found:
+                found.add(place)
+                kinds = ("dependencies", "optionalDependencies", "peerDependencies")
+                needed += ((place, n) for kind in kinds for n in entries.table(place).table(kind))
+    return {place for place in found if "integrity" not in entries.table(place)}
 
 
 def _package(
-    file: File, kind: str, name: str, version: str, hashes: list[str], source: str | None
+    file: File, kind: str, name: str, version: str, hashes: list[str] | None, source: str | None
 ) -> Package:
     if not re.fullmatch(PYTHON_NAME if kind == "python" else NODE_NAME, name):
         raise _unusable(file, f"{name[:80]!r} is not a package's name")
-    if not re.fullmatch(_VERSION, version):
+    if not re.fullmatch(VERSION, version):
         raise _unusable(file, f"{name} has no exact version")
+    if hashes is None:
+        return Package(kind, name, version, (), source)
     # npm checks the strongest algorithm that is given, so a weak one beside it does no harm.
     hashes = [each for each in hashes if not (kind == "node" and each.startswith("sha1-"))]
     if not hashes or not all(re.fullmatch(_HASH, each) for each in hashes):
@@ -198,12 +275,7 @@ def _toml(file: File) -> Table:
     return Table(parse_toml(file.data, file.path, code="bad_lock"), file.path, code="bad_lock")
 
 
-def _downloads(package: Table, *others: str) -> list[Table]:
-    return [*package.tables("wheels"), *(package.table(key) for key in others if key in package)]
-
-
-def _strong_hashes(download: Table) -> list[str]:
-    hashes = download.text_map("hashes")
+def _strong_hashes(hashes: Mapping[str, str]) -> list[str]:
     return [f"{name}:{hashes[name]}" for name in ("sha256", "sha384", "sha512") if name in hashes]
 
 
@@ -229,7 +301,7 @@ def _joined(sources: Iterable[str]) -> str | None:
     return ", ".join(sorted(set(sources))) or None
 
 
-def _wheel_version(url: str = "") -> str:
+def _wheel_version(url: str) -> str:
     name = url.partition("#")[0].rpartition("/")[2].replace("%2B", "+")
     return name.split("-")[1] if name.endswith(".whl") and "-" in name else ""
 
@@ -240,4 +312,5 @@ def _not_a_download(file: File, name: str) -> InputError:
 
 def _unusable(file: File, why: str) -> InputError:
     message = f"{file.path} cannot be used as a lock: {why}."
-    return InputError(message, code="bad_lock", hint=_RELOCK, path=file.path)
+    hint = f"Write it again with: {LOCK_COMMAND}"
+    return InputError(message, code="bad_lock", hint=hint, path=file.path)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from registry.bundles.file_types import has_doc_name
 from registry.bundles.ignore import IGNORE_FILE
 from registry.bundles.imports import Import, outside_imports
-from registry.bundles.manifests import Manifest, has_hidden_block, manifests_in
+from registry.bundles.manifests import has_hidden_block, manifests_in
 from registry.bundles.metadata import (
     MAX_DESCRIPTION_CHARACTERS,
     decode_start,
     front_matter_of,
     main_doc,
 )
-from registry.bundles.packages import PYTHON_NAME, locks_of, node_places, normal_name, read_lock
+from registry.bundles.packages import LOCK_COMMAND, locks_of
 from registry.bundles.relative_paths import relative_path_warning
 from registry.bundles.scripts import interpreter_of, require_small_blocks
 from registry.bundles.step import read_step
@@ -27,7 +27,6 @@ from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle, File
 
 MAX_WARNINGS = 50
-LOCK_COMMAND = "registry packages lock FOLDER"
 
 _MAX_NAMED = 10
 _SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
@@ -98,26 +97,10 @@ def _package_warnings(bundle: Bundle) -> Iterator[BundleWarning]:
     if paths := [each.path for each in naming if each.kind not in locks]:
         detail = f"The packages of {_some(paths)} are not locked, so no approval covers them."
         yield BundleWarning(Topic.UNLOCKED, detail, LOCK_COMMAND)
-    for kind, lock in locks.items():
-        if lacking := _not_in(lock, kind, naming):
-            yield BundleWarning(
-                Topic.UNLOCKED, f"{lock.path} lacks {_some(lacking)}.", LOCK_COMMAND
-            )
     # Only its wheel says which modules a package has, so `packages lock` checks these kinds.
     named = {each.kind for each in naming} | locks.keys()
     if imports := [each for each in outside_imports(bundle) if each.kind not in named]:
         yield import_warning(imports)
-
-
-def _not_in(lock: File, kind: str, manifests: list[Manifest]) -> list[str]:
-    """Return the packages that manifests have named since the lock was written."""
-    lines = {line for each in manifests if each.kind == kind for line in each.requirements}
-    if kind == "node":
-        return sorted(lines - node_places(lock))
-    # A marker may rule a requirement out on every platform that the lock covers.
-    starts = (re.match(PYTHON_NAME, line) for line in lines if ";" not in line)
-    names = {normal_name(kind, start[0]) for start in starts if start}
-    return sorted(names - {each.name for each in read_lock(kind, lock)})
 
 
 def _script_problems(bundle: Bundle) -> Iterator[str]:

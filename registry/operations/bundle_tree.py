@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from registry.bundles.file_types import has_doc_name
 from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
+from registry.bundles.script_locks import can_have_lock, step_for
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.source import Source
 from registry.bundles.tree import LeftOut
@@ -22,7 +23,7 @@ _SHEBANG_BYTES = 1024
 
 
 class Location(NamedTuple):
-    """Where a bundle is, below the root. A loose script has `files`: itself and its docs."""
+    """Where a bundle is, below the root. A loose script has `files`: itself, docs and lock."""
 
     path: Path
     files: tuple[Path, ...] = ()
@@ -73,6 +74,11 @@ class BundleTree:
         # A script finds its library by a relative path, so then the tree's layout is kept.
         folder = location.path.parent if self.libraries else Path()
         files = [file for path in location.files for file in self._read_into(path, folder)]
+        lock = next((file for file in files if file.path == f"{files[0].path}.lock"), None)
+        if lock and can_have_lock(files[0]):
+            files.append(step_for(lock.path))
+        elif lock:
+            files.remove(lock)
         shared = (file for library in self.libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
 
@@ -103,7 +109,7 @@ class BundleTree:
         return self._read_into(path, path if (self.root / path).is_dir() else path.parent)
 
     def _read_into(self, path: Path, folder: Path) -> list[File]:
-        bundle = read_path(self.root / path, follow_links=self._follow_links).bundle
+        bundle = read_path(self.root / path, follow_links=self._follow_links, alone=True).bundle
         return [file._replace(path=str(folder / bundle.spelling(file.path))) for file in bundle]
 
     def _visit(self, folder: Path, above: tuple[Path, ...], *, in_bundle: bool) -> None:
@@ -167,10 +173,12 @@ class BundleTree:
             self.skipped += [LeftOut(str(script), why) for script in scripts]
             return
         docs = [path for path in files if has_doc_name(path.name) and path not in scripts]
+        locks = {path for path in files if path.suffix == ".lock"}
         for script in scripts:
             stems = {script.stem.lower(), script.name.lower(), *["readme"] * (len(scripts) == 1)}
             own = (doc for doc in docs if doc.stem.lower() in stems)
-            self.locations.append(Location(script, (script, *own)))
+            lock = {script.with_name(f"{script.name}.lock")} & locks
+            self.locations.append(Location(script, (script, *own, *lock)))
 
 
 def _is_script(path: Path) -> bool:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.intact import refuse_broken_names, refuse_lfs_pointers, respelling_warnings
+from registry.bundles.script_locks import can_have_lock, step_for
 from registry.bundles.source import Source
+from registry.bundles.stale_locks import require_current_locks
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.client.files import require_encodable
@@ -43,8 +45,11 @@ class Published(NamedTuple):
     review_url: str | None
 
 
-def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
-    """Read a folder or a single file. With `follow_links`, links may lead out of the folder."""
+def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) -> LocalBundle:
+    """Read a folder or a single file. With `follow_links`, links may lead out of the folder.
+
+    A PEP 723 script comes with its `FILE.lock`, unless it is read `alone`.
+    """
     root = _look_up(path)
     if root.kind == "dangling":
         raise InputError(
@@ -58,7 +63,11 @@ def read_path(path: Path, *, follow_links: bool = False) -> LocalBundle:
         bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
         return LocalBundle(bundle, name_part_from(named.name), left_out, Place(path, path))
     require_file(str(path), root)
-    bundle = Bundle([File(require_encodable(named.name), _read(root), root.executable)])
+    files = [File(require_encodable(named.name), _read(root), root.executable)]
+    if not alone and can_have_lock(files[0]) and (lock := Path(f"{path}.lock")).exists():
+        files += read_path(lock, alone=True).bundle
+        files.append(step_for(files[1].path))
+    bundle = Bundle(files)
     refuse_forbidden_paths(bundle)
     return LocalBundle(bundle, name_part_from(named.stem), [], Place(path.parent, path))
 
@@ -78,7 +87,6 @@ def publish(
     `place` is where the bundle was read, so that Git can say which of its files it ignores.
     """
     require_publishable(bundle, place, allowed_secrets)
-    read_step(bundle)
     files = [
         {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
         for f in bundle
@@ -105,6 +113,7 @@ def require_publishable(
     screen(bundle, place, allowed_secrets)
     refuse_broken_names(bundle)
     refuse_lfs_pointers(bundle)
+    require_current_locks(bundle, read_step(bundle))
 
 
 class _Disk:

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.intact import respelling_warnings
-from registry.bundles.packages import locked_packages
-from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut
 from registry.bundles.warnings import BundleWarning, Topic, bundle_warnings
 from registry.client.http import text_in
@@ -100,7 +98,6 @@ def sync(
         if dry_run:
             said = respelling_warnings(bundle)
             require_publishable(bundle, place, allowed)
-            locked_packages(bundle, read_step(bundle))
         else:
             said = store()
         own = bundle_warnings(bundle)

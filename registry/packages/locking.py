@@ -1,5 +1,6 @@
 """`packages lock`: the locks for what a bundle names, and the step.toml that names them."""
 
+import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +10,12 @@ import tomlkit
 from registry.bundles.imports import Import, outside_imports
 from registry.bundles.manifests import manifests_in
 from registry.bundles.packages import Package, locked_packages, locks_of, node_places
+from registry.bundles.requirements import refused
+from registry.bundles.script_locks import step_for
 from registry.bundles.scripts import typed_path
+from registry.bundles.stale_locks import contradictions
 from registry.bundles.step import STEP_FILE, Locks, read_step
-from registry.client.files import write_atomically
+from registry.client.user_files import replace_seen
 from registry.errors import InputError
 from registry.packages import node_lock, python_lock
 from registry.packages.installers import Installer, PackagesError
@@ -70,15 +74,53 @@ def lock_packages(
     kept = {file.path: file for file in bundle}
     changed = {p: data for p, data in written.items() if p not in kept or kept[p].data != data}
     locked = Bundle((kept | {path: File(path, data) for path, data in changed.items()}).values())
-    packages = locked_packages(locked, read_step(locked))
+    return _checked(changed, locked, installer)
+
+
+def lock_script(bundle: Bundle, path: str, installer: Installer = Installer()) -> Locking:  # noqa: B008
+    """Lock the PEP 723 block of the script at `path`, to `path` with `.lock` added."""
+    manifest = next((each for each in manifests_in(bundle) if each.path == path), None)
+    if manifest is None or (script := bundle.get(path)) is None:
+        raise InputError(
+            f"{path} is not a Python script with a '# /// script' block.",
+            code="bad_usage",
+            hint="Name its packages in such a block, or put it in a folder and lock that.",
+        )
+    if not (manifest.requirements or manifest.error or bundle.get(f"{path}.lock")):
+        return _checked({}, bundle, installer)
+    lock = python_lock.lock_script(bundle, manifest, installer)
+    old = bundle.get(lock.path)
+    changed = {} if old and old.data == lock.data else {lock.path: lock.data}
+    return _checked(changed, Bundle([script, lock, step_for(lock.path)]), installer)
+
+
+def _checked(changed: dict[str, bytes], locked: Bundle, installer: Installer) -> Locking:
+    step = read_step(locked)
+    for kind, lock in locks_of(locked, step).items():
+        # uv and npm drop a pin that they cannot keep, and say nothing.
+        if lost := contradictions(locked, kind, lock):
+            raise refused(
+                f"Nothing was written, because the new lock would differ. {' '.join(lost)}",
+                "A pin is lost if a requirement rules it out, or the index lacks it or its wheel. "
+                "Update that file with its own tool, or name it in .registryignore.",
+            )
+    packages = locked_packages(locked, step)
     return Locking(changed, locked, packages, *_unprovided(locked, packages, installer))
 
 
-def write_locks(files: Mapping[str, bytes], folder: Path) -> None:
-    """Write `Locking.files` under a folder: the bundle's own, or an overlay."""
+def write_locks(files: Mapping[str, bytes], folder: Path, read: Bundle) -> None:
+    """Write `Locking.files` under a folder, over nothing but what the bundle `read` has of it."""
+    for path in files:
+        if read.get(path) is None and os.path.lexists(folder / path):
+            raise InputError(
+                f"{str(folder / path)!r} is left out of the bundle, so it is not replaced.",
+                code="unwritable",
+                hint="Take it out of .registryignore, or move it away.",
+            )
     for path, data in files.items():
+        old = read.get(path)
         try:
-            write_atomically(folder / path, data, mode=0o644)
+            replace_seen((folder / path).resolve(), data, seen=old.data if old else None)
         except OSError as error:
             message = f"{str(folder / path)!r} cannot be written: {error.strerror}."
             raise InputError(message, code="unwritable") from error

@@ -1,23 +1,29 @@
 """Resolving a bundle's package.json files, with npm, to one lock that names no host."""
 
+import io
 import json
 import posixpath
 import re
+import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from registry.bundles.manifests import Manifest, node_dependencies
-from registry.bundles.packages import NODE_NAME, without_credentials
+from registry.bundles.packages import NODE_NAME, Package, read_lock, without_credentials
+from registry.bundles.pins import npm_pins, pins_of
+from registry.bundles.requirements import refused
 from registry.errors import InputError
-from registry.packages.installers import Installer
+from registry.packages.installers import Installer, PackagesError
+from registry.packages.node_settings import npm_options
 from registry.text.config import Table, parse_json
 from registry.trust.bundle import Bundle, File
 
 LOCK_FILE = "package-lock.json"
 
 _PROJECT_FILE = "package.json"
+_INNER = "registry-pinned-project"
 _DEPENDENCY_KEYS = ("dependencies", "optionalDependencies", "devDependencies", "peerDependencies")
 # A range, a tag, an alias or an archive. For Git or a folder, npm would run or read other code.
 _RANGE = rf"(?:npm:{NODE_NAME}@?)?(?![.])[\w .^~<>=|*+-]*|https?://[^\s@]+\.(?:tgz|tar\.gz)"
@@ -46,23 +52,89 @@ def lock(
     old = (upstream and upstream.get(lock_path)) or bundle.get(lock_path)
     # npm would start afresh from a lock that it cannot parse, and lose its pins.
     pins = Table(parse_json(old.data, old.path, code="bad_lock"), old.path).values if old else {}
+    paths = [project_path, *paths]
+    theirs = [pin for each in pins_of(bundle, "node", paths, lock_path).values() for pin in each]
+    if old and (theirs or not _is_usable(old)):
+        names = {pin.name for pin in theirs}
+        theirs += [pin for pin in npm_pins(old) if pin.name not in names]
     with tempfile.TemporaryDirectory() as scratch:
         # npm names a project that has no name after its folder.
         work = Path(scratch, "step")
         work.mkdir()
-        (work / _PROJECT_FILE).write_bytes(_encode(_project(project).values))
-        if old:
-            (work / LOCK_FILE).write_bytes(_encode(pins))
+        options = npm_options(bundle, paths, installer, work)
+        try:
+            new = _resolve(_project(project), pins, theirs, options, installer, work)
+        except PackagesError as error:
+            # Yarn, and npm under legacy-peer-deps, pin packages whose peers conflict.
+            has_peers = old and re.search(rb'"peer": ?true', old.data)
+            if "ERESOLVE" not in error.message or has_peers or not (old or theirs):
+                raise
+            options.append("--legacy-peer-deps")
+            new = _resolve(_project(project), pins, theirs, options, installer, work)
+    if "name" in pins and new.get("name") == work.name:
+        new["name"] = pins["name"]
+    locked = File(lock_path, _encode(new))
+    hashes = {(pin.name, pin.version): pin.hashes for pin in theirs}
+    for pin in npm_pins(locked):
+        if pin.hashes and (hashes.get((pin.name, pin.version)) or pin.hashes) != pin.hashes:
+            raise refused(
+                f"This machine's registry has another {pin.name} {pin.version} than is pinned.",
+                "If it is a private package, set its registry with `npm config set`.",
+            )
+    return [locked, project]
+
+
+def _resolve(
+    project: Table,
+    earlier: dict[str, Any],
+    pins: Sequence[Package],
+    options: Sequence[str],
+    installer: Installer,
+    work: Path,
+) -> dict[str, Any]:
+    """Return the new lock. It starts from `pins` if there are any, or else the earlier lock."""
+
+    def run(manifest: dict[str, Any], start: dict[str, Any]) -> dict[str, Any]:
+        (work / _PROJECT_FILE).write_bytes(_encode(manifest))
+        (work / LOCK_FILE).write_bytes(_encode(start or {"lockfileVersion": 3, "packages": {}}))
         installer.npm(
             *("install", "--package-lock-only", "--package-lock", "--lockfile-version=3"),
-            "--omit-lockfile-registry-resolved",
+            *("--omit-lockfile-registry-resolved", *options),
             doing="lock the Node packages",
             cwd=work,
         )
-        new = json.loads((work / LOCK_FILE).read_bytes())
-    if "name" in pins and new.get("name") == work.name:
-        new["name"] = pins["name"]
-    return [File(lock_path, _encode(new)), project]
+        return dict(json.loads((work / LOCK_FILE).read_bytes()))
+
+    if pins:
+        earlier = run(_pinned_project(project, pins, work), {})
+        del earlier["packages"][f"node_modules/{_INNER}"]
+    return run(project.values, earlier)
+
+
+def _is_usable(lock: File) -> bool:
+    try:
+        read_lock("node", lock)
+    except InputError:
+        return False
+    return True
+
+
+def _pinned_project(project: Table, pins: Sequence[Package], work: Path) -> dict[str, Any]:
+    """Return a project that npm resolves to the pinned versions, wherever a range allows one.
+
+    An override of `NAME@VERSION` applies to each range that holds that version. npm overrides no
+    direct dependency, so the real project becomes an archive that this one depends on.
+    """
+    inner = {key: project.text_map(key) for key in _DEPENDENCY_KEYS}
+    inner["dependencies"] = inner.pop("devDependencies") | inner["dependencies"]
+    data = _encode({"name": _INNER, "version": "0.0.0", **inner})
+    with tarfile.open(work / "inner.tgz", "w:gz") as archive:
+        member = tarfile.TarInfo(f"package/{_PROJECT_FILE}")
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    newest_first = sorted(pins, key=lambda p: [-int(n) for n in re.findall(r"\d+", p.version)])
+    overrides = {f"{pin.name}@{pin.version}": pin.version for pin in newest_first}
+    return {"dependencies": {_INNER: "file:inner.tgz"}, "overrides": overrides}
 
 
 def _merged(bundle: Bundle, path: str, paths: Sequence[str], add: Sequence[str]) -> File:
@@ -70,19 +142,19 @@ def _merged(bundle: Bundle, path: str, paths: Sequence[str], add: Sequence[str])
     file = bundle.get(path) or File(path, b'{\n  "private": true\n}\n')
     project = _project(file)
     if "workspaces" in project:
-        raise _refused(f"{path} has workspaces, which cannot be locked.")
+        raise refused(f"{path} has workspaces, which cannot be locked.")
     own = node_dependencies(project)
     wanted = dict(own)
     for other in filter(None, map(bundle.get, paths)):
         for name, limits in node_dependencies(_project(other)).items():
             if wanted.setdefault(name, limits) != limits:
-                raise _refused(
+                raise refused(
                     f"{other.path} wants {name} {limits}, and another package.json {wanted[name]}.",
                     f"A bundle has one lock. Give them the same range, in {path} too.",
                 )
     for each in add:
         if not (found := re.fullmatch(rf"({NODE_NAME})(?:@(.+))?", each)):
-            raise _refused(f"--add: {each[:200]!r} is not a package.", "Write npm:NAME[@RANGE].")
+            raise refused(f"--add: {each[:200]!r} is not a package.", "Write npm:NAME[@RANGE].")
         wanted[found[1]] = found[2] or wanted.get(found[1], "*")
         _require_download("--add", found[1], wanted[found[1]])
     if wanted == own:
@@ -102,7 +174,7 @@ def _project(file: File) -> Table:
 
 def _require_download(where: str, name: str, limits: str) -> None:
     if not re.fullmatch(_RANGE, limits[:2000]):
-        raise _refused(
+        raise refused(
             f"{where}: {name[:200]} comes from {without_credentials(limits)[:200]!r}.",
             "Only a package of an index, or the URL of an archive, has a hash to lock.",
         )
@@ -110,7 +182,3 @@ def _require_download(where: str, name: str, limits: str) -> None:
 
 def _encode(value: Any) -> bytes:
     return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
-
-
-def _refused(message: str, hint: str | None = None) -> InputError:
-    return InputError(message, code="bad_requirement", hint=hint)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from registry.bundles.packages import Package, locks_of, read_lock
 from registry.bundles.scripts import interpreter_of
+from registry.bundles.stale_locks import contradictions
 from registry.bundles.step import STEP_FILE, read_step
 from registry.errors import InputError
+from registry.text.escape import escape_hidden
 from registry.trust.bundle import Bundle, File
 
 
@@ -15,7 +17,8 @@ class PackageChange(NamedTuple):
     """One name, with its versions before and after. A lock may hold several versions of a name.
 
     `rehashed` are the versions that stay, and now admit bytes that they did not. `sources` are
-    the addresses that the new lock gives instead of the machine's index.
+    the addresses that the new lock gives instead of the machine's index. `markers` say where it was
+    installed and where it now is, if that differs.
     """
 
     name: str
@@ -23,6 +26,7 @@ class PackageChange(NamedTuple):
     new: tuple[str, ...]
     rehashed: tuple[str, ...]
     sources: tuple[str, ...]
+    markers: tuple[str, ...] = ()
 
     @property
     def status(self) -> str:
@@ -34,6 +38,7 @@ class PackageChange(NamedTuple):
         return [
             *(f"new hash under the same version, {version}" for version in self.rehashed),
             *(f"from {source}" for source in self.sources),
+            *(["installed {1}, and before {0}".format(*self.markers)] if self.markers else []),
         ]
 
 
@@ -50,7 +55,7 @@ class LockChange(NamedTuple):
     replaces_diff: bool
     changes: list[PackageChange]
     unchanged: int
-    problem: str | None = None
+    problems: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -65,11 +70,13 @@ class LockChange(NamedTuple):
     @property
     def alerts(self) -> list[str]:
         """The rows' alerts, as one sentence for each sort."""
-        alerts = [self.problem] if self.problem else []
+        alerts = list(self.problems)
         if self.lock is None:
             alerts.append(f"{self.title} are no longer locked.")
         if names := [change.name for change in self.changes if change.rehashed]:
             alerts.append(f"The same version now admits other bytes: {_some(names)}.")
+        if names := [change.name for change in self.changes if change.markers]:
+            alerts.append(f"Now installed on other machines than before: {_some(names)}.")
         if sources := sorted({source for change in self.changes for source in change.sources}):
             alerts.append(f"The lock names its own source instead of the index: {_some(sources)}")
         return alerts
@@ -85,15 +92,20 @@ class LockChange(NamedTuple):
 
 
 def compare_locks(base: Bundle | None, new: Bundle, changed: Collection[str]) -> list[LockChange]:
-    """Return a table for each kind whose lock differs. `changed` are the paths that differ."""
+    """Return a table for each kind whose lock differs, or contradicts what it was made from.
+
+    `changed` are the paths that differ.
+    """
     before, after = _locks(base), _locks(new)
     step_file = next((path for path in changed if path.lower() == STEP_FILE), STEP_FILE)
     tables = []
     for kind in sorted(before.keys() | after.keys(), reverse=True):
         lock = after.get(kind)
-        if lock == before.get(kind):
+        now, problem = _read(kind, lock)
+        stale = contradictions(new, kind, lock) if lock and not problem else []
+        if lock == before.get(kind) and not stale:
             continue
-        (old, _), (now, problem) = _read(kind, before.get(kind)), _read(kind, lock)
+        old, _ = _read(kind, before.get(kind))
         names = sorted(old.keys() | now.keys())
         changes = [_change(name, old[name], now[name]) for name in names if old[name] != now[name]]
         changes.sort(key=lambda change: (not change.rehashed, not change.sources))
@@ -106,7 +118,7 @@ def compare_locks(base: Bundle | None, new: Bundle, changed: Collection[str]) ->
                 bool(lock and is_edited and not problem and not interpreter_of(lock)),
                 changes,
                 len(names) - len(changes),
-                problem,
+                (problem,) if problem else tuple(f"The lock is out of date. {s}" for s in stale),
             )
         )
     return tables
@@ -143,6 +155,19 @@ def _change(name: str, old: list[Package], new: list[Package]) -> PackageChange:
         _once(each.version for each in new),
         _once(rehashed),
         _once(each.source for each in new if each.source),
+        (_where(old), _where(new)) if old and new and _markers(old) != _markers(new) else (),
+    )
+
+
+def _markers(packages: list[Package]) -> list[str]:
+    return [each.marker for each in packages] if any(each.marker for each in packages) else []
+
+
+def _where(packages: list[Package]) -> str:
+    return "; ".join(
+        f"{each.version} " * (len(packages) > 1)
+        + (f"where {escape_hidden(each.marker)}" if each.marker else "everywhere")
+        for each in packages
     )
 
 

@@ -22,11 +22,13 @@ sdist = {{ url = "{HOST}/my_lib-1.0.tar.gz", hash = "{B}" }}
 wheels = [{{ url = "{WHEEL}", hash = "{A}" }}]
 """
 PYLOCK = f"""lock-version = "1.0"
+created-by = "test"
 [[packages]]
 name = "my-lib"
 version = "1.0"
 wheels = [{{ url = "{WHEEL}", hashes = {{ md5 = "0", sha256 = "{A[7:]}" }} }}]
 """
+INSIDE = {"inBundle": True, "integrity": None}
 
 
 def read(path, text, encoding="utf-8"):
@@ -42,7 +44,7 @@ def test_hashed_requirements(encoding, end):
         f"  # a comment continues nothing \\\nother==2 --hash={A}  # via my-lib"
     )
     assert read("r.lock", text.replace("\n", end), encoding) == (
-        Package("python", "my-lib", "1.0", (A, B)),
+        Package("python", "my-lib", "1.0", (A, B), None, 'python_version < "3.11"', ("x",)),
         Package("python", "other", "2", (A,)),
     )
 
@@ -52,7 +54,7 @@ def test_hashed_requirements(encoding, end):
     [
         ("scripts/uv.lock", UV_LOCK, (A, B), HOST),
         ("pylock.toml", PYLOCK, (A,), HOST),
-        ("pylock.a.toml", PYLOCK.replace(WHEEL, f"{HOST}/else.whl"), (A,), f"{HOST}/else.whl"),
+        ("pylock.a.toml", PYLOCK.replace(WHEEL, f"{WHEEL}#other"), (A,), f"{WHEEL}#other"),
         ("r.txt", f"my-lib @ {WHEEL} --hash={A}", (A,), WHEEL),
         ("r.txt", f"my-lib==1.0 --hash={A}\n-i https://good.example@files.example", (A,), HOST),
     ],
@@ -91,6 +93,8 @@ def test_an_npm_package_cannot_pass_for_another():
         ("uv.lock", "a==1", "not valid TOML"),
         ("pylock.toml", PYLOCK.replace("sha256", "sha1"), "lacks a SHA-256"),
         ("pylock.toml", PYLOCK.replace("url", "path"), "Git or a folder"),
+        ("pylock.toml", PYLOCK.replace("my_lib", "other"), "not consistent"),
+        ("p.json", package_lock(a={}, **{"a/node_modules/b": INSIDE}), "b 1.0.0 lacks a SHA-256"),
         ("p.json", '{"lockfileVersion": 1}', "version 2 or 3"),
         ("p.json", "[]", "must be a table"),
         ("p.json", package_lock(a={"integrity": "sha1-" + "A" * 28}), "lacks a SHA-256"),
@@ -106,6 +110,12 @@ def test_an_unusable_lock_is_refused_with_its_cause(path, text, words):
         read(path, text)
     assert refused.value.code == "bad_lock"
     assert words in refused.value.message
+
+
+def test_a_package_inside_anothers_archive_needs_no_hash_of_its_own():
+    inside = {"a/node_modules/b": INSIDE | {"dependencies": {"c": "1"}}, "a/node_modules/c": INSIDE}
+    packages = read("p.json", package_lock(a={"bundleDependencies": ["b"]}, **inside))
+    assert [(p.name, p.hashes) for p in packages] == [("a", (INTEGRITY,)), ("b", ()), ("c", ())]
 
 
 NODE = {"s/package.json": '{"dependencies": {"ws": "^8"}}', "s/lib/a.mjs": ""}
@@ -126,7 +136,12 @@ NODE = {"s/package.json": '{"dependencies": {"ws": "^8"}}', "s/lib/a.mjs": ""}
         ({"a.py": "", "pyproject.toml": 'project.dependencies = ["top"]'}, "pyproject.toml"),
         ({"a.py": "", "pyproject.toml": "[tool.ruff]"}, None),
         ({"fixtures/a.py": BLOCK, "fixtures/requirements.txt": "top"}, None),
+        ({"a.py": "", "pyproject.toml": 'tool.poetry.dependencies.top = "^1"'}, "pyproject.toml"),
+        ({"a.py": "", "pyproject.toml": 'tool.poetry.dependencies.python = "^3.9"'}, None),
+        ({"a.py": "", "Pipfile": '[packages]\ntop = "*"'}, "Pipfile"),
         (NODE, "s/package.json"),
+        ({"s/package.json": NODE["s/package.json"], "s/a.ts": ""}, "s/package.json"),
+        ({"s/package.json": NODE["s/package.json"], "s/a": "#!/usr/bin/env bun"}, "s/package.json"),
         (NODE | python_step("top==1.0"), "s/package.json"),
         (NODE | {"s/package.json": '{"devDependencies": {"ws": "^8"}}'}, None),
     ],

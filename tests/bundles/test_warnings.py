@@ -28,8 +28,6 @@ def warnings_of(files):
         ({"a.py": PINNED}, Topic.UNLOCKED, "a.py"),
         ({"a.py": "import top", "requirements.txt": "top"}, Topic.UNLOCKED, "requirements.txt"),
         ({"a.js": "", "package.json": GROWN}, Topic.UNLOCKED, "package.json"),
-        (LOCKED | {"a.py": "", "requirements.txt": "TOP\nnew>1"}, Topic.UNLOCKED, "lacks new."),
-        (NODE | {"package.json": GROWN}, Topic.UNLOCKED, "lacks more."),
         ({"a.py": "import os, b\nfrom pypdf import X", "b.py": ""}, Topic.IMPORTS, "des pypdf."),
         (LOCKED | {"a.mjs": "import x from 'ws'"}, Topic.IMPORTS, "--add npm:PACKAGE"),
     ],

@@ -4,7 +4,10 @@ import tomllib
 import pytest
 
 from registry.bundles.packages import read_lock
+from registry.packages.machine_settings import PYPI
 from registry.trust.bundle import File
+from tests.support.locks import package_lock
+from tests.support.package_index import npm_lock
 from tests.support.skill_trees import write_files
 
 
@@ -157,3 +160,134 @@ def test_list_finds_the_approved_bundles_that_hold_a_package(registry, cli, lock
     assert listed(folder) == listed("waiting") == [("leaf", ""), ("top", "")]
     assert listed("--uses", "LEAF") == listed("--uses", "leaf==1.0") == [("leaf", "approved")]
     assert listed("--uses", "leaf==2.0") == []
+
+
+def project(**dependencies):
+    return {"main.ts": "", "package.json": json.dumps({"dependencies": dependencies})}
+
+
+PRIVATE = "http://127.0.0.1:9/private"
+TOP = {"main.py": "", "requirements.txt": "top"}
+NAMING_AN_INDEX = {
+    "uv.toml": TOP | {"uv.toml": f'[[index]]\nurl = "{PRIVATE}"'},
+    "uv.toml's pip": {"s/a.py": block("top"), "uv.toml": f'pip.index-url = "{PRIVATE}"'},
+    "a project of settings": TOP | {"pyproject.toml": f'tool.uv.index-url = "{PRIVATE}"'},
+    "an index by name": {
+        "main.py": "",
+        "pyproject.toml": 'project.dependencies = ["top"]\ntool.uv.sources.top.index = "corp"',
+    },
+    "Poetry": TOP | {"pyproject.toml": f'[[tool.poetry.source]]\nurl = "{PRIVATE}"'},
+    "Pipfile": TOP | {"Pipfile": f'[[source]]\nurl = "{PRIVATE}"'},
+    ".npmrc": project(ws="*") | {".npmrc": f"; ours\r\nregistry = {PRIVATE}\r\n"},
+    "a scope": project(ws="*") | {".npmrc": f'@corp:registry="{PRIVATE}"'},
+    ".yarnrc": project(ws="*") | {".yarnrc": f'"@corp:registry" "{PRIVATE}"'},
+    ".yarnrc.yml": project(ws="*") | {".yarnrc.yml": f"npmRegistryServer: {PRIVATE}"},
+}
+
+
+@pytest.mark.parametrize("case", NAMING_AN_INDEX)
+def test_no_index_stands_in_for_a_private_one(lock, folder, index, case):
+    index.npm("ws", "1.0.0")
+    done = lock(NAMING_AN_INDEX[case])
+    assert (done.json.get("code"), index.requests) == ("bad_requirement", [])
+    assert not (folder / "step.toml").exists()
+
+
+def test_this_machines_index_and_the_public_one_may_be_named(lock, index):
+    index.npm("ws", "1.0.0")
+    files = {
+        "requirements.txt": f"-i {PYPI}\ntop==1.0; python_version >= '3.8'\n",
+        "uv.toml": f'[[index]]\nurl = "{index.url}/simple/"',
+        ".npmrc": f"@corp:registry={index.url}/npm",
+    }
+    assert versions(lock(TOP | project(ws="*") | files)).keys() == {"leaf", "top", "ws"}
+
+
+POETRY = {"pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.10"\ntop = "^1.0"'}
+PINNED_LEAF = '[[package]]\nname = "leaf"\nversion = "1.0"'
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        POETRY | {"poetry.lock": PINNED_LEAF},
+        {
+            "Pipfile": '[packages]\ntop = "*"',
+            "Pipfile.lock": '{"default": {"leaf": {"version": "==1.0"}}}',
+        },
+    ],
+)
+def test_the_pins_of_another_python_tool_are_kept(lock, index, files):
+    index.wheel("leaf", "2.0")
+    assert versions(lock({"main.py": ""} | files)) == {"leaf": "1.0", "top": "1.0"}
+
+
+def test_a_pin_that_cannot_be_kept_is_refused(lock, folder):
+    done = lock(TOP | {"poetry.lock": PINNED_LEAF.replace("1.0", "0.5")})
+    assert done.json["code"] == "bad_requirement"
+    assert not (folder / "requirements.lock").exists()
+
+
+def test_the_bundles_cut_off_is_kept(lock, index):
+    index.wheel("leaf", "2.0")
+    done = lock(TOP | {"uv.toml": 'exclude-newer = "2001-01-01T00:00:00Z"'})
+    assert done.json["code"] == "packages_failed"
+
+
+NODE_PINS = [("ws", "1.0.0"), ("twig", "1.0.0"), ("twig", "2.0.0")]
+NODE_LOCKS = {
+    "yarn.lock": "".join(f'{n}@^{v}:\n  version "{v}"\n\n' for n, v in NODE_PINS),
+    "pnpm-lock.yaml": "packages:\n" + "".join(f"  {n}@{v}: {{}}\n" for n, v in NODE_PINS),
+    "npm-shrinkwrap.json": package_lock(
+        ws={"integrity": None},
+        twig={"version": "2.0.0", "integrity": None},
+        **{"ws/node_modules/twig": {"integrity": None}},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NODE_LOCKS)
+def test_the_pins_of_another_node_tool_are_kept(lock, index, name):
+    for version in ("1.0.0", "1.1.0", "2.0.0", "2.1.0"):
+        index.npm("twig", version)
+        index.npm("ws", version, dependencies={"twig": "^1.0.0"})
+    done = lock(project(ws="^1.0.0", twig="^2.0.0") | {name: NODE_LOCKS[name]})
+    assert sorted((p["name"], p["version"]) for p in done.json["packages"]) == sorted(NODE_PINS)
+
+
+def test_a_lock_with_conflicting_peers_and_another_mirror_is_kept(lock, folder, index):
+    index.npm("twig", "1.0.0")
+    peers = {"peerDependencies": {"twig": "1"}}
+    entries = {"twig": index.npm("twig", "2.0.0"), "ws": index.npm("ws", "1.0.0", **peers) | peers}
+    entries["ws"]["resolved"] = f"{PRIVATE}/ws/-/ws-1.0.0.tgz"
+    assert versions(lock({"main.js": ""} | npm_lock(**entries))) == {"twig": "2.0.0", "ws": "1.0.0"}
+    assert PRIVATE not in (folder / "package-lock.json").read_text()
+
+
+def test_a_lock_that_is_left_out_of_the_bundle_is_not_replaced(lock, folder):
+    done = lock(TOP | {".registryignore": "*.lock", "requirements.lock": "mine"})
+    assert (done.json["code"], (folder / "requirements.lock").read_text()) == ("unwritable", "mine")
+
+
+@pytest.mark.parametrize("name", ["tool.py"])
+def test_a_single_script_is_published_and_run_with_its_lock(registry, cli, index, folder, name):
+    def script(requirement):
+        text = f"#!/usr/bin/env python3\n{block(requirement)}print(top.VERSION)\n"
+        write_files(folder, {name: text})
+
+    def run(*words):
+        return cli(*words, env=registry.env | index.env)
+
+    script("top")
+    assert run("packages", "lock", folder / name, "--json").json["written"] == [f"{name}.lock"]
+    index.wheel("top", "2.0")
+    assert run("packages", "lock", folder / name, "--json").json["written"] == []
+    digest = run("publish", folder / name, "--json").json["digest"]
+    assert digest in run("sync", folder, "--scripts", "--json").out
+    registry.approve("tool")
+    assert run("run", "tool").out == "1.0\n"
+
+    script("top>=2")
+    assert run("publish", folder / name, "--json").json["code"] == "stale_lock"
+    assert "stale_lock" in run("sync", folder, "--scripts", "--dry-run", "--json").out
+    assert run("check", "tool", "--json").json["digest"] == digest

@@ -2,6 +2,8 @@
 
 import io
 
+import pytest
+
 from registry.cli.diff_view import print_comparison
 from registry.review.diff import compare
 from tests.support.locks import A, B, bundle_of, python_step
@@ -19,7 +21,7 @@ def printed(old, new, **options):
 
 def test_rows_say_from_and_to_and_the_alarming_come_first():
     (table,) = compare(OLD, NEW).packages
-    assert [(row.status, *row) for row in table.changes] == [
+    assert [(row.status, *row[:5]) for row in table.changes] == [
         ("changed", "swapped", ("1",), ("1",), ("1",), ()),
         ("added", "far", (), ("1",), (), (URL,)),
         ("removed", "gone", ("1",), (), (), ()),
@@ -55,6 +57,45 @@ def test_a_lock_that_is_also_a_script_or_is_unusable_is_never_folded():
     text = printed(None, bundle_of(python_step("a>=1")))
     assert "cannot be used as a lock" in text
     assert "+│a>=1" in text
+
+
+UV_LOCK = f"""version = 1
+[manifest]
+requirements = [{{ name = "far"MARKER }}]
+[[package]]
+name = "far"
+version = "1"
+source = {{ registry = "https://files.example" }}
+wheels = [{{ url = "{URL}", hash = "{A}" }}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "marker"),
+    [
+        ("r.lock", f"far==1 MARKER --hash={A}", "; sys_platform == 'win32'"),
+        ("uv.lock", UV_LOCK, ", marker = \"sys_platform == 'win32'\""),
+    ],
+    ids=["requirements", "uv"],
+)
+def test_a_change_of_marker_shows(path, text, marker):
+    old, new = (
+        bundle_of(python_step(lock=path) | {path: text.replace("MARKER", m)}) for m in ("", marker)
+    )
+    ((row,),) = (table.changes for table in compare(old, new).packages)
+    assert (row.status, row.markers[0]) == ("changed", "everywhere")
+    assert "win32" in printed(old, new)
+
+
+def test_a_lock_that_did_not_follow_its_requirements_stands_out():
+    old, new = (
+        bundle_of(python_step("six==1.16.0") | {"requirements.txt": f"six=={version}"})
+        for version in ("1.16.0", "1.17.0")
+    )
+    assert compare(old, old).packages == []
+    (alert,) = compare(old, new).packages[0].alerts
+    assert "six 1.16.0" in alert
+    assert f"!! {alert}" in printed(old, new)
 
 
 def test_dropping_the_lock_stands_out():

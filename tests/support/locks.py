@@ -28,4 +28,8 @@ def package_lock(**entries):
         f"node_modules/{name}": {"version": "1.0.0", "integrity": INTEGRITY} | entry
         for name, entry in entries.items()
     }
+    packages = {
+        place: {key: value for key, value in entry.items() if value is not None}
+        for place, entry in packages.items()
+    }
     return json.dumps({"lockfileVersion": 3, "packages": {"": {}} | packages})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.bundles.packages import Package, locked_packages
+from registry.bundles.scripts import typed_path
 from registry.bundles.step import read_step
 from registry.bundles.warnings import import_warning, in_folder
 from registry.cli import output
@@ -31,7 +32,9 @@ def configure_packages(parser: argparse.ArgumentParser) -> None:
     """
     actions = Actions(parser)
     lock = actions.add("lock", handle_lock)
-    lock.add_argument("folder", metavar="FOLDER", type=Path, help="a bundle's folder")
+    lock.add_argument(
+        "folder", metavar="PATH", type=Path, help="a bundle's folder, or one PEP 723 script"
+    )
     lock.add_argument(
         "--add",
         metavar="REQUIREMENT",
@@ -53,17 +56,22 @@ def configure_packages(parser: argparse.ArgumentParser) -> None:
 def handle_lock(args: argparse.Namespace) -> int:
     """Write the locks for the packages that a folder names, and [packages] in its step.toml.
 
-    It reads requirements.txt, pyproject.toml, uv.lock, PEP 723 blocks and package.json, and keeps
-    the versions that are already locked. It never guesses a package from an import.
+    It reads requirements.txt, pyproject.toml, Pipfile, PEP 723 blocks and package.json, and keeps
+    the versions that any lock there pins. It never guesses a package from an import. A single
+    script gets FILE.lock beside it, which `publish` and `sync --scripts` take along.
     """
-    from registry.packages.locking import lock_packages, write_locks
+    from registry.packages.locking import lock_packages, lock_script, write_locks
 
-    folder = args.folder.expanduser()
-    if folder.is_file():
-        hint = "Put the script in a folder of its own, which will also hold the lock."
-        raise InputError(f"{str(folder)!r} is a file, not a folder.", code="bad_usage", hint=hint)
-    locking = lock_packages(read_path(folder, follow_links=args.follow_links).bundle, args.add)
-    write_locks(locking.files, folder)
+    path = args.folder.expanduser()
+    bundle = read_path(path, follow_links=args.follow_links).bundle
+    if not path.is_file():
+        locking = lock_packages(bundle, args.add)
+    elif args.add:
+        hint = "Add it to `dependencies` in the script's '# /// script' block."
+        raise InputError("--add is for a folder.", code="bad_usage", hint=hint)
+    else:
+        locking = lock_script(bundle, typed_path(path.name))
+    write_locks(locking.files, path.parent if path.is_file() else path, bundle)
     output.print_err(*_lock_warnings(locking, args.folder))
     value = {
         "written": list(locking.files),
@@ -84,7 +92,9 @@ def _lock_warnings(locking: "Locking", folder: Path) -> Iterator[str]:
     if locking.unprovided:
         yield "warning: no locked package provides these imports:"
         yield from output.columns([(f"  {each.name}", each.path) for each in locking.unprovided])
-        yield f"  next: {in_folder(import_warning(locking.unprovided).command, folder)}"
+        command = in_folder(import_warning(locking.unprovided).command, folder)
+        is_script = folder.expanduser().is_file()
+        yield f"  next: {'name their packages in the block' if is_script else command}"
         yield "        Look each package up: its name is often not that of the import."
 
 

@@ -9,11 +9,11 @@ from registry.bundles.graph_steps import needed_by
 from registry.bundles.ignore import refuse_forbidden_paths
 from registry.bundles.intact import refuse_broken_names, respelling_warnings
 from registry.bundles.metadata import read_metadata
-from registry.bundles.packages import locked_packages
 from registry.bundles.scripts import require_small_blocks
 from registry.bundles.secrets import refuse_secrets
 from registry.bundles.sketch import Sketch
 from registry.bundles.source import Source
+from registry.bundles.stale_locks import require_current_locks
 from registry.bundles.step import read_step
 from registry.bundles.warnings import bundle_warnings
 from registry.errors import ConflictError, CorruptError, UnreachableError
@@ -55,7 +55,7 @@ def publish(
     refuse_broken_names(bundle)
     require_small_blocks(bundle)
     step = read_step(bundle)
-    locked_packages(bundle, step)
+    require_current_locks(bundle, step)
     needs, described = needed_by(bundle, step), read_metadata(bundle)
     indexed = index.indexed_row(name, bundle, step, described)
     warnings = [*respelling_warnings(bundle), *map(str, bundle_warnings(bundle))]

@@ -28,6 +28,19 @@ def test_a_review_shows_a_table_with_the_raw_diff_one_click_away(sqlite_registry
     assert reasons(registry, "report") == ("ok", "ok")
 
 
+def test_a_stored_lock_that_is_out_of_date_is_pointed_out(sqlite_registry, ada, monkeypatch):
+    registry, page = sqlite_registry, ada.page
+    stale = bundle_of(python_step("six==1.16.0") | {"requirements.txt": "six==1.17.0"})
+    with pytest.raises(InputError) as refused:
+        publish.publish(registry.context, OPERATOR, "report", stale)
+    assert (refused.value.code, reasons(registry, "report")[0]) == ("stale_lock", "unknown")
+    # Release 0.2 stored such a bundle.
+    monkeypatch.setattr(publish, "require_current_locks", lambda *_: None)
+    publish.publish(registry.context, OPERATOR, "report", stale)
+    page.goto(f"{registry.url}/review/report")
+    expect(page.locator(".package-alert")).to_contain_text(["six 1.16.0"])
+
+
 def test_a_rule_made_on_the_page_refuses_unlocked_packages(sqlite_registry, ada):
     registry, page = sqlite_registry, ada.page
     for name, files in {"loose": {}, "locked": python_step("top==1.0")}.items():

@@ -1,0 +1,217 @@
+"""Where a lock contradicts the files that it was made from.
+
+A reviewer who reads `six==1.17.0` in requirements.txt must not be signing 1.16.0 in the lock.
+"""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice, product
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+
+from registry.bundles.manifests import Manifest, manifests_in, node_dependencies
+from registry.bundles.packages import LOCK_COMMAND, Package, locks_of, normal_name, read_lock
+from registry.bundles.pins import pins_of
+from registry.bundles.requirements import (
+    OLDEST_PYTHON,
+    PythonInputs,
+    added_to,
+    is_own_lock,
+    oldest_python,
+)
+from registry.bundles.step import Step
+from registry.errors import InputError
+from registry.text.config import Table, parse_json
+from registry.trust.bundle import Bundle, File
+
+_MAX_LISTED = 10
+_MAX_COMPARED_CHARACTERS = 1_000_000
+_MAX_MARKER_CHARACTERS = 50_000
+_SYSTEM_KEYS = ("sys_platform", "platform_system", "os_name", "platform_machine")
+_SYSTEMS = (
+    *(("linux", "Linux", "posix", machine) for machine in ("x86_64", "aarch64")),
+    *(("darwin", "Darwin", "posix", machine) for machine in ("x86_64", "arm64")),
+    ("win32", "Windows", "nt", "AMD64"),
+)
+
+_ByName = Mapping[str, list[Package]]
+
+
+def require_current_locks(bundle: Bundle, step: Step) -> None:
+    """Refuse a lock that is unusable, as `bad_lock`, or that is contradicted, as `stale_lock`."""
+    for kind, lock in locks_of(bundle, step).items():
+        if found := contradictions(bundle, kind, lock):
+            is_for_script = bundle.get(lock.path.removesuffix(".lock")) not in (None, lock)
+            command = LOCK_COMMAND.replace("FOLDER", "FILE") if is_for_script else LOCK_COMMAND
+            hint = f"Lock it again: {command}"
+            raise InputError(" ".join(found), code="stale_lock", hint=hint, path=lock.path)
+
+
+def contradictions(bundle: Bundle, kind: str, lock: File) -> list[str]:
+    """Return a sentence for each of the first contradictions, or raise as `read_lock` does."""
+    locked: dict[str, list[Package]] = defaultdict(list)
+    for package in read_lock(kind, lock):
+        locked[package.name].append(package)
+    manifests = [each for each in manifests_in(bundle) if each.kind == kind]
+    compare = _python if kind == "python" else _node
+    try:
+        return [
+            each[:500] for each in islice(compare(bundle, manifests, lock, locked), _MAX_LISTED)
+        ]
+    except InputError as error:
+        return [f"{lock.path} cannot be compared with what it was made from. {error.message}"]
+
+
+def _python(
+    bundle: Bundle, manifests: list[Manifest], lock: File, locked: _ByName
+) -> Iterator[str]:
+    inputs, is_own = PythonInputs(bundle, manifests), is_own_lock(lock)
+    for line in added_to(lock) if is_own else ():
+        inputs.add(f"An `added` line of {lock.path}", line)
+    if is_own and inputs.errors:
+        raise inputs.errors[0]
+    # Locks of release 0.2 do not record their Python, or their extras.
+    recorded = re.search(rb'(?m)^# requires-python = ">=3\.(\d\d?)"', lock.data) if is_own else None
+    oldest = int(recorded[1]) if recorded else oldest_python(manifests) or OLDEST_PYTHON
+    machines = _Machines(oldest)
+    overridden = {each.name for each in inputs.roles["overrides"]}
+    asked = [
+        (each, where, role == "requirements")
+        for role, requirements in inputs.roles.items()
+        for each, where in requirements.items()
+        if role != "requirements" or each.name not in overridden
+    ]
+    if (
+        sum(len(locked[each.name]) * len(str(each)) for each, *_ in asked)
+        > _MAX_COMPARED_CHARACTERS
+    ):
+        raise InputError("It has too many versions of one package.")
+    for requirement, where, is_needed in asked:
+        wanted = machines.under(str(requirement.marker or ""), unknown=0)
+        extras = {normal_name("python", each) for each in requirement.extras}
+        held = wrong = 0
+        for package in locked[requirement.name]:
+            here = machines.under(package.marker, unknown=machines.all)
+            if not _satisfies(package, requirement):
+                wrong |= here
+            elif not (recorded and is_needed) or extras <= set(package.extras):
+                held |= here
+        # Another tool's lock may be for one platform, so it need not hold a package for them all.
+        is_missing = wanted & ~held if is_own else wanted == machines.all and not held
+        if wanted & wrong & ~held or (is_needed and is_missing):
+            has = ", ".join(map(_spelled, locked[requirement.name])) or "no such package"
+            yield f"{where} asks for {requirement}, and {lock.path} has {has}."
+
+    def is_ruled_out(pin: Package) -> bool:
+        return any(not _satisfies(pin, each) for each in by_name[pin.name][:20])
+
+    by_name = defaultdict(list)
+    for requirement, *_ in asked:
+        by_name[requirement.name].append(requirement)
+    if is_own:
+        pins = pins_of(bundle, "python", [each.path for each in manifests], lock.path)
+        yield from _lost_pins(pins, lock, locked, is_ruled_out)
+
+
+class _Machines:
+    """The usual platforms with each Python from `oldest` on. A set of them is a number's bits."""
+
+    def __init__(self, oldest: int) -> None:
+        self._environments = [
+            dict(zip(_SYSTEM_KEYS, system, strict=True))
+            | dict.fromkeys(("python_full_version", "implementation_version"), f"3.{minor}.9")
+            | {"python_version": f"3.{minor}", "platform_release": "6.0", "platform_version": "1"}
+            | {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
+            for system, minor in product(_SYSTEMS, range(oldest, max(oldest, 15) + 1))
+        ]
+        self.all = (1 << len(self._environments)) - 1
+        self._known: dict[str, int | None] = {"": self.all}
+        self._characters = 0
+
+    def under(self, marker: str, *, unknown: int) -> int:
+        """Return where a marker holds, or `unknown` if that depends on more than the machine."""
+        if marker not in self._known:
+            self._characters += len(marker)
+            if self._characters > _MAX_MARKER_CHARACTERS:
+                raise InputError("Its environment markers are too long.")
+            self._known[marker] = self._evaluate(marker)
+        found = self._known[marker]
+        return unknown if found is None else found
+
+    def _evaluate(self, text: str) -> int | None:
+        try:
+            marker = Marker(text)
+            holds = (marker.evaluate(each, "requirement") for each in self._environments)
+            return sum(value << bit for bit, value in enumerate(holds))
+        except (ValueError, KeyError, RecursionError):
+            return None
+
+
+def _satisfies(package: Package, requirement: Requirement) -> bool:
+    if not requirement.url:
+        return requirement.specifier.contains(package.version, prereleases=True)
+    url = requirement.url.partition("#")[0]
+    sources = (each.partition("#")[0] for each in (package.source or "").split(", "))
+    # Some locks give only the host of a file that is named for its version.
+    is_named = f"-{package.version}-" in url.replace("%2B", "+")
+    return any(url == each or (is_named and url.startswith(f"{each}/")) for each in sources)
+
+
+def _spelled(package: Package) -> str:
+    extras = f"[{','.join(package.extras)}]" if package.extras else ""
+    marker = f" where {package.marker}" if package.marker else ""
+    return f"{package.name}{extras} {package.version}{marker}"
+
+
+def _node(
+    bundle: Bundle, manifests: Sequence[Manifest], lock: File, locked: _ByName
+) -> Iterator[str]:
+    """npm copies the ranges that it resolved into the lock, and checks its entries by them."""
+    entries = Table(parse_json(lock.data, lock.path), lock.path).table("packages")
+    root = entries.table("")
+    own = posixpath.join(posixpath.dirname(lock.path), "package.json")
+    paths = sorted({own, *(each.path for each in manifests if each.requirements)})
+    for file in filter(None, map(bundle.get, paths)):
+        project = Table(parse_json(file.data, file.path), file.path)
+        wanted, recorded = node_dependencies(project), node_dependencies(root)
+        if file.path == own:
+            wanted = project.text_map("devDependencies") | wanted
+            recorded = root.text_map("devDependencies") | recorded
+        for name, limits in wanted.items():
+            version = entries.table(f"node_modules/{name}").text("version", None)
+            is_absent = version is None and name not in project.table("optionalDependencies")
+            is_exact = re.fullmatch(r"\d+\.\d+\.\d+", limits[:100]) and version
+            is_other = is_exact and str(version).partition("+")[0] != limits
+            if is_absent or is_other or (recorded.get(name, "none") or "*") != (limits or "*"):
+                has = f"{name} {version}" if version else "no such package"
+                made = f", locked for {recorded[name]}" if name in recorded else ""
+                yield f"{file.path} asks for {name} {limits}, and {lock.path} has {has}{made}."
+    yield from _lost_pins(pins_of(bundle, "node", paths, lock.path), lock, locked, lambda _: False)
+
+
+def _lost_pins(
+    pins: Mapping[str, list[Package]],
+    lock: File,
+    locked: _ByName,
+    is_ruled_out: Callable[[Package], bool],
+) -> Iterator[str]:
+    """Find each pin in whose place the lock has other bytes, or a version that no file pins."""
+    pinned = {(pin.name, _release(pin)) for each in pins.values() for pin in each}
+    same = {(name, _release(each)): each for name in locked for each in locked[name]}
+    unpinned = {
+        name: each for (name, version), each in same.items() if (name, version) not in pinned
+    }
+    for path, pin in ((path, pin) for path, each in pins.items() for pin in each):
+        if kept := same.get((pin.name, _release(pin))):
+            is_comparable = pin.hashes and any(h[:7] == pin.hashes[0][:7] for h in kept.hashes)
+            if is_comparable and set(pin.hashes).isdisjoint(kept.hashes):
+                yield f"{path} pins {pin.name} {pin.version} with another hash than {lock.path}."
+        elif (other := unpinned.get(pin.name)) and not is_ruled_out(pin):
+            yield f"{path} pins {pin.name} {pin.version}, and {lock.path} has {other.version}."
+
+
+def _release(package: Package) -> str:
+    return re.sub(r"(\.0)+$", "", package.version)
