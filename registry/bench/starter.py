@@ -11,6 +11,7 @@ from typing import NamedTuple
 import tomlkit
 
 from registry.client.session import Session
+from registry.client.user_files import replace_seen
 from registry.errors import ConflictError, InputError
 from registry.models.config import DEFAULT_KEY_VARIABLES
 from registry.operations.publish import publish, read_path
@@ -79,11 +80,11 @@ def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Sta
             SUITE / part,
             folder / part,
             ignore=_SKIPPED,
-            copy_function=shutil.copyfile,
+            copy_function=lambda source, target: _create(Path(target), Path(source).read_bytes()),
             dirs_exist_ok=True,
         )
-        (folder / "bench.toml").write_text(bench)
-        (folder / "models.toml").write_text(role)
+        _create(folder / "bench.toml", bench.encode())
+        _create(folder / "models.toml", role.encode())
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from error
     warnings = [f"agents will run without a sandbox, since {problem}."] if problem else []
@@ -96,6 +97,10 @@ def publish_steps(session: Session, folder: Path) -> None:
     for name, source in _suite_steps(folder).items():
         local = read_path(source)
         publish(session, name, local.bundle, place=local.place)
+
+
+def _create(path: Path, data: bytes) -> None:
+    replace_seen(path, data, seen=None)
 
 
 def _suite_steps(suite: Path) -> dict[str, Path]:

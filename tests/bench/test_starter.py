@@ -97,3 +97,13 @@ def test_init_overwrites_nothing(cli):
     done = cli("bench", "init", "mine", "--step=a", "--json")
     assert json.loads(done.out)["code"] == "exists"
     assert [each.read_text() for each in Path("mine").iterdir()] == ["mine"]
+
+
+def test_init_replaces_no_file_that_appears_while_it_works(cli, monkeypatch):
+    def save_meanwhile(_env):
+        Path("suite").mkdir()
+        Path("suite/bench.toml").write_text("mine")
+
+    monkeypatch.setattr("registry.bench.starter.sandbox_problem", save_meanwhile)
+    assert cli("bench", "init", "suite", "--step=own", "--json").json["code"] == "file_changed"
+    assert Path("suite/bench.toml").read_text() == "mine"
