@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from registry.errors import InputError, RegistryError
@@ -24,6 +25,7 @@ _MIN_SECONDS = 0.1
 # Without these keywords, the work is at most the schema's size times the value's.
 _COSTLY = re.compile(rb"pattern|uniqueItems|\$ref|Ref|unevaluated")
 _SMALL_BYTES = 16 * 2**10
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]*")
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as child; child.serve()"
 
 _idle: list["subprocess.Popen[bytes]"] = []
@@ -80,14 +82,19 @@ def serve() -> None:
 
 
 def _validate(value: Any, schema: Mapping[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator
+    from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
+    # The library checks further formats only where other packages happen to be installed.
+    formats = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+    formats.checks("date-time", ValueError)(_is_date_time)
+    formats.checks("uri")(lambda text: not isinstance(text, str) or bool(_URI.fullmatch(text)))
+    kind = validator_for(schema, default=Draft202012Validator)
     # With an empty registry, no $ref is ever fetched.
-    validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+    validator = kind(schema, registry=Registry(), format_checker=formats)
     try:
         error = best_match(validator.iter_errors(value))
     except Unresolvable as unresolved:
@@ -99,6 +106,10 @@ def _validate(value: Any, schema: Mapping[str, Any]) -> str | None:
             "A schema refers to itself for ever.", code="bad_schema", hint=hint
         ) from None
     return None if error is None else f"{error.json_path}: {error.message}"
+
+
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None
 
 
 def _take_child() -> "subprocess.Popen[bytes]":

@@ -31,7 +31,7 @@ class Estimate:
     """The candidate's mean score less the baseline's, over paired cases.
 
     The interval and `p_value` are the paired t's. `detectable` is the smallest true lift that
-    such a run finds four times in five. Among secondary scores, and among categories,
+    such a run finds four times in five. Among secondary scores, categories or candidates,
     `holm_p_value` is the deciding p after Holm's correction, and `conclusion` follows it.
     """
 

@@ -4,7 +4,7 @@ Repeats are averaged within a case, and cases are paired across the two arms.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from registry.bench.results.records import Plan, Trial
 from registry.bench.results.scores import Sheet, mean_of
@@ -44,8 +44,17 @@ def compare_arm(
         return {measure: _estimate(pairs[measure], cases, measure) for measure in measures}
 
     scores = over(plan.cases)
-    headline = scores[plan.measure]
-    bounds = _bounds(plan, old, new, headline)
+    rivals = {
+        arm: _estimate(_pairs(plan, old, sheets[arm], plan.measure), plan.cases, plan.measure)
+        for arm in plan.arms
+        if arm not in (plan.baseline, candidate)
+    }
+
+    def among_arms(found: Estimate | None) -> Estimate | None:
+        return holm(rivals | {candidate: found})[candidate] if rivals else found
+
+    headline = scores[plan.measure] = among_arms(scores[plan.measure])
+    bounds = _bounds(plan, old, new, headline, among_arms)
     return Comparison(
         candidate=candidate,
         conclusion=headline.conclusion if headline else "inconclusive",
@@ -149,6 +158,8 @@ def _describe_tests(found: Estimate) -> Iterator[str]:
         yield f"{tally} All wins and losses have one size, so McNemar's {sign} decides."
         if found.p_value < ALPHA <= found.sign_p_value:
             yield f"The t interval and its p of {t} overstate the evidence in such data."
+    if found.holm_p_value is not None:
+        yield f"Corrected for the other arms (Holm), p is {chance(found.holm_p_value)}."
 
 
 def _describe_power(found: Estimate) -> str:
@@ -205,14 +216,20 @@ def _lift(pairs: _Pairs, case: str) -> float | None:
     return None if old is None or new is None else new - old
 
 
-def _bounds(plan: Plan, old: Sheet, new: Sheet, headline: Estimate | None) -> Bounds | None:
+def _bounds(
+    plan: Plan,
+    old: Sheet,
+    new: Sheet,
+    headline: Estimate | None,
+    correct: Callable[[Estimate | None], Estimate | None],
+) -> Bounds | None:
     repeats = [each for sheet in (old, new) for case in sheet.values() for each in case]
     if headline is None or all(repeats):
         return None
     seen = [score for each in repeats if each and (score := each[plan.measure]) is not None]
     low, high = min(0.0, *seen), max(1.0, *seen)
     worst, best = (
-        _estimate(_pairs(plan, old, new, plan.measure, fill), plan.cases, plan.measure)
+        correct(_estimate(_pairs(plan, old, new, plan.measure, fill), plan.cases, plan.measure))
         for fill in ((high, low), (low, high))
     )
     if worst is None or best is None:

@@ -84,10 +84,9 @@ def _lifts(report: Report, comparison: Comparison) -> Iterator[tuple[object, ...
     for (scope, name), scores in scopes.items():
         for score, found in scores.items():
             figures = [getattr(found, figure) if found else None for figure in _FIGURES]
-            if (scope, score) == ("all", report.measure):
-                yield scope, name, score, *figures, comparison.conclusion, note, None
-            else:
-                yield scope, name, score, *figures, "", quick, found and found.holm_p_value
+            is_headline = (scope, score) == ("all", report.measure)
+            ending = (comparison.conclusion, note) if is_headline else ("", quick)
+            yield scope, name, score, *figures, *ending, found and found.holm_p_value
     for case, lifts in comparison.by_case.items():
         for score, lift in lifts.items():
             figures = [lift if figure == "lift" else None for figure in _FIGURES]

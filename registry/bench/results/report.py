@@ -137,8 +137,6 @@ def _notes(plan: Plan, effective: Sequence[Trial]) -> Iterator[str]:
             "Some trials ran at the same time, which slows them if they shared a machine "
             "or a provider. To compare speed, use one worker."
         )
-    if len(plan.arms) > 2:
-        yield "Each arm is tested at 5% by itself, so more arms bring more chance findings."
 
 
 def _any_overlap(trials: Sequence[Trial]) -> bool:

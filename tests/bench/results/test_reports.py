@@ -115,11 +115,20 @@ def test_a_misleading_t_interval_gets_a_warning():
     assert "the smallest lift that this run could detect" in comparison.summary[3]
 
 
-def test_mixed_hardware_and_further_arms_are_noted():
-    evidence = make_export(WINNING | {"c": [1] * 8}, each=lambda t: t._replace(hardware=t.arm))
-    hardware, arms = build_report(evidence).notes
+def test_mixed_hardware_is_noted():
+    evidence = make_export(WINNING, each=lambda t: t._replace(hardware=t.arm))
+    (hardware,) = build_report(evidence).notes
     assert "different hardware" in hardware
-    assert "more chance findings" in arms
+
+
+def test_more_arms_do_not_bring_more_chance_findings():
+    scores = {"old": [0] * 6 + [1] * 2, "new": [1] * 8}
+    assert only(make_export(scores)).conclusion == "better"
+    report = build_report(make_export(scores | {"same": scores["old"]}))
+    new, _ = report.comparisons
+    assert new.conclusion == "inconclusive"
+    row = next(csv.DictReader(io.StringIO(as_csv(report))))
+    assert float(row["holm_p_value"]) == pytest.approx(1 / 16)
 
 
 def test_one_failure_cannot_change_a_clear_result():
