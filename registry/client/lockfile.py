@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client.files import write_atomically
 from registry.client.log import LogStore
+from registry.client.user_files import replace_seen
 from registry.errors import InputError, RegistryError, TrustError
 from registry.text.config import Table, decode_text, parse_toml
 from registry.trust.encoding import MAX_INTEGER
@@ -50,8 +50,8 @@ class Lock(NamedTuple):
                 hint=hint,
             )
 
-    def write(self) -> None:
-        """Write the file, keeping the comments, line ends and mode of the one that it replaces."""
+    def write(self, seen: bytes | None) -> None:
+        """Write the file in place of `seen`, keeping the comments and line ends of that."""
         lines = [
             f"format = {FORMAT}",
             f'pin = "{self.pin}"',
@@ -60,14 +60,13 @@ class Lock(NamedTuple):
             "[names]",
             *(f'"{name}" = "{digest}"' for name, digest in sorted(self.digests.items())),
         ]
-        path = self.path.resolve()
-        if path.exists():
-            lines = _with_comments(lines, read_lock_text(path))
-            line_end = "\r\n" if b"\r\n" in path.read_bytes() else "\n"
-            mode = path.stat().st_mode & 0o777
+        if seen is None:
+            lines = ["# Written by `registry lock`.", *lines]
         else:
-            lines, line_end, mode = ["# Written by `registry lock`.", *lines], "\n", 0o644
-        write_atomically(path, line_end.join([*lines, ""]).encode(), mode=mode, durable=True)
+            lines = _with_comments(lines, decode_text(seen, str(self.path), code="bad_lock"))
+        line_end = "\r\n" if b"\r\n" in (seen or b"") else "\n"
+        data = line_end.join([*lines, ""]).encode()
+        replace_seen(self.path.resolve(), data, seen=seen, mode=0o644)
 
 
 def find_lock(folder: Path) -> Path:

@@ -1,12 +1,12 @@
 """Client settings: the registry's URL, token and pin, from arguments, environment and files."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from registry.client.files import write_atomically
+from registry.client.user_files import make_folders, replace_seen
 from registry.errors import InputError, TrustError
 from registry.home import Home, find_home
 from registry.text.config import Table, decode_text, parse_toml
@@ -146,18 +146,29 @@ def save(
     home: Home, url: str, *, token: str | None = None, pin: str | None = None, usual: bool = False
 ) -> None:
     """Save a token or a pin for a URL, and keep all else. `usual` makes it the default URL."""
-    saved = read_saved(home)
-    old = saved.of(url)
-    registries = saved.registries | {url: Saved(token or old.token, pin or old.pin)}
-    lines = [f"format = {_FORMAT}", f"url = {json.dumps(url if usual else saved.url or url)}"]
-    for address, values in registries.items():
-        lines += ["", f"[registries.{json.dumps(address)}]"]
-        lines += [
-            f"{key} = {json.dumps(value)}" for key, value in values._asdict().items() if value
-        ]
+    from registry.client.settings_file import SettingsFile
+
     path = settings_path(home)
+    seen, saved = _read(path), read_saved(home)
+    text = decode_text(seen or b"", str(path), code="bad_setting")
+    file = SettingsFile(path, text, code="bad_setting")
+    file.put(["format"], _FORMAT)
+    if usual or saved.url is None:
+        file.put(["url"], url)
+    spelled = [each for each in file.get("registries") or () if normal_url(each) == url] or [url]
+    for key, value in Saved(token, pin)._asdict().items():
+        if value:
+            file.put(["registries", spelled[-1], key], value)
+    data = (file.text or "").replace("\n", "\r\n" if b"\r" in (seen or b"") else "\n").encode()
     try:
-        write_atomically(path, "\n".join([*lines, ""]).encode(), durable=True)
+        make_folders(path.parent)
+        if token and path.is_symlink():
+            # What a link leads to is often committed, so a token goes in a copy in its place.
+            write_atomically(path, data, durable=True)
+            return
+        if token and seen is not None:
+            path.chmod(0o600)
+        replace_seen(path.resolve(), data, seen=seen, mode=0o600)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.", code="bad_setting") from None
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from registry.client import skill_index
-from registry.client.files import write_atomically
 from registry.client.session import Session
-from registry.errors import RegistryError
+from registry.client.user_files import make_folders, replace_seen
+from registry.errors import ConflictError, RegistryError
 from registry.hooks import folders
 from registry.hooks.events import Event
 from registry.operations.install import folder_names
@@ -97,8 +97,11 @@ def refresh_names(session: Session, prefix: str) -> list[str]:
     )
     if names != before:
         path = Path(skill_index.names_path(str(session.settings.home.data), prefix))
-        with suppress(OSError):
-            write_atomically(path, "\n".join([pin, *names, ""]).encode())
+        with suppress(OSError, ConflictError):
+            # If root sets a user's agent up, the user's hook must still be able to read this.
+            make_folders(path.parent)
+            seen = path.read_bytes() if path.exists() else None
+            replace_seen(path, "\n".join([pin, *names, ""]).encode(), seen=seen, mode=0o600)
     return names
 
 

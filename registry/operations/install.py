@@ -1,7 +1,7 @@
 """Installing approved content in a folder, without discarding anyone's edit."""
 
-import ctypes
 import os
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from registry.client import outbox, skill_index
 from registry.client.files import write_bundle
 from registry.client.session import Session
+from registry.client.user_files import exchange, make_folders
 from registry.client.verifier import DeniedError, refusal_for, verify
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.operations.differences import (
@@ -32,17 +33,21 @@ from registry.trust.verdict import Decision, Reason
 
 _MAX_LISTED = 10
 _OWN_FOLDER = "The whole folder becomes the bundle, so name one for it alone: --to skills/NAME"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AGENT_FOLDERS = {".agents", ".claude", ".codex", ".gemini"}
 
 
 class Installed(NamedTuple):
-    """`warning` says why the server refused the receipt, if it did."""
+    """`warning` says why the server refused the receipt, if it did.
+
+    `kept` is where the folder went that `force` replaced, if it held anything of the user's.
+    """
 
     name: str
     digest: str
     path: str
     changed: bool
     warning: str | None = None
+    kept: str | None = None
 
 
 def install(
@@ -58,25 +63,28 @@ def install(
     found = scan(target)
     local = without_generated(found)
 
-    def require_unedited(entries: list[Entry]) -> None:
+    def is_edited(entries: list[Entry]) -> bool:
         own = without_generated(entries)
-        if own and not force and approved_version_in(session, verdict, own) is None:
+        edited = bool(own) and approved_version_in(session, verdict, own) is None
+        if edited and not force:
             raise _local_changes(folder, bundle, own)
+        return edited
 
+    kept = None
     changed = bool(differences(bundle, found) or clear_bytecode(found))
     if changed:
-        _refuse_project_or_home(target, found)
-        _refuse_empty_skills_folder(target, verdict.name, bundle, found)
-        if local and approved_version_in(session, verdict, local) is None:
+        _refuse_project_or_home(target, found, session.settings.home.data)
+        if not local or approved_version_in(session, verdict, local) is None:
+            _refuse_agents_folder([folder.absolute(), target], verdict.name, bundle)
             _refuse_other_skills(target, bundle, local)
-            require_unedited(local)
+            is_edited(local)
     with built_environments(session, bundle) as environments:
-        if changed:
-            _replace(target, bundle, require_unedited)
+        if changed and (old := _replace(target, bundle, is_edited)):
+            kept = str(_keep(old, session.settings.home.data / "replaced"))
         changed |= set_links(session, target, [] if changed else found, environments)
     _remember(session, reference, target)
     warning = report_copy(session, verdict, "installed")
-    return Installed(verdict.name, bundle.digest, str(folder), changed, warning)
+    return Installed(verdict.name, bundle.digest, str(folder), changed, warning, kept)
 
 
 def folder_names(names: Collection[str]) -> dict[str, str]:
@@ -149,37 +157,38 @@ def _remember(session: Session, reference: Reference, target: Path) -> None:
         skill_index.record_install(data, str(target), settings.pin(), str(reference))
 
 
-def _refuse_project_or_home(target: Path, found: list[Entry]) -> None:
+def _refuse_project_or_home(target: Path, found: list[Entry], data: Path) -> None:
     """Not even `force` replaces a project or a home, which a slip such as `--to .` would name."""
-    in_use = (Path.cwd(), Path.home().resolve())
+    in_use = (Path.cwd(), Path.home().resolve(), data.resolve())
     # An empty `.git` folder is no repository. A damaged one is still worth keeping.
-    has_git = any(each.path.partition("/")[0].lower() == ".git" for each in found)
+    has_git = any(".git" in each.path.lower().split("/") for each in found)
     if has_git or any(each.is_relative_to(target) for each in in_use):
         raise InputError(
-            f"{target} is a Git repository, or holds the working or the home folder.",
+            f"{target} holds a Git repository, the working or the home folder, or our own data.",
             code="unsafe_folder",
             hint=_OWN_FOLDER,
         )
 
 
-def _refuse_empty_skills_folder(
-    target: Path, name: str, bundle: Bundle, found: list[Entry]
-) -> None:
-    """An agent looks one level below `skills`, so a skill installed as that folder is lost."""
-    is_skills_folder = target.name == "skills" and name.rpartition("/")[2] != "skills"
-    if is_skills_folder and not found and any(file.path.lower() == "skill.md" for file in bundle):
-        raise InputError(
-            f"{target} is where skills' folders go.", code="unsafe_folder", hint=_OWN_FOLDER
-        )
+def _refuse_agents_folder(spellings: list[Path], name: str, bundle: Bundle) -> None:
+    """These hold an agent's settings and all its skills, and it would load no skill put there."""
+    is_skill = any(file.path.lower() == "skill.md" for file in bundle)
+    names = ({"skills"} - {name.rpartition("/")[2]} if is_skill else set()) | _AGENT_FOLDERS
+    moved = filter(None, map(os.environ.get, ("CLAUDE_CONFIG_DIR", "CODEX_HOME")))
+    homes = {Path(each).resolve() for each in moved}
+    for path in spellings:
+        if path.name in names or path in homes:
+            message = f"{path} is where an agent's settings or its skills' folders go."
+            raise InputError(message, code="unsafe_folder", hint=_OWN_FOLDER)
 
 
 def _refuse_other_skills(target: Path, bundle: Bundle, found: list[Entry]) -> None:
-    """`--to .claude/skills` is an easy slip, with which `force` would delete every other skill."""
+    """A folder that is no skill and has skills below it was named by mistake."""
     docs = [each.path for each in found if each.location.name.lower() == "skill.md"]
-    others = [path for path in docs if path.count("/") == 1 and bundle.get(path) is None]
+    others = [path for path in docs if bundle.get(path) is None]
     if others and all("/" in path for path in docs):
         raise InputError(
-            f"{target} holds other skills, such as {others[0].partition('/')[0]}.",
+            f"{target} holds other skills, such as {others[0].rpartition('/')[0]}.",
             code="unsafe_folder",
             hint=_OWN_FOLDER,
         )
@@ -192,46 +201,75 @@ def _local_changes(folder: Path, bundle: Bundle, local: list[Entry]) -> Conflict
     return ConflictError(
         f"{folder} holds edits or files that are no approved version of this name.{named}{more}",
         code="local_changes",
-        hint="Move them elsewhere, or add --force to delete them.",
+        hint="Move them elsewhere, or add --force, which sets the old folder aside.",
         differences=[each._asdict() for each in found],
     )
 
 
-def _replace(target: Path, bundle: Bundle, require_unedited: Callable[[list[Entry]], None]) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _replace(target: Path, bundle: Bundle, is_edited: Callable[[list[Entry]], bool]) -> Path | None:
+    """Swap the bundle in. If the old folder holds edits, return it, in a scratch folder beside."""
+    make_folders(target.parent)
     # Staged one level down, so that an agent does not load what a crash leaves behind.
-    with tempfile.TemporaryDirectory(prefix=".registry-install-", dir=target.parent) as scratch:
-        staged = Path(scratch, "new")
+    scratch = Path(tempfile.mkdtemp(prefix=".registry-install-", dir=target.parent))
+    staged, holds_edits = scratch / target.name, False
+    try:
         write_bundle(staged, bundle, durable=True)
+        _take_after(staged, target)
         if not target.exists():
             staged.rename(target)
-            return
+            return None
+        # Until the old files are known to be safe to delete, not even an interrupt deletes them.
+        holds_edits = True
         _swap(staged, target)
         try:
             # Someone may have saved an edit while the new files were being written.
-            require_unedited(scan(staged))
+            holds_edits = is_edited(scan(staged))
         except BaseException:
             _swap(staged, target)
+            holds_edits = False
             raise
+        return staged if holds_edits else None
+    finally:
+        if not holds_edits:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _take_after(staged: Path, target: Path) -> None:
+    """A private folder stays private, and one that root writes for a user stays the user's."""
+    model = (target if target.exists() else target.parent).stat()
+    if target.exists():
+        staged.chmod(model.st_mode & 0o777 | 0o700)
+    if os.geteuid() == 0 and model.st_uid:
+        with suppress(OSError):
+            for path in (*staged.rglob("*"), staged):
+                os.chown(path, model.st_uid, model.st_gid)
+
+
+def _keep(old: Path, shelf: Path) -> Path:
+    """Move a replaced folder to where no agent loads it, and return where it is."""
+    kept = shelf / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}" / old.name
+    try:
+        make_folders(kept.parent)
+        kept.parent.chmod(0o700)
+        try:
+            old.rename(kept)
+        except OSError:
+            shutil.copytree(old, kept, symlinks=True)
+    except OSError:
+        # An agent's sandbox keeps the home read-only, and a repair must still work there.
+        (old.parent / ".gitignore").write_text("*\n")
+        return old
+    shutil.rmtree(old.parent, ignore_errors=True)
+    return kept
 
 
 def _swap(staged: Path, target: Path) -> None:
-    if _exchange(staged, target):
+    if exchange(staged, target):
         return
-    aside = target.rename(staged.with_name("aside"))
+    aside = target.rename(staged.with_name(f"{staged.name}.old"))
     try:
         staged.rename(target)
     except BaseException:
         aside.rename(target)
         raise
     aside.rename(staged)
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders at once, where the system can. Python has no call for it."""
-    library, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
-    if swap := getattr(library, "renameat2", None):
-        return not swap(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
-    if swap := getattr(library, "renamex_np", None):
-        return not swap(first, second, _RENAME_EXCHANGE)
-    return False

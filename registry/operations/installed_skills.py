@@ -82,7 +82,7 @@ class SkillState(NamedTuple):
         words = ["registry", "install", str(self.reference), "--to", str(self.folder)]
         if self.reason == "outdated":
             return f"To update it: {shlex.join(words)}"
-        return f"To discard the changes: {shlex.join([*words, '--force'])}"
+        return f"To set aside the changes: {shlex.join([*words, '--force'])}"
 
     def lines(self) -> Iterator[str]:
         """Explain a problem, to a person or an agent."""

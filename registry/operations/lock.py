@@ -39,6 +39,7 @@ def update_lock(session: Session, path: Path, references: Sequence[Reference]) -
     refusal leaves the file as it was.
     """
     with _exclusively(path):
+        seen = path.read_bytes() if path.is_file() else None
         sides, base = _read_sides(path) if path.exists() else ([], {})
         before, disputed = _merge(sides[0].digests, sides[-1].digests, base) if sides else ({}, [])
         view, mended = session.under(sides[0] if sides else None), len(sides) > 1
@@ -62,7 +63,7 @@ def update_lock(session: Session, path: Path, references: Sequence[Reference]) -
         else:
             lock = Lock(path, view.settings.pin(), view.sync(), digests)
         if written := mended or digests != before:
-            lock.write()
+            lock.write(seen)
     return Locked(lock, before, written, mended)
 
 

@@ -77,6 +77,9 @@ def write_export(folder: Path, log: Log, entries: Sequence[LogEntry]) -> None:
         (draft / _ENTRIES).write_bytes("".join(lines).encode())
         for path, data in _for_openssh(log, entries).items():
             (draft / path).write_bytes(data)
+        if folder.exists():
+            shutil.copymode(folder, draft)
+        # This fails if something has been put in the folder since.
         draft.replace(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

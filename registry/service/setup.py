@@ -13,7 +13,7 @@ from string import Template
 from typing import NamedTuple
 
 import registry
-from registry.client.files import write_atomically
+from registry.client.user_files import make_folders, replace_seen
 from registry.errors import InputError
 from registry.operations.permissions import ANYONE, account_of, can_read
 from registry.service.config import SETTINGS_NAME, TOKEN_PREFIX, uid_of
@@ -111,7 +111,8 @@ def apply(change: Change) -> None:
     if change.text is None:
         change.path.mkdir(mode=0o700)
     else:
-        write_atomically(change.path, change.text.encode(), durable=True)
+        make_folders(change.path.parent)
+        replace_seen(change.path, change.text.encode(), seen=None, mode=0o600)
     os.chown(change.path, 0, pwd.getpwnam(change.group).pw_gid)
     change.path.chmod(change.mode)
 

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shlex
@@ -57,7 +58,7 @@ def test_only_approved_content_replaces_an_untouched_version(
     command, folder, sqlite_registry, monkeypatch, can_exchange
 ):
     if not can_exchange:
-        monkeypatch.setattr(install, "_exchange", lambda *_: False)
+        monkeypatch.setattr(install, "exchange", lambda *_: False)
     digest = sqlite_registry.publish("team/pdf", {"SKILL.md": "two"})
     done = command("install", "team/pdf", "--to", folder, "--force", "--json")
     assert (done.code, done.json["reason"]) == (77, "content_changed")
@@ -185,3 +186,46 @@ def test_a_first_skill_does_not_become_the_folder_of_skills(command, tmp_path):
     done = command("install", "team/pdf", "--to", tmp_path / "new/skills", "--json")
     assert (done.code, done.json["code"]) == (64, "unsafe_folder")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("target", "path"),
+    [
+        ("other/.claude", "settings.json"),
+        ("work", "deep/project/.git/HEAD"),
+        ("plugins", "a/skills/mine/SKILL.md"),
+        ("other/skills", "README.md"),
+    ],
+)
+def test_not_even_force_replaces_what_lies_further_down(command, tmp_path, target, path):
+    write_files(tmp_path / target, {path: "mine"})
+    done = command("install", "team/pdf", "--to", target, "--force", "--json")
+    assert (done.json.get("code"), (tmp_path / target / path).exists()) == ("unsafe_folder", True)
+
+
+@pytest.mark.parametrize("home", ["usual", "on another disk", "read-only"])
+def test_what_force_replaces_is_kept_aside(command, folder, monkeypatch, home):
+    def rename(old, new):
+        if "replaced" in new.parts:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return real_rename(old, new)
+
+    real_rename, data = Path.rename, Path(os.environ["REGISTRY_HOME"], "data")
+    if home == "on another disk":
+        monkeypatch.setattr(Path, "rename", rename)
+    elif home == "read-only":
+        write_files(data, {"replaced": "No folder can be made here."})
+    write_files(folder, {"notes.txt": "mine", "deep/ln": Path("x")})
+    folder.chmod(0o700)
+    kept = Path(command("install", "team/pdf", "--to", folder, "--force", "--json").json["kept"])
+    assert ((kept / "notes.txt").read_text(), (kept / "deep/ln").readlink()) == ("mine", Path("x"))
+    assert (
+        kept.is_relative_to(data)
+        == (list(folder.parent.iterdir()) == [folder])
+        == (home != "read-only")
+    )
+    assert (command("verify", "team/pdf", folder).code, folder.stat().st_mode & 0o777) == (0, 0o700)
+    write_files(folder, {"notes.txt": "mine again"})
+    printed = command("install", "team/pdf", "--to", folder, "--force").out
+    assert Path(printed.split()[-1], "notes.txt").read_text() == "mine again"
+    assert (kept / "notes.txt").read_text() == "mine"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from registry.operations import lock
 from tests.support.projects import CHECK, SCRIPTS
 
 LOCK = Path("registry.lock")
@@ -124,3 +125,15 @@ def test_a_mistake_in_it_is_named(project, pattern, replacement, named):
     edit(pattern, replacement)
     done = project("check", "--locked", "--json")
     assert (done.code, done.json["code"], named in done.json["detail"]) == (64, "bad_lock", True)
+
+
+def test_a_lock_file_that_is_saved_meanwhile_is_kept(project, monkeypatch):
+    def verify(*args):
+        LOCK.write_text("what a checkout wrote")
+        return real_verify(*args)
+
+    (a, _), (b, _), real_verify = project.add("a"), project.add("b"), lock.verify
+    project("lock", a)
+    monkeypatch.setattr(lock, "verify", verify)
+    assert project("lock", b, "--json").json.get("code") == "file_changed"
+    assert LOCK.read_text() == "what a checkout wrote"

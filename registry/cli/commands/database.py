@@ -14,6 +14,7 @@ from registry.cli import output
 from registry.cli.context import open_database
 from registry.cli.options import add_json
 from registry.client.settings import parse_pin
+from registry.client.user_files import publish_new
 from registry.errors import InputError
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
             with draft.open("wb") as file:
                 yield file
                 os.fsync(file.fileno())
-            draft.rename(path)
+            publish_new(draft, path)
         os.fsync(folder)
     finally:
         os.close(folder)

@@ -68,7 +68,9 @@ def configure_install(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--to", metavar="FOLDER", type=Path, required=True, help="this folder becomes the bundle"
     )
-    parser.add_argument("--force", action="store_true", help="delete edits and other files in it")
+    parser.add_argument(
+        "--force", action="store_true", help="replace edits and other files, and keep them aside"
+    )
     add_locked(parser)
     add_offline(parser)
     add_json(parser)
@@ -85,7 +87,7 @@ def handle_install(args: argparse.Namespace) -> int:
             options.applied_to(session), reference, args.to.expanduser(), force=args.force
         )
     _warn([done])
-    output.report(args, done._asdict(), [_installed_line(done)])
+    output.report(args, done._asdict(), _installed_lines(done))
     return 0
 
 
@@ -115,7 +117,7 @@ def _install_locked(args: argparse.Namespace, options: CheckOptions) -> int:
                     break
     _warn(done)
     value = {"items": [each._asdict() for each in done], "failed": failed}
-    output.report(args, value, map(_installed_line, done))
+    output.report(args, value, (line for each in done for line in _installed_lines(each)))
     return code
 
 
@@ -166,10 +168,10 @@ def _reference_of(args: argparse.Namespace, options: CheckOptions) -> Reference:
     return options.lock.resolve(reference) if options.lock else reference
 
 
-def _installed_line(done: Installed) -> str:
-    return (
-        f"{'installed' if done.changed else 'unchanged'}: {done.name}@{done.digest} in {done.path}"
-    )
+def _installed_lines(done: Installed) -> list[str]:
+    verb = "installed" if done.changed else "unchanged"
+    kept = [f"  What it replaced is kept in {done.kept}"] if done.kept else []
+    return [f"{verb}: {done.name}@{done.digest} in {done.path}", *kept]
 
 
 def _warn(done: list[Installed]) -> None:

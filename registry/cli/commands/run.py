@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from registry.cli.options import (
     references_of,
 )
 from registry.client.settings import load_settings
-from registry.errors import RegistryError
+from registry.errors import InputError, RegistryError
 from registry.remote import RUNNER_VARIABLE
 from registry.runner.process import Captured, PassThrough
 from registry.runner.run import WaitTimedOutError, check_steps
@@ -155,7 +155,9 @@ def _receipt_writer(path: Path | None) -> Iterator[Callable[[dict[str, Any]], No
     if path is None:
         yield lambda _: None
         return
-    with path.open("wb", buffering=0) as file:
+    with path.open("ab", buffering=0) as file:
+        if _holds_old_receipt(path):
+            file.truncate(0)
 
         def write(receipt: dict[str, Any]) -> None:
             try:
@@ -164,3 +166,19 @@ def _receipt_writer(path: Path | None) -> Iterator[Callable[[dict[str, Any]], No
                 output.print_err(f"warning: Cannot write the receipt to {path}: {error.strerror}.")
 
         yield write
+
+
+def _holds_old_receipt(path: Path) -> bool:
+    """Refuse a file that holds anything else. The log that our own output goes to is added to."""
+    found = path.stat()
+    if not path.is_file() or not found.st_size:
+        return False
+    with suppress(OSError):
+        if any(os.path.samestat(found, os.fstat(stream)) for stream in (1, 2)):
+            return False
+    with suppress(ValueError), path.open("rb") as file:
+        match json.loads(file.read(2**20)):
+            case {"id": _, "caller": _, "started_at": _, "outcome": _}:
+                return True
+    hint = "Name a new file: a receipt replaces only another receipt."
+    raise InputError(f"{path} already holds something else.", code="exists", hint=hint)
