@@ -33,7 +33,7 @@ def configure_packages(parser: argparse.ArgumentParser) -> None:
     actions = Actions(parser)
     lock = actions.add("lock", handle_lock)
     lock.add_argument(
-        "folder", metavar="PATH", type=Path, help="a bundle's folder, or one PEP 723 script"
+        "folder", metavar="FOLDER", type=Path, help="a bundle's folder, or one PEP 723 script"
     )
     lock.add_argument(
         "--add",
