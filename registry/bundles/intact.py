@@ -2,9 +2,10 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 
-from registry.bundles.ignore import IGNORE_FILE, kept_by
+from registry.bundles.ignore import IGNORE_FILE, IgnoreRules, kept_by
 from registry.errors import InputError
 from registry.trust.bundle import Bundle
 
@@ -25,6 +26,23 @@ def refuse_lfs_pointers(bundle: Bundle) -> None:
                 hint=f"Run `git lfs pull` in a clone and publish from there, or name it in "
                 f"{IGNORE_FILE}: {file.path!r} leaves it out, and {'!' + file.path!r} keeps it.",
                 path=file.path,
+            )
+
+
+def refuse_absent_submodules(bundle: Bundle, submodules: Iterable[str]) -> None:
+    """Refuse a bundle that has no file of one of its Git submodules, and does not leave it out."""
+    ignore_file = bundle.get(IGNORE_FILE)
+    for path in (PurePosixPath(unicodedata.normalize("NFC", each)) for each in submodules):
+        rules = IgnoreRules(ignore_file.data if ignore_file else b"")
+        if any(rules.reason(str(each), is_folder=True) for each in (path, *path.parents[:-1])):
+            continue
+        if not any(PurePosixPath(file.path).is_relative_to(path) for file in bundle):
+            raise InputError(
+                f"{str(path)!r} is a Git submodule, whose files are not here.",
+                code="content_missing",
+                hint="Run `git submodule update --init` in a clone and publish from there, or "
+                f"leave it out in {IGNORE_FILE}.",
+                path=str(path),
             )
 
 

@@ -7,6 +7,8 @@ from registry.bundles.secrets import refuse_secret_in
 from registry.errors import InputError
 
 MAX_CHARACTERS = 500
+#: The commit of a plain folder, whose files may be those of no commit.
+NO_COMMIT = "0" * 40
 
 # Git's spellings: HELPER::ADDRESS, SCHEME://[USER[:PASSWORD]@]HOST/PATH and [USER@]HOST:PATH.
 _HELPER = r"(?:[\w+.-]+::)?"
@@ -25,7 +27,12 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         where = "" if self.path == "." else f"{self.path} in "
-        return f"{where}{self.url} at {self.commit[:12]}"
+        origin = "a synced folder" if self.is_folder else f"{self.url} at {self.commit[:12]}"
+        return where + origin
+
+    @property
+    def is_folder(self) -> bool:
+        return self.commit == NO_COMMIT
 
     def is_same_place(self, other: "Source | None") -> bool:
         """Return whether two sources differ at most in their commits."""

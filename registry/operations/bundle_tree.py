@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from registry.bundles.file_types import has_doc_name
 from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
 from registry.bundles.script_locks import can_have_lock, step_for
 from registry.bundles.scripts import interpreter_of
-from registry.bundles.source import Source
+from registry.bundles.source import Source, parse_source
 from registry.bundles.tree import LeftOut
 from registry.bundles.warnings import BundleWarning
 from registry.errors import InputError
+from registry.operations.folder_source import folder_source
 from registry.operations.git_ignored import Place
 from registry.operations.publish import read_path
 from registry.trust.bundle import Bundle, File
@@ -86,11 +88,22 @@ class BundleTree:
         """Return where a bundle is on disk, for Git to say what it ignores."""
         if not location.files:
             return Place(self.root / location.path, self.root)
-        return Place(self.root if self.libraries else self.root / location.path.parent, self.root)
+        folder = self.root if self.libraries else self.root / location.path.parent
+        return Place(folder, self.root, is_whole=False)
 
-    def source_of(self, _: Location, /) -> Source | None:
-        """Return where a bundle came from. A plain folder makes no such claim."""
-        return None
+    @cached_property
+    def source(self) -> Source:
+        """Where the root is."""
+        return folder_source(self.root)
+
+    def source_of(self, location: Location, /) -> Source | None:
+        """Return where a bundle came from. A folder's path that no source can hold gives none."""
+        try:
+            return parse_source(*self.source[:2], str(self.source.path / location.path))
+        except InputError:
+            if self.source.is_folder:
+                return None
+            raise
 
     def warnings_for(self, _: Location, /) -> list[BundleWarning]:
         """Return the warnings that the bundle's own files do not show."""

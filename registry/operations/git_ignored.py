@@ -25,10 +25,14 @@ _ANY_NAME = "\x01"
 
 
 class Place(NamedTuple):
-    """A bundle's paths start at `folder`. `named` is the file or folder that the user asked for."""
+    """A bundle's paths start at `folder`. `named` is the file or folder that the user asked for.
+
+    `is_whole` says that the bundle is all of `folder`, and not a few of its files.
+    """
 
     folder: Path
     named: Path
+    is_whole: bool = True
 
 
 def screen(bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]) -> None:

@@ -10,13 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.ignore import refuse_forbidden_paths
-from registry.bundles.intact import refuse_broken_names, refuse_lfs_pointers, respelling_warnings
+from registry.bundles.intact import (
+    refuse_absent_submodules,
+    refuse_broken_names,
+    refuse_lfs_pointers,
+    respelling_warnings,
+)
 from registry.bundles.script_locks import can_have_lock, step_for
 from registry.bundles.source import Source
 from registry.bundles.stale_locks import require_current_locks
 from registry.bundles.step import read_step
 from registry.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.client.files import require_encodable
+from registry.client.git import ask_git
 from registry.client.http import text_in
 from registry.client.offline import save_newest
 from registry.client.session import Session
@@ -69,7 +75,9 @@ def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) ->
         files.append(step_for(files[1].path))
     bundle = Bundle(files)
     refuse_forbidden_paths(bundle)
-    return LocalBundle(bundle, name_part_from(named.stem), [], Place(path.parent, path))
+    return LocalBundle(
+        bundle, name_part_from(named.stem), [], Place(path.parent, path, is_whole=False)
+    )
 
 
 def publish(
@@ -113,6 +121,10 @@ def require_publishable(
     screen(bundle, place, allowed_secrets)
     refuse_broken_names(bundle)
     refuse_lfs_pointers(bundle)
+    if place and place.is_whole:
+        index = os.fsdecode(ask_git(place.folder, "ls-files", "--stage", "-z") or b"").split("\0")
+        submodules = (each.partition("\t")[2] for each in index if each.startswith("160000 "))
+        refuse_absent_submodules(bundle, submodules)
     require_current_locks(bundle, read_step(bundle))
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.bundles.intact import respelling_warnings
+from registry.bundles.source import Source
 from registry.bundles.tree import LeftOut
 from registry.bundles.warnings import BundleWarning, Topic, bundle_warnings
 from registry.client.http import text_in
+from registry.client.lockfile import Lock
 from registry.client.session import Session
 from registry.errors import (
     ConflictError,
@@ -26,7 +28,7 @@ from registry.operations.publish import publish, require_publishable
 from registry.packages.installers import PackagesError
 from registry.text.config import decode_text
 from registry.trust.bundle import Bundle
-from registry.trust.names import is_name, name_part_from, parse_name
+from registry.trust.names import is_name, name_part_from, parse_name, short
 from registry.trust.verdict import REVOKED_OR_REJECTED, Reason, approval_status
 
 _MAX_PARTS = 4
@@ -64,11 +66,11 @@ def sync(
     *,
     dry_run: bool = False,
     allowed_secrets: Collection[str] = (),
-    sourced: Collection[tuple[str, str]] = (),
+    sourced: Collection[tuple[str, str, str]] = (),
 ) -> Iterator[Synced | Failed]:
     """Publish each bundle that is not already its name's newest content.
 
-    `sourced` are the names and digests for which the server already has the tree's source.
+    `sourced` are the name, digest and path of each version that has the tree as its source.
     """
     allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
 
@@ -92,7 +94,8 @@ def sync(
             if reason in REVOKED_OR_REJECTED:
                 refused = f"This content was {reason}, and cannot run. See: registry check {name}"
                 return "unchanged", [BundleWarning(Topic.CONTENT, refused)]
-            if source and not dry_run and (name, newest) not in sourced:
+            is_new_source = source and (name, newest, source.path) not in sourced
+            if is_new_source and not dry_run and not _is_outranked(session, name, tree.source):
                 store()
             return "unchanged", []
         if dry_run:
@@ -107,8 +110,13 @@ def sync(
     return _for_each_bundle(tree, _names(tree, prefix), send)
 
 
-def check_tree(session: Session, tree: BundleTree, prefix: str = "") -> Iterator[Synced | Failed]:
-    """Ask the verified log whether each bundle is its name's current, approved content."""
+def check_tree(
+    session: Session, tree: BundleTree, prefix: str = "", locks: Collection[Lock] = ()
+) -> Iterator[Synced | Failed]:
+    """Ask the verified log whether each bundle is its name's current, approved content.
+
+    A bundle fails if one of this registry's `locks` holds another version, which would run instead.
+    """
     named = _names(tree, prefix)
     log = session.log(set(named.values()))
     if session.api.status().get("restored"):
@@ -119,7 +127,16 @@ def check_tree(session: Session, tree: BundleTree, prefix: str = "") -> Iterator
         )
 
     def judge(name: str, bundle: Bundle, _: Location) -> tuple[str, list[BundleWarning]]:
-        return approval_status(log, name, bundle.digest, time.time(), as_current=True).reason, []
+        reason = approval_status(log, name, bundle.digest, time.time(), as_current=True).reason
+        for lock in locks if reason == Reason.OK else ():
+            locked = lock.digests.get(name, bundle.digest)
+            if locked != bundle.digest and lock.pin == session.settings.pin():
+                raise InputError(
+                    f"{lock.path} holds {name} at {short(locked)}, not {short(bundle.digest)}.",
+                    code="lock_stale",
+                    hint=f"Run this in its folder, and commit it: registry lock {name}@approved",
+                )
+        return reason, []
 
     return _for_each_bundle(tree, named, judge)
 
@@ -145,12 +162,20 @@ def name_for(path: Sequence[str], prefix: str = "") -> str:
     return f"{prefix}/{name}" if prefix else name
 
 
-def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
-    # A root that is itself a bundle gets the name that `publish` would give it.
+def name_at(tree: BundleTree, path: Path, prefix: str) -> str:
+    """Return the name of a path below a root. The root gets the name that `publish` would give."""
     own_name = name_part_from(Path(os.path.normpath(tree.root.absolute())).name)
-    return {
-        location: name_for(location.path.parts or [own_name], prefix) for location in tree.locations
-    }
+    return name_for(path.parts or [own_name], prefix)
+
+
+def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
+    return {location: name_at(tree, location.path, prefix) for location in tree.locations}
+
+
+def _is_outranked(session: Session, name: str, source: Source) -> bool:
+    """A plain folder does not take the place of the commit that the same content came from."""
+    stored = next(session.api.versions(name, 1))["source"] if source.is_folder else None
+    return stored is not None and not Source(**stored).is_folder
 
 
 def _for_each_bundle(

@@ -6,6 +6,7 @@ import zipfile
 import httpx
 import pytest
 
+from tests.support.repositories import git, new_repository
 from tests.support.skill_trees import write_files
 
 NFC, NFD = "caf\u00e9", "cafe\u0301"
@@ -50,3 +51,14 @@ def test_an_lfs_pointer_is_refused_until_it_is_left_out_or_named(project, line):
     assert project(*command, "--name", project.prefix).json["code"] == "content_missing"
     write_files(project.folder / "a", {".registryignore": line})
     assert project(*command, "--name", project.prefix).json["changed"]
+
+
+def test_a_submodule_that_is_not_checked_out_is_refused(project):
+    folder = write_files(new_repository(project.folder) / "a", {"run.sh": ""})
+    (folder / "vendor").mkdir()
+    git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},a/vendor")
+    command = ("publish", "--name", project.prefix, "--json")
+    assert project(*command, "a").json["code"] == "content_missing"
+    assert project(*command, "a/run.sh").code == 0
+    write_files(folder, {"vendor/lib.sh": ""})
+    assert project(*command, "a").code == 0

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from registry.bundles.source import public_address
 from registry.operations import checkout
 from registry.operations.publish import read_path
+from registry.packages.locking import lock_packages
 from tests.support.databases import free_port
 from tests.support.repositories import git, hook_variables, new_repository
 from tests.support.skill_trees import skill_doc, write_files
@@ -46,6 +48,10 @@ def sync(cli, sqlite_registry, upstream):
 
 def statuses(done):
     return {each["name"]: each["status"] for each in done.json["bundles"]}
+
+
+def failures(done):
+    return {each["path"]: each["code"] for each in done.json["failed"]}
 
 
 def gone(done):
@@ -125,8 +131,100 @@ def test_the_overlay_and_its_locks_survive_and_only_real_changes_are_published(
     assert "2.0" in cli("packages", "list", "a", env=sqlite_registry.env).out
     upstream.commit({"a/step.toml": "# Theirs, changed\n"}, remove=["b"])
     last = sync(*options)
-    assert (statuses(last), gone(last)) == ({"a": "unchanged"}, {"b": True})
-    assert "a/step.toml of the overlay hides" in last.json["bundles"][0]["warnings"][0]
+    assert (statuses(last), gone(last)) == ({"a": "changed"}, {"b": True})
+
+
+SANDBOX = "[sandbox]\nnetwork = false\n"
+LOCK_TABLE = '[packages]\npython = "requirements.lock"\n'
+
+
+@pytest.mark.parametrize("has_record", [True, False], ids=["now", "as 0.2 wrote it"])
+def test_locking_follows_upstreams_step_file(sync, upstream, overlay, package_index, has_record):
+    package_index.wheel("top", "1.0")
+    files = {"SKILL.md": DOC, "main.py": "import top\n", "requirements.txt": "top\n"}
+    upstream.commit({f"{name}/{path}": text for name in "ab" for path, text in files.items()})
+    upstream.commit({"a/step.toml": "# Theirs\n"})
+    options = ("--overlay", overlay, "--lock-packages")
+    sync(*options)
+    if not has_record:
+        (overlay / ".registry-overlay").unlink(missing_ok=True)
+        for each in (options[:2], options):
+            assert set(statuses(sync(*each)).values()) == {"unchanged"}
+    upstream.commit({"a/step.toml": "# Theirs\n" + SANDBOX, "b/step.toml": SANDBOX})
+    assert failures(sync(*options[:2])) == dict.fromkeys("ab", "overlay_hides")
+    assert statuses(sync(*options)) == dict.fromkeys("ab", "changed")
+    assert all(SANDBOX in (overlay / name / "step.toml").read_text() for name in "ab")
+    assert statuses(sync(*options[:2])) == dict.fromkeys("ab", "unchanged")
+
+
+def test_locking_follows_upstreams_package_files(sync, upstream, overlay, package_index):
+    for name in ("one", "two"):
+        package_index.npm(name, "1.0.0")
+
+    def commit(top, inner):
+        manifests = {"a/package.json": top, "a/x/package.json": inner}
+        upstream.commit({path: json.dumps(each) for path, each in manifests.items()})
+        assert sync("--overlay", overlay, "--lock-packages").code == 0
+
+    upstream.commit({"a/SKILL.md": DOC, "a/x/main.js": ""})
+    one, two = ({"dependencies": {name: "1.0.0"}} for name in ("one", "two"))
+    commit(one, two)
+    commit(one | {"type": "module"}, two)
+    merged = json.loads((overlay / "a/package.json").read_text())
+    assert (merged["type"], list(merged["dependencies"])) == ("module", ["one", "two"])
+    commit(one | {"type": "module"}, {})
+    assert not (overlay / "a/package.json").exists()
+    assert "node_modules/two" not in (overlay / "a/package-lock.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("path", "ours"),
+    [("step.toml", f"{SANDBOX}\n{LOCK_TABLE}"), ("notes.md", "# Theirs\nOurs\n")],
+    ids=["an outdated copy from 0.2", "the user's own"],
+)
+def test_a_file_replaces_upstreams_only_at_the_version_that_was_compared(
+    sync, upstream, overlay, path, ours, package_index
+):
+    write_files(overlay, {f"a/{path}": ours})
+    options = ("--overlay", overlay, "--lock-packages")
+    for theirs in ("# Theirs\n", "# Changed\n"):
+        upstream.commit({"a/SKILL.md": DOC, f"a/{path}": theirs})
+        [failure] = sync(*options).json["failed"]
+        assert (failure["code"], (overlay / "a" / path).read_text()) == ("overlay_hides", ours)
+        with (overlay / ".registry-overlay").open("a") as record:
+            record.write(f"# Compared\r\n{failure['line']} \r\n")
+        assert sync(*options).code == 0
+
+
+def test_a_file_that_is_saved_while_locking_is_left_alone(
+    sync, upstream, overlay, package_index, monkeypatch
+):
+    package_index.wheel("top", "1.0")
+    upstream.commit({"a/SKILL.md": DOC, "a/x.py": "", "a/requirements.txt": "top"})
+
+    def lock_and_save(*args, **options):
+        write_files(overlay, {"a/step.toml": SANDBOX})
+        return lock_packages(*args, **options)
+
+    monkeypatch.setattr("registry.operations.upstream.lock_packages", lock_and_save)
+    assert failures(sync("--overlay", overlay, "--lock-packages")) == {"a": "file_changed"}
+    assert (overlay / "a/step.toml").read_text() == SANDBOX
+
+
+@pytest.mark.parametrize("theirs", [{"a/.registryignore": "*.toml"}, {"a/step.toml/x": ""}])
+def test_upstream_cannot_drop_a_file_of_the_overlay(sync, upstream, overlay, theirs):
+    upstream.commit({"a/SKILL.md": DOC} | theirs)
+    write_files(overlay, {"a/step.toml": SANDBOX})
+    assert failures(sync("--overlay", overlay)) == {"a": "bad_path"}
+
+
+@pytest.mark.parametrize("line", ["local.yaml", "!local.yaml"])
+def test_a_file_of_the_overlay_that_git_ignores_is_refused(sync, upstream, overlay, line):
+    upstream.commit({"a/SKILL.md": DOC})
+    write_files(new_repository(overlay), {".gitignore": "local.*", "a/local.yaml": ""})
+    assert failures(sync("--overlay", overlay)) == {"a": "git_ignored"}
+    write_files(overlay, {"a/.registryignore": line})
+    assert sync("--overlay", overlay).code == 0
 
 
 def test_a_bundle_that_cannot_be_locked_is_not_published(sync, upstream, overlay, package_index):
@@ -176,12 +274,20 @@ def test_a_link_is_copied_from_the_repository_and_never_from_this_machine(sync, 
     assert (mine / "notes").read_text() == "private"
 
 
-def test_a_submodule_and_an_lfs_pointer_are_warned_of(sync, upstream):
-    commit = upstream.commit({"a/SKILL.md": DOC})
+def test_a_submodule_or_an_lfs_pointer_fails_its_bundle_until_the_overlay_settles_it(
+    sync, upstream, overlay
+):
+    files = {f"{name}/SKILL.md": DOC for name in "abc"}
+    commit = upstream.commit(files | {"b/big": "version https://git-lfs.example/v1\n"})
     git(upstream.folder, "update-index", "--add", "--cacheinfo", f"160000,{commit},a/vendor")
     git(upstream.folder, "commit", "-qm", "Vendor")
-    warnings = sync().json["bundles"][0]["warnings"]
-    assert sorted(each.split()[0] for each in warnings) == ["a/vendor"]
+    done = sync()
+    assert (statuses(done), failures(done)) == (
+        {"c": "new"},
+        dict.fromkeys("ab", "content_missing"),
+    )
+    write_files(overlay, {"a/.registryignore": "vendor/", "b/.registryignore": "big"})
+    assert sync("--overlay", overlay).code == 0
 
 
 def test_a_branch_goes_before_a_tag_and_never_before_a_full_commit_id(sync, upstream):

@@ -32,6 +32,15 @@ def test_the_ci_recipe_passes_only_for_approved_content(sqlite_registry, tmp_pat
     edited = job("build", "read")
     assert (edited.returncode, "hello" in edited.stdout) == (1, False)
 
+    assert job("merge", "report", "publish").returncode == 0
+    registry.approve("team/greet")
+    stale = job("build", "read")
+    assert (stale.returncode, "hello" in stale.stdout) == (1, False)
+    assert "lock_stale" in stale.stderr
+    mend = stale.stderr.splitlines()[-1].rpartition(": ")[2]
+    assert run_example(mend, tmp_path / "repository", registry.env).returncode == 0
+    assert job("build", "read").returncode == 0
+
 
 def test_the_token_and_the_set_up_work(sqlite_registry, tmp_path):
     env = sqlite_registry.env | {"HOME": str(tmp_path)}

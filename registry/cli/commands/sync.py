@@ -15,12 +15,14 @@ from registry.cli import output
 from registry.cli.commands.publish import print_omitted
 from registry.cli.context import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
+from registry.client.lockfile import find_lock, read_lock
 from registry.client.session import Session
 from registry.errors import InputError
 from registry.operations.bundle_tree import BundleTree
 from registry.operations.checkout import check_out, is_remote
+from registry.operations.gone import Gone, find_gone, given_by
 from registry.operations.sync import Failed, Synced, check_tree, sync
-from registry.operations.upstream import Gone, UpstreamTree
+from registry.operations.upstream import UpstreamTree
 from registry.trust.names import parse_prefix, short
 from registry.trust.verdict import Reason
 
@@ -46,7 +48,9 @@ def configure_sync(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--dry-run", action="store_true", help="only say what would be published")
     mode.add_argument(
-        "--check", action="store_true", help="exit with 1 unless every bundle is what is approved"
+        "--check",
+        action="store_true",
+        help="exit with 1 unless every bundle is what is approved and locked, and none is gone",
     )
     parser.add_argument(
         "--scripts", action="store_true", help="publish each loose script too, with its docs"
@@ -116,20 +120,20 @@ def _find_bundles(args: argparse.Namespace) -> Iterator[BundleTree]:
         return
     with check_out(args.root) as checkout:
         overlay = args.overlay and args.overlay.expanduser()
-        yield UpstreamTree(checkout, args.path or Path(), overlay, **how)
+        yield UpstreamTree(
+            checkout, args.path or Path(), overlay, is_locking=args.lock_packages, **how
+        )
 
 
 def _sync_tree(
     args: argparse.Namespace, session: Session, tree: BundleTree, prefix: str
 ) -> _Outcome:
     output.print_err(*_skipped_lines(tree.skipped))
-    given, gone = [], []
-    if isinstance(tree, UpstreamTree):
-        given = tree.given(session)
-        gone = tree.gone(session, given, prefix)
-        if args.lock_packages:
-            locking = tree.lock_packages(keep=not (args.dry_run or args.check))
-            _with_progress(locking, "Locks", len(tree.locations))
+    given = given_by(session, tree.source)
+    gone = find_gone(session, tree, given, prefix)
+    if args.lock_packages and isinstance(tree, UpstreamTree):
+        locking = tree.lock_packages(keep=not (args.dry_run or args.check))
+        _with_progress(locking, "Locks", len(tree.locations))
     total = len(tree.locations) + len(tree.unreadable)
     if not total and not gone:
         where = tree.source if isinstance(tree, UpstreamTree) else args.root
@@ -139,7 +143,10 @@ def _sync_tree(
             hint="A bundle has SKILL.md, step.toml or graph.toml. For loose scripts add --scripts.",
         )
     if args.check:
-        outcomes = check_tree(session, tree, prefix)
+        # A fetched repository's own lock file is not one that runs here.
+        folders = [Path.cwd()] if isinstance(tree, UpstreamTree) else [Path.cwd(), tree.root]
+        locks = [read_lock(path) for path in map(find_lock, folders) if path.exists()]
+        outcomes = check_tree(session, tree, prefix, locks)
     else:
         outcomes = sync(
             session,
@@ -147,7 +154,7 @@ def _sync_tree(
             prefix,
             dry_run=args.dry_run,
             allowed_secrets=args.allow_secret,
-            sourced={(each.name, each.digest) for each in given},
+            sourced=set(given),
         )
     results = _with_progress(outcomes, "Bundles", total)
     done = [each for each in results if isinstance(each, Synced)]
