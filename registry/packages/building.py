@@ -2,13 +2,19 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from registry.bundles.packages import python_format, read_lock
+import tomlkit
+
+from registry.bundles.packages import Package, python_format, read_lock, requirement_lines
 from registry.errors import InputError
 from registry.packages.environments import STARTUP_VARIABLE, Environment, Recipe
+from registry.packages.installed import Entries, compare_modules, compare_wheels
 from registry.packages.installers import Installer, PackagesError
+from registry.text.config import decode_text, parse_json, parse_toml
 from registry.trust.bundle import File
 
 # Root could write bytecode where others cannot, and would break the seal.
@@ -17,6 +23,12 @@ import sys; sys.dont_write_bytecode = True
 import os; path = os.environ.get({STARTUP_VARIABLE!r}); \
 path and exec(__import__("_io").FileIO(path).readall(), dict(__file__=path))
 """
+_NODE_PLATFORM = """JSON.stringify({
+    os: process.platform,
+    cpu: process.arch,
+    libc: process.platform !== "linux" ? "" :
+        process.report.getReport().header.glibcVersionRuntime ? "glibc" : "musl",
+})"""
 
 
 def build_environment(
@@ -25,17 +37,21 @@ def build_environment(
     """Make `files` the environment, or raise PackagesError."""
     recipe = environment.recipe
     if lock := recipe.lock:
-        try:
-            # Installers accept more than a review shows: folders, Git, and other files of packages.
-            count = len(read_lock(recipe.kind, lock))
-        except InputError as error:
-            raise PackagesError(error.message, hint=error.hint) from error
+        count = len(_reviewed(recipe.kind, lock))
         installer.say(f"Installing the {count:,} locked package{'s' * (count != 1)} of {lock.path}")
     installer = _reporting_downloads(installer)
     if recipe.kind == "node":
-        _build_node(recipe, files, installer)
+        _build_node(environment, files, installer)
     else:
         _build_python(environment, files, scratch, installer)
+
+
+def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
+    """Installers accept more than a review shows: folders, Git, and other files of packages."""
+    try:
+        return read_lock(kind, lock)
+    except InputError as error:
+        raise PackagesError(error.message, hint=error.hint) from error
 
 
 def _build_python(
@@ -53,25 +69,30 @@ def _build_python(
     for path in site.glob("_virtualenv.*"):
         path.unlink()
     if recipe.lock:
+        lock = _installable(recipe, recipe.lock, scratch, installer, python)
+        (scratch / lock.path).write_bytes(lock.data)
         installer.uv(
-            *("pip", "sync", _installable(recipe, recipe.lock, scratch, installer, python)),
+            *("pip", "sync", scratch / lock.path),
             *("--require-hashes", "--no-build", "--allow-empty-requirements", "--link-mode=copy"),
-            *("--python", files / "bin" / "python", cache),
+            # The hashes say which file is right, so any of the machine's indexes may supply it.
+            *("--index-strategy=unsafe-first-match", "--python", files / "bin" / "python", cache),
             doing=f"install the packages of {recipe.lock.path}",
         )
+        compare_wheels(site, _reviewed("python", lock), recipe.lock.path)
         _compile(python, site, installer)
     (site / "00-registry.pth").write_text(_STARTUP)
 
 
 def _installable(
     recipe: Recipe, lock: File, scratch: Path, installer: Installer, python: str
-) -> Path:
-    """Write the lock in a form that `uv pip sync` reads."""
+) -> File:
+    """Return what the review read in the lock, in a form that `uv pip sync` reads."""
     form = python_format(lock.path)
-    path = scratch / ("pylock.toml" if form == "pylock" else "requirements.txt")
-    if form != "uv":
-        path.write_bytes(lock.data)
-        return path
+    if form == "pylock":
+        return File("pylock.toml", _with_one_hash_each(lock))
+    if form == "requirements":
+        lines = requirement_lines(decode_text(lock.data, lock.path))
+        return File("requirements.txt", "\n".join(lines).encode())
     # As requirements, it installs through any mirror.
     project = scratch / "project"
     manifest = _write_with_manifest(recipe, lock, project, "pyproject.toml")
@@ -83,8 +104,18 @@ def _installable(
         doing=f"read {lock.path}",
         cwd=project,
     )
-    path.write_text(exported)
-    return path
+    return File("requirements.txt", exported.encode())
+
+
+def _with_one_hash_each(pylock: File) -> bytes:
+    """uv takes a file that matches any one of its hashes, even an MD5 that no review shows."""
+    document = parse_toml(pylock.data, pylock.path)
+    for package in document.get("packages", ()):
+        downloads = [*package.get("wheels", ()), package.get("sdist"), package.get("archive")]
+        for download in filter(None, downloads):
+            name = min(download["hashes"].keys() & {"sha256", "sha384", "sha512"})
+            download["hashes"] = {name: download["hashes"][name]}
+    return tomlkit.dumps(document).encode()
 
 
 def _compile(python: str, site: Path, installer: Installer) -> None:
@@ -98,27 +129,58 @@ def _compile(python: str, site: Path, installer: Installer) -> None:
         installer.run([*argv, site], doing="compile the packages")
 
 
-def _build_node(recipe: Recipe, files: Path, installer: Installer) -> None:
-    assert recipe.lock
-    _write_with_manifest(recipe, recipe.lock, files, "package.json")
-    (files / recipe.lock.path.rpartition("/")[2]).rename(files / "package-lock.json")
-    # The machine's settings do not choose among the lock's packages.
-    kinds = (f"--include={kind}" for kind in ("dev", "optional", "peer"))
-    doing = f"install the packages of {recipe.lock.path}"
+def _build_node(environment: Environment, files: Path, installer: Installer) -> None:
+    """Install through this machine's index, or else from the mirror that the lock names."""
+    lock = environment.recipe.lock
+    assert lock
+    _write_with_manifest(environment.recipe, lock, files, "package.json")
+    (files / lock.path.rpartition("/")[2]).unlink()
+    entries = parse_json(lock.data, lock.path)["packages"]
+    for entry in entries.values():
+        # npm would leave out an optional package whose `engines` name another Node.
+        entry.pop("engines", None)
+    anywhere = _without_mirrors(entries)
+    try:
+        _install_modules(environment, anywhere, files, installer)
+    except PackagesError as error:
+        if anywhere == entries:
+            raise
+        try:
+            _install_modules(environment, entries, files, installer)
+        except PackagesError:
+            raise error from None
+
+
+def _install_modules(
+    environment: Environment, entries: Entries, files: Path, installer: Installer
+) -> None:
+    assert environment.recipe.lock
+    path = environment.recipe.lock.path
+    lock = {"lockfileVersion": 3, "packages": entries}
+    (files / "package-lock.json").write_text(json.dumps(lock))
     # A package's own shrinkwrap can name a repository, and npm would run that one's scripts.
-    options = ("--git=false", "--allow-git=none", "--no-dry-run", "--loglevel=http")
-    installer.npm("ci", *kinds, *options, doing=doing, cwd=files)
+    options = ["--git=false", "--allow-git=none", "--loglevel=http"]
+    # A lock that was made under this setting lacks its peers. One that needs none loses nothing.
+    options += [] if any(each.get("peer") for each in entries.values()) else ["--legacy-peer-deps"]
+    installer.npm("ci", *options, doing=f"install the packages of {path}", cwd=files)
     (files / "node_modules").mkdir(exist_ok=True)
-    _require_only_locked(recipe.lock, files / "node_modules" / ".package-lock.json")
+    ask = [environment.interpreter, "-p", _NODE_PLATFORM]
+    compare_modules(
+        files, entries, path, lambda: json.loads(installer.run(ask, doing="name its platform"))
+    )
 
 
-def _require_only_locked(lock: File, record: Path) -> None:
-    """Compare npm's record with the lock: a package's own shrinkwrap can ask for more."""
-    locked = json.loads(lock.data)["packages"]
-    installed = json.loads(record.read_bytes())["packages"] if record.exists() else {}
-    for place, entry in installed.items():
-        if place not in locked or entry.get("integrity") != locked[place].get("integrity"):
-            raise PackagesError(f"npm installed {place[:200]!r}, which is not in {lock.path}.")
+def _without_mirrors(entries: Entries) -> Entries:
+    """Drop each address that an index gave. One that a package asks for by its URL stays."""
+    asked = json.dumps([[v for v in each.values() if type(v) is dict] for each in entries.values()])
+
+    def portable(place: str, entry: Mapping[str, Any]) -> Mapping[str, Any]:
+        name, url = entry.get("name", place.rpartition("node_modules/")[2]), entry.get("resolved")
+        usual = rf".+/{re.escape(name)}/-/(@[^/]+/)?[^/]+\.tgz" if place else None
+        is_mirror = usual and url and re.fullmatch(usual, url) and f'"{url}"' not in asked
+        return {key: entry[key] for key in entry if key != "resolved"} if is_mirror else entry
+
+    return {place: portable(place, entry) for place, entry in entries.items()}
 
 
 def _write_with_manifest(recipe: Recipe, lock: File, folder: Path, usual_name: str) -> Path:

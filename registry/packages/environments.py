@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.bundles.manifests import manifests_in
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.step import Step
 from registry.client.files import write_atomically
@@ -115,14 +116,22 @@ def _recipe(kind: str, bundle: Bundle, path: str | None, manifest: str) -> Recip
 def _python_request(recipe: Recipe) -> str:
     """Return the versions that suit the lock, its project and every script."""
     wanted = {">=3"}
+    start = recipe.lock.data[:2000] if recipe.lock else b""
+    is_ours = start.startswith(b"# Written by `registry packages lock`")
+    if found := re.search(rb"(?m)^# +uv pip compile .*--python-version[= ](3\.\d+)", start):
+        wanted.add(f">={found[1].decode()}")
+    projects = {each.path for each in manifests_in(recipe.bundle)} if is_ours else ()
     for file in recipe.bundle:
         interpreter = interpreter_of(file)
         is_script = interpreter and interpreter.is_python and b"# /// script" in file.data
-        is_named = file in (recipe.lock, recipe.manifest)
+        is_named = file in (recipe.lock, recipe.manifest) or file.path in projects
         if (is_script or is_named) and (found := re.search(_REQUIRES_PYTHON, file.data)):
             wanted.add(found[1].decode().replace(" ", ""))
         if interpreter and (named := re.fullmatch(r"python(3\.\d+)", interpreter.name)):
             wanted.add(f"=={named[1]}.*")
+    # A lock of 0.2 does not say that it covers 3.10 and later.
+    if is_ours and not re.search("[>=~]=|>", " ".join(wanted - {">=3"})):
+        wanted.add(">=3.10")
     return ",".join(sorted(wanted - {">=3"}) or wanted)
 
 

@@ -83,8 +83,10 @@ def uv_settings(env: Mapping[str, str]) -> dict[str, Any]:
             chosen = {key: table.values[key] for key in _UV_VALUES if key in table} | chosen
     indexes += [{"url": url} for url in chosen.pop("extra-index-url", ())]
     pip = _pip_settings(env)
-    _add_from_pip(chosen, pip, _home(env))
     has_default = bool(env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"))
+    if has_default or indexes or env.get("UV_INDEX"):
+        pip.pop("no-index", None)
+    _add_from_pip(chosen, pip, _home(env))
     return chosen | {"index": _distinct([*indexes, *_pip_indexes(pip)], has_default)}
 
 
