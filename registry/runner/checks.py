@@ -1,7 +1,7 @@
 """Running a step's health checks and its neuters (mutations that a check must detect)."""
 
-import os
 from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,11 +20,14 @@ from registry.runner.neuter import (
 )
 from registry.runner.process import Captured, Outcome
 from registry.runner.program import PrivateCopy, Program, private_copy
+from registry.runner.sandbox import can_confine
+from registry.runner.stand_ins import kept_apart, real_paths
 
 _DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_DETAIL_LENGTH = 300
 _STAND_IN = "not-the-real-secret"
+_STOOD_IN = "Without bubblewrap it gets only a small copy, or an empty stand-in, for "
 
 
 class CheckReport(NamedTuple):
@@ -35,10 +38,14 @@ class CheckReport(NamedTuple):
 
 
 class _CheckRun(NamedTuple):
-    """One run of a check. `problem` is None if it passed."""
+    """One run of a check. `problem` is None if it passed.
+
+    `real` names the variables that it was given as they are, to read.
+    """
 
     outcome: Outcome
     problem: str | None
+    real: frozenset[str]
 
 
 def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
@@ -48,37 +55,29 @@ def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
         return CheckReport("undeclared", [])
     for check in checks:
         require_needs(program, _entry(program, check), {**env, **check.env})
-    runs = {check.name: _run_check(program, check, env) for check in checks}
-    if program.step.neuters:
-        isolated = [
-            check if runs[check.name].problem else _redirect_paths(program, check, env)
-            for check in checks
-        ]
-        program = program._replace(step=program.step._replace(checks=tuple(isolated)))
+    runs = {check.name: _first_run(program, check, env) for check in checks}
     results = [_evaluate(program, check, runs, env) for check in program.step.checks]
     return CheckReport("healthy" if all(r["passed"] for r in results) else "failing", results)
 
 
-def _redirect_paths(program: Program, check: Check, env: Mapping[str, str]) -> Check:
-    """Redirect the check's path variables to the scratch folder, where it still passes that way.
-
-    A neutered script has lost its guard, so it must not be given the caller's real data.
-    """
-    needed = {name for member in program.closure() for name in member.step.needs.env}
-    for name in sorted(needed - check.env.keys()):
-        if env.get(name, "").startswith("/"):
-            scratch_path = "." if os.path.isdir(env[name]) else Path(env[name]).name  # noqa: PTH112
-            redirected = check._replace(env={**check.env, name: scratch_path})
-            if _run_check(program, redirected, env).problem is None:
-                check = redirected
-    return check
+def _first_run(program: Program, check: Check, env: Mapping[str, str]) -> _CheckRun:
+    """Run a check with stand-ins for the caller's data, and if it fails, let it read the real."""
+    first = _run_check(program, check, env)
+    if first.problem is None or first.outcome.timed_out:
+        return first
+    names = frozenset(real_paths(program, check, env))
+    if names and not can_confine(env):
+        return first._replace(problem=f"{first.problem} {_STOOD_IN}{', '.join(sorted(names))}.")
+    choices = [names, *(frozenset([name]) for name in sorted(names))] if names else []
+    runs = (_run_check(program, check, env, real) for real in dict.fromkeys(choices))
+    return next((run for run in runs if run.problem is None), first)
 
 
 def _evaluate(
     program: Program, check: Check, runs: Mapping[str, _CheckRun], env: Mapping[str, str]
 ) -> dict[str, Any]:
     """Return a check's result, after running its neuters if it passed."""
-    outcome, problem = runs[check.name]
+    outcome, problem, _ = runs[check.name]
     if problem:
         return _result(check, "timed_out" if outcome.timed_out else "check_failed", problem)
     neuters = [neuter for neuter in program.step.neuters if neuter.check == check.name]
@@ -121,7 +120,7 @@ def _require_detected(
         raise NeuterError("neuter_breaks_script", f"With {change} changed, it cannot start.")
     with private_copy(neutered, env) as copy:
         confirm_change(change, copy.bundle_folder)
-        run = _run_check_in(copy, check, env)
+        run = _run_check_in(copy, check, env, runs[check.name].real)
     if run.problem is None:
         raise NeuterError("neuter_survived", f"The check still passes with {change} changed.")
     # Only a check of the same entry, which passed before, can show that the script still works.
@@ -138,7 +137,7 @@ def _require_detected(
                 "neuter_breaks_script",
                 f"With {change} changed, {crash}. Change less, or add a check that still passes.",
             )
-    elif all(_run_check(neutered, other, env).problem for other in controls):
+    elif all(_run_check(neutered, other, env, runs[other.name].real).problem for other in controls):
         raise NeuterError(
             "neuter_breaks_script",
             f"With {change} changed, every check of this entry fails. "
@@ -157,12 +156,16 @@ def _entry(program: Program, check: Check) -> EntryPoint:
     return choose_entry(program.bundle, program.step, check.entry)
 
 
-def _run_check(program: Program, check: Check, env: Mapping[str, str]) -> _CheckRun:
+def _run_check(
+    program: Program, check: Check, env: Mapping[str, str], real: frozenset[str] = frozenset()
+) -> _CheckRun:
     with private_copy(program, env) as copy:
-        return _run_check_in(copy, check, env)
+        return _run_check_in(copy, check, env, real)
 
 
-def _run_check_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _CheckRun:
+def _run_check_in(
+    copy: PrivateCopy, check: Check, env: Mapping[str, str], real: frozenset[str]
+) -> _CheckRun:
     scratch = copy.root / "scratch"
     scratch.mkdir()
     for path, text in check.files.items():
@@ -170,18 +173,24 @@ def _run_check_in(copy: PrivateCopy, check: Check, env: Mapping[str, str]) -> _C
         (scratch / path).write_bytes(text.encode())
     entry = _entry(copy.program, check)
     timeout = entry.timeout or _DEFAULT_TIMEOUT
+    copy, stand_ins, wrap = kept_apart(copy, check, env, real)
     outcome = execute_copy(
         copy,
         entry,
         check.args,
         cwd=scratch,
-        env={**scratch_environment(env, copy.root), **check.env},
+        env={**scratch_environment(env, copy.root), **stand_ins, **check.env},
         streams=Captured(check.stdin.encode(), MAX_OUTPUT_BYTES),
         timeout=timeout,
+        wrap=wrap,
     )
-    if outcome.timed_out:
-        return _CheckRun(outcome, f"It ran past its limit of {timeout:g} seconds.")
-    return _CheckRun(outcome, _mismatch(check, outcome, scratch, bool(copy.program.confinement)))
+    with closing(outcome.folder) if outcome.folder else nullcontext() as folder:
+        if outcome.timed_out:
+            return _CheckRun(outcome, f"It ran past its limit of {timeout:g} seconds.", real)
+        problem = _mismatch(check, outcome, folder.path if folder else scratch, bool(folder))
+    if problem and b"read-only file system" in outcome.stderr.lower():
+        problem += " It seems to write outside its scratch folder, which a check may not."
+    return _CheckRun(outcome, problem, real)
 
 
 def _mismatch(check: Check, outcome: Outcome, scratch: Path, is_confined: bool) -> str | None:
@@ -196,11 +205,19 @@ def _mismatch(check: Check, outcome: Outcome, scratch: Path, is_confined: bool) 
             return f"{stream} does not contain {expected[:100]!r}."
     for path, text in check.expect_files.items():
         # This process reads the file, and sees more than the sandbox showed.
-        if is_confined and not Path(os.path.realpath(scratch / path)).is_relative_to(scratch):
-            return f"The file {path!r} is a link that leads out of the check's folder."
+        if is_confined and not _is_inside(scratch / path, scratch):
+            return f"The file {path!r} is missing, or is a link out of the check's folder."
         if problem := _file_mismatch(scratch / path, text.encode()):
             return f"The file {path!r} {problem}."
     return None
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    """A confined check's folder is a file system of its own."""
+    try:
+        return path.stat().st_dev == folder.stat().st_dev
+    except OSError:
+        return False
 
 
 def _file_mismatch(path: Path, expected: bytes) -> str | None:

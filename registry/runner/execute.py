@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from registry.runner.program import PrivateCopy, Program, private_copy, uses_int
 
 if TYPE_CHECKING:
     from registry.runner.sandbox import View
+    from registry.runner.sized_folder import SizedFolder
 
 
 def execute(
@@ -85,8 +86,12 @@ def execute_copy(
     streams: Streams,
     timeout: float | None = None,
     confine: str | None = None,
+    wrap: Callable[[Sequence[str]], Command] | None = None,
 ) -> Outcome:
-    """Like `execute`, for a copy that is already written and whose needs are met."""
+    """Like `execute`, for a copy that is already written and whose needs are met.
+
+    `wrap` takes the place of a sandbox, for a step that declares none.
+    """
     began = time.monotonic()
     confinement = copy.program.confinement
     limits = (timeout, entry.timeout, confinement.seconds if confinement else None)
@@ -101,13 +106,15 @@ def execute_copy(
             spent = time.monotonic() - began
             return Outcome(error.exit_code, timed_out=True, startup_seconds=spent)
         shown = [interpreter, *mounts]
-        with _in_sandbox(copy, [*argv, *args], shown, cwd, variables, confine) as command:
+        argv += args
+        with _in_sandbox(copy, argv, shown, cwd, variables, confine, wrap) as (command, folder):
             prepared = time.monotonic()
             left = None if timeout is None else timeout - (prepared - started)
             outcome = launch(
                 command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
             )
-    return outcome._replace(startup_seconds=prepared - began + outcome.startup_seconds)
+    startup = prepared - began + outcome.startup_seconds
+    return outcome._replace(startup_seconds=startup, folder=folder)
 
 
 @contextmanager
@@ -140,18 +147,23 @@ def _in_sandbox(
     cwd: Path,
     env: Mapping[str, str],
     confine: str | None,
-) -> Iterator[Command]:
-    """Yield the command, wrapped in the sandbox that the step declares, if any."""
+    wrap: Callable[[Sequence[str]], Command] | None,
+) -> Iterator[tuple[Command, "SizedFolder | None"]]:
+    """Yield the command, in any sandbox that the step declares, and a confined step's folder."""
     declared = copy.program.step.sandbox
     if declared is None:
-        yield _confined(argv, confine, env)
+        yield wrap(argv) if wrap else _confined(argv, confine, env), None
         return
     from registry.runner.sandbox import confined_mounts, limited, sandboxed, step_mounts
 
     network = not _wants_no_network(confine) and declared.network
     programs = [*installed, *filter(None, found_programs(copy.program, env).values())]
     temporary = ["TMPDIR", "XDG_CACHE_HOME"]
+    folder = None
     if confinement := copy.program.confinement:
+        from registry.runner.sized_folder import SizedFolder
+
+        folder = SizedFolder(cwd)
         options = confined_mounts(confinement, declared, copy.root, programs, cwd)
         # A check can set PATH, and must not choose the programs that confine it.
         argv, env, temporary = limited(argv, confinement), os.environ, [*temporary, "HOME"]
@@ -160,8 +172,11 @@ def _in_sandbox(
     options += ["--chdir", str(cwd)]
     for name in temporary:
         options += ["--setenv", name, str(copy.root / "tmp")]
-    with sandboxed(argv, options, network, env) as command:
-        yield command
+    with (
+        sandboxed(argv, options, network, env) as command,
+        folder.handed_over(command) if folder else nullcontext(command) as waiting,
+    ):
+        yield waiting, folder
 
 
 def _confined(argv: Sequence[str], confine: str | None, env: Mapping[str, str]) -> Command:

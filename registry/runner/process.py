@@ -13,10 +13,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import cleanup
+
+if TYPE_CHECKING:
+    from registry.runner.sized_folder import SizedFolder
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
@@ -69,7 +72,10 @@ Streams = PassThrough | Captured | Relayed
 
 
 class Outcome(NamedTuple):
-    """How a command ended. `exit_code` is 128+n after signal n, and 124 after a timeout."""
+    """How a command ended. `exit_code` is 128+n after signal n, and 124 after a timeout.
+
+    A confined step leaves its files in `folder`, which the caller closes.
+    """
 
     exit_code: int
     timed_out: bool = False
@@ -78,14 +84,19 @@ class Outcome(NamedTuple):
     startup_seconds: float = 0.0
     execution_seconds: float = 0.0
     truncated: bool = False
+    folder: "SizedFolder | None" = None
 
 
 class Command(NamedTuple):
-    """A command line. A `wrapped` command starts under a parent that does not forward signals."""
+    """A command line. A `wrapped` command starts under a parent that does not forward signals.
+
+    `prepare` is called once it has started. If that raises, it is killed.
+    """
 
     argv: Sequence[str]
     wrapped: bool = False
     descriptors: tuple[int, ...] = ()
+    prepare: Callable[[subprocess.Popen[bytes]], None] | None = None
 
 
 class Cancelled(BaseException):
@@ -122,6 +133,8 @@ def launch(
             in_time = False
             try:
                 _notify(watchdog, b"%d\n" % process.pid)
+                if command.prepare:
+                    command.prepare(process)
                 if isinstance(streams, Relayed):
                     in_time = streams.relay(child.started(process, deadline))
                 elif output is None:

@@ -121,6 +121,20 @@ def without_network(argv: Sequence[str], env: Mapping[str, str]) -> Command:
     return _wrap([_working_bwrap(env), *_WITHOUT_NETWORK], argv)
 
 
+def read_only(
+    argv: Sequence[str], writable: Iterable[Path], kept: Iterable[Path], env: Mapping[str, str]
+) -> Command:
+    """Return the command that can change only `writable` folders, and nothing `kept` within them.
+
+    It guards against accidents, and hides nothing.
+    """
+    mounts = [_Mount("--ro-bind", Path("/"), Path("/"))]
+    mounts += [_Mount("--dev-bind", path, path) for path in (Path("/dev"), Path("/proc"))]
+    for option, paths in (("--bind", writable), ("--ro-bind", kept)):
+        mounts += [mount for path in paths for mount in _bind(option, path)[:1]]
+    return _wrap([_working_bwrap(env), "--die-with-parent", *_arguments(mounts, [])], argv)
+
+
 def in_view(argv: Sequence[str], view: View, cwd: Path, env: Mapping[str, str]) -> Command:
     """Return the command that runs `argv` with only these files, and with the network.
 
@@ -160,12 +174,13 @@ def confined_mounts(
 ) -> list[str]:
     """Return the arguments for a runner service's sandbox, which shows no declared path.
 
-    The step may write all of `cwd`, which was made for it.
+    At `cwd` it has an empty file system, for a `SizedFolder` to fill.
     """
     for text in sandbox.write:
         _create(cwd / text, text)
     machine = _recent_machine(tuple(programs), int(time.monotonic() // _REUSE_SECONDS))
-    mounts = [*_layout(machine, private, [], [cwd]), _Mount("--tmpfs", Path("/dev/shm"))]
+    own = (_Mount("--tmpfs", path) for path in (cwd, Path("/dev/shm")))
+    mounts = [*_layout(machine, private, [], []), *own]
     _require_unseen(mounts, confinement.unseen)
     arguments = _arguments(mounts, _registry_folders(os.environ), confinement.file_bytes)
     return [*arguments, "--remount-ro", "/dev"]

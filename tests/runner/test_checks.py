@@ -1,5 +1,6 @@
 import pytest
 
+from registry.runner import stand_ins
 from registry.runner.checks import run_checks
 from tests.support.programs import ROOT, require
 from tests.support.steps import program_of, step_env
@@ -89,6 +90,69 @@ def test_a_script_without_its_guard_is_kept_from_the_callers_data(tmp_path, sand
     assert (cause(":"), list(data.iterdir())) == (None, [])
     # Moving TOOLS too would fail the check by itself, and so pass for a proof.
     assert cause("exit 2; :") == "neuter_survived"
+
+
+@pytest.fixture(params=["bubblewrap", "sandbox", "neither"])
+def health_of(request, tmp_path, monkeypatch):
+    """Return the health of a script that needs these variables. It may write $OUT."""
+    require("bwrap")
+    if request.param == "neither":
+        monkeypatch.setattr("registry.runner.sandbox._probe", lambda _: "it is absent")
+
+    def health_of(script, check="", **needed):
+        step = f'[needs]\nenv = {list(needed)}\n[[check]]\nname = "c"\n{check}\n'
+        if request.param == "sandbox":
+            step += f'[sandbox]\nwrite = ["$OUT"]\nread = {[f"${name}" for name in needed]}'
+        env = step_env(**{name: str(value) for name, value in needed.items()}, TMPDIR=str(tmp_path))
+        return run_checks(program_of({"a.sh": f"set -e\n{script}", "step.toml": step}), env).health
+
+    health_of.kind = request.param
+    return health_of
+
+
+@pytest.mark.parametrize(
+    ("out", "script"),
+    [
+        ("{}/data", 'grep real "$OUT/row"; echo lost > "$OUT/row"; echo lost > "$OUT/link"'),
+        ("{}/data/row", 'grep real "$OUT"; echo lost > "$OUT"'),
+        ("{}/data/new/deep", 'mkdir -p "$OUT"; touch "$OUT/row"'),
+        ("../../data", 'mkdir -p "$OUT"; echo lost > "$OUT/row"'),
+    ],
+)
+def test_a_check_writes_to_a_stand_in_for_the_callers_data(health_of, tmp_path, out, script):
+    (data := tmp_path / "data").mkdir()
+    (data / "row").write_text("real")
+    (data / "link").symlink_to(data / "row")
+    assert health_of(script, OUT=out.format(tmp_path)) == "healthy"
+    assert {path.name: path.read_text() for path in data.iterdir()} == {
+        "row": "real",
+        "link": "real",
+    }
+
+
+def test_data_that_is_too_large_to_copy_can_only_be_read(health_of, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    with (data / "big").open("w") as file:
+        file.truncate(stand_ins.MAX_COPY_BYTES + 1)
+    read = health_of('test -s "$IN/big"; touch "$OUT/new"', IN=data, OUT=data)
+    assert read == ("failing" if health_of.kind == "neither" else "healthy")
+    assert health_of('rm "$OUT/big"', OUT=data) == "failing"
+    assert [path.name for path in data.iterdir()] == ["big"]
+
+
+@pytest.mark.parametrize("health_of", ["bubblewrap", "sandbox"], indirect=True)
+def test_a_check_cannot_write_to_a_path_that_it_names_itself(health_of, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    assert health_of('touch "$OUT/a"', f'env = {{ OUT = "{home}" }}', OUT="x") == "failing"
+    assert health_of("touch ~/a", OUT="x") == "failing"
+    assert health_of("rm $(mktemp)", OUT="x") == "healthy"
+    assert not list(home.iterdir())
+
+
+def test_a_value_that_only_looks_like_a_path_is_kept(health_of):
+    script = 'test "$ROUTE $OUT $LIST" = "/v1/users out /usr/a:/usr/b"'
+    assert health_of(script, ROUTE="/v1/users", OUT="out", LIST="/usr/a:/usr/b") == "healthy"
 
 
 def test_append_row_proves_every_check():

@@ -1,0 +1,111 @@
+"""Keeping a check from the caller's data.
+
+A needed variable that names a path is pointed at a copy. Where bubblewrap works, everything but
+temporary folders and caches is read-only too.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from registry.bundles.step import Check, split_variable
+from registry.runner.process import Command
+from registry.runner.program import PrivateCopy, Program
+from registry.runner.sandbox import can_confine, read_only
+
+#: Past either of these, the stand-in is empty.
+MAX_COPY_FILES = 1000
+MAX_COPY_BYTES = 16 * 2**20
+
+
+def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[str, Path]:
+    """Return the needed variables that could lead a check to the caller's data."""
+    if program.confinement:
+        return {}  # Its variables are secrets, and its sandbox shows nobody's data.
+    needed = {name for member in program.closure() for name in member.step.needs.env}
+    paths = {name: _path_in(env.get(name, "")) for name in needed - {"PATH", *check.env}}
+    return {name: path for name, path in paths.items() if path}
+
+
+def kept_apart(
+    copy: PrivateCopy, check: Check, env: Mapping[str, str], real: Collection[str]
+) -> tuple[PrivateCopy, dict[str, str], Callable[[Sequence[str]], Command] | None]:
+    """Return the copy as a check runs it, the variables to change, and how to wrap its command.
+
+    The variables in `real` keep their paths, which takes bubblewrap.
+    """
+    program, paths = copy.program, real_paths(copy.program, check, env)
+    changed = {
+        name: str(path) if name in real else _stand_in(path, copy.root / "stand-ins" / name)
+        for name, path in paths.items()
+    }
+    if sandbox := program.step.sandbox:
+        values = {**env, **changed, **check.env}
+        outside = [text for text in sandbox.write if _leads_out(text, values, copy.root)]
+        write = tuple(text for text in sandbox.write if text not in outside)
+        sandbox = sandbox._replace(write=write, read=(*sandbox.read, *outside))
+        program = program._replace(step=program.step._replace(sandbox=sandbox))
+        return copy._replace(program=program), changed, None
+    if not can_confine(env):
+        return copy, changed, None
+    home = Path(env.get("HOME") or "/")
+    temporary = [Path(each) for each in ("/tmp", "/var/tmp", env.get("TMPDIR")) if each]
+    caches = [Path(env.get("XDG_CACHE_HOME") or home / ".cache"), home / ".npm"]
+    writable = [copy.root, *temporary, *caches]
+    kept = [*paths.values(), *([] if home in temporary else [home])]
+    return copy, changed, partial(read_only, writable=writable, kept=kept, env=env)
+
+
+def _path_in(value: str) -> Path | None:
+    """Return the file or folder that a value names, or would create, outside a scratch folder."""
+    text = os.path.expanduser(value)  # noqa: PTH111 (Path's raises on an unknown user)
+    if not (text.startswith("/") or ".." in text.split("/")):
+        return None
+    path = Path(os.path.abspath(text))  # noqa: PTH100 (a link keeps its name)
+    with suppress(OSError):
+        if path.exists():
+            is_program = path.parent.name == "bin" and path.is_file() and os.access(path, os.X_OK)
+            return path if path.is_dir() or (path.is_file() and not is_program) else None
+        # Neither a list of paths nor the path of a URL is a file to be made.
+        return path if ":/" not in text and Path(*path.parts[:2]).exists() else None
+    return None
+
+
+def _stand_in(path: Path, folder: Path) -> str:
+    """Copy a small file or folder, with what its links lead to. A large one comes out empty."""
+    target = folder / path.name
+    folder.mkdir(parents=True)
+    entries = list(islice(_entries(path), MAX_COPY_FILES + 1))
+    size = sum(each.stat().st_size for each in entries)
+    is_small = len(entries) <= MAX_COPY_FILES and size <= MAX_COPY_BYTES
+    for entry in entries if is_small else entries[:1]:
+        copied = target / entry.relative_to(path)
+        with suppress(OSError):
+            if entry.is_dir():
+                copied.mkdir(0o700)
+            elif is_small:
+                shutil.copy2(entry, copied)
+            else:
+                copied.touch()
+    return str(target)
+
+
+def _entries(path: Path) -> Iterator[Path]:
+    """Yield a path and all below it, parents first, leaving out what is special or unreadable."""
+    with suppress(OSError):
+        if path.is_file():
+            yield path
+        elif path.is_dir():
+            yield path
+            for child in path.iterdir():
+                yield from _entries(child)
+
+
+def _leads_out(text: str, env: Mapping[str, str], root: Path) -> bool:
+    variable = split_variable(text)[0]
+    base = Path(os.path.normpath(root / "scratch" / env.get(variable or "", "")))
+    return not base.is_relative_to(root)
