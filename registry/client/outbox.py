@@ -4,17 +4,19 @@ A receipt that the server does not take promptly waits in an outbox, and goes wi
 token's scopes never change, so a refusal to take its reports is cached and not retried.
 """
 
+import fcntl
 import json
 import os
 import pwd
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from registry.client.endpoints import Endpoints
-from registry.client.files import write_atomically
+from registry.client.files import temporary_beside, write_atomically
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.errors import ForbiddenError, RegistryError
@@ -64,6 +66,41 @@ def submit(session: Session, receipt: Receipt) -> str | None:
     if result in (None, "stored", "duplicate"):
         return None
     return _NO_SCOPE if result == "missing_scope" else f"The receipt was refused ({result})."
+
+
+@contextmanager
+def unless_finished(settings: Settings, receipt: Receipt) -> Iterator[None]:
+    """Leave this receipt to be sent if the process dies within the block, as by `kill -9`.
+
+    The process holds a lock on its file, which ends when it does. Write errors are ignored.
+    """
+    name = f"{time.time_ns():020}-{receipt.id}.{_tag(settings.token)}"
+    path = _running_folder(settings) / name
+    with ExitStack() as stack:
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context((draft := temporary_beside(path)).open("xb", buffering=0))
+            stack.callback(_discard, draft, path)
+            os.fchmod(file.fileno(), 0o600)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(json.dumps(receipt.to_json()).encode())
+            draft.rename(path)
+        yield
+
+
+def _discard(*paths: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _queue_cut_off(settings: Settings) -> None:
+    """Move the receipts that dead processes left to the outbox."""
+    for path in _running_folder(settings).glob("[0-9]*"):
+        with suppress(OSError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            _outbox_folder(settings).mkdir(parents=True, exist_ok=True)
+            path.rename(_outbox_folder(settings) / path.name)
 
 
 def flush(session: Session) -> None:
@@ -146,15 +183,14 @@ def _send_batch(
     else:
         if not isinstance(results, list) or len(results) != len(items):
             return None
-    for path in queued:
-        with suppress(OSError):
-            path.unlink()
+    _discard(*queued)
     return list(map(str, results))
 
 
 def _outbox(settings: Settings) -> list[Path]:
     """List this server's outbox, oldest first."""
     try:
+        _queue_cut_off(settings)
         return sorted(_outbox_folder(settings).glob("[0-9]*"))
     except OSError:
         return []
@@ -172,6 +208,10 @@ def _read(path: Path) -> dict[str, Any] | None:
     except (OSError, ValueError):
         return None
     return receipt if isinstance(receipt, dict) else None
+
+
+def _running_folder(settings: Settings) -> Path:
+    return settings.home.data / "running" / _tag(settings.url)
 
 
 def _outbox_folder(settings: Settings) -> Path:

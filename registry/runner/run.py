@@ -6,6 +6,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -126,37 +127,14 @@ def run_step(
     fingerprint = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
     started_at, watch = time.time(), Stopwatch()
     verdict = Decision("interrupted", reference.name, digest=reference.digest)
-    step = outcome = error = None
-    try:
-        # 1. Wait for an approval, if the caller asked to, and for a turn at a runner service.
-        #    Neither is part of the run's time.
-        if host:
-            host.require_allowed()
-        if options.wait is not None:
-            check_step(session, reference, env=env, options=options)
-        if host:
-            host.take_turn()
-        started_at = time.time()
+    step: gate.RunnableStep | None = None
+    outcome: Outcome | None = None
+    error: RegistryError | None = None
+    receipt_id, until_sent = os.urandom(16).hex(), ExitStack()
 
-        # 2. Pass the gate: trust, needs, packages and health.
-        admit = host.admit if host else None
-        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch, admit)
-        verdict = step.verdict
-
-        # 3. Execute a private copy of the bytes that the gate verified.
-        with watch.timing("execution"):
-            outcome = step.run(
-                args, cwd=cwd or Path.cwd(), streams=streams, timeout=timeout, confine=confine
-            )
-        watch.seconds["startup"] += outcome.startup_seconds
-        watch.seconds["execution"] = outcome.execution_seconds
-    except RegistryError as caught:
-        error, verdict = caught, _refusal(caught, verdict, reference)
-        watch.cap("execution", 0, rest="startup")
-    finally:
-        # 4. Send a receipt, however the run ended.
-        receipt = Receipt(
-            id=os.urandom(16).hex(),
+    def receipt_now() -> Receipt:
+        return Receipt(
+            id=receipt_id,
             name=verdict.name,
             caller=host.caller if host else outbox.local_caller(),
             started_at=format_time(started_at),
@@ -173,11 +151,44 @@ def run_step(
             secrets=host.secrets if host else (),
             environments=step.environments if step else (),
         )
+
+    try:
+        # 1. Wait for an approval, if the caller asked to, and for a turn at a runner service.
+        #    Neither is part of the run's time.
+        if host:
+            host.require_allowed()
+        if options.wait is not None:
+            check_step(session, reference, env=env, options=options)
+        if host:
+            host.take_turn()
+        started_at = time.time()
+
+        # 2. Pass the gate: trust, needs, packages and health.
+        admit = host.admit if host else None
+        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch, admit)
+        verdict = step.verdict
+
+        # 3. Execute a private copy of the bytes that the gate verified. If this process is killed
+        #    meanwhile, a later one sends the receipt of an interrupted run.
+        until_sent.enter_context(outbox.unless_finished(session.settings, receipt_now()))
+        with watch.timing("execution"):
+            outcome = step.run(
+                args, cwd=cwd or Path.cwd(), streams=streams, timeout=timeout, confine=confine
+            )
+        watch.seconds["startup"] += outcome.startup_seconds
+        watch.seconds["execution"] = outcome.execution_seconds
+    except RegistryError as caught:
+        error, verdict = caught, _refusal(caught, verdict, reference)
+        watch.cap("execution", 0, rest="startup")
+    finally:
+        # 4. Send a receipt, however the run ended.
+        receipt = receipt_now()
         try:
             if on_receipt:
                 on_receipt(receipt)
         finally:
-            warning = outbox.submit(session, receipt)
+            with until_sent:
+                warning = outbox.submit(session, receipt)
     return StepRun(verdict, receipt, outcome, error, warning)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from starlette.applications import Starlette
@@ -24,7 +24,9 @@ from registry.remote.connection import Json
 from registry.runner.process import Cancelled, cancelled_by
 from registry.server.http.middleware import read_body
 from registry.server.http.routing import problem_for
+from registry.service.answer import json_pieces, json_size
 from registry.service.config import TOKEN_PREFIX
+from registry.service.queue import Place
 from registry.service.relay import Channel
 from registry.service.request import Request, parse_request
 from registry.service.runs import Service, logger, service_failed
@@ -39,20 +41,39 @@ def create_app(service: Service, mcp: Starlette | None) -> ASGIApp:
     app = mcp or Starlette()
 
     async def status(request: HttpRequest) -> Response:
-        return JSONResponse(service.status(request.state.caller))
+        return JSONResponse(await asyncio.to_thread(service.status, request.state.caller))
 
     async def execute(request: HttpRequest) -> Response:
         key = request.headers.get("Idempotency-Key")
         asked = await asyncio.to_thread(parse_request, await request.body(), key)
         answer = await request.state.execute(asked)
         code = 200 if answer["allowed"] else _REFUSAL_STATUS.get(answer["reason"], 409)
-        return JSONResponse(answer, code)
+        return _AnswerResponse(answer, code, service.config.limits.seconds)
 
     app.add_route("/v1/status", status)
     app.add_route("/v1/execute", execute, methods=["POST"])
     for kind in (RegistryError, HTTPException):
         app.add_exception_handler(kind, lambda _, error: problem_for(error))
     return _Admission(app, service)
+
+
+class _AnswerResponse(Response):
+    """Encodes an answer only as fast as the caller takes it, for `seconds` at most."""
+
+    def __init__(self, answer: Json, status: int, seconds: float) -> None:
+        super().__init__(status_code=status, media_type="application/json")
+        self._answer, self._seconds = answer, seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers["Content-Length"] = str(await asyncio.to_thread(json_size, self._answer))
+        start = {"status": self.status_code, "headers": self.raw_headers}
+        await send({"type": "http.response.start"} | start)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds):
+                for piece in json_pieces(self._answer):
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+                    await asyncio.sleep(0)
+                await send({"type": "http.response.body"})
 
 
 class _TokenChannel(Channel):
@@ -75,7 +96,7 @@ class _Admission:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         self._transport = HttpTransport(service.settings.url)
-        self._threads = ThreadPoolExecutor(service.config.limits.runs + service.config.limits.queue)
+        self._threads = ThreadPoolExecutor(service.queue.capacity)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -87,15 +108,15 @@ class _Admission:
             channel = self._channel(scope)
             caller = await asyncio.to_thread(channel.caller)
             self._service.config.rules_of(caller)
-            self._service.queue.join(cancellation)
+            place = self._service.queue.join(caller, cancellation)
             try:
-                body = await read_body(receive, frames.MAX_REQUEST_BYTES)
-                execute = self._execute(caller, channel, cancellation)
+                body = await read_body(self._counted(receive, place), frames.MAX_REQUEST_BYTES)
+                execute = self._execute(place, channel)
                 scope["state"] = scope.get("state", {}) | {"caller": caller, "execute": execute}
                 await self._pass_on(scope, body, receive, send, cancellation)
             finally:
                 cancellation.set()
-                self._service.queue.leave(cancellation)
+                self._service.queue.leave(place)
         except (RegistryError, ClientDisconnect) as error:
             await problem_for(error)(scope, receive, send)
 
@@ -106,17 +127,25 @@ class _Admission:
             raise UnauthorizedError("This needs a registry token: `Authorization: Bearer TOKEN`.")
         return _TokenChannel(Endpoints(HttpApi(self._service.settings.url, token, self._transport)))
 
-    def _execute(self, caller: str, channel: Channel, cancellation: threading.Event) -> Execute:
+    def _counted(self, receive: Receive, place: Place) -> Receive:
+        async def counted() -> Message:
+            message = await receive()
+            self._service.queue.count_bytes(place, len(message.get("body", b"")))
+            return message
+
+        return counted
+
+    def _execute(self, place: Place, channel: Channel) -> Execute:
         def run(request: Request) -> Json:
             try:
-                with cancelled_by(cancellation):
-                    return self._service.run(caller, request, channel)
+                with cancelled_by(place.cancellation):
+                    return self._service.run(place, request, channel)
             except RegistryError:
                 raise
             except Cancelled:
                 raise RegistryError("The run was cut off.", code="outcome_unknown") from None
             except Exception:
-                logger.exception("A request of %s failed", caller)
+                logger.exception("A request of %s failed", place.caller)
                 raise service_failed() from None
 
         return lambda request: asyncio.wrap_future(self._threads.submit(run, request))

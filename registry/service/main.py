@@ -10,13 +10,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from registry.client.settings import load_settings
-from registry.errors import InputError
+from registry.errors import InputError, RegistryError
 from registry.runner.cleanup import remove_folder
 from registry.runner.process import FORWARDED
 from registry.runner.sandbox import confinement_problem
 from registry.service.config import Config, read_config
 from registry.service.exposure import require_protected
-from registry.service.runs import Service
+from registry.service.runs import Service, logger
 from registry.service.secrets import read_secret
 from registry.service.unix import accept_callers, listen_on
 
@@ -55,6 +55,7 @@ def serve(path: Path, on_ready: Callable[[list[str]], None]) -> None:
         stack.enter_context(_sole_use(folder))
         remove_folder(service.scratch)
         service.scratch.mkdir()
+        _greet_registry(service)
         addresses = []
         if config.socket:
             addresses.append(stack.enter_context(_on_socket(service, config.socket)))
@@ -63,6 +64,18 @@ def serve(path: Path, on_ready: Callable[[list[str]], None]) -> None:
         on_ready(addresses)
         stop.wait()
         service.queue.close(STOP_SECONDS)
+
+
+def _greet_registry(service: Service) -> None:
+    """Refuse a wrong token or pin now, and not at the first run. The registry may start later."""
+    try:
+        service.require_registry()
+    except RegistryError as error:
+        if error.code in ("service_unauthorized", "wrong_registry"):
+            raise InputError(error.message, code=error.code, hint=error.hint) from None
+        logger.warning("Runs are refused for now (%s): %s", error.code, error.message)
+    else:
+        service.send_receipts()
 
 
 def _require_secret_files(config: Config) -> None:

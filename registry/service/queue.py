@@ -1,68 +1,106 @@
-"""The bounded queue in front of the runs. Callers are served in the order in which they came."""
+"""The queue in front of the runs. Each caller has places of their own, and all share the turns."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
 
 from registry.errors import UnreachableError
+from registry.remote.frames import MAX_REQUEST_BYTES
 from registry.runner.process import pause
 
 _POLL_SECONDS = 0.05
 
 
-class RunQueue:
-    """A request holds a place from before it is read, and a turn while its step is run."""
+class Place:
+    """A request holds one from before it is read until its answer is sent."""
 
-    def __init__(self, runs: int, waiting: int) -> None:
-        self._runs, self._places = runs, runs + waiting
+    def __init__(self, caller: str, cancellation: threading.Event) -> None:
+        self.caller, self.cancellation = caller, cancellation
+        self.size, self.awaits_approval = 0, False
+        self.turn = threading.Event()
+
+
+class RunQueue:
+    """`callers` is how many the rules list. `capacity` is how many requests can be in hand."""
+
+    def __init__(self, runs: int, waiting: int, callers: int) -> None:
+        self._runs, self._limit = runs, runs + waiting
+        #: The last turn is kept for another caller, if there is one.
+        self._share = max(runs - 1, 1) if callers > 1 else runs
+        self.capacity = 2 * self._limit * callers
         self._changed = threading.Condition()
-        self._cancellations: set[threading.Event] = set()
-        #: The first `runs` of these have their turn, and are set.
-        self._line: list[threading.Event] = []
+        self._places: set[Place] = set()
+        self._line: list[Place] = []
         self._is_closed = False
 
-    def join(self, cancellation: threading.Event) -> None:
+    def join(self, caller: str, cancellation: threading.Event) -> Place:
         """Take a place, or raise `busy` at once. The event is set if the service must stop."""
         with self._changed:
             if self._is_closed:
                 raise busy("The runner service is stopping.")
-            if len(self._cancellations) >= self._places:
-                raise busy(f"The runner service has its limit of {self._places} requests in hand.")
-            self._cancellations.add(cancellation)
+            if sum(not each.awaits_approval for each in self._of(caller)) >= self._limit:
+                raise busy(f"{caller} has its limit of {self._limit} requests in hand.")
+            self._places.add(place := Place(caller, cancellation))
+            return place
 
-    def leave(self, cancellation: threading.Event) -> None:
+    def count_bytes(self, place: Place, size: int) -> None:
+        """Count a part of a request as it arrives, since it stays in memory while it waits."""
         with self._changed:
-            self._cancellations.remove(cancellation)
-            self._changed.notify_all()
+            limit = self._runs * MAX_REQUEST_BYTES
+            place.size += size
+            held = sum(each.size for each in self._of(place.caller))
+            if held > max(limit, place.size):
+                place.size = 0
+                raise busy(f"The requests of {place.caller} hold its limit of {limit >> 20} MiB.")
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait for a turn, unless this thread's work is cancelled first."""
-        ticket = threading.Event()
-        try:
-            with self._changed:
-                self._line.append(ticket)
-                self._call_next()
-            while not ticket.wait(_POLL_SECONDS):
-                pause()
-            yield
-        finally:
-            with self._changed:
-                self._line.remove(ticket)
-                self._call_next()
+    def set_aside(self, place: Place) -> None:
+        """Count a request among those that wait for an approval, which keep no run out."""
+        with self._changed:
+            others = (each for each in self._of(place.caller) if each is not place)
+            if sum(each.awaits_approval for each in others) >= self._limit:
+                raise busy(f"{self._limit} requests of {place.caller} already wait for approvals.")
+            place.awaits_approval = True
+
+    def take_turn(self, place: Place) -> None:
+        """Wait for a turn, unless this thread's work is cancelled first.
+
+        It lasts until the place is left, so answers that nobody takes cannot pile up in memory.
+        """
+        with self._changed:
+            place.awaits_approval = False
+            self._line.append(place)
+            self._call_next()
+        while not place.turn.wait(_POLL_SECONDS):
+            pause()
+
+    def leave(self, place: Place) -> None:
+        with self._changed:
+            self._places.remove(place)
+            self._call_next()
+            self._changed.notify_all()
 
     def close(self, seconds: float) -> None:
         """Take no more requests, give those in hand some seconds to end, and cancel the rest."""
         with self._changed:
             self._is_closed = True
-            self._changed.wait_for(lambda: not self._cancellations, seconds)
-            for cancellation in self._cancellations:
-                cancellation.set()
-            self._changed.wait_for(lambda: not self._cancellations, seconds)
+            self._changed.wait_for(lambda: not self._places, seconds)
+            for place in self._places:
+                place.cancellation.set()
+            self._changed.wait_for(lambda: not self._places, seconds)
+
+    def _of(self, caller: str) -> list[Place]:
+        return [place for place in self._places if place.caller == caller]
 
     def _call_next(self) -> None:
-        for ticket in self._line[: self._runs]:
-            ticket.set()
+        """Give each free turn to the caller who has the fewest, and then to the first in line."""
+        self._line = [place for place in self._line if place in self._places]
+        turns = Counter(place.caller for place in self._places if place.turn.is_set())
+        while self._line and turns.total() < self._runs:
+            place = min(self._line, key=lambda each: turns[each.caller])
+            if turns[place.caller] >= self._share:
+                return
+            self._line.remove(place)
+            turns[place.caller] += 1
+            place.turn.set()
 
 
 def busy(message: str) -> UnreachableError:

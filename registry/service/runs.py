@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
+from registry.client import outbox
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
@@ -25,11 +26,13 @@ from registry.runner.run import CheckOptions, StepRun, run_step
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.grant import grant
 from registry.service.keys import MAX_RESULT_BYTES, KeyStore
-from registry.service.queue import RunQueue
+from registry.service.queue import Place, RunQueue
 from registry.service.relay import Channel, Relay
 from registry.service.request import Request
 from registry.service.secrets import Secrets
 from registry.trust.verdict import Decision
+
+_REFUSED_TOKEN = "The registry refuses the runner service's own token."
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +42,25 @@ class Service:
 
     def __init__(self, config: Config, settings: Settings, folder: Path) -> None:
         self.config, self.settings = config, settings
-        self.queue = RunQueue(config.limits.runs, config.limits.queue)
+        callers = {caller for rule in config.rules for caller in rule.callers}
+        self.queue = RunQueue(config.limits.runs, config.limits.queue, len(callers))
         self.scratch = folder / "runs"
         self._keys = KeyStore(folder / "keys")
         self._session = Session(settings)
+
+    def require_registry(self) -> None:
+        """Raise unless the registry matches the pin, and lets the service's token do its work."""
+        try:
+            scopes = self._session.api.status().get("scopes", ())
+        except UnauthorizedError:
+            raise _bad_token(_REFUSED_TOKEN) from None
+        if not {"admin", "report"} & set(scopes):
+            raise _bad_token("The runner service's own token may not send receipts.")
+        self._session.sync()
+
+    def send_receipts(self) -> None:
+        """Send those that wait, as of the runs that the service's death cut off."""
+        outbox.flush(self._session)
 
     def status(self, caller: str) -> Json:
         """Describe what a caller may do. It names secrets, and not their files."""
@@ -50,22 +68,24 @@ class Service:
             {"names": rule.names or "*", "secrets": sorted(rule.secrets), "network": rule.network}
             for rule in self.config.rules_of(caller)
         ]
+        self.require_registry()
         own = {"version": version("script-registry"), "limits": self.config.limits._asdict()}
         return {"caller": caller, "rules": rules} | own
 
-    def run(self, caller: str, request: Request, channel: Channel) -> Json:
+    def run(self, place: Place, request: Request, channel: Channel) -> Json:
         """Return the answer to a request that holds a place in the queue.
 
         A refusal is an answer, without an `exit_code`. Any other error is raised.
         """
+        caller = place.caller
         if request.idempotency_key is None or not self.config.matching(caller, request.ref.name):
-            return self._run(caller, request, channel, self._relay(request, channel))
+            return self._run(place, request, channel, self._relay(request, channel))
         key = self._keys.path_of(caller, request.idempotency_key)
         if stored := self._keys.claim(key, request.fingerprint):
             return stored | {"replayed": True}
         relay = self._relay(request, channel)
         try:
-            answer = self._run(caller, request, channel, relay)
+            answer = self._run(place, request, channel, relay)
             if relay.has_started:
                 self._keys.finish(key, request.fingerprint, answer)
             return answer | ({"stdout": "", "stderr": ""} if channel.is_streaming else {})
@@ -78,8 +98,9 @@ class Service:
         keep = for_retry if channel.is_streaming else sys.maxsize
         return Relay(channel, self.config.limits, request.stdin, keep)
 
-    def _run(self, caller: str, request: Request, channel: Channel, relay: Relay) -> Json:
+    def _run(self, place: Place, request: Request, channel: Channel, relay: Relay) -> Json:
         def on_wait(verdict: Decision) -> None:
+            self.queue.set_aside(place)
             channel.send(frames.WAITING, json.dumps(verdict.to_json()).encode())
             channel.exchange()
 
@@ -88,7 +109,7 @@ class Service:
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             stack.callback(remove_folder, folder)
             write_files(folder, request.files)
-            host = _Host(self, caller, request, relay, stack, channel.confirm)
+            host = _Host(self, place, request, relay, channel.confirm)
             done = run_step(
                 self._session,
                 request.ref,
@@ -101,9 +122,17 @@ class Service:
                 options=CheckOptions(lock=request.lock, wait=wait, on_wait=on_wait),
                 host=host,
             )
-            receipt = done.receipt
+            if done.outcome and done.outcome.folder:
+                stack.callback(done.outcome.folder.close)
+                folder = done.outcome.folder.path
+            caller, receipt = place.caller, done.receipt
             logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
             return _answer(done, request, relay, folder)
+
+
+def _bad_token(message: str, details: Json | None = None) -> UnreachableError:
+    hint = f"Whoever runs the service must put one with the `report` scope in its {SETTINGS_NAME}."
+    return UnreachableError(message, code="service_unauthorized", hint=hint, details=details)
 
 
 def service_failed() -> RegistryError:
@@ -117,23 +146,22 @@ class _Host:
     def __init__(
         self,
         service: Service,
-        caller: str,
+        place: Place,
         request: Request,
         relay: Relay,
-        stack: ExitStack,
         confirm: Callable[[], None],
     ) -> None:
-        self._service, self._name, self._request = service, caller, request
-        self._relay, self._stack, self._confirm = relay, stack, confirm
+        self._service, self._place, self._request = service, place, request
+        self._relay, self._confirm, caller = relay, confirm, place.caller
         is_token = caller.startswith(TOKEN_PREFIX)
         self.caller = caller if is_token else f"{caller}@{os.uname().nodename}"
         self.secrets: tuple[str, ...] = ()
 
     def require_allowed(self) -> None:
-        self._rule = self._service.config.rule_for(self._name, self._request.ref.name)
+        self._rule = self._service.config.rule_for(self._place.caller, self._request.ref.name)
 
     def take_turn(self) -> None:
-        self._stack.enter_context(self._service.queue.turn())
+        self._service.queue.take_turn(self._place)
         self._confirm()
 
     def admit(self, program: Program) -> tuple[Program, Mapping[str, str]]:
@@ -147,9 +175,7 @@ class _Host:
 def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json:
     receipt = {"receipt": done.receipt.to_json()}
     if isinstance(done.error, DeniedError) and done.error.code == UnauthorizedError.code:
-        hint = f"Whoever runs the service must replace it, in its {SETTINGS_NAME}."
-        message = "The registry refuses the runner service's own token."
-        raise UnreachableError(message, code="service_unauthorized", hint=hint, details=receipt)
+        raise _bad_token(_REFUSED_TOKEN, receipt)
     if done.error and not isinstance(done.error, DeniedError | ForbiddenError):
         done.error.details |= receipt
         raise done.error
@@ -160,8 +186,8 @@ def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json
         "exit_code": done.outcome.exit_code,
         "timed_out": done.outcome.timed_out,
         "limit": relay.limit,
-        "stdout": request.encode(relay.output[frames.STDOUT]),
-        "stderr": request.encode(relay.output[frames.STDERR]),
+        "stdout": request.encode(relay.output.pop(frames.STDOUT)),
+        "stderr": request.encode(relay.output.pop(frames.STDERR)),
         "truncated": relay.is_truncated,
         "files": {path: request.encode(data) for path, data in files.items()},
         "uncollected": left,

@@ -7,13 +7,16 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from registry.errors import InputError, RegistryError
 from registry.remote import frames
 from registry.remote.connection import Json, problem_of
 from registry.runner.process import Cancelled, cancelled_by, pause
+from registry.service.queue import Place
 from registry.service.relay import Channel
 from registry.service.request import parse_request
 from registry.service.runs import Service, service_failed
@@ -54,36 +57,36 @@ def accept_callers(service: Service, listener: socket.socket) -> None:
         caller = service.config.accounts.get(channel.uid, f"uid {channel.uid}")
         try:
             service.config.rules_of(caller)
-            service.queue.join(channel.cancellation)
+            place = service.queue.join(caller, channel.cancellation)
         except RegistryError as error:
             channel.finish(frames.FAILED, problem_of(error), seconds=0)
             channel.close()
         else:
-            threading.Thread(target=_serve, args=(service, caller, channel), daemon=True).start()
+            threading.Thread(target=_serve, args=(service, place, channel), daemon=True).start()
 
 
-def _serve(service: Service, caller: str, channel: "_SocketChannel") -> None:
+def _serve(service: Service, place: Place, channel: "_SocketChannel") -> None:
     try:
         with cancelled_by(channel.cancellation):
-            kind, answer = _answer(service, caller, channel)
+            kind, answer = _answer(service, place, channel)
         channel.finish(kind, answer, service.config.limits.seconds)
     except Cancelled:
         pass
     finally:
-        service.queue.leave(channel.cancellation)
+        service.queue.leave(place)
         channel.close()
 
 
-def _answer(service: Service, caller: str, channel: "_SocketChannel") -> tuple[bytes, Json]:
+def _answer(service: Service, place: Place, channel: "_SocketChannel") -> tuple[bytes, Json]:
     try:
-        kind, body = channel.first_frame()
+        kind, body = channel.first_frame(partial(service.queue.count_bytes, place))
         if kind == frames.STATUS:
-            return frames.DONE, service.status(caller)
-        return frames.DONE, service.run(caller, parse_request(body), channel)
+            return frames.DONE, service.status(place.caller)
+        return frames.DONE, service.run(place, parse_request(body), channel)
     except RegistryError as error:
         return frames.FAILED, problem_of(error)
     except Exception:
-        logger.exception("A request of %s failed", caller)
+        logger.exception("A request of %s failed", place.caller)
         return frames.FAILED, problem_of(service_failed())
 
 
@@ -127,7 +130,7 @@ class _SocketChannel(Channel):
     def send(self, kind: bytes, payload: bytes = b"") -> None:
         self._unsent += frames.frame(kind, payload)
 
-    def first_frame(self) -> tuple[bytes, bytes]:
+    def first_frame(self, count: Callable[[int], None]) -> tuple[bytes, bytes]:
         deadline = time.monotonic() + REQUEST_SECONDS
         while (found := self._reader.take()) is None:
             if time.monotonic() > deadline:
@@ -135,7 +138,7 @@ class _SocketChannel(Channel):
                 raise InputError(message, code="body_stalled")
             frames.ready(self.watch(), _POLL_SECONDS)
             pause()
-            self._receive()
+            count(self._receive())
         if found[0] not in (frames.RUN, frames.STATUS):
             raise InputError("This is not a request.", hint="For curl, use the service's `listen`.")
         self._reader.limit = frames.CHUNK_BYTES
@@ -153,16 +156,17 @@ class _SocketChannel(Channel):
     def close(self) -> None:
         self._socket.close()
 
-    def _receive(self) -> None:
+    def _receive(self) -> int:
         try:
             data = self._socket.recv(4 * frames.CHUNK_BYTES)
         except BlockingIOError:
-            return
+            return 0
         except OSError:
             data = b""
         if not data:
             raise Cancelled
         self._reader.feed(data)
+        return len(data)
 
     def _flush(self) -> None:
         try:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -167,3 +169,19 @@ def test_an_unknown_token_queues_nothing(project):
     name, _ = project.add()
     assert project.refusal(name, REGISTRY_TOKEN="wrong")["reason"] == "unauthorized"
     assert outbox() == []
+
+
+def test_a_run_that_is_killed_has_its_receipt_sent_by_the_next(project, long_timeout):
+    files = {"stay.sh": 'echo on; test -z "$1" || sleep 60\n'}
+    name, ref = project.add(toml='[entry.default]\nscript = "stay.sh"', files=files)
+    words = [sys.executable, "-m", "registry", "run", name, "--", "stay"]
+    env = os.environ | project.registry.env
+    with subprocess.Popen(words, env=env, stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline() == b"on\n"
+        assert project("run", name).code == 0
+        assert [each["outcome"] for each in project.receipts(name, 1)] == ["succeeded"]
+        running.kill()
+    assert project("run", name).code == 0
+    (cut,) = (each for each in project.receipts(name, 3) if each["outcome"] != "succeeded")
+    assert (cut["outcome"], f"{name}@{cut['digest']}") == ("interrupted", ref)
+    assert not [*Path(os.environ["REGISTRY_HOME"]).glob("data/running/*/*")]

@@ -6,6 +6,7 @@ import json
 import socket
 import subprocess
 from contextlib import asynccontextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -173,3 +174,17 @@ def test_an_mcp_client_cannot_hold_a_place_in_the_queue_by_listening(service):
                     pass
 
     asyncio.run(listen())
+
+
+def test_a_large_answer_is_never_in_memory_as_a_whole(service):
+    def peak_mb():
+        status = Path(f"/proc/{service.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) >> 10
+
+    service.post(ECHO)
+    Path(f"/proc/{service.process.pid}/clear_refs").write_text("5")
+    before = peak_mb()
+    # JSON takes six bytes for each of these.
+    response = service.post(ECHO | {"args": ["head -c 8M /dev/zero"]})
+    assert response.json()["stdout"] == "\0" * 2**23
+    assert peak_mb() - before < 48

@@ -116,7 +116,9 @@ def test_a_folder_of_any_depth_is_removed(service):
 
 def test_after_kill_9_no_step_is_left_and_its_key_never_runs_again(service):
     seconds = unique_seconds()
-    cut = ("team/shell", "--idempotency-key", "cut", "--", f"setsid sleep {seconds}")
+    digest = service.approve("team/cut", SHELL)
+    env = service.registry.env | {"REGISTRY_HOME": f"{service.folder}/home"}
+    cut = ("team/cut", "--idempotency-key", "cut", "--", f"setsid sleep {seconds}")
     whole = ("team/shell", "--idempotency-key", "whole", "--", RANDOM)
     with service.another() as other:
         first = other.run(*whole)
@@ -129,6 +131,11 @@ def test_after_kill_9_no_step_is_left_and_its_key_never_runs_again(service):
     with service.another() as other:
         assert "(outcome_unknown)" in other.run(*cut).err
         assert other.run(*whole)[:2] == first[:2]
+        found = service.host.run("agent", *REGISTRY, "receipts", "team/cut", "--json", env=env).json
+        assert [(each["outcome"], each["digest"]) for each in found["items"]][-1] == (
+            "interrupted",
+            digest,
+        )
 
 
 def test_a_retry_with_a_key_gets_the_first_result(service):
@@ -171,6 +178,17 @@ def test_a_full_queue_says_busy_and_a_waiting_run_meets_the_gate_afresh(service)
         assert other.run("team/shell", "--", "echo ran").out == "ran\n"
 
 
+def test_requests_that_wait_for_an_approval_keep_no_run_out(service):
+    service.registry.publish("team/unsigned", SHELL)
+    words = ("team/unsigned", "--wait", "60", "--", "echo ran")
+    with service.another("runs = 1\nqueue = 0") as other, other.start(*words) as waiting:
+        assert waiting.stderr.readline().startswith("waiting (not_approved)")
+        assert other.run("team/shell", "--", "echo ran").out == "ran\n"
+        assert "(busy)" in other.run(*words).err
+        service.registry.approve("team/unsigned")
+        assert waiting.communicate()[0] == "ran\n"
+
+
 def test_a_service_that_is_stopped_lets_its_steps_finish(service):
     with service.another() as other, other.start("team/shell", "--", "echo on; cat") as running:
         assert running.stdout.readline() == "on\n"
@@ -210,5 +228,6 @@ class TestLimits:
 
     def test_files(self, run):
         fill = "for n in 1 2 3; do head -c 600K /dev/zero > $d/$n || echo full; done | uniq"
-        script = f"head -c 2M /dev/zero > f; wc -c < f; for d in /tmp /dev/shm ~; do {fill}; done"
-        assert run(script)["stdout"].split() == [str(2**20), "full", "full", "full"]
+        script = "head -c 2M /dev/zero > f; wc -c < f; rm f"
+        script += f"; for d in . /tmp /dev/shm ~; do {fill}; done"
+        assert run(script)["stdout"].split() == [str(2**20), *["full"] * 4]

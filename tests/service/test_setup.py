@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from registry.server.auth.tokens import OPERATOR, create_token, revoke_token
 from registry.testing.registry import LocalRegistry
 from tests.support.databases import free_port
 from tests.support.hosts import (
@@ -100,14 +101,28 @@ def test_a_value_in_place_of_a_secrets_path_is_named_and_not_repeated(service):
     ]
 
 
-def test_a_wrong_token_is_called_the_services_own(service):
-    with service.another(env={"REGISTRY_TOKEN": "wrong"}) as other:
+@pytest.mark.parametrize("wrong", ["token", "scope", "pin"])
+def test_the_service_refuses_to_start_with_a_wrong_token_or_pin(service, wrong):
+    setting, code = {
+        "token": ({"REGISTRY_TOKEN": "wrong"}, "service_unauthorized"),
+        "scope": ({"REGISTRY_TOKEN": service.ci_token}, "service_unauthorized"),
+        "pin": ({"REGISTRY_PIN": f"sha256:{'0' * 64}"}, "wrong_registry"),
+    }[wrong]
+    # The socket is taken, so a service that missed the mistake ends too, with another code.
+    env = service.env | setting | {"REGISTRY_HOME": f"{HOME}/{wrong}"}
+    done = service.host.run(ACCOUNT, *REGISTRY, "runner", "serve", "--config", CONFIG, env=env)
+    assert (done.code, f"({code})" in done.err) == (64, True)
+
+
+def test_a_token_that_is_revoked_later_is_called_the_services_own(service):
+    token, secret = create_token(service.registry.context, OPERATOR, "short", ["report"])
+    with service.another(env={"REGISTRY_TOKEN": secret}) as other:
+        revoke_token(service.registry.context, OPERATOR, token.id)
+        env = {"REGISTRY_RUNNER": f"unix:{other.socket}", "REGISTRY_URL": service.registry.url}
+        doctor = service.host.run("agent", *REGISTRY, "doctor", "--json", env=env)
         done = other.run("team/deploy")
-    assert (done.out, "service's own token" in done.err, "runner.env" in done.err) == (
-        "",
-        True,
-        True,
-    )
+    assert "service_unauthorized" in [each["code"] for each in doctor.json["findings"]]
+    assert (done.out, "(service_unauthorized)" in done.err) == ("", True)
 
 
 def test_doctor_reports_the_level_only_when_it_can_see_it(service):

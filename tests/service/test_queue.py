@@ -1,0 +1,55 @@
+"""No caller can take the queue, the turns or the memory from the others."""
+
+import json
+import threading
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from registry.errors import UnreachableError
+from registry.remote.frames import MAX_REQUEST_BYTES
+from registry.runner.process import Cancelled, cancelled_by
+from registry.service.answer import json_pieces
+from registry.service.queue import RunQueue
+
+
+def lined_up(queue, caller):
+    """Return a place that is in line for a turn, without waiting for it."""
+    (event := threading.Event()).set()
+    place = queue.join(caller, event)
+    with cancelled_by(event), suppress(Cancelled):
+        queue.take_turn(place)
+    return place
+
+
+def test_a_caller_that_fills_its_queue_leaves_another_a_place_and_a_turn():
+    queue = RunQueue(runs=3, waiting=1, callers=2)
+    greedy = [lined_up(queue, "greedy") for _ in range(4)]
+    with pytest.raises(UnreachableError) as caught:
+        queue.join("greedy", threading.Event())
+    assert caught.value.code == "busy"
+    assert lined_up(queue, "other").turn.is_set()
+    assert [place.turn.is_set() for place in greedy] == [True, True, False, False]
+
+
+def test_a_free_turn_goes_to_the_caller_with_the_fewest():
+    queue = RunQueue(runs=3, waiting=1, callers=3)
+    *_, third, earlier, later = (lined_up(queue, caller) for caller in "abbac")
+    queue.leave(third)
+    assert (earlier.turn.is_set(), later.turn.is_set()) == (False, True)
+
+
+def test_large_requests_count_against_their_own_caller():
+    queue = RunQueue(runs=1, waiting=8, callers=2)
+    first, second, other = (queue.join(caller, threading.Event()) for caller in "aab")
+    for place in (first, other):
+        queue.count_bytes(place, MAX_REQUEST_BYTES)
+    with pytest.raises(UnreachableError):
+        queue.count_bytes(second, 1)
+
+
+@given(st.recursive(st.none() | st.text(), lambda each: st.dictionaries(st.text(), each)))
+def test_an_answer_in_pieces_is_its_json(value):
+    assert json.loads(b"".join(json_pieces(value))) == value
