@@ -180,7 +180,9 @@ def _exchange(
             result.set_result(timed_out)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = str(error) or type(error).__name__
-            result.set_result(Failure("provider_unreachable", f"{url}: {cause}"))
+            was_sent = isinstance(error, httpx.ReadError | httpx.RemoteProtocolError)
+            code = "provider_answer_lost" if was_sent else "provider_unreachable"
+            result.set_result(Failure(code, f"{url}: {cause}"))
         except Exception as error:
             result.set_exception(error)
 

@@ -168,6 +168,12 @@ _ERRORS: dict[str, tuple[type[CallError], bool, str, str]] = {
         "the provider cannot be reached",
         "Check the role's base_url, and that the server is running.",
     ),
+    "provider_answer_lost": (
+        ProviderError,
+        True,
+        "the connection broke after the request was sent",
+        "The provider may have done the work, and may charge for it and for a second call.",
+    ),
     "provider_unauthorized": (
         ProviderError,
         False,

@@ -136,7 +136,7 @@ def test_what_a_server_leaves_out_is_unknown(provider, ask, usage, expected):
         (Raw(b"<h1>Welcome</h1>"), "provider_failed", True),
         (Raw(b'{"choices": [3], "content": 3}'), "provider_failed", True),
         (Raw(b'{"error": {"code": 429}}'), "provider_rate_limited", True),
-        (Raw(b"{", 200, (("Content-Length", "99"),)), "provider_unreachable", True),
+        (Raw(b"{", 200, (("Content-Length", "99"),)), "provider_answer_lost", True),
     ],
 )
 def test_a_provider_failure_says_whether_to_try_again(provider, ask, api, answer, code, retryable):

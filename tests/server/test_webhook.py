@@ -89,11 +89,12 @@ def test_an_unexpected_failure_does_not_end_deliveries(
     registry.publish("first", HELLO)
     monkeypatch.setattr(webhook, "_POLL_SECONDS", 0.02)
     monkeypatch.setattr(webhook, "_CLAIMED_FOR", 0)
-    monkeypatch.setenv("SSL_CERT_FILE", str(registry.folder / "missing.pem"))
+    working = webhook.tls_context
+    monkeypatch.setattr(webhook, "tls_context", (registry.folder / "missing.pem").read_bytes)
     with running_webhook(worker):
         while not caplog.records:
             time.sleep(0.02)
-        monkeypatch.delenv("SSL_CERT_FILE")
+        monkeypatch.setattr(webhook, "tls_context", working)
         while not received:
             time.sleep(0.02)
     assert caplog.records[0].exc_info[0] is FileNotFoundError

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def answering(answer):
+def answering(answer, tls=None):
     """Yield the URL of a server that replies with `answer(request) -> (status, bytes or JSON)`."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -28,8 +28,10 @@ def answering(answer):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         # Closing then waits for a request that its client has given up on, such as a receipt.
         server.daemon_threads = False
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://localhost:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://localhost:{server.server_port}"
         finally:
             server.shutdown()

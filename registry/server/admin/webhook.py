@@ -23,6 +23,7 @@ from registry.server.context import Context, Transaction
 from registry.server.db.state import Event
 from registry.server.log.store import entry_at
 from registry.server.verdicts.services import review_url
+from registry.tls import tls_context
 from registry.trust.names import short
 from registry.trust.statements import Refuse, Statement
 from registry.trust.times import HOUR, MINUTE
@@ -150,7 +151,7 @@ def _keep_delivering(context: Context, stop: threading.Event) -> None:
         except RegistryError as error:
             logger.warning("The webhook must wait: %s", error.message)
         except Exception:
-            # Nothing restarts this thread, and the cause may pass, as a missing CA file can.
+            # Nothing restarts this thread, and the cause may pass.
             logger.exception("The webhook failed.")
         if stop.wait(_POLL_SECONDS):
             return
@@ -170,9 +171,16 @@ def _post(context: Context, announcement: Announcement) -> bool:
         "Registry-Signature": f"sha256={signature}",
     }
     try:
-        response = httpx.post(
-            settings.webhook_url or "", content=body, headers=headers, timeout=_TIMEOUT_SECONDS
-        )
+        # Only the status counts, so a body that is cut short does not cause a repeat.
+        with httpx.stream(
+            "POST",
+            settings.webhook_url or "",
+            content=body,
+            headers=headers,
+            timeout=_TIMEOUT_SECONDS,
+            verify=tls_context(),
+        ) as response:
+            pass
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         # A webhook's address is a secret, and the error's text may hold it.
         logger.warning("The webhook failed: %s", type(error).__name__)
