@@ -2,12 +2,11 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from registry.cli import output
 from registry.cli.options import add_ssh_key
 from registry.client.session import Session
-from registry.errors import ConflictError, InputError, NotFoundError
+from registry.errors import ConflictError, InputError
 from registry.operations import approve
 from registry.operations.approve import SshKey
 from registry.review.describe import describe
@@ -93,13 +92,12 @@ def sign_change(
 
 
 def with_credentials(session: Session, log: Log, change: TrustChange, effects: Effects) -> Effects:
-    """Add the server's word on what it will end. The server of release 0.1 has none."""
-    if log.trust.keys_ended_by(change):
-        with suppress(NotFoundError):
-            items = session.api.preview_trust_change(type_of(change), change.to_json())["items"]
-            rows = ((str(each.get(key)) for key in Credential._fields) for each in items)
-            return effects._replace(credentials=[Credential(*row) for row in rows])
-    return effects
+    """Add the sessions, invitations and tokens that the server says the change will end."""
+    if not log.trust.keys_ended_by(change):
+        return effects
+    items = session.api.preview_trust_change(type_of(change), change.to_json())["items"]
+    rows = ((str(each.get(key)) for key in Credential._fields) for each in items)
+    return effects._replace(credentials=[Credential(*row) for row in rows])
 
 
 def effect_lines(effects: Effects) -> Iterator[str]:

@@ -44,9 +44,9 @@ class Match(NamedTuple):
     command: str | None
     approved_digest: str | None
     recent_runs: int
-    entry: str | None = None
-    entry_description: str | None = None
-    usage: str | None = None
+    entry: str | None
+    entry_description: str | None
+    usage: str | None
 
 
 class Found(NamedTuple):
@@ -85,9 +85,7 @@ def search(
         notice = page.get("notice")
         if len(items) >= limit:
             break
-    # An older server leaves out the fields that have defaults.
-    fields = (Match._field_defaults | item for item in items[:limit])
-    return Found([Match(*(each[key] for key in Match._fields)) for each in fields], notice)
+    return Found([Match(*(each[key] for key in Match._fields)) for each in items[:limit]], notice)
 
 
 def read_digest(session: Session, text: str) -> tuple[str, list[str]] | None:

@@ -22,11 +22,7 @@ class ReviewEvidence(NamedTuple):
 
 
 def read_evidence(session: Session, item: Item) -> ReviewEvidence:
-    try:
-        answer = session.api.evidence(item.name, item.digest)
-    except NotFoundError:
-        # The server of release 0.1 has no such route.
-        return ReviewEvidence([], [], "unknown")
+    answer = session.api.evidence(item.name, item.digest)
     claimed = [Pair(parse_name(e["name"]), parse_digest(e["digest"])) for e in answer["origins"]]
     log, approved = session.log({pair.name for pair in claimed}), []
     for name, digest in claimed:

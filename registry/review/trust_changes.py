@@ -184,20 +184,14 @@ def retire_key(trust: Trust, key_id: str) -> Retire:
     return Retire(trust.last_change, find_key(trust, key_id).key.id)
 
 
-def remove_person(trust: Trust, person: str) -> Remove | Retire:
-    """End a person's keys and their place in the policy.
-
-    Where retiring one key does all of that, this is the change: release 0.1 can read it.
-    """
+def remove_person(trust: Trust, person: str) -> Remove:
+    """End a person's keys and their place in the policy."""
     if (enrolled := trust.spelling_of(person.strip())) is None:
         hint = "See everyone with: registry approver list"
         raise NotFoundError(f"{person} is not enrolled.", code="unknown_person", hint=hint)
-    keys = trust.keys_of(enrolled)
-    if trust.policy.names(enrolled) or len(keys) > 1:
-        return Remove(trust.last_change, enrolled)
-    if not keys:
+    if not (trust.keys_of(enrolled) or trust.policy.names(enrolled)):
         raise InputError(f"{enrolled} is already removed.", code="no_change")
-    return Retire(trust.last_change, keys[0].key.id)
+    return Remove(trust.last_change, enrolled)
 
 
 def removed_by(trust: Trust, change: TrustChange) -> set[str]:
@@ -325,11 +319,6 @@ def _warnings(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
                 "Earlier approvals stand, though they would not meet the new rule: "
                 f"{', '.join(standing[:10])}{more}. To change that, approve or revoke them anew."
             )
-    if isinstance(change, Remove):
-        yield (
-            "Runners of release 0.1 refuse a log that holds a removal. Upgrade them first, or "
-            "retire each key and change the policy instead."
-        )
     if after.policy.governing_rule.require_uv > before.policy.governing_rule.require_uv:
         yield (
             "From now on an SSH key signs trust changes only if it asks for a PIN or a "

@@ -8,6 +8,7 @@ from registry.errors import ConflictError
 from registry.operations.approve import SshKey, prove_holder
 from registry.server.auth.sessions import find_session_user
 from registry.server.auth.tokens import create_token
+from registry.trust.statements import Remove, Statement
 from tests.support.pages import page_client, signed_in_client
 from tests.support.registries import HELLO, enrol, head_seq, http_client, reasons, set_rule
 from tests.support.teams import key_id, trust_of
@@ -50,6 +51,15 @@ def test_one_change_lists_and_ends_all_that_a_person_holds(team):
     assert reasons(registry, "hello") == ("ok", "ok")
     assert team.refusal("approver", "remove", "Bob", "--yes", key=ada) == "no_change"
     assert team.refusal("approver", "remove", "Ada", "--yes", key=ada) == "quorum_unreachable"
+
+
+def test_a_person_with_one_key_is_removed_as_any_other(team):
+    ada, _ = team.add("Ada"), team.add("Bob")
+    team.do("approver", "remove", "Bob", "--yes", key=ada)
+    with team.registry.session() as session:
+        session.sync()
+        last = Statement.decode(session.log_store().entries()[-1].data).body
+    assert (type(last), trust_of(team.registry).keys_of("Bob")) == (Remove, [])
 
 
 @pytest.fixture
