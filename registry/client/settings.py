@@ -42,6 +42,8 @@ class Settings(NamedTuple):
     token: str | None
     pins: Mapping[str, str]
     home: Home
+    #: The token, unless it is the saved one. No other may go to a runner service.
+    given_token: str | None = None
 
     def __repr__(self) -> str:
         return f"Settings(url={self.url!r})"
@@ -86,12 +88,17 @@ def load_settings(
 ) -> Settings:
     """Combine arguments, the environment and saved settings. The first to give a value wins.
 
-    Pins are the exception: all that are set must agree.
+    Pins are the exception: all that are set must agree. REGISTRY_TOKEN is not used for another
+    URL than REGISTRY_URL.
     """
     home = home or find_home(env)
     saved = read_saved(home)
-    url = normal_url(url or env.get("REGISTRY_URL") or saved.url or DEFAULT_URL)
-    token = (token or env.get("REGISTRY_TOKEN") or saved.of(url).token or "").strip()
+    named = env.get("REGISTRY_URL")
+    url = normal_url(url or named or saved.url or DEFAULT_URL)
+    if not token and env.get("REGISTRY_TOKEN") and normal_url(named or url) == url:
+        token = env["REGISTRY_TOKEN"]
+    given = (token or "").strip()
+    token = given or (saved.of(url).token or "").strip()
     if not (token.isascii() and token.isprintable()):
         raise InputError("The token holds characters that no token has.", code="bad_setting")
     sources = {
@@ -100,7 +107,7 @@ def load_settings(
         str(settings_path(home)): saved.of(url).pin,
     }
     pins = {source: parse_pin(text, source) for source, text in sources.items() if text}
-    return Settings(url, token or None, pins, home)
+    return Settings(url, token or None, pins, home, given or None)
 
 
 def parse_pin(text: str, source: str) -> str:

@@ -197,7 +197,7 @@ class Client:
                     key=idempotency_key,
                 )
                 return run_remotely(
-                    Runner(address, session.settings.token),
+                    Runner(address, session.settings.given_token),
                     request | {"timeout": timeout},
                     streams,
                     send=_as_strings(send, "send"),

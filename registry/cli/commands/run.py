@@ -128,7 +128,7 @@ def _run_remotely(args: argparse.Namespace, address: str) -> int:
         key=args.idempotency_key,
     )
     runner = Runner(address)
-    runner.token = None if runner.socket_path else load_settings().token
+    runner.token = None if runner.socket_path else load_settings().given_token
     streams = StandardStreams(kept=args.json)
     with _receipt_writer(args.receipt) as write:
         try:

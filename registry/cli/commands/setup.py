@@ -77,7 +77,7 @@ def configure_login(parser: argparse.ArgumentParser) -> None:
 def handle_login(args: argparse.Namespace) -> int:
     settings = load_settings(url=args.url)
     typed_pin = parse_pin(args.pin, "--pin") if args.pin else None
-    if not os.environ.get("REGISTRY_TOKEN"):
+    if not settings.given_token:
         settings = load_settings(url=args.url, token=_ask_for_token(settings.token))
     pin = typed_pin or _ask_about_pin(settings)
     # Logging in is how a person replaces a saved pin. The environment's must still agree.
@@ -97,7 +97,8 @@ def _ask_for_token(saved: str | None) -> str:
     answer = getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline()
     token = answer.strip() or saved
     if not token:
-        raise InputError("No token was given.", code="no_token", hint="Set REGISTRY_TOKEN.")
+        hint = "Set REGISTRY_TOKEN, and unset REGISTRY_URL if it names another registry."
+        raise InputError("No token was given.", code="no_token", hint=hint)
     return token
 
 
@@ -167,7 +168,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
 
 def handle_doctor(args: argparse.Namespace) -> int:
     with connect() as session:
-        runner = Runner(os.environ.get(RUNNER_VARIABLE, ""), session.settings.token)
+        runner = Runner(os.environ.get(RUNNER_VARIABLE, ""), session.settings.given_token)
         # A caller on a service's socket needs no registry of its own.
         is_only_caller = runner.socket_path and not session.settings.token
         findings = [] if is_only_caller else [*diagnose(session)]
