@@ -61,7 +61,7 @@ def read_lock(kind: str, file: File) -> tuple[Package, ...]:
     if len(file.data) > MAX_LOCK_BYTES:
         raise _unusable(file, f"it is over {MAX_LOCK_BYTES >> 20} MiB")
     readers = {"uv": _uv_lock, "pylock": _pylock, "requirements": _requirements}
-    read = _npm_lock if kind == "node" else readers[python_format(file.path)]
+    read = _npm_lock if kind == "node" else readers[python_format(file)]
     packages: set[Package] = set()
     for count, package in enumerate(read(file), 1):
         if count > MAX_PACKAGES:
@@ -76,10 +76,13 @@ def node_places(lock: File) -> set[str]:
     return {place.removeprefix("node_modules/") for place in top.table("packages")}
 
 
-def python_format(path: str) -> str:
-    """Return `uv`, `pylock` or `requirements`, by the file's name."""
-    name = path.rpartition("/")[2]
-    if name == "uv.lock" or name.endswith(".py.lock"):
+def python_format(lock: File) -> str:
+    """Return `uv`, `pylock` or `requirements`, by the file's name.
+
+    A script without `.py` has a lock whose name does not tell, and uv's first line does.
+    """
+    name = lock.path.rpartition("/")[2]
+    if name == "uv.lock" or name.endswith(".py.lock") or re.match(rb"version = 1\r?\n", lock.data):
         return "uv"
     return "pylock" if re.fullmatch(r"pylock(\.[^.]+)?\.toml", name) else "requirements"
 

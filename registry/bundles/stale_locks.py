@@ -13,7 +13,14 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 from registry.bundles.manifests import Manifest, manifests_in, node_dependencies
-from registry.bundles.packages import LOCK_COMMAND, Package, locks_of, normal_name, read_lock
+from registry.bundles.packages import (
+    LOCK_COMMAND,
+    Package,
+    locks_of,
+    normal_name,
+    python_format,
+    read_lock,
+)
 from registry.bundles.pins import pins_of
 from registry.bundles.requirements import (
     OLDEST_PYTHON,
@@ -24,8 +31,11 @@ from registry.bundles.requirements import (
 )
 from registry.bundles.step import Step
 from registry.errors import InputError
-from registry.text.config import Table, parse_json
+from registry.text.config import Table, parse_json, parse_toml
 from registry.trust.bundle import Bundle, File
+
+#: Starts the line on which our own Python lock lists the packages that were asked for.
+MADE_FOR = "# for:"
 
 _MAX_LISTED = 10
 _MAX_COMPARED_CHARACTERS = 1_000_000
@@ -89,15 +99,20 @@ def _python(
         > _MAX_COMPARED_CHARACTERS
     ):
         raise InputError("It has too many versions of one package.")
+    made_for = _made_for(lock, manifests)
+    for name in sorted(made_for.keys() - {each.name for each in inputs.roles["requirements"]}):
+        if not inputs.errors:
+            yield f"Nothing asks for {name} any more, and {lock.path} installs it."
     for requirement, where, is_needed in asked:
         wanted = machines.under(str(requirement.marker or ""), unknown=0)
         extras = {normal_name("python", each) for each in requirement.extras}
+        known = made_for.get(requirement.name, extras)
         held = wrong = 0
         for package in locked[requirement.name]:
             here = machines.under(package.marker, unknown=machines.all)
             if not _satisfies(package, requirement):
                 wrong |= here
-            elif not (recorded and is_needed) or extras <= set(package.extras):
+            elif not is_needed or extras <= (set(package.extras) if recorded else known):
                 held |= here
         # Another tool's lock may be for one platform, so it need not hold a package for them all.
         is_missing = wanted & ~held if is_own else wanted == machines.all and not held
@@ -114,6 +129,27 @@ def _python(
     if is_own:
         pins = pins_of(bundle, "python", [each.path for each in manifests], lock.path)
         yield from _lost_pins(pins, lock, locked, is_ruled_out)
+
+
+def _made_for(lock: File, manifests: Sequence[Manifest]) -> dict[str, set[str]]:
+    """Return the packages that were asked for, with their extras, where the lock records them."""
+    if python_format(lock) != "uv":
+        line = re.search(rf"(?m)^{MADE_FOR}(.*)", lock.data.decode(errors="replace"))
+        return {name: set() for name in line[1].split()} if line and is_own_lock(lock) else {}
+    top = Table(parse_toml(lock.data, lock.path), lock.path)
+    project = posixpath.join(posixpath.dirname(lock.path), "pyproject.toml")
+    edges = []
+    if any(f"{each.path}.lock" == lock.path for each in manifests):
+        edges = top.table("manifest").tables("requirements")
+    elif any(each.path == project and each.requirements for each in manifests):
+        roots = (
+            each for each in top.tables("package") if "." in each.table("source").values.values()
+        )
+        edges = [edge for root in roots for edge in root.tables("dependencies")]
+    found: dict[str, set[str]] = {}
+    for edge in edges:
+        found.setdefault(edge.text("name"), set()).update(edge.texts("extra"), edge.texts("extras"))
+    return found
 
 
 class _Machines:
@@ -180,6 +216,8 @@ def _node(
         if file.path == own:
             wanted = project.text_map("devDependencies") | wanted
             recorded = root.text_map("devDependencies") | recorded
+            for name in sorted(recorded.keys() - wanted.keys()):
+                yield f"{file.path} no longer asks for {name}, and {lock.path} was locked for it."
         for name, limits in wanted.items():
             version = entries.table(f"node_modules/{name}").text("version", None)
             is_absent = version is None and name not in project.table("optionalDependencies")

@@ -87,7 +87,7 @@ def _installable(
     recipe: Recipe, lock: File, scratch: Path, installer: Installer, python: str
 ) -> File:
     """Return what the review read in the lock, in a form that `uv pip sync` reads."""
-    form = python_format(lock.path)
+    form = python_format(lock)
     if form == "pylock":
         return File("pylock.toml", _with_one_hash_each(lock))
     if form == "requirements":
@@ -96,7 +96,7 @@ def _installable(
     # As requirements, it installs through any mirror.
     project = scratch / "project"
     manifest = _write_with_manifest(recipe, lock, project, "pyproject.toml")
-    is_script = manifest.suffix == ".py"
+    is_script = manifest.name != "pyproject.toml"
     scope = ["--script", manifest] if is_script else ["--no-default-groups", "--no-emit-project"]
     exported = installer.uv(
         *("export", "--frozen", "--no-config", "--no-build", "--no-cache"),

@@ -156,12 +156,13 @@ def _pip_indexes(pip: Mapping[str, str]) -> list[dict[str, Any]]:
     PyPI goes last, since anyone can publish the name of a private package there.
     """
     urls = [*pip.get("extra-index-url", "").split(), pip.get("index-url", PYPI)]
-    *first, last = sorted(urls, key=_is_pypi)
-    extra: list[dict[str, Any]] = [{"url": url} for url in first if not _is_pypi(url)]
+    *first, last = sorted(urls, key=is_pypi)
+    extra: list[dict[str, Any]] = [{"url": url} for url in first if not is_pypi(url)]
     return extra if last == PYPI else [*extra, {"url": last, "default": True}]
 
 
-def _is_pypi(url: str) -> bool:
+def is_pypi(url: str) -> bool:
+    """Say whether an address is the public index."""
     return url.split("/")[2:3] == PYPI.split("/")[2:3]
 
 

@@ -3,7 +3,6 @@
 uv is given none of the bundle's files, which could name any path or setting.
 """
 
-import os
 import re
 import sys
 import tempfile
@@ -27,14 +26,14 @@ from registry.bundles.requirements import (
     parse_requirement,
     refused,
 )
-from registry.bundles.stale_locks import contradictions
+from registry.bundles.stale_locks import MADE_FOR, contradictions
 from registry.errors import InputError
 from registry.packages.installers import Installer, PackagesError
+from registry.packages.machine_settings import is_pypi
 from registry.trust.bundle import Bundle, File
 
 LOCK_FILE = "requirements.lock"
 
-_NO_SETTINGS = {"UV_NO_CONFIG": "1", "PIP_CONFIG_FILE": os.devnull}
 _CHOICES = ("exclude-newer", "resolution", "prerelease")
 
 
@@ -70,14 +69,17 @@ def lock(
     if not (inputs.roles["requirements"] or declared):
         return None
     path = old.path if old and is_own else LOCK_FILE
-    oldest, body = oldest_python(manifests) or OLDEST_PYTHON, ""
+    oldest = asked = oldest_python(manifests) or OLDEST_PYTHON
+    body = ""
     if inputs.roles["requirements"]:
         oldest, body = _resolve(bundle, manifests, inputs, old, path, installer)
     header = [LOCK_HEADER, *(ADDED + line for _, line in sorted(added.items()))]
-    # A lock of release 0.2 has no line for its Python. Adding that alone would undo its approval.
-    if old and old.data == "\n".join([*header, body]).encode() and oldest == OLDEST_PYTHON:
+    # A lock of release 0.2 lacks the next two lines. Adding them alone would undo its approval.
+    if old and old.data == "\n".join([*header, body]).encode() and oldest == asked:
         return old._replace(path=path)
-    return File(path, "\n".join([*header, f'# requires-python = ">=3.{oldest}"', body]).encode())
+    names = sorted({each.name for each in inputs.roles["requirements"]})
+    header += [" ".join([MADE_FOR, *names]), f'# requires-python = ">=3.{oldest}"']
+    return File(path, "\n".join([*header, body]).encode())
 
 
 def lock_script(bundle: Bundle, manifest: Manifest, installer: Installer) -> File:
@@ -115,7 +117,7 @@ def lock_script(bundle: Bundle, manifest: Manifest, installer: Installer) -> Fil
 
 def importable(packages: Sequence[Package], lock: File, installer: Installer) -> set[str]:
     """Return the top-level modules of a lock's wheels for this platform, by unpacking them."""
-    is_requirements = python_format(lock.path) == "requirements"
+    is_requirements = python_format(lock) == "requirements"
     listed = {each.name: each for each in packages if each.kind == "python"}.values()
     with tempfile.TemporaryDirectory() as scratch:
         requirements, target = Path(scratch, "requirements.txt"), Path(scratch, "modules")
@@ -200,9 +202,10 @@ def _require_indexes(named: Mapping[str, str], installer: Installer) -> None:
 
     The public index is the exception, for which a machine's own is a mirror.
     """
-    known = _indexes(installer) | _indexes(Installer(_NO_SETTINGS)) if named else set()
-    for address, path in named.items():
-        if (url := _plain(address)) not in known:
+    private = {_plain(url): path for url, path in named.items() if not is_pypi(url)}
+    known = _indexes(installer) if private else set()
+    for url, path in private.items():
+        if url not in known:
             raise refused(
                 f"{path} takes packages from {url[:200]}, which is not an index of this machine.",
                 f"If you trust it, set UV_INDEX={url[:200]} here and on runners.",

@@ -18,15 +18,28 @@ def theirs(requirements, *locked, **files):
     return python_step(*locked) | {"requirements.txt": requirements} | files
 
 
-def ours(requirements, *locked, **files):
+def ours(requirements, *locked, made_for="six", **files):
     files = theirs(requirements, *locked, **files)
-    header = f'{LOCK_HEADER}\n# requires-python = ">=3.10"\n'
+    header = f'{LOCK_HEADER}\n# for: {made_for}\n# requires-python = ">=3.10"\n'
     return files | {"requirements.lock": header + files["requirements.lock"]}
 
 
 def poetry(version, digest=A):
     text = f'[[package]]\nname = "Six"\nversion = "{version}"\nfiles = [{{ hash = "{digest}" }}]'
     return {"poetry.lock": text}
+
+
+def script(*dependencies):
+    lock = f"""version = 1
+manifest.requirements = [{{ name = "six" }}]
+[[package]]
+name = "six"
+version = "1"
+source.registry = "https://a.example"
+wheels = [{{ url = "https://a.example/six-1-py3-none-any.whl", hash = "{A}" }}]
+"""
+    block = f"# /// script\n# dependencies = {json.dumps(dependencies)}\n# ///\n"
+    return python_step(lock="run.py.lock") | {"run.py": block, "run.py.lock": lock}
 
 
 def node(wanted, made_for="^1.0.0", **files):
@@ -52,6 +65,10 @@ STALE = {
     "one fork": theirs("six>=2", *FORKS),
     "a marker dropped": ours("six", f"six==1 {WINDOWS}"),
     "a marked package": ours("six\nnew; sys_platform == 'linux'", "six==1"),
+    "a removal": ours("six", "six==1", "gone==1", made_for="gone six"),
+    "a removal from a script": script(),
+    "an extra in a script": script("six[more]"),
+    "an npm removal": node({}),
     "an extra": ours("six[more]", "six==1"),
     "Git": ours("six @ git+https://a.example/six", "six==1"),
     "a pin": ours("six", "six==1", **poetry("2")),
@@ -67,6 +84,7 @@ STALE = {
 CURRENT = {
     "another spelling": ours("SIX == 1.0.0  # why", "six==1"),
     "a pre-release": ours("six", "six==1.0rc1"),
+    "a script": script("six"),
     "forks": ours("\n".join(FORKS), *FORKS),
     "an older Python": ours("six\nold; python_version < '3.9'", "six==1"),
     "an extra": ours("six[More_X]", "six[more-x]==1"),

@@ -78,6 +78,12 @@ def test_locking_again_keeps_pins_additions_and_the_rest_of_step_toml(lock, fold
     assert versions(lock(None, "--add", "leaf>=2")) == {"leaf": "2.0", "top": "1.0"}
 
 
+def test_a_lock_of_the_last_release_keeps_its_bytes(lock, folder):
+    lock({"main.py": block("top")})
+    first, _, _, *pins = (folder / "requirements.lock").read_text().splitlines(keepends=True)
+    assert lock({"requirements.lock": "".join([first, *pins])}).json["written"] == []
+
+
 def test_a_uv_lock_beside_a_script_decides_the_version(lock, index):
     digest = index.wheel("leaf", "1.0").split("--hash=")[1].strip()
     index.wheel("leaf", "2.0")
