@@ -164,7 +164,9 @@ def _uv_lock(file: File) -> Iterator[Package]:
         if not source.keys() & {"registry", "url"}:
             raise _not_a_download(file, name)
         downloads = [*table.tables("wheels"), *[table.table("sdist")] * ("sdist" in table)]
-        urls = [each.text("url", "") or source.get("url", "") for each in downloads]
+        # An index may be a folder. Its wheels are installed like any other's, by name and hash.
+        remote = (d for d in downloads if "url" in d or source.keys() != {"registry"})
+        urls = [each.text("url", "") or source.get("url", "") for each in remote]
         hashes = [each.text("hash", "") for each in downloads]
         needed = markers.get((name, version)) or markers.get((name, ""), "")
         forks = " or ".join(table.texts("resolution-markers"))

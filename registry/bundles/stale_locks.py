@@ -6,7 +6,7 @@ A reviewer who reads `six==1.17.0` in requirements.txt must not be signing 1.16.
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 from packaging.markers import Marker
@@ -100,10 +100,12 @@ def _python(
     ):
         raise InputError("It has too many versions of one package.")
     made_for = _made_for(lock, manifests)
-    for name in sorted(made_for.keys() - {each.name for each in inputs.roles["requirements"]}):
-        if not inputs.errors:
-            yield f"Nothing asks for {name} any more, and {lock.path} installs it."
+    gone = made_for.keys() - {each.name for each in inputs.roles["requirements"]}
+    for name in () if inputs.errors else sorted(gone):
+        yield f"Nothing asks for {name} any more, and {lock.path} installs it."
+    by_name = defaultdict(list)
     for requirement, where, is_needed in asked:
+        by_name[requirement.name].append(requirement)
         wanted = machines.under(str(requirement.marker or ""), unknown=0)
         extras = {normal_name("python", each) for each in requirement.extras}
         known = made_for.get(requirement.name, extras)
@@ -119,16 +121,9 @@ def _python(
         if wanted & wrong & ~held or (is_needed and is_missing):
             has = ", ".join(map(_spelled, locked[requirement.name])) or "no such package"
             yield f"{where} asks for {requirement}, and {lock.path} has {has}."
-
-    def is_ruled_out(pin: Package) -> bool:
-        return any(not _satisfies(pin, each) for each in by_name[pin.name][:20])
-
-    by_name = defaultdict(list)
-    for requirement, *_ in asked:
-        by_name[requirement.name].append(requirement)
     if is_own:
         pins = pins_of(bundle, "python", [each.path for each in manifests], lock.path)
-        yield from _lost_pins(pins, lock, locked, is_ruled_out)
+        yield from _lost_pins(pins, lock, locked, by_name)
 
 
 def _made_for(lock: File, manifests: Sequence[Manifest]) -> dict[str, set[str]]:
@@ -227,16 +222,19 @@ def _node(
                 has = f"{name} {version}" if version else "no such package"
                 made = f", locked for {recorded[name]}" if name in recorded else ""
                 yield f"{file.path} asks for {name} {limits}, and {lock.path} has {has}{made}."
-    yield from _lost_pins(pins_of(bundle, "node", paths, lock.path), lock, locked, lambda _: False)
+    yield from _lost_pins(pins_of(bundle, "node", paths, lock.path), lock, locked, {})
 
 
 def _lost_pins(
     pins: Mapping[str, list[Package]],
     lock: File,
     locked: _ByName,
-    is_ruled_out: Callable[[Package], bool],
+    asked: Mapping[str, list[Requirement]],
 ) -> Iterator[str]:
-    """Find each pin in whose place the lock has other bytes, or a version that no file pins."""
+    """Find each pin in whose place the lock has other bytes, or a version that no file pins.
+
+    A pin gives way to a requirement in `asked` that rules it out.
+    """
     pinned = {(pin.name, _release(pin)) for each in pins.values() for pin in each}
     same = {(name, _release(each)): each for name in locked for each in locked[name]}
     unpinned = {
@@ -247,7 +245,9 @@ def _lost_pins(
             is_comparable = pin.hashes and any(h[:7] == pin.hashes[0][:7] for h in kept.hashes)
             if is_comparable and set(pin.hashes).isdisjoint(kept.hashes):
                 yield f"{path} pins {pin.name} {pin.version} with another hash than {lock.path}."
-        elif (other := unpinned.get(pin.name)) and not is_ruled_out(pin):
+        elif (other := unpinned.get(pin.name)) and all(
+            _satisfies(pin, each) for each in asked.get(pin.name, [])[:20]
+        ):
             yield f"{path} pins {pin.name} {pin.version}, and {lock.path} has {other.version}."
 
 

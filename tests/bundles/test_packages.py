@@ -53,6 +53,7 @@ def test_hashed_requirements(encoding, end):
     ("path", "text", "hashes", "source"),
     [
         ("scripts/uv.lock", UV_LOCK, (A, B), HOST),
+        ("a.py.lock", UV_LOCK.replace(f'url = "{HOST}', 'path = "'), (A, B), None),
         ("pylock.toml", PYLOCK, (A,), HOST),
         ("pylock.a.toml", PYLOCK.replace(WHEEL, f"{WHEEL}#other"), (A,), f"{WHEEL}#other"),
         ("r.txt", f"my-lib @ {WHEEL} --hash={A}", (A,), WHEEL),
