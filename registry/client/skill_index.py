@@ -8,6 +8,7 @@ import os
 import sys
 
 #: A folder's real path, with the registry's pin and the reference that was installed there.
+#: The index `locked` has the lock file that it was installed from, if any, in place of the pin.
 Installs = dict[str, tuple[str, str]]
 
 
@@ -20,16 +21,18 @@ def data_folder() -> str:
     return os.path.join(shared, "script-registry")
 
 
-def read_installs(data: str) -> Installs:
-    rows = (line.split("\t", 2) for line in _read(_installs_path(data)).split("\n"))
+def read_installs(data: str, index: str = "installs") -> Installs:
+    rows = (line.split("\t", 2) for line in _read(_index_path(data, index)).split("\n"))
     return {row[2]: (row[0], row[1]) for row in rows if len(row) == 3}
 
 
-def record_install(data: str, folder: str, pin: str, reference: str) -> None:
+def record_install(
+    data: str, folder: str, pin: str, reference: str, index: str = "installs"
+) -> None:
     """Lines are only appended, so that installs at the same time lose none. The last one counts."""
-    if read_installs(data).get(folder) != (pin, reference):
-        os.makedirs(os.path.dirname(_installs_path(data)), exist_ok=True)
-        with open(_installs_path(data), "ab") as file:
+    if read_installs(data, index).get(folder) != (pin, reference):
+        os.makedirs(os.path.dirname(_index_path(data, index)), exist_ok=True)
+        with open(_index_path(data, index), "ab") as file:
             file.write(os.fsencode(f"{pin}\t{reference}\t{folder}\n"))
 
 
@@ -43,8 +46,8 @@ def names_path(data: str, prefix: str) -> str:
     return os.path.join(data, "skills", "names", key.replace("/", "%"))
 
 
-def _installs_path(data: str) -> str:
-    return os.path.join(data, "skills", "installs")
+def _index_path(data: str, index: str) -> str:
+    return os.path.join(data, "skills", index)
 
 
 def _read(path: str) -> str:

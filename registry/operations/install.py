@@ -26,7 +26,7 @@ from registry.operations.differences import (
 )
 from registry.operations.environment_links import built_environments, set_links
 from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
-from registry.trust.bundle import Bundle
+from registry.trust.bundle import Bundle, digest_of
 from registry.trust.names import Reference
 from registry.trust.times import format_time
 from registry.trust.verdict import Decision, Reason
@@ -80,11 +80,25 @@ def install(
             is_edited(local)
     with built_environments(session, bundle) as environments:
         if changed and (old := _replace(target, bundle, is_edited)):
-            kept = str(_keep(old, session.settings.home.data / "replaced"))
+            kept = str(_keep(session, old))
         changed |= set_links(session, target, [] if changed else found, environments)
     _remember(session, reference, target)
     warning = report_copy(session, verdict, "installed")
     return Installed(verdict.name, bundle.digest, str(folder), changed, warning, kept)
+
+
+def installed_from_lock(session: Session) -> dict[Path, str]:
+    """Return each folder that was last installed from the session's lock file, with its name."""
+    rows, own = (
+        skill_index.read_installs(str(session.settings.home.data), "locked"),
+        _lock_id(session),
+    )
+    return {Path(folder): name for folder, (lock, name) in rows.items() if lock == own}
+
+
+def set_aside(session: Session, folder: Path) -> Path:
+    """Take a skill out of the agent's sight, and return where it is kept."""
+    return _keep(session, folder.rename(_scratch_beside(folder) / folder.name))
 
 
 def folder_names(names: Collection[str]) -> dict[str, str]:
@@ -155,6 +169,11 @@ def _remember(session: Session, reference: Reference, target: Path) -> None:
     with suppress(OSError):
         data = str(settings.home.data)
         skill_index.record_install(data, str(target), settings.pin(), str(reference))
+        skill_index.record_install(data, str(target), _lock_id(session), reference.name, "locked")
+
+
+def _lock_id(session: Session) -> str:
+    return digest_of(bytes(session.lock.path.resolve())) if session.lock else ""
 
 
 def _refuse_project_or_home(target: Path, found: list[Entry], data: Path) -> None:
@@ -209,8 +228,7 @@ def _local_changes(folder: Path, bundle: Bundle, local: list[Entry]) -> Conflict
 def _replace(target: Path, bundle: Bundle, is_edited: Callable[[list[Entry]], bool]) -> Path | None:
     """Swap the bundle in. If the old folder holds edits, return it, in a scratch folder beside."""
     make_folders(target.parent)
-    # Staged one level down, so that an agent does not load what a crash leaves behind.
-    scratch = Path(tempfile.mkdtemp(prefix=".registry-install-", dir=target.parent))
+    scratch = _scratch_beside(target)
     staged, holds_edits = scratch / target.name, False
     try:
         write_bundle(staged, bundle, durable=True)
@@ -234,6 +252,11 @@ def _replace(target: Path, bundle: Bundle, is_edited: Callable[[list[Entry]], bo
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _scratch_beside(folder: Path) -> Path:
+    """Skills go one level down in it, so that an agent does not load what a crash leaves behind."""
+    return Path(tempfile.mkdtemp(prefix=".registry-install-", dir=folder.parent))
+
+
 def _take_after(staged: Path, target: Path) -> None:
     """A private folder stays private, and one that root writes for a user stays the user's."""
     model = (target if target.exists() else target.parent).stat()
@@ -245,8 +268,9 @@ def _take_after(staged: Path, target: Path) -> None:
                 os.chown(path, model.st_uid, model.st_gid)
 
 
-def _keep(old: Path, shelf: Path) -> Path:
-    """Move a replaced folder to where no agent loads it, and return where it is."""
+def _keep(session: Session, old: Path) -> Path:
+    """Move a folder out of its scratch folder, into the client's data, and return where it is."""
+    shelf = session.settings.home.data / "replaced"
     kept = shelf / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}" / old.name
     try:
         make_folders(kept.parent)

@@ -26,7 +26,9 @@ from registry.operations.install import (
     approved_version_in,
     folder_names,
     install,
+    installed_from_lock,
     report_copy,
+    set_aside,
 )
 from registry.trust.names import Reference, parse_reference, short
 from registry.trust.verdict import Decision
@@ -99,6 +101,14 @@ class Update(NamedTuple):
     changed: bool
 
 
+class Removed(NamedTuple):
+    """A skill that has left the lock file, and where its folder is `kept`."""
+
+    name: str
+    path: str
+    kept: str
+
+
 def verify_skill(session: Session, reference: Reference, folder: Path) -> SkillState:
     """Compare a folder with the approved content. A refusal is returned, not raised.
 
@@ -154,6 +164,22 @@ def update_skills(session: Session, skills: Iterable[Guarded]) -> list[Update]:
             # Each further attempt could take as long to fail.
             break
     return updates
+
+
+def remove_unlocked(session: Session, folder: Path, lock: Lock) -> list[Removed]:
+    """Set aside what this lock file once put in a folder of skills, and no longer puts there.
+
+    An edited skill stays, and so does one that is not yet in its new place.
+    """
+    top, removed = folder.resolve(), []
+    places = {each.reference.name: each.folder for each in locked_in(top, lock)}
+    for path, name in installed_from_lock(session).items():
+        is_left_over = path.parent == top and path not in places.values() and path.is_dir()
+        if not (is_left_over and places.get(name, path).is_dir()):
+            continue
+        if verify_skill(session, Reference(name, approved=True), path).installed:
+            removed.append(Removed(name, str(folder / path.name), str(set_aside(session, path))))
+    return removed
 
 
 def report_decision(session: Session, state: SkillState, hook: str) -> str | None:

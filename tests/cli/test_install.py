@@ -147,3 +147,29 @@ def test_a_staged_edit_is_not_committed_behind_a_repaired_folder(project, name, 
     assert (done.code, "(staged)" in done.out, "pdf/go.py" in done.out) == (1, True, True)
     git(project.folder, *shlex.split(done.out.partition("approved: git")[2]))
     assert pre_commit(project).code == 0
+
+
+def test_a_skill_that_leaves_the_lock_file_is_set_aside_unless_it_is_the_users(
+    project, name, folder
+):
+    gone, edited, by_hand = (project.add(x, files=FILES)[0] for x in ("gone", "edited", "by-hand"))
+    project("lock", name, gone, edited, by_hand)
+    project("install", "--locked", "--to", folder.parent)
+    project("install", by_hand, "--to", folder.with_name("by-hand"))
+    write_files(folder.with_name("edited"), {"go.py": "mine"})
+    (project.folder / "registry.lock").unlink()
+    project("lock", name)
+    done = project("install", "--locked", "--to", folder.parent, "--json")
+    assert {path.name for path in folder.parent.iterdir()} == {"pdf", "edited", "by-hand"}
+    (removed,) = done.json["removed"]
+    assert (removed["name"], project("verify", gone, removed["kept"]).code) == (gone, 0)
+
+
+def test_pre_commit_guards_every_agents_skills_by_default(project, name):
+    skills = project.folder / ".agents/skills"
+    project("install", name, "--to", skills / "pdf")
+    write_files(skills, {"my-own/SKILL.md": skill_doc("my-own")})
+    assert pre_commit(project).code == 0
+    write_files(skills, {"pdf/go.py": "edited"})
+    done = pre_commit(project, "--json")
+    assert [each["folder"] for each in done.json["problems"]] == [".agents/skills/pdf"]

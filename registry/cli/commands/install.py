@@ -22,7 +22,7 @@ from registry.cli.options import (
 from registry.client.verifier import DeniedError
 from registry.errors import InputError, RegistryError, UnreachableError
 from registry.operations.install import Installed, install
-from registry.operations.installed_skills import locked_in, verify_skill
+from registry.operations.installed_skills import locked_in, remove_unlocked, verify_skill
 from registry.runner.run import CheckOptions
 from registry.trust.names import Reference
 
@@ -62,7 +62,8 @@ def configure_install(parser: argparse.ArgumentParser) -> None:
     """Copy an approved bundle into a folder, with its file modes.
 
     It replaces an earlier approved version, and refuses to overwrite local edits or other files.
-    With --locked and no REF, each name of the lock file gets its own folder inside FOLDER.
+    With --locked and no REF, each name of the lock file gets its own folder inside FOLDER, and
+    the unedited folder of a name that has left it is set aside.
     """
     parser.add_argument("ref", metavar="REF", nargs="?", help=REFERENCE_HELP)
     parser.add_argument(
@@ -103,7 +104,7 @@ def _install_locked(args: argparse.Namespace, options: CheckOptions) -> int:
         raise InputError(f"{folder} is itself a skill.", code="unsafe_folder", hint=hint)
     done: list[Installed] = []
     failed: list[dict[str, Any]] = []
-    code = 0
+    removed, code = [], 0
     with connect() as session:
         view = options.applied_to(session)
         for reference, path in locked_in(folder, options.lock):
@@ -115,9 +116,17 @@ def _install_locked(args: argparse.Namespace, options: CheckOptions) -> int:
                 failed.append({"name": reference.name, "path": str(path), **cause})
                 if error.code == UnreachableError.code:
                     break
+        else:
+            removed = remove_unlocked(view, folder, options.lock)
     _warn(done)
-    value = {"items": [each._asdict() for each in done], "failed": failed}
-    output.report(args, value, (line for each in done for line in _installed_lines(each)))
+    value = {
+        "items": [each._asdict() for each in done],
+        "failed": failed,
+        "removed": [each._asdict() for each in removed],
+    }
+    lines = [line for each in done for line in _installed_lines(each)]
+    lines += [f"removed: {each.name} from {each.path}, and kept in {each.kept}" for each in removed]
+    output.report(args, value, lines)
     return code
 
 

@@ -10,6 +10,8 @@ from registry.cli.parser import Actions
 from registry.operations.installed_skills import guarded_by, report_decision, verify_for_commit
 from registry.trust.names import parse_prefix
 
+_OTHER_FOLDERS = (".agents/skills", ".codex/skills", ".gemini/skills")
+
 
 def add_pre_commit(actions: Actions) -> None:
     parser = actions.add("pre-commit", handle_pre_commit)
@@ -17,8 +19,8 @@ def add_pre_commit(actions: Actions) -> None:
         "targets",
         metavar="[REF=]FOLDER",
         nargs="*",
-        default=[".claude/skills"],
-        help="one skill, or without REF a folder of skills (default: .claude/skills)",
+        default=[],
+        help="one skill, or without REF a folder of skills (default: each agent's)",
     )
     parser.add_argument("--prefix", default="", help="their names are under PREFIX/")
     add_locked(parser)
@@ -28,10 +30,16 @@ def add_pre_commit(actions: Actions) -> None:
 def handle_pre_commit(args: argparse.Namespace) -> int:
     """Exit with 1 unless every skill is what is approved."""
     options = lock_and_offline_options(args)
-    guarded = guarded_by(args.targets, parse_prefix(args.prefix), Path(), options.lock)
+    prefix = parse_prefix(args.prefix)
+    guarded = guarded_by(args.targets or [".claude/skills"], prefix, Path(), options.lock)
+    folders = [each for each in _OTHER_FOLDERS if not args.targets and Path(each).is_dir()]
+    others = guarded_by(folders, prefix, Path(), options.lock)
     with connect() as session:
         view = options.applied_to(session)
         states = [verify_for_commit(view, *each) for each in guarded]
+        # In a folder that nobody named, a skill that the registry does not know is the user's own.
+        found = (verify_for_commit(view, *each) for each in others)
+        states += [state for state in found if state.reason != "unknown"]
         for state in states:
             report_decision(view, state, "pre-commit")
     problems = [state for state in states if not state.ok]
