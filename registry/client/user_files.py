@@ -108,6 +108,8 @@ def _swap_in(draft: Path, path: Path, data: bytes, seen: bytes, at: int | None) 
         exchange(draft, path, at)
         if _holds(draft, data, at):
             raise _changed(path)
+        # What came out this time is a still later save, which is the one to leave in place.
+        exchange(draft, path, at)
         kept = _name_beside(path)
         os.rename(draft, kept, src_dir_fd=at, dst_dir_fd=at)
         raise _saved_twice(path, kept)
@@ -196,5 +198,5 @@ def _changed(path: Path) -> FileChangedError:
 
 
 def _saved_twice(path: Path, kept: Path) -> ConflictError:
-    message = f"{path} was saved twice while it was being changed. One of the saves is in {kept}."
+    message = f"{path} was saved twice while it was being changed. The earlier save is in {kept}."
     return ConflictError(message, code=FileChangedError.code, hint="Compare them, and keep one.")

@@ -77,6 +77,7 @@ def test_a_second_save_while_the_first_is_put_back_is_kept_too(path, monkeypatch
     with pytest.raises(ConflictError) as caught:
         replace_seen(path, b"new", seen=b"old")
     assert sorted(contents(path).values()) == [b"first", b"second"]
+    assert path.read_bytes() == b"second"
     assert all(name in caught.value.message for name in contents(path))
 
 
