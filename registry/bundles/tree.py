@@ -17,6 +17,8 @@ from registry.trust.bundle import (
 )
 
 MAX_ENTRIES = 5 * MAX_FILES
+#: The files, in lower case, that make `sync` take a folder for a bundle.
+MARKERS = frozenset({"skill.md", "step.toml", "graph.toml"})
 
 _LEAVE_OUT = f"Remove it, or name it in {IGNORE_FILE}."
 _REFUSALS = {

@@ -12,7 +12,7 @@ from registry.bundles.ignore import IGNORE_FILE, IgnoreRules
 from registry.bundles.script_locks import can_have_lock, step_for
 from registry.bundles.scripts import interpreter_of
 from registry.bundles.source import Source, parse_source
-from registry.bundles.tree import LeftOut
+from registry.bundles.tree import MARKERS, LeftOut
 from registry.bundles.warnings import BundleWarning
 from registry.errors import InputError
 from registry.operations.folder_source import folder_source
@@ -20,7 +20,6 @@ from registry.operations.git_ignored import Place
 from registry.operations.publish import read_path
 from registry.trust.bundle import Bundle, File
 
-MARKERS = frozenset({"skill.md", "step.toml", "graph.toml"})
 _SHEBANG_BYTES = 1024
 
 

@@ -1,6 +1,7 @@
-"""Refusing the files of a bundle that Git ignores: their owner may not mean to share them.
+"""Refusing the files of a bundle that Git, or a `.registryignore` elsewhere, ignores.
 
-They are not left out, because a folder's digest must not depend on a repository around it.
+Their owner may not mean to share them. They are not left out, because a folder's digest must not
+depend on what is around it.
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from registry.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, IgnoreRules, kept_by
 from registry.bundles.secrets import refuse_secrets
+from registry.bundles.tree import MARKERS
 from registry.client.git import ask_git
 from registry.errors import InputError
 from registry.trust.bundle import Bundle
@@ -43,16 +45,19 @@ def screen(bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]
         # An ignored `.env*` that comes this far was accepted by its id.
         accepted = {path for path in ignored if Path(path).name.lower().startswith(".env")}
         refuse_ignored([path for path in unnamed(bundle, place, ignored) if path not in accepted])
+    if place and place.is_whole:
+        refuse_ignored(_ignored_elsewhere(bundle, place), by_git=False)
 
 
-def refuse_ignored(paths: list[str]) -> None:
+def refuse_ignored(paths: list[str], *, by_git: bool = True) -> None:
     if not paths:
         return
     more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    who = "Git ignores" if by_git else f"A {IGNORE_FILE} that is not at the bundle's top names"
     raise InputError(
-        f"Git ignores {', '.join(map(repr, paths[:_MAX_NAMED]))}{more}, which may be private.",
-        code="git_ignored",
-        hint=f"Name each on a line of {IGNORE_FILE}: {paths[0]!r} leaves it out, and "
+        f"{who} {', '.join(map(repr, paths[:_MAX_NAMED]))}{more}, which may be private.",
+        code="git_ignored" if by_git else "ignored_elsewhere",
+        hint=f"Name each in the {IGNORE_FILE} at the bundle's top: {paths[0]!r} leaves it out, and "
         f"{'!' + paths[0]!r} publishes it. For all of a folder: 'FOLDER/' or '!FOLDER/**'.",
         paths=paths,
     )
@@ -97,6 +102,19 @@ def unnamed(bundle: Bundle, place: Place, ignored: list[str]) -> list[str]:
     return sorted(paths.values())
 
 
+def _ignored_elsewhere(bundle: Bundle, place: Place) -> list[str]:
+    """Return the paths that a `.registryignore` above or below the bundle's top names."""
+    paths = {place.folder / bundle.spelling(file.path): file.path for file in bundle}
+    files = _rule_files(paths, place.named, IGNORE_FILE)
+    named = _matching(paths, [(base, data) for base, data in files if base != place.folder])
+    # The root's rules also keep an inner bundle from being published by itself.
+    outer = _matching(named, [(base, data) for base, data in files if base in place.folder.parents])
+    inner = {path.parent for path in outer if path.name.lower() in MARKERS} - {place.folder}
+    named -= {path for path in outer if not inner.isdisjoint(path.parents)}
+    is_kept = kept_by(_read(place.folder / IGNORE_FILE))
+    return sorted(paths[path] for path in named if not is_kept(paths[path]))
+
+
 def _work_tree(folder: Path) -> Path | None:
     return next((f for f in (folder, *folder.parents) if os.path.lexists(f / ".git")), None)
 
@@ -115,9 +133,11 @@ def _ask(paths: list[Path]) -> set[Path] | None:
     return {path for path in paths if not ignored.isdisjoint(_with_parents(_below(path, start)))}
 
 
-def _rule_files(paths: Collection[Path], top: Path) -> list[tuple[Path, bytes]]:
+def _rule_files(
+    paths: Collection[Path], top: Path, name: str = _RULES_FILE
+) -> list[tuple[Path, bytes]]:
     folders = {each for path in paths for each in path.parents if each.is_relative_to(top)}
-    return [(folder, data) for folder in folders if (data := _read(folder / _RULES_FILE))]
+    return [(folder, data) for folder in folders if (data := _read(folder / name))]
 
 
 def _excludes(top: Path) -> Iterator[tuple[Path, bytes]]:

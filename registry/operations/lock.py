@@ -41,7 +41,16 @@ def update_lock(session: Session, path: Path, references: Sequence[Reference]) -
     with _exclusively(path):
         seen = path.read_bytes() if path.is_file() else None
         sides, base = _read_sides(path) if path.exists() else ([], {})
-        before, disputed = _merge(sides[0].digests, sides[-1].digests, base) if sides else ({}, [])
+        ours, theirs = (sides[0].digests, sides[-1].digests) if sides else ({}, {})
+        unclear = (ours.keys() ^ theirs.keys()) - {each.name for each in references}
+        if base is None and unclear:
+            raise InputError(
+                f"Only one side of the merge in {path} has {', '.join(sorted(unclear))}, and "
+                "nothing shows whether it was added or dropped.",
+                code="bad_lock",
+                hint="Delete the line of each to drop, and give each to keep: registry lock NAME",
+            )
+        before, disputed = _merge(ours, theirs, base or {})
         view, mended = session.under(sides[0] if sides else None), len(sides) > 1
         moving = disputed if mended else list(before)
         references = references or [Reference(name, approved=True) for name in moving]
@@ -91,7 +100,7 @@ def _exclusively(path: Path) -> Iterator[None]:
         os.close(folder)
 
 
-def _read_sides(path: Path) -> tuple[list[Lock], Mapping[str, str]]:
+def _read_sides(path: Path) -> tuple[list[Lock], Mapping[str, str] | None]:
     """Return the one lock in a file, or the two of a conflict with their ancestor's digests."""
     text = read_lock_text(path)
     if not CONFLICT_MARKER.search(text):
@@ -101,7 +110,9 @@ def _read_sides(path: Path) -> tuple[list[Lock], Mapping[str, str]]:
     if ours.pin != theirs.pin:
         message = f"The two sides of the merge in {path} are for different registries."
         raise InputError(message, code="bad_lock", hint=_BY_HAND)
-    base: Mapping[str, str] = {}
+    # A file that both sides created is in Git's index, with no ancestor.
+    is_unmerged = ask_git(path.parent, "ls-files", "--unmerged", "--", path.name)
+    base: Mapping[str, str] | None = {} if is_unmerged else None
     # Git's index holds the ancestor. The file does too, under merge.conflictStyle = diff3.
     staged = ask_git(path.parent, "cat-file", "blob", f":1:./{path.name}")
     with suppress(InputError):
@@ -131,10 +142,7 @@ def _split_conflict(text: str, path: Path) -> dict[str, str]:
 def _merge(
     ours: Mapping[str, str], theirs: Mapping[str, str], base: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    """Return the digests that merge cleanly, and the names that each side changed its own way.
-
-    Without an ancestor, a name that only one side has counts as added.
-    """
+    """Return the digests that merge cleanly, and the names that each side changed its own way."""
     merged, disputed = {}, []
     for name in sorted({*ours, *theirs}):
         changes = {ours.get(name), theirs.get(name)} - {base.get(name)} or {base.get(name)}

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from registry.bundles.ignore import IGNORE_FILE, kept_by
 from registry.bundles.step import STEP_FILE
-from registry.bundles.tree import LeftOut
+from registry.bundles.tree import MARKERS, LeftOut
 from registry.client.files import write_atomically
 from registry.client.user_files import replace_seen
 from registry.errors import InputError
-from registry.operations.bundle_tree import MARKERS
 from registry.operations.git_ignored import git_ignored, refuse_ignored, unnamed
 from registry.operations.publish import read_path
 from registry.packages.node_lock import LOCK_FILE as NODE_LOCK_FILE
@@ -100,12 +99,6 @@ class Overlay:
         is_kept = kept_by(rules or b"")
         private = (path for path in paths if path in self._private and bundle.get(names[path]))
         refuse_ignored([names[path] for path in private if not is_kept(names[path])])
-
-    def upstream_of(self, folder: Path, bundle: Bundle) -> Bundle | None:
-        """Return the bundle in `folder` as it was without the overlay, if it had any file."""
-        own = ((file, self.covered.get(folder / file.path, file)) for file in bundle)
-        files = [original._replace(path=file.path) for file, original in own if original]
-        return Bundle(files) if files else None
 
     def _read(self) -> dict[Path, File]:
         if not self.folder.exists():

@@ -90,7 +90,7 @@ class UpstreamTree(BundleTree):
 
     def _lock(self, location: Location, overlay: Overlay, *, keep: bool) -> None:
         bundle, _ = self.read(location)
-        locking = lock_packages(bundle, upstream=overlay.upstream_of(location.path, bundle))
+        locking = lock_packages(bundle)
         overlay.add_locks(location.path, locking.files, keep=keep)
         warnings = [BundleWarning(Topic.CONTENT, each) for each in locking.warnings]
         # Publishing warns of the imports of a kind that has no lock at all.

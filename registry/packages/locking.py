@@ -43,13 +43,11 @@ def lock_packages(
     bundle: Bundle,
     add: Sequence[str] = (),
     *,
-    upstream: Bundle | None = None,
     installer: Installer = Installer(),  # noqa: B008
 ) -> Locking:
     """Lock what the bundle names, and the requirements in `add`. Nothing is written.
 
-    A bundle that names nothing gets no file. If `bundle` has an overlay, `upstream` is the same
-    without it, so that upstream's own package-lock.json is followed when it changes.
+    A bundle that names nothing gets no file.
     """
     step_file = next((f for f in bundle if f.path.lower() == STEP_FILE), File(STEP_FILE, b""))
     declared = _declared_locks(step_file)
@@ -65,7 +63,7 @@ def lock_packages(
     paths: dict[str, str] = {}
     if lock := python_lock.lock(bundle, python, declared.get("python"), for_uv, installer):
         paths["python"], written[lock.path] = lock.path, lock.data
-    if files := node_lock.lock(bundle, node, declared.get("node"), for_npm, upstream, installer):
+    if files := node_lock.lock(bundle, node, declared.get("node"), for_npm, installer):
         paths["node"] = files[0].path
         written |= {file.path: file.data for file in files}
     if paths.items() - declared.items():

@@ -34,7 +34,6 @@ def lock(
     manifests: Sequence[Manifest],
     declared: str | None,
     add: Sequence[str],
-    upstream: Bundle | None,
     installer: Installer,
 ) -> list[File]:
     """Return the lock and then its package.json, or nothing if nothing is asked for.
@@ -49,7 +48,7 @@ def lock(
     folder = posixpath.commonpath(folders) if folders else ""
     project_path, lock_path = (posixpath.join(folder, n) for n in (_PROJECT_FILE, LOCK_FILE))
     project = _merged(bundle, project_path, paths, add)
-    old = (upstream and upstream.get(lock_path)) or bundle.get(lock_path)
+    old = bundle.get(lock_path)
     # npm would start afresh from a lock that it cannot parse, and lose its pins.
     pins = Table(parse_json(old.data, old.path, code="bad_lock"), old.path).values if old else {}
     paths = [project_path, *paths]

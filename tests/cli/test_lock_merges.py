@@ -56,6 +56,16 @@ def test_both_branches_keep_what_they_added_moved_and_dropped(project, style):
     assert project("check", "--locked").code == 0
 
 
+def test_without_an_ancestor_a_name_that_one_side_lacks_is_not_guessed_at(project):
+    (a, kept), (b, dropped) = project.add("a"), project.add("b")
+    project("lock", a)
+    ours = LOCK.read_text()
+    project("lock", b)
+    LOCK.write_text(conflict := f"<<<<<<< HEAD\n{ours}=======\n{LOCK.read_text()}>>>>>>> theirs\n")
+    assert (project("lock", "--json").json["code"], LOCK.read_text()) == ("bad_lock", conflict)
+    assert (project("lock", b).code, locked()) == (0, [kept, dropped])
+
+
 def test_a_name_that_both_moved_is_never_settled_in_passing(project):
     name, _ = project.add("a")
     project("lock", name)

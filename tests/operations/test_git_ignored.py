@@ -127,3 +127,17 @@ def test_the_rules_above_count_where_git_cannot_answer(tmp_path, refusal, monkey
     top = write(new_repository(tmp_path / "top"), {".gitignore": "local.yaml\n"})
     monkeypatch.setenv("PATH", "")
     assert refusal(write(top / "a", PRIVATE)) == ["local.yaml"]
+
+
+@pytest.mark.parametrize("rules", [".registryignore", "a/conf/.registryignore"])
+@pytest.mark.parametrize("line", ["local.yaml", "!conf/local.yaml"])
+def test_what_another_registryignore_names_is_refused_too(project, rules, line):
+    files = {"a/SKILL.md": "# A\n", "a/conf/local.yaml": "", "a/conf/sample/SKILL.md": ""}
+    write(project.folder, files | {rules: "local.yaml\n"})
+    with (project.folder / ".registryignore").open("a") as file:
+        file.write("sample/\n")  # This only keeps a sample from being a bundle of its own.
+    command = ("sync", ".", "--prefix", project.prefix, "--json")
+    [failure] = project(*command).json["failed"]
+    assert (failure["code"], failure["paths"]) == ("ignored_elsewhere", ["conf/local.yaml"])
+    write(project.folder, {"a/.registryignore": line})
+    assert project(*command).code == 0
