@@ -5,12 +5,14 @@ It uses `_signal`, because `signal` imports `enum`, which takes a tenth of a who
 
 import _signal as signal  # type: ignore[import-not-found]
 import os
+import select
 import sys
 
 from registry.errors import RegistryError
 from registry.remote import frames
 from registry.remote.call import Runner
 from registry.remote.connection import Json, Streams
+from registry.remote.peek import peek, peek_to_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,12 +29,50 @@ class StandardStreams(Streams):
     def __init__(self, *, kept: bool = False) -> None:
         super().__init__()
         self._is_kept = kept
+        #: How much is gone from the input. Where it can, this only looks until the step has read.
+        self._consumed = 0
+        self._is_whole = False
 
     def read(self) -> bytes:
         try:
-            return os.read(0, frames.CHUNK_BYTES)
+            data = peek(0, frames.CHUNK_BYTES)
+        except OSError:
+            data = None
+        data = self._take(frames.CHUNK_BYTES) if data is None else data
+        self.offered += len(data)
+        return data
+
+    def read_all(self, limit: int) -> bytes:
+        data, self._is_whole = bytearray(), True
+        while not self.is_terminal() and len(data) <= limit:
+            try:
+                rest = None if data else peek_to_end(0, limit + 1)
+            except OSError:
+                rest = None
+            if rest is not None:
+                return rest
+            if not (chunk := self._take(frames.CHUNK_BYTES)):
+                break
+            data += chunk
+        return bytes(data)
+
+    def consume(self, total: int) -> None:
+        if self._is_whole and total < self._consumed:
+            from registry.cli import output
+
+            lost = self._consumed - total
+            output.print_err(f"warning: {lost:,} bytes of input were sent, and the step left them.")
+        while self._consumed < total and frames.ready({0: select.POLLIN}, 0):
+            if not self._take(min(total - self._consumed, frames.CHUNK_BYTES)):
+                break
+
+    def _take(self, size: int) -> bytes:
+        try:
+            data = os.read(0, size)
         except OSError:
             return b""
+        self._consumed += len(data)
+        return data
 
     def write(self, kind: bytes, data: bytes) -> None:
         if self._is_kept:
@@ -76,17 +116,18 @@ def exit_code_of(answer: Json) -> int:
         raise DeniedError(Decision.from_json(answer))
     name, lines = answer["name"], []
     if answer["replayed"]:
-        cut = " Its output was too large to keep." if answer["truncated"] else ""
-        lines.append(f"note: {name} has already run with this key. This is that result.{cut}")
+        lines.append(f"note: {name} has already run with this key. This is that result.")
+    if is_cut := answer["replayed"] and answer["truncated"]:
+        lines.append("error (too_large): Its output was too large to keep for a retry.")
     if answer["timed_out"]:
         lines.append(f"error (timed_out): {name} ran past its time limit, and was ended.")
     if limit := answer["limit"]:
         what = _LIMITS.get(limit, limit)
         lines.append(f"error (over_limit): {name} passed the service's limit on {what}.")
-    lines += [f"error ({each['code']}): {each['detail']}" for each in answer["uncollected"]]
+    lines += dict.fromkeys(f"error ({e['code']}): {e['detail']}" for e in answer["uncollected"])
     if lines:
         from registry.cli import output
 
         output.print_err(*lines)
-    is_incomplete = limit or answer["uncollected"]
+    is_incomplete = limit or is_cut or answer["uncollected"]
     return int(answer["exit_code"] or (RegistryError.exit_code if is_incomplete else 0))

@@ -2,7 +2,7 @@
 
 import binascii
 
-from registry.errors import InputError, RegistryError
+from registry.errors import InputError
 from registry.remote import RUNNER_VARIABLE, frames
 from registry.remote.connection import Json, SocketConnection, Streams
 
@@ -50,29 +50,18 @@ class Runner:
             return self._run(request, streams)
         from pathlib import Path
 
-        from registry.remote import transfer
+        from registry.remote.collect import Transfer
 
-        folder = folder or Path.cwd()
-        reader = transfer.FileReader(folder)
-        files: dict[str, bytes] = {}
-        for path in send:
-            files |= reader.read(transfer.inner_path(path, folder))
-        wanted = [transfer.inner_path(path, folder) for path in collect]
-        encoded = {
-            path: binascii.b2a_base64(d, newline=False).decode() for path, d in files.items()
-        }
-        answer = self._run(request | {"files": encoded, "collect": wanted}, streams)
-        for path, text in answer.get("files", {}).items():
-            try:
-                if not transfer.is_within(path, wanted):
-                    raise RegistryError(f"The service sent {path!r}, which was not asked for.")
-                transfer.write_files(folder, {path: binascii.a2b_base64(text)})
-            except RegistryError as error:
-                answer["uncollected"].append(uncollected(path, error))
+        transfer = Transfer(folder or Path.cwd(), send, collect)
+        answer = self._run(request | transfer.request_fields(), streams)
+        if answer["allowed"]:
+            transfer.collect(answer)
         return answer
 
     def _run(self, request: Json, streams: Streams) -> Json:
         answer = self._ask(request, streams)
+        if "input" in answer:
+            streams.consume(answer["input"]["bytes"])
         # Output is in the answer when it could not be streamed: over HTTP, and in a replay.
         for kind, name in ((frames.STDOUT, "stdout"), (frames.STDERR, "stderr")):
             if text := answer.pop(name, ""):
@@ -91,10 +80,6 @@ class Runner:
             return answer if request else answer | {"uid": connection.service_uid()}
         finally:
             connection.close()
-
-
-def uncollected(path: str, error: RegistryError) -> Json:
-    return {"path": path, "code": error.code, "detail": error.message}
 
 
 def run_request(

@@ -4,10 +4,10 @@ It uses `_socket`, because importing `socket` would take a tenth of a whole run.
 """
 
 import _socket
+import os
 import select
 
-from registry import errors
-from registry.errors import RegistryError, UnreachableError
+from registry.errors import RegistryError, UnreachableError, error_from
 from registry.remote import RUNNER_VARIABLE, frames
 from registry.text.lean_json import dump, load_object
 
@@ -29,13 +29,26 @@ class Streams:
     source: int | None = None
 
     def __init__(self, stdin: bytes = b"", limit: int = 2**20) -> None:
-        self._unsent, self.limit = memoryview(stdin), limit
+        self._stdin, self.limit = stdin, limit
         self.stdout, self.stderr, self.truncated = bytearray(), bytearray(), False
+        #: How much of the input has been read here, for the step.
+        self.offered = 0
 
     def read(self) -> bytes:
         """Return the next part of the input, which is empty at its end."""
-        chunk, self._unsent = self._unsent[: frames.CHUNK_BYTES], self._unsent[frames.CHUNK_BYTES :]
-        return bytes(chunk)
+        chunk = self._stdin[self.offered : self.offered + frames.CHUNK_BYTES]
+        self.offered += len(chunk)
+        return chunk
+
+    def read_all(self, limit: int) -> bytes:
+        """Return all of the input, or more than `limit` bytes of it."""
+        return self._stdin
+
+    def consume(self, total: int) -> None:
+        """Called with how much of the input the step has read so far. The rest is the caller's."""
+
+    def is_terminal(self) -> bool:
+        return self.source is not None and os.isatty(self.source)
 
     def write(self, kind: bytes, data: bytes) -> None:
         kept = self.stdout if kind == frames.STDOUT else self.stderr
@@ -80,7 +93,8 @@ class SocketConnection:
     def ask(self, kind: bytes, request: Json, streams: Streams) -> Json:
         """Send a request, serve the run's streams, and return the answer or raise its error."""
         self._unsent += frames.frame(kind, dump(request))
-        reader, is_wanted = frames.FrameReader(_MAX_ANSWER_BYTES), False
+        reader = frames.FrameReader(_MAX_ANSWER_BYTES)
+        is_wanted = has_started = False
         while True:
             is_wanted = self._exchange(reader, streams, is_wanted)
             while found := reader.take():
@@ -91,9 +105,14 @@ class SocketConnection:
                     return load_object(payload)
                 if kind == frames.FAILED:
                     raise error_from(load_object(payload))
-                if kind == frames.WANT:
+                if kind == frames.WANT and not has_started and streams.is_terminal():
+                    # A retry's input is being compared, and nobody is there to type it.
+                    self._unsent += frames.frame(frames.STDIN)
+                elif kind == frames.WANT:
+                    streams.consume(streams.offered)
                     is_wanted = True
                 elif kind == frames.STARTED:
+                    has_started = True
                     streams.on_start(self._signals.append)
                 elif kind == frames.WAITING:
                     streams.on_wait(load_object(payload))
@@ -146,14 +165,3 @@ def problem_of(error: RegistryError) -> Json:
     """Return an error as the service sends it, in the shape of the registry's own problems."""
     fields = {"status": error.http_status, "code": error.code, "detail": error.message}
     return error.details | fields | {"next": error.hint}
-
-
-def error_from(problem: Json) -> RegistryError:
-    kinds = (kind for kind in vars(errors).values() if isinstance(kind, type))
-    matching = (kind for kind in kinds if getattr(kind, "http_status", 0) == problem.get("status"))
-    error: RegistryError = next(matching, RegistryError)(
-        str(problem.get("detail")), code=problem.get("code"), hint=problem.get("next")
-    )
-    standard = ("type", "title", "status", "code", "detail", "next")
-    error.details = {key: value for key, value in problem.items() if key not in standard}
-    return error

@@ -2,7 +2,8 @@
 
 The caller opens with RUN or STATUS, which hold JSON, and the service ends with DONE or FAILED. In
 between, the caller sends one STDIN for each WANT, so unread input never holds up a SIGNAL. An empty
-STDIN ends the input. Closing the connection cancels the run.
+STDIN ends the input. A WANT also says that the step has read all before it. Closing the connection
+cancels the run.
 """
 
 import select

@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import os
 from contextlib import closing
 
 from registry.client.connection import Request, Wait
@@ -52,12 +51,8 @@ def _explained(error: RegistryError, sent: Request, url: str) -> RegistryError:
 
 
 def _whole_input(streams: Streams) -> str:
-    data = bytearray()
-    is_terminal = streams.source is not None and os.isatty(streams.source)
-    while not is_terminal and (chunk := streams.read()):
-        data += chunk
-        if len(data) > frames.MAX_REQUEST_BYTES:
-            raise _too_large()
+    if len(data := streams.read_all(frames.MAX_REQUEST_BYTES)) > frames.MAX_REQUEST_BYTES:
+        raise _too_large()
     return base64.b64encode(data).decode()
 
 

@@ -10,14 +10,29 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from registry.errors import InputError, TooLargeError
+from registry.client.user_files import replace_seen
+from registry.errors import InputError, RegistryError, TooLargeError
 
 #: In one direction. Folders count as files.
 MAX_FILES = 1000
 MAX_FILE_BYTES = 16 * 2**20
 _MAX_PARTS = 32
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+#: The modes of what a step makes, unless it chooses others.
+PLAIN_FILE, PLAIN_FOLDER = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755
+
+
+class Item(NamedTuple):
+    """A file or a folder. `mode` has its type and permissions, as in `st_mode`."""
+
+    mode: int
+    data: bytes = b""
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
 
 
 def inner_path(text: str, folder: Path | None = None) -> str:
@@ -25,7 +40,9 @@ def inner_path(text: str, folder: Path | None = None) -> str:
     typed = Path(text)
     if folder and typed.is_relative_to(folder):
         typed = typed.relative_to(folder)
-    if not text or not text.isprintable() or len(typed.parts) > _MAX_PARTS:
+    # A surrogate stands for a byte that is not UTF-8, which JSON cannot carry.
+    is_unusable = any(each == "\0" or "\ud800" <= each <= "\udfff" for each in text)
+    if not text or is_unusable or len(typed.parts) > _MAX_PARTS:
         raise InputError(f"{text[:300]!r} is not a usable path.", code="bad_path")
     if typed.is_absolute() or ".." in typed.parts:
         hint = "The step starts in an empty folder. Give a path inside the current one."
@@ -34,40 +51,65 @@ def inner_path(text: str, folder: Path | None = None) -> str:
 
 
 def is_within(path: str, roots: Iterable[str]) -> bool:
-    return any(Path(path).is_relative_to(root) for root in roots)
+    plain = map(os.path.normpath, roots)
+    return any(root == "." or f"{path}/".startswith(f"{root}/") for root in plain)
+
+
+def uncollected(path: str, error: RegistryError) -> dict[str, Any]:
+    return {"path": path, "code": error.code, "detail": error.message}
 
 
 class FileReader:
-    """Reads files and whole folders, within one budget for all of them."""
+    """Reads files and whole folders into `items`, within one budget for all of them.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._files_left, self._bytes_left = MAX_FILES, MAX_FILE_BYTES
+    `errors` says why each other path was not read. What equals its entry in `known` costs nothing.
+    """
 
-    def read(self, path: str) -> dict[str, bytes]:
-        """Return the files at or under an inner path. A link or a special file is an error."""
-        with _naming(path), _parent_of(self._folder, path, create=False) as parent:
-            return dict(self._walk(parent, Path(path).name or ".", path))
+    def __init__(self, folder: Path, known: Mapping[str, Item] = {}) -> None:
+        self._folder, self._known = folder, known
+        self._files = self._bytes = 0
+        self.items: dict[str, Item] = {}
+        self.errors: dict[str, RegistryError] = {}
 
-    def _walk(self, parent: int, name: str, path: str) -> Iterator[tuple[str, bytes]]:
-        self._spend(1, 0)
-        with _naming(path), _opened(name, _READ, parent) as descriptor:
-            mode = os.fstat(descriptor).st_mode
-            if stat.S_ISDIR(mode):
-                for child in sorted(os.listdir(descriptor)):  # noqa: PTH208, RUF100
-                    yield from self._walk(descriptor, child, inner_path(f"{path}/{child}"))
-            elif stat.S_ISREG(mode):
-                with os.fdopen(descriptor, "rb", closefd=False) as file:
-                    data = file.read(self._bytes_left + 1)
-                self._spend(0, len(data))
-                yield path, data
-            else:
-                raise InputError(f"{path!r} is not a file or a folder.", code="bad_path")
+    def read(self, path: str) -> None:
+        """Add what is at or under an inner path. A link or a special file is an error."""
+        try:
+            with parent_of(self._folder, path) as parent:
+                self._walk(parent, Path(path).name or ".", path)
+        except RegistryError as error:
+            self.errors[path] = error
 
-    def _spend(self, files: int, size: int) -> None:
-        self._files_left -= files
-        self._bytes_left -= size
-        require_within_limits(MAX_FILES - self._files_left, MAX_FILE_BYTES - self._bytes_left)
+    def _walk(self, parent: int, name: str, path: str) -> None:
+        if path in self.items and not self.items[path].is_folder:
+            return
+        self._files += path not in self._known and path not in self.items
+        require_within_limits(self._files, 0)
+        try:
+            known = self._known.get(inner_path(path), Item(0))
+            with naming(path), opened(name, parent) as descriptor:
+                item = read_item(descriptor, path, MAX_FILE_BYTES - self._bytes + len(known.data))
+                size = self._bytes + (0 if item.data == known.data else len(item.data))
+                require_within_limits(0, size)
+                self.items[path], self._bytes = item, size
+                for child in sorted(os.listdir(descriptor)) if item.is_folder else ():  # noqa: PTH208, RUF100
+                    self._walk(descriptor, child, Path(path, child).as_posix())
+        except RegistryError as error:
+            if self._files > MAX_FILES:
+                raise
+            self.errors[path] = error
+
+
+def read_item(descriptor: int, path: str, limit: int = MAX_FILE_BYTES) -> Item:
+    found = os.fstat(descriptor)
+    mode = stat.S_IFMT(found.st_mode) | found.st_mode & 0o777
+    if stat.S_ISDIR(mode):
+        return Item(mode)
+    if not stat.S_ISREG(mode):
+        raise InputError(f"{path!r} is not a file or a folder.", code="bad_path")
+    if found.st_size > limit:
+        raise TooLargeError(f"{path!r} passes the {MAX_FILE_BYTES >> 20} MiB that a run copies.")
+    with os.fdopen(descriptor, "rb", closefd=False) as file:
+        return Item(mode, file.read(found.st_size))
 
 
 def require_within_limits(files: int, size: int) -> None:
@@ -76,26 +118,32 @@ def require_within_limits(files: int, size: int) -> None:
         raise TooLargeError(f"A run copies at most {limit} each way.")
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write each file whole or not at all. One that is replaced keeps its permissions."""
-    for path, data in files.items():
-        name, draft = Path(inner_path(path)).name, f".registry-{os.urandom(6).hex()}"
-        with _naming(path), _parent_of(folder, path, create=True) as parent:
-            try:
-                with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, parent) as descriptor:
-                    with suppress(FileNotFoundError), _opened(name, _READ, parent) as old:
-                        os.fchmod(descriptor, os.fstat(old).st_mode & 0o777)
-                    with os.fdopen(descriptor, "wb", closefd=False) as file:
-                        file.write(data)
-                os.rename(draft, name or ".", src_dir_fd=parent, dst_dir_fd=parent)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+def put(folder: Path, path: str, item: Item | None, *, seen: Item | None) -> None:
+    """Put an item in place of the one seen, which is of the same type. None stands for neither.
+
+    The umask applies to what is new.
+    """
+    name = Path(Path(path).name)
+    with parent_of(folder, path, create=item is not None) as parent:
+        if item is None and seen and seen.is_folder:
+            os.rmdir(name, dir_fd=parent)
+        elif item and item.is_folder:
+            os.mkdir(name, item.mode & 0o777 | 0o700, dir_fd=parent)
+        else:
+            data, old = item and item.data, seen and seen.data
+            replace_seen(name, data, seen=old, mode=item.mode & 0o777 if item else 0, at=parent)
+
+
+def set_mode(folder: Path, path: str, mode: int) -> None:
+    """Set the permissions. A folder keeps its set-group-ID and sticky bits."""
+    with parent_of(folder, path) as parent, opened(Path(path).name or ".", parent) as descriptor:
+        kept = os.fstat(descriptor).st_mode & 0o7000 if stat.S_ISDIR(mode) else 0
+        os.fchmod(descriptor, kept | mode & 0o777)
 
 
 @contextmanager
-def _opened(name: str, flags: int, parent: int) -> Iterator[int]:
-    descriptor = os.open(name, flags, 0o666, dir_fd=parent)
+def opened(name: str, parent: int) -> Iterator[int]:
+    descriptor = os.open(name, _READ, dir_fd=parent)
     try:
         yield descriptor
     finally:
@@ -103,27 +151,29 @@ def _opened(name: str, flags: int, parent: int) -> Iterator[int]:
 
 
 @contextmanager
-def _parent_of(folder: Path, path: str, *, create: bool) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for part in Path(path).parts[:-1]:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=descriptor)
-            outer, descriptor = descriptor, os.open(part, _READ, dir_fd=descriptor)
-            os.close(outer)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def parent_of(folder: Path, path: str, *, create: bool = False) -> Iterator[int]:
+    """Open the folder that holds a path. An error of the system, also in the block, names it."""
+    with naming(path):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for part in Path(path).parts[:-1]:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=descriptor)
+                outer, descriptor = descriptor, os.open(part, _READ, dir_fd=descriptor)
+                os.close(outer)
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno == errno.ELOOP:
             message = f"{path!r} is a link, or lies behind one, and links are not copied."
             raise InputError(message, code="bad_link") from None
-        code = "no_such_path" if error.errno == errno.ENOENT else "bad_path"
+        code = "no_such_path" if error.errno in (errno.ENOENT, errno.ENOTDIR) else "bad_path"
         raise InputError(f"Cannot copy {path!r}: {error.strerror}.", code=code) from None

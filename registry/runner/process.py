@@ -205,6 +205,8 @@ class _Child:
                 stdout=pipe,
                 stderr=pipe,
                 pass_fds=self._command.descriptors,
+                # A service's own umask would make every file that is collected private.
+                umask=0o022 if isinstance(streams, Relayed) else -1,
                 # Staying in the runner's group keeps prompts, Ctrl-C, Ctrl-Z and pipelines working.
                 start_new_session=not self._shares_terminal,
             )

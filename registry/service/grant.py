@@ -100,20 +100,24 @@ def _require_declared(program: Program, entry: str | None) -> None:
 
 def _require_inert(program: Program, sent: Collection[str]) -> None:
     """Refuse sent files that the step did not ask for, and that could run as code in it."""
+    for path in sent:
+        if why := risk_of(program, path):
+            raise InputError(
+                f"The step is given secrets, and {why} the sent file {path!r}.",
+                code="unexpected_file",
+                hint="Leave it out. A step lists what it takes in `read`, under [sandbox].",
+            )
+
+
+def risk_of(program: Program, path: str) -> str | None:
+    """Return why a step with secrets may not be given this path, or None if it may."""
     listed = (program.step.sandbox or Sandbox()).read
     # Listing the whole folder says nothing of what the step expects to find in it.
     named = [path for path in listed if Path(path).parts]
-    for path in sent:
-        if "/-" in f"/{path}":
-            why = "could take for an option"  # As in `tar cf out *`.
-        elif listed and not is_within(path, listed):
-            why = "does not list"
-        elif _LOADED_UNASKED.search(path) and not is_within(path, named):
-            why = "could load as code"
-        else:
-            continue
-        raise InputError(
-            f"The step is given secrets, and {why} the sent file {path!r}.",
-            code="unexpected_file",
-            hint="Leave it out. A step lists what it takes in `read`, under [sandbox].",
-        )
+    if "/-" in f"/{path}":
+        return "could take for an option"  # As in `tar cf out *`.
+    if listed and not is_within(path, listed):
+        return "does not list"
+    if _LOADED_UNASKED.search(path) and not is_within(path, named):
+        return "could load as code"
+    return None

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from registry.client.files import write_atomically
 from registry.errors import ConflictError, RegistryError, UnreachableError
-from registry.remote.call import uncollected
 from registry.remote.connection import Json
+from registry.remote.transfer import uncollected
+from registry.service.answer import json_size
 from registry.trust.bundle import digest_of
 from registry.trust.times import DAY, MINUTE
 
@@ -23,6 +24,11 @@ MAX_KEYS = 100_000
 #: Past either of these, a result is stored without its output and files.
 MAX_RESULT_BYTES = 4 * 2**20
 MAX_STORED_BYTES = 256 * 2**20
+
+
+def key_reused() -> ConflictError:
+    message = "This idempotency key was used for a different request, or with other input."
+    return ConflictError(message, code="key_reused", hint="Use a new key for each action.")
 
 
 class KeyStore:
@@ -56,11 +62,14 @@ class KeyStore:
 
     def finish(self, path: Path, fingerprint: str, result: Json) -> None:
         """Store a result, or only how it ended if it is too large. On failure the claim stands."""
-        size = len(json.dumps(result))
+        size = json_size(result)
         lost = RegistryError("It was too large to keep for a retry.", code="too_large")
-        left = [*result["uncollected"], *(uncollected(path, lost) for path in result["files"])]
-        summary = result | {"stdout": "", "stderr": "", "truncated": True}
-        summary |= {"files": {}, "uncollected": left}
+        paths = result["files"] | result["changes"]
+        left = [*result["uncollected"], *(uncollected(path, lost) for path in paths)]
+        summary = {name: value for name, value in result.items() if not name.endswith("_base64")}
+        is_cut = any(result[name] for name in ("stdout", "stderr", "truncated"))
+        summary |= {"stdout": "", "stderr": "", "truncated": is_cut}
+        summary |= {"files": {}, "changes": {}, "uncollected": left}
         fits = size <= MAX_RESULT_BYTES and self._bytes + size <= MAX_STORED_BYTES
         with suppress(OSError):
             self._write(path, {"request": fingerprint, "result": result if fits else summary})
@@ -81,8 +90,7 @@ class KeyStore:
         except ValueError:
             record = {"request": fingerprint}
         if record["request"] != fingerprint:
-            message = "This idempotency key was used for a different request."
-            raise ConflictError(message, code="key_reused", hint="Use a new key for each action.")
+            raise key_reused()
         if "result" in record:
             return dict(record["result"])
         if path in self._running:

@@ -7,10 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from registry.errors import InputError
 from registry.remote import frames
+from registry.remote.connection import Json
 from registry.runner.process import Started, pause
 from registry.service.config import Limits
 from registry.service.secrets import Masker, Secrets
+from registry.service.stdin import StepInput
 
 _TICK_SECONDS = 0.05
 _MEASURE_SECONDS = 0.25
@@ -45,8 +48,8 @@ class Relay:
 
     def __init__(self, channel: Channel, limits: Limits, stdin: bytes, keep: int) -> None:
         self._channel, self._limits, self._keep = channel, limits, keep
-        self._unsent, self._has_more_input = memoryview(stdin), channel.is_streaming
-        self._is_asking = False
+        ask = (lambda: channel.send(frames.WANT)) if channel.is_streaming else None
+        self.input = StepInput(stdin, ask)
         self._room = limits.output_mb << 20
         self._pipes: dict[int, tuple[bytes, Masker]] = {}
         self.secrets = Secrets()
@@ -71,6 +74,7 @@ class Relay:
         if not in_time or self.limit:
             process.kill()
         process.wait()
+        self.input.count(process.stdin)
         for descriptor in list(self._pipes):
             while self._read(descriptor):
                 pass
@@ -89,33 +93,27 @@ class Relay:
             for kind, payload in self._channel.exchange():
                 if kind == frames.SIGNAL and len(payload) == 1:
                     step.signal(payload[0])
-                elif kind == frames.STDIN and self._is_asking:
-                    self._unsent, self._has_more_input = memoryview(payload), bool(payload)
-                    self._is_asking = False
-            self._feed(stdin)
-            watched = {ended: select.POLLIN} | self._channel.watch()
-            watched |= {stdin.fileno(): select.POLLOUT} if self._unsent else {}
+                elif kind == frames.STDIN:
+                    self.input.receive(payload)
+            watched = self.input.feed(stdin) | {ended: select.POLLIN} | self._channel.watch()
             watched |= {} if self._channel.is_behind else dict.fromkeys(self._pipes, select.POLLIN)
             for descriptor in self._pipes.keys() & frames.ready(watched, _TICK_SECONDS):
                 self._read(descriptor)
         return True
 
-    def _feed(self, stdin: IO[Any]) -> None:
-        try:
-            if self._unsent:
-                written = os.write(stdin.fileno(), self._unsent[: frames.CHUNK_BYTES])
-                self._unsent = self._unsent[written:]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            self._unsent, self._has_more_input = memoryview(b""), False
-        if self._unsent or self._is_asking:
-            return
-        if self._has_more_input:
-            self._is_asking = True
-            self._channel.send(frames.WANT)
-        else:
-            stdin.close()
+    def has_same_input(self, first: Json) -> bool:
+        """Take as much input as an earlier run did, and compare the two. No step is started."""
+        deadline = time.monotonic() + self._limits.seconds
+        while (is_same := self.input.compare(first)) is None:
+            if time.monotonic() > deadline:
+                message = "A retry must bring the input of its first try, and this has not ended."
+                raise InputError(message, code="body_stalled")
+            frames.ready(self._channel.watch(), _TICK_SECONDS)
+            pause()
+            for kind, payload in self._channel.exchange():
+                if kind == frames.STDIN:
+                    self.input.receive(payload)
+        return is_same
 
     def _read(self, descriptor: int) -> bool:
         """Pass on one chunk, and return whether there may be another."""

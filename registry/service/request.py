@@ -21,13 +21,19 @@ _MAX_VALUES = 1_000_000
 
 
 class Request(NamedTuple):
-    """`encoding` is how `stdin`, files and output are written in JSON: `text` or `base64`."""
+    """`encoding` is how `stdin`, files and output are written in JSON: `text` or `base64`.
+
+    `existing` is what the caller has at the paths to collect, which the step gets if it may.
+    `modes` has the mode of each file, and of each folder.
+    """
 
     ref: Reference
     args: tuple[str, ...] = ()
     entry: str | None = None
     stdin: bytes = b""
     files: Mapping[str, bytes] = {}
+    existing: Mapping[str, bytes] = {}
+    modes: Mapping[str, int] = {}
     collect: tuple[str, ...] = ()
     timeout: float | None = None
     wait: float | None = None
@@ -37,16 +43,24 @@ class Request(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of what is asked for. A retry may differ in how long it waits."""
+        """A digest of what is asked for.
+
+        A retry may differ in how long it waits, and in what the first try left in its folder.
+        """
         files = sorted((path, digest_of(data)) for path, data in self.files.items())
         asked = [str(self.ref), self.args, self.entry, digest_of(self.stdin), files, self.collect]
         asked.append(self.encoding)
         return digest_of(json.dumps(asked).encode())
 
-    def encode(self, data: bytes | bytearray) -> str:
+    def encode(self, name: str, data: bytes | bytearray) -> dict[str, str]:
+        """Return an answer's field. Bytes that text cannot hold are also in NAME_base64."""
         if self.encoding == "base64":
-            return base64.b64encode(data).decode()
-        return data.decode(errors="replace")
+            return {name: base64.b64encode(data).decode()}
+        try:
+            return {name: data.decode()}
+        except UnicodeDecodeError:
+            exact = base64.b64encode(data).decode()
+            return {name: data.decode(errors="replace"), f"{name}_base64": exact}
 
 
 def parse_request(data: bytes, idempotency_key: str | None = None) -> Request:
@@ -74,10 +88,15 @@ def read_request(document: object) -> Request:
         raise top.error("idempotency_key", f"must be one line of 1 to {_MAX_KEY_LENGTH} characters")
     if any("\0" in arg for arg in top.texts("args")):
         raise top.error("args", "cannot hold a NUL character")
-    sent = top.table("files")
-    require_within_limits(len(sent.values), 0)
-    files = {inner_path(path): _content(sent, path, encoding) for path in sent}
-    require_within_limits(len(files), sum(map(len, files.values())))
+    sent, found, modes = map(top.table, ("files", "existing", "modes"))
+    require_within_limits(len({*sent, *found, *modes}), 0)
+    files, existing = (
+        {inner_path(path): _content(table, path, encoding) for path in table}
+        for table in (sent, found)
+    )
+    if "." in files:
+        raise InputError("The folder itself cannot be sent as a file.", code="bad_path")
+    require_within_limits(0, sum(map(len, (*files.values(), *existing.values()))))
     if len(top.texts("collect")) > MAX_FILES:
         raise top.error("collect", f"lists over {MAX_FILES:,} paths")
     reference = parse_reference(top.text("ref"))
@@ -87,6 +106,8 @@ def read_request(document: object) -> Request:
         entry=top.text("entry", None),
         stdin=_content(top, "stdin", encoding),
         files=files,
+        existing=existing,
+        modes={inner_path(path): modes.integer(path, low=0, high=0o177777) for path in modes},
         collect=tuple(dict.fromkeys(map(inner_path, top.texts("collect")))),
         timeout=top.number("timeout", None, low=0.001),
         wait=top.number("wait", None, low=0),

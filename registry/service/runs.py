@@ -16,16 +16,15 @@ from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
 from registry.errors import ForbiddenError, RegistryError, UnauthorizedError, UnreachableError
 from registry.remote import frames
-from registry.remote.call import uncollected
 from registry.remote.connection import Json
-from registry.remote.transfer import FileReader, write_files
 from registry.runner.cleanup import remove_folder
 from registry.runner.process import Relayed
 from registry.runner.program import Program
 from registry.runner.run import CheckOptions, StepRun, run_step
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
-from registry.service.grant import grant
-from registry.service.keys import MAX_RESULT_BYTES, KeyStore
+from registry.service.folder import StepFolder
+from registry.service.grant import grant, risk_of
+from registry.service.keys import MAX_RESULT_BYTES, KeyStore, key_reused
 from registry.service.queue import Place, RunQueue
 from registry.service.relay import Channel, Relay
 from registry.service.request import Request
@@ -81,9 +80,11 @@ class Service:
         if request.idempotency_key is None or not self.config.matching(caller, request.ref.name):
             return self._run(place, request, channel, self._relay(request, channel))
         key = self._keys.path_of(caller, request.idempotency_key)
-        if stored := self._keys.claim(key, request.fingerprint):
-            return stored | {"replayed": True}
         relay = self._relay(request, channel)
+        if stored := self._keys.claim(key, request.fingerprint):
+            if "input" in stored and not relay.has_same_input(stored["input"]):
+                raise key_reused()
+            return stored | {"replayed": True}
         try:
             answer = self._run(place, request, channel, relay)
             if relay.has_started:
@@ -108,8 +109,8 @@ class Service:
         with ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             stack.callback(remove_folder, folder)
-            write_files(folder, request.files)
-            host = _Host(self, place, request, relay, channel.confirm)
+            files = StepFolder(folder, request)
+            host = _Host(self, place, request, relay, files, channel.confirm)
             done = run_step(
                 self._session,
                 request.ref,
@@ -124,10 +125,10 @@ class Service:
             )
             if done.outcome and done.outcome.folder:
                 stack.callback(done.outcome.folder.close)
-                folder = done.outcome.folder.path
+                files.path = done.outcome.folder.path
             caller, receipt = place.caller, done.receipt
             logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
-            return _answer(done, request, relay, folder)
+            return _answer(done, request, relay, files)
 
 
 def _bad_token(message: str, details: Json | None = None) -> UnreachableError:
@@ -149,10 +150,11 @@ class _Host:
         place: Place,
         request: Request,
         relay: Relay,
+        files: StepFolder,
         confirm: Callable[[], None],
     ) -> None:
         self._service, self._place, self._request = service, place, request
-        self._relay, self._confirm, caller = relay, confirm, place.caller
+        self._relay, self._files, self._confirm, caller = relay, files, confirm, place.caller
         is_token = caller.startswith(TOKEN_PREFIX)
         self.caller = caller if is_token else f"{caller}@{os.uname().nodename}"
         self.secrets: tuple[str, ...] = ()
@@ -169,10 +171,13 @@ class _Host:
         confined, env = grant(service.config, self._rule, program, self._request, service.scratch)
         self.secrets = tuple(sorted(env.keys() - set(BASE_VARIABLES)))
         self._relay.secrets = Secrets(env[name] for name in self.secrets)
+        declared = program.step.sandbox.write if program.step.sandbox else ()
+        is_inert = (lambda path: not risk_of(program, path)) if self.secrets else None
+        self._files.fill(declared, is_inert)
         return confined, env
 
 
-def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json:
+def _answer(done: StepRun, request: Request, relay: Relay, files: StepFolder) -> Json:
     receipt = {"receipt": done.receipt.to_json()}
     if isinstance(done.error, DeniedError) and done.error.code == UnauthorizedError.code:
         raise _bad_token(_REFUSED_TOKEN, receipt)
@@ -181,35 +186,15 @@ def _answer(done: StepRun, request: Request, relay: Relay, folder: Path) -> Json
         raise done.error
     if done.outcome is None:
         return done.verdict.to_json() | receipt
-    files, left = _collect(folder, request.collect, relay.secrets)
     ending = {
         "exit_code": done.outcome.exit_code,
         "timed_out": done.outcome.timed_out,
         "limit": relay.limit,
-        "stdout": request.encode(relay.output.pop(frames.STDOUT)),
-        "stderr": request.encode(relay.output.pop(frames.STDERR)),
+        "input": relay.input.taken(),
+        **request.encode("stdout", relay.output.pop(frames.STDOUT)),
+        **request.encode("stderr", relay.output.pop(frames.STDERR)),
         "truncated": relay.is_truncated,
-        "files": {path: request.encode(data) for path, data in files.items()},
-        "uncollected": left,
+        **files.collect(relay.secrets),
         "replayed": False,
     }
     return done.verdict.to_json() | ending | receipt
-
-
-def _collect(
-    folder: Path, paths: tuple[str, ...], secrets: Secrets
-) -> tuple[dict[str, bytes], list[Json]]:
-    """Return the files that may leave, and why each other path may not."""
-    files: dict[str, bytes] = {}
-    reader, left = FileReader(folder), []
-    for path in paths:
-        try:
-            found = reader.read(path)
-            for name, data in found.items():
-                if secrets.occur_in(data) or secrets.occur_in(name.encode()):
-                    raise RegistryError(f"{name!r} holds a secret.", code="secret_in_file")
-            files |= found
-        except RegistryError as error:
-            error.message = secrets.masked(error.message.encode()).decode(errors="replace")
-            left.append(uncollected(path, error))
-    return files, left
