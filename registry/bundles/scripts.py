@@ -115,6 +115,32 @@ def packages_of(bundle: Bundle, file: File) -> Packages | None:
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
 
 
+def lacks_lock(bundle: Bundle, step: "Step", file: File) -> bool:
+    """Return whether a script's block or `uv` shebang asks for packages that no lock provides."""
+    if not has_own_packages(file) or (step.packages and step.packages.python):
+        return False
+    if bundle.get(f"{file.path}.lock"):
+        return False
+    shebang = _shebang(file.data)
+    if shebang and shebang.name == "uv":
+        adds = any(word.startswith(("--with", "-w")) for word in shebang.arguments)
+        if adds or "tool" in shebang.arguments:
+            return True
+    try:
+        return bool((named := packages_of(bundle, file)) and named.requirements)
+    except InputError:
+        return True
+
+
+def has_own_packages(file: File) -> bool:
+    """Return whether a script asks for an environment of its own, by a block or a `uv` shebang."""
+    shebang = _shebang(file.data)
+    try:
+        return bool(shebang and shebang.name == "uv") or _script_block(file) is not None
+    except TooLargeError:
+        return True
+
+
 def script_block(file: File) -> Table | None:
     """Read a Python script's PEP 723 block. A malformed one is an InputError, `bad_step`."""
     if (block := _script_block(file)) is None:

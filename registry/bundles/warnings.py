@@ -11,7 +11,7 @@ from typing import NamedTuple
 from registry.bundles.file_types import has_doc_name
 from registry.bundles.ignore import IGNORE_FILE
 from registry.bundles.imports import Import, outside_imports
-from registry.bundles.manifests import has_hidden_block, manifests_in
+from registry.bundles.manifests import has_hidden_block, manifests_in, scripts_by_kind
 from registry.bundles.metadata import (
     MAX_DESCRIPTION_CHARACTERS,
     decode_start,
@@ -20,7 +20,7 @@ from registry.bundles.metadata import (
 )
 from registry.bundles.packages import LOCK_COMMAND, locks_of
 from registry.bundles.relative_paths import relative_path_warning
-from registry.bundles.scripts import interpreter_of, require_small_blocks
+from registry.bundles.scripts import interpreter_of, lacks_lock, require_small_blocks
 from registry.bundles.step import read_step
 from registry.errors import InputError
 from registry.text.escape import escape_hidden
@@ -90,11 +90,18 @@ def in_folder(text: str, folder: PurePath) -> str:
 
 
 def _package_warnings(bundle: Bundle) -> Iterator[BundleWarning]:
-    locks = locks_of(bundle, read_step(bundle))
+    step = read_step(bundle)
+    locks = locks_of(bundle, step)
     manifests = list(islice(manifests_in(bundle), 1000))
     yield from (BundleWarning(Topic.CONTENT, m.error.message) for m in manifests if m.error)
+    scripts = (file for kind, file in scripts_by_kind(bundle) if kind == "python")
+    if refused := [file.path for file in scripts if lacks_lock(bundle, step, file)]:
+        detail = f"The packages of {_some(refused)} are not locked, so a run is packages_unlocked."
+        yield BundleWarning(Topic.UNLOCKED, detail, LOCK_COMMAND)
     naming = [each for each in manifests if each.requirements]
-    if paths := [each.path for each in naming if each.kind not in locks]:
+    if paths := [
+        each.path for each in naming if each.kind not in locks and each.path not in refused
+    ]:
         detail = f"The packages of {_some(paths)} are not locked, so no approval covers them."
         yield BundleWarning(Topic.UNLOCKED, detail, LOCK_COMMAND)
     # Only its wheel says which modules a package has, so `packages lock` checks these kinds.

@@ -107,10 +107,14 @@ def not_fetched(environment: Environment) -> PackagesError:
 def _recipe(kind: str, bundle: Bundle, path: str | None, manifest: str) -> Recipe:
     if path is None:
         return Recipe(kind, bundle)
-    folder, slash, name = path.rpartition("/")
-    # The lock of a single script has its dependencies in that script.
-    manifest = name.removesuffix(".lock") if name.endswith(".py.lock") else manifest
-    return Recipe(kind, bundle, bundle.get(path), bundle.get(folder + slash + manifest))
+    lock, script = bundle.get(path), bundle.get(path.removesuffix(".lock"))
+    if lock and script and lock != script and re.search(rb"(?m)^version ?=", lock.data):
+        # A script's own lock. The script may have no extension, but a lock's name tells its form.
+        stem = script.path.removesuffix(".py")
+        lock, script = File(f"{stem}.py.lock", lock.data), File(f"{stem}.py", script.data)
+        return Recipe(kind, bundle, lock, script)
+    folder, slash, _ = path.rpartition("/")
+    return Recipe(kind, bundle, lock, bundle.get(folder + slash + manifest))
 
 
 def _python_request(recipe: Recipe) -> str:
@@ -127,7 +131,8 @@ def _python_request(recipe: Recipe) -> str:
         is_named = file in (recipe.lock, recipe.manifest) or file.path in projects
         if (is_script or is_named) and (found := re.search(_REQUIRES_PYTHON, file.data)):
             wanted.add(found[1].decode().replace(" ", ""))
-        if interpreter and (named := re.fullmatch(r"python(3\.\d+)", interpreter.name)):
+        shebang = " ".join([interpreter.name, *interpreter.arguments]) if interpreter else ""
+        if named := re.match(r"(?:python|uv .*(?:--python|-p)[= ](?:python)?)(3\.\d+)\b", shebang):
             wanted.add(f"=={named[1]}.*")
     # A lock of 0.2 does not say that it covers 3.10 and later.
     if is_ours and not re.search("[>=~]=|>", " ".join(wanted - {">=3"})):

@@ -18,21 +18,25 @@ _INDEX_SETTINGS = ("UV_", "PIP_", "NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
 _MAX_CAUSE_LENGTH = 1500
 _POLL_SECONDS = 0.05
 
-_CREDENTIALS = (
-    r"\b(E?40[13])\b|credentials|ENEEDAUTH",
-    "Give this machine the index's credentials: UV_INDEX_NAME_USERNAME and "
-    "UV_INDEX_NAME_PASSWORD for uv, or a token in ~/.npmrc for npm.",
-)
 _HINTS = (
     (
         r"hash mismatch|EINTEGRITY",
         "The index serves other bytes than the lock names. Do not lock again until you know why.",
     ),
-    _CREDENTIALS,
+    (
+        r"\b(E?40[13])\b|credentials|ENEEDAUTH",
+        "Give this machine the index's credentials: UV_INDEX_NAME_USERNAME and "
+        "UV_INDEX_NAME_PASSWORD for uv, or a token in ~/.npmrc for npm.",
+    ),
     (
         r"exclude.newer|with a date before",
         "A release cut-off rules this version out. Lock an older one, or move the cut-off: "
         "exclude-newer for uv, and before or min-release-age for npm.",
+    ),
+    (
+        r"not found in the package registry",
+        "If it is private, name its index in UV_INDEX, and give any credentials in "
+        "UV_INDEX_NAME_USERNAME and UV_INDEX_NAME_PASSWORD.",
     ),
     (
         r"no usable wheels|binary distribution|no-build|building (from )?source",
@@ -188,17 +192,6 @@ def find_installer(name: str, env: Mapping[str, str]) -> str | None:
 def is_index_setting(name: str) -> bool:
     """Return whether a variable configures an installer, and so may hold an index's password."""
     return name.upper().startswith(_INDEX_SETTINGS)
-
-
-def is_index_credential(name: str) -> bool:
-    """Return whether a variable holds the user or the password of one of uv's named indexes."""
-    return name.startswith("UV_INDEX_") and name.endswith(("_USERNAME", "_PASSWORD"))
-
-
-def credentials_hint(cause: str) -> str | None:
-    """Return what to do, if an installer complains that an index does not let it in."""
-    sign, hint = _CREDENTIALS
-    return hint if re.search(sign, cause, re.IGNORECASE) else None
 
 
 def show_progress(line: str) -> None:

@@ -8,7 +8,8 @@ from registry.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
 from registry.bundles.manifests import manifests_in
 from registry.bundles.packages import locks_of
 from registry.bundles.relative_paths import find_relative_paths
-from registry.bundles.step import read_step
+from registry.bundles.scripts import lacks_lock
+from registry.bundles.step import Step, read_step
 from registry.errors import InputError
 from registry.text.escape import has_hidden, only_stray_bytes
 from registry.trust.bundle import Bundle, File
@@ -21,6 +22,7 @@ HintKind = Literal[
     "subprocess",
     "unpinned_packages",
     "unlocked_packages",
+    "script_unlocked",
     "dynamic_code",
     "callers_file",
     "hidden_characters",
@@ -43,6 +45,7 @@ _TEXTS: dict[HintKind, str] = {
     "subprocess": "starts another program",
     "unpinned_packages": "installs packages without an exact version",
     "unlocked_packages": "names packages without a lock, so an approval does not cover them",
+    "script_unlocked": "names packages without a lock, so runners refuse it even when approved",
     "dynamic_code": "runs code that is built or fetched at run time",
     "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
     "hidden_characters": "holds hidden characters",
@@ -123,7 +126,7 @@ def find_hints(bundle: Bundle) -> list[Hint]:
 
 
 def _scan(
-    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, bool]
+    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, HintKind | None]
 ) -> Iterator[tuple[int, HintKind]]:
     for number, line in enumerate(lines, 1):
         if has_hidden(line):
@@ -138,9 +141,9 @@ def _scan(
             is_unpinned = file.path not in manifests and _names_unpinned(code)
         if is_unpinned:
             yield number, "unpinned_packages"
-    if file.path in manifests and not manifests[file.path]:
+    if unlocked := manifests.get(file.path):
         lists = (n for n, line in enumerate(lines, 1) if re.match(r'[#\s"]*+dependencies', line))
-        yield next(lists, 1), "unlocked_packages"
+        yield next(lists, 1), unlocked
     for number, _ in find_relative_paths(bundle, file, lines):
         yield number, "callers_file"
 
@@ -197,11 +200,18 @@ def _installs_unpinned(code: str) -> bool:
     return False
 
 
-def _manifests(bundle: Bundle) -> dict[str, bool]:
-    """Return the path of each file that names packages, and whether their kind has a lock."""
+def _manifests(bundle: Bundle) -> dict[str, HintKind | None]:
+    """Return the path of each file that names packages, with a hint if they have no lock."""
     try:
-        locks = locks_of(bundle, read_step(bundle))
+        step = read_step(bundle)
     except InputError:
-        locks = {}
+        step = Step()
+    locks = locks_of(bundle, step)
     naming = (each for each in manifests_in(bundle) if each.requirements or each.error)
-    return {each.path: each.kind in locks for each in naming}
+    found: dict[str, HintKind | None] = {
+        each.path: None if each.kind in locks else "unlocked_packages" for each in naming
+    }
+    for file in bundle:
+        if lacks_lock(bundle, step, file):
+            found[file.path] = "script_unlocked"
+    return found

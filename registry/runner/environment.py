@@ -1,32 +1,34 @@
 """The environment that a step runs in: its variables, its interpreter and its other needs.
 
-A step gets the caller's variables, except secrets and those that load other code. A script's
-unlocked packages are installed with uv, and `isolation` provides locked ones. `missing_needs` lists
-what this machine lacks, and `fingerprint` identifies what it has.
+A step gets the caller's variables, except secrets and those that load other code. Only locked
+packages are installed, by `isolation`. `missing_needs` lists what this machine lacks, and
+`fingerprint` identifies what it has.
 """
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from registry.bundles.scripts import (
     EntryPoint,
-    Interpreter,
     choose_entry,
     entry_source,
+    has_own_packages,
     interpreter_of,
-    packages_of,
+    lacks_lock,
+    script_block,
     scripts_in,
 )
-from registry.client.git import without_repository
-from registry.errors import RegistryError, TimedOutError
-from registry.packages.installers import credentials_hint, is_index_credential, search_path
-from registry.runner.process import Captured, Command, launch
+from registry.bundles.step import Locks
+from registry.errors import RegistryError
+from registry.packages.installers import search_path
 from registry.runner.program import PrivateCopy, Program, dependency_digests
 from registry.trust.bundle import Bundle, File, digest_of
 from registry.trust.names import short
+from registry.trust.verdict import Reason
+
+LOCK_HINT = "Lock them, and publish again: registry packages lock FOLDER (or FILE, for one script)"
 
 _SECRETS = frozenset({"REGISTRY_TOKEN", "REGISTRY_DATABASE_URL"})
 _CODE_LOADING_PREFIXES = (
@@ -48,9 +50,6 @@ _HARMLESS = frozenset({"PYTHONUNBUFFERED", "PYTHONUTF8", "PYTHONHASHSEED", "UV_O
 _FIXED = {"PYTHONNOUSERSITE": "1", "NODE_OPTIONS": "--no-global-search-paths"}
 
 _SYSTEM_UV_SETTINGS = Path("/etc/uv/uv.toml")
-_PLAIN_UV_ARGUMENTS = frozenset(
-    {"run", "--script", "-s", "--quiet", "-q", "-qs", "--locked", "--frozen", "--no-project"}
-)
 # `python -m` would put the caller's folder first on the path. This puts the bundle there.
 _MODULE_STARTER = """\
 import runpy, sys
@@ -78,32 +77,40 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=search_path(env))
 
 
-def program_for(bundle: Bundle, file: File, interpreter: Interpreter) -> str:
-    """Return the program that this machine must have to start a script."""
-    return "uv" if interpreter.name != "uv" and packages_of(bundle, file) else interpreter.program
-
-
 def programs_of(bundle: Bundle) -> set[str]:
     """Return every program that some script of the bundle could need to start."""
-    programs = set()
-    for file in bundle:
-        if interpreter := interpreter_of(file):
-            programs.add(interpreter.program)
-            if interpreter.name == "uv" or b"# /// script" in file.data:
-                programs |= {"uv", "python3"}
-    return programs
+    interpreters = filter(None, map(interpreter_of, bundle))
+    return {"python3" if each.name == "uv" else each.program for each in interpreters}
 
 
-def find_interpreter(name: str, env: Mapping[str, str]) -> str | None:
-    """Find a program on PATH. uv also counts when it is installed beside the runner."""
-    found = find_program(name, env)
-    if found is None and name == "uv":
-        return find_program(str(Path(sys.executable).with_name("uv")), env)
-    return found
+def for_entry(program: Program, entry: EntryPoint) -> Program:
+    """Return the program as this entry runs, or raise `packages_unlocked`.
+
+    A script with a PEP 723 block or a `uv` shebang is isolated. Without a Python lock in
+    `[packages]`, it gets the one beside it, or else the standard library alone.
+    """
+    file, _ = entry_source(program.bundle, entry)
+    step, locks = program.step, program.step.packages or Locks()
+    if locks.python or not has_own_packages(file):
+        return program
+    # A block that cannot be read is an error of its own.
+    script_block(file)
+    if lacks_lock(program.bundle, step, file):
+        message = f"{file.path!r} names packages without a lock, so no approval covers them."
+        raise RegistryError(message, code=Reason.PACKAGES_UNLOCKED, hint=LOCK_HINT)
+    beside = program.bundle.get(f"{file.path}.lock")
+    locks = locks._replace(python=beside.path if beside else None)
+    return program._replace(step=step._replace(packages=locks))
+
+
+def entries_to_run(program: Program, entry: EntryPoint | None) -> list[EntryPoint]:
+    """Return the entry, or without one every declared entry, and then those of the checks."""
+    checked = [choose_entry(program.bundle, program.step, c.entry) for c in program.step.checks]
+    return list(dict.fromkeys([*([entry] if entry else _default_entries(program)), *checked]))
 
 
 def uv_variables() -> dict[str, str]:
-    """Limit uv to the script's and the system's settings, and to Pythons already installed."""
+    """Keep a step's own uv from the settings of the caller's folder, and from getting a Python."""
     variables = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
     if _SYSTEM_UV_SETTINGS.is_file():
         variables["UV_CONFIG_FILE"] = str(_SYSTEM_UV_SETTINGS)
@@ -111,33 +118,17 @@ def uv_variables() -> dict[str, str]:
 
 
 def command_for(
-    copy: PrivateCopy,
-    entry: EntryPoint,
-    env: Mapping[str, str],
-    timeout: float | None,
-    python: str | None = None,
+    copy: PrivateCopy, entry: EntryPoint, env: Mapping[str, str], python: str | None = None
 ) -> tuple[list[str], str]:
     """Return the command line that starts an entry, and the path of its interpreter.
 
-    `env` is the caller's. `python` is an isolated run's, and starts any Python script. Without it,
-    a script's packages are installed first, within `timeout`.
+    `env` is the caller's. `python` is an isolated run's, and starts any Python script.
     """
-    bundle = copy.program.bundle
-    file, interpreter = entry_source(bundle, entry)
-    name = program_for(bundle, file, interpreter)
-    program = find_interpreter(name, env) or name
-    arguments = list(interpreter.arguments)
-    is_uv = interpreter.name == "uv"
+    file, interpreter = entry_source(copy.program.bundle, entry)
+    program = find_program(interpreter.program, env) or interpreter.program
+    arguments = () if interpreter.name == "uv" else interpreter.arguments
     if python and interpreter.is_python:
-        program, arguments = python, [] if is_uv else arguments
-    elif packages_of(bundle, file) and (not is_uv or _PLAIN_UV_ARGUMENTS.issuperset(arguments)):
-        program = _install_packages(copy, file, program, env, timeout)
-        arguments = [] if is_uv else arguments
-    elif is_uv and arguments[:1] == ["run"]:
-        wanted = ["--no-project", "--isolated"]
-        if bundle.get(f"{file.path}.lock") and "--frozen" not in arguments:
-            wanted.append("--locked")
-        arguments[1:1] = [option for option in wanted if option not in arguments]
+        program = python
     env_words = ["/usr/bin/env", *interpreter.env_words] if interpreter.env_words else []
     return [*env_words, program, *arguments, str(_main_file(copy, entry, file))], program
 
@@ -147,8 +138,7 @@ def missing_needs(program: Program, entry: EntryPoint | None, env: Mapping[str, 
 
     Without an entry, every declared entry counts.
     """
-    checked = [choose_entry(program.bundle, program.step, c.entry) for c in program.step.checks]
-    return _missing(program, [*([entry] if entry else _default_entries(program)), *checked], env)
+    return _missing(program, entries_to_run(program, entry), env)
 
 
 def missing_to_start(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> list[str]:
@@ -184,7 +174,7 @@ def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | 
     names: set[str] = set()
     for member in program.closure():
         names |= programs_of(member.bundle) | set(member.step.needs.commands)
-    return {name: find_interpreter(name, env) for name in names}
+    return {name: find_program(name, env) for name in names}
 
 
 def _main_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
@@ -193,47 +183,6 @@ def _main_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:
     starter = copy.root / "start-module.py"
     starter.write_text(_MODULE_STARTER.format(folder=str(copy.bundle_folder), module=entry.module))
     return starter
-
-
-def _install_packages(
-    copy: PrivateCopy, file: File, uv: str, env: Mapping[str, str], timeout: float | None
-) -> str:
-    """Build the script's environment inside the private folder, and return its Python.
-
-    `uv run` would leave one environment in uv's cache for every run, since each has a new path,
-    and it would need the network inside the sandbox.
-    """
-    packages = copy.root / "packages"
-    argv = [uv, "sync", "--quiet", "--active", "--script", str(copy.bundle_folder / file.path)]
-    if copy.program.bundle.get(f"{file.path}.lock"):
-        argv.append("--locked")
-    if copy.program.step.sandbox:
-        # Building a source package would run its code outside the sandbox.
-        argv.append("--no-build")
-    # No hash need cover these packages, so the caller gives credentials but chooses no index.
-    variables = step_environment(without_repository(env)) | uv_variables()
-    variables |= {name: value for name, value in env.items() if is_index_credential(name)}
-    outcome = launch(
-        Command(argv),
-        # uv takes a Python from any .venv in or above the folder where it starts.
-        cwd=Path("/"),
-        env=variables | {"VIRTUAL_ENV": str(packages)},
-        streams=Captured(),
-        timeout=timeout,
-        folder=copy.root,
-    )
-    if outcome.timed_out:
-        raise TimedOutError(f"Installing the packages of {file.path!r} took too long.")
-    if outcome.exit_code != 0:
-        stderr = " ".join(outcome.stderr.decode(errors="replace").split())[-1000:]
-        raise RegistryError(
-            f"uv cannot install the packages of {file.path!r}: {stderr}",
-            code="needs_missing",
-            hint=credentials_hint(stderr)
-            or "Check that this machine reaches the package index. After a change to the "
-            "script's packages, its author runs `uv lock --script` again.",
-        )
-    return str(packages / "bin" / "python")
 
 
 def _identity(path: str) -> tuple[str, int, int]:
@@ -248,7 +197,8 @@ def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]
     names = _dependency_names(program)
     for dependency in program.closure()[1:]:
         name = names[dependency.bundle.digest]
-        found = _missing_for(dependency, _default_entries(dependency), env, is_isolated)
+        found = [*_missing_for(dependency, _default_entries(dependency), env, is_isolated)]
+        found += _unlocked_packages(dependency) if is_isolated else ()
         missing += [f"{problem} (for the dependency {name})" for problem in found]
         if dependency.step.sandbox and not program.step.sandbox:
             missing.append(f"the dependency {name} requires a sandbox, and this step declares none")
@@ -263,15 +213,11 @@ def _missing_for_entry(
     program: Program, entry: EntryPoint, env: Mapping[str, str], is_isolated: bool
 ) -> Iterator[str]:
     file, interpreter = entry_source(program.bundle, entry)
-    name = program_for(program.bundle, file, interpreter)
+    name = interpreter.program
+    is_isolated = is_isolated or has_own_packages(file)
     if interpreter.crlf:
         yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
-    elif is_isolated and interpreter.is_python:
-        yield from _unlocked_packages(program, file)
-    elif program.confinement and name == "uv":
-        # uv would install them outside the sandbox, where every secret is within reach.
-        yield f"only locked packages can be used here, and {file.path!r} has no lock"
-    elif find_interpreter(name, env) is None:
+    elif not (is_isolated and interpreter.is_python) and find_program(name, env) is None:
         yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
 
 
@@ -293,10 +239,11 @@ def _missing_for(
             yield f"the dependency {alias!r} is not loaded"
 
 
-def _unlocked_packages(program: Program, file: File) -> Iterator[str]:
-    has_lock = program.step.packages and program.step.packages.python
-    if not has_lock and (named := packages_of(program.bundle, file)) and named.requirements:
-        yield f"this run takes only locked packages, and those of {file.path!r} are not locked"
+def _unlocked_packages(dependency: Program) -> Iterator[str]:
+    for entry in _default_entries(dependency):
+        file, _ = entry_source(dependency.bundle, entry)
+        if lacks_lock(dependency.bundle, dependency.step, file):
+            yield f"this run takes only locked packages, and those of {file.path!r} are not locked"
 
 
 def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.bundles.scripts import EntryPoint
-from registry.errors import InputError, RegistryError, TimedOutError
+from registry.errors import InputError, RegistryError
 from registry.runner.environment import (
     command_for,
+    for_entry,
     found_programs,
     missing_to_start,
     step_environment,
@@ -18,6 +19,7 @@ from registry.runner.environment import (
 )
 from registry.runner.process import Command, Outcome, Streams, launch
 from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
+from registry.runner.shims import with_shims
 
 if TYPE_CHECKING:
     from registry.runner.sandbox import View
@@ -70,7 +72,8 @@ def run_command(
 
 
 def require_needs(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> None:
-    """Raise `needs_missing` unless this entry can start here."""
+    """Raise `packages_unlocked` or `needs_missing` unless this entry can start here."""
+    program = for_entry(program, entry)
     if missing := missing_to_start(program, entry, env):
         message = f"The step cannot run here: {'; '.join(missing)}."
         raise RegistryError(message, code="needs_missing", missing=missing)
@@ -93,6 +96,7 @@ def execute_copy(
     `wrap` takes the place of a sandbox, for a step that declares none.
     """
     began = time.monotonic()
+    copy = copy._replace(program=for_entry(copy.program, entry))
     confinement = copy.program.confinement
     limits = (timeout, entry.timeout, confinement.seconds if confinement else None)
     timeout = min((limit for limit in limits if limit is not None), default=None)
@@ -100,11 +104,8 @@ def execute_copy(
     with _with_packages(copy, env, _variables(copy, cwd, env)) as (variables, python, mounts):
         # An environment is built once for many runs, so building counts against no run's limit.
         started = time.monotonic()
-        try:
-            argv, interpreter = command_for(copy, entry, env, timeout, python)
-        except TimedOutError as error:
-            spent = time.monotonic() - began
-            return Outcome(error.exit_code, timed_out=True, startup_seconds=spent)
+        argv, interpreter = command_for(copy, entry, env, python)
+        variables = with_shims(copy, variables)
         shown = [interpreter, *mounts]
         argv += args
         with _in_sandbox(copy, argv, shown, cwd, variables, confine, wrap) as (command, folder):

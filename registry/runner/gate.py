@@ -5,12 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.scripts import EntryPoint, choose_entry
+from registry.bundles.scripts import EntryPoint, choose_entry, scripts_in
 from registry.client.session import Session
 from registry.client.verifier import TRUSTED, DeniedError, Verifier, refusal_for, verify
 from registry.errors import InputError, RegistryError
 from registry.runner import health
-from registry.runner.environment import environment_names, fingerprint, missing_needs
+from registry.runner.environment import (
+    entries_to_run,
+    environment_names,
+    fingerprint,
+    for_entry,
+    missing_needs,
+)
 from registry.runner.execute import execute
 from registry.runner.health import LocalHealth
 from registry.runner.process import Outcome, Streams
@@ -88,8 +94,8 @@ def pass_gate(
     # 3. Packages: an isolated step has its environments. Installing takes time, and a revocation
     #    made in the meantime must still stop the run.
     with watch.timing("startup"):
-        if _lacks_environments(verified, env):
-            build_environments(verified, env)
+        if _lacks_environments(verified, entry_point, env):
+            build_environments(verified, env, entry_point)
             verified = _verify_again(session, verified)
             verdict = verified.verdict
 
@@ -101,7 +107,8 @@ def pass_gate(
     # 5. Only a verdict that still allows the step lets it run.
     if not verdict.allowed:
         raise DeniedError(verdict)
-    return RunnableStep(verdict, program, entry_point, env, environment_names(program, env))
+    environments = environment_names(for_entry(program, entry_point), env)
+    return RunnableStep(verdict, program, entry_point, env, environments)
 
 
 def require_trusted(
@@ -129,12 +136,14 @@ def require_trusted(
     return VerifiedBundle(verifier, verdict, program._replace(packages=options))
 
 
-def build_environments(verified: VerifiedBundle, env: Mapping[str, str]) -> None:
+def build_environments(
+    verified: VerifiedBundle, env: Mapping[str, str], entry: EntryPoint | None = None
+) -> None:
     """Make sure that an isolated step's environments are built and intact, or raise DeniedError."""
-    if verified.program.is_isolated:
+    for program in _isolated_programs(verified, entry):
         from registry.runner.isolation import holding
 
-        with _refusing(verified), holding(verified.program, env):
+        with _refusing(verified), holding(program, env):
             pass
 
 
@@ -143,7 +152,7 @@ def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Dec
     try:
         verified = require_trusted(session, reference)
         _require_needs(verified, None, env)
-        _lacks_environments(verified, env)
+        _lacks_environments(verified, None, env)
     except DeniedError as refusal:
         return refusal.verdict
     if not (session.is_offline and verified.program.step.checks):
@@ -172,20 +181,38 @@ def check_health(
 def _require_needs(
     verified: VerifiedBundle, entry: EntryPoint | None, env: Mapping[str, str]
 ) -> None:
+    _isolated_programs(verified, entry)
     if missing := missing_needs(verified.program, entry, env):
         detail = f"It cannot run here: {'; '.join(missing)}."
         next_step = "Provide what is missing. If the bundle is at fault, publish a corrected one."
         raise DeniedError(verified.verdict.refused("needs_missing", detail, next_step))
 
 
-def _lacks_environments(verified: VerifiedBundle, env: Mapping[str, str]) -> bool:
+def _isolated_programs(verified: VerifiedBundle, entry: EntryPoint | None) -> list[Program]:
+    """Return the program once for each set of locks that the entry and the checks run with.
+
+    Without an entry, each script that has a lock beside it counts. Unlocked packages are refused.
+    """
+    program, entries = verified.program, entries_to_run(verified.program, entry)
+    if entry is None:
+        locked = (path for path in scripts_in(program.bundle) if program.bundle.get(f"{path}.lock"))
+        entries += [EntryPoint(path, script=path) for path in locked]
+    with _refusing(verified, unless=InputError):
+        programs = [for_entry(program, each) for each in entries] or [program]
+    return list({each.step.packages: each for each in programs if each.is_isolated}.values())
+
+
+def _lacks_environments(
+    verified: VerifiedBundle, entry: EntryPoint | None, env: Mapping[str, str]
+) -> bool:
     """Return whether any is still to be built, or raise DeniedError if it cannot be."""
-    if not verified.program.is_isolated:
+    if not (programs := _isolated_programs(verified, entry)):
         return False
     from registry.runner.isolation import unbuilt_environments
 
     with _refusing(verified):
-        return bool(unbuilt_environments(verified.program, env))
+        unbuilt = [unbuilt_environments(program, env) for program in programs]
+    return any(unbuilt)
 
 
 def _health_verdict(session: Session, verified: VerifiedBundle, env: Mapping[str, str]) -> Decision:

@@ -1,12 +1,12 @@
 """Giving a run its locked packages, and keeping the machine's packages from it.
 
 A run is isolated when its step or a dependency has `[packages]`, or is under the policy `packages
-locked`. Each bundle of the run then gets the environments of its own locks.
+locked`, or when its entry is a script with a PEP 723 block. Each bundle of the run then gets the
+environments of its own locks.
 """
 
 import json
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -31,8 +31,7 @@ from registry.packages.installers import (
 from registry.packages.store import Store
 from registry.runner.process import pause
 from registry.runner.program import PrivateCopy, Program
-
-_STARTUP = Path(__file__).with_name("startup")
+from registry.runner.shims import STARTUP, write_shim
 
 
 class Isolation(NamedTuple):
@@ -155,18 +154,13 @@ def _link_modules(environment: Environment, modules: Path, folder: Path) -> None
 def _write_startup_files(root: Path, packages: dict[str, object]) -> None:
     (root / "packages.json").write_text(json.dumps(packages))
     for name in ("node.cjs", "node-hooks.cjs"):
-        (root / name).write_bytes((_STARTUP / name).read_bytes())
+        (root / name).write_bytes((STARTUP / name).read_bytes())
     # Importing json would slow every start of Python.
-    settings = f"\nisolate({str(root)!a}, {packages['pythons']!a})\n"
-    (root / "python.py").write_bytes((_STARTUP / "python.py").read_bytes() + settings.encode())
+    settings = f"\nisolate({packages['pythons']!a})\n"
+    (root / "python.py").write_bytes((STARTUP / "python.py").read_bytes() + settings.encode())
 
 
 def _write_uv_stand_in(copy: PrivateCopy, variables: Mapping[str, str]) -> Path:
     """Write a `uv` that runs the bundle's scripts with its lock, and return its folder."""
-    folder = copy.root / "bin"
-    folder.mkdir()
-    real = find_installer("uv", variables) or "/bin/false"
-    settings = f"#!/bin/sh\nroot={shlex.quote(str(copy.root))}\nuv={shlex.quote(real)}\n"
-    (folder / "uv").write_bytes(os.fsencode(settings) + (_STARTUP / "uv.sh").read_bytes())
-    (folder / "uv").chmod(0o755)
-    return folder
+    real, script = find_installer("uv", variables) or "/bin/false", (STARTUP / "uv.sh").read_bytes()
+    return write_shim(copy.root / "bin/uv", script, root=str(copy.root), uv=real)

@@ -43,7 +43,7 @@ def test_fenced_code_is_read_in_its_language():
 def test_named_packages_are_pointed_to_until_they_are_locked():
     files = {"a.py": BLOCK, "requirements.txt": "top>=1\n"}
     assert [hint[:3] for hint in hints.find_hints(bundle_of(files))] == [
-        ("a.py", 2, "unlocked_packages"),
+        ("a.py", 2, "script_unlocked"),
         ("requirements.txt", 1, "unlocked_packages"),
     ]
     assert hints.find_hints(bundle_of(files | python_step("top==1.0"))) == []

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -139,31 +138,6 @@ def test_the_step_and_its_copy_do_not_outlive_a_killed_runner(tmp_path):
         pid, script = runner.stdout.readline().decode().split()
         runner.kill()
     wait_until(lambda: is_over(pid) and not Path(script).parents[1].exists())
-
-
-def test_packages_come_through_uv_as_locked(tmp_path):
-    def wheel(version):
-        with zipfile.ZipFile(tmp_path / f"tiny-{version}-py3-none-any.whl", "w") as archive:
-            info = f"tiny-{version}.dist-info"
-            archive.writestr("tiny.py", f"print({version})")
-            archive.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n"
-            )
-            archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            archive.writestr(f"{info}/RECORD", "")
-
-    script = (
-        '# /// script\n# requires-python = ">=3.9"\n# dependencies = ["tiny"]\n# [tool.uv]\n'
-        f'# no-index = true\n# find-links = ["{tmp_path}"]\n# ///\nimport tiny\n'
-    )
-    wheel(1)
-    (tmp_path / "a.py").write_text(script)
-    subprocess.run(["uv", "lock", "-q", "--script", tmp_path / "a.py"], env=step_env(), check=True)
-    wheel(2)
-    (tmp_path / "uv.toml").write_text("not toml")
-    locked = program_of({"a.py": script, "a.py.lock": (tmp_path / "a.py.lock").read_text()})
-    assert run_step(locked, tmp_path).stdout == b"1\n"
-    assert run_step(program_of({"a.py": script}), tmp_path).stdout == b"2\n"
 
 
 def test_a_module_runs_by_its_dotted_name_without_a_step_file(tmp_path):

@@ -174,19 +174,6 @@ def test_index_settings_reach_the_installer_and_not_the_step(locked, package_ind
     assert ("sesame" in seen, package_index.url in seen, "PATH=" in seen) == (False, False, True)
 
 
-def test_an_unlocked_script_gets_its_own_indexs_credentials(package_index, tmp_path):
-    package_index.wheel("leaf", "1.0")
-    package_index.password = "sesame"
-    index = f'# [[tool.uv.index]]\n# name = "corp"\n# url = "{package_index.url}/simple"\n'
-    block = BLOCK.removesuffix("# ///\n") + index + "# default = true\n# ///\n"
-    files = {"s.py": block + "import leaf, os\nprint('sesame' in os.environ.values())"}
-    with pytest.raises(Exception, match="uv cannot install") as refused:
-        output(files, tmp_path)
-    assert "UV_INDEX_NAME_PASSWORD" in refused.value.hint
-    env = {"UV_INDEX_CORP_USERNAME": "user", "UV_INDEX_CORP_PASSWORD": "sesame"}
-    assert output(files, tmp_path, env=env) == "False\n"
-
-
 def test_what_is_missing_is_named_before_anything_is_installed(project, locked, package_index):
     future = '# /// script\n# requires-python = ">=3.99"\n# ///\n'
     name, _ = project.add(language="python", files=locked | {"s.py": future})
@@ -194,7 +181,7 @@ def test_what_is_missing_is_named_before_anything_is_installed(project, locked, 
     assert (refusal["reason"], "Python >=3.99" in refusal["detail"]) == ("needs_missing", True)
     files = npm_lock() | {"s.py": BLOCK + MARK}
     refusal = project.refusal(project.add("half", NODE, language="python", files=files)[0])
-    assert (refusal["reason"], "are not locked" in refusal["detail"]) == ("needs_missing", True)
+    assert refusal["reason"] == "packages_unlocked"
     assert package_index.requests == []
 
 

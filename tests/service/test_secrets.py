@@ -100,11 +100,10 @@ def test_packages_without_a_lock_never_meet_a_secret(service):
 
 
 def test_the_service_never_installs_a_scripts_unlocked_packages(service):
-    script = "# /// script\n# dependencies = []\n# ///\nprint('ran')\n"
+    script = "# /// script\n# dependencies = ['a']\n# ///\nprint('ran')\n"
     service.approve("team/inline", DEPLOY | {"examples/demo.py": script})
     done = service.run("team/inline", "--entry", "examples/demo.py")
-    assert_refused(done, "needs_missing")
-    assert "only locked packages" in done.err
+    assert_refused(done, "packages_unlocked")
 
 
 def test_a_step_with_secrets_that_declares_entries_runs_only_those(service):

@@ -26,7 +26,7 @@ LONG_LINES = 5000
 #: Only a part with one enormous line is higher. A browser could not lay it out.
 _MAX_PART_LINES = 10_000
 #: A file by itself cannot show these.
-_NEED_THE_BUNDLE = ("unlocked_packages", "callers_file")
+_NEED_THE_BUNDLE = ("unlocked_packages", "script_unlocked", "callers_file")
 
 
 class Block(NamedTuple):

@@ -1,0 +1,68 @@
+"""Files in a private copy that keep a step's own Python and uv from loading unsigned code."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from registry.bundles.scripts import lacks_lock
+from registry.runner.environment import LOCK_HINT, find_program
+from registry.runner.program import PrivateCopy
+
+STARTUP = Path(__file__).with_name("startup")
+_SKIPS_SITE = rb"""PYTHONPATH|[\s"']-[A-Za-z]{0,9}[SE]"""
+
+
+def with_shims(copy: PrivateCopy, variables: Mapping[str, str]) -> dict[str, str]:
+    """Write the shims that a run needs, and return the step's variables, which lead to them."""
+    site = copy.root / "site"
+    site.mkdir()
+    (site / "sitecustomize.py").write_bytes((STARTUP / "sitecustomize.py").read_bytes())
+    folders = [*_for_python(copy, variables), *_for_uv(copy, variables)]
+    path = os.pathsep.join([*map(str, folders), variables["PATH"]])
+    return {**variables, "PYTHONPATH": str(site), "PATH": path}
+
+
+def write_shim(path: Path, script: bytes, **settings: str) -> Path:
+    """Write a shell script that starts by setting these variables, and return its folder."""
+    lines = "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(os.fsencode(f"#!/bin/sh\n{lines}") + script)
+    path.chmod(0o755)
+    return path.parent
+
+
+def _for_python(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
+    """Other steps get none, since `command -v python3` then names a file that does not last."""
+    files = (file.data for member in copy.program.closure() for file in member.bundle)
+    if not any(b"python" in data and re.search(_SKIPS_SITE, data) for data in files):
+        return set()
+    script = (STARTUP / "python.sh").read_bytes()
+    return {
+        write_shim(copy.root / "python" / name, script, _root=str(copy.root), _name=name)
+        for name in ("python", "python3")
+        if find_program(name, variables)
+    }
+
+
+def _for_uv(copy: PrivateCopy, variables: Mapping[str, str]) -> list[Path]:
+    """Keep `uv run` from installing a script's unlocked packages. Isolation has its own uv."""
+    folders = copy.folders
+    unlocked = [
+        shlex.quote(str(folders[member.bundle.digest] / file.path))
+        for member in copy.program.closure()
+        for file in member.bundle
+        if not copy.program.is_isolated and lacks_lock(member.bundle, member.step, file)
+    ]
+    if not (unlocked and (uv := find_program("uv", variables))):
+        return []
+    script = f"""\
+for _word; do for _script in {" ".join(unlocked)}; do
+    [ "$_word" -ef "$_script" ] || continue
+    printf '%s\\n' "packages_unlocked: ${{_script##*/}} names packages without a lock. $_hint" >&2
+    exit 77
+done; done
+exec "$_uv" "$@"
+"""
+    return [write_shim(copy.root / "bin/uv", os.fsencode(script), _uv=uv, _hint=LOCK_HINT)]
