@@ -23,7 +23,6 @@ from registry.errors import ForbiddenError, RegistryError
 from registry.schemas.receipt import SIGHTINGS, Receipt
 from registry.trust.bundle import digest_of
 
-MAX_QUEUED = 1000
 #: How many queued receipts go with a new one. A small batch keeps the request quick.
 _BATCH_SIZE = 25
 #: A run waits three times its lookup time for the server to take a receipt, within these seconds.
@@ -150,21 +149,20 @@ def _send_or_queue(session: Session, receipt: Receipt) -> str | None:
 
 
 def _queue(settings: Settings, receipt: Receipt) -> None:
-    """Add a receipt to the outbox, dropping the oldest past the limit. Write errors are ignored."""
+    """Add a receipt to the outbox. Write errors are ignored."""
     if not may_report(settings):
         return
     key = receipt.id
     if receipt.outcome in SIGHTINGS:
-        # A hook repeats itself, so only its latest of a kind waits, and pushes no run out.
+        # A hook repeats itself, so only its latest of a kind waits.
         key = _tag(receipt.name, receipt.digest, receipt.outcome, receipt.reason, receipt.entry)
     ending = f"-{key}.{_tag(settings.token)}"
     with suppress(OSError):
         path = _outbox_folder(settings) / f"{time.time_ns():020}{ending}"
         write_atomically(path, json.dumps(receipt.to_json()).encode())
-        queued = _outbox(settings)
-        repeated = [each for each in queued if each.name.endswith(ending)][:-1]
-        for each in repeated or queued[:-MAX_QUEUED]:
-            each.unlink(missing_ok=True)
+        if receipt.outcome in SIGHTINGS:
+            for earlier in sorted(path.parent.glob(f"[0-9]*{ending}"))[:-1]:
+                earlier.unlink(missing_ok=True)
 
 
 def _send_batch(

@@ -73,9 +73,5 @@ class Receipt(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         approvals = [each._asdict() for each in self.approvals]
-        value = self._asdict() | {"approvals": approvals, "seconds": self.seconds._asdict()}
-        # The server of release 0.1 does not know these fields.
-        for field in ("environments", "secrets"):
-            if names := value.pop(field):
-                value[field] = list(names)
-        return value
+        names = {"environments": list(self.environments), "secrets": list(self.secrets)}
+        return self._asdict() | names | {"approvals": approvals, "seconds": self.seconds._asdict()}

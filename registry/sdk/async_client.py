@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 from registry.operations.catalogue import SEARCH_LIMIT
 from registry.runner import process
 from registry.runner.run import CheckOptions
-from registry.sdk.client import OUTPUT_LIMIT, Client, PathLike, Source, closed_error, connection_of
-from registry.sdk.results import Details, Match, Published, RunResult, Verdict
+from registry.sdk.client import Client, PathLike, Source, closed_error, connection_of
+from registry.sdk.results import OUTPUT_LIMIT, Details, Match, Published, RunResult, Verdict
 
 _Result = TypeVar("_Result")
 

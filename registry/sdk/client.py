@@ -21,6 +21,7 @@ from registry.runner.process import Captured
 from registry.runner.run import CheckOptions, WaitTimedOutError, check_step, run_step
 from registry.sdk.remote import run_remotely
 from registry.sdk.results import (
+    OUTPUT_LIMIT,
     Details,
     Entry,
     Match,
@@ -35,7 +36,6 @@ from registry.trust.names import parse_name, parse_reference
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Mapping[str, str | bytes]
-OUTPUT_LIMIT = 16 * 2**20
 
 
 class Client:

@@ -7,6 +7,9 @@ from datetime import UTC, datetime
 from registry.errors import RegistryError
 from registry.trust.verdict import Decision, Reason
 
+#: The bytes that a run captures from each stream, unless the caller chooses.
+OUTPUT_LIMIT = 16 * 2**20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
@@ -98,7 +101,7 @@ class Published:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """How a step ended, and the verdict that let it start. It is true only if it exited with 0."""
+    """How a step ended, and the verdict that let it start. It is true only if it is `ok`."""
 
     verdict: Verdict
     receipt_id: str
@@ -114,7 +117,9 @@ class RunResult:
 
     @property
     def ok(self) -> bool:
-        return self.exit_code == 0
+        """Whether it exited with 0, and nothing that the caller asked for is missing."""
+        is_cut = self.truncated and len(self.stdout) >= OUTPUT_LIMIT
+        return self.exit_code == 0 and not (is_cut or self.limit or self.uncollected)
 
     @property
     def text(self) -> str:

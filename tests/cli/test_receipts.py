@@ -37,8 +37,7 @@ def test_a_prefix_hides_no_use_and_only_a_run_counts_as_one(project):
         assert outcomes(project, digest, narrower) == []
 
 
-def test_repeated_hooks_push_no_run_out_of_the_outbox(project, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_QUEUED", 2)
+def test_of_a_repeated_hook_only_the_latest_waits(project):
     name, _ = project.add()
     assert project("install", name, "--to", "copy").code == 0
     assert project("run", name, "--offline").code == 0

@@ -32,8 +32,7 @@ def test_a_receipt_records_the_run(project, language):
     name, ref = project.add(toml=CHECK, language=language)
     assert project("run", name, "--receipt", "r.json", "--", "bad").code == 3
     receipt = read_json("r.json")
-    added = {"reported_by": "token admin", "environments": [], "secrets": []}
-    assert project.receipts(name, 1) == [receipt | added]
+    assert project.receipts(name, 1) == [receipt | {"reported_by": "token admin"}]
     assert f"{receipt['name']}@{receipt['digest']}" == ref
     assert receipt["approvals"] == [{"by": "Ada", "seq": receipt["head_seq"]}]
     assert (receipt["outcome"], receipt["reason"], receipt["exit_code"]) == ("failed", "ok", 3)
@@ -94,12 +93,22 @@ def test_a_warm_run_makes_two_requests_on_one_connection_and_no_fsync(
     assert (paths, len(set(ports)), outbox()) == (("/v1/check", "/v1/receipts/batch"), 1, [])
 
 
-def test_receipts_wait_for_the_server_up_to_a_limit(project, long_timeout, monkeypatch):
-    monkeypatch.setattr(delivery, "MAX_QUEUED", 3)
+def test_no_receipt_is_dropped_however_many_wait(project):
+    name, _ = project.add()
+    project("fetch", name)
+    project("run", name, "--offline")
+    (first,) = outbox()
+    for number in range(1000):
+        os.link(first, first.with_name(f"{number:020}-{number}{first.suffix}"))
+    project("run", name, "--offline")
+    assert len(outbox()) == 1002
+
+
+def test_receipts_wait_for_the_server(project, long_timeout):
     name, _ = project.add()
     project("fetch", name)
     project.front.away = True
-    assert [project("run", name, "--offline").code for _ in range(3)] == [0] * 3
+    assert [project("run", name, "--offline").code for _ in range(2)] == [0] * 2
     assert project.refusal(name, code=75)["reason"] == "unreachable"
     assert len(outbox()) == 3
     min(outbox()).write_text('{"id": "cut sho')

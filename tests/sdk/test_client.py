@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -21,6 +22,7 @@ from tests.support.registries import EDITED, HELLO
 
 ECHO = {
     "echo.sh": '#!/bin/sh\ncat; echo "$1|$WORD|$REGISTRY_TOKEN|$REGISTRY_HOME" >&2; exit 3\n',
+    "cat.sh": "#!/bin/sh\ncat\n",
     "sleep.sh": "#!/bin/sh\nsleep 600\n",
 }
 
@@ -105,6 +107,15 @@ def test_a_step_gets_its_input_and_its_failure_is_a_result(shared, client, tmp_p
     assert (cut.stdout, cut.truncated) == (b"\xff" * 10, True)
     slow = client.run("echo", entry="sleep.sh", timeout=0.1)
     assert (slow.timed_out, slow.exit_code) == (True, 124)
+
+
+def test_a_result_with_a_part_missing_is_not_ok_unless_the_caller_asked_for_less(client):
+    cut = client.run("echo", entry="cat.sh", stdin=bytes(2**24 + 1))
+    assert (cut.exit_code, cut.truncated, cut.ok) == (0, True, False)
+    head = client.run("echo", entry="cat.sh", stdin="abc", output_limit=1)
+    assert head.ok
+    assert not replace(head, uncollected={"out": "There is no such file."}).ok
+    assert not replace(head, limit="output_mb").ok
 
 
 @pytest.mark.parametrize(
