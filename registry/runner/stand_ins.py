@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from registry.bundles.step import Check, split_variable
+from registry.runner.environment import find_program
 from registry.runner.process import Command
 from registry.runner.program import PrivateCopy, Program
 from registry.runner.sandbox import can_confine, read_only
@@ -52,9 +53,13 @@ def kept_apart(
         return copy._replace(program=program), changed, None
     if not can_confine(env):
         return copy, changed, None
-    home = Path(env.get("HOME") or "/")
+    home = Path(env.get("HOME") or "/nonexistent")
     temporary = [Path(each) for each in ("/tmp", "/var/tmp", env.get("TMPDIR")) if each]
     caches = [Path(env.get("XDG_CACHE_HOME") or home / ".cache"), home / ".npm"]
+    # A program could not make its cache in a home that is read-only.
+    for cache in caches if find_program("npm", env) else caches[:1]:
+        with suppress(OSError):
+            cache.mkdir(0o700, exist_ok=True)
     writable = [copy.root, *temporary, *caches]
     kept = [*paths.values(), *([] if home in temporary else [home])]
     return copy, changed, partial(read_only, writable=writable, kept=kept, env=env)

@@ -146,8 +146,8 @@ def test_a_check_cannot_write_to_a_path_that_it_names_itself(health_of, tmp_path
     monkeypatch.setenv("HOME", str(home))
     assert health_of('touch "$OUT/a"', f'env = {{ OUT = "{home}" }}', OUT="x") == "failing"
     assert health_of("touch ~/a", OUT="x") == "failing"
-    assert health_of("rm $(mktemp)", OUT="x") == "healthy"
-    assert not list(home.iterdir())
+    assert health_of("rm $(mktemp); mkdir ${XDG_CACHE_HOME-~/.cache}/a", OUT="x") == "healthy"
+    assert not (home / "a").exists()
 
 
 def test_a_value_that_only_looks_like_a_path_is_kept(health_of):
