@@ -62,10 +62,16 @@ def remove_new_keys(
         if state.holds_key and path not in held and state.content not in moved
     )
     for path in leaks:
-        data = seen = (workspace / path).read_bytes()
+        file = workspace / path
+        data = seen = file.read_bytes()
         for key in keys:
             data = data.replace(os.fsencode(key), REDACTED.encode())
-        replace_seen(workspace / path, data, seen=seen)
+        if file.stat().st_nlink == 1:
+            replace_seen(file, data, seen=seen)
+        else:
+            # Its other name may be the user's own key file, which must keep the key.
+            replace_seen(file, None, seen=seen)
+            replace_seen(file, data, seen=None, mode=stat.S_IMODE(after[path].mode))
     return leaks
 
 
