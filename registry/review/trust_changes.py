@@ -1,5 +1,6 @@
 """Drafting trust changes, and working out what one would do, which its signer must see first."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from registry.trust.approvals import NameState
 from registry.trust.governance import Enrolled, Signed, Trust, is_own_marking, people_in
 from registry.trust.log import Log
 from registry.trust.names import parse_digest, short, under_prefix
-from registry.trust.policy import Policy
+from registry.trust.policy import CHECK_LEVELS, Policy, Rule
 from registry.trust.statements import (
     Compromise,
     Enrol,
@@ -211,8 +212,27 @@ def parse_lifetime(text: str) -> int | None:
 
 def set_rule(trust: Trust, prefix: str, **settings: Any) -> SetPolicy:
     """Change these settings of a prefix. The others stay as the rule that covered it had them."""
-    rule = trust.policy.rule_for(prefix)._replace(prefix=prefix, **settings)
-    return _set_policy(trust, trust.policy.with_rule(rule))
+    old = trust.policy.rule_for(prefix)
+    new = old._replace(prefix=prefix, **settings)
+    rules = (
+        _tightened(rule, old, new) if under_prefix(rule.prefix, prefix) else rule
+        for rule in trust.policy.rules
+    )
+    return _set_policy(trust, trust.policy._replace(rules=tuple(rules)).with_rule(new))
+
+
+def _tightened(rule: Rule, old: Rule, new: Rule) -> Rule:
+    """Pass each stricter setting on to a rule below, if that had only copied the old value."""
+    is_stricter = {
+        "quorum": new.quorum > old.quorum,
+        "approvers": new.approvers is not None and all(map(old.admits, new.approvers)),
+        "max_life": (new.max_life or math.inf) < (old.max_life or math.inf),
+        "checks": new.checks in CHECK_LEVELS[CHECK_LEVELS.index(old.checks) :],
+        "require_uv": new.require_uv,
+        "packages": new.packages == "locked",
+    }
+    copied = (name for name in is_stricter if getattr(rule, name) == getattr(old, name))
+    return rule._replace(**{name: getattr(new, name) for name in copied if is_stricter[name]})
 
 
 def remove_rule(trust: Trust, prefix: str) -> SetPolicy:

@@ -185,6 +185,19 @@ def test_a_new_rule_starts_from_the_one_that_covered_its_prefix(team):
     assert reasons(registry, "team/ops/deploy") == ("checks_required", "checks_required")
 
 
+def test_a_stricter_setting_reaches_the_rules_below_that_had_copied_the_old_one(team):
+    ada = team.add("Ada")
+    set_rule(team.registry, prefix="prod", checks="proven")
+    set_rule(team.registry, prefix="prod/old", max_life=999)
+    strict = ("--max-life=1d", "--checks=required", "--packages=locked", "--approver=Ada")
+    for settings in (strict, ("--max-life=none", "--packages=optional", "--everyone")):
+        team.do("policy", "set", "/", *settings, "--yes", key=ada)
+        assert trust_of(team.registry).policy.rules[1:] == (
+            ("prod", 1, ("Ada",), 86400, "proven", False, "locked"),
+            ("prod/old", 1, ("Ada",), 999, "required", False, "locked"),
+        )
+
+
 def test_only_governors_change_policy(team):
     ada, bob = team.add("Ada"), team.add("Bob")
     team.do("policy", "governors", "Ada", "--yes", key=bob)
