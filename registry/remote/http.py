@@ -8,7 +8,13 @@ from contextlib import closing
 from registry.client.connection import Request, Wait
 from registry.client.http import error_in
 from registry.client.transport import HttpTransport, NoAnswerError
-from registry.errors import InputError, RegistryError, TooLargeError, UnreachableError
+from registry.errors import (
+    InputError,
+    RegistryError,
+    TooLargeError,
+    UnauthorizedError,
+    UnreachableError,
+)
 from registry.remote import RUNNER_VARIABLE, frames
 from registry.remote.connection import Json, Streams, connection_lost
 from registry.text.urls import normal_url
@@ -20,10 +26,16 @@ def ask(address: str, token: str | None, request: Json | None, streams: Streams)
     """Run a step, or with no request ask for the service's status."""
     if not address.lower().startswith(("http://", "https://")):
         hint = "Write unix:/run/script-registry/runner.sock, or https://HOST."
-        message = f"{RUNNER_VARIABLE} is {address[:300]!r}, which is not unix:PATH or a URL."
+        shown = address.rpartition("@")[2][:300]  # Whatever comes before an @ is a password.
+        message = f"{RUNNER_VARIABLE} is {shown!r}, which is not unix:PATH or a URL."
         raise InputError(message, code="bad_setting", hint=hint)
     url = normal_url(address)
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    if not token:
+        raise UnauthorizedError(
+            f"The runner service at {url} needs a token. A saved one goes only to its registry.",
+            hint="Set REGISTRY_TOKEN to a token whose name the service's rules list.",
+        )
+    headers = {"Authorization": f"Bearer {token}"}
     sent = Request("GET", "/v1/status", headers)
     if request is not None:
         body = request | {"stdin": _whole_input(streams)}
