@@ -144,7 +144,7 @@ class Tools:
         stdin: Stdin = "",
         cwd: Annotated[str, Field(description="Where in the project the paths start")] = ".",
         send: Annotated[list[str], Field(description="Paths to copy to its folder")] = [],  # noqa: B006
-        collect: Annotated[list[str], Field(description="Paths to copy back")] = [],  # noqa: B006
+        collect: Annotated[list[str], Field(description="Paths that it may change")] = [],  # noqa: B006
         timeout: Timeout = 300,
         idempotency_key: IdempotencyKey = None,
     ) -> Answer:

@@ -88,7 +88,7 @@ class Transfer:
         try:
             for path, change in changes.items():
                 self._require_safe(path, change, is_whole)
-            seen = {path: self._seen(path, changes) for path in changes}
+            seen = {path: self._seen(path, changes, answer["replayed"]) for path in changes}
             self._apply(changes, seen)
         except RegistryError as error:
             error.message += f" Nothing was collected.{_keep_aside(changes)}"
@@ -127,8 +127,8 @@ class Transfer:
             message = f"The step changed {path!r}, and only a part of its work came back."
             raise RegistryError(message, code="incomplete")
 
-    def _seen(self, path: str, changes: Mapping[str, _Change]) -> Item | None:
-        """Return what is at a path, which must be what the step started from or ended with."""
+    def _seen(self, path: str, changes: Mapping[str, _Change], is_replay: bool) -> Item | None:
+        """Return what is at a path, which must be what the step started from."""
         new, old_mode, old_digest = changes[path]
         try:
             with parent_of(self._folder, path) as parent, opened(Path(path).name, parent) as file:
@@ -140,9 +140,10 @@ class Transfer:
             if old_mode is None or new is None:
                 return None
         else:
-            if _same_content(found, new) or (
-                not found.is_folder and digest_of(found.data) == old_digest
-            ):
+            if not found.is_folder and digest_of(found.data) == old_digest:
+                return found
+            # Outside a replay, equal bytes can be those of an earlier run that appended them too.
+            if _same_content(found, new) and (is_replay or not found.data):
                 return found
             is_emptied = all(f"{path}/{name}" in changes for name in inside)
             if found.is_folder and stat.S_ISDIR(old_mode or 0) and is_emptied:
@@ -165,6 +166,8 @@ class Transfer:
                     replace(path, None)
                     seen[path] = None
             for path, change in changes.items():
+                if not os.path.lexists(folder / path):
+                    seen[path] = None  # Where case does not count, it went under its old name.
                 if (new := change.new) and not _same_content(seen[path], new):
                     replace(path, new._replace(mode=_FOR_UMASK.get(new.mode, new.mode)))
             # Permissions come last, since they can close a folder.

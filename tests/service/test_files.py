@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from registry import Client
 from registry.errors import RegistryError
 from registry.remote.call import Runner
 from registry.remote.connection import Streams
@@ -182,3 +183,14 @@ def test_a_link_to_collect_is_refused_before_the_step_runs(run, tmp_path):
     with pytest.raises(RegistryError) as caught:
         run("mkdir out", collect=["out"])
     assert caught.value.code == "bad_link"
+
+
+def test_a_run_whose_files_did_not_come_back_is_not_ok(service, tmp_path, monkeypatch):
+    monkeypatch.setenv("REGISTRY_RUNNER", service.url)
+    with Client(token=service.ci_token) as client:
+        result = client.run("team/shell", [":"], collect=["absent"], cwd=tmp_path)
+    assert (result.exit_code, result.ok, list(result.uncollected)) == (0, False, ["absent"])
+
+
+def test_a_second_append_is_not_taken_for_the_first(run, tmp_path):
+    assert [run("echo line >> log") for _ in range(2)] == [[], ["file_changed"]]

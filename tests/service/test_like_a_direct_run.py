@@ -64,7 +64,8 @@ def answer_to(transfer, script, folder):
     step = StepFolder(folder, parse_request(json.dumps(request).encode()))
     step.fill([], None)
     shell(script, folder)
-    return json.loads(json.dumps(step.collect(Secrets()))) | {"limit": None, "timed_out": False}
+    ending = {"limit": None, "timed_out": False, "replayed": False}
+    return json.loads(json.dumps(step.collect(Secrets()))) | ending
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +97,7 @@ def try_seed(seed, root):
     clashes = any(path in touched or path.rpartition("/")[0] in gone for path in saved)
 
     for attempt in ("first", "replay"):
-        copy = json.loads(json.dumps(answer))
+        copy = json.loads(json.dumps(answer)) | {"replayed": attempt == "replay"}
         transfer.collect(copy)
         assert bool(copy["uncollected"]) == clashes, (seed, attempt, script, copy["uncollected"])
         assert state_of(mine) == (before if clashes else ended | saved), (seed, attempt, script)

@@ -77,9 +77,12 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         "--json", action="store_true", help="print the verdict and the output as one JSON value"
     )
     remote = parser.add_argument_group("with a runner service")
-    for flag, text in (("--send", "in before the run"), ("--collect", "back out after it")):
+    for flag, text in (
+        ("--send", "copy this in before the run"),
+        ("--collect", "send this too, unless it is `.`, and bring back the step's changes to it"),
+    ):
         remote.add_argument(
-            flag, metavar="PATH", action="append", default=[], help=f"copy this {text} (repeatable)"
+            flag, metavar="PATH", action="append", default=[], help=f"{text} (repeatable)"
         )
     remote.add_argument("--idempotency-key", metavar="KEY", help="run at most once for this key")
     parser.set_defaults(run=handle_run)
