@@ -145,7 +145,9 @@ class Setup:
         for key, digest in ours.items():
             is_ours = config.get("hooks", "state", key, "trusted_hash") == digest
             if is_ours or key in places.values():
-                self._delete(config, ("hooks", "state", key))
+                # Any other key is a line that the user added at the end of the file.
+                for name in ("trusted_hash", "enabled"):
+                    self._delete(config, ("hooks", "state", key, name))
         for old, new in places.items():
             if old != new and (state := config.get("hooks", "state", old)):
                 config.put(("hooks", "state", new), state)

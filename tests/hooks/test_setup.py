@@ -133,11 +133,13 @@ def test_dotted_keys_leave_codexs_sandbox_on(cli, top):
     )
 
 
-def test_undoing_keeps_a_comment_after_our_table(cli, top):
+@pytest.mark.parametrize("line", ["# Mine.", 'model = "mine"'])
+def test_undoing_keeps_a_line_after_our_table(cli, top, line):
     path = top / "home/.codex/config.toml"
     cli("setup", "codex")
-    path.write_text(path.read_text() + "# Mine.\n")
-    assert (cli("setup", "codex", "--remove").code, path.read_text().strip()) == (0, "# Mine.")
+    path.write_text(f"{path.read_text()}{line}\n")
+    assert cli("setup", "codex", "--remove").code == 0
+    assert (path.read_text().splitlines()[-1], "sha256" in path.read_text()) == (line, False)
 
 
 @pytest.mark.parametrize("options", [["--remove"], ["--prefix=team"]])
