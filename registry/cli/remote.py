@@ -18,7 +18,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_LIMITS = {"memory_mb": "memory", "processes": "processes", "output_mb": "output"}
+_LIMITS = {
+    "memory_mb": "memory",
+    "processes": "processes",
+    "disk_mb": "the size of its folder",
+    "output_mb": "output",
+}
 
 
 class StandardStreams(Streams):

@@ -29,6 +29,10 @@ class SizedFolder:
         self._source, self._held = source, ExitStack()
         self.path = source
 
+    @property
+    def is_full(self) -> bool:
+        return not os.statvfs(self.path).f_bavail
+
     def close(self) -> None:
         self._held.close()
 

@@ -8,6 +8,7 @@ import json
 import os
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from registry.trust.bundle import digest_of
 from registry.trust.times import DAY, MINUTE
 
 LIFETIME = 7 * DAY
+#: For each caller.
 MAX_KEYS = 100_000
 #: Past either of these, a result is stored without its output and files.
 MAX_RESULT_BYTES = 4 * 2**20
@@ -37,11 +39,13 @@ class KeyStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._running: set[Path] = set()
-        self._count = self._bytes = 0
+        self._counts, self._bytes = Counter[str](), 0
         self._swept_at = float("-inf")
 
     def path_of(self, caller: str, key: str) -> Path:
-        return self._folder / digest_of(json.dumps([caller, key]).encode()).removeprefix("sha256:")
+        """A file's name ends in a tag of its caller, unless release 0.2 stored it."""
+        bare = self._folder / digest_of(json.dumps([caller, key]).encode()).removeprefix("sha256:")
+        return bare if bare.exists() else bare.with_suffix(f".{digest_of(caller.encode())[-16:]}")
 
     def claim(self, path: Path, fingerprint: str) -> Json | None:
         """Return the stored result of a finished run, or None if the key is now this caller's."""
@@ -50,11 +54,11 @@ class KeyStore:
                 self._sweep()
                 if path.exists():
                     return self._stored(path, fingerprint)
-                if self._count >= MAX_KEYS:
-                    raise OSError(0, f"it holds {MAX_KEYS:,} already")
+                if self._counts[path.suffix] >= MAX_KEYS:
+                    raise OSError(0, f"this caller has {MAX_KEYS:,} already")
                 self._write(path, {"request": fingerprint})
                 self._running.add(path)
-                self._count += 1
+                self._counts[path.suffix] += 1
         except OSError as error:
             message = f"The service cannot store the idempotency key: {error.strerror}."
             raise UnreachableError(message, code="busy", hint="Nothing ran.") from None
@@ -82,7 +86,7 @@ class KeyStore:
             if not has_started:
                 with suppress(OSError):
                     path.unlink()
-                    self._count -= 1
+                    self._counts[path.suffix] -= 1
 
     def _stored(self, path: Path, fingerprint: str) -> Json:
         try:
@@ -114,10 +118,11 @@ class KeyStore:
         """Forget old keys, and count the rest."""
         if time.monotonic() - self._swept_at < 10 * MINUTE:
             return
-        self._swept_at, self._count, self._bytes = time.monotonic(), 0, 0
+        self._swept_at, self._counts, self._bytes = time.monotonic(), Counter(), 0
         for path in self._folder.glob("[!.]*"):
             status = path.stat()
             if status.st_mtime < time.time() - LIFETIME and path not in self._running:
                 path.unlink()
             else:
-                self._count, self._bytes = self._count + 1, self._bytes + status.st_size
+                self._counts[path.suffix] += 1
+                self._bytes += status.st_size

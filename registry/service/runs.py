@@ -126,6 +126,8 @@ class Service:
             if done.outcome and done.outcome.folder:
                 stack.callback(done.outcome.folder.close)
                 files.path = done.outcome.folder.path
+                # A script may ignore a failed write, and leave a file cut short with exit code 0.
+                relay.limit = relay.limit or ("disk_mb" if done.outcome.folder.is_full else None)
             caller, receipt = place.caller, done.receipt
             logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
             return _answer(done, request, relay, files)

@@ -226,6 +226,9 @@ class TestLimits:
         answer = run("for n in $(seq 30); do sleep 5 & done; echo all started")
         assert (answer["stdout"], "fork" in answer["stderr"]) == ("", True), json.dumps(answer)
 
+    def test_a_step_that_ignores_its_full_folder_is_not_taken_for_whole(self, run):
+        assert run("head -c 600K /dev/zero | tee a b > /dev/null; true")["limit"] == "disk_mb"
+
     def test_files(self, run):
         fill = "for n in 1 2 3; do head -c 600K /dev/zero > $d/$n || echo full; done | uniq"
         script = "head -c 2M /dev/zero > f; wc -c < f; rm f"
