@@ -1,5 +1,6 @@
 """No caller can take the queue, the turns or the memory from the others."""
 
+import hashlib
 import json
 import threading
 from contextlib import suppress
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from registry.errors import UnreachableError
 from registry.remote.frames import MAX_REQUEST_BYTES
 from registry.runner.process import Cancelled, cancelled_by
+from registry.service import keys
 from registry.service.answer import json_pieces
 from registry.service.queue import RunQueue
 
@@ -48,6 +50,23 @@ def test_large_requests_count_against_their_own_caller():
         queue.count_bytes(place, MAX_REQUEST_BYTES)
     with pytest.raises(UnreachableError):
         queue.count_bytes(second, 1)
+
+
+def test_a_caller_cannot_use_up_the_idempotency_keys_of_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "MAX_KEYS", 1)
+    store = keys.KeyStore(tmp_path)
+    for caller in "ab":
+        assert store.claim(store.path_of(caller, "first"), "request") is None
+    restarted = keys.KeyStore(tmp_path)
+    with pytest.raises(UnreachableError):
+        restarted.claim(restarted.path_of("a", "second"), "request")
+
+
+def test_a_key_that_was_stored_without_its_caller_still_holds(tmp_path):
+    name = hashlib.sha256(b'["a", "first"]').hexdigest()
+    (tmp_path / name).write_text('{"request": "request", "result": {"exit_code": 3}}')
+    store = keys.KeyStore(tmp_path)
+    assert store.claim(store.path_of("a", "first"), "request") == {"exit_code": 3}
 
 
 @given(st.recursive(st.none() | st.text(), lambda each: st.dictionaries(st.text(), each)))
