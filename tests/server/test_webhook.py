@@ -92,9 +92,9 @@ def test_an_unexpected_failure_does_not_end_deliveries(
     working = webhook.tls_context
     monkeypatch.setattr(webhook, "tls_context", (registry.folder / "missing.pem").read_bytes)
     with running_webhook(worker):
-        while not caplog.records:
+        while not (failures := [each.exc_info for each in caplog.records if each.exc_info]):
             time.sleep(0.02)
         monkeypatch.setattr(webhook, "tls_context", working)
         while not received:
             time.sleep(0.02)
-    assert caplog.records[0].exc_info[0] is FileNotFoundError
+    assert failures[0][0] is FileNotFoundError
