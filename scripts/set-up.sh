@@ -1,6 +1,7 @@
 # Sourced by the other scripts, which set $root. `set_up LOCK` makes .venv match that lock.
+# REGISTRY_TEST_VENV names another folder, for a second Python.
 
-venv=$root/.venv
+venv=${REGISTRY_TEST_VENV:-$root/.venv}
 
 fail() {
     printf '%s\n' "$@" >&2
