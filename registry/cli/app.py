@@ -83,8 +83,8 @@ def _dispatch(argv: list[str], own_args: list[str]) -> int:
 
         print(f"registry {version('script-registry')}")
         return 0
-    if command in ("--help", "-h"):
-        output.print_out(*help_lines())
+    if command in ("--help", "-h") or argv in (["--all", "--help"], ["--all", "-h"]):
+        output.print_out(*help_lines(show_all="--all" in argv))
         return 0
     if command not in command_names():
         hint = _unknown_command_hint(command, command_names())
@@ -120,4 +120,4 @@ def _unknown_command_hint(word: str, names: list[str]) -> str:
         return "Options go after the command. See: registry --help"
     if word in _SUGGESTIONS:
         return f"Try: registry {_SUGGESTIONS[word]}"
-    return did_you_mean(word, names) or "See: registry --help"
+    return did_you_mean(word, names) or "See: registry --help --all"

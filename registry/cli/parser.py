@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from registry.cli.options import add_json
 from registry.errors import InputError
 
-#: Every command, under the heading that `registry --help` prints. Each name maps to the module in
-#: `registry.cli.commands` that defines its `configure_NAME` function.
+#: Every command, under the heading that `registry --help --all` prints. Each name maps to the
+#: module in `registry.cli.commands` that defines its `configure_NAME` function.
 COMMANDS = {
     "Get started": {
         "demo": "serve",
@@ -56,6 +56,11 @@ COMMANDS = {
         "fsck": "database",
         "reset-trust": "database",
     },
+}
+#: What plain `registry --help` shows: the way from an empty machine to an agent that runs a step.
+EVERYDAY = {
+    *("demo", "serve", "login", "status", "publish", "search", "show"),
+    *("approve", "revoke", "check", "run", "setup"),
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
 _NAME_WIDTH = 15
@@ -112,7 +117,7 @@ def build_parser(names: Iterable[str]) -> Parser:
     return parser
 
 
-def help_lines() -> Iterator[str]:
+def help_lines(*, show_all: bool) -> Iterator[str]:
     """Yield the text of `registry --help`: each command's summary, grouped by task."""
     import shutil
     import textwrap
@@ -120,8 +125,10 @@ def help_lines() -> Iterator[str]:
     width = max(shutil.get_terminal_size().columns - 2, 40)
     yield from ["usage: registry [--version] COMMAND [--help] ...", ""]
     yield "Publish scripts, have a person approve their exact bytes, and run only those."
-    for heading, names in COMMANDS.items():
-        yield from ["", f"{heading}:"]
+    for heading, group in COMMANDS.items():
+        names = [name for name in group if show_all or name in EVERYDAY]
+        if names:
+            yield from ["", f"{heading}:"]
         for name in names:
             yield from textwrap.wrap(
                 (_load_configure(name).__doc__ or "").partition("\n")[0],
@@ -130,6 +137,8 @@ def help_lines() -> Iterator[str]:
                 subsequent_indent=" " * _NAME_WIDTH,
             )
     yield from ["", "New here? `registry demo` shows how it works in a few seconds."]
+    if not show_all:
+        yield f"These are the everyday commands. To see all {len(_MODULES)}: registry --help --all"
 
 
 def _parse_path(text: str) -> Path:

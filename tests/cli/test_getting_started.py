@@ -131,7 +131,14 @@ def test_login_replaces_a_saved_token_and_warns_of_another_pin(cli, sqlite_regis
 
 
 @pytest.mark.parametrize("words", [[], ["--help"]])
-def test_the_help_lists_every_command_once(cli, words):
+def test_the_help_lists_a_dozen_commands_and_leads_to_the_rest(cli, words):
+    done = cli(*words)
+    assert (done.code, len(re.findall(r"(?m)^  (\S+)", done.out))) == (0, 12)
+    assert "registry --help --all" in done.out
+
+
+@pytest.mark.parametrize("words", [["--help", "--all"], ["--all", "-h"]])
+def test_the_whole_help_lists_every_command_once(cli, words):
     done = cli(*words)
     assert done.code == 0
     assert sorted(re.findall(r"(?m)^  (\S+)", done.out)) == command_names()

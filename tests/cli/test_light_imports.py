@@ -51,9 +51,10 @@ def test_a_run_without_options_needs_no_parser(project):
     assert modules.isdisjoint({"argparse", "cryptography.hazmat.backends.openssl"})
 
 
-def test_help_imports_no_server_and_no_extra():
-    modules = imported_by("--help")
+@pytest.mark.parametrize("words", ["--help", "--help --all"])
+def test_help_imports_no_server_and_no_extra(words):
+    modules = imported_by(*words.split())
     packages = {module.partition(".")[0] for module in modules}
-    assert "registry.cli.commands.bench" in modules
+    assert any(module.endswith((".bench", ".graph")) for module in modules) == ("--all" in words)
     assert packages & NOT_FOR_HELP == set()
     assert [module for module in modules if module.startswith(LAZY)] == []

@@ -12,6 +12,6 @@ To add a command called NAME:
 A command with subcommands, such as `token create`, adds each with `Actions(parser).add`, and the
 handler's docstring is then the help.
 
-`registry --help` imports every module here, so import the server, graphs, benchmarks and optional
-packages inside the handler that uses them.
+`registry --help --all` imports every module here, so import the server, graphs, benchmarks and
+optional packages inside the handler that uses them.
 """
