@@ -229,6 +229,9 @@ class Setup:
             self._delete(file, keys[:-1])
             return
         file.delete(keys)
+        if original.get(*keys[:-1]) == {} and file.get(*keys[:-1]) is None:
+            # In TOML, a table without a header of its own goes with its last key.
+            file.put(keys[:-1], {})
         if text is None and "".join((file.text or "").split()) in ("", "{}"):
             file.text = None
 

@@ -182,7 +182,7 @@ def test_settings_keep_their_meaning_and_comments(tmp_path, monkeypatch, agent):
     monkeypatch.setattr("os.fsync", lambda _: None)
     files = entries.files_of(agent, "user", tmp_path)
     paths = sorted({*files})
-    for seed in range(60):
+    for seed in range(100, 160):
         speller = Speller(seed)
         own = {path: speller.settings(path) for path in paths}
         for path in paths:
