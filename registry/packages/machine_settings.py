@@ -87,7 +87,8 @@ def uv_settings(env: Mapping[str, str]) -> dict[str, Any]:
     if has_default or indexes or env.get("UV_INDEX"):
         pip.pop("no-index", None)
     _add_from_pip(chosen, pip, _home(env))
-    return chosen | {"index": _distinct([*indexes, *_pip_indexes(pip)], has_default)}
+    indexes += _pip_indexes(pip, has_default or any(each.get("default") for each in indexes))
+    return chosen | {"index": _distinct(indexes, has_default)}
 
 
 def variables_from_pip(env: Mapping[str, str]) -> dict[str, str]:
@@ -150,15 +151,21 @@ def _pip_key(name: str) -> str:
     return name.lower().replace("_", "-").removeprefix("--")
 
 
-def _pip_indexes(pip: Mapping[str, str]) -> list[dict[str, Any]]:
+def _pip_indexes(pip: Mapping[str, str], has_default: bool) -> list[dict[str, Any]]:
     """Order pip's indexes for uv, which takes a package from the first that has its name.
 
-    PyPI goes last, since anyone can publish the name of a private package there.
+    PyPI follows the other servers, since anyone can publish a private package's name there. Extra
+    folders come last: they hold copies for one platform, and a lock is for all.
     """
-    urls = [*pip.get("extra-index-url", "").split(), pip.get("index-url", PYPI)]
-    *first, last = sorted(urls, key=is_pypi)
-    extra: list[dict[str, Any]] = [{"url": url} for url in first if not is_pypi(url)]
-    return extra if last == PYPI else [*extra, {"url": last, "default": True}]
+    extra = pip.get("extra-index-url", "").split()
+    servers = [url for url in extra if url.startswith(("http://", "https://"))]
+    folders = [url for url in extra if url not in servers]
+    urls = sorted([*servers, pip.get("index-url", PYPI)], key=is_pypi)
+    if has_default:
+        return [{"url": url} for url in urls[:-1] if not is_pypi(url)]
+    *first, last = dict.fromkeys([*urls, *folders])
+    indexes: list[dict[str, Any]] = [{"url": url} for url in first]
+    return indexes if last == PYPI else [*indexes, {"url": last, "default": True}]
 
 
 def is_pypi(url: str) -> bool:

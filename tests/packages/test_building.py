@@ -90,7 +90,7 @@ def test_an_index_that_lacks_the_locked_version_does_not_hide_it(
     package_index.wheel("leaf", "0.1")
     (tmp_path / "extra/leaf").mkdir(parents=True)
     (tmp_path / "extra/leaf/index.html").write_text('<a href="leaf-0.1-py3-none-any.whl">a</a>')
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (tmp_path / "extra").as_uri())
+    monkeypatch.setenv("UV_EXTRA_INDEX_URL", (tmp_path / "extra").as_uri())
     assert install({"r.lock": package_index.wheel("leaf", "1.0")}) == ["leaf"]
 
 

@@ -96,6 +96,21 @@ def test_the_machines_private_index_comes_before_the_public_one(
         assert resolved(tmp_path) == "leaf==1.0"
 
 
+def test_pips_extra_folder_supplies_only_what_the_indexes_lack(machine, package_index, tmp_path):
+    package_index.wheel("leaf", "1.0")
+    name = "leaf-1.0-py3-none-any.whl"
+    (tmp_path / "w/leaf").mkdir(parents=True)
+    (tmp_path / "w/leaf" / name).write_bytes(package_index.files[name])
+    (tmp_path / "w/leaf/index.html").write_text(f'<a href="{name}">{name}</a>')
+
+    with serving_index(tmp_path) as index:
+        settings = {"PIP_INDEX_URL": "{index}/simple", "PIP_EXTRA_INDEX_URL": "file://{home}/w"}
+        machine(settings, index=index.url)
+        assert resolved(tmp_path) == "leaf==1.0"
+        index.wheel("leaf", "2.0")
+        assert resolved(tmp_path) == "leaf==2.0"
+
+
 def test_pypi_comes_last_wherever_pip_lists_it(machine, package_index):
     machine({"PIP_INDEX_URL": "{url}/simple", "PIP_EXTRA_INDEX_URL": f"{PYPI}/"})
     listed = [{"url": f"{package_index.url}/simple"}, {"url": f"{PYPI}/", "default": True}]
