@@ -84,9 +84,12 @@ class Host:
         with log.open("w") as file:
             env = env | {"REGISTRY_HOME": home}
             process = self.start(ACCOUNT, *words, env=env, stdout=file, stderr=file)
+        # Each address has a line of its own, and the URL comes last.
+        is_listening = re.search(r"^listen", self.path(config).read_text(), re.M)
+        ready = r"service is at http\S+\n" if is_listening else "service is at"
         with process:
             try:
-                wait_until(lambda: "service is at" in log.read_text() or process.poll() is not None)
+                wait_until(lambda: re.search(ready, log.read_text()) or process.poll() is not None)
                 assert process.poll() is None, log.read_text()
                 url = re.search(r"http://\S+", log.read_text())
                 yield process, url and url[0]
