@@ -1,25 +1,16 @@
 """Every link in the manual leads somewhere, and every command line in it parses."""
 
 import re
-import shlex
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
 
 from registry.cli.parser import build_parser, command_names
-from registry.errors import InputError
+from tests.support.manual import PAGES, command_lines, rejected
+from tests.support.programs import ROOT
 
-ROOT = Path(__file__).parents[2]
-PATTERNS = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
-PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 MARKDOWN = MarkdownIt().enable("table")
-# At the start of a line, a pipe or a substitution, after any variables, up to the next operator.
-COMMAND = re.compile(
-    r"""(?m)(?:^|[|;&(])[ ]*(?:\$[ ])?(?:\w+=\S*[ ]+)*registry[ ]+"""
-    r"""((?:'[^']*'|"[^"]*"|[^|;&()<>#'"\n])*)"""
-)
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -58,14 +49,7 @@ def broken_links(page):
 
 
 def bad_commands(page, parser):
-    for block in tokens_of(page):
-        if block.type == "fence" and block.info.partition(" ")[0] in ("sh", "bash", "console"):
-            for line in COMMAND.findall(block.content.replace("\\\n", " ")):
-                words = shlex.split(line)
-                try:
-                    parser.parse_args(words[: words.index("--")] if "--" in words else words)
-                except InputError as error:
-                    yield f"registry {line.strip()}: {error.message}"
+    return rejected(command_lines(page), parser)
 
 
 @every_page

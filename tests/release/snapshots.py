@@ -15,10 +15,7 @@ from registry.server.app import create_app
 from registry.server.context import Context
 from registry.server.settings import ServerSettings
 
-FIRST_RELEASE = Path(__file__).parent / "surface"
-FOLDER = FIRST_RELEASE / "current"
-#: A release copies `current` to a folder named for it.
-RELEASES = [FIRST_RELEASE, *sorted(FIRST_RELEASE.glob("[0-9]*"))]
+FOLDER = Path(__file__).parent / "surface/current"
 PUBLIC_MODULES = ["registry", "registry.testing", "registry.workflow"]
 
 

@@ -1,6 +1,8 @@
 """Finding the examples in the manual, and running them as a reader would."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,7 +11,16 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from registry.errors import InputError
 from tests.support.programs import ROOT, require
+
+PATTERNS = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
+# At the start of a line, a pipe or a substitution, after any variables, up to the next operator.
+COMMAND = re.compile(
+    r"""(?m)(?:^|[|;&(])[ ]*(?:\$[ ])?(?:\w+=\S*[ ]+)*registry[ ]+"""
+    r"""((?:'[^']*'|"[^"]*"|[^|;&()<>#'"\n])*)"""
+)
 
 
 def page(name):
@@ -21,6 +32,30 @@ def code_blocks(path):
     """Return the words after each opening fence of a page, with the block's text."""
     tokens = MarkdownIt().parse((ROOT / path).read_text())
     return [(token.info.split(), token.content) for token in tokens if token.type == "fence"]
+
+
+def code_spans(path):
+    """Return all that a page sets as code, in blocks and within lines."""
+    blocks = MarkdownIt().parse((ROOT / path).read_text())
+    tokens = [token for block in blocks for token in (block, *(block.children or ()))]
+    return [token.content for token in tokens if token.type in ("fence", "code_inline")]
+
+
+def command_lines(path):
+    """Yield the arguments of each `registry` command in a page's shell blocks."""
+    for info, text in code_blocks(path):
+        if info and info[0] in ("sh", "bash", "console"):
+            yield from COMMAND.findall(text.replace("\\\n", " "))
+
+
+def rejected(lines, parser):
+    """Yield each of these command lines that the parser refuses, with the reason."""
+    for line in lines:
+        words = shlex.split(line)
+        try:
+            parser.parse_args(words[: words.index("--")] if "--" in words else words)
+        except InputError as error:
+            yield f"registry {line.strip()}: {error.message}"
 
 
 def examples(path):
@@ -70,7 +105,8 @@ def approver_terminal(tmp_path, new_ssh_key):
 
     terminal, key = Terminal(tmp_path), new_ssh_key()
     shutil.copytree(key.parent, terminal.key.parent, dirs_exist_ok=True)
-    with LocalRegistry(person=None) as registry:
-        terminal.env |= registry.env
+    database_url = f"sqlite:///{tmp_path}/registry.db"
+    with LocalRegistry(person=None, database_url=database_url) as registry:
+        terminal.env |= registry.env | {"REGISTRY_DATABASE_URL": database_url}
         terminal.run("registry init --name Ada --ssh-key ~/.ssh/id_ecdsa_sk")
         yield terminal

@@ -33,6 +33,7 @@ SLOW = (
     "docs/test_quick_starts.py",
     "examples/",
     "hooks/test_decisions.py",
+    "release/test_manuals.py",
     "scripts/test_neuter.py",
     "server/test_serving.py",
     "service/test_setup.py",
