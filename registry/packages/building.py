@@ -9,13 +9,15 @@ from typing import Any
 
 import tomlkit
 
-from registry.bundles.packages import Package, python_format, read_lock, requirement_lines
+from registry.bundles.packages import Package, locks_of, python_format, read_lock, requirement_lines
+from registry.bundles.stale_locks import contradictions
+from registry.bundles.step import read_step
 from registry.errors import InputError
 from registry.packages.environments import STARTUP_VARIABLE, Environment, Recipe
 from registry.packages.installed import Entries, compare_modules, compare_wheels
 from registry.packages.installers import Installer, PackagesError
 from registry.text.config import decode_text, parse_json, parse_toml
-from registry.trust.bundle import File
+from registry.trust.bundle import Bundle, File
 
 # Root could write bytecode where others cannot, and would break the seal.
 _STARTUP = f"""\
@@ -38,6 +40,7 @@ def build_environment(
     recipe = environment.recipe
     if lock := recipe.lock:
         count = len(_reviewed(recipe.kind, lock))
+        _require_made_from_script(recipe, lock)
         installer.say(f"Installing the {count:,} locked package{'s' * (count != 1)} of {lock.path}")
     installer = _reporting_downloads(installer)
     if recipe.kind == "node":
@@ -52,6 +55,14 @@ def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
         return read_lock(kind, lock)
     except InputError as error:
         raise PackagesError(error.message, hint=error.hint) from error
+
+
+def _require_made_from_script(recipe: Recipe, lock: File) -> None:
+    """Publishing compares only the locks that `[packages]` names with what they were made from."""
+    if recipe.manifest and recipe.kind not in locks_of(recipe.bundle, read_step(recipe.bundle)):
+        if found := contradictions(Bundle([lock, recipe.manifest]), recipe.kind, lock):
+            hint = "Lock it again, and publish again: registry packages lock FILE"
+            raise PackagesError(" ".join(found), hint=hint)
 
 
 def _build_python(

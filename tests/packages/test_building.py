@@ -78,6 +78,13 @@ def test_an_environment_that_differs_from_its_lock_is_not_sealed(instead, instal
         install({"r.lock": lock}, Careless)
 
 
+def test_an_environment_that_release_0_2_sealed_is_not_used():
+    program = program_of({"r.lock": "", "step.toml": '[packages]\npython = "r.lock"'})
+    parts = [("r.lock", hashlib.sha256(b"").hexdigest())]
+    earlier = hashlib.sha256(ascii((1, parts)).encode()).hexdigest()[:32]
+    assert earlier not in recipes_of(program.bundle, program.step)[0].prefix
+
+
 def test_a_package_for_another_platform_is_left_out(install, package_index):
     other = package_index.wheel("other", "1.0").replace(" ", " ; sys_platform == 'win32' ")
     lock = package_index.wheel("leaf", "1.0").replace("==1.0", "==1.0.0") + other

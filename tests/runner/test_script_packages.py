@@ -64,6 +64,9 @@ def test_a_lock_beside_the_script_is_fetched_and_used(project, package_index, tm
     assert (project("run", name, "--entry", "tool").code, project.ran) == (0, ["1.0"])
     assert package_index.requests == []
     assert len(project.receipts(name, 1)[0]["environments"]) == 1
+    files["tool"] = files["tool"].replace('"leaf"', '"leaf==2.0"')
+    refusal = project.refusal(project.add("stale", files=files)[0], "--entry", "tool")
+    assert (refusal["reason"], "leaf==2.0" in refusal["detail"]) == ("packages_failed", True)
 
 
 @pytest.mark.parametrize("locks", [{}, LOCKED])
