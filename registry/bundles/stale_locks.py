@@ -29,6 +29,7 @@ from registry.bundles.requirements import (
     is_own_lock,
     oldest_python,
 )
+from registry.bundles.script_locks import can_have_lock
 from registry.bundles.step import Step
 from registry.errors import InputError
 from registry.text.config import Table, parse_json, parse_toml
@@ -38,6 +39,7 @@ from registry.trust.bundle import Bundle, File
 MADE_FOR = "# for:"
 
 _MAX_LISTED = 10
+_MAX_SCRIPT_LOCKS = 50
 _MAX_COMPARED_CHARACTERS = 1_000_000
 _MAX_MARKER_CHARACTERS = 50_000
 _SYSTEM_KEYS = ("sys_platform", "platform_system", "os_name", "platform_machine")
@@ -51,13 +53,27 @@ _ByName = Mapping[str, list[Package]]
 
 
 def require_current_locks(bundle: Bundle, step: Step) -> None:
-    """Refuse a lock that is unusable, as `bad_lock`, or that is contradicted, as `stale_lock`."""
-    for kind, lock in locks_of(bundle, step).items():
-        if found := contradictions(bundle, kind, lock):
-            is_for_script = bundle.get(lock.path.removesuffix(".lock")) not in (None, lock)
+    """Refuse an unusable lock as `bad_lock`, and a contradicted one as `packages_stale`."""
+    declared = [(bundle, *each) for each in locks_of(bundle, step).items()]
+    for scope, kind, lock in [*declared, *undeclared_locks(bundle, step)]:
+        if found := contradictions(scope, kind, lock):
+            is_for_script = scope.get(lock.path.removesuffix(".lock")) not in (None, lock)
             command = LOCK_COMMAND.replace("FOLDER", "FILE") if is_for_script else LOCK_COMMAND
             hint = f"Lock it again: {command}"
-            raise InputError(" ".join(found), code="stale_lock", hint=hint, path=lock.path)
+            raise InputError(" ".join(found), code="packages_stale", hint=hint, path=lock.path)
+
+
+def undeclared_locks(bundle: Bundle, step: Step) -> list[tuple[Bundle, str, File]]:
+    """Return, as arguments for `contradictions`, each `SCRIPT.lock` that its script runs with."""
+    if step.packages and step.packages.python:
+        return []
+    pairs = [
+        (f, lock) for f in bundle if (lock := bundle.get(f"{f.path}.lock")) and can_have_lock(f)
+    ]
+    if len(pairs) > _MAX_SCRIPT_LOCKS:
+        message = f"Over {_MAX_SCRIPT_LOCKS} scripts have a lock of their own."
+        raise InputError(message, code="bad_lock", hint=f"Give them one: {LOCK_COMMAND}")
+    return [(Bundle(pair), "python", pair[1]) for pair in pairs]
 
 
 def contradictions(bundle: Bundle, kind: str, lock: File) -> list[str]:

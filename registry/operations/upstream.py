@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from registry.bundles.intact import refuse_absent_submodules
+from registry.bundles.script_locks import can_have_lock
+from registry.bundles.scripts import typed_path
 from registry.bundles.source import Source
+from registry.bundles.stale_locks import contradictions
 from registry.bundles.tree import LeftOut
 from registry.bundles.warnings import BundleWarning, Topic, import_warning
 from registry.client.user_files import FileChangedError
@@ -12,8 +15,9 @@ from registry.errors import InputError, RegistryError
 from registry.operations.bundle_tree import BundleTree, Location
 from registry.operations.checkout import Checkout
 from registry.operations.overlay import Overlay, overlay_base
+from registry.operations.publish import read_path
 from registry.packages.installers import PackagesError
-from registry.packages.locking import lock_packages
+from registry.packages.locking import lock_packages, lock_script
 from registry.trust.bundle import Bundle
 
 
@@ -82,7 +86,7 @@ class UpstreamTree(BundleTree):
         """
         for location in sorted(self.locations, key=lambda each: -len(each.path.parts)):
             try:
-                if self.overlay and not location.files:
+                if self.overlay:
                     self._lock(location, self.overlay, keep=keep)
             except (InputError, FileChangedError, PackagesError) as error:
                 self._lock_errors[location] = error
@@ -90,6 +94,9 @@ class UpstreamTree(BundleTree):
 
     def _lock(self, location: Location, overlay: Overlay, *, keep: bool) -> None:
         bundle, _ = self.read(location)
+        if location.files:
+            self._lock_script(location, overlay, keep=keep)
+            return
         locking = lock_packages(bundle)
         overlay.add_locks(location.path, locking.files, keep=keep)
         warnings = [BundleWarning(Topic.CONTENT, each) for each in locking.warnings]
@@ -98,6 +105,19 @@ class UpstreamTree(BundleTree):
         if unprovided := [each for each in locking.unprovided if each.kind in kinds]:
             warnings.append(import_warning(unprovided))
         self._lock_warnings[location] = warnings
+
+    def _lock_script(self, location: Location, overlay: Overlay, *, keep: bool) -> None:
+        bundle = read_path(self.root / location.path).bundle
+        script = bundle.get(typed_path(location.path.name))
+        if not (script and can_have_lock(script)):
+            return
+        # uv's lock names the index that made it, so writing a sound one again could change it.
+        lock = bundle.get(f"{script.path}.lock")
+        if not lock or contradictions(bundle, "python", lock):
+            files = lock_script(bundle, script.path).files
+            overlay.add_locks(location.path.parent, files, keep=keep)
+            paths = dict.fromkeys([*location.files, *map(location.path.with_name, files)])
+            self.locations[self.locations.index(location)] = location._replace(files=tuple(paths))
 
     def _holds(self, location: Location, path: Path) -> bool:
         in_library = any(map(path.is_relative_to, self.libraries))

@@ -121,7 +121,7 @@ def _is_usable(lock: File) -> bool:
 def _pinned_project(project: Table, pins: Sequence[Package], work: Path) -> dict[str, Any]:
     """Return a project that npm resolves to the pinned versions, wherever a range allows one.
 
-    An override of `NAME@VERSION` applies to each range that holds that version. npm overrides no
+    An override of `NAME@RANGE` applies to each range that overlaps it. npm overrides no
     direct dependency, so the real project becomes an archive that this one depends on.
     """
     inner = {key: project.text_map(key) for key in _DEPENDENCY_KEYS}
@@ -132,7 +132,8 @@ def _pinned_project(project: Table, pins: Sequence[Package], work: Path) -> dict
         member.size = len(data)
         archive.addfile(member, io.BytesIO(data))
     newest_first = sorted(pins, key=lambda p: [-int(n) for n in re.findall(r"\d+", p.version)])
-    overrides = {f"{pin.name}@{pin.version}": pin.version for pin in newest_first}
+    # npm finds a pre-release in another range only when it is spelled as a range itself.
+    overrides = {f"{p.name}@>={p.version} <={p.version}": p.version for p in newest_first}
     return {"dependencies": {_INNER: "file:inner.tgz"}, "overrides": overrides}
 
 

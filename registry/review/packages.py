@@ -1,12 +1,13 @@
 """Which locked packages differ between two bundles, worked out from the bytes of their locks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from registry.bundles.packages import Package, locks_of, read_lock
 from registry.bundles.scripts import interpreter_of
-from registry.bundles.stale_locks import contradictions
+from registry.bundles.stale_locks import contradictions, undeclared_locks
 from registry.bundles.step import STEP_FILE, read_step
 from registry.errors import InputError
 from registry.text.escape import escape_hidden
@@ -118,10 +119,22 @@ def compare_locks(base: Bundle | None, new: Bundle, changed: Collection[str]) ->
                 bool(lock and is_edited and not problem and not interpreter_of(lock)),
                 changes,
                 len(names) - len(changes),
-                (problem,) if problem else tuple(f"The lock is out of date. {s}" for s in stale),
+                (problem,) if problem else _out_of_date(stale),
             )
         )
-    return tables
+    return [*tables, *_stale_script_locks(new)]
+
+
+def _stale_script_locks(bundle: Bundle) -> Iterator[LockChange]:
+    """These get alerts and no table: `[packages]` does not name them, so their lines are shown."""
+    with suppress(InputError):
+        for scope, kind, lock in undeclared_locks(bundle, read_step(bundle)):
+            if not _read(kind, lock)[1] and (stale := contradictions(scope, kind, lock)):
+                yield LockChange(kind, lock.path, "", False, [], 0, _out_of_date(stale))
+
+
+def _out_of_date(stale: list[str]) -> tuple[str, ...]:
+    return tuple(f"The lock is out of date. {each}" for each in stale)
 
 
 def _locks(bundle: Bundle | None) -> dict[str, File]:

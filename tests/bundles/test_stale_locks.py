@@ -8,6 +8,7 @@ from registry.bundles.requirements import LOCK_HEADER
 from registry.bundles.stale_locks import require_current_locks
 from registry.bundles.step import read_step
 from registry.errors import InputError
+from registry.review.diff import compare
 from tests.support.locks import A, B, bundle_of, package_lock, python_step
 
 WINDOWS = "; sys_platform == 'win32'"
@@ -68,6 +69,7 @@ STALE = {
     "a removal": ours("six", "six==1", "gone==1", made_for="gone six"),
     "a removal from a script": script(),
     "an extra in a script": script("six[more]"),
+    "a script's lock that step.toml does not name": script("six>1") | {"step.toml": ""},
     "an npm removal": node({}),
     "an extra": ours("six[more]", "six==1"),
     "Git": ours("six @ git+https://a.example/six", "six==1"),
@@ -98,11 +100,12 @@ CURRENT = {
 
 
 @pytest.mark.parametrize("case", STALE)
-def test_a_contradicted_lock_is_refused(case):
+def test_a_contradicted_lock_is_refused_and_shown_in_a_review(case):
     bundle = bundle_of(STALE[case])
     with pytest.raises(InputError) as refused:
         require_current_locks(bundle, read_step(bundle))
-    assert refused.value.code == "stale_lock"
+    assert refused.value.code == "packages_stale"
+    assert any(table.problems for table in compare(bundle, bundle).packages)
 
 
 @pytest.mark.parametrize("case", CURRENT)

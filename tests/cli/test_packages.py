@@ -261,6 +261,13 @@ def test_the_pins_of_another_node_tool_are_kept(lock, index, name):
     assert sorted((p["name"], p["version"]) for p in done.json["packages"]) == sorted(NODE_PINS)
 
 
+def test_a_pinned_pre_release_is_kept(lock, index):
+    for version in ("1.0.0-next.1", "1.0.0-next.2"):
+        index.npm("ws", version)
+    pins = {"yarn.lock": 'ws@^1.0.0-next.0:\n  version "1.0.0-next.1"\n'}
+    assert versions(lock(project(ws="^1.0.0-next.0") | pins)) == {"ws": "1.0.0-next.1"}
+
+
 def test_a_lock_with_conflicting_peers_and_another_mirror_is_kept(lock, folder, index):
     index.npm("twig", "1.0.0")
     peers = {"peerDependencies": {"twig": "1"}}
@@ -275,7 +282,7 @@ def test_a_lock_that_is_left_out_of_the_bundle_is_not_replaced(lock, folder):
     assert (done.json["code"], (folder / "requirements.lock").read_text()) == ("unwritable", "mine")
 
 
-@pytest.mark.parametrize("name", ["tool.py"])
+@pytest.mark.parametrize("name", ["tool.py", "tool"])
 def test_a_single_script_is_published_and_run_with_its_lock(registry, cli, index, folder, name):
     def script(requirement):
         text = f"#!/usr/bin/env python3\n{block(requirement)}print(top.VERSION)\n"
@@ -294,6 +301,6 @@ def test_a_single_script_is_published_and_run_with_its_lock(registry, cli, index
     assert run("run", "tool").out == "1.0\n"
 
     script("top>=2")
-    assert run("publish", folder / name, "--json").json["code"] == "stale_lock"
-    assert "stale_lock" in run("sync", folder, "--scripts", "--dry-run", "--json").out
+    assert run("publish", folder / name, "--json").json["code"] == "packages_stale"
+    assert "packages_stale" in run("sync", folder, "--scripts", "--dry-run", "--json").out
     assert run("check", "tool", "--json").json["digest"] == digest

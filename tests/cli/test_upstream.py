@@ -9,6 +9,7 @@ from registry.operations import checkout
 from registry.operations.publish import read_path
 from registry.packages.locking import lock_packages
 from tests.support.databases import free_port
+from tests.support.locks import BLOCK
 from tests.support.repositories import git, hook_variables, new_repository
 from tests.support.skill_trees import skill_doc, write_files
 
@@ -132,6 +133,19 @@ def test_the_overlay_and_its_locks_survive_and_only_real_changes_are_published(
     upstream.commit({"a/step.toml": "# Theirs, changed\n"}, remove=["b"])
     last = sync(*options)
     assert (statuses(last), gone(last)) == ({"a": "changed"}, {"b": True})
+
+
+def test_a_loose_script_is_locked_in_the_overlay(sync, upstream, overlay, package_index):
+    package_index.wheel("top", "1.0")
+    upstream.commit({"bin/a.py": BLOCK, "bin/b.sh": "true"})
+    options = ("--scripts", "--overlay", overlay, "--lock-packages")
+    assert list(statuses(sync(*options)).values()) == ["new", "new"]
+    assert set(statuses(sync(*options[:3])).values()) == {"unchanged"}
+    package_index.wheel("top", "2.0")
+    upstream.commit({"bin/a.py": BLOCK.replace("1.0", "2.0")})
+    assert failures(sync(*options[:3])) == {"bin/a.py": "packages_stale"}
+    assert list(statuses(sync(*options)).values()) == ["changed", "unchanged"]
+    assert "top-2.0" in (overlay / "bin/a.py.lock").read_text()
 
 
 SANDBOX = "[sandbox]\nnetwork = false\n"

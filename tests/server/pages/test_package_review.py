@@ -33,7 +33,7 @@ def test_a_stored_lock_that_is_out_of_date_is_pointed_out(sqlite_registry, ada, 
     stale = bundle_of(python_step("six==1.16.0") | {"requirements.txt": "six==1.17.0"})
     with pytest.raises(InputError) as refused:
         publish.publish(registry.context, OPERATOR, "report", stale)
-    assert (refused.value.code, reasons(registry, "report")[0]) == ("stale_lock", "unknown")
+    assert (refused.value.code, reasons(registry, "report")[0]) == ("packages_stale", "unknown")
     # Release 0.2 stored such a bundle.
     monkeypatch.setattr(publish, "require_current_locks", lambda *_: None)
     publish.publish(registry.context, OPERATOR, "report", stale)
