@@ -221,3 +221,17 @@ def test_what_concerns_every_bundle_ends_the_sync(root, cli, sqlite_registry):
     reader = sqlite_registry.env | {"REGISTRY_TOKEN": sqlite_registry.create_token("read")}
     done = cli("sync", root, "--json", env=reader)
     assert (done.code, done.json["code"]) == (77, "missing_scope")
+
+
+def test_check_fails_on_a_lock_file_that_holds_another_version(
+    sync, root, cli, sqlite_registry, monkeypatch
+):
+    monkeypatch.chdir(write_files(root, {"a/SKILL.md": DOC}))
+    sync()
+    sqlite_registry.approve("a")
+    cli("lock", "a", env=sqlite_registry.env)
+    write_files(root, {"a/more.md": ""})
+    sync()
+    sqlite_registry.approve("a")
+    done = sync("--check")
+    assert (done.code, failures(done)) == (1, {"a": "lock_stale"})

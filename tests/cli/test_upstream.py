@@ -203,8 +203,10 @@ def test_a_file_replaces_upstreams_only_at_the_version_that_was_compared(
     options = ("--overlay", overlay, "--lock-packages")
     for theirs in ("# Theirs\n", "# Changed\n"):
         upstream.commit({"a/SKILL.md": DOC, f"a/{path}": theirs})
-        [failure] = sync(*options).json["failed"]
-        assert (failure["code"], (overlay / "a" / path).read_text()) == ("overlay_hides", ours)
+        done = sync(*options)
+        assert failures(done) == {"a": "overlay_hides"}
+        assert (overlay / "a" / path).read_text() == ours
+        [failure] = done.json["failed"]
         with (overlay / ".registry-overlay").open("a") as record:
             record.write(f"# Compared\r\n{failure['line']} \r\n")
         assert sync(*options).code == 0
