@@ -59,10 +59,11 @@ def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
 
 def _require_made_from_script(recipe: Recipe, lock: File) -> None:
     """Publishing compares only the locks that `[packages]` names with what they were made from."""
-    if recipe.manifest and recipe.kind not in locks_of(recipe.bundle, read_step(recipe.bundle)):
-        if found := contradictions(Bundle([lock, recipe.manifest]), recipe.kind, lock):
-            hint = "Lock it again, and publish again: registry packages lock FILE"
-            raise PackagesError(" ".join(found), hint=hint)
+    if not recipe.manifest or recipe.kind in locks_of(recipe.bundle, read_step(recipe.bundle)):
+        return
+    if found := contradictions(Bundle([lock, recipe.manifest]), recipe.kind, lock):
+        hint = "Lock it again, and publish again: registry packages lock FILE"
+        raise PackagesError(" ".join(found), hint=hint)
 
 
 def _build_python(

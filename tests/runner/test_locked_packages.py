@@ -157,9 +157,10 @@ def test_installing_runs_no_code_of_a_package(package_index, tmp_path):
 
 def test_a_lock_that_a_review_cannot_show_is_not_installed(locked, package_index, tmp_path):
     (tmp_path / "more.txt").write_text(locked["requirements.lock"])
-    with pytest.raises(PackagesError, match="cannot be used as a lock"):
+    with pytest.raises(PackagesError) as refused:
         output(locked | {"requirements.lock": f"-r {tmp_path}/more.txt", "s.py": ""}, tmp_path)
     assert package_index.requests == []
+    assert "cannot be used as a lock" in refused.value.message
 
 
 def test_index_settings_reach_the_installer_and_not_the_step(locked, package_index, tmp_path):
