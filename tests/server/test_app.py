@@ -1,6 +1,6 @@
 """The explicit lists of routers and tables leave nothing out."""
 
-import importlib
+import importlib.util
 import pkgutil
 
 import pytest
@@ -16,6 +16,8 @@ from registry.server.db.migrations import TABLE_MODULES
 def definitions():
     """Every module-level value of the server package, by its dotted name."""
     modules = pkgutil.walk_packages(server.__path__, "registry.server.")
+    if not importlib.util.find_spec("fastembed"):  # It has no build for the newest Python.
+        modules = (module for module in modules if not module.name.endswith(".vectors"))
     return {
         f"{module.name.removeprefix('registry.server.')}.{name}": value
         for module in modules
