@@ -58,7 +58,7 @@ def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
 
 
 def _require_made_from_script(recipe: Recipe, lock: File) -> None:
-    """Publishing compares only the locks that `[packages]` names with what they were made from."""
+    """Refuse a lock beside a script whose block contradicts it. Release 0.2 stored such locks."""
     if not recipe.manifest or recipe.kind in locks_of(recipe.bundle, read_step(recipe.bundle)):
         return
     if found := contradictions(Bundle([lock, recipe.manifest]), recipe.kind, lock):

@@ -65,8 +65,10 @@ def test_a_lock_beside_the_script_is_fetched_and_used(project, package_index, tm
     assert package_index.requests == []
     assert len(project.receipts(name, 1)[0]["environments"]) == 1
     files["tool"] = files["tool"].replace('"leaf"', '"leaf==2.0"')
-    refusal = project.refusal(project.add("stale", files=files)[0], "--entry", "tool")
-    assert (refusal["reason"], "leaf==2.0" in refusal["detail"]) == ("packages_failed", True)
+    with pytest.raises(RegistryError) as refused:
+        run_step(program_of(files), tmp_path)
+    assert (refused.value.code, "leaf==2.0" in refused.value.message) == ("packages_failed", True)
+    assert package_index.requests == []
 
 
 @pytest.mark.parametrize("locks", [{}, LOCKED])
