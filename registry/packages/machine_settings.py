@@ -137,7 +137,7 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
     for path in _existing(files) if named != os.devnull else ():
         parser = configparser.RawConfigParser()
         try:
-            parser.read_string(_read(path).decode("utf-8-sig", "replace"))
+            parser.read_string(_read(path).decode("utf-8-sig", "replace").replace("\r", "\n"))
         except configparser.Error:
             # The parser's message quotes the line, which may hold a password.
             raise _unreadable(path, "it is not a valid pip.conf") from None

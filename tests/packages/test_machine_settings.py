@@ -70,7 +70,7 @@ def test_uv_installs_in_the_environment_and_runs_no_package(
     "settings",
     [
         {"PIP_INDEX_URL": "{url}/simple", PIP: "[global]\nindex-url = {public}"},
-        {PIP: "[global]\nindex_url: {url}/simple", SYSTEM_PIP: "[global]\nindex-url = {public}"},
+        {PIP: "[global]\rindex_url: {url}/simple", SYSTEM_PIP: "[global]\nindex-url = {public}"},
         {SYSTEM_PIP: "[global]\nindex-url = {public}\n[install]\nextra-index-url =\n {url}/simple"},
         {"PIP_EXTRA_INDEX_URL": "{url}/simple", "UV_DEFAULT_INDEX": "{public}"},
         {"PIP_INDEX_URL": "{public}", "UV_INDEX_URL": "{url}/simple"},
