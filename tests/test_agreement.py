@@ -7,12 +7,12 @@ import httpx
 import pytest
 
 from registry.client.verifier import check
+from registry.core.bundle import Bundle, File
+from registry.core.names import parse_reference
+from registry.core.statements import LogEntry
+from registry.core.verdict import Decision
 from registry.errors import RegistryError
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import Bundle, File
-from registry.trust.names import parse_reference
-from registry.trust.statements import LogEntry
-from registry.trust.verdict import Decision
 from tests.support.databases import KINDS
 from tests.support.history import History
 from tests.support.random_histories import play

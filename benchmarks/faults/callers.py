@@ -11,17 +11,17 @@ from benchmarks.faults.command import Site
 from registry.client.connection import Request
 from registry.client.settings import read_saved
 from registry.client.transport import HttpTransport
+from registry.content.schemas.receipt import Receipt, ReceiptApproval, ReceiptSeconds
+from registry.core.log import Log
+from registry.core.signatures import LOG_NAMESPACE
+from registry.core.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
+from registry.core.times import format_time
 from registry.home import Home
-from registry.operations.approve import signer_for
-from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptSeconds
+from registry.sdk.approve import signer_for
 from registry.server.auth.sessions import open_session
 from registry.server.context import Context
 from registry.server.settings import ServerSettings
 from registry.testing.keys import SoftwareKey
-from registry.trust.log import Log
-from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Approve, Genesis, LogEntry, Signer, Statement
-from registry.trust.times import format_time
 
 
 class Reply(NamedTuple):

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.faults.callers import Approver, Caller, admin_token, receipt_of
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.servers import Server, fsck_complaint
+from registry.core.bundle import Bundle, File
 from registry.errors import UnreachableError
-from registry.trust.bundle import Bundle, File
 
 
 class _Writes:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
-from registry.trust.bundle import MAX_BUNDLE_BYTES, MAX_FILE_BYTES, Bundle, File
+from registry.core.bundle import MAX_BUNDLE_BYTES, MAX_FILE_BYTES, Bundle, File
 
 Files = dict[str, bytes]
 

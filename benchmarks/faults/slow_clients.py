@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from benchmarks.faults.callers import Approver, Caller, session_cookie
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
-from registry.trust.bundle import MAX_FILE_BYTES, digest_of
+from registry.core.bundle import MAX_FILE_BYTES, digest_of
 
 _PATIENCE_SECONDS = 60
 _SKILL = "---\nname: large\ndescription: A large skill.\n---\n"

@@ -14,20 +14,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.search.baseline import bm25_rankings
-from registry.bench.tables import Columns, read_rows
 from registry.client.session import Session
 from registry.client.settings import load_settings
+from registry.core.bundle import Bundle
 from registry.errors import InputError, RegistryError
 from registry.home import Home
-from registry.operations.bundle_tree import BundleTree
-from registry.operations.catalogue import search
-from registry.operations.publish import publish
-from registry.operations.sync import name_for
+from registry.lab.bench.tables import Columns, read_rows
+from registry.sdk.catalogue import search
+from registry.sdk.publishing.bundle_tree import BundleTree
+from registry.sdk.publishing.publish import publish
+from registry.sdk.publishing.sync import name_for
 from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
 from registry.server.db.migrations import migrate
 from registry.server.settings import ServerSettings
-from registry.trust.bundle import Bundle
 from tests.support.commands import server_process
 from tests.support.databases import KINDS, Postgres
 

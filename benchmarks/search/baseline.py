@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
 
-from registry.bundles.metadata import leading_comment, read_metadata
-from registry.bundles.scripts import scripts_in
-from registry.text.encoding import decode
-from registry.trust.bundle import Bundle
+from registry.content.bundles.metadata import leading_comment, read_metadata
+from registry.content.text.encoding import decode
+from registry.core.bundle import Bundle
+from registry.core.scripts import scripts_in
 
 
 def bm25_rankings(

@@ -8,8 +8,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Table, insert
 
 from benchmarks.faults.callers import receipt_of, signed_approval
-from registry.bundles.metadata import read_metadata
-from registry.bundles.step import Step
+from registry.content.bundles.metadata import read_metadata
+from registry.core.bundle import Bundle, File
+from registry.core.log import Log
+from registry.core.signatures import LOG_NAMESPACE
+from registry.core.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
+from registry.core.step import Step
+from registry.core.times import DAY
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.index import add_text, indexed_row
 from registry.server.context import Context, Transaction
@@ -18,11 +23,6 @@ from registry.server.log.entries import store_entry
 from registry.server.runs import receipts
 from registry.server.runs.routes import Receipt
 from registry.testing.keys import SoftwareKey
-from registry.trust.bundle import Bundle, File
-from registry.trust.log import Log
-from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
-from registry.trust.times import DAY
 from tests.support.skill_trees import THINGS, VERBS
 
 VERSIONS_A_NAME = 10

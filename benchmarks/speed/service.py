@@ -13,7 +13,7 @@ _CALLERS, _RUNS_EACH = 32, 20
 _LOAD = f"""
 import sys, time
 from concurrent.futures import ThreadPoolExecutor
-from registry.remote.call import Runner, Streams
+from registry.runner.remote.call import Runner, Streams
 
 def run(_):
     Runner("unix:{SOCKET}").run({{"ref": sys.argv[1]}}, streams := Streams())

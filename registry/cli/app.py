@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.cli import output, signals
+from registry.core.parsing import did_you_mean
 from registry.errors import InputError, RegistryError
-from registry.text.config import did_you_mean
 
 if TYPE_CHECKING:
     from argparse import Namespace

@@ -12,14 +12,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
-from registry.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
-from registry.review.highlight import Lexed, Syntax, runs_of
-from registry.review.hints import Hint, find_hints
-from registry.review.marks import Marked, mark_lines
-from registry.review.origins import Origin
-from registry.review.packages import LockChange
-from registry.text.escape import escape_hidden, only_stray_bytes
-from registry.trust.bundle import Bundle
+from registry.content.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
+from registry.content.review.highlight import Lexed, Syntax, runs_of
+from registry.content.review.hints import Hint, find_hints
+from registry.content.review.marks import Marked, mark_lines
+from registry.content.review.origins import Origin
+from registry.content.review.packages import LockChange
+from registry.content.text.escape import escape_hidden, only_stray_bytes
+from registry.core.bundle import Bundle
 
 _BOLD, _DIM, _REVERSE, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "7", "31", "32", "33", "36"
 _ALERT = f"{_BOLD};{_YELLOW}"

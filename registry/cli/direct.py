@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from registry.cli import output, signals
 from registry.cli.app import run_reporting_errors
 from registry.cli.context import connect
+from registry.content.schemas.receipt import Receipt
+from registry.core.names import Reference, parse_reference
 from registry.runner.process import Outcome, PassThrough, Streams
 from registry.runner.run import CheckOptions, StepRun, run_step
-from registry.schemas.receipt import Receipt
-from registry.trust.names import Reference, parse_reference
 
 
 def run_plainly(ref: str, entry: str | None, args: Sequence[str]) -> int:

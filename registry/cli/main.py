@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from registry.remote import RUNNER_VARIABLE
+from registry.runner.remote import RUNNER_VARIABLE
 
 # Until `main` starts, Ctrl-C prints a traceback. So this module imports nothing that takes time.
 TYPE_CHECKING = False
@@ -75,7 +75,7 @@ def _pass_unconcerned_hook(words: list[str]) -> None:
     """An agent's hook runs before every shell command, so most of its calls end here."""
     if words[:1] != ["hook"]:
         return
-    from registry.hooks import events, folders
+    from registry.agents.hooks import events, folders
 
     if not words[1:] or words[1] not in folders.AGENTS or {"-h", "--help"} & {*words}:
         return

@@ -8,11 +8,11 @@ from typing import Any
 from registry.cli import output
 from registry.client.lockfile import LOCK_NAME, Lock, find_lock, read_lock
 from registry.client.offline import DEFAULT_MAX_AGE
+from registry.core.names import Reference, parse_reference
+from registry.core.times import MINUTE, format_duration, parse_duration
+from registry.core.verdict import Decision
 from registry.errors import InputError
 from registry.runner.run import CheckOptions
-from registry.trust.names import Reference, parse_reference
-from registry.trust.times import MINUTE, format_duration, parse_duration
-from registry.trust.verdict import Decision
 
 REFERENCE_HELP = "NAME, NAME@approved or NAME@sha256:..."
 _DEFAULT_WAIT = 10 * MINUTE

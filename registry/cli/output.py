@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from registry.client.verifier import DeniedError
+from registry.content.text.escape import escape_hidden, escape_lines
+from registry.core.names import Reference
+from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, UnreachableError
-from registry.text.escape import escape_hidden, escape_lines
-from registry.trust.names import Reference
-from registry.trust.verdict import Decision
 
 if TYPE_CHECKING:
     from argparse import Namespace

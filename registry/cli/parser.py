@@ -10,51 +10,60 @@ from registry.cli.options import add_json
 from registry.errors import InputError
 
 #: Every command, under the heading that `registry --help --all` prints. Each name maps to the
-#: module in `registry.cli.commands` that defines its `configure_NAME` function.
+#: module that defines its `configure_NAME` function. A leading dot means `registry.cli.commands`.
 COMMANDS = {
     "Get started": {
-        "demo": "serve",
-        "serve": "serve",
-        "init": "setup",
-        "login": "setup",
-        "status": "setup",
-        "doctor": "setup",
+        "demo": ".serve",
+        "serve": ".serve",
+        "init": ".setup",
+        "login": ".setup",
+        "status": ".setup",
+        "doctor": ".setup",
     },
     "Publish and find": {
-        "new": "new",
-        "publish": "publish",
-        "sync": "sync",
-        "digest": "publish",
-        "packages": "packages",
-        "search": "browse",
-        "show": "browse",
-        "diff": "browse",
+        "new": ".new",
+        "publish": ".publish",
+        "sync": ".sync",
+        "digest": ".publish",
+        "packages": ".packages",
+        "search": ".browse",
+        "show": ".browse",
+        "diff": ".browse",
     },
-    "Review": {"approve": "review", "reject": "review", "revoke": "review", "purge": "review"},
-    "Run": {"check": "run", "run": "run", "health": "health", "lock": "health", "fetch": "health"},
+    "Review": {"approve": ".review", "reject": ".review", "revoke": ".review", "purge": ".review"},
+    "Run": {
+        "check": ".run",
+        "run": ".run",
+        "health": ".health",
+        "lock": ".health",
+        "fetch": ".health",
+    },
     "Connect agents": {
-        "setup": "agent_setup",
-        "mcp": "install",
-        "install": "install",
-        "verify": "install",
-        "hook": "agents",
-        "completion": "setup",
+        "setup": ".agent_setup",
+        "mcp": ".install",
+        "install": ".install",
+        "verify": ".install",
+        "hook": ".agents",
+        "completion": ".setup",
     },
-    "Build and measure": {"graph": "graph", "bench": "bench"},
+    "Build and measure": {
+        "graph": "registry.lab.commands.graph",
+        "bench": "registry.lab.commands.bench",
+    },
     "Govern": {
-        "approver": "approver",
-        "policy": "policy",
-        "token": "token",
-        "activity": "browse",
-        "receipts": "receipts",
-        "log": "log",
+        "approver": ".approver",
+        "policy": ".policy",
+        "token": ".token",
+        "activity": ".browse",
+        "receipts": ".receipts",
+        "log": ".log",
     },
     "Operate": {
-        "runner": "runner",
-        "backup": "database",
-        "restore": "database",
-        "fsck": "database",
-        "reset-trust": "database",
+        "runner": ".runner",
+        "backup": ".database",
+        "restore": ".database",
+        "fsck": ".database",
+        "reset-trust": ".database",
     },
 }
 #: What plain `registry --help` shows: the way from an empty machine to an agent that runs a step.
@@ -150,6 +159,6 @@ def _parse_path(text: str) -> Path:
 
 def _load_configure(name: str) -> Configure:
     """Import the function that adds a command's arguments. Its docstring is the command's help."""
-    module = importlib.import_module(f"registry.cli.commands.{_MODULES[name]}")
+    module = importlib.import_module(_MODULES[name], "registry.cli.commands")
     configure: Configure = getattr(module, f"configure_{name.replace('-', '_')}")
     return configure

@@ -9,10 +9,10 @@ import select
 import sys
 
 from registry.errors import RegistryError
-from registry.remote import frames
-from registry.remote.call import Runner
-from registry.remote.connection import Json, Streams
-from registry.remote.peek import peek, peek_to_end
+from registry.runner.remote import frames
+from registry.runner.remote.call import Runner
+from registry.runner.remote.connection import Json, Streams
+from registry.runner.remote.peek import peek, peek_to_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class StandardStreams(Streams):
 
     def on_wait(self, verdict: Json) -> None:
         from registry.cli.options import print_waiting
-        from registry.trust.verdict import Decision
+        from registry.core.verdict import Decision
 
         print_waiting(Decision.from_json(verdict))
 
@@ -116,7 +116,7 @@ def exit_code_of(answer: Json) -> int:
     """Report how the run ended, unless all went well. A refusal is raised."""
     if not answer["allowed"]:
         from registry.client.verifier import DeniedError
-        from registry.trust.verdict import Decision
+        from registry.core.verdict import Decision
 
         raise DeniedError(Decision.from_json(answer))
     name, lines = answer["name"], []

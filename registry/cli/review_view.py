@@ -11,20 +11,20 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TextIO, cast
 
-from registry.bundles.graph_steps import needed_by
-from registry.bundles.step import read_step
 from registry.cli import output
 from registry.cli.commands.browse import source_lines
 from registry.cli.diff_view import print_comparison
 from registry.client.session import Session
+from registry.content.review.evidence import approval_warnings, check_lines
+from registry.content.review.origins import Origins
+from registry.content.text.escape import escape_hidden
+from registry.core.bundle import Bundle
+from registry.core.graph_steps import needed_by
+from registry.core.statements import Item
+from registry.core.step import read_step
 from registry.errors import RegistryError
-from registry.operations.approve import changes_in
-from registry.operations.evidence import read_evidence
-from registry.review.evidence import approval_warnings, check_lines
-from registry.review.origins import Origins
-from registry.text.escape import escape_hidden
-from registry.trust.bundle import Bundle
-from registry.trust.statements import Item
+from registry.sdk.approve import changes_in
+from registry.sdk.evidence import read_evidence
 
 
 def print_items(

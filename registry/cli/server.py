@@ -15,6 +15,7 @@ from uvicorn.supervisors import Multiprocess
 from registry.cli import output
 from registry.cli.context import open_database
 from registry.client.settings import read_saved, save, save_pin_if_none, settings_path
+from registry.content.text.urls import normal_url, passkey_problem
 from registry.errors import ConflictError, InputError
 from registry.home import find_home
 from registry.server.app import create_app, listen, uvicorn_config
@@ -24,7 +25,6 @@ from registry.server.log.append import create_setup_link
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.settings import read_settings
 from registry.server.telemetry import SHARED_FOLDER, log_as_json
-from registry.text.urls import normal_url, passkey_problem
 
 # Workers are new processes, and learn from this variable which saved URL is their own.
 _OWN_URL = "_REGISTRY_OWN_URL"

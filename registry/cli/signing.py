@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from registry.cli import output
 from registry.cli.options import add_ssh_key
 from registry.client.session import Session
+from registry.content.review.describe import describe
+from registry.content.review.trust_changes import Credential, Effects, effects_of, require_signable
+from registry.core.governance import people_in
+from registry.core.log import Log
+from registry.core.statements import Statement, TrustChange, type_of
 from registry.errors import ConflictError, InputError
-from registry.operations import approve
-from registry.operations.approve import SshKey
-from registry.review.describe import describe
-from registry.review.trust_changes import Credential, Effects, effects_of, require_signable
-from registry.trust.governance import people_in
-from registry.trust.log import Log
-from registry.trust.statements import Statement, TrustChange, type_of
+from registry.sdk import approve
+from registry.sdk.approve import SshKey
 
 
 def add_signing(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:

@@ -7,8 +7,8 @@ from pathlib import Path
 from registry.client.endpoints import Endpoints
 from registry.client.files import write_atomically
 from registry.client.http import text_in
+from registry.core.bundle import Bundle, File, Listing, digest_of
 from registry.errors import CorruptError, NotFoundError
-from registry.trust.bundle import Bundle, File, Listing, digest_of
 
 _Fetch = Callable[[Endpoints, str], bytes]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from registry.client.log import LogStore
 from registry.client.user_files import replace_seen
+from registry.core.canonical_json import MAX_INTEGER
+from registry.core.names import Reference, parse_digest, parse_name
+from registry.core.parsing import Table, decode_text, parse_toml
+from registry.core.statements import Head
 from registry.errors import InputError, RegistryError, TrustError
-from registry.text.config import Table, decode_text, parse_toml
-from registry.trust.encoding import MAX_INTEGER
-from registry.trust.names import Reference, parse_digest, parse_name
-from registry.trust.statements import Head
 
 LOCK_NAME = "registry.lock"
 FORMAT = 1

@@ -12,9 +12,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from registry.client.endpoints import Endpoints, Json
+from registry.core.log import Log
+from registry.core.statements import Head, LogEntry, Statement
 from registry.errors import ConflictError, RegistryError, TrustError
-from registry.trust.log import Log
-from registry.trust.statements import Head, LogEntry, Statement
 
 # Entries on keys and policy are indexed under this, which is not a name.
 _TRUST = ""

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from registry.core.bundle import digest_of
 from registry.errors import RegistryError
-from registry.trust.bundle import digest_of
 
 
 def read_unmarked(path: Path) -> bytes | None:

@@ -11,12 +11,12 @@ from registry.client.connection import Request, Response
 from registry.client.files import write_atomically
 from registry.client.http import text_in
 from registry.client.marks import mark_outdated, read_unmarked, require_markable
+from registry.core.bundle import digest_of
+from registry.core.log import Log
+from registry.core.names import Reference
+from registry.core.times import DAY, format_duration, format_time, parse_time
+from registry.core.verdict import CLOCK_TOLERANCE, Reason
 from registry.errors import RegistryError, UnreachableError
-from registry.trust.bundle import digest_of
-from registry.trust.log import Log
-from registry.trust.names import Reference
-from registry.trust.times import DAY, format_duration, format_time, parse_time
-from registry.trust.verdict import CLOCK_TOLERANCE, Reason
 
 DEFAULT_MAX_AGE = 7 * DAY
 

@@ -19,9 +19,9 @@ from registry.client.endpoints import Endpoints
 from registry.client.files import temporary_beside, write_atomically
 from registry.client.session import Session
 from registry.client.settings import Settings
+from registry.content.schemas.receipt import SIGHTINGS, Receipt
+from registry.core.bundle import digest_of
 from registry.errors import ForbiddenError, RegistryError
-from registry.schemas.receipt import SIGHTINGS, Receipt
-from registry.trust.bundle import digest_of
 
 #: How many queued receipts go with a new one. A small batch keeps the request quick.
 _BATCH_SIZE = 25

@@ -12,9 +12,9 @@ from registry.client.log import LogStore, follow
 from registry.client.offline import NoTransport, OfflineState
 from registry.client.settings import Settings
 from registry.client.transport import HttpTransport, Transport
-from registry.trust.bundle import Bundle
-from registry.trust.log import Log
-from registry.trust.statements import Head
+from registry.core.bundle import Bundle
+from registry.core.log import Log
+from registry.core.statements import Head
 
 _MAX_EXCERPTS = 2000
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from registry.client.files import write_atomically
 from registry.client.user_files import make_folders, replace_seen
+from registry.content.text.urls import DEFAULT_URL, normal_url
+from registry.core.names import parse_digest
+from registry.core.parsing import Table, decode_text, parse_toml
 from registry.errors import InputError, TrustError
 from registry.home import Home, find_home
-from registry.text.config import Table, decode_text, parse_toml
-from registry.text.urls import DEFAULT_URL, normal_url
-from registry.trust.names import parse_digest
 
 #: If it exists, it lists the only pins that this machine accepts. No setting changes this path.
 SYSTEM_PINS = Path("/etc/script-registry/pins")

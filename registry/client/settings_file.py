@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from registry.client import jsonc, toml_edit
+from registry.core.parsing import parse_json, parse_toml
 from registry.errors import InputError
-from registry.text import jsonc, toml_edit
-from registry.text.config import parse_json, parse_toml
 
 _CODE = "bad_agent_settings"
 

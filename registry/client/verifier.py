@@ -4,19 +4,19 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from registry.bundles.step import Step, read_step, requirements_of
 from registry.client import offline
 from registry.client.endpoints import Json
 from registry.client.http import text_in
 from registry.client.log import LogStore, follow
 from registry.client.session import Session
+from registry.core.bundle import Bundle
+from registry.core.log import Log
+from registry.core.names import DIGEST, Reference
+from registry.core.statements import Head
+from registry.core.step import Step, read_step, requirements_of
+from registry.core.times import LATEST, parse_time
+from registry.core.verdict import Decision, HealthResult, Reason, Requirements, decide
 from registry.errors import CorruptError, InputError, NotFoundError, RegistryError, UnreachableError
-from registry.trust.bundle import Bundle
-from registry.trust.log import Log
-from registry.trust.names import DIGEST, Reference
-from registry.trust.statements import Head
-from registry.trust.times import LATEST, parse_time
-from registry.trust.verdict import Decision, HealthResult, Reason, Requirements, decide
 
 #: The reasons that are given to approved content. At most its health stands in the way.
 TRUSTED = (Reason.OK, Reason.HEALTH_FAILING, Reason.HEALTH_UNKNOWN)

@@ -5,9 +5,9 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.bundles.scripts import EntryPoint, choose_entry
-from registry.bundles.step import Check, Neuter
 from registry.client.git import scratch_environment
+from registry.core.scripts import EntryPoint, choose_entry
+from registry.core.step import Check, Neuter
 from registry.errors import InputError
 from registry.runner.environment import missing_to_start
 from registry.runner.execute import execute_copy, require_needs

@@ -10,7 +10,9 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from registry.bundles.scripts import (
+from registry.core.bundle import Bundle, File, digest_of
+from registry.core.names import short
+from registry.core.scripts import (
     EntryPoint,
     choose_entry,
     entry_source,
@@ -20,13 +22,11 @@ from registry.bundles.scripts import (
     script_block,
     scripts_in,
 )
-from registry.bundles.step import Locks
+from registry.core.step import Locks
+from registry.core.verdict import Reason
 from registry.errors import RegistryError
-from registry.packages.installers import search_path
+from registry.runner.packages.installers import search_path
 from registry.runner.program import PrivateCopy, Program, dependency_digests
-from registry.trust.bundle import Bundle, File, digest_of
-from registry.trust.names import short
-from registry.trust.verdict import Reason
 
 LOCK_HINT = "Lock them, and publish again: registry packages lock FOLDER (or FILE, for one script)"
 

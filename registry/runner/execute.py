@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from registry.bundles.scripts import EntryPoint
+from registry.core.scripts import EntryPoint
 from registry.errors import InputError, RegistryError
 from registry.runner.environment import (
     command_for,

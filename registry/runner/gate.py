@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.scripts import EntryPoint, choose_entry, scripts_in
 from registry.client.session import Session
 from registry.client.verifier import TRUSTED, DeniedError, Verifier, refusal_for, verify
+from registry.core.names import Reference
+from registry.core.scripts import EntryPoint, choose_entry, scripts_in
+from registry.core.verdict import Decision, Reason
 from registry.errors import InputError, RegistryError
 from registry.runner import health
 from registry.runner.environment import (
@@ -22,8 +24,6 @@ from registry.runner.health import LocalHealth
 from registry.runner.process import Outcome, Streams
 from registry.runner.program import PackageOptions, Program
 from registry.runner.receipts import Stopwatch
-from registry.trust.names import Reference
-from registry.trust.verdict import Decision, Reason
 
 #: Takes approved content, and returns it as it may run and with its variables, or raises.
 Admit = Callable[[Program], tuple[Program, Mapping[str, str]]]

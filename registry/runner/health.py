@@ -10,10 +10,10 @@ from registry.client import outbox
 from registry.client.files import write_atomically
 from registry.client.marks import mark_outdated, read_unmarked
 from registry.client.session import Session
+from registry.core.times import DAY
+from registry.core.verdict import HealthResult
 from registry.errors import ForbiddenError, RegistryError
 from registry.runner.program import Program
-from registry.trust.times import DAY
-from registry.trust.verdict import HealthResult
 
 _LIFETIME = DAY
 #: Below the server's limit, yet enough for the maximum number of checks without details.

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from registry.bundles.step import Sandbox, read_step, split_variable
 from registry.client import outbox
 from registry.client.session import Session
+from registry.core.bundle import Bundle
+from registry.core.names import Reference, parse_name
+from registry.core.statements import Pair
+from registry.core.step import Sandbox, read_step, split_variable
+from registry.core.verdict import AWAITING_APPROVAL, REVOKED_OR_REJECTED, Reason
 from registry.errors import RegistryError
 from registry.runner import gate
 from registry.runner.checks import CheckReport, run_checks
 from registry.runner.environment import missing_needs
 from registry.runner.health import LocalHealth, truncate_details
 from registry.runner.program import Confinement, PackageOptions, Program
-from registry.trust.bundle import Bundle
-from registry.trust.names import Reference, parse_name
-from registry.trust.statements import Pair
-from registry.trust.verdict import AWAITING_APPROVAL, REVOKED_OR_REJECTED, Reason
 
 #: These reasons mean that a step may not or cannot run here, not that it is unhealthy.
 _SKIPPED = (

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.home import find_home
-from registry.packages.environments import (
+from registry.runner.packages.environments import (
     STARTUP_VARIABLE,
     Environment,
     built,
@@ -21,14 +21,14 @@ from registry.packages.environments import (
     not_fetched,
     recipes_of,
 )
-from registry.packages.installers import (
+from registry.runner.packages.installers import (
     Installer,
     PackagesError,
     find_installer,
     is_index_setting,
     show_progress,
 )
-from registry.packages.store import Store
+from registry.runner.packages.store import Store
 from registry.runner.process import pause
 from registry.runner.program import PrivateCopy, Program
 from registry.runner.shims import STARTUP, write_shim

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.scripts import interpreter_of
-from registry.bundles.step import Neuter, Step
+from registry.core.bundle import Bundle, File
+from registry.core.parsing import parse_json, parse_toml
+from registry.core.scripts import interpreter_of
+from registry.core.step import Neuter, Step
 from registry.errors import InputError
 from registry.runner.environment import find_program, step_environment
 from registry.runner.process import Captured, Command, Outcome, launch
 from registry.runner.program import Program, private_copy
-from registry.text.config import parse_json, parse_toml
-from registry.trust.bundle import Bundle, File
 
 _SYNTAX_SECONDS = 60
 _COMPILE = "import sys; compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec')"

@@ -7,12 +7,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from registry.bundles.scripts import interpreter_of
-from registry.bundles.step import Step, step_variable
 from registry.client.files import write_bundle
+from registry.core.bundle import Bundle
+from registry.core.scripts import interpreter_of
+from registry.core.step import Step, step_variable
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
-from registry.trust.bundle import Bundle
 
 
 class PackageOptions(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from registry.client.files import temporary_beside, write_atomically
+from registry.content.schemas.receipt import ReceiptSeconds
 from registry.home import Home
-from registry.schemas.receipt import ReceiptSeconds
 
 _KEY_BYTES = 32
 

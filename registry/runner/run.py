@@ -15,15 +15,15 @@ from registry.client.lockfile import Lock
 from registry.client.offline import DEFAULT_MAX_AGE
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for
+from registry.content.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
+from registry.core.names import Reference
+from registry.core.times import format_time
+from registry.core.verdict import AWAITING_APPROVAL, Decision, Reason
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, process, receipts
 from registry.runner.process import Captured, Outcome, PassThrough, Streams
 from registry.runner.program import Program
 from registry.runner.receipts import Stopwatch
-from registry.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
-from registry.trust.names import Reference
-from registry.trust.times import format_time
-from registry.trust.verdict import AWAITING_APPROVAL, Decision, Reason
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _NO_INPUT = Captured()

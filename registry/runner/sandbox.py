@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.bundles.step import Sandbox, split_variable
+from registry.core.step import Sandbox, split_variable
 from registry.errors import InputError, RegistryError
 from registry.home import find_home
 from registry.runner.environment import find_program, step_environment

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from registry.bundles.scripts import lacks_lock
+from registry.core.scripts import lacks_lock
 from registry.runner.environment import LOCK_HINT, find_program
 from registry.runner.program import PrivateCopy
 

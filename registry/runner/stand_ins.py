@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from registry.bundles.step import Check, split_variable
+from registry.core.step import Check, split_variable
 from registry.runner.environment import find_program
 from registry.runner.process import Command
 from registry.runner.program import PrivateCopy, Program

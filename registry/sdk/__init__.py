@@ -1,1 +1,1 @@
-"""The Python clients that `registry` exports."""
+"""What a user does: publish, sync, approve, install and recover. `Client` is its front."""

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Self, TypeVar
 
-from registry.operations.catalogue import SEARCH_LIMIT
 from registry.runner import process
 from registry.runner.run import CheckOptions
+from registry.sdk.catalogue import SEARCH_LIMIT
 from registry.sdk.client import Client, PathLike, Source, closed_error, connection_of
 from registry.sdk.results import OUTPUT_LIMIT, Details, Match, Published, RunResult, Verdict
 

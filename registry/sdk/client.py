@@ -11,14 +11,17 @@ from registry.client import verifier
 from registry.client.lockfile import Lock, read_lock
 from registry.client.session import Session
 from registry.client.settings import load_settings
+from registry.core.bundle import Bundle, File
+from registry.core.names import parse_name, parse_reference
 from registry.errors import InputError
-from registry.operations import catalogue, publish
-from registry.operations.catalogue import SEARCH_LIMIT
-from registry.operations.publish import LocalBundle, read_path
-from registry.remote import RUNNER_VARIABLE
-from registry.remote.call import Runner, run_request
 from registry.runner.process import Captured
+from registry.runner.remote import RUNNER_VARIABLE
+from registry.runner.remote.call import Runner, run_request
 from registry.runner.run import CheckOptions, WaitTimedOutError, check_step, run_step
+from registry.sdk import catalogue
+from registry.sdk.catalogue import SEARCH_LIMIT
+from registry.sdk.publishing import publish
+from registry.sdk.publishing.publish import LocalBundle, read_path
 from registry.sdk.remote import run_remotely
 from registry.sdk.results import (
     OUTPUT_LIMIT,
@@ -31,8 +34,6 @@ from registry.sdk.results import (
     Verdict,
     public_verdict,
 )
-from registry.trust.bundle import Bundle, File
-from registry.trust.names import parse_name, parse_reference
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Mapping[str, str | bytes]

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from registry.core.verdict import Decision
 from registry.errors import RegistryError
-from registry.remote.call import Runner
-from registry.remote.connection import Json, Streams
 from registry.runner.process import Captured, pause
+from registry.runner.remote.call import Runner
+from registry.runner.remote.connection import Json, Streams
 from registry.sdk.results import RefusedError, RunResult, public_verdict
-from registry.trust.verdict import Decision
 
 
 class _Cancellable(Streams):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from registry.core.verdict import Decision, Reason
 from registry.errors import RegistryError
-from registry.trust.verdict import Decision, Reason
 
 #: The bytes that a run captures from each stream, unless the caller chooses.
 OUTPUT_LIMIT = 16 * 2**20

@@ -7,6 +7,8 @@ from functools import cached_property
 
 from sqlalchemy import Connection
 
+from registry.core.log import Log
+from registry.core.verdict import Requirements
 from registry.errors import ConflictError
 from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
@@ -22,8 +24,6 @@ from registry.server.db.state import (
     read_state,
 )
 from registry.server.settings import ServerSettings
-from registry.trust.log import Log
-from registry.trust.verdict import Requirements
 
 
 class Context:

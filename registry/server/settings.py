@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from registry.content.text.urls import DEFAULT_URL, normal_url
+from registry.core.names import parse_prefix
+from registry.core.times import DAY, parse_duration
 from registry.errors import InputError
 from registry.home import find_home
-from registry.text.urls import DEFAULT_URL, normal_url
-from registry.trust.names import parse_prefix
-from registry.trust.times import DAY, parse_duration
 
 
 def _local_database() -> str:

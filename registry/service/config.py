@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.core.names import parse_prefix, under_prefix
+from registry.core.parsing import Table, parse_toml
 from registry.errors import ForbiddenError, InputError
 from registry.runner.environment import is_withheld
-from registry.text.config import Table, parse_toml
-from registry.trust.names import parse_prefix, under_prefix
 
 TOKEN_PREFIX = "token:"
 #: Beside the config, the file from which systemd gives the service its variables.

@@ -9,7 +9,7 @@ from pathlib import Path
 import registry
 from registry.errors import InputError
 from registry.home import Home
-from registry.operations.permissions import (
+from registry.sdk.file_access import (
     ANYONE,
     Account,
     account_of,

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from registry.core.bundle import digest_of
 from registry.errors import InputError, RegistryError
-from registry.remote.connection import Json
-from registry.remote.transfer import (
+from registry.runner.remote.connection import Json
+from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
     FileReader,
@@ -19,7 +20,6 @@ from registry.remote.transfer import (
 )
 from registry.service.request import Request
 from registry.service.secrets import Secrets
-from registry.trust.bundle import digest_of
 
 
 class StepFolder:

@@ -5,17 +5,17 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from registry.bundles.manifests import unlocked_manifests
-from registry.bundles.scripts import choose_entry
-from registry.bundles.step import Sandbox, split_variable
+from registry.core.manifests import unlocked_manifests
+from registry.core.scripts import choose_entry
+from registry.core.step import Sandbox, split_variable
+from registry.core.verdict import Reason
 from registry.errors import ForbiddenError, InputError, RegistryError
-from registry.remote.transfer import is_within
 from registry.runner.program import Confinement, Program
+from registry.runner.remote.transfer import is_within
 from registry.service.config import BASE_VARIABLES, Allow, Config, not_allowed
 from registry.service.exposure import callers_of, require_private
 from registry.service.request import Request
 from registry.service.secrets import read_secret
-from registry.trust.verdict import Reason
 
 #: What Git, Python, Node, make and their like load from the current folder without being asked.
 _LOADED_UNASKED = re.compile(

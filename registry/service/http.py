@@ -19,9 +19,9 @@ from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi, text_in
 from registry.client.transport import HttpTransport
 from registry.errors import RegistryError, UnauthorizedError
-from registry.remote import frames
-from registry.remote.connection import Json
 from registry.runner.process import Cancelled, cancelled_by
+from registry.runner.remote import frames
+from registry.runner.remote.connection import Json
 from registry.server.http.middleware import read_body
 from registry.server.http.routing import problem_for
 from registry.service.answer import json_pieces, json_size

@@ -13,12 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from registry.client.files import write_atomically
+from registry.core.bundle import digest_of
+from registry.core.times import DAY, MINUTE
 from registry.errors import ConflictError, RegistryError, UnreachableError
-from registry.remote.connection import Json
-from registry.remote.transfer import uncollected
+from registry.runner.remote.connection import Json
+from registry.runner.remote.transfer import uncollected
 from registry.service.answer import json_size
-from registry.trust.bundle import digest_of
-from registry.trust.times import DAY, MINUTE
 
 LIFETIME = 7 * DAY
 #: For each caller.

@@ -10,10 +10,10 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from registry.mcp import tools
-from registry.mcp.project import Project
-from registry.mcp.server import READS, RUNS, add_tool, new_server
-from registry.remote import frames
+from registry.agents.mcp import tools
+from registry.agents.mcp.project import Project
+from registry.agents.mcp.server import READS, RUNS, add_tool, new_server
+from registry.runner.remote import frames
 from registry.runner.run import CheckOptions
 from registry.sdk.async_client import AsyncClient
 from registry.sdk.remote import result_of

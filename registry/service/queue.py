@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 
 from registry.errors import UnreachableError
-from registry.remote.frames import MAX_REQUEST_BYTES
 from registry.runner.process import pause
+from registry.runner.remote.frames import MAX_REQUEST_BYTES
 
 _POLL_SECONDS = 0.05
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from registry.errors import InputError
-from registry.remote import frames
-from registry.remote.connection import Json
 from registry.runner.process import Started, pause
+from registry.runner.remote import frames
+from registry.runner.remote.connection import Json
 from registry.service.config import Limits
 from registry.service.secrets import Masker, Secrets
 from registry.service.stdin import StepInput

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.client.lockfile import LOCK_NAME, Lock
+from registry.core.bundle import digest_of
+from registry.core.names import Reference, parse_digest, parse_reference
+from registry.core.parsing import Table, parse_json
+from registry.core.statements import Head
 from registry.errors import InputError, TooLargeError
-from registry.remote.transfer import MAX_FILES, inner_path, require_within_limits
-from registry.text.config import Table, parse_json
-from registry.trust.bundle import digest_of
-from registry.trust.names import Reference, parse_digest, parse_reference
-from registry.trust.statements import Head
+from registry.runner.remote.transfer import MAX_FILES, inner_path, require_within_limits
 
 _SOURCE = "The request"
 _MAX_KEY_LENGTH = 200

@@ -14,12 +14,13 @@ from registry.client import outbox
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
+from registry.core.verdict import Decision
 from registry.errors import ForbiddenError, RegistryError, UnauthorizedError, UnreachableError
-from registry.remote import frames
-from registry.remote.connection import Json
 from registry.runner.cleanup import remove_folder
 from registry.runner.process import Relayed
 from registry.runner.program import Program
+from registry.runner.remote import frames
+from registry.runner.remote.connection import Json
 from registry.runner.run import CheckOptions, StepRun, run_step
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.folder import StepFolder
@@ -29,7 +30,6 @@ from registry.service.queue import Place, RunQueue
 from registry.service.relay import Channel, Relay
 from registry.service.request import Request
 from registry.service.secrets import Secrets
-from registry.trust.verdict import Decision
 
 _REFUSED_TOKEN = "The registry refuses the runner service's own token."
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote
 
+from registry.core.parsing import decode_text
 from registry.errors import InputError
-from registry.text.config import decode_text
 
 MASK = b"***"
 MAX_SECRET_BYTES = 2**16

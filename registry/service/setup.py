@@ -15,7 +15,7 @@ from typing import NamedTuple
 import registry
 from registry.client.user_files import make_folders, replace_seen
 from registry.errors import InputError
-from registry.operations.permissions import ANYONE, account_of, can_read
+from registry.sdk.file_access import ANYONE, account_of, can_read
 from registry.service.config import SETTINGS_NAME, TOKEN_PREFIX, uid_of
 from registry.service.exposure import require_fixed_programs
 

@@ -9,8 +9,8 @@ import termios
 from collections.abc import Callable
 from typing import IO, Any
 
-from registry.remote import frames
-from registry.remote.connection import Json
+from registry.runner.remote import frames
+from registry.runner.remote.connection import Json
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 

@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from registry.errors import InputError, RegistryError
-from registry.remote import frames
-from registry.remote.connection import Json, problem_of
 from registry.runner.process import Cancelled, cancelled_by, pause
+from registry.runner.remote import frames
+from registry.runner.remote.connection import Json, problem_of
 from registry.service.queue import Place
 from registry.service.relay import Channel
 from registry.service.request import parse_request

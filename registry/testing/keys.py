@@ -21,10 +21,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from registry import server
-from registry.trust import ssh
-from registry.trust.encoding import Json, to_base64
-from registry.trust.keys import RSA_EXPONENT, Key
-from registry.trust.signatures import (
+from registry.core import ssh
+from registry.core.canonical_json import Json, to_base64
+from registry.core.keys import RSA_EXPONENT, Key
+from registry.core.signatures import (
     USER_PRESENT,
     USER_VERIFIED,
     passkey_signature,

@@ -20,18 +20,19 @@ from starlette.types import ASGIApp
 
 from registry.client.session import Session
 from registry.client.settings import load_settings
+from registry.core.names import parse_name, parse_reference
 from registry.errors import UnreachableError
 from registry.home import Home
-from registry.operations import approve, publish
-from registry.operations.approve import prepare_review
+from registry.sdk import approve
+from registry.sdk.approve import prepare_review
 from registry.sdk.client import Client, Source, read_source
+from registry.sdk.publishing import publish
 from registry.server.app import create_app, listen, uvicorn_config
 from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
 from registry.server.db.migrations import migrate
 from registry.server.settings import ServerSettings
 from registry.testing.keys import SoftwareKey
-from registry.trust.names import parse_name, parse_reference
 
 _POLL_SECONDS = 0.005
 _DEFAULT_REASON = "no longer trusted"

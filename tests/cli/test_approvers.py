@@ -3,11 +3,11 @@
 import threading
 import time
 
-from registry.operations.approve import SshKey
+from registry.core.signatures import ENROL_NAMESPACE
+from registry.core.statements import enrolment_message
+from registry.sdk.approve import SshKey
 from registry.server.auth import invitations
 from registry.testing.keys import SoftwareKey
-from registry.trust.signatures import ENROL_NAMESPACE
-from registry.trust.statements import enrolment_message
 from tests.support.registries import EDITED, HELLO, head_seq, reasons, set_rule
 from tests.support.teams import key_id, trust_of
 

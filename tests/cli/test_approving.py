@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from registry.operations.approve import SshKey
-from registry.trust.times import DAY, parse_time
+from registry.core.times import DAY, parse_time
+from registry.sdk.approve import SshKey
 from tests.support.registries import EDITED, HELLO, head_seq, reasons, set_rule
 from tests.support.teams import trust_of
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from registry.cli.diff_view import print_comparison
-from registry.review.diff import compare
-from registry.trust.bundle import Bundle, File
+from registry.content.review.diff import compare
+from registry.core.bundle import Bundle, File
 
 
 class Terminal(io.StringIO):

@@ -3,7 +3,7 @@
 import json
 import time
 
-from registry.bundles.step import MAX_CHECK_NAME_LENGTH
+from registry.core.step import MAX_CHECK_NAME_LENGTH
 from registry.runner import health
 from registry.runner.checks import MAX_DETAIL_LENGTH
 from registry.server.verdicts.routes import MAX_CHECKS_BYTES

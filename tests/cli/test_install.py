@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from registry.operations import install
-from registry.operations.installed_skills import skills_in, update_skills
+from registry.sdk.skills import install
+from registry.sdk.skills.installed_skills import skills_in, update_skills
 from tests.support.projects import shift_clock
 from tests.support.repositories import git, new_repository
 from tests.support.skill_trees import skill_doc, write_files

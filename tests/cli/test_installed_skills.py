@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from registry.cli.commands import agents
-from registry.operations import install
-from registry.operations.publish import read_path
+from registry.sdk.publishing.publish import read_path
+from registry.sdk.skills import install
 from tests.support.databases import free_port
 from tests.support.skill_trees import skill_doc, write_files
 

@@ -12,7 +12,7 @@ HEAVY = {"asyncio", "dataclasses", "inspect", "logging", "concurrent", "difflib"
 HEAVY |= {"email", "ssl"}
 ALLOWED_PACKAGES = {"registry", "cryptography", "httptools", "_cffi_backend", "_openssl"}
 NOT_FOR_HELP = {"chardet", "fastapi", "httpx", "mcp", "numpy", "pydantic", "rich", "scipy"}
-LAZY = ("registry.server", "registry.workflow", "registry.bench", "registry.models")
+LAZY = ("registry.server", "registry.lab.graphs", "registry.lab.bench", "registry.lab.models")
 PROGRAM = """
 import sys
 before = set(sys.modules)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.operations import lock
+from registry.sdk import lockfile_updates as lock
 from tests.support.projects import CHECK, SCRIPTS
 
 LOCK = Path("registry.lock")

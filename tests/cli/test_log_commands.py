@@ -3,7 +3,7 @@ import shutil
 from sqlalchemy import text
 
 from registry.client import settings
-from registry.operations.approve import SshKey
+from registry.sdk.approve import SshKey
 from tests.support.recovery import openssh_verifies
 from tests.support.registries import HELLO, enrol
 

@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 
-from registry.bundles.packages import read_lock
-from registry.packages.machine_settings import PYPI
-from registry.trust.bundle import File
+from registry.content.bundles.packages import read_lock
+from registry.core.bundle import File
+from registry.runner.packages.machine_settings import PYPI
 from tests.support.locks import package_lock
 from tests.support.package_index import npm_lock
 from tests.support.skill_trees import write_files

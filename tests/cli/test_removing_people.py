@@ -4,11 +4,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from registry.core.statements import Remove, Statement
 from registry.errors import ConflictError
-from registry.operations.approve import SshKey, prove_holder
+from registry.sdk.approve import SshKey, prove_holder
 from registry.server.auth.sessions import find_session_user
 from registry.server.auth.tokens import create_token
-from registry.trust.statements import Remove, Statement
 from tests.support.pages import page_client, signed_in_client
 from tests.support.registries import HELLO, enrol, head_seq, http_client, reasons, set_rule
 from tests.support.teams import key_id, trust_of

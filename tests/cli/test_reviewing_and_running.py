@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from registry.operations.approve import SshKey
+from registry.sdk.approve import SshKey
 from tests.support.commands import COMMAND, run_command
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, reasons
 

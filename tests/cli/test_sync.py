@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.operations.publish import read_path
-from registry.operations.sync import name_for
+from registry.core.names import is_name
+from registry.sdk.publishing.publish import read_path
+from registry.sdk.publishing.sync import name_for
 from registry.server.db.state import events_before
-from registry.trust.names import is_name
 from tests.support.skill_trees import skill_doc, write_files, write_skill_tree
 
 # Joined here, so that no scanner takes this file for a leak.

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from registry.bundles.source import public_address
-from registry.operations import checkout
-from registry.operations.publish import read_path
-from registry.packages.locking import lock_packages
+from registry.content.bundles.source import public_address
+from registry.sdk.locking.bundle_locks import lock_packages
+from registry.sdk.publishing import checkout
+from registry.sdk.publishing.publish import read_path
 from tests.support.databases import free_port
 from tests.support.locks import BLOCK
 from tests.support.repositories import git, hook_variables, new_repository
@@ -222,7 +222,7 @@ def test_a_file_that_is_saved_while_locking_is_left_alone(
         write_files(overlay, {"a/step.toml": SANDBOX})
         return lock_packages(*args, **options)
 
-    monkeypatch.setattr("registry.operations.upstream.lock_packages", lock_and_save)
+    monkeypatch.setattr("registry.sdk.publishing.upstream.lock_packages", lock_and_save)
     assert failures(sync("--overlay", overlay, "--lock-packages")) == {"a": "file_changed"}
     assert (overlay / "a/step.toml").read_text() == SANDBOX
 

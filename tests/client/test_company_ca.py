@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from registry.client.session import Session
 from registry.client.settings import load_settings
-from registry.models.call import call
-from registry.models.config import parse_model_map
-from registry.remote.call import Runner
+from registry.lab.models.call import call
+from registry.lab.models.config import parse_model_map
+from registry.runner.remote.call import Runner
 from registry.server.admin.webhook import deliver_next
 from registry.server.context import Context
 from tests.support.registries import HELLO

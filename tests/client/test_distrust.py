@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from registry.client import settings
+from registry.core.bundle import digest_of
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import digest_of
 from tests.support.databases import free_port
 from tests.support.registries import EDITED, HELLO, http_client
 from tests.support.stub_servers import answering

@@ -9,14 +9,15 @@ import pytest
 from registry.client.cache import Cache
 from registry.client.log import LogStore, verify_from_start
 from registry.client.session import Session
+from registry.core.bundle import Bundle, File, Listing, digest_of
+from registry.core.names import Reference
+from registry.core.statements import LogEntry, Pair, Refuse, Signer
 from registry.errors import CorruptError, TrustError
 from registry.home import Home
-from registry.operations import approve, publish
-from registry.operations.approve import prepare_review
-from registry.operations.recovery import rejoin
-from registry.trust.bundle import Bundle, File, Listing, digest_of
-from registry.trust.names import Reference
-from registry.trust.statements import LogEntry, Pair, Refuse, Signer
+from registry.sdk import approve
+from registry.sdk.approve import prepare_review
+from registry.sdk.publishing import publish
+from registry.sdk.recovery import rejoin
 from tests.support.history import NAME, V1, History
 from tests.support.registries import EDITED, HELLO, head_seq, http_client
 from tests.support.stub_servers import answering

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 import pytest
 
 from registry.client.log import LogStore
+from registry.core import signatures
+from registry.core.approvals import NameState
 from registry.errors import TrustError
-from registry.trust import signatures
-from registry.trust.approvals import NameState
 from tests.support.history import NAME, V1, V2, V3, History, refused
 
 

@@ -16,11 +16,11 @@ from registry.client.session import Session
 from registry.client.settings import load_settings
 from registry.client.transport import HttpTransport
 from registry.client.verifier import check
+from registry.core.bundle import Bundle, File
+from registry.core.names import Reference
 from registry.errors import UnreachableError
-from registry.operations import publish
+from registry.sdk.publishing import publish
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import Bundle, File
-from registry.trust.names import Reference
 from tests.support.databases import free_port
 from tests.support.registries import HELLO
 from tests.support.tls import HOST, behind_nginx

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from registry.client.log import LogStore
+from registry.core.statements import LogEntry, Pair, Refuse, Signer
 from registry.errors import TrustError
-from registry.trust.statements import LogEntry, Pair, Refuse, Signer
 from tests.support.commands import COMMAND
 from tests.support.history import V1, History
 from tests.support.programs import require

@@ -2,7 +2,7 @@
 
 import json
 
-from registry.bench.config import read_bench
+from registry.lab.bench.config import read_bench
 from tests.support.manual import code_blocks, examples
 from tests.support.programs import ROOT
 

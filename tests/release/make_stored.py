@@ -12,10 +12,10 @@ from contextlib import closing
 from pathlib import Path
 
 from registry.client.settings import save
+from registry.core.statements import Remove
 from registry.home import Home
 from registry.testing.keys import SoftwareKey
 from registry.testing.registry import LocalRegistry
-from registry.trust.statements import Remove
 from tests.support.commands import ROOT, run_command
 from tests.support.registries import EDITED, HELLO, change_trust, enrol, set_rule
 

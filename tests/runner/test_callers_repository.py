@@ -5,9 +5,9 @@ import shlex
 import pytest
 
 from registry.client.git import REPOSITORY_VARIABLES
+from registry.lab.graphs.graph import build_graph
+from registry.lab.graphs.shakeout import shake_out
 from registry.runner.checks import run_checks
-from registry.workflow.graph import build_graph
-from registry.workflow.shakeout import shake_out
 from tests.support.commands import COMMAND
 from tests.support.graphs import GRAPH
 from tests.support.repositories import git, hook_variables, new_repository

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from registry.core.names import Reference
+from registry.core.times import DAY, HOUR
+from registry.core.verdict import MAX_DEPENDENCY_DEPTH
 from registry.runner.run import run_step
-from registry.trust.names import Reference
-from registry.trust.times import DAY, HOUR
-from registry.trust.verdict import MAX_DEPENDENCY_DEPTH
 from tests.support.commands import COMMAND
 from tests.support.programs import require
 from tests.support.projects import CHECK, SCRIPTS, needs, shift_clock

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.packages.installers import PackagesError
+from registry.runner.packages.installers import PackagesError
 from tests.support.package_index import npm_lock
 from tests.support.programs import require
 from tests.support.projects import needs

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from registry.core.bundle import Bundle, File
 from registry.errors import RegistryError
 from registry.runner.checks import run_checks
-from registry.trust.bundle import Bundle, File
 from tests.support.programs import require
 from tests.support.steps import program_of, run_step, step_env
 

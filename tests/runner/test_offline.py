@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.trust.times import DAY, HOUR, parse_time
+from registry.core.times import DAY, HOUR, parse_time
 from tests.support.commands import COMMAND
 from tests.support.programs import require
 from tests.support.projects import CHECK, SCRIPTS, needs, shift_clock

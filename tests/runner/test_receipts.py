@@ -11,9 +11,9 @@ import pytest
 from registry.cli.context import connect
 from registry.client import outbox as delivery
 from registry.client.settings import load_settings
+from registry.core.names import Reference
 from registry.runner.process import Captured
 from registry.runner.run import check_step, run_step
-from registry.trust.names import Reference
 from tests.support.projects import CHECK, SCRIPTS, read_json
 
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from registry.bundles.warnings import bundle_warnings
+from registry.content.bundles.warnings import bundle_warnings
+from registry.content.review.hints import find_hints
 from registry.errors import RegistryError
-from registry.review.hints import find_hints
 from tests.support.steps import program_of, run_step
 
 BLOCK = '# /// script\n# dependencies = ["leaf"]\n# ///\n'

@@ -4,15 +4,15 @@ import time
 
 import pytest
 
+from registry.core import ssh
+from registry.core.names import Reference
+from registry.core.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE, ssh_signature
+from registry.core.statements import LogEntry, Refuse, Signer, Statement
 from registry.errors import RegistryError
-from registry.operations import approve
-from registry.operations.approve import prepare_review
+from registry.sdk import approve
+from registry.sdk.approve import prepare_review
 from registry.testing.keys import SoftwareKey
 from registry.testing.registry import LocalRegistry
-from registry.trust import ssh
-from registry.trust.names import Reference
-from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE, ssh_signature
-from registry.trust.statements import LogEntry, Refuse, Signer, Statement
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, http_client, reasons
 from tests.support.security_keys import ssh_sign
 

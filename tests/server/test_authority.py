@@ -6,14 +6,14 @@ import time
 import pytest
 from sqlalchemy import update
 
-from registry.operations.approve import prepare_review
+from registry.core.names import parse_reference
+from registry.core.policy import Policy
+from registry.core.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
+from registry.core.statements import Enrol, LogEntry, SetPolicy, Signer, enrolment_message
+from registry.core.times import DAY
+from registry.sdk.approve import prepare_review
 from registry.server.auth.store import invitations, tokens
 from registry.testing.keys import SoftwareKey
-from registry.trust.names import parse_reference
-from registry.trust.policy import Policy
-from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
-from registry.trust.statements import Enrol, LogEntry, SetPolicy, Signer, enrolment_message
-from registry.trust.times import DAY
 from tests.support.registries import (
     EDITED,
     HELLO,

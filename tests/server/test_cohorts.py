@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from registry.schemas.trial import json_digest
+from registry.content.schemas.trial import json_digest
 from registry.server.bench.store import count_records
 from tests.support.registries import http_client
 

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
+from registry.core.signatures import LOG_NAMESPACE
+from registry.core.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
 from registry.errors import ForbiddenError
 from registry.server.auth.tokens import OPERATOR
 from registry.server.log import append
 from registry.testing.registry import LocalRegistry
-from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import NONCE_BYTES, Genesis, LogEntry, Signer, Statement
 
 
 def test_a_genesis_needs_an_open_link():

@@ -1,6 +1,6 @@
 """A graph's run is stored once, and its page shows it as text."""
 
-from registry.schemas.trace import read_trace, stored_form, summary
+from registry.content.schemas.trace import read_trace, stored_form, summary
 from tests.support.registries import http_client
 
 ATTEMPT = {

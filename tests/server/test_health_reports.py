@@ -2,7 +2,7 @@
 
 import time
 
-from registry.trust.times import DAY
+from registry.core.times import DAY
 from tests.support.registries import CHECKED, http_client
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from registry.core.bundle import Bundle, File
 from registry.errors import InputError
 from registry.server.catalogue import json_upload
-from registry.trust.bundle import Bundle, File
 
 CHUNKS = st.integers(1, 40)
 TEXT = st.text('"\\/\n\r\0 :,{u\N{SNAKE}\N{BOM}éd8') | st.text()

@@ -12,6 +12,8 @@ import pytest
 from sqlalchemy import literal, select, text
 
 from benchmarks.faults.callers import receipt_of
+from registry.core.statements import Pair
+from registry.core.times import DAY, format_time
 from registry.server import worker
 from registry.server.auth.tokens import OPERATOR
 from registry.server.context import Context
@@ -21,8 +23,6 @@ from registry.server.runs import receipts, store, usage
 from registry.server.runs.routes import Receipt
 from registry.server.settings import ServerSettings
 from registry.testing.registry import LocalRegistry
-from registry.trust.statements import Pair
-from registry.trust.times import DAY, format_time
 from tests.support.registries import HELLO, http_client
 
 DIGEST = "sha256:" + "a" * 64

@@ -2,11 +2,11 @@
 
 import pytest
 
-from registry.bundles.scripts import packages_of
-from registry.bundles.warnings import bundle_warnings
+from registry.content.bundles.warnings import bundle_warnings
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import packages_of
 from registry.server.catalogue import markdown
 from registry.server.catalogue.markdown import render_docs
-from registry.trust.bundle import Bundle, File
 from tests.support.registries import http_client
 
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from registry.operations.approve import changes_in, prepare_review
+from registry.core.bundle import digest_of
+from registry.core.names import Reference
+from registry.sdk.approve import changes_in, prepare_review
 from registry.server.db.migrations import complete_metadata
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import digest_of
-from registry.trust.names import Reference
 from tests.support.registries import HELLO, head_seq, http_client, reasons
 
 LEAK = "zq7xk9wv3hunter2jj"

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from registry.schemas.receipt import SIGHTINGS
+from registry.content.schemas.receipt import SIGHTINGS
+from registry.core.times import DAY, format_time
 from registry.server.auth.tokens import OPERATOR
 from registry.server.log import revocations
 from registry.server.runs import history
 from registry.server.runs import services as runs_services
-from registry.trust.times import DAY, format_time
 from tests.support.registries import HELLO, http_client
 
 

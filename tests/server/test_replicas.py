@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import text
 
+from registry.core.names import Reference
 from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.context import Context
@@ -14,7 +15,6 @@ from registry.server.db.state import read_revision
 from registry.server.log import revocations
 from registry.server.verdicts import services as verdicts_services
 from registry.testing.registry import LocalRegistry
-from registry.trust.names import Reference
 from tests.support.registries import EDITED, HELLO, http_client
 
 CHECK = "/v1/check?ref=hello"

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import text
 
-from registry.operations import approve
+from registry.sdk import approve
 from registry.server.auth import sessions
 from registry.testing.keys import SoftwareKey
 from tests.support.registries import HELLO, http_client

@@ -6,17 +6,17 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import delete, insert, select, text
 
-from registry.bundles.archives import read_archive
-from registry.operations import approve
-from registry.operations.approve import prepare_review
-from registry.operations.catalogue import search
+from registry.content.bundles.archives import read_archive
+from registry.core.bundle import Bundle, File
+from registry.core.names import Reference
+from registry.sdk import approve
+from registry.sdk.approve import prepare_review
+from registry.sdk.catalogue import search
 from registry.server.catalogue import store
 from registry.server.catalogue.index import search_texts
 from registry.server.db.engine import Database
 from registry.server.db.migrations import upgrade
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import Bundle, File
-from registry.trust.names import Reference
 from tests.support.commands import ROOT
 from tests.support.registries import HELLO, http_client
 

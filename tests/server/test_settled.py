@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from registry.core.times import DAY
 from registry.server.catalogue.services import RENEWAL_WINDOW, settled_digests
-from registry.trust.times import DAY
 from tests.support.history import NAME, V1, V2, History
 from tests.support.registries import EDITED, HELLO
 

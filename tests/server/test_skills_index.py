@@ -4,9 +4,9 @@ import tarfile
 import httpx
 import pytest
 
-from registry.bundles.archives import read_archive
+from registry.content.bundles.archives import read_archive
+from registry.core.bundle import Bundle, File, digest_of
 from registry.server.catalogue.skills import _as_skill
-from registry.trust.bundle import Bundle, File, digest_of
 from tests.support.registries import HELLO
 from tests.support.skill_trees import skill_doc
 

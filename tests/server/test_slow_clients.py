@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from registry.core.bundle import digest_of
 from registry.errors import InputError, RateLimitError
 from registry.server.catalogue import uploads
 from registry.server.http import connections, downloads, middleware
-from registry.trust.bundle import digest_of
 from tests.support.registries import http_client
 
 START = b"GET /healthz HTTP/1.1\r\n"

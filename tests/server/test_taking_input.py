@@ -2,7 +2,7 @@ import io
 import shutil
 import zipfile
 
-from registry.operations.publish import read_path
+from registry.sdk.publishing.publish import read_path
 from tests.support.databases import free_port
 from tests.support.skill_trees import skill_doc, write_files
 

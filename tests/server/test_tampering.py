@@ -6,12 +6,12 @@ import time
 import pytest
 from sqlalchemy import text
 
-from registry.operations.approve import prepare_review
+from registry.core.bundle import digest_of
+from registry.core.names import Reference
+from registry.core.signatures import LOG_NAMESPACE
+from registry.core.statements import Signer
+from registry.sdk.approve import prepare_review
 from registry.testing.keys import SoftwareKey
-from registry.trust.bundle import digest_of
-from registry.trust.names import Reference
-from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import Signer
 from tests.support.registries import EDITED, HELLO, reasons
 
 SCRIPT = digest_of(HELLO["hello.sh"].encode())

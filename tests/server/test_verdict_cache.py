@@ -11,6 +11,8 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
+from registry.core.bundle import Bundle, File
+from registry.core.times import DAY
 from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.catalogue.publish import publish
@@ -21,8 +23,6 @@ from registry.server.db.engine import Database
 from registry.server.db.journal import History
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import Bundle, File
-from registry.trust.times import DAY
 from tests.support.registries import CHECKED, EDITED, HELLO, head_seq, http_client
 
 CHECK = "/v1/check?ref=hello"

@@ -10,8 +10,8 @@ import pytest
 
 from registry import Client
 from registry.errors import RegistryError
-from registry.remote.call import Runner
-from registry.remote.connection import Streams
+from registry.runner.remote.call import Runner
+from registry.runner.remote.connection import Streams
 from registry.service.keys import KeyStore
 from tests.support.hosts import HOME, SHELL, TRUSTED
 

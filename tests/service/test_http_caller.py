@@ -10,8 +10,8 @@ from registry.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from registry.remote.call import Runner
-from registry.remote.connection import Streams
+from registry.runner.remote.call import Runner
+from registry.runner.remote.connection import Streams
 from tests.support.stub_servers import answering
 
 

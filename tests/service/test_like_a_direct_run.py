@@ -12,8 +12,8 @@ from contextlib import suppress
 
 import pytest
 
-from registry.remote import collect
-from registry.remote.collect import Transfer
+from registry.runner.remote import collect
+from registry.runner.remote.collect import Transfer
 from registry.service.folder import StepFolder
 from registry.service.request import parse_request
 from registry.service.secrets import Secrets

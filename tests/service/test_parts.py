@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from registry.errors import InputError, RegistryError
-from registry.operations.permissions import Account, can_read, changeable
+from registry.sdk.file_access import Account, can_read, changeable
 from registry.service.config import read_config
 from registry.service.secrets import Masker, Secrets, read_secret
 

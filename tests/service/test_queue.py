@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from registry.errors import UnreachableError
-from registry.remote.frames import MAX_REQUEST_BYTES
 from registry.runner.process import Cancelled, cancelled_by
+from registry.runner.remote.frames import MAX_REQUEST_BYTES
 from registry.service import keys
 from registry.service.answer import json_pieces
 from registry.service.queue import RunQueue

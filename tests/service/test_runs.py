@@ -22,7 +22,7 @@ def test_streams_arguments_and_the_exit_code_are_the_steps_own(service):
 def test_a_plain_run_imports_next_to_nothing(service):
     done = service.run("team/shell", "--", "echo ran", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert (done.out, "registry.remote.call" in imported) == ("ran\n", True)
+    assert (done.out, "registry.runner.remote.call" in imported) == ("ran\n", True)
     assert imported.isdisjoint({"argparse", "cryptography", "json", "registry.cli.app", "socket"})
 
 

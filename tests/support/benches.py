@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from registry.bench.cohort import fetch_cohort, read_bench_lock
-from registry.bench.freeze import freeze
-from registry.bench.ledger import Ledger
-from registry.bench.results.report import build_report
-from registry.bench.run import CohortRunner, Options, fetch_export
 from registry.errors import RegistryError
+from registry.lab.bench.cohort import fetch_cohort, read_bench_lock
+from registry.lab.bench.freeze import freeze
+from registry.lab.bench.ledger import Ledger
+from registry.lab.bench.results.report import build_report
+from registry.lab.bench.run import CohortRunner, Options, fetch_export
 from tests.support.stub_provider import Say
 
 JUDGE = """#!/bin/sh

@@ -8,8 +8,8 @@ def make_export(scores, *, each=lambda trial: trial, **plan):
 
     An item is a score, an outcome, or a tuple of those for the repeats. `each` edits every trial.
     """
-    from registry.bench.results.records import CohortExport, Plan, Trial
-    from registry.models.reply import Usage
+    from registry.lab.bench.results.records import CohortExport, Plan, Trial
+    from registry.lab.models.reply import Usage
 
     trials = []
     for arm, items in scores.items():

@@ -89,14 +89,14 @@ class Workshop:
         return path
 
     def run(self, values=GRAPH, text="good", **options):
-        from registry.workflow.graph import build_graph
-        from registry.workflow.run import run_graph
+        from registry.lab.graphs.graph import build_graph
+        from registry.lab.graphs.run import run_graph
 
         graph = build_graph(values) if isinstance(values, dict) else values
         return run_graph(self.session, graph, {"text": text}, workspace=self.workspace, **options)
 
     def models(self, **role):
-        from registry.models.config import parse_model_map
+        from registry.lab.models.config import parse_model_map
 
         return parse_model_map({"roles": {"writer": role}}, "models.toml", self.folder)
 

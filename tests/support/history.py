@@ -5,15 +5,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from registry.errors import TrustError
-from registry.testing.keys import SoftwareKey
-from registry.trust.bundle import digest_of
-from registry.trust.encoding import canonical
-from registry.trust.log import Log
-from registry.trust.names import parse_reference
-from registry.trust.policy import Policy, Rule
-from registry.trust.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
-from registry.trust.statements import (
+from registry.core.bundle import digest_of
+from registry.core.canonical_json import canonical
+from registry.core.log import Log
+from registry.core.names import parse_reference
+from registry.core.policy import Policy, Rule
+from registry.core.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
+from registry.core.statements import (
     Approve,
     Compromise,
     Enrol,
@@ -27,7 +25,9 @@ from registry.trust.statements import (
     Statement,
     enrolment_message,
 )
-from registry.trust.verdict import Requirements, decide
+from registry.core.verdict import Requirements, decide
+from registry.errors import TrustError
+from registry.testing.keys import SoftwareKey
 
 ORIGIN = "https://registry.example"
 START = 1_800_000_000

@@ -2,7 +2,7 @@
 
 import json
 
-from registry.trust.bundle import Bundle, File
+from registry.core.bundle import Bundle, File
 
 A, B = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 INTEGRITY = "sha512-" + "A" * 86 + "=="

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from registry.trust.encoding import to_base64
-from registry.trust.signatures import SIGN_IN_NAMESPACE
+from registry.core.canonical_json import to_base64
+from registry.core.signatures import SIGN_IN_NAMESPACE
 
 
 def page_client(registry, origin=None):

@@ -20,10 +20,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from registry.core.policy import Policy, Rule
+from registry.core.statements import Approve, Compromise, Item, Retire, SetPolicy
+from registry.core.times import DAY
 from registry.errors import RegistryError
-from registry.trust.policy import Policy, Rule
-from registry.trust.statements import Approve, Compromise, Item, Retire, SetPolicy
-from registry.trust.times import DAY
 from tests.support.model import Model, Terms, owner
 
 NAMES = ("team/tool", "teammate")

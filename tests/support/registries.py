@@ -4,12 +4,12 @@ import httpx
 import pytest
 
 from registry.client.verifier import check
-from registry.operations import approve
+from registry.core.names import parse_reference
+from registry.core.policy import Rule
+from registry.core.signatures import ENROL_NAMESPACE
+from registry.core.statements import Enrol, SetPolicy, enrolment_message
+from registry.sdk import approve
 from registry.testing.keys import SoftwareKey
-from registry.trust.names import parse_reference
-from registry.trust.policy import Rule
-from registry.trust.signatures import ENROL_NAMESPACE
-from registry.trust.statements import Enrol, SetPolicy, enrolment_message
 
 HELLO = {"hello.sh": '#!/bin/sh\necho "hello $*" | tee -a ran.txt\n', "README.md": "# Hello\n"}
 EDITED = HELLO | {"README.md": "# Hello!\n"}

@@ -32,7 +32,7 @@ SLOW = (
     "cli/test_getting_started.py",
     "docs/test_quick_starts.py",
     "examples/",
-    "hooks/test_decisions.py",
+    "agents/hooks/test_decisions.py",
     "release/test_manuals.py",
     "scripts/test_neuter.py",
     "server/test_serving.py",
@@ -40,7 +40,7 @@ SLOW = (
     "test_main_job.py",
     "test_real_repository.py",
     "testing/",
-    "trust/test_model.py",
+    "core/test_model.py",
 )
 
 

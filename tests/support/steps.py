@@ -5,12 +5,12 @@ import sys
 import time
 from pathlib import Path
 
-from registry.bundles.scripts import choose_entry
-from registry.bundles.step import read_step
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import choose_entry
+from registry.core.step import read_step
 from registry.runner.execute import execute
 from registry.runner.process import Captured
 from registry.runner.program import Program
-from registry.trust.bundle import Bundle, File
 
 
 def program_of(files, **dependencies):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.operations.approve import SshKey
+from registry.sdk.approve import SshKey
 from tests.support.registries import enrol, head_seq
 
 

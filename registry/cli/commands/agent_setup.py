@@ -6,19 +6,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from registry.agents.hooks import entries, sessions
+from registry.agents.hooks.diagnosis import findings_of
+from registry.agents.hooks.folders import AGENTS
+from registry.agents.hooks.guards import refresh_names
+from registry.agents.hooks.setup import Change, Setup, Wanted
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_json, add_offline, offline_options
 from registry.client.lockfile import LOCK_NAME
 from registry.client.session import Session
 from registry.client.user_files import FileChangedError
+from registry.core.names import parse_prefix
 from registry.errors import InputError, RegistryError
-from registry.hooks import entries, sessions
-from registry.hooks.diagnosis import findings_of
-from registry.hooks.folders import AGENTS
-from registry.hooks.guards import refresh_names
-from registry.hooks.setup import Change, Setup, Wanted
-from registry.trust.names import parse_prefix
 
 _ATTEMPTS = 10
 

@@ -7,22 +7,22 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
+from registry.agents.hooks import sessions
+from registry.agents.hooks.decision import objections, start_session
+from registry.agents.hooks.events import DEADLINE_SECONDS, Event, strict_targets
+from registry.agents.hooks.folders import AGENTS
+from registry.agents.hooks.guards import Guards
 from registry.cli import output
 from registry.cli.commands.pre_commit import add_pre_commit
 from registry.cli.context import connect
 from registry.cli.options import add_offline, offline_options
 from registry.cli.parser import Actions
 from registry.client.lockfile import LOCK_NAME, find_lock, read_lock
+from registry.content.text.escape import escape_lines
+from registry.core.names import parse_prefix
+from registry.core.parsing import parse_json
 from registry.errors import InputError, RegistryError
 from registry.home import find_home
-from registry.hooks import sessions
-from registry.hooks.decision import objections, start_session
-from registry.hooks.events import DEADLINE_SECONDS, Event, strict_targets
-from registry.hooks.folders import AGENTS
-from registry.hooks.guards import Guards
-from registry.text.config import parse_json
-from registry.text.escape import escape_lines
-from registry.trust.names import parse_prefix
 
 _ADVICE = "Do not use this skill or its files. Tell the user, and ask before you discard an edit."
 

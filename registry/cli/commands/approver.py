@@ -14,17 +14,17 @@ from registry.cli.parser import Actions
 from registry.cli.signing import add_signing, ask, effect_lines, key_from, sign_change
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
+from registry.content.review import trust_changes
+from registry.content.review.describe import describe_key
+from registry.core.canonical_json import Json, read_person
+from registry.core.governance import Enrolled, Trust
+from registry.core.log import Log
+from registry.core.names import parse_digest
+from registry.core.policy import Policy
+from registry.core.signatures import ENROL_NAMESPACE
+from registry.core.statements import Compromise, Enrol, enrolment_message
 from registry.errors import InputError, NotFoundError, TimedOutError, TrustError
-from registry.operations.approve import SshKey, prove_holder, signer_for
-from registry.review import trust_changes
-from registry.review.describe import describe_key
-from registry.trust.encoding import Json, read_person
-from registry.trust.governance import Enrolled, Trust
-from registry.trust.log import Log
-from registry.trust.names import parse_digest
-from registry.trust.policy import Policy
-from registry.trust.signatures import ENROL_NAMESPACE
-from registry.trust.statements import Compromise, Enrol, enrolment_message
+from registry.sdk.approve import SshKey, prove_holder, signer_for
 
 _OWN_INVITATION_LIFETIME = "15m"
 _POLL_SECONDS = 0.5

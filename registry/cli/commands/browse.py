@@ -8,21 +8,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from registry.bundles.entries import Entry, graph_command, is_graph
-from registry.bundles.source import Source
 from registry.cli import output
 from registry.cli.commands.publish import read_local
 from registry.cli.context import connect
 from registry.cli.diff_view import print_comparison
 from registry.cli.options import add_json, add_reference, is_path, read_reference
 from registry.client.session import Session
+from registry.content.bundles.entries import Entry, graph_command, is_graph
+from registry.content.bundles.source import Source
+from registry.content.review.diff import compare
+from registry.content.text.encoding import decode
+from registry.core.bundle import Bundle
+from registry.core.names import Reference, short
 from registry.errors import InputError
-from registry.operations.approve import changes_in, prepare_review
-from registry.operations.catalogue import SEARCH_LIMIT, Match, read_digest, search, show
-from registry.review.diff import compare
-from registry.text.encoding import decode
-from registry.trust.bundle import Bundle
-from registry.trust.names import Reference, short
+from registry.sdk.approve import changes_in, prepare_review
+from registry.sdk.catalogue import SEARCH_LIMIT, Match, read_digest, search, show
 
 _DESCRIPTION_WIDTH = 200
 _MAX_VERSIONS = 10

@@ -25,16 +25,16 @@ from registry.client import outbox
 from registry.client.lockfile import find_lock
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
+from registry.core.names import parse_digest, parse_name, short
+from registry.core.statements import Pair
+from registry.core.verdict import Reason
 from registry.errors import RegistryError
-from registry.operations.approve import prepare_review
-from registry.operations.lock import update_lock
 from registry.runner import gate
 from registry.runner.health import LocalHealth
 from registry.runner.health_jobs import SweepResult, check_local, check_pending, sweep
 from registry.runner.run import Fetched, fetch
-from registry.trust.names import parse_digest, parse_name, short
-from registry.trust.statements import Pair
-from registry.trust.verdict import Reason
+from registry.sdk.approve import prepare_review
+from registry.sdk.lockfile_updates import update_lock
 
 _FOLDER_HINT_CODES = (Reason.UNKNOWN, "bad_name", "no_pin", "unreachable")
 

@@ -20,11 +20,11 @@ from registry.cli.options import (
     references_of,
 )
 from registry.client.verifier import DeniedError
+from registry.core.names import Reference
 from registry.errors import InputError, RegistryError, UnreachableError
-from registry.operations.install import Installed, install
-from registry.operations.installed_skills import locked_in, remove_unlocked, verify_skill
 from registry.runner.run import CheckOptions
-from registry.trust.names import Reference
+from registry.sdk.skills.install import Installed, install
+from registry.sdk.skills.installed_skills import locked_in, remove_unlocked, verify_skill
 
 
 def configure_mcp(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +47,8 @@ def handle_mcp(args: argparse.Namespace) -> int:
             code="missing_extra",
             hint="In the project's folder, run: pip install '.[mcp]'",
         )
-    from registry.mcp.project import Project
-    from registry.mcp.server import serve
+    from registry.agents.mcp.project import Project
+    from registry.agents.mcp.server import serve
 
     # An agent passes `${NAME}` on as it stands when that variable is not set.
     for name, value in list(os.environ.items()):

@@ -10,13 +10,13 @@ from registry.cli.parser import Actions
 from registry.client.log import verify_from_start
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
+from registry.content.review.describe import describe
+from registry.core.log import Log
+from registry.core.names import parse_digest
+from registry.core.statements import Head, LogEntry, Statement
+from registry.core.times import format_time
 from registry.errors import TrustError
-from registry.operations import log_export, recovery
-from registry.review.describe import describe
-from registry.trust.log import Log
-from registry.trust.names import parse_digest
-from registry.trust.statements import Head, LogEntry, Statement
-from registry.trust.times import format_time
+from registry.sdk import log_export, recovery
 
 _DEFAULT_ENTRIES = 50
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from registry.cli import output
 from registry.cli.options import add_json
-from registry.operations.scaffold import DEFAULT_DESCRIPTION, write_step
-from registry.trust.names import parse_name
+from registry.core.names import parse_name
+from registry.sdk.publishing.scaffold import DEFAULT_DESCRIPTION, write_step
 
 
 def configure_new(parser: argparse.ArgumentParser) -> None:

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from registry.bundles.packages import Package, locked_packages
-from registry.bundles.scripts import typed_path
-from registry.bundles.step import read_step
-from registry.bundles.warnings import import_warning, in_folder
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_follow_links, is_path, read_reference
 from registry.cli.parser import Actions
+from registry.content.bundles.packages import Package, locked_packages
+from registry.content.bundles.warnings import import_warning, in_folder
+from registry.core.names import short
+from registry.core.scripts import typed_path
+from registry.core.step import read_step
+from registry.core.times import parse_duration
 from registry.errors import InputError
 from registry.home import find_home
-from registry.operations.catalogue import show
-from registry.operations.package_usage import approved_usage, matches
-from registry.operations.publish import read_path
-from registry.trust.names import short
-from registry.trust.times import parse_duration
+from registry.sdk.catalogue import show
+from registry.sdk.package_usage import approved_usage, matches
+from registry.sdk.publishing.publish import read_path
 
 if TYPE_CHECKING:
-    from registry.packages.locking import Locking
+    from registry.sdk.locking.bundle_locks import Locking
 
 
 def configure_packages(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +60,7 @@ def handle_lock(args: argparse.Namespace) -> int:
     the versions that any lock there pins. It never guesses a package from an import. A single
     script gets FILE.lock beside it, which `publish` and `sync --scripts` take along.
     """
-    from registry.packages.locking import lock_packages, lock_script, write_locks
+    from registry.sdk.locking.bundle_locks import lock_packages, lock_script, write_locks
 
     path = args.folder.expanduser()
     bundle = read_path(path, follow_links=args.follow_links).bundle
@@ -138,7 +138,7 @@ def handle_clean(args: argparse.Namespace) -> int:
 
     One that a running step or an installed skill uses stays. A later run builds what it needs.
     """
-    from registry.packages.store import Store
+    from registry.runner.packages.store import Store
 
     found = Store(find_home().cache).clean(parse_duration(args.unused_for))
     rows = [

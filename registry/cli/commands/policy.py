@@ -8,14 +8,14 @@ from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.parser import Actions
 from registry.cli.signing import add_signing, sign_change
-from registry.review import trust_changes
-from registry.review.describe import describe_prefix, governing_settings, rule_settings
-from registry.trust.encoding import typed
-from registry.trust.governance import Trust
-from registry.trust.log import Log
-from registry.trust.names import parse_prefix
-from registry.trust.policy import CHECK_LEVELS, PACKAGE_LEVELS
-from registry.trust.statements import SetPolicy
+from registry.content.review import trust_changes
+from registry.content.review.describe import describe_prefix, governing_settings, rule_settings
+from registry.core.canonical_json import typed
+from registry.core.governance import Trust
+from registry.core.log import Log
+from registry.core.names import parse_prefix
+from registry.core.policy import CHECK_LEVELS, PACKAGE_LEVELS
+from registry.core.statements import SetPolicy
 
 _PREFIX_HELP = "such as team/ops; / is every name"
 

@@ -7,8 +7,8 @@ from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_locked, add_offline, lock_and_offline_options
 from registry.cli.parser import Actions
-from registry.operations.installed_skills import guarded_by, report_decision, verify_for_commit
-from registry.trust.names import parse_prefix
+from registry.core.names import parse_prefix
+from registry.sdk.skills.installed_skills import guarded_by, report_decision, verify_for_commit
 
 _OTHER_FOLDERS = (".agents/skills", ".codex/skills", ".gemini/skills")
 

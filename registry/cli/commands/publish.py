@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from registry.bundles.tree import LeftOut
-from registry.bundles.warnings import in_folder
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
+from registry.content.bundles.tree import LeftOut
+from registry.content.bundles.warnings import in_folder
+from registry.core.names import parse_name
 from registry.errors import InputError
-from registry.operations.publish import LocalBundle, publish, read_path
-from registry.trust.names import parse_name
+from registry.sdk.publishing.publish import LocalBundle, publish, read_path
 
 _MAX_LISTED = 20
 

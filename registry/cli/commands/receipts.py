@@ -9,10 +9,10 @@ from registry.cli.context import connect
 from registry.cli.options import add_json, read_reference
 from registry.client.endpoints import MAX_PAGE, Json
 from registry.client.session import Session
+from registry.core.names import parse_digest, parse_name, short
+from registry.core.times import format_time, parse_past
 from registry.errors import NotFoundError
-from registry.operations.catalogue import read_digest
-from registry.trust.names import parse_digest, parse_name, short
-from registry.trust.times import format_time, parse_past
+from registry.sdk.catalogue import read_digest
 
 _OUTCOMES = ("installed", "allowed", "blocked", "ran", "refused")
 

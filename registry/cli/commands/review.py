@@ -15,17 +15,17 @@ from registry.cli.review_view import choose_one_by_one, print_items
 from registry.cli.signing import sign_until_stored
 from registry.client.session import Session
 from registry.client.verifier import check
+from registry.content.review import approvals
+from registry.content.review.shown import label
+from registry.core.canonical_json import Json
+from registry.core.log import Log
+from registry.core.names import Reference, short
+from registry.core.statements import MAX_ITEMS, Approve, Item, Pair
+from registry.core.verdict import Reason, approval_status
 from registry.errors import InputError, RegistryError
-from registry.operations import approve
-from registry.operations.approve import LocalReview, SshKey, prepare_review
-from registry.operations.catalogue import digests_to_purge
-from registry.review import approvals
-from registry.review.shown import label
-from registry.trust.encoding import Json
-from registry.trust.log import Log
-from registry.trust.names import Reference, short
-from registry.trust.statements import MAX_ITEMS, Approve, Item, Pair
-from registry.trust.verdict import Reason, approval_status
+from registry.sdk import approve
+from registry.sdk.approve import LocalReview, SshKey, prepare_review
+from registry.sdk.catalogue import digests_to_purge
 
 _MAX_HOLDERS_LISTED = 5
 

@@ -19,11 +19,11 @@ from registry.cli.options import (
     references_of,
 )
 from registry.client.settings import load_settings
+from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError
-from registry.remote import RUNNER_VARIABLE
 from registry.runner.process import Captured, PassThrough
+from registry.runner.remote import RUNNER_VARIABLE
 from registry.runner.run import WaitTimedOutError, check_steps
-from registry.trust.verdict import Decision
 
 
 def configure_check(parser: argparse.ArgumentParser) -> None:
@@ -118,7 +118,7 @@ def handle_run(args: argparse.Namespace) -> int:
 
 def _run_remotely(args: argparse.Namespace, address: str) -> int:
     from registry.cli.remote import StandardStreams, exit_code_of
-    from registry.remote.call import Runner, run_request
+    from registry.runner.remote.call import Runner, run_request
 
     ref, options = str(read_reference(args.refs[0])), check_options_of(args)
     request = run_request(

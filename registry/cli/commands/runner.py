@@ -7,7 +7,7 @@ from pathlib import Path
 from registry.cli import output
 from registry.cli.parser import Actions
 from registry.client.settings import load_settings
-from registry.trust.names import parse_prefix
+from registry.core.names import parse_prefix
 
 
 def configure_runner(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
+from registry.content.text.urls import DEFAULT_PORT
 from registry.errors import InputError
-from registry.text.urls import DEFAULT_PORT
 
 
 def configure_serve(parser: argparse.ArgumentParser) -> None:

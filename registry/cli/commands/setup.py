@@ -7,20 +7,20 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode
 
+from registry.agents.hooks.diagnosis import agent_findings
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_json, add_ssh_key
 from registry.cli.parser import build_parser, command_names
 from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none
+from registry.core.canonical_json import read_person, typed
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
-from registry.hooks.diagnosis import agent_findings
-from registry.operations import approve
-from registry.operations.approve import SshKey
-from registry.operations.doctor import diagnose, own_protection, sandbox_finding, service_finding
-from registry.remote import RUNNER_VARIABLE
-from registry.remote.call import Runner
+from registry.runner.remote import RUNNER_VARIABLE
+from registry.runner.remote.call import Runner
 from registry.runner.sandbox import sandbox_problem
-from registry.trust.encoding import read_person, typed
+from registry.sdk import approve
+from registry.sdk.approve import SshKey
+from registry.sdk.doctor import diagnose, own_protection, sandbox_finding, service_finding
 
 
 def configure_init(parser: argparse.ArgumentParser) -> None:

@@ -9,22 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.bundles.tree import LeftOut
-from registry.bundles.warnings import BundleWarning, Topic, in_folder
 from registry.cli import output
 from registry.cli.commands.publish import print_omitted
 from registry.cli.context import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
 from registry.client.lockfile import find_lock, read_lock
 from registry.client.session import Session
+from registry.content.bundles.tree import LeftOut
+from registry.content.bundles.warnings import BundleWarning, Topic, in_folder
+from registry.core.names import parse_prefix, short
+from registry.core.verdict import Reason
 from registry.errors import InputError
-from registry.operations.bundle_tree import BundleTree
-from registry.operations.checkout import check_out, is_remote
-from registry.operations.gone import Gone, find_gone, given_by
-from registry.operations.sync import Failed, Synced, check_tree, sync
-from registry.operations.upstream import UpstreamTree
-from registry.trust.names import parse_prefix, short
-from registry.trust.verdict import Reason
+from registry.sdk.publishing.bundle_tree import BundleTree
+from registry.sdk.publishing.checkout import check_out, is_remote
+from registry.sdk.publishing.gone import Gone, find_gone, given_by
+from registry.sdk.publishing.sync import Failed, Synced, check_tree, sync
+from registry.sdk.publishing.upstream import UpstreamTree
 
 # Of what seldom matters, a few examples are enough.
 _EXAMPLES = 3

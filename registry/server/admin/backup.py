@@ -16,6 +16,8 @@ from typing import IO, Any, NamedTuple
 
 from sqlalchemy import Connection, delete, exc, insert
 
+from registry.core.statements import Head
+from registry.core.times import format_time
 from registry.errors import ConflictError, InputError
 from registry.server.admin.recovery import (
     IntegrityProblem,
@@ -29,8 +31,6 @@ from registry.server.db import reflection
 from registry.server.db.engine import Database
 from registry.server.db.migrations import is_current, schema_version, upgrade
 from registry.server.db.state import add_event, read_state, set_restored
-from registry.trust.statements import Head
-from registry.trust.times import format_time
 
 FORMAT, VERSION = "registry-backup", 1
 

@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, exc, select
 
-from registry.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secrets import refuse_secret_in
+from registry.core.bundle import Listing, digest_of
+from registry.core.governance import Trust
+from registry.core.log import Log
+from registry.core.statements import Approve, Head, LogEntry, Pair, Refuse, Statement
+from registry.core.verdict import CLOCK_TOLERANCE
 from registry.errors import ConflictError, CorruptError, InputError, TrustError
 from registry.server.auth.tokens import OPERATOR, Caller
 from registry.server.catalogue import store as catalogue_store
@@ -19,11 +24,6 @@ from registry.server.log import vetoes
 from registry.server.log.append import create_setup_link
 from registry.server.log.entries import store_entry, stored_pin
 from registry.server.log.store import archive_entries, entries_after, entry_at
-from registry.trust.bundle import Listing, digest_of
-from registry.trust.governance import Trust
-from registry.trust.log import Log
-from registry.trust.statements import Approve, Head, LogEntry, Pair, Refuse, Statement
-from registry.trust.verdict import CLOCK_TOLERANCE
 
 _RESTORE = "Restore a backup into a new database."
 _RESTORE_LOG = (

@@ -6,6 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from registry.core.names import parse_digest
+from registry.core.statements import LogEntry
+from registry.core.times import format_time
 from registry.errors import CorruptError, UnreachableError
 from registry.server.admin import recovery
 from registry.server.admin.status import current_status, require_ready
@@ -19,9 +22,6 @@ from registry.server.http.routing import (
     TheWorker,
     api_router,
 )
-from registry.trust.names import parse_digest
-from registry.trust.statements import LogEntry
-from registry.trust.times import format_time
 
 VERSION = version("script-registry")
 

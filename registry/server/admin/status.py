@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from registry.core.statements import Head
 from registry.server.context import Context
 from registry.server.log.entries import stored_pin
-from registry.trust.statements import Head
 
 
 class Status(NamedTuple):

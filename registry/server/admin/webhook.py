@@ -11,6 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from registry.core.names import short
+from registry.core.statements import Refuse, Statement
+from registry.core.times import HOUR, MINUTE
+from registry.core.verdict import Reason, approval_status
 from registry.errors import RegistryError
 from registry.server.admin.store import (
     Progress,
@@ -24,10 +28,6 @@ from registry.server.db.state import Event
 from registry.server.log.store import entry_at
 from registry.server.verdicts.services import review_url
 from registry.tls import tls_context
-from registry.trust.names import short
-from registry.trust.statements import Refuse, Statement
-from registry.trust.times import HOUR, MINUTE
-from registry.trust.verdict import Reason, approval_status
 
 # No other worker tries a message while one may still be sending it.
 _CLAIMED_FOR = MINUTE

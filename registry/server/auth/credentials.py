@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from registry.review.trust_changes import Credential
+from registry.content.review.trust_changes import Credential
+from registry.core.governance import Trust
+from registry.core.names import short
+from registry.core.statements import Compromise, TrustChange
+from registry.core.times import format_optional_time, format_time
 from registry.server.auth import store
 from registry.server.auth.store import BrowserSession, Invitation, Token
 from registry.server.auth.tokens import Caller
 from registry.server.context import Context, Transaction
-from registry.trust.governance import Trust
-from registry.trust.names import short
-from registry.trust.statements import Compromise, TrustChange
-from registry.trust.times import format_optional_time, format_time
 
 
 class Credentials(NamedTuple):

@@ -4,19 +4,19 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from registry.content.review.shown import require_unchanged
+from registry.content.review.trust_changes import signers_of
+from registry.core.canonical_json import Json, read_person, typed
+from registry.core.governance import Trust
+from registry.core.names import parse_digest, short
+from registry.core.statements import Enrol, proposal_id
+from registry.core.times import DAY, parse_expiry
 from registry.errors import ConflictError, InputError, NotFoundError, UnauthorizedError
-from registry.review.shown import require_unchanged
-from registry.review.trust_changes import signers_of
 from registry.server.auth import credentials, store
 from registry.server.auth.store import Invitation
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.context import Context, Transaction
 from registry.server.log import vetoes
-from registry.trust.encoding import Json, read_person, typed
-from registry.trust.governance import Trust
-from registry.trust.names import parse_digest, short
-from registry.trust.statements import Enrol, proposal_id
-from registry.trust.times import DAY, parse_expiry
 
 DEFAULT_LIFETIME = "7d"
 

@@ -6,6 +6,10 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
+from registry.core.canonical_json import Json
+from registry.core.signatures import ENROL_NAMESPACE, SIGN_IN_NAMESPACE
+from registry.core.statements import LogEntry, Statement, enrolment_message
+from registry.core.times import format_time
 from registry.server.admin.status import current_status
 from registry.server.auth import invitations, sessions, tokens
 from registry.server.auth.routes import NewInvitation
@@ -21,10 +25,6 @@ from registry.server.http.pages import (
 )
 from registry.server.http.routing import Body, Line, TheContext
 from registry.server.log import append
-from registry.trust.encoding import Json
-from registry.trust.signatures import ENROL_NAMESPACE, SIGN_IN_NAMESPACE
-from registry.trust.statements import LogEntry, Statement, enrolment_message
-from registry.trust.times import format_time
 
 # A second slash or a backslash would make a browser leave the site, and it drops tabs first.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")

@@ -7,6 +7,9 @@ from fastapi import Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
+from registry.core.names import parse_digest
+from registry.core.statements import read_change
+from registry.core.times import format_optional_time, format_time
 from registry.server.auth import credentials, invitations, sessions, tokens
 from registry.server.auth.store import Invitation, Token
 from registry.server.http.routing import (
@@ -23,9 +26,6 @@ from registry.server.http.routing import (
 )
 from registry.server.log import vetoes
 from registry.server.log.routes import AppendedOut, LinkOut
-from registry.trust.names import parse_digest
-from registry.trust.statements import read_change
-from registry.trust.times import format_optional_time, format_time
 
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 

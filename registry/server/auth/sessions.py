@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from registry.core import signatures, ssh
+from registry.core.canonical_json import Json, read_person, to_base64
+from registry.core.governance import Enrolled, Trust
+from registry.core.keys import RSA_EXPONENT, Key
+from registry.core.statements import holder_message
+from registry.core.times import HOUR, MINUTE
 from registry.errors import ForbiddenError, InputError, TrustError
 from registry.server.auth import store
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.context import Context, Transaction
 from registry.server.log.entries import require_confirmed
-from registry.trust import signatures, ssh
-from registry.trust.encoding import Json, read_person, to_base64
-from registry.trust.governance import Enrolled, Trust
-from registry.trust.keys import RSA_EXPONENT, Key
-from registry.trust.statements import holder_message
-from registry.trust.times import HOUR, MINUTE
 
 _CHALLENGE_LIFETIME = 10 * MINUTE
 HOLDER, _LINK = "holder", "link"

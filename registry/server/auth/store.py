@@ -18,10 +18,10 @@ from sqlalchemy import (
     update,
 )
 
+from registry.core.canonical_json import Json
+from registry.core.governance import Trust
+from registry.core.keys import Key
 from registry.server.db.schema import Identifier, metadata
-from registry.trust.encoding import Json
-from registry.trust.governance import Trust
-from registry.trust.keys import Key
 
 tokens = Table(
     "tokens",

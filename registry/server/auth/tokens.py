@@ -11,6 +11,11 @@ from typing import NamedTuple
 
 from starlette.types import Scope
 
+from registry.core.bundle import digest_of
+from registry.core.canonical_json import read_person, typed
+from registry.core.names import parse_prefix, under_prefix
+from registry.core.statements import Signer
+from registry.core.times import MINUTE, parse_expiry
 from registry.errors import (
     ForbiddenError,
     InputError,
@@ -24,11 +29,6 @@ from registry.server.context import Context, Transaction
 from registry.server.db.cache import RevisionCache, RevisionReader, Validity
 from registry.server.db.executor import TimedExecutor
 from registry.server.http.rate_limit import RateLimiter, address_of
-from registry.trust.bundle import digest_of
-from registry.trust.encoding import read_person, typed
-from registry.trust.names import parse_prefix, under_prefix
-from registry.trust.statements import Signer
-from registry.trust.times import MINUTE, parse_expiry
 
 SCOPES = ("read", "publish", "report", "revoke", "admin")
 

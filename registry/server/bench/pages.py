@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fastapi import Request, Response
 
-from registry.schemas import report
-from registry.schemas.report import Estimate
+from registry.content.schemas import report
+from registry.content.schemas.report import Estimate
 from registry.server.bench.services import list_overviews, read_overview
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TheContext

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import Path, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from registry.schemas.report import Report
-from registry.schemas.trial import MAX_TRIALS, attempt_key, check_record
+from registry.content.schemas.report import Report
+from registry.content.schemas.trial import MAX_TRIALS, attempt_key, check_record
+from registry.core.times import format_optional_time, format_time
 from registry.server.bench import services
 from registry.server.bench.store import StoredAttempt, StoredCohort
 from registry.server.http.routing import (
@@ -24,7 +25,6 @@ from registry.server.http.routing import (
     api_router,
     page_of,
 )
-from registry.trust.times import format_optional_time, format_time
 
 router = api_router("cohorts")
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from registry.content.schemas.report import Report
+from registry.content.schemas.trial import attempt_key, json_digest
+from registry.core.names import parse_digest
 from registry.errors import ConflictError, InputError, NotFoundError
-from registry.schemas.report import Report
-from registry.schemas.trial import attempt_key, json_digest
 from registry.server.auth.tokens import Caller
 from registry.server.bench import store
 from registry.server.bench.store import StoredAttempt, StoredCohort, StoredReport
 from registry.server.context import Context
-from registry.trust.names import parse_digest
 
 
 class Overview(NamedTuple):

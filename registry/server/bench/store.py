@@ -23,7 +23,7 @@ from sqlalchemy import (
     update,
 )
 
-from registry.schemas.report import Report
+from registry.content.schemas.report import Report
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 
 _JSON_COLUMNS = ("intent", "record", "conflicting")

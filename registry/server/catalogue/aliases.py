@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
-from registry.bundles.step import STEP_FILE, step_variable
+from registry.core.names import Reference, parse_reference
+from registry.core.parsing import Table, parse_toml
+from registry.core.step import STEP_FILE, step_variable
 from registry.errors import CorruptError, InputError, NotFoundError
 from registry.server.catalogue import store
-from registry.text.config import Table, parse_toml
-from registry.trust.names import Reference, parse_reference
 
 
 def refuse_alias_conflicts(db: Connection, name: str, needs: Mapping[str, Reference]) -> None:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
+from registry.core.approvals import Approval, Refusal
+from registry.core.names import Reference
+from registry.core.statements import Pair
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.services import (
@@ -18,9 +21,6 @@ from registry.server.http.pages import page_router, render
 from registry.server.http.routing import TheContext
 from registry.server.log.revocations import impact_of
 from registry.server.runs import history
-from registry.trust.approvals import Approval, Refusal
-from registry.trust.names import Reference
-from registry.trust.statements import Pair
 
 router = page_router()
 

@@ -20,12 +20,12 @@ from sqlalchemy import (
     text,
 )
 
+from registry.content.text.words import words_in
 from registry.server.catalogue.index import MAX_ENTRIES_LISTED, search_texts, stored_entries
 from registry.server.catalogue.store import bundles
 from registry.server.context import Context
 from registry.server.db.schema import Identifier, metadata
 from registry.server.db.state import read_revision
-from registry.text.words import words_in
 
 if TYPE_CHECKING:
     from registry.server.catalogue.vectors import Model, Vectors

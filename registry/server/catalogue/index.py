@@ -24,16 +24,16 @@ from sqlalchemy import (
     text,
 )
 
-from registry.bundles.entries import Entry, find_entries, is_graph
-from registry.bundles.metadata import Metadata, front_matter_of, main_doc
-from registry.bundles.sketch import Sketch, sketch_of
-from registry.bundles.step import Step
+from registry.content.bundles.entries import Entry, find_entries, is_graph
+from registry.content.bundles.metadata import Metadata, front_matter_of, main_doc
+from registry.content.bundles.sketch import Sketch, sketch_of
+from registry.content.text.words import words_in
+from registry.core.bundle import Bundle
+from registry.core.step import Step
 from registry.errors import CorruptError
 from registry.server.catalogue.store import bundles
 from registry.server.context import Transaction
 from registry.server.db.schema import Identifier, metadata
-from registry.text.words import words_in
-from registry.trust.bundle import Bundle
 
 MAX_ENTRIES_LISTED = 20
 

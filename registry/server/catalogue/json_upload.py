@@ -12,9 +12,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, TextIO
 
+from registry.core.bundle import MAX_BUNDLE_BYTES, MAX_FILE_BYTES, MAX_FILES, Bundle, File
+from registry.core.parsing import Table, parse_json
 from registry.errors import InputError, TooLargeError
-from registry.text.config import Table, parse_json
-from registry.trust.bundle import MAX_BUNDLE_BYTES, MAX_FILE_BYTES, MAX_FILES, Bundle, File
 
 _SOURCE = "The request's body"
 

@@ -14,11 +14,11 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from registry.bundles.file_types import MARKDOWN_SUFFIXES, suffix_of
-from registry.bundles.metadata import read_front_matter
-from registry.text.encoding import decode
-from registry.text.escape import escape_lines
-from registry.trust.bundle import Bundle, File
+from registry.content.bundles.file_types import MARKDOWN_SUFFIXES, suffix_of
+from registry.content.bundles.metadata import read_front_matter
+from registry.content.text.encoding import decode
+from registry.content.text.escape import escape_lines
+from registry.core.bundle import Bundle, File
 
 MAX_RENDERED_BYTES = 100_000
 #: A table's missing cells are filled in, so 2 KB of text can make 200,000 tokens.

@@ -10,15 +10,20 @@ from urllib.parse import quote
 
 from fastapi import Query, Request, Response
 
-from registry.bundles.entries import Entry, find_entries, graph_command, is_graph
-from registry.bundles.graph_steps import needed_by
-from registry.bundles.metadata import main_doc, read_metadata
-from registry.bundles.step import Step, read_step
+from registry.content.bundles.entries import Entry, find_entries, graph_command, is_graph
+from registry.content.bundles.metadata import main_doc, read_metadata
+from registry.content.review.approvals import read_intact
+from registry.content.review.diff import compare_file
+from registry.content.review.evidence import CheckLine, check_lines
+from registry.content.review.parts import height_of
+from registry.core.approvals import NameState
+from registry.core.bundle import Bundle, File
+from registry.core.graph_steps import needed_by
+from registry.core.names import Reference, parse_digest, parse_reference
+from registry.core.statements import Pair
+from registry.core.step import Step, read_step
+from registry.core.verdict import Decision, approval_status
 from registry.errors import NotFoundError
-from registry.review.approvals import read_intact
-from registry.review.diff import compare_file
-from registry.review.evidence import CheckLine, check_lines
-from registry.review.parts import height_of
 from registry.server.catalogue import store
 from registry.server.catalogue.digest_pages import redirect_to_digest
 from registry.server.catalogue.markdown import render_docs
@@ -40,11 +45,6 @@ from registry.server.runs import services as runs_services
 from registry.server.runs.store import StoredReceipt
 from registry.server.verdicts import store as verdicts_store
 from registry.server.verdicts.services import decide_from_database
-from registry.trust.approvals import NameState
-from registry.trust.bundle import Bundle, File
-from registry.trust.names import Reference, parse_digest, parse_reference
-from registry.trust.statements import Pair
-from registry.trust.verdict import Decision, approval_status
 
 _NAMES_PER_PAGE, _VERSIONS_PER_PAGE, _HEALTH_RESULTS = 100, 20, 5
 _MIN_SLOTS, _MAX_SLOTS = 20, 50

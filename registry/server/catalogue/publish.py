@@ -5,25 +5,25 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from registry.bundles.graph_steps import needed_by
-from registry.bundles.ignore import refuse_forbidden_paths
-from registry.bundles.intact import refuse_broken_names, respelling_warnings
-from registry.bundles.metadata import read_metadata
-from registry.bundles.scripts import require_small_blocks
-from registry.bundles.secrets import refuse_secrets
-from registry.bundles.sketch import Sketch
-from registry.bundles.source import Source
-from registry.bundles.stale_locks import require_current_locks
-from registry.bundles.step import read_step
-from registry.bundles.warnings import bundle_warnings
+from registry.content.bundles.ignore import refuse_forbidden_paths
+from registry.content.bundles.intact import refuse_broken_names, respelling_warnings
+from registry.content.bundles.metadata import read_metadata
+from registry.content.bundles.secrets import refuse_secrets
+from registry.content.bundles.sketch import Sketch
+from registry.content.bundles.source import Source
+from registry.content.bundles.stale_locks import require_current_locks
+from registry.content.bundles.warnings import bundle_warnings
+from registry.core.bundle import Bundle
+from registry.core.graph_steps import needed_by
+from registry.core.scripts import require_small_blocks
+from registry.core.step import read_step
+from registry.core.verdict import Reason, approval_status
 from registry.errors import ConflictError, CorruptError, UnreachableError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import index, store
 from registry.server.catalogue.aliases import refuse_alias_conflicts
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
-from registry.trust.bundle import Bundle
-from registry.trust.verdict import Reason, approval_status
 
 #: As the expected digest, says that the name must be new.
 NOTHING = "none"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
 
+from registry.core.statements import Pair
 from registry.errors import CorruptError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store
@@ -16,7 +17,6 @@ from registry.server.db.engine import Database
 from registry.server.log.revocations import append_refusals
 from registry.server.review.store import reported_checks
 from registry.server.verdicts.store import health_results
-from registry.trust.statements import Pair
 
 _COPIES_WARNINGS = (
     "Clients' caches, installed copies and copies taken from the skills index keep the content.",

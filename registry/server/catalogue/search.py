@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from registry.bundles.entries import Entry, graph_command
+from registry.content.bundles.entries import Entry, graph_command
+from registry.content.text.words import query_words, words_in
+from registry.core.names import Reference, is_name
+from registry.core.verdict import AWAITING_APPROVAL, Reason, approval_status
 from registry.errors import InputError
 from registry.server.catalogue import index, store
 from registry.server.catalogue.embeddings import Embeddings, Nearest
@@ -18,9 +21,6 @@ from registry.server.catalogue.store import Version, bundles, names, versions
 from registry.server.context import Context, Transaction
 from registry.server.runs import usage
 from registry.server.verdicts import services as verdicts_services
-from registry.text.words import query_words, words_in
-from registry.trust.names import Reference, is_name
-from registry.trust.verdict import AWAITING_APPROVAL, Reason, approval_status
 
 # `run` settles unknown health by itself, by running the checks first.
 RUNNABLE = (Reason.OK, Reason.HEALTH_UNKNOWN)

@@ -5,23 +5,23 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from registry.bundles.archives import write_archive
-from registry.errors import CorruptError, NotFoundError
-from registry.review.approvals import resolve
-from registry.server.catalogue import store
-from registry.server.catalogue.store import Version
-from registry.server.context import Context, Transaction
-from registry.trust.bundle import Listing
-from registry.trust.log import Log
-from registry.trust.names import Reference, start_of_digest
-from registry.trust.times import DAY
-from registry.trust.verdict import (
+from registry.content.bundles.archives import write_archive
+from registry.content.review.approvals import resolve
+from registry.core.bundle import Listing
+from registry.core.log import Log
+from registry.core.names import Reference, start_of_digest
+from registry.core.times import DAY
+from registry.core.verdict import (
     AWAITING_APPROVAL,
     ApprovalStatus,
     Reason,
     approval_status,
     pending_signers,
 )
+from registry.errors import CorruptError, NotFoundError
+from registry.server.catalogue import store
+from registry.server.catalogue.store import Version
+from registry.server.context import Context, Transaction
 
 #: An approval that expires sooner than this is offered for renewal.
 RENEWAL_WINDOW = 14 * DAY

@@ -5,15 +5,15 @@ import tarfile
 from collections import Counter
 from typing import NamedTuple
 
-from registry.bundles.archives import write_archive
-from registry.bundles.metadata import read_front_matter, read_metadata
+from registry.content.bundles.archives import write_archive
+from registry.content.bundles.metadata import read_front_matter, read_metadata
+from registry.core.bundle import Bundle, digest_of
+from registry.core.names import Reference, under_prefix
 from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.search import RUNNABLE
 from registry.server.context import Context, Transaction
 from registry.server.verdicts import services as verdicts_services
-from registry.trust.bundle import Bundle, digest_of
-from registry.trust.names import Reference, under_prefix
 
 _MAX_CACHED = 20_000
 

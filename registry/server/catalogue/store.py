@@ -22,12 +22,12 @@ from sqlalchemy import (
     update,
 )
 
-from registry.bundles.source import Source
+from registry.content.bundles.source import Source
+from registry.core.bundle import Bundle, File, Listed, Listing, digest_of
+from registry.core.names import Reference, parse_reference
+from registry.core.statements import Pair
 from registry.errors import CorruptError, NotFoundError
 from registry.server.db.schema import Identifier, insert_into, metadata
-from registry.trust.bundle import Bundle, File, Listed, Listing, digest_of
-from registry.trust.names import Reference, parse_reference
-from registry.trust.statements import Pair
 
 blobs = Table(
     "blobs",

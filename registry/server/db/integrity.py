@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from registry.bundles.graph_steps import graph_steps
-from registry.bundles.scripts import scripts_in
-from registry.bundles.step import read_step, requirements_of
+from registry.core.graph_steps import graph_steps
+from registry.core.scripts import scripts_in
+from registry.core.step import read_step, requirements_of
+from registry.core.times import MINUTE
+from registry.core.verdict import Requirements
 from registry.errors import CorruptError, InputError, NotFoundError
 from registry.server.catalogue.store import read_bundle
 from registry.server.memory import trim_heap
-from registry.trust.times import MINUTE
-from registry.trust.verdict import Requirements
 
 # Edits through SQL are noticed at once. Damage beneath the database is noticed within this time.
 INTEGRITY_TTL = 10 * MINUTE

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, Table, Text, delete, insert
 
+from registry.core.statements import Head
 from registry.server.db.schema import Identifier, Serial, metadata
-from registry.trust.statements import Head
 
 _ROWS = 1000
 _MAX_REMEMBERED = 50_000

@@ -5,10 +5,10 @@ from collections import deque
 
 from sqlalchemy import Connection
 
+from registry.core.log import Log
 from registry.errors import CorruptError, TrustError
 from registry.server.db.state import State
 from registry.server.log.store import entries_after, entry_at
-from registry.trust.log import Log
 
 # Transactions that overlap an append see different heads, so several logs are cached.
 _MAX_CACHED = 8

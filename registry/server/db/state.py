@@ -23,13 +23,13 @@ from sqlalchemy import (
     update,
 )
 
+from registry.core.bundle import digest_of
+from registry.core.canonical_json import canonical
+from registry.core.statements import Head
+from registry.core.times import DAY
 from registry.errors import ConflictError
 from registry.server.db.schema import Identifier, Serial, metadata
 from registry.server.log.store import log_entries
-from registry.trust.bundle import digest_of
-from registry.trust.encoding import canonical
-from registry.trust.statements import Head
-from registry.trust.times import DAY
 
 state = Table(
     "state",

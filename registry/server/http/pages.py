@@ -11,6 +11,9 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
+from registry.content.text.escape import escape_hidden, escape_lines
+from registry.core.names import short
+from registry.core.times import DAY, HOUR, MINUTE, format_duration, format_time
 from registry.errors import ForbiddenError, RegistryError
 from registry.server.auth.sessions import (
     SESSION_LIFETIME,
@@ -20,9 +23,6 @@ from registry.server.auth.sessions import (
 )
 from registry.server.context import Context
 from registry.server.http.routing import QueuedRoute, TheContext
-from registry.text.escape import escape_hidden, escape_lines
-from registry.trust.names import short
-from registry.trust.times import DAY, HOUR, MINUTE, format_duration, format_time
 
 _LOOPBACK_ADDRESSES = ("127.0.0.1", "[::1]")
 

@@ -16,15 +16,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from registry.core.canonical_json import MAX_INTEGER
+from registry.core.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
+from registry.core.parsing import parse_json
+from registry.core.statements import Head
+from registry.core.times import format_time, parse_time
 from registry.errors import InputError, RegistryError
 from registry.server.auth.tokens import Caller
 from registry.server.context import Context
 from registry.server.worker import Worker
-from registry.text.config import parse_json
-from registry.trust.encoding import MAX_INTEGER
-from registry.trust.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
-from registry.trust.statements import Head
-from registry.trust.times import format_time, parse_time
 
 _MEDIA_TYPE = "application/problem+json"
 

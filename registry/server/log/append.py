@@ -9,33 +9,14 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from registry.bundles.secrets import refuse_secret_in
-from registry.errors import (
-    ConflictError,
-    CorruptError,
-    ForbiddenError,
-    InputError,
-    NotFoundError,
-    RegistryError,
-    TrustError,
-)
-from registry.review import approvals, shown
-from registry.server.auth import sessions
-from registry.server.auth import store as auth_store
-from registry.server.auth.sessions import SessionUser
-from registry.server.auth.tokens import OPERATOR, Caller, hash_secret
-from registry.server.catalogue import publish
-from registry.server.catalogue import store as catalogue_store
-from registry.server.context import Context, Transaction
-from registry.server.log import revocations, vetoes
-from registry.server.log.entries import require_confirmed, store_entry
-from registry.server.log.store import entry_at, is_archived, last_archive
-from registry.trust import signatures
-from registry.trust.encoding import Json
-from registry.trust.keys import Key
-from registry.trust.log import Log
-from registry.trust.signatures import LOG_NAMESPACE
-from registry.trust.statements import (
+from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.review import approvals, shown
+from registry.core import signatures
+from registry.core.canonical_json import Json
+from registry.core.keys import Key
+from registry.core.log import Log
+from registry.core.signatures import LOG_NAMESPACE
+from registry.core.statements import (
     NONCE_BYTES,
     Approve,
     Body,
@@ -48,8 +29,27 @@ from registry.trust.statements import (
     Signer,
     Statement,
 )
-from registry.trust.times import DAY, HOUR, format_time
-from registry.trust.verdict import CLOCK_TOLERANCE
+from registry.core.times import DAY, HOUR, format_time
+from registry.core.verdict import CLOCK_TOLERANCE
+from registry.errors import (
+    ConflictError,
+    CorruptError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    RegistryError,
+    TrustError,
+)
+from registry.server.auth import sessions
+from registry.server.auth import store as auth_store
+from registry.server.auth.sessions import SessionUser
+from registry.server.auth.tokens import OPERATOR, Caller, hash_secret
+from registry.server.catalogue import publish
+from registry.server.catalogue import store as catalogue_store
+from registry.server.context import Context, Transaction
+from registry.server.log import revocations, vetoes
+from registry.server.log.entries import require_confirmed, store_entry
+from registry.server.log.store import entry_at, is_archived, last_archive
 
 _LINK_LIFETIME = DAY
 

@@ -3,16 +3,16 @@
 import json
 from typing import NamedTuple
 
+from registry.content.review.describe import describe
+from registry.content.review.force import force_of
+from registry.core.log import Log
+from registry.core.statements import Head, LogEntry, Statement, TrustChange
 from registry.errors import ConflictError
-from registry.review.describe import describe
-from registry.review.force import force_of
 from registry.server.auth import credentials
 from registry.server.context import Context, Transaction
 from registry.server.db import state
 from registry.server.db.state import set_head
 from registry.server.log.store import add_entry, entries_after, entries_holding, entry_at
-from registry.trust.log import Log
-from registry.trust.statements import Head, LogEntry, Statement, TrustChange
 
 AFTER_RESTORE = "Run `registry log push` on each runner. Then an admin runs `registry log confirm`."
 

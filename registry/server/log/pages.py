@@ -4,8 +4,11 @@ from typing import Literal
 
 from fastapi import Request, Response
 
+from registry.content.review.force import summarise
+from registry.core.canonical_json import Json
+from registry.core.names import parse_reference
+from registry.core.statements import BODY_TYPES, Approve, LogEntry, Statement
 from registry.errors import ConflictError
-from registry.review.force import summarise
 from registry.server.admin.status import current_status
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue.services import find_digest
@@ -15,9 +18,6 @@ from registry.server.log import append, entries, revocations
 from registry.server.log.routes import Covered, SignedEntry, statuses_in
 from registry.server.review import services as review_services
 from registry.server.runs.usage import RECENT_WINDOW
-from registry.trust.encoding import Json
-from registry.trust.names import parse_reference
-from registry.trust.statements import BODY_TYPES, Approve, LogEntry, Statement
 
 _PAGE = 50
 

@@ -3,21 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from registry.bundles.secrets import refuse_secret_in
-from registry.errors import NotFoundError
-from registry.review.shown import require_not_approved, require_unchanged, status_changes
-from registry.server.auth.tokens import Caller
-from registry.server.catalogue import store as catalogue_store
-from registry.server.catalogue.services import dependents_of
-from registry.server.context import Context, Transaction
-from registry.server.db.state import IdempotentRequest
-from registry.server.log.entries import require_confirmed, store_entry
-from registry.server.runs.usage import Use, recent_uses
-from registry.trust.approvals import NameState
-from registry.trust.encoding import read_text, typed
-from registry.trust.log import Log
-from registry.trust.names import parse_digest, parse_reference, under_prefix
-from registry.trust.statements import (
+from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.review.shown import require_not_approved, require_unchanged, status_changes
+from registry.core.approvals import NameState
+from registry.core.canonical_json import read_text, typed
+from registry.core.log import Log
+from registry.core.names import parse_digest, parse_reference, under_prefix
+from registry.core.statements import (
     MAX_ITEMS,
     MAX_NOTE_LENGTH,
     Head,
@@ -26,7 +18,15 @@ from registry.trust.statements import (
     Refuse,
     Signer,
 )
-from registry.trust.verdict import ApprovalStatus, Reason, approval_status
+from registry.core.verdict import ApprovalStatus, Reason, approval_status
+from registry.errors import NotFoundError
+from registry.server.auth.tokens import Caller
+from registry.server.catalogue import store as catalogue_store
+from registry.server.catalogue.services import dependents_of
+from registry.server.context import Context, Transaction
+from registry.server.db.state import IdempotentRequest
+from registry.server.log.entries import require_confirmed, store_entry
+from registry.server.runs.usage import Use, recent_uses
 
 
 class Refused(NamedTuple):

@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
+from registry.core.names import Reference
+from registry.core.statements import MAX_ITEMS, LogEntry, Pair
+from registry.core.times import format_time
 from registry.server.db.state import Event
 from registry.server.http.routing import (
     Body,
@@ -21,9 +24,6 @@ from registry.server.http.routing import (
     page_of,
 )
 from registry.server.log import append, entries, revocations
-from registry.trust.names import Reference
-from registry.trust.statements import MAX_ITEMS, LogEntry, Pair
-from registry.trust.times import format_time
 
 log_router = api_router("log")
 activity_router = api_router("activity")

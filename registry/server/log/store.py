@@ -20,8 +20,8 @@ from sqlalchemy import (
     select,
 )
 
+from registry.core.statements import LogEntry
 from registry.server.db.schema import Identifier, metadata
-from registry.trust.statements import LogEntry
 
 log_entries = Table(
     "log_entries",

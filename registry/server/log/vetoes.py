@@ -6,15 +6,15 @@ server's conditions on new entries: a log that is already written keeps its mean
 
 from collections.abc import Sequence
 
+from registry.content.review.shown import require_unchanged
+from registry.content.review.trust_changes import removed_by
+from registry.core.governance import Trust, is_own_marking, people_in
+from registry.core.statements import Compromise, Enrol, Head, Refuse, Statement, TrustChange
 from registry.errors import ConflictError, ForbiddenError, NotFoundError
-from registry.review.shown import require_unchanged
-from registry.review.trust_changes import removed_by
 from registry.server.auth import store as auth_store
 from registry.server.auth.tokens import Caller
 from registry.server.context import Context, Transaction
 from registry.server.log.revocations import append_refusal, valid_note
-from registry.trust.governance import Trust, is_own_marking, people_in
-from registry.trust.statements import Compromise, Enrol, Head, Refuse, Statement, TrustChange
 
 _AS_GOVERNOR = "A governor can reject it on the People page, or by adding --ssh-key KEY."
 

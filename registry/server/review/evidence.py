@@ -3,17 +3,17 @@
 from collections.abc import Collection
 from typing import Any
 
+from registry.content.review.evidence import Report
+from registry.core.names import Reference
+from registry.core.statements import Pair
+from registry.core.times import format_time
+from registry.core.verdict import Reason, approval_status
 from registry.errors import NotFoundError
-from registry.review.evidence import Report
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.services import find_version
 from registry.server.context import Context, Transaction
 from registry.server.review import store
-from registry.trust.names import Reference
-from registry.trust.statements import Pair
-from registry.trust.times import format_time
-from registry.trust.verdict import Reason, approval_status
 
 _MAX_ORIGINS = 50
 

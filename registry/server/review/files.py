@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
+from registry.content.review.diff import BundleDiff, FileChange, Hunk, Line, compare_file
+from registry.content.review.highlight import Lexed, Syntax, runs_of
+from registry.content.review.hints import Hint, find_hints
+from registry.content.review.marks import Marked, mark_lines
+from registry.content.review.origins import Origin, Origins, change_key
+from registry.content.review.parts import height_of, split_hunks
+from registry.core.bundle import Bundle, File
 from registry.errors import NotFoundError
-from registry.review.diff import BundleDiff, FileChange, Hunk, Line, compare_file
-from registry.review.highlight import Lexed, Syntax, runs_of
-from registry.review.hints import Hint, find_hints
-from registry.review.marks import Marked, mark_lines
-from registry.review.origins import Origin, Origins, change_key
-from registry.review.parts import height_of, split_hunks
 from registry.server.catalogue import store
 from registry.server.context import Context
-from registry.trust.bundle import Bundle, File
 
 #: This many lines come with the page.
 INLINE_LINES = 1000

@@ -5,9 +5,14 @@ from urllib.parse import urlencode
 
 from fastapi import Query, Request, Response
 
+from registry.content.review import describe, trust_changes
+from registry.content.review.describe import describe_key
+from registry.core.canonical_json import Json
+from registry.core.governance import Trust
+from registry.core.log import Log
+from registry.core.names import parse_prefix
+from registry.core.statements import Compromise, SetPolicy, Signer, TrustChange, type_of
 from registry.errors import RegistryError
-from registry.review import describe, trust_changes
-from registry.review.describe import describe_key
 from registry.server.auth import credentials, invitations
 from registry.server.auth.routes import Change
 from registry.server.auth.sessions import SessionUser
@@ -17,11 +22,6 @@ from registry.server.http.routing import Body, Line, TheContext
 from registry.server.log import vetoes
 from registry.server.review import services
 from registry.server.review.services import current_log
-from registry.trust.encoding import Json
-from registry.trust.governance import Trust
-from registry.trust.log import Log
-from registry.trust.names import parse_prefix
-from registry.trust.statements import Compromise, SetPolicy, Signer, TrustChange, type_of
 
 router = page_router()
 

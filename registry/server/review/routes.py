@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from registry.core.statements import Pair
 from registry.server.http.routing import (
     Body,
     Digest,
@@ -15,7 +16,6 @@ from registry.server.http.routing import (
 )
 from registry.server.review import evidence
 from registry.server.verdicts.routes import require_small_checks
-from registry.trust.statements import Pair
 
 router = api_router("review")
 

@@ -5,14 +5,32 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from registry.bundles.secrets import refuse_secret_in
-from registry.bundles.step import read_step
+from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.review import approvals, shown, trust_changes
+from registry.content.review.describe import describe_change
+from registry.content.review.diff import BundleDiff, compare
+from registry.content.review.evidence import CheckLine, Report, approval_warnings, check_lines
+from registry.content.review.hints import Hint, find_hints
+from registry.core.approvals import Refusal
+from registry.core.bundle import MAX_FILES, Bundle
+from registry.core.canonical_json import Json
+from registry.core.governance import people_in
+from registry.core.log import Log
+from registry.core.names import Reference
+from registry.core.policy import Policy, Rule
+from registry.core.statements import (
+    MAX_ITEMS,
+    Approve,
+    Head,
+    Item,
+    Pair,
+    Signer,
+    Statement,
+    read_change,
+)
+from registry.core.step import read_step
+from registry.core.verdict import Reason, approval_status
 from registry.errors import CorruptError, NotFoundError
-from registry.review import approvals, shown, trust_changes
-from registry.review.describe import describe_change
-from registry.review.diff import BundleDiff, compare
-from registry.review.evidence import CheckLine, Report, approval_warnings, check_lines
-from registry.review.hints import Hint, find_hints
 from registry.server.auth.sessions import SessionUser
 from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.services import (
@@ -28,24 +46,6 @@ from registry.server.log.store import entries_after
 from registry.server.review import evidence, store
 from registry.server.review.files import PageFiles, ShownFile
 from registry.server.verdicts.services import decide_from_database
-from registry.trust.approvals import Refusal
-from registry.trust.bundle import MAX_FILES, Bundle
-from registry.trust.encoding import Json
-from registry.trust.governance import people_in
-from registry.trust.log import Log
-from registry.trust.names import Reference
-from registry.trust.policy import Policy, Rule
-from registry.trust.statements import (
-    MAX_ITEMS,
-    Approve,
-    Head,
-    Item,
-    Pair,
-    Signer,
-    Statement,
-    read_change,
-)
-from registry.trust.verdict import Reason, approval_status
 
 #: A batch lists at most this many files. The changes of any one bundle fit.
 PAGE_FILES = 2 * MAX_FILES

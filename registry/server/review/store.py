@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
-from registry.review.evidence import Report
+from registry.content.review.evidence import Report
+from registry.core.statements import Pair
+from registry.core.times import format_time
 from registry.server.catalogue.store import bundle_blobs, versions
 from registry.server.db.schema import Identifier, insert_into, metadata
-from registry.trust.statements import Pair
-from registry.trust.times import format_time
 
 reported_checks = Table(
     "reported_checks",

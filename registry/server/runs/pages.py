@@ -7,8 +7,18 @@ from typing import NamedTuple, get_args
 
 from fastapi import Request, Response
 
-from registry.schemas.receipt import ReceiptOutcome
-from registry.schemas.trace import END, PHASES, Attempt, Outcome, Trace, dollars, span, summary
+from registry.content.schemas.receipt import ReceiptOutcome
+from registry.content.schemas.trace import (
+    END,
+    PHASES,
+    Attempt,
+    Outcome,
+    Trace,
+    dollars,
+    span,
+    summary,
+)
+from registry.core.times import parse_time
 from registry.server.catalogue.services import find_digest
 from registry.server.context import Context
 from registry.server.http.pages import page_router, render
@@ -16,7 +26,6 @@ from registry.server.http.routing import NumberCursor, TextCursor, TheContext
 from registry.server.runs import history
 from registry.server.runs.services import list_receipts, list_runs, read_run, trial_of
 from registry.server.runs.store import StoredReceipt
-from registry.trust.times import parse_time
 
 BOX_WIDTH, BOX_HEIGHT = 172, 46
 

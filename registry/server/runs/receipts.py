@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from registry.core.times import parse_time
 from registry.errors import RateLimitError
 from registry.server.auth.tokens import Caller
 from registry.server.db.engine import LOCK_WAIT_SECONDS, Database
 from registry.server.db.executor import TimedExecutor
 from registry.server.runs import store, usage
-from registry.trust.times import parse_time
 
 MAX_WAITING = 5000
 

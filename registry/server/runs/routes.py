@@ -12,10 +12,12 @@ from pydantic import BaseModel, Field, ValidationError, create_model, model_vali
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from registry.content.schemas import receipt
+from registry.content.schemas import trace as traces
+from registry.content.schemas.trace import END, Outcome, Phase
+from registry.core.canonical_json import MAX_INTEGER
+from registry.core.times import format_time, parse_time
 from registry.errors import ConflictError, InputError, RegistryError
-from registry.schemas import receipt
-from registry.schemas import trace as traces
-from registry.schemas.trace import END, Outcome, Phase
 from registry.server.auth.tokens import Caller, caller_of
 from registry.server.http.middleware import HAS_ARRIVED, read_body
 from registry.server.http.routing import (
@@ -40,8 +42,6 @@ from registry.server.http.routing import (
 from registry.server.runs import history, services
 from registry.server.runs.store import ListedRun, StoredReceipt
 from registry.server.worker import Worker
-from registry.trust.encoding import MAX_INTEGER
-from registry.trust.times import format_time, parse_time
 
 _MAX_BATCH = 100
 _FAST_PATHS, _FAST_BYTES = ("/v1/receipts", "/v1/receipts/batch"), 16 * 2**10

@@ -5,8 +5,8 @@ A run is stored once. A resumed one may extend its trace, but never rewrite it.
 
 import re
 
+from registry.content.schemas.trace import FINAL, RUN_ID, Trace
 from registry.errors import ConflictError, NotFoundError
-from registry.schemas.trace import FINAL, RUN_ID, Trace
 from registry.server.auth.tokens import Caller
 from registry.server.bench.store import StoredAttempt, attempt_of_run
 from registry.server.context import Context

@@ -18,11 +18,11 @@ from sqlalchemy import (
     text,
 )
 
-from registry.schemas.receipt import SIGHTINGS
-from registry.schemas.trace import Trace, read_trace, stored_form
+from registry.content.schemas.receipt import SIGHTINGS
+from registry.content.schemas.trace import Trace, read_trace, stored_form
+from registry.core.times import parse_time
 from registry.server.bench.store import attempts
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
-from registry.trust.times import parse_time
 
 #: The most of a caller that a column holds, since PostgreSQL cannot index a longer key.
 CALLER_LENGTH = 400

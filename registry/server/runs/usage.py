@@ -25,13 +25,13 @@ from sqlalchemy import (
     select,
 )
 
-from registry.schemas.receipt import SIGHTINGS
+from registry.content.schemas.receipt import SIGHTINGS
+from registry.core.statements import Pair
+from registry.core.times import DAY, HOUR
 from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.db.schema import Identifier, metadata
 from registry.server.runs.store import receipts
-from registry.trust.statements import Pair
-from registry.trust.times import DAY, HOUR
 
 #: How far back runs count as recent. Counts go by whole days in UTC.
 RECENT_WINDOW = 30 * DAY

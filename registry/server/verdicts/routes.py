@@ -9,6 +9,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from registry.core.names import parse_digest, parse_reference
+from registry.core.times import DAY, format_time
 from registry.errors import InputError, TooLargeError, UnreachableError
 from registry.server.http.routing import (
     Body,
@@ -22,8 +24,6 @@ from registry.server.http.routing import (
 from registry.server.verdicts import services
 from registry.server.verdicts.store import Result
 from registry.server.worker import Worker
-from registry.trust.names import parse_digest, parse_reference
-from registry.trust.times import DAY, format_time
 
 MAX_REFS = 1000
 FINGERPRINT = r"^[^\x00-\x1f\x7f]{1,200}$"

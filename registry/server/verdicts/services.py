@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from registry.core.log import Log
+from registry.core.names import Reference, under_prefix
+from registry.core.statements import Head
+from registry.core.verdict import Decision, HealthResult, Reason, Requirements, decide, health_of
 from registry.errors import CorruptError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
@@ -15,10 +19,6 @@ from registry.server.db.journal import History
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.verdicts import store
 from registry.server.verdicts.store import Result
-from registry.trust.log import Log
-from registry.trust.names import Reference, under_prefix
-from registry.trust.statements import Head
-from registry.trust.verdict import Decision, HealthResult, Reason, Requirements, decide, health_of
 
 _MAX_HEALTH_RESULTS = 100
 

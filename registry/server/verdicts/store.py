@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Double, ForeignKey, Index, Table, Text, delete, select
 
+from registry.core.verdict import CLOCK_TOLERANCE
 from registry.server.catalogue.store import bundles
 from registry.server.context import Transaction
 from registry.server.db.schema import Identifier, insert_into, metadata
-from registry.trust.verdict import CLOCK_TOLERANCE
 
 health_results = Table(
     "health_results",

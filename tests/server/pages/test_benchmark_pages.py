@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
-from registry.bench.results.report import build_report
+from registry.lab.bench.results.report import build_report
 from registry.server.bench import store
 from tests.support.evidence import make_export, store_cohort, store_trial
 from tests.support.pages import page_client

@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.trust.statements import SetPolicy
+from registry.core.statements import SetPolicy
 from tests.support.desk import give_passkey, refusal, sign_in, submit
 from tests.support.registries import (
     HELLO,

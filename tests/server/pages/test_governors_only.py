@@ -3,12 +3,12 @@
 import pytest
 from sqlalchemy import update
 
+from registry.core.signatures import ENROL_NAMESPACE
+from registry.core.statements import Retire, SetPolicy, enrolment_message
 from registry.server.auth import invitations, tokens
 from registry.server.auth import store as auth_store
 from registry.server.auth.tokens import OPERATOR
 from registry.testing.keys import SoftwareKey
-from registry.trust.signatures import ENROL_NAMESPACE
-from registry.trust.statements import Retire, SetPolicy, enrolment_message
 from tests.support.pages import page_client, signed_in_client
 from tests.support.registries import change_trust, enrol, head_seq
 from tests.support.teams import trust_of

@@ -3,11 +3,11 @@ import re
 import pytest
 from sqlalchemy import select, update
 
+from registry.core.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE
+from registry.core.statements import Retire, SetPolicy
 from registry.server.auth.sessions import find_session_user, issue, open_session
 from registry.server.auth.store import challenges, sessions
 from registry.testing.keys import SoftwareKey
-from registry.trust.signatures import LOG_NAMESPACE, SIGN_IN_NAMESPACE
-from registry.trust.statements import Retire, SetPolicy
 from tests.support.pages import page_client, sign_in_request, signed_in_client
 from tests.support.registries import HELLO, change_trust, enrol, head_seq
 

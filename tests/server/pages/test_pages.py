@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import update
 
-from registry.review.diff import compare
+from registry.content.review.diff import compare
+from registry.content.text.escape import escape_lines
+from registry.core.bundle import Bundle, File, digest_of
+from registry.core.statements import SetPolicy
+from registry.core.times import format_time
 from registry.server.catalogue.store import blobs, bundles
 from registry.server.review import services as review_services
 from registry.server.review.files import Highlighter
-from registry.text.escape import escape_lines
-from registry.trust.bundle import Bundle, File, digest_of
-from registry.trust.statements import SetPolicy
-from registry.trust.times import format_time
 from tests.support.pages import signed_in_client, words_of
 from tests.support.registries import EDITED, HELLO, change_trust, enrol, http_client, set_rule
 

@@ -4,10 +4,10 @@ import json
 import pytest
 from webauthn.helpers import encode_cbor
 
+from registry.core.canonical_json import to_base64
 from registry.errors import RegistryError
 from registry.server.auth import sessions
 from registry.testing.keys import SoftwareKey
-from registry.trust.encoding import to_base64
 
 
 def cose_of(key, exponent):

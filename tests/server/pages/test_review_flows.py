@@ -3,12 +3,12 @@ import time
 
 from playwright.sync_api import expect
 
+from registry.core.bundle import Bundle, File
+from registry.core.times import DAY
 from registry.server.auth.tokens import OPERATOR
 from registry.server.catalogue import publish
 from registry.server.log import append, entries
 from registry.testing.registry import LocalRegistry
-from registry.trust.bundle import Bundle, File
-from registry.trust.times import DAY
 from tests.support import desk
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, reasons, set_rule
 

@@ -1,0 +1,186 @@
+"""Whether each agent's hook is set up, blocks and has fired, and what would switch it off."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from registry.agents.hooks import entries, folders, sessions
+from registry.agents.hooks.entries import NAME
+from registry.agents.hooks.events import AGENT_TIMEOUT_SECONDS, PROBE
+from registry.agents.hooks.folders import AGENTS
+from registry.client.settings_file import SettingsFile
+from registry.core.times import format_time
+from registry.errors import RegistryError
+from registry.home import Home
+from registry.sdk.doctor import Finding
+
+#: What takes a hook away without leaving a trace in any file that `doctor` can read.
+_OFF_SWITCHES = {
+    "claude-code": "`claude --bare`, or `disableAllHooks` in any project's settings",
+    "codex": "`codex --disable hooks`, or an edit to the hook, which Codex then skips in silence",
+    "gemini": "`hooksConfig.disabled` in a user's or a project's settings",
+}
+_PROJECT_LIMITS = {
+    "claude-code": "starting Claude Code in a subfolder, or not trusting the project",
+    "codex": "not trusting the project",
+    "gemini": "starting Gemini CLI in a subfolder, or with `--skip-trust`",
+}
+
+
+def off_switches(agent: str, scope: str) -> str:
+    """Say what would keep a hook of this scope from firing."""
+    if scope == "managed":
+        others = f"{_OFF_SWITCHES[agent]}, or GEMINI_CLI_SYSTEM_SETTINGS_PATH"
+        who = others if agent == "gemini" else "an administrator alone"
+        return f"It can be switched off by {who}."
+    limits = f"; and by {_PROJECT_LIMITS[agent]}" if scope == "project" else ""
+    return f"It can be switched off by {_OFF_SWITCHES[agent]}{limits}."
+
+
+def agent_findings(home: Home, folder: Path) -> Iterator[Finding]:
+    """Yield findings for each agent that has the hook, or settings in which it could."""
+    for agent in AGENTS:
+        try:
+            yield from findings_of(agent, home, folder)
+        except RegistryError as error:
+            yield Finding(agent, "problem", error.code, error.message, error.hint)
+        except OSError as error:
+            yield Finding(agent, "warning", "os_error", f"{error.filename}: {error.strerror}.")
+
+
+def findings_of(agent: str, home: Home, folder: Path) -> list[Finding]:
+    found = _set_up_in(agent, folder)
+    if not found:
+        if not Path(folders.user_folder(agent)).is_dir():
+            return []
+        detail = (
+            f"{AGENTS[agent]} has no hook from `registry setup`, so it may use an edited skill."
+        )
+        return [Finding(agent, "warning", "no_hook", detail, f"Run: registry setup {agent}")]
+    causes = [list(_problems(agent, scope, file, folder)) for scope, file in found]
+    if all(causes):
+        return [each for problems in causes for each in problems]
+    scope, file = found[causes.index([])]
+    detail = f"The hook in {file.path} blocks a probe."
+    if fired := sessions.last_fired(home, agent):
+        detail += f" {AGENTS[agent]} last called it at {format_time(fired[0])}, in {fired[1]}."
+        return [Finding(agent, "ok", "ok", f"{detail} {off_switches(agent, scope)}")]
+    detail += f" {AGENTS[agent]} itself has not called it yet. {off_switches(agent, scope)}"
+    advice = f"Start {AGENTS[agent]} and ask it to run `{PROBE}`, which must be blocked."
+    return [Finding(agent, "warning", "hook_not_seen", detail, advice)]
+
+
+def _set_up_in(agent: str, folder: Path) -> list[tuple[str, SettingsFile]]:
+    """Return each file that has the hook, with its scope, the strongest first."""
+    places = [("managed", folder), ("user", folder)]
+    places += [("project", each) for each in (folder, *folder.parents)]
+    scopes: dict[Path, str] = {}
+    for scope, project in places:
+        scopes.setdefault(entries.files_of(agent, scope, project).hooks, scope)
+    files = [(scope, SettingsFile.read(path)) for path, scope in scopes.items()]
+    return [(scope, file) for scope, file in files if any(entries.own_hooks(file, agent))]
+
+
+def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Iterator[Finding]:
+    again = f"Run: registry setup {agent} --scope {scope}, with your options."
+    words = next(entries.own_hooks(file, agent)).words
+    for event, group in entries.hook_groups(agent, words).items():
+        if group not in file.items("hooks", event):
+            detail = f"The {event} hook in {file.path} is missing or was changed."
+            yield Finding(agent, "problem", "hook_changed", detail, again)
+    # A project's settings are anyone's to write, so no program that they choose is started.
+    if scope == "project" and words[:3] != ["registry", "hook", agent]:
+        detail = f"{file.path} calls {words[0]}, which was not tried."
+        yield Finding(agent, "problem", "hook_changed", detail, again)
+    elif failure := _probe(agent, words, folder):
+        detail = f"The hook in {file.path} fails, which blocks every command: {failure}"
+        yield Finding(agent, "problem", "hook_broken", detail, again)
+    switches = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini}[agent]
+    for cause, advice in switches(scope, file, folder):
+        yield Finding(agent, "problem", "hook_off", f"The hook does not fire: {cause}.", advice)
+
+
+def _probe(agent: str, words: list[str], folder: Path) -> str | None:
+    """Call the hook as the agent does, and say what is wrong unless it blocks the probe."""
+    tool = "run_shell_command" if agent == "gemini" else "Bash"
+    event = {"session_id": sessions.OWN_PROBE, "tool_name": tool, "tool_input": {"command": PROBE}}
+    try:
+        done = subprocess.run(
+            ["/bin/sh", "-c", entries.hook_command(words)],
+            input=json.dumps(event),
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=AGENT_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return "it gave no answer."
+    if done.returncode == 2 and "(probe)" in done.stderr:
+        return None
+    return done.stderr.partition("\n")[0] or "it let the probe pass."
+
+
+def _claude_code(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
+    user, project, managed = (
+        entries.files_of("claude-code", each, folder).hooks for each in entries.SCOPES
+    )
+    policies = [managed, *sorted(managed.with_suffix(".d").glob("*.json"))]
+    own = [] if scope == "managed" else [project.with_name("settings.local.json"), project, user]
+    yield from _switched(["disableAllHooks"], True, [*policies, *own])
+    if scope != "managed":
+        yield from _switched(["allowManagedHooksOnly"], True, policies)
+        if os.environ.get("CLAUDE_CODE_SIMPLE"):
+            yield "CLAUDE_CODE_SIMPLE is set, as by `--bare`", "Unset it."
+    yield from _in_subfolder(scope, file, folder)
+
+
+def _codex(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
+    system, config = Path(folders.system_folder("codex")), SettingsFile.read(entries.codex_config())
+    policy = system / "requirements.toml"
+    layers = [each / ".codex/config.toml" for each in (folder, *folder.parents)]
+    yield from _switched(
+        ["features", "hooks"], False, [policy, *layers, config.path, system / "config.toml"]
+    )
+    if scope == "managed":
+        return
+    yield from _switched(["allow_managed_hooks_only"], True, [policy])
+    for key, digest in entries.codex_trust(file).items():
+        state = ("hooks", "state", key)
+        if config.get(*state, "trusted_hash") != digest or config.get(*state, "enabled") is False:
+            yield (
+                f"Codex does not trust {key}, or it is disabled",
+                "Accept it under /hooks in Codex.",
+            )
+    project = str(file.path.parents[1])
+    if scope == "project" and config.get("projects", project, "trust_level") != "trusted":
+        yield f"Codex does not trust {project}", "Start Codex there, and trust the folder."
+
+
+def _gemini(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
+    user, project, managed = (
+        entries.files_of("gemini", each, folder).hooks for each in entries.SCOPES
+    )
+    yield from _switched(["hooksConfig", "enabled"], False, [managed, project, user])
+    for path in dict.fromkeys([managed, project, user]):
+        if NAME in SettingsFile.read(path).items("hooksConfig", "disabled"):
+            yield f"hooksConfig.disabled in {path} lists it", f"Remove `{NAME}` from that list."
+    if scope == "managed" and os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH"):
+        yield "GEMINI_CLI_SYSTEM_SETTINGS_PATH names other settings", "Unset it."
+    yield from _in_subfolder(scope, file, folder)
+
+
+def _switched(keys: list[str], off: bool, paths: list[Path]) -> Iterator[tuple[str, str]]:
+    """The first of these files to set the key decides."""
+    for path in paths:
+        if (value := SettingsFile.read(path).get(*keys)) is not None:
+            if value is off:
+                yield f"{'.'.join(keys)} is {json.dumps(off)} in {path}", "Remove that setting."
+            return
+
+
+def _in_subfolder(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
+    if scope == "project" and file.path.parents[1] != folder:
+        yield f"{file.path} is not read in this subfolder", "Set it up with `--scope user` too."

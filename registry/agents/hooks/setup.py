@@ -1,0 +1,268 @@
+"""Adding the hook and the MCP server to an agent's settings, and taking them out again.
+
+A record keeps each file as it was before and after. A file that nobody has changed since gets its
+old bytes back. From any other, only our entries are removed.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.agents.hooks import entries
+from registry.agents.hooks.entries import NAME
+from registry.client.jsonc import Keys
+from registry.client.settings_file import SettingsFile
+from registry.client.user_files import make_folders, replace_seen
+from registry.core.bundle import digest_of
+from registry.errors import ConflictError
+from registry.home import Home
+
+_ALLOWED_TOOLS = ("permissions", "allow")
+_ALLOWED_HOSTS = ("sandbox", "network", "allowedDomains")
+_ENABLED_SERVERS = ("enabledMcpjsonServers",)
+#: The switch that an administrator sets, so that a user's own setting cannot turn hooks off.
+_MANAGED_SWITCHES = {
+    "codex": ("requirements.toml", ("features", "hooks")),
+    "gemini": ("settings.json", ("hooksConfig", "enabled")),
+}
+
+
+class Wanted(NamedTuple):
+    """The words that call the hook and the MCP server, and the registry's `host` with its port."""
+
+    hook: list[str]
+    mcp: list[str] | None
+    host: str
+
+
+class Change(NamedTuple):
+    """A file's text before and after. None stands for no file."""
+
+    path: Path
+    before: str | None
+    after: str | None
+
+    def diff(self) -> list[str]:
+        """Return the values that come and go. The file's own lines may hold the user's secrets."""
+        old, new = (Counter(_leaves(SettingsFile(self.path, text).get(), "")) for text in self[1:])
+        # The user may have added to an entry of ours, so what goes is named without its value.
+        gone = [f"- {key}" for key in dict.fromkeys(key for key, _ in old - new)]
+        return gone + [f"+ {key} = {value}" for key, value in (new - old).elements()]
+
+
+class Setup:
+    """The settings of one agent in one scope. `add` or `remove` edits them in memory."""
+
+    def __init__(self, agent: str, scope: str, project: Path, home: Home) -> None:
+        self.agent, self.scope = agent, scope
+        self.files = entries.files_of(agent, scope, project)
+        #: What the person should know, or has left to do.
+        self.notes: list[str] = []
+        self._record_path = home.data / "setup" / digest_of(bytes(self.files.hooks))[-32:]
+        self._record: dict[str, Any] = {"files": {}, "added": [], "folders": []}
+        self._recorded: str | None = None
+        with suppress(FileNotFoundError, ValueError):
+            self._recorded = self._record_path.read_text()
+            self._record = json.loads(self._recorded)
+        self._on_disk: dict[Path, str | None] = {}
+        self._open: dict[Path, SettingsFile] = {}
+        #: Each file's text without our entries, once `add` has run.
+        self._without: dict[Path, str | None] | None = None
+        self._added: list[Any] = []
+
+    def add(self, wanted: Wanted) -> None:
+        """Put our entries in, in place of those of an earlier run."""
+        if self._is_complete(wanted):
+            return
+        self.remove()
+        self._without = {path: file.text for path, file in self._open.items()}
+        self._put_entries(wanted)
+
+    def remove(self) -> None:
+        hooks = self._file(self.files.hooks)
+        trusted = entries.codex_trust(hooks) if self._needs_trust else {}
+        others = [key for key in entries.codex_keys(hooks) if key not in trusted]
+        for path, (before, after) in self._record["files"].items():
+            if self._file(Path(path)).text == after:
+                self._open[Path(path)] = SettingsFile(Path(path), before)
+        hooks = self._file(self.files.hooks)
+        for event, group, position, _ in reversed(list(entries.own_hooks(hooks, self.agent))):
+            self._delete(hooks, ("hooks", event, group, "hooks", position))
+        if trusted:
+            self._move_trust(trusted, dict(zip(others, entries.codex_keys(hooks), strict=True)))
+        added = self._record["added"]
+        if self.files.mcp and self._own_mcp_entry():
+            self._delete(self._file(self.files.mcp), entries.mcp_keys(self.agent))
+            # In a teammate's checkout there is no record, and the grants go with the server.
+            added = added if self._record["files"] else [[hooks.path, *x] for x in self._grants()]
+        for path, place, value in added:
+            file = self._file(Path(path))
+            if value in file.items(*place):
+                self._delete(file, [*place, file.items(*place).index(value)])
+            elif file.get(*place) == value:
+                self._delete(file, place)
+
+    def changes(self) -> list[Change]:
+        every = (Change(path, self._on_disk[path], file.text) for path, file in self._open.items())
+        return [each for each in every if each.before != each.after]
+
+    def save(self) -> None:
+        """Write all the changes or none. The record goes first, so `remove` undoes a crash too."""
+        changes = self.changes()
+        new = {up for each in changes for up in each.path.parents if not up.exists()}
+        made = [*map(Path, self._record["folders"]), *new]
+        if self._without is not None:
+            files = {
+                str(path): [self._without.get(path, self._on_disk[path]), file.text]
+                for path, file in self._open.items()
+            }
+            record = {"files": files, "added": self._added, "folders": list(map(str, made))}
+            changes.insert(0, Change(self._record_path, self._recorded, json.dumps(record)))
+        with ExitStack() as undo:
+            for change in changes:
+                self._write(change)
+                undo.callback(self._write_back, change)
+            undo.pop_all()
+        for folder in new if self.scope == "managed" else ():
+            folder.chmod(0o755)
+        if not any(entries.own_hooks(self._file(self.files.hooks), self.agent)):
+            self._record_path.unlink(missing_ok=True)
+            for folder in sorted(made, reverse=True):
+                with suppress(OSError):
+                    folder.rmdir()
+
+    @property
+    def _needs_trust(self) -> bool:
+        return self.agent == "codex" and self.scope != "managed"
+
+    def _move_trust(self, ours: dict[str, str], places: dict[str, str]) -> None:
+        """Codex knows a hook by its position, so its trust follows a hook that takes our place."""
+        config = self._file(entries.codex_config())
+        for key, digest in ours.items():
+            is_ours = config.get("hooks", "state", key, "trusted_hash") == digest
+            if is_ours or key in places.values():
+                # Any other key is a line that the user added at the end of the file.
+                for name in ("trusted_hash", "enabled"):
+                    self._delete(config, ("hooks", "state", key, name))
+        for old, new in places.items():
+            if old != new and (state := config.get("hooks", "state", old)):
+                config.put(("hooks", "state", new), state)
+                self._delete(config, ("hooks", "state", old))
+
+    def _is_complete(self, wanted: Wanted) -> bool:
+        """Leave complete entries where they are: Codex trusts other hooks by their position."""
+        self._put_entries(wanted)
+        hooks = entries.own_hooks(self._file(self.files.hooks), self.agent)
+        is_complete = not self.changes() and all(each.words == wanted.hook for each in hooks)
+        if entry := self._own_mcp_entry():
+            is_complete &= [entry["command"], *entry["args"]] == wanted.mcp
+        if not is_complete:
+            self._open, self._added, self.notes = {}, [], []
+        return is_complete
+
+    def _put_entries(self, wanted: Wanted) -> None:
+        hooks = self._file(self.files.hooks)
+        for event, group in entries.hook_groups(self.agent, wanted.hook).items():
+            if group not in hooks.items("hooks", event):
+                hooks.append(("hooks", event), group)
+        if wanted.mcp and self.files.mcp:
+            self._put_mcp(self._file(self.files.mcp), entries.mcp_entry(self.agent, wanted.mcp))
+        if self.agent == "claude-code":
+            self._append_once(hooks, _ALLOWED_HOSTS, wanted.host)
+        for key, digest in entries.codex_trust(hooks).items() if self._needs_trust else ():
+            config, keys = (
+                self._file(entries.codex_config()),
+                ("hooks", "state", key, "trusted_hash"),
+            )
+            if config.get(*keys) != digest:
+                config.put(keys, digest)
+        if self.scope == "managed" and self.agent in _MANAGED_SWITCHES:
+            name, switch = _MANAGED_SWITCHES[self.agent]
+            file = self._file(self.files.hooks.with_name(name))
+            if file.get(*switch) is None:
+                file.put(switch, True)
+                self._added.append([str(file.path), switch, True])
+
+    def _put_mcp(self, file: SettingsFile, entry: dict[str, Any]) -> None:
+        keys = entries.mcp_keys(self.agent)
+        if file.get(*keys) is None:
+            file.put(keys, entry)
+        elif file.get(*keys) != entry:
+            self.notes.append(f"{file.path} has an MCP server `{NAME}` of your own, which is kept.")
+            return
+        for place, value in self._grants():
+            self._append_once(self._file(self.files.hooks), place, value)
+
+    def _grants(self) -> list[tuple[Sequence[str], str]]:
+        """Claude Code keeps its consent to an MCP server apart from the server's entry."""
+        tools, server = (_ALLOWED_TOOLS, f"mcp__{NAME}"), (_ENABLED_SERVERS, NAME)
+        if self.agent != "claude-code":
+            return []
+        return [tools, server] if self.scope == "project" else [tools]
+
+    def _own_mcp_entry(self) -> Any:
+        keys = entries.mcp_keys(self.agent)
+        entry = self._file(self.files.mcp).get(*keys) if self.files.mcp else None
+        return entry if entries.is_own_mcp_entry(self.agent, entry) else None
+
+    def _append_once(self, file: SettingsFile, keys: Sequence[str], value: str) -> None:
+        if value not in file.items(*keys):
+            file.append(keys, value)
+            self._added.append([str(file.path), keys, value])
+
+    def _delete(self, file: SettingsFile, keys: Keys) -> None:
+        """Delete a value, and what is left empty around it unless the file had that before."""
+        if file.get(*keys) is None:
+            return
+        text = self._record["files"].get(str(file.path), [None])[0]
+        original = SettingsFile(file.path, text)
+        while keys[1:] and len(file.get(*keys[:-1])) == 1:
+            if original.get(*keys[:-1]) in ([], {}):
+                break
+            keys = keys[:-1]
+        if keys[-1] == "hooks" and keys[1:]:
+            # A group without hooks is nothing, whatever its matcher.
+            self._delete(file, keys[:-1])
+            return
+        file.delete(keys)
+        if original.get(*keys[:-1]) == {} and file.get(*keys[:-1]) is None:
+            # In TOML, a table without a header of its own goes with its last key.
+            file.put(keys[:-1], {})
+        if text is None and "".join((file.text or "").split()) in ("", "{}"):
+            file.text = None
+
+    def _file(self, path: Path) -> SettingsFile:
+        if path not in self._open:
+            self._open[path] = SettingsFile.read(path)
+            self._on_disk[path] = self._open[path].text
+        return self._open[path]
+
+    def _write(self, change: Change) -> None:
+        """Write through a link, as dotfile managers make them."""
+        path = Path(os.path.realpath(change.path))
+        seen, data = (None if text is None else text.encode() for text in change[1:])
+        make_folders(path.parent)
+        is_private = self.scope == "user" or change.path == self._record_path
+        replace_seen(path, data, seen=seen, mode=0o600 if is_private else 0o644)
+        if self.scope == "managed" and seen is None and not is_private:
+            # Every user's agent must read it, whatever root's umask is.
+            path.chmod(0o644)
+
+    def _write_back(self, change: Change) -> None:
+        with suppress(ConflictError, OSError):
+            self._write(Change(change.path, change.after, change.before))
+
+
+def _leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves(inner, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(inner, f"{key}[]")
+    else:
+        yield key, json.dumps(value, default=str)

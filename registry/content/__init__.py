@@ -1,0 +1,1 @@
+"""What a bundle holds, what a reviewer is shown, and the records that clients send."""

@@ -1,0 +1,89 @@
+"""Finding where a script names one of its bundle's files by a relative path.
+
+A step runs in the caller's folder, so such a path leads to the caller's unapproved file.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import interpreter_of
+
+_MAX_SCANNED_BYTES, _MAX_LINES = 2**16, 1000
+_SHELLS = frozenset({"sh", "bash", "zsh", "ksh", "dash"})
+
+_PATH = r"(\w[\w./-]{0,255}+|\.[\w./-]{1,255}+)"
+# Any word that is a whole relative path: sourced, run, given to a program or redirected.
+_SHELL_WORD = re.compile(rf"(?:^|(?<=[\s;&|(<`]))[\"']?{_PATH}[\"']?(?=$|[\s;&|)`])")
+_SHELL_PROSE = re.compile(r"(?:^|\s)#.*|\b(?:echo|printf|die|usage)\s[^;&|`(]*+|\bUsage:.*")
+_QUOTED = re.compile(r"\"[^\"]*+\"|'[^']*+'")
+# A string that a call opens, loads or runs.
+_CALL = re.compile(
+    r"\b(?:open|Path|run_path|load|loadtxt|read_\w{1,20}|CDLL|readFile(?:Sync)?|createReadStream"
+    r"|fork|File\.read|system|popen|Popen|run|call|check_call|check_output"
+    r"|(?:exec|execFile|spawn)(?:Sync)?)\((?=([^()]{0,300}+))"
+)
+_LITERAL = re.compile(r"(?:^|[\[,])\s*+[\"']([^\"']*+)[\"']")
+_ENTERS_OWN_FOLDER = re.compile(
+    r"^\s*+(?:cd|pushd)\s.{0,200}?(?:\$\{?0|BASH_SOURCE|\$\{?(?i:\w{0,40}(?:dir|root|here)))"
+    r"|\bchdir\(.{0,200}?(?:__file__|__dirname|__dir__|import\.meta)"
+)
+
+
+def find_relative_paths(
+    bundle: Bundle, file: File, lines: Iterable[str]
+) -> Iterator[tuple[int, str]]:
+    """Yield a line's number and the path as typed, until the script enters its own folder."""
+    interpreter = interpreter_of(file)
+    if interpreter is None:
+        return
+    paths_in = _shell_paths if interpreter.name in _SHELLS else _called_paths
+    for number, line in enumerate(lines, 1):
+        if line.lstrip().startswith(("#", "//")):
+            continue
+        if _ENTERS_OWN_FOLDER.search(line):
+            return
+        for path in dict.fromkeys(paths_in(line)):
+            if _is_other_file(bundle, file, path):
+                yield number, path
+
+
+def relative_path_warning(bundle: Bundle, file: File) -> str | None:
+    """Return one warning for the publisher of a script that has such paths."""
+    if interpreter_of(file) is None:
+        return None
+    lines = file.data[:_MAX_SCANNED_BYTES].decode(errors="replace").split("\n")[:_MAX_LINES]
+    found = next(find_relative_paths(bundle, file, lines), None)
+    if found is None:
+        return None
+    return (
+        f"{file.path}: line {found[0]} uses the caller's {found[1]}, not the bundle's, because a "
+        "step runs in the caller's folder. Start the path from the script's own folder."
+    )
+
+
+def _shell_paths(line: str) -> Iterator[str]:
+    if _QUOTED.fullmatch(line.strip()):
+        return  # An item of a list, which is usually joined to a folder later.
+    code = _SHELL_PROSE.sub(" ", _QUOTED.sub(_without_sentences, line))
+    for word in _SHELL_WORD.findall(code):
+        # A bare word such as `build` is a command or an argument, unless it is sourced.
+        if "." in word or "/" in word or re.match(rf"\s*+(?:\.|source)\s++{word}\b", code):
+            yield word
+
+
+def _without_sentences(quoted: re.Match[str]) -> str:
+    return "''" if " " in quoted[0] and "$(" not in quoted[0] else quoted[0]
+
+
+def _called_paths(line: str) -> Iterator[str]:
+    for arguments in _CALL.findall(line):
+        for literal in _LITERAL.findall(arguments):
+            yield from _shell_paths(literal)
+
+
+def _is_other_file(bundle: Bundle, script: File, path: str) -> bool:
+    spellings = (path, posixpath.join(posixpath.dirname(script.path), path))
+    paths = {posixpath.normpath(each) for each in spellings} - {script.path}
+    return any(bundle.get(each) for each in paths)

@@ -1,0 +1,217 @@
+"""Lines that deserve a reviewer's second look. Hints are not a scanner: code can evade them."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from registry.content.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
+from registry.content.bundles.packages import locks_of
+from registry.content.bundles.relative_paths import find_relative_paths
+from registry.content.text.escape import has_hidden, only_stray_bytes
+from registry.core.bundle import Bundle, File
+from registry.core.manifests import manifests_in
+from registry.core.scripts import lacks_lock
+from registry.core.step import Step, read_step
+from registry.errors import InputError
+
+MAX_SCANNED_BYTES = 4 * 2**20
+MAX_SCANNED_LINES = 100_000
+
+HintKind = Literal[
+    "network",
+    "subprocess",
+    "unpinned_packages",
+    "unlocked_packages",
+    "script_unlocked",
+    "dynamic_code",
+    "callers_file",
+    "hidden_characters",
+    "not_utf8",
+    "unscanned",
+]
+
+
+class Hint(NamedTuple):
+    """One remark on one line. `text` is fixed wording, and quotes nothing from the bundle."""
+
+    path: str
+    line: int
+    kind: HintKind
+    text: str
+
+
+_TEXTS: dict[HintKind, str] = {
+    "network": "uses the network",
+    "subprocess": "starts another program",
+    "unpinned_packages": "installs packages without an exact version",
+    "unlocked_packages": "names packages without a lock, so an approval does not cover them",
+    "script_unlocked": "names packages without a lock, so runners refuse it even when approved",
+    "dynamic_code": "runs code that is built or fetched at run time",
+    "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
+    "hidden_characters": "holds hidden characters",
+    "not_utf8": "holds bytes that are not UTF-8",
+    "unscanned": "the bundle is too large for hints from here on",
+}
+_COMMANDS = (
+    r"(?<![\w.$-])(?:curl|wget|ssh|scp|sftp|rsync|nc|ncat|socat|telnet|gh)\s++[^=]"
+    r"|/dev/(?:tcp|udp)/|\bgit\s+(?:clone|fetch|pull|push)\b|\bInvoke-(?:WebRequest|RestMethod)\b"
+)
+_PYTHON_NETWORK = (
+    r"(?:requests|httpx|aiohttp|urllib3|urllib\.request|http\.client|socket|ftplib|smtplib"
+    r"|websockets?|paramiko|boto3|grpc)"
+)
+_RULES: dict[str, dict[HintKind, str]] = {
+    "python": {
+        "network": rf"\b(?:import (?:[\w.]++, ?){{0,20}}|from ){_PYTHON_NETWORK}\b"
+        rf"|(?<![\w.]){_PYTHON_NETWORK}\.(?!append|extend)\w++\("
+        r"|\b(?:urlopen|urlretrieve|open_connection)\("
+        r"|\bfrom (?:urllib import request|http import)",
+        "subprocess": r"\b(?:import|from) (?:subprocess|pexpect|pty)\b|\bsubprocess\.[a-z_]++\("
+        r"|\bPopen\(|\bos\.(?:system|popen|exec\w++|spawn\w++|posix_spawnp?)\("
+        r"|\bcreate_subprocess_",
+        "dynamic_code": r"(?<![\w.])(?:eval|exec|compile|__import__)\s*+\(|\bimport_module\("
+        r"|\b(?:pickle|marshal|dill)\.loads?\(|\brunpy\.run_|\bctypes\.\w*DLL\(|\bunsafe_load\(",
+    },
+    "node": {
+        "network": r"(?<![\w$])(?:fetch|WebSocket|XMLHttpRequest)\s*+\(|\baxios[.(]"
+        r"|\bhttps?\.(?:get|request)\(|(?:from|require|import)[ (]{1,3}"
+        r"[\"'](?:node:)?(?:https?|http2|net|tls|dgram|axios|node-fetch|undici|got|ws)[\"']",
+        "subprocess": r"\bchild_process\b|\bDeno\.(?:run|Command)\b|\bBun\.spawn"
+        r"|(?<![\w.])(?:execa|(?:exec|execFile|spawn)(?:Sync)?)\(",
+        "dynamic_code": r"(?<![\w.])(?:eval|Function)\s*+\(|\bvm\.(?:run|Script)"
+        r"|(?<![\w.])(?:require|import)\(\s*+[^\s\"')]",
+    },
+    "shell": {
+        "network": _COMMANDS,
+        "subprocess": r"(?<![\w.-])(?:sudo|doas|nohup|setsid|xargs|crontab)\s",
+        "dynamic_code": r"(?<![\w.-])eval\s|\|\s*+(?:sudo\s++)?(?:(?:ba|z|da)?sh\b|iex\b"
+        r"|(?:python3?|node|perl|ruby)(?: -)?\s*+$)|(?:\bsource|\.|sh)\s++<\(|sh -c [\"']?\$",
+    },
+}
+_LANGUAGES = {
+    **dict.fromkeys(["py", "pyw", "python", "uv"], "python"),
+    **dict.fromkeys(["js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx"], "node"),
+    **dict.fromkeys(["node", "deno", "bun", "javascript", "typescript"], "node"),
+    **dict.fromkeys(["sh", "bash", "zsh", "ksh", "dash", "fish", "ps1"], "shell"),
+}
+_INSTALL = re.compile(
+    r"\b(?:(?:pip3?|pipx|uv tool|npm|pnpm|yarn|bun|uv) (?:install|add|i)|(uvx|npx|bunx|pipx run))"
+    r" ([^;&|#`)]*+)"
+)
+_TAKES_VALUE = re.compile(
+    r"-[rceti]|--(requirement|constraint|editable|target|.*index-url|prefix|python|registry)|2?>"
+)
+_PINNED = re.compile(r"==\s*+[0-9][\w.!+-]*+(?!\*)|@v?[0-9]++\.[0-9]++\.[0-9]|@[0-9a-f]{40}")
+_FENCE = re.compile(r"\s*+(?:```|~~~)[`~]*+\s*+([A-Za-z]*)")
+
+
+def find_hints(bundle: Bundle) -> list[Hint]:
+    """Find hints in scripts and in the commands of docs, in the order of paths and lines."""
+    hints: list[Hint] = []
+    bytes_left, lines_left = MAX_SCANNED_BYTES, MAX_SCANNED_LINES
+    manifests = _manifests(bundle)
+    # Small files go first, so that one large data file cannot use up the budget.
+    for file in sorted(bundle, key=lambda file: len(file.data)):
+        if is_binary(file):
+            continue
+        text = file.data[:bytes_left].decode(errors="surrogateescape")
+        lines = text.replace("\r\n", "\n").split("\n", lines_left)
+        found = set(_scan(bundle, file, lines[:lines_left], manifests))
+        if len(file.data) > bytes_left or len(lines) > lines_left:
+            found.add((len(lines), "unscanned"))
+        hints += [Hint(file.path, number, kind, _TEXTS[kind]) for number, kind in found]
+        bytes_left = max(0, bytes_left - len(file.data))
+        lines_left = max(0, lines_left - len(lines))
+    return sorted(hints)
+
+
+def _scan(
+    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, HintKind | None]
+) -> Iterator[tuple[int, HintKind]]:
+    for number, line in enumerate(lines, 1):
+        if has_hidden(line):
+            yield number, "not_utf8" if only_stray_bytes(line) else "hidden_characters"
+    for number, language, code in _code(file, lines):
+        for kind, pattern in _RULES.get(language, {}).items():
+            if re.search(pattern, code):
+                yield number, kind
+        if language != "requirements":
+            is_unpinned = _installs_unpinned(code)
+        else:
+            is_unpinned = file.path not in manifests and _names_unpinned(code)
+        if is_unpinned:
+            yield number, "unpinned_packages"
+    if unlocked := manifests.get(file.path):
+        lists = (n for n, line in enumerate(lines, 1) if re.match(r'[#\s"]*+dependencies', line))
+        yield next(lists, 1), unlocked
+    for number, _ in find_relative_paths(bundle, file, lines):
+        yield number, "callers_file"
+
+
+def _language(file: File) -> str:
+    name = file.path.rpartition("/")[2].lower()
+    if file.data.startswith(b"#!"):
+        for word in re.findall(r"[a-z]+", file.data[:200].partition(b"\n")[0].decode("latin-1")):
+            if word in _LANGUAGES:
+                return _LANGUAGES[word]
+    if name.startswith("requirements") and name.endswith(".txt"):
+        return "requirements"
+    if suffix_of(name) in MARKDOWN_SUFFIXES:
+        return "markdown"
+    return _LANGUAGES.get(suffix_of(name)[1:], "shell" if file.executable else "")
+
+
+def _code(file: File, lines: list[str]) -> Iterator[tuple[int, str, str]]:
+    """Yield (number, language, code) for each line that is not prose or a comment."""
+    own = _language(file)
+    fenced = ""
+    for number, line in enumerate(lines if own else [], 1):
+        language, code = fenced or own, line
+        if own == "markdown" and (fence := _FENCE.match(line)):
+            fenced = "" if fenced else _LANGUAGES.get(fence[1].lower(), "shell")
+            continue
+        if language == "markdown":
+            indented = line.startswith(("    ", "\t")) and "`" not in line
+            language, code = "shell", line if indented else ";".join(line.split("`")[1::2])
+        if code.strip() and not code.lstrip().startswith("//" if language == "node" else "#"):
+            yield number, language, code
+
+
+def _is_pinned(package: str) -> bool:
+    return _PINNED.search(package) is not None
+
+
+def _names_unpinned(requirement: str) -> bool:
+    package = re.split(r"[;#]", requirement, maxsplit=1)[0]
+    return package[:1].isalnum() and not _is_pinned(package)
+
+
+def _installs_unpinned(code: str) -> bool:
+    for runner, arguments in _INSTALL.findall(code):
+        words = [word.strip("\"',") for word in arguments.split()]
+        packages = [
+            word
+            for before, word in zip(["", *words], words, strict=False)
+            if (word[:1].isalpha() or word[:1] == "@") and not _TAKES_VALUE.fullmatch(before)
+        ]
+        # What follows the package of `npx` or `uvx` is that program's own arguments.
+        if not all(map(_is_pinned, packages[:1] if runner else packages)):
+            return True
+    return False
+
+
+def _manifests(bundle: Bundle) -> dict[str, HintKind | None]:
+    """Return the path of each file that names packages, with a hint if they have no lock."""
+    try:
+        step = read_step(bundle)
+    except InputError:
+        step = Step()
+    locks = locks_of(bundle, step)
+    naming = (each for each in manifests_in(bundle) if each.requirements or each.error)
+    found: dict[str, HintKind | None] = {
+        each.path: None if each.kind in locks else "unlocked_packages" for each in naming
+    }
+    for file in bundle:
+        if lacks_lock(bundle, step, file):
+            found[file.path] = "script_unlocked"
+    return found

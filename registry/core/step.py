@@ -1,0 +1,352 @@
+"""step.toml: what a bundle declares about its entries, needs, packages, sandbox and checks."""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from registry.core.bundle import Bundle, File
+from registry.core.manifests import unlocked_manifests
+from registry.core.names import Reference, parse_reference
+from registry.core.parsing import Table, did_you_mean, parse_toml
+from registry.core.scripts import (
+    EntryPoint,
+    choose_entry,
+    interpreter_of,
+    module_file,
+    scripts_in,
+    typed_path,
+)
+from registry.core.verdict import Requirements
+from registry.errors import InputError
+
+STEP_FILE = "step.toml"
+MAX_STEP_BYTES = 2**20
+MAX_CHECKS = 200
+MAX_CHECK_NAME_LENGTH = 200
+MAX_TIMEOUT = 30 * 24 * 3600
+
+_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+_CHECK_KEYS_INSTEAD = {
+    "arguments": "args",
+    "argv": "args",
+    "input": "stdin",
+    "file": "files",
+    "inputs": "files",
+    "given": "files",
+    "setup": "files",
+    "environment": "env",
+    "exit_code": "exit",
+    "returncode": "exit",
+    "status": "exit",
+    "stdout": "stdout_contains",
+    "stderr": "stderr_contains",
+    "expect": "expect_files",
+    "expected": "expect_files",
+    "expected_files": "expect_files",
+    "outputs": "expect_files",
+    "script": "entry",
+}
+
+
+class Needs(NamedTuple):
+    """What a step requires in order to run. `steps` maps an alias to a reference by digest."""
+
+    commands: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    steps: Mapping[str, Reference] = MappingProxyType({})
+
+
+class Locks(NamedTuple):
+    """The paths of the lock files that `[packages]` names. None: no packages in that language."""
+
+    python: str | None = None
+    node: str | None = None
+
+
+class Sandbox(NamedTuple):
+    """What a sandboxed step may reach. Paths are as declared: `out` or `$RESULTS_DIR/tables`."""
+
+    network: bool = False
+    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+
+
+class Check(NamedTuple):
+    """One run of an entry in a scratch folder, and its expected result."""
+
+    name: str
+    entry: str | None
+    args: tuple[str, ...]
+    stdin: str
+    files: Mapping[str, str]
+    env: Mapping[str, str]
+    exit: int
+    stdout_contains: str | None
+    stderr_contains: str | None
+    expect_files: Mapping[str, str]
+
+
+class Neuter(NamedTuple):
+    """A mutation: one change to one file that must make the named check fail."""
+
+    check: str
+    file: str
+    find: str
+    replace: str
+
+
+class Step(NamedTuple):
+    """A bundle's step.toml. A bundle without one has the empty step."""
+
+    description: str = ""
+    entries: Mapping[str, EntryPoint] = MappingProxyType({})
+    needs: Needs = Needs()
+    sandbox: Sandbox | None = None
+    checks: tuple[Check, ...] = ()
+    neuters: tuple[Neuter, ...] = ()
+    packages: Locks | None = None
+
+    @property
+    def proven(self) -> tuple[str, ...]:
+        """The names of the checks that some neuter names, in the order of the checks."""
+        named = {neuter.check for neuter in self.neuters}
+        return tuple(check.name for check in self.checks if check.name in named)
+
+
+def read_step(bundle: Bundle) -> Step:
+    """Read the bundle's step.toml. Any mistake in it is an InputError with the code `bad_step`."""
+    file = next((file for file in bundle if file.path.lower() == STEP_FILE), None)
+    if file is None:
+        return Step()
+    if len(file.data) > MAX_STEP_BYTES:
+        raise InputError(f"{file.path} is over {MAX_STEP_BYTES >> 20} MiB.", code="bad_step")
+    top = Table(parse_toml(file.data, file.path, code="bad_step"), file.path, code="bad_step")
+    top.only(
+        *("description", "entry", "needs", "packages", "sandbox", "check", "neuter"),
+        instead={"test": "check", "tests": "check", "requires": "needs", "dependencies": "needs"},
+    )
+    needs = _needs(top.table("needs"))
+    step = Step(
+        description=top.text("description", ""),
+        entries=_entries(top.table("entry"), bundle),
+        needs=needs,
+        sandbox=_sandbox(top.table("sandbox"), needs) if "sandbox" in top else None,
+        packages=_locks(top.table("packages"), bundle) if "packages" in top else None,
+    )
+    for key in ("check", "neuter"):
+        if len(top.tables(key)) > MAX_CHECKS:
+            raise top.error(key, f"is given more than {MAX_CHECKS} times")
+    checks = _checks(top.tables("check"), bundle, step)
+    neuters = tuple(_neuter(table, checks) for table in top.tables("neuter"))
+    return step._replace(checks=checks, neuters=neuters)
+
+
+def requirements_of(bundle: Bundle, step: Step) -> Requirements:
+    """Return the parts of a bundle that the verdict depends on."""
+    return Requirements(
+        dependencies=tuple(step.needs.steps.values()),
+        has_checks=bool(step.checks),
+        all_proven=len(step.proven) == len(step.checks),
+        unlocked=next((manifest.path for manifest in unlocked_manifests(bundle, step)), None),
+    )
+
+
+def step_variable(alias: str) -> str:
+    """Return the variable that holds the folder of the dependency with this alias."""
+    return "REGISTRY_STEP_" + alias.upper().replace("-", "_")
+
+
+def split_variable(path: str) -> tuple[str | None, str]:
+    """Split a sandbox path into its leading `$VARIABLE`, if it has one, and the rest."""
+    found = re.fullmatch(rf"\$(?:({_VARIABLE})|\{{({_VARIABLE})\}})(?:/(.*))?", path)
+    return (found[1] or found[2], found[3] or "") if found else (None, path)
+
+
+def _entries(table: Table, bundle: Bundle) -> dict[str, EntryPoint]:
+    for name, value in table.values.items():
+        if not isinstance(value, dict):
+            hint = "Put script = … under a heading that names the entry, such as [entry.default]."
+            raise table.error(name, "is not an entry", hint)
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise table.error(name, "is not a name", "Use letters, digits, '.', '_' and '-'.")
+    return {name: _entry(name, table, bundle) for name in table}
+
+
+def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
+    instead = dict.fromkeys(("path", "file", "run", "command"), "script")
+    instead |= {"args": "usage", "arguments": "usage", "help": "description"}
+    keys = ("script", "module", "timeout", "description", "usage")
+    table = entries.table(name).only(*keys, instead=instead)
+    timeout = table.number("timeout", None, low=0.001, high=MAX_TIMEOUT)
+    entry = EntryPoint(
+        name,
+        timeout=timeout,
+        description=table.text("description", ""),
+        usage=table.text("usage", ""),
+    )
+    if ("script" in table) == ("module" in table):
+        raise entries.error(name, "needs either script or module, and not both")
+    if "module" in table:
+        module = table.text("module")
+        if not module_file(bundle, module):
+            hint = 'For scripts/append_row.py, write module = "scripts.append_row".'
+            raise table.error("module", f"is {module!r}, which is not in the bundle", hint)
+        return entry._replace(module=module)
+    path = typed_path(table.text("script"))
+    file = bundle.get(path)
+    if file is None:
+        guess = did_you_mean(path, scripts_in(bundle))
+        raise table.error("script", f"is {path!r}, which is not in the bundle", guess)
+    if interpreter_of(file) is None:
+        hint = "Start the file with a shebang, such as #!/bin/sh."
+        raise table.error("script", f"is {path!r}, which names no interpreter", hint)
+    return entry._replace(script=path)
+
+
+def _needs(table: Table) -> Needs:
+    instead = {
+        "environment": "env",
+        "variables": "env",
+        "programs": "commands",
+        "tools": "commands",
+    }
+    table.only("commands", "env", "steps", instead=instead)
+    for command in table.texts("commands"):
+        if not re.fullmatch(r"[^\s/\0]+|/[^\0]+", command):
+            hint = "Give a bare name to find on PATH, or an absolute path, without arguments."
+            raise table.error("commands", f"holds {command!r}, which is not a command", hint)
+    for name in table.texts("env"):
+        _check_variable(table, name)
+    return Needs(table.texts("commands"), table.texts("env"), _dependencies(table.table("steps")))
+
+
+def _check_variable(table: Table, name: str) -> None:
+    if not re.fullmatch(_VARIABLE, name):
+        hint = "Give the name alone, such as RESULTS_DIR, without '$' or a value."
+        raise table.error("env", f"holds {name!r}, which is not a variable's name", hint)
+
+
+def _dependencies(table: Table) -> dict[str, Reference]:
+    steps: dict[str, Reference] = {}
+    variables: set[str] = set()
+    for alias in table:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", alias):
+            raise table.error(alias, "is not an alias", "Use letters, digits, '_' and '-'.")
+        if step_variable(alias) in variables:
+            raise table.error(alias, f"shares ${step_variable(alias)} with another alias")
+        variables.add(step_variable(alias))
+        text = table.text(alias).strip()
+        try:
+            steps[alias] = parse_reference(text)
+        except InputError as error:
+            raise table.error(alias, f"is not valid: {error.message[:-1]}", error.hint) from error
+        if steps[alias].digest is None:
+            name = steps[alias].name
+            hint = f"Write {name}@sha256:… with the digest from `registry show {name}`."
+            raise table.error(alias, "must name a digest", hint)
+    return steps
+
+
+def _locks(table: Table, bundle: Bundle) -> Locks:
+    instead = dict.fromkeys(("pip", "uv", "requirements"), "python")
+    table.only(*Locks._fields, instead=instead | dict.fromkeys(("npm", "nodejs", "js"), "node"))
+    paths = {language: typed_path(table.text(language)) for language in table}
+    for language, path in paths.items():
+        if bundle.get(path) is None:
+            hint = did_you_mean(path, [file.path for file in bundle])
+            hint = hint or "Write the lock with `registry packages lock FOLDER`."
+            raise table.error(language, f"is {path!r}, which is not in the bundle", hint)
+    return Locks(**paths)
+
+
+def _sandbox(table: Table, needs: Needs) -> Sandbox:
+    table.only("network", "write", "read", instead={"writable": "write", "net": "network"})
+    for key in ("write", "read"):
+        for path in table.texts(key):
+            variable, rest = split_variable(path)
+            if variable and variable not in needs.env:
+                hint = f'Add "{variable}" to env under [needs].'
+                raise table.error(key, f"uses ${variable}, which the step does not need", hint)
+            if not path or re.search(r"^[/~]|[$\\\0]|(^|/)\.\.(/|$)", rest):
+                hint = (
+                    'Give a path inside the caller\'s folder, or "$VARIABLE" or "$VARIABLE/path".'
+                )
+                raise table.error(key, f"holds {path!r}, which is not allowed", hint)
+    return Sandbox(table.boolean("network", False), table.texts("write"), table.texts("read"))
+
+
+def _checks(tables: list[Table], bundle: Bundle, step: Step) -> tuple[Check, ...]:
+    checks: dict[str, Check] = {}
+    for table in tables:
+        check = _check(table)
+        if check.name in checks:
+            raise table.error("name", f"repeats {check.name!r}", "Give each check its own name.")
+        try:
+            choose_entry(bundle, step, check.entry)
+        except InputError as error:
+            hint = (error.hint or "").replace("--entry", 'entry = "…"')
+            raise table.error(
+                "entry", f"finds nothing to run. {error.message[:-1]}", hint
+            ) from error
+        checks[check.name] = check
+    return tuple(checks.values())
+
+
+def _check(table: Table) -> Check:
+    table.only(*Check._fields, instead=_CHECK_KEYS_INSTEAD)
+    check = Check(
+        name=table.text("name"),
+        entry=table.text("entry", None),
+        args=table.texts("args"),
+        stdin=table.text("stdin", ""),
+        files=_files(table, "files"),
+        env=table.text_map("env"),
+        exit=table.integer("exit", 0, low=0, high=255),
+        stdout_contains=table.text("stdout_contains", None),
+        stderr_contains=table.text("stderr_contains", None),
+        expect_files=_files(table, "expect_files"),
+    )
+    name = check.name
+    if not name.strip() or len(name) > MAX_CHECK_NAME_LENGTH or re.search(r"[\0-\x1f\x7f]", name):
+        raise table.error("name", f"must be one line of 1 to {MAX_CHECK_NAME_LENGTH} characters")
+    for variable in check.env:
+        _check_variable(table, variable)
+    for key, texts in (("args", check.args), ("env", check.env.values())):
+        if any("\0" in text for text in texts):
+            raise table.error(key, "cannot hold a NUL character")
+    for key in ("stdout_contains", "stderr_contains"):
+        if table.text(key, None) == "":
+            raise table.error(key, "is empty, so any output would pass", "Give text, or remove it.")
+    return check
+
+
+def _files(table: Table, key: str) -> dict[str, str]:
+    """Validate a check's files as bundle paths, which keeps them inside the scratch folder."""
+    files = [(typed_path(path), text) for path, text in table.text_map(key).items()]
+    try:
+        if files:
+            Bundle(File(path, b"") for path, _ in files)
+    except InputError as error:
+        raise table.error(key, f"is not valid: {error.message[:-1]}") from error
+    return dict(files)
+
+
+def _neuter(table: Table, checks: tuple[Check, ...]) -> Neuter:
+    instead = {"name": "check", "path": "file", "script": "file", "search": "find", "old": "find"}
+    table.only(*Neuter._fields, instead=instead | {"with": "replace", "new": "replace"})
+    neuter = Neuter(
+        table.text("check"),
+        typed_path(table.text("file")),
+        table.text("find"),
+        table.text("replace"),
+    )
+    names = [check.name for check in checks]
+    if neuter.check not in names:
+        guess = did_you_mean(neuter.check, names)
+        raise table.error("check", f"is {neuter.check!r}, and no check has that name", guess)
+    if neuter.file.lower() == STEP_FILE:
+        raise table.error("file", f"cannot be {STEP_FILE}", "Change the code that the check tests.")
+    if not neuter.find:
+        raise table.error("find", "is empty", "Give text that occurs exactly once in the file.")
+    return neuter

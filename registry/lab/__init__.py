@@ -1,0 +1,1 @@
+"""Graphs, models and benchmarks. No other package imports it."""

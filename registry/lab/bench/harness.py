@@ -1,0 +1,106 @@
+"""What surrounds an arm's agents in a trial: its sandbox, and its way to the arm's steps."""
+
+import shlex
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from registry.client.verifier import TRUSTED
+from registry.core.names import parse_reference
+from registry.errors import RegistryError
+from registry.lab.bench.cases import NO_CASE
+from registry.lab.bench.config import Arm
+from registry.lab.bench.gateway import Gateway
+from registry.lab.bench.workspace import RunContext, stderr_tail
+from registry.lab.models.agents.base import Harness
+from registry.lab.models.agents.run import minimal_environment, require_startable
+from registry.lab.models.call import require_ready
+from registry.lab.models.reply import at, json_or_none, list_at, text_at
+from registry.runner.execute import run_command
+from registry.runner.process import Captured
+from registry.runner.sandbox import sandbox_problem
+
+#: The folder beside a workspace that holds the stand-ins for a graph's effects.
+STAND_INS = "stand-ins"
+
+
+@contextmanager
+def harnessed(
+    context: RunContext, arm: Arm, workspace: Path
+) -> Iterator[tuple[Harness, Gateway | None]]:
+    """Yield the harness for one attempt, and the gateway if the arm has steps."""
+    own = workspace.with_name("registry")
+    # Never their parent, or the agent could put a link in the workspace's place.
+    view = context.view_of(workspace, own, workspace.with_name(STAND_INS))
+    with ExitStack() as stack:
+        program = gateway = None
+        if arm.steps:
+            digests = context.snapshot.digests
+            steps = {parse_reference(each).name: digests[each] for each in arm.steps}
+            gateway = stack.enter_context(Gateway(context.session, steps))
+            program = _write_program(own, gateway, context.session.settings.pin())
+        yield Harness(workspace, program, view, []), gateway
+
+
+def require_equipped(context: RunContext, arm: Arm) -> None:
+    """Refuse if a key, the sandbox, an agent or one of its steps would fail in every trial."""
+    bench = context.snapshot.bench
+    for role in arm.roles:
+        require_ready(role, context.env)
+    if bench.sandbox and (problem := sandbox_problem(context.env)):
+        hint = "Mend that, or write sandbox = false if you trust the agents not to look."
+        raise bench.error("sandbox", f"is true, but {problem}", hint, "needs_missing")
+    if not arm.has_agent:
+        return
+    if arm.steps and not find_spec("mcp"):
+        hint = "Install the mcp extra: pip install 'script-registry[mcp]'"
+        raise bench.error(f"arms.{arm.name}.steps", "needs the MCP server", hint, "missing_extra")
+    with context.workspace(NO_CASE) as folder, harnessed(context, arm, folder) as (harness, _):
+        if harness.registry:
+            _require_steps_usable(context, arm, harness)
+        for role in arm.roles:
+            require_startable(role, context.env, harness)
+
+
+def _require_steps_usable(context: RunContext, arm: Arm, harness: Harness) -> None:
+    """Ask as the agent would, since it has other variables and sees fewer programs."""
+    outcome = run_command(
+        [str(harness.registry), "check", "--json", *arm.steps],
+        cwd=harness.workspace,
+        env=minimal_environment(context.env, harness.workspace, harness.workspace),
+        streams=Captured(),
+        timeout=context.snapshot.bench.budgets.command_seconds,
+        view=harness.view,
+    )
+    answer = json_or_none(outcome.stdout)
+    for verdict in list_at(answer, "verdicts") or [answer]:
+        if at(verdict, "reason") not in TRUSTED:
+            why = text_at(verdict, "detail") or stderr_tail(outcome)
+            message = f"The arm {arm.name} cannot use {text_at(verdict, 'name') or 'its steps'}."
+            hint = "An agent's steps get its variables, and see only what it sees."
+            if harness.view and "bubblewrap cannot start" in why:
+                why = "Its own sandbox cannot start inside the benchmark's."
+                hint = "Run the benchmark as a user other than root, or with sandbox = false."
+            raise RegistryError(f"{message} {why}", code="shakeout_failed", hint=hint)
+
+
+def _write_program(folder: Path, gateway: Gateway, pin: str) -> Path:
+    """Write a `registry` with its settings in it, since agents pass on different variables."""
+    variables = {
+        "REGISTRY_URL": gateway.url,
+        "REGISTRY_TOKEN": gateway.token,
+        "REGISTRY_PIN": pin,
+        "REGISTRY_HOME": str(folder / "home"),
+        # The agent has another HOME, where `pip install --user` put nothing.
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    python = shlex.quote(sys.executable)
+    program = folder / "bin" / "registry"
+    program.parent.mkdir(parents=True)
+    program.write_text(f'#!/bin/sh\nexport {settings}\nexec {python} -P -m registry "$@"\n')
+    program.chmod(0o700)
+    return program

@@ -1,0 +1,1 @@
+"""The `graph` and `bench` commands, which the command table loads by name."""

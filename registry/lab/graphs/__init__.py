@@ -1,0 +1,1 @@
+"""Graphs: workflows of approved steps, gates, models and agents."""

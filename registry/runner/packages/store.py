@@ -1,0 +1,253 @@
+"""The store of environments: each is built once, sealed, and checked against its seal before use.
+
+An environment is a folder with `files` and `seal.json`. It is built under a hidden name and
+renamed when whole, so one that has its name is complete.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.client.files import temporary_beside, write_atomically
+from registry.runner.packages.installers import Installer, PackagesError
+
+NAME = r"(?:python|node)-[0-9a-f]{32}-[0-9a-f]{12}"
+_SEAL, _LINKS = "seal.json", "links"
+
+
+class Stored(NamedTuple):
+    """What cleaning did with one environment. `kept` says why it stays, or is None."""
+
+    name: str
+    bytes: int
+    kept: str | None
+
+
+class Store(NamedTuple):
+    """The environments in one cache."""
+
+    cache: Path
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.realpath(self.cache / "packages"))
+
+    def files(self, name: str) -> Path:
+        return self.folder / name / "files"
+
+    @contextmanager
+    def using(
+        self, name: str, build: Callable[[Path, Path], None], installer: Installer
+    ) -> Iterator[Path]:
+        """Yield an environment's intact files, which cleaning leaves alone meanwhile.
+
+        If there are none, `build(files, scratch)` makes them, in one process of all that wait.
+        """
+        folder = self.folder / name
+        for is_last in (False, True):
+            with _locked(folder, fcntl.LOCK_SH, installer) as is_held:
+                if is_held and self.is_intact(name):
+                    with suppress(OSError):
+                        os.utime(folder)
+                    yield folder / "files"
+                    return
+            if not is_last:
+                self._build(name, build, installer)
+        raise PackagesError(f"The environment {folder} changed as soon as it was built.")
+
+    def is_intact(self, name: str) -> bool:
+        """Return whether an environment holds exactly what was installed.
+
+        Any write to a file moves its change time, which a program cannot set back. So the bytes are
+        read only when the times differ, as they also do in a cache that was copied.
+        """
+        folder = self.folder / name
+        try:
+            seal = json.loads((folder / _SEAL).read_bytes())
+            stamp = _stamp(folder / "files")
+            if seal["stamp"] == stamp:
+                return True
+            if seal["contents"] != _contents(folder / "files"):
+                return False
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+        with suppress(OSError):
+            _write_seal(folder, stamp, seal["contents"])
+        return True
+
+    def note_link(self, name: str, link: Path) -> None:
+        """Record a link to an environment, so that cleaning keeps it while the link lasts."""
+        key = hashlib.sha256(os.fsencode(link)).hexdigest()
+        write_atomically(self.folder / _LINKS / name / key, os.fsencode(link))
+
+    def clean(self, unused_for: float) -> list[Stored]:
+        """Remove each environment that was last used this many seconds ago or more.
+
+        One that a run holds or an installed skill links to stays. Remains of builds go too.
+        """
+        found = (re.search(NAME, path.name) for path in self.folder.glob("*"))
+        results = []
+        for name in sorted({each[0] for each in found if each}):
+            folder = self.folder / name
+            with _locked(self._build_lock(name), fcntl.LOCK_EX) as is_idle:
+                if is_idle:
+                    self._sweep(name)
+                if is_idle and folder.is_dir():
+                    results.append(self._clean(name, unused_for))
+        return results
+
+    def _clean(self, name: str, unused_for: float) -> Stored:
+        folder = self.folder / name
+        size = sum(entry.stat(follow_symlinks=False).st_size for entry in _walk(folder))
+        links = (os.fsdecode(path.read_bytes()) for path in self.folder.glob(f"{_LINKS}/{name}/*"))
+        for link in links:
+            if Path(os.path.realpath(link)).is_relative_to(folder):
+                return Stored(name, size, f"{Path(link).parent} uses it")
+        if unused_for and time.time() - folder.stat().st_mtime < unused_for:
+            return Stored(name, size, "it was used recently")
+        with _locked(folder, fcntl.LOCK_EX) as is_free:
+            if not is_free:
+                return Stored(name, size, "a run is using it")
+            self._discard(name)
+        _remove(self.folder / _LINKS / name)
+        return Stored(name, size, None)
+
+    def _build(self, name: str, build: Callable[[Path, Path], None], installer: Installer) -> None:
+        folder = self.folder / name
+        try:
+            with _locked(self._build_lock(name), fcntl.LOCK_EX, installer):
+                if self.is_intact(name):
+                    return
+                if folder.exists():
+                    installer.say(f"warning: {folder} was changed after it was built. Removing it.")
+                    self._discard(name)
+                try:
+                    self._sweep(name)
+                    draft = temporary_beside(folder)
+                    (draft / "scratch").mkdir(parents=True)
+                    build(draft / "files", draft / "scratch")
+                    _remove(draft / "scratch")
+                    _make_read_only(draft / "files")
+                    _write_seal(draft, _stamp(draft / "files"), _contents(draft / "files"))
+                    draft.rename(folder)
+                finally:
+                    self._sweep(name)
+        except OSError as error:
+            raise PackagesError(
+                f"Cannot build an environment in {self.folder}: {error.strerror}.",
+                hint="Set REGISTRY_HOME to a writable folder with free space.",
+            ) from error
+
+    def _build_lock(self, name: str) -> Path:
+        # It is never deleted: two processes could then each lock a file of that name.
+        path = self.folder / "locks" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        return path
+
+    def _discard(self, name: str) -> None:
+        (self.folder / name).rename(temporary_beside(self.folder / name))
+        self._sweep(name)
+
+    def _sweep(self, name: str) -> None:
+        for remains in self.folder.glob(f".{name}.*"):
+            _remove(remains)
+
+
+@contextmanager
+def _locked(path: Path, kind: int, installer: Installer | None = None) -> Iterator[bool]:
+    """Yield whether the path exists and is now locked. With an installer, wait for the lock."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        yield False
+        return
+    try:
+        while not (is_held := _try_lock(descriptor, kind)) and installer:
+            installer.pause()
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    """Yield all that is below a folder, in a fixed order, and follow no link."""
+    pending = [os.fspath(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in sorted(entries, key=lambda each: each.name):
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                yield entry
+
+
+def _stamp(files: Path) -> int:
+    """Return the sum of all change times and inodes. Adding or removing changes a folder's time.
+
+    Every run waits for this, so it sorts nothing and looks up no long path.
+    """
+    status = files.lstat()
+    total, pending = status.st_ctime_ns + status.st_ino, [str(files)]
+    while pending:
+        descriptor = os.open(folder := pending.pop(), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            for name in os.listdir(descriptor):  # noqa: PTH208
+                status = os.lstat(name, dir_fd=descriptor)
+                total += status.st_ctime_ns + status.st_ino
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{folder}/{name}")
+        finally:
+            os.close(descriptor)
+    return total
+
+
+def _contents(files: Path) -> str:
+    """Return a digest of each entry's path, kind and bytes."""
+    digest = hashlib.sha256()
+    for entry in _walk(files):
+        mode, content = entry.stat(follow_symlinks=False).st_mode, ""
+        if stat.S_ISLNK(mode):
+            content = str(Path(entry).readlink())
+        elif stat.S_ISREG(mode):
+            with Path(entry).open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").hexdigest()
+        kind = stat.S_IFMT(mode) | mode & stat.S_IXUSR
+        digest.update(ascii((entry.path.removeprefix(str(files)), kind, content)).encode())
+    return digest.hexdigest()
+
+
+def _make_read_only(files: Path) -> None:
+    for entry in _walk(files):
+        if not entry.is_symlink():
+            Path(entry).chmod(0o555 if entry.stat().st_mode & stat.S_IXUSR else 0o444)
+    files.chmod(0o555)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        for entry in _walk(folder):
+            if entry.is_dir(follow_symlinks=False):
+                Path(entry).chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_seal(folder: Path, stamp: int, contents: str) -> None:
+    seal = {"stamp": stamp, "contents": contents}
+    write_atomically(folder / _SEAL, json.dumps(seal).encode(), mode=0o444)

@@ -1,0 +1,104 @@
+"""Asking a runner service for a run, by socket or HTTP. The CLI and `Client` both start here."""
+
+import binascii
+
+from registry.errors import InputError
+from registry.runner.remote import RUNNER_VARIABLE, frames
+from registry.runner.remote.connection import Json, SocketConnection, Streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
+    from registry.client.lockfile import Lock
+
+
+class Runner:
+    """A runner service, at `unix:PATH` or a URL. Only a URL is given the token."""
+
+    def __init__(self, address: str, token: str | None = None) -> None:
+        self.address, self.token = address.strip(), token
+
+    @property
+    def socket_path(self) -> str | None:
+        scheme, _, path = self.address.partition(":")
+        return path.removeprefix("//") if scheme.lower() == "unix" else None
+
+    def status(self) -> Json:
+        """Return whom the service takes this caller for, and what it allows them.
+
+        On a socket, `uid` is the service's own, as the kernel gives it.
+        """
+        return self._ask(None, Streams())
+
+    def run(
+        self,
+        request: Json,
+        streams: Streams,
+        *,
+        send: "Sequence[str]" = (),
+        collect: "Sequence[str]" = (),
+        folder: "Path | None" = None,
+    ) -> Json:
+        """Return the service's answer: a verdict and a receipt, and if it ran, how it ended.
+
+        This process reads what is sent from `folder`, and writes what is collected there.
+        """
+        request = request | {"encoding": "base64"}
+        if not (send or collect):
+            return self._run(request, streams)
+        from pathlib import Path
+
+        from registry.runner.remote.collect import Transfer
+
+        transfer = Transfer(folder or Path.cwd(), send, collect)
+        answer = self._run(request | transfer.request_fields(), streams)
+        if answer["allowed"]:
+            transfer.collect(answer)
+        return answer
+
+    def _run(self, request: Json, streams: Streams) -> Json:
+        answer = self._ask(request, streams)
+        if "input" in answer:
+            streams.consume(answer["input"]["bytes"])
+        # Output is in the answer when it could not be streamed: over HTTP, and in a replay.
+        for kind, name in ((frames.STDOUT, "stdout"), (frames.STDERR, "stderr")):
+            if text := answer.pop(name, ""):
+                streams.write(kind, binascii.a2b_base64(text))
+        return answer
+
+    def _ask(self, request: Json | None, streams: Streams) -> Json:
+        if (path := self.socket_path) is None:
+            from registry.runner.remote import http
+
+            return http.ask(self.address, self.token, request, streams)
+        connection = SocketConnection(path)
+        try:
+            kind = frames.STATUS if request is None else frames.RUN
+            answer = connection.ask(kind, request or {}, streams)
+            return answer if request else answer | {"uid": connection.service_uid()}
+        finally:
+            connection.close()
+
+
+def run_request(
+    ref: str,
+    args: "Sequence[str]",
+    entry: str | None,
+    *,
+    lock: "Lock | None",
+    offline: bool,
+    wait: float | None,
+    key: str | None,
+) -> Json:
+    """Return the request for a run. The service enforces what a lock file says of the name."""
+    from registry.core.names import parse_reference
+
+    if offline:
+        raise InputError(f"A runner service never runs offline, and {RUNNER_VARIABLE} is set.")
+    request = {"ref": ref, "args": args, "entry": entry, "wait": wait, "idempotency_key": key}
+    if lock is None:
+        return request
+    digest = lock.digests.get(parse_reference(ref).name)
+    return request | {"lock": {"pin": lock.pin, "head": lock.head._asdict(), "digest": digest}}

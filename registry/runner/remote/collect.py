@@ -1,0 +1,230 @@
+"""The caller's side of `--send` and `--collect`: what goes to the step, and applying its changes.
+
+A change names the bytes that the step started from, and is made only where the caller still has
+those. Either all changes are made, or none is and the step's files are kept aside.
+"""
+
+import base64
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.client.user_files import FileChangedError
+from registry.core.bundle import digest_of
+from registry.errors import RegistryError
+from registry.runner.remote.connection import Json
+from registry.runner.remote.transfer import (
+    PLAIN_FILE,
+    PLAIN_FOLDER,
+    FileReader,
+    Item,
+    inner_path,
+    is_within,
+    opened,
+    parent_of,
+    put,
+    read_item,
+    set_mode,
+    uncollected,
+)
+
+_REPOSITORIES = {".git", "git~1", ".hg", "hg~1", ".jj", ".sl", ".svn"}
+#: Programs of the caller's run what these hold, without asking.
+_RUN_UNASKED = {
+    *(".githooks", ".husky", ".pre-commit-config.yaml", ".gitconfig", ".envrc", ".vscode", ".idea"),
+    *(".claude", ".claude.json", ".mcp.json", ".codex", ".gemini", ".agents", ".cursor", ".config"),
+    *(".ssh", ".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc"),
+}
+#: What macOS or Windows leaves out when it compares names.
+_IGNORED_IN_NAMES = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]*(:.*)?$")
+
+
+class _Change(NamedTuple):
+    """What the step did to one path. It had `old_mode` and `old_digest`, if it was there."""
+
+    new: Item | None
+    old_mode: int | None = None
+    old_digest: str | None = None
+
+
+class Transfer:
+    """The files of one run, which are read when this is made."""
+
+    def __init__(self, folder: Path, send: Sequence[str], collect: Sequence[str]) -> None:
+        self._folder, self._wanted = folder, [inner_path(path, folder) for path in collect]
+        reader = FileReader(folder)
+        for path in send:
+            reader.read(inner_path(path, folder))
+        for error in reader.errors.values():
+            raise error
+        self._sent, self._items = dict(reader.items), reader.items
+        # As in a direct run, the step finds what is at a path that it may change. All of the
+        # folder is more than a caller means to show it.
+        for path in self._wanted:
+            if path != ".":
+                reader.read(path)
+            if (unread := reader.errors.get(path)) and unread.code == "bad_link":
+                raise unread
+
+    def request_fields(self) -> Json:
+        fields: Json = {"files": {}, "existing": {}, "modes": {}, "collect": self._wanted}
+        for path, item in self._items.items():
+            fields["modes"][path] = item.mode
+            if not item.is_folder:
+                kind = "files" if path in self._sent else "existing"
+                fields[kind][path] = base64.b64encode(item.data).decode()
+        return fields
+
+    def collect(self, answer: Json) -> None:
+        """Apply an answer's changes. Its `files` and `uncollected` then say what was done."""
+        changes, left = self._changes_in(answer), answer["uncollected"]
+        is_whole = not (answer["limit"] or answer["timed_out"])
+        is_whole &= all(each["code"] == "no_such_path" for each in left)
+        try:
+            for path, change in changes.items():
+                self._require_safe(path, change, is_whole)
+            seen = {path: self._seen(path, changes, answer["replayed"]) for path in changes}
+            self._apply(changes, seen)
+        except RegistryError as error:
+            error.message += f" Nothing was collected.{_keep_aside(changes)}"
+            left += [uncollected(path, error) for path in self._wanted]
+            answer["files"] = {}
+
+    def _changes_in(self, answer: Json) -> dict[str, _Change]:
+        files = {path: base64.b64decode(text) for path, text in answer["files"].items()}
+        changes = {}
+        for path, each in answer.get("changes", {}).items():
+            new = each["mode"] and Item(each["mode"], files.get(path, b""))
+            changes[path] = _Change(new, each["old_mode"], each["old_digest"])
+        # A result that 0.2 stored has only `files`. Its key matches what was sent.
+        for path in () if "changes" in answer else files:
+            if (sent := self._sent.get(path)) is None:
+                changes[path] = _Change(Item(PLAIN_FILE, files[path]))
+            elif sent.data != files[path]:
+                new = sent._replace(data=files[path])
+                changes[path] = _Change(new, sent.mode, digest_of(sent.data))
+        for path in changes:
+            if path != inner_path(path) or not is_within(path, self._wanted):
+                raise RegistryError(f"The service sent {path!r}, which was not asked for.")
+        return dict(sorted(changes.items()))
+
+    def _require_safe(self, path: str, change: _Change, is_whole: bool) -> None:
+        real = self._folder.resolve() / path
+        if _plain_names(path) & _REPOSITORIES or any(map(_is_git_folder, real.parents)):
+            message = f"The step changed {path!r}, which is a repository's own."
+            raise RegistryError(message, code="protected_path")
+        named = [each for each in self._wanted if is_within(path, [each])]
+        if all(_plain_names(os.path.relpath(path, each)) & _RUN_UNASKED for each in named):
+            message = f"The step changed {path!r}, which can run code. Name it to collect it."
+            raise RegistryError(message, code="protected_path")
+        # The old bytes may have moved to a file that cannot come back.
+        if change.old_digest and not is_whole:
+            message = f"The step changed {path!r}, and only a part of its work came back."
+            raise RegistryError(message, code="incomplete")
+
+    def _seen(self, path: str, changes: Mapping[str, _Change], is_replay: bool) -> Item | None:
+        """Return what is at a path, which must be what the step started from."""
+        new, old_mode, old_digest = changes[path]
+        try:
+            with parent_of(self._folder, path) as parent, opened(Path(path).name, parent) as file:
+                found = read_item(file, path)
+                inside = os.listdir(file) if found.is_folder else []  # noqa: PTH208, RUF100
+        except RegistryError as error:
+            if error.code != "no_such_path":
+                raise
+            if old_mode is None or new is None:
+                return None
+        else:
+            if not found.is_folder and digest_of(found.data) == old_digest:
+                return found
+            # Outside a replay, equal bytes can be those of an earlier run that appended them too.
+            if _same_content(found, new) and (is_replay or not found.data):
+                return found
+            is_emptied = all(f"{path}/{name}" in changes for name in inside)
+            if found.is_folder and stat.S_ISDIR(old_mode or 0) and is_emptied:
+                return found
+        if old_mode is None:
+            message = f"{path!r} is here, and the step made its own without seeing it."
+            raise FileChangedError(f"{message} Send it, or move it away.")
+        raise FileChangedError(f"{path!r} has changed since the step got it.")
+
+    def _apply(self, changes: Mapping[str, _Change], seen: dict[str, Item | None]) -> None:
+        folder = self._folder
+        with ExitStack() as undo:
+
+            def replace(path: str, new: Item | None) -> None:
+                put(folder, path, new, seen=seen[path])
+                undo.callback(_restore, folder, path, seen[path], new)
+
+            for path, (new, *_) in reversed(list(changes.items())):
+                if (old := seen[path]) and (new is None or new.is_folder != old.is_folder):
+                    replace(path, None)
+                    seen[path] = None
+            for path, change in changes.items():
+                if not os.path.lexists(folder / path):
+                    seen[path] = None  # Where case does not count, it went under its old name.
+                if (new := change.new) and not _same_content(seen[path], new):
+                    replace(path, new._replace(mode=_FOR_UMASK.get(new.mode, new.mode)))
+            # Permissions come last, since they can close a folder.
+            for path, change in reversed(list(changes.items())):
+                if (mode := _mode_after(change, old := seen[path])) is not None:
+                    set_mode(folder, path, mode)
+                    if old:
+                        undo.callback(_restore, folder, path, old, old)
+            undo.pop_all()
+
+
+#: The step's umask is 022. Where it chose no mode, the caller's own umask applies.
+_FOR_UMASK = {mode: mode | 0o022 for mode in (PLAIN_FILE, PLAIN_FILE | 0o111, PLAIN_FOLDER)}
+
+
+def _mode_after(change: _Change, seen: Item | None) -> int | None:
+    """Return the mode to set, if any. Of a file that was here, only what the step changed does."""
+    if change.new is None:
+        return None
+    if seen is None:
+        return None if change.new.mode in _FOR_UMASK else change.new.mode
+    if change.old_mode is None or stat.S_IFMT(change.old_mode ^ change.new.mode):
+        return None
+    changed = (change.old_mode ^ change.new.mode) & 0o777
+    return seen.mode & ~changed | change.new.mode & changed if changed else None
+
+
+def _same_content(one: Item | None, other: Item | None) -> bool:
+    return bool(one and other and (one.is_folder, one.data) == (other.is_folder, other.data))
+
+
+def _restore(folder: Path, path: str, old: Item | None, new: Item | None) -> None:
+    # What the caller saved meanwhile is newer, and stays.
+    with suppress(RegistryError):
+        if not _same_content(old, new):
+            put(folder, path, old, seen=new)
+        if old:
+            set_mode(folder, path, old.mode)
+
+
+def _plain_names(path: str) -> set[str]:
+    visible = (_IGNORED_IN_NAMES.sub("", name) for name in re.split(r"[/\\]", path.casefold()))
+    return {name.rstrip(". ") for name in visible}
+
+
+def _is_git_folder(folder: Path) -> bool:
+    """Git knows its own folder by what it holds, whatever its name."""
+    return all(os.path.lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
+
+
+def _keep_aside(changes: Mapping[str, _Change]) -> str:
+    """Save the step's files, since it may not be able to run again. Say where."""
+    files = {path: new for path, (new, *_) in changes.items() if new and not new.is_folder}
+    with suppress(OSError, RegistryError):
+        if files:
+            aside = Path(tempfile.mkdtemp(prefix="registry-uncollected-"))
+            for path, item in files.items():
+                put(aside, path, item._replace(mode=stat.S_IFREG | 0o600), seen=None)
+            return f" The step's files are in {aside}."
+    return ""

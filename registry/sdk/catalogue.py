@@ -1,0 +1,133 @@
+"""Searching, showing and purging what is published."""
+
+import time
+from typing import Any, NamedTuple
+
+from registry.client.session import Session
+from registry.client.verifier import DeniedError, verify
+from registry.content.bundles.entries import Entry, find_entries
+from registry.content.bundles.metadata import Metadata, read_metadata
+from registry.content.review.approvals import resolve
+from registry.content.text.words import MAX_QUERY_CHARACTERS
+from registry.core.bundle import Bundle
+from registry.core.names import (
+    Reference,
+    parse_digest,
+    parse_name,
+    parse_reference,
+    start_of_digest,
+)
+from registry.core.step import read_step
+from registry.core.verdict import Decision, Reason, approval_status
+from registry.errors import CorruptError, InputError, NotFoundError
+
+SEARCH_LIMIT = 20
+_PAGE_SIZE = 200
+
+
+class Match(NamedTuple):
+    """One result. Unless `approved`, no one has reviewed `description` or `entries`.
+
+    `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
+    of it gives, and `recent_runs` counts 30 days. `entry` is the script that matched best.
+    `command` runs that or else the main entry, with arguments as `usage` shows, after `--`.
+    """
+
+    name: str
+    digest: str
+    ref: str
+    description: str
+    approved: bool
+    status: str
+    runnable: bool
+    entries: list[str]
+    command: str | None
+    approved_digest: str | None
+    recent_runs: int
+    entry: str | None
+    entry_description: str | None
+    usage: str | None
+
+
+class Found(NamedTuple):
+    """`notice` is the server's word on why it did not match by meaning, though it is set up to."""
+
+    matches: list[Match]
+    notice: str | None
+
+
+class BundleDetails(NamedTuple):
+    """A bundle and its verdict. Unless `approved`, no one has reviewed its text."""
+
+    verdict: Decision
+    approved: bool
+    bundle: Bundle
+    about: Metadata
+    entries: list[Entry]
+
+
+def search(
+    session: Session,
+    words: str,
+    *,
+    runnable: bool = False,
+    has_entry: bool = False,
+    limit: int = SEARCH_LIMIT,
+) -> Found:
+    """Return the best matches, or with no words the first names. They are unverified."""
+    if limit < 1:
+        raise InputError(f"The limit must be at least 1, not {limit}.")
+    items: list[dict[str, Any]] = []
+    notice, size = None, min(limit, _PAGE_SIZE)
+    filters = {"runnable": runnable, "has_entry": has_entry}
+    for page in session.api.search_pages(words[:MAX_QUERY_CHARACTERS], size, **filters):
+        items += page["items"]
+        notice = page.get("notice")
+        if len(items) >= limit:
+            break
+    return Found([Match(*(each[key] for key in Match._fields)) for each in items[:limit]], notice)
+
+
+def read_digest(session: Session, text: str) -> tuple[str, list[str]] | None:
+    """Return the digest that pasted text means, and the names that hold it. None is for a name."""
+    if (start := start_of_digest(text)) is None:
+        return None
+    try:
+        found = session.api.find_digest(start)
+    except NotFoundError:
+        if ":" in text:
+            raise
+        return None
+    if not (digest := parse_digest(found["digest"])).startswith(start):
+        raise CorruptError(f"The server answered {start} with another digest.")
+    return digest, [parse_name(name) for name in found["names"]]
+
+
+def show(session: Session, reference: Reference) -> BundleDetails:
+    """Fetch what a reference means, approved or not. Refuse unknown or damaged content."""
+    verifier = verify(session, reference)
+    verdict = verifier.verdict()
+    if verdict.digest is None or verdict.reason in (Reason.UNKNOWN, Reason.CORRUPT):
+        raise DeniedError(verdict)
+    bundle = session.bundle(verdict.digest)
+    # A verdict's reason may come from the server unverified, so approval is read from the log.
+    log = verifier.log(verdict.name)
+    status = approval_status(log, verdict.name, verdict.digest, time.time(), as_current=False)
+    about = read_metadata(bundle)
+    entries = find_entries(bundle, read_step(bundle), about.docs, verdict.name)
+    return BundleDetails(verdict, status.reason == Reason.OK, bundle, about, entries)
+
+
+def digests_to_purge(session: Session, target: str) -> list[str]:
+    """Return a bare digest, the one that a reference selects, or all that a bare name has held."""
+    if target.lower().startswith("sha256:"):
+        return [parse_digest(target)]
+    reference = parse_reference(target)
+    held = [parse_digest(version["digest"]) for version in session.api.versions(reference.name)]
+    if reference.digest is None and not reference.approved:
+        return held
+    # Purging by digest needs no pin, so the log is read only for `@approved`.
+    digest = reference.digest or resolve(session.log([reference.name]), reference, None)
+    if digest is None or digest not in held:
+        raise NotFoundError(f"Nothing is published or approved as {target}.")
+    return [digest]

@@ -1,0 +1,1 @@
+"""Writing the locks of a bundle's packages."""

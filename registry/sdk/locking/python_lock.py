@@ -1,0 +1,241 @@
+"""Resolving a bundle's Python requirements, with uv, to hashes for every platform.
+
+uv is given none of the bundle's files, which could name any path or setting.
+"""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import tomlkit
+
+from registry.content.bundles.packages import Package, python_format, read_lock, without_credentials
+from registry.content.bundles.pins import pins_of
+from registry.content.bundles.requirements import (
+    ADDED,
+    LOCK_HEADER,
+    OLDEST_PYTHON,
+    PythonInputs,
+    added_to,
+    is_own_lock,
+    oldest_python,
+    parse_requirement,
+    refused,
+)
+from registry.content.bundles.stale_locks import MADE_FOR, contradictions
+from registry.core.bundle import Bundle, File
+from registry.core.manifests import Manifest
+from registry.errors import InputError
+from registry.runner.packages.installers import Installer, PackagesError
+from registry.runner.packages.machine_settings import is_pypi
+
+LOCK_FILE = "requirements.lock"
+
+_CHOICES = ("exclude-newer", "resolution", "prerelease")
+
+
+def lock(
+    bundle: Bundle,
+    manifests: Sequence[Manifest],
+    declared: str | None,
+    add: Sequence[str],
+    installer: Installer,
+) -> File | None:
+    """Return the Python lock, or None if nothing is asked for. `declared` is step.toml's."""
+    if not (manifests or declared or add or bundle.get(LOCK_FILE)):
+        return None
+    old = bundle.get(declared or LOCK_FILE)
+    is_own = old is not None and is_own_lock(old)
+    lines = [*(added_to(old) if old else ()), *add]
+    added = {parse_requirement("--add", line).name: line.strip() for line in lines}
+    inputs = PythonInputs(bundle, manifests)
+    if old and declared and not is_own:
+        # Someone chose this lock, and another tool keeps it. It stays while it is up to date.
+        with suppress(InputError):
+            if not add and not contradictions(bundle, "python", old):
+                return old
+        if not (inputs.roles["requirements"] or inputs.errors):
+            raise refused(
+                f"{old.path} cannot be extended: another tool wrote it, from unknown requirements.",
+                "List what the scripts need in requirements.txt, and run this again.",
+            )
+    for line in added.values():
+        inputs.add("--add", line)
+    if inputs.errors:
+        raise inputs.errors[0]
+    if not (inputs.roles["requirements"] or declared):
+        return None
+    path = old.path if old and is_own else LOCK_FILE
+    oldest = asked = oldest_python(manifests) or OLDEST_PYTHON
+    body = ""
+    if inputs.roles["requirements"]:
+        oldest, body = _resolve(bundle, manifests, inputs, old, path, installer)
+    header = [LOCK_HEADER, *(ADDED + line for _, line in sorted(added.items()))]
+    # A lock of release 0.2 lacks the next two lines. Adding them alone would undo its approval.
+    if old and old.data == "\n".join([*header, body]).encode() and oldest == asked:
+        return old._replace(path=path)
+    names = sorted({each.name for each in inputs.roles["requirements"]})
+    header += [" ".join([MADE_FOR, *names]), f'# requires-python = ">=3.{oldest}"']
+    return File(path, "\n".join([*header, body]).encode())
+
+
+def lock_script(bundle: Bundle, manifest: Manifest, installer: Installer) -> File:
+    """Return the lock of one PEP 723 script, in the form that `uv run` reads there too."""
+    inputs = PythonInputs(bundle, [manifest])
+    if inputs.errors:
+        raise inputs.errors[0]
+    _require_indexes(inputs.indexes, installer)
+    path = f"{manifest.path}.lock"
+    lines = {role: list(map(str, requirements)) for role, requirements in inputs.roles.items()}
+    uv = {f"{role}-dependencies": lines[f"{role}s"] for role in ("constraint", "override")}
+    with tempfile.TemporaryDirectory() as scratch:
+        script, output = Path(scratch, "script.py"), Path(scratch, "script.py.lock")
+        if old := bundle.get(path):
+            _earlier_pins(old)
+            output.write_bytes(old.data)
+
+        def run(minor: int) -> None:
+            block = {
+                "requires-python": manifest.requires_python or f">=3.{minor}",
+                "dependencies": lines["requirements"],
+                "tool": {"uv": uv},
+            }
+            text = f"/// script\n{tomlkit.dumps(block).strip()}\n///"
+            script.write_text(re.sub(r"(?m)^", "# ", text), encoding="utf-8")
+            installer.uv(
+                *("lock", "--script", script, "--quiet", "--no-build"),
+                *_choices(inputs),
+                doing="lock the Python packages",
+            )
+
+        _from_oldest(run, oldest_python([manifest]))
+        return File(path, output.read_bytes())
+
+
+def importable(packages: Sequence[Package], lock: File, installer: Installer) -> set[str]:
+    """Return the top-level modules of a lock's wheels for this platform, by unpacking them."""
+    is_requirements = python_format(lock) == "requirements"
+    listed = {each.name: each for each in packages if each.kind == "python"}.values()
+    with tempfile.TemporaryDirectory() as scratch:
+        requirements, target = Path(scratch, "requirements.txt"), Path(scratch, "modules")
+        requirements.write_bytes(lock.data if is_requirements else _as_lines(listed).encode())
+        installer.uv(
+            *("pip", "install", "--quiet", "--no-deps", "--require-hashes", "--only-binary=:all:"),
+            *("--python", sys.executable, "--target", target, "--requirements", requirements),
+            doing="install the locked packages on this machine",
+        )
+        return {path.name.partition(".")[0] for path in target.glob("*")}
+
+
+def _resolve(
+    bundle: Bundle,
+    manifests: Sequence[Manifest],
+    inputs: PythonInputs,
+    old: File | None,
+    path: str,
+    installer: Installer,
+) -> tuple[int, str]:
+    """Return the oldest Python that the lock covers, and its lines."""
+    theirs = pins_of(bundle, "python", [each.path for each in manifests], path)
+    sources = {pin.source: file for file, pins in theirs.items() for pin in pins if pin.source}
+    _require_indexes(sources | inputs.indexes, installer)
+    # A project's or a script's own lock outranks the earlier one.
+    pins = [pin for each in theirs.values() for pin in each]
+    names = {pin.name for pin in pins}
+    pins += [pin for pin in (_earlier_pins(old) if old else ()) if pin.name not in names]
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments: list[str | Path] = []
+        for role, requirements in inputs.roles.items():
+            if requirements:
+                listed = Path(scratch, f"{role}.in")
+                listed.write_text("\n".join(map(str, requirements)), encoding="utf-8")
+                arguments += [listed] if role == "requirements" else [f"--{role}", listed]
+        # uv prefers the versions, and keeps the hashes, that its output file already has.
+        output = Path(scratch, LOCK_FILE)
+        output.write_text(_as_lines(pins), encoding="utf-8")
+
+        def run(minor: int) -> None:
+            installer.uv(
+                *("pip", "compile", *arguments, "--output-file", output, "--quiet", "--universal"),
+                *("--generate-hashes", "--only-binary=:all:", "--no-header", "--no-annotate"),
+                *("--no-emit-index-url", "--no-emit-find-links", "--no-emit-build-options"),
+                *("--python", sys.executable, "--python-version", f"3.{minor}"),
+                *("--no-strip-extras", *_choices(inputs)),
+                doing="lock the Python packages",
+            )
+
+        return _from_oldest(run, oldest_python(manifests)), output.read_text(encoding="utf-8")
+
+
+def _from_oldest(run: Callable[[int], None], oldest: int | None) -> int:
+    """Lock from the oldest Python on. If the bundle names none, this one is the second choice."""
+    try:
+        run(minor := oldest or OLDEST_PYTHON)
+    except PackagesError as error:
+        if oldest or "Python" not in error.message.partition(": ")[2]:
+            raise
+        run(minor := sys.version_info.minor)
+    return minor
+
+
+def _choices(inputs: PythonInputs) -> list[str]:
+    """Return, as options, the bundle's settings that choose among versions."""
+    options: dict[str, str] = {}
+    for table in inputs.settings:
+        chosen = {f"--{key}": table.values[key] for key in _CHOICES if key in table}
+        for name, value in table.table("exclude-newer-package").values.items():
+            chosen[f"--exclude-newer-package={name}"] = value
+        for option, value in chosen.items():
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            if options.setdefault(option, text) != text:
+                key = option[2:].partition("=")[0]
+                problem = f"is {text[:80]!r}, and in another file {options[option][:80]!r}"
+                raise table.error(key, problem, "A bundle has one lock. Give them the same value.")
+    return [f"{option}={value}" for option, value in options.items()]
+
+
+def _require_indexes(named: Mapping[str, str], installer: Installer) -> None:
+    """Another index may hold a stranger's package of the same name, so none stands in.
+
+    The public index is the exception, for which a machine's own is a mirror.
+    """
+    private = {_plain(url): path for url, path in named.items() if not is_pypi(url)}
+    known = _indexes(installer) if private else set()
+    for url, path in private.items():
+        if url not in known:
+            raise refused(
+                f"{path} takes packages from {url[:200]}, which is not an index of this machine.",
+                f"If you trust it, set UV_INDEX={url[:200]} here and on runners.",
+            )
+
+
+def _indexes(installer: Installer) -> set[str]:
+    """Ask uv where it would look, by having it resolve nothing."""
+    with tempfile.NamedTemporaryFile(suffix=".in") as nothing:
+        listed = installer.uv(
+            *("pip", "compile", nothing.name, "--emit-index-url", "--emit-find-links"),
+            *("--no-header", "--no-cache", "--python", sys.executable),
+            doing="list this machine's indexes",
+        )
+    return set(map(_plain, re.findall(r"https?://\S+", listed)))
+
+
+def _plain(url: str) -> str:
+    return without_credentials(url).rstrip("/")
+
+
+def _earlier_pins(old: File) -> tuple[Package, ...]:
+    try:
+        return read_lock("python", old)
+    except InputError as error:
+        hint = "Mend it, or delete it to choose every version afresh."
+        raise InputError(error.message, code=error.code, hint=hint) from error
+
+
+def _as_lines(packages: Iterable[Package]) -> str:
+    return "".join(
+        " --hash=".join([f"{each.name}=={each.version}", *each.hashes]) + "\n" for each in packages
+    )

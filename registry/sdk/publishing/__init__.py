@@ -1,0 +1,1 @@
+"""Turning folders and repositories into bundles, and publishing them."""

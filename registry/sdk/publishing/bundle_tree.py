@@ -1,0 +1,204 @@
+"""Finding the bundles in a tree of folders."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.content.bundles.file_types import has_doc_name
+from registry.content.bundles.ignore import IGNORE_FILE, IgnoreRules
+from registry.content.bundles.script_locks import can_have_lock, step_for
+from registry.content.bundles.source import Source, parse_source
+from registry.content.bundles.tree import MARKERS, LeftOut
+from registry.content.bundles.warnings import BundleWarning
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import interpreter_of
+from registry.errors import InputError
+from registry.sdk.publishing.folder_source import folder_source
+from registry.sdk.publishing.git_ignored import Place
+from registry.sdk.publishing.publish import read_path
+
+_SHEBANG_BYTES = 1024
+
+
+class Location(NamedTuple):
+    """Where a bundle is, below the root. A loose script has `files`: itself, docs and lock."""
+
+    path: Path
+    files: tuple[Path, ...] = ()
+
+    def holds(self, path: Path) -> bool:
+        return path in self.files if self.files else path.is_relative_to(self.path)
+
+
+class BundleTree:
+    """What is under `root`: bundles' `locations`, what was `skipped`, and what is `unreadable`.
+
+    With `scripts`, each script outside any bundle is a bundle too. `libraries` are files or
+    folders below the root that every such script gets a copy of.
+    """
+
+    #: Whether every link is known to stay within one repository, and so is safe to follow.
+    _is_contained = False
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        scripts: bool = False,
+        libraries: Sequence[Path] = (),
+        follow_links: bool = False,
+    ) -> None:
+        if not root.is_dir():
+            hint = "Give a folder. For one file, use: registry publish PATH"
+            raise InputError(f"{str(root)!r} is not a folder.", code="no_such_path", hint=hint)
+        self.root, self._real_root = root, root.resolve()
+        self.locations: list[Location] = []
+        self.skipped: list[LeftOut] = []
+        self.unreadable: list[tuple[Path, InputError]] = []
+        self._scripts, self._copies_aliases = scripts, follow_links
+        self._follow_links = follow_links or self._is_contained
+        self.libraries = {
+            path: self._read_library(path) for path in map(self._library_path, libraries)
+        }
+        ignore_file = root / IGNORE_FILE
+        self._ignore_rules = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
+        self._visit(Path(), (), in_bundle=False)
+
+    def read(self, location: Location) -> tuple[Bundle, list[LeftOut]]:
+        """Return a bundle, and what was left out of it."""
+        if not location.files:
+            local = read_path(self.root / location.path, follow_links=self._follow_links)
+            return local.bundle, local.left_out
+        # A script finds its library by a relative path, so then the tree's layout is kept.
+        folder = location.path.parent if self.libraries else Path()
+        files = [file for path in location.files for file in self._read_into(path, folder)]
+        lock = next((file for file in files if file.path == f"{files[0].path}.lock"), None)
+        if lock and can_have_lock(files[0]):
+            files.append(step_for(lock.path))
+        elif lock:
+            files.remove(lock)
+        shared = (file for library in self.libraries.values() for file in library)
+        return Bundle({file.path: file for file in (*files, *shared)}.values()), []
+
+    def place_of(self, location: Location) -> Place | None:
+        """Return where a bundle is on disk, for Git to say what it ignores."""
+        if not location.files:
+            return Place(self.root / location.path, self.root)
+        folder = self.root if self.libraries else self.root / location.path.parent
+        return Place(folder, self.root, is_whole=False)
+
+    @cached_property
+    def source(self) -> Source:
+        """Where the root is."""
+        return folder_source(self.root)
+
+    def source_of(self, location: Location, /) -> Source | None:
+        """Return where a bundle came from. A folder's path that no source can hold gives none."""
+        try:
+            return parse_source(*self.source[:2], str(self.source.path / location.path))
+        except InputError:
+            if self.source.is_folder:
+                return None
+            raise
+
+    def warnings_for(self, _: Location, /) -> list[BundleWarning]:
+        """Return the warnings that the bundle's own files do not show."""
+        return []
+
+    def _library_path(self, library: Path) -> Path:
+        path = Path(os.path.relpath(self.root / library, self.root))
+        if path.parts[:1] in ((), ("..",)):
+            raise InputError(f"The library {str(library)!r} is not below the root.")
+        if not os.path.lexists(self.root / path):
+            message = f"There is no library {str(library)!r} below {str(self.root)!r}."
+            raise InputError(message, code="no_such_path", hint="Give its path from the root.")
+        return path
+
+    def _read_library(self, path: Path) -> list[File]:
+        return self._read_into(path, path if (self.root / path).is_dir() else path.parent)
+
+    def _read_into(self, path: Path, folder: Path) -> list[File]:
+        bundle = read_path(self.root / path, follow_links=self._follow_links, alone=True).bundle
+        return [file._replace(path=str(folder / bundle.spelling(file.path))) for file in bundle]
+
+    def _visit(self, folder: Path, above: tuple[Path, ...], *, in_bundle: bool) -> None:
+        try:
+            paths = sorted(folder / entry.name for entry in (self.root / folder).iterdir())
+            is_bundle = self._is_bundle(paths)
+        except OSError as error:
+            message = f"{str(folder)!r} cannot be read: {error.strerror}."
+            hint = f"Check its permissions, or name it in {IGNORE_FILE}."
+            self.unreadable.append((folder, InputError(message, code="unreadable", hint=hint)))
+            return
+        if is_bundle:
+            self.locations.append(Location(folder))
+        in_bundle, above = in_bundle or is_bundle, (*above, (self.root / folder).resolve())
+        files = []
+        for path in paths:
+            if why := self._why_skipped(path, above):
+                # Inside a bundle, `read` reports what is left out.
+                self.skipped += [] if in_bundle else [LeftOut(str(path), why)]
+            elif (self.root / path).is_dir():
+                self._visit(path, above, in_bundle=in_bundle)
+            elif not in_bundle and not any(map(path.is_relative_to, self.libraries)):
+                files.append(path)
+        self._add_scripts(files)
+
+    def _is_bundle(self, paths: list[Path]) -> bool:
+        """A folder of links that dangle, or that are aliases within the tree, is no bundle."""
+        on_disk = [self.root / path for path in paths]
+        markers = [each for each in on_disk if each.name.lower() in MARKERS and not each.is_dir()]
+        if not all(each.is_symlink() for each in on_disk if each.name != ".DS_Store"):
+            return bool(markers)
+        return any(each.exists() and not self._is_alias(each) for each in markers)
+
+    def _is_alias(self, link: Path) -> bool:
+        """--follow-links makes a bundle of a link to a file that marks none itself."""
+        target = link.resolve()
+        marks_bundle = target.name.lower() in MARKERS
+        return target.is_relative_to(self._real_root) and (marks_bundle or not self._copies_aliases)
+
+    def _why_skipped(self, path: Path, above: tuple[Path, ...]) -> str | None:
+        on_disk = self.root / path
+        spelling = unicodedata.normalize("NFC", str(path))
+        if why := self._ignore_rules.reason(spelling, is_folder=os.path.isdir(on_disk)):  # noqa: PTH112
+            return why
+        if not on_disk.is_symlink():
+            return None
+        try:
+            target = Path(os.path.realpath(on_disk, strict=True))
+        except OSError:
+            return "a link that dangles or loops"
+        if target.is_relative_to(self._real_root):
+            return f"an alias of {target.relative_to(self._real_root)}"
+        if any(folder.is_relative_to(target) for folder in above):
+            return "a link that loops"
+        return None if self._follow_links else "a link out of the root; --follow-links follows it"
+
+    def _add_scripts(self, files: list[Path]) -> None:
+        scripts = [path for path in files if _is_script(self.root / path)]
+        if not self._scripts:
+            why = "a loose script; --scripts publishes it"
+            self.skipped += [LeftOut(str(script), why) for script in scripts]
+            return
+        docs = [path for path in files if has_doc_name(path.name) and path not in scripts]
+        locks = {path for path in files if path.suffix == ".lock"}
+        for script in scripts:
+            stems = {script.stem.lower(), script.name.lower(), *["readme"] * (len(scripts) == 1)}
+            own = (doc for doc in docs if doc.stem.lower() in stems)
+            lock = {script.with_name(f"{script.name}.lock")} & locks
+            self.locations.append(Location(script, (script, *own, *lock)))
+
+
+def _is_script(path: Path) -> bool:
+    if path.name == "__init__.py" or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(_SHEBANG_BYTES)
+    except OSError:
+        start = b""  # If its extension makes it a script, reading it later reports the cause.
+    return interpreter_of(File(path.name, start)) is not None

@@ -1,0 +1,72 @@
+"""The names that a folder or a repository once gave, and which of them it no longer has."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.client.session import Session
+from registry.content.bundles.source import Source
+from registry.core.names import parse_name
+from registry.core.verdict import REVOKED_OR_REJECTED, Reason
+from registry.sdk.publishing.bundle_tree import BundleTree
+from registry.sdk.publishing.sync import name_at
+
+
+class Given(NamedTuple):
+    """A version that a source once gave."""
+
+    name: str
+    digest: str
+    path: str
+
+
+class Gone(NamedTuple):
+    """A name that the source no longer has. It is `live` while it may run, or waits for review."""
+
+    name: str
+    path: str
+    live: bool
+
+
+def given_by(session: Session, source: Source) -> list[Given]:
+    """Return the versions that were published from a source's address."""
+    return [
+        Given(parse_name(each["name"]), each["digest"], each["source"]["path"])
+        for each in session.api.versions_from(source.url)
+    ]
+
+
+def find_gone(session: Session, tree: BundleTree, given: list[Given], prefix: str) -> list[Gone]:
+    """Return the names under a prefix that last came from this tree, and that it now lacks."""
+    present = {name_at(tree, each.path, prefix) for each in tree.locations}
+    by_name: defaultdict[str, dict[str, Given]] = defaultdict(dict)
+    for each in given:
+        if each.name.startswith(f"{prefix}/" if prefix else "") and each.name not in present:
+            by_name[each.name][each.digest] = each
+    gone = []
+    for name, own in sorted(by_name.items()):
+        if not any(_lacks(tree, each, prefix) for each in own.values()):
+            continue
+        versions = list(session.api.versions(name))
+        # A name belongs to the source that gave it last.
+        last = next((own.get(each["digest"]) for each in versions if each["source"]), None)
+        if last and _lacks(tree, last, prefix):
+            # Revoking a name covers what is approved or newest, and not what was passed over.
+            is_live = any(each["status"] == Reason.OK for each in versions)
+            is_live |= versions[0]["status"] not in REVOKED_OR_REJECTED
+            gone.append(Gone(name, last.path, is_live))
+    return gone
+
+
+def _lacks(tree: BundleTree, given: Given, prefix: str) -> bool:
+    if not Path(given.path).is_relative_to(tree.source.path):
+        return False
+    path = Path(given.path).relative_to(tree.source.path)
+    is_unreadable = any(path.is_relative_to(each) for each, _ in tree.unreadable)
+    # A loose script is still there, though this sync may not look for scripts.
+    if is_unreadable or os.path.isfile(tree.root / path):  # noqa: PTH113
+        return False
+    # A folder that is there may be another sync's, which has a root or a prefix of its own.
+    is_ours = name_at(tree, path, prefix) == given.name
+    return is_ours or not os.path.lexists(tree.root / path)

@@ -1,0 +1,233 @@
+"""Naming the bundles of a tree, and publishing them or checking their approval."""
+
+import hashlib
+import os
+import time
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.client.http import text_in
+from registry.client.lockfile import Lock
+from registry.client.session import Session
+from registry.content.bundles.intact import respelling_warnings
+from registry.content.bundles.source import Source
+from registry.content.bundles.tree import LeftOut
+from registry.content.bundles.warnings import BundleWarning, Topic, bundle_warnings
+from registry.core.bundle import Bundle
+from registry.core.names import is_name, name_part_from, parse_name, short
+from registry.core.parsing import decode_text
+from registry.core.verdict import REVOKED_OR_REJECTED, Reason, approval_status
+from registry.errors import (
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    RegistryError,
+)
+from registry.runner.packages.installers import PackagesError
+from registry.sdk.publishing.bundle_tree import BundleTree, Location
+from registry.sdk.publishing.publish import publish, require_publishable
+
+_MAX_PARTS = 4
+_MAX_CHARACTERS = 200
+_DOT, _SEPARATOR = "dot-", "--"
+_ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
+
+# These concern one bundle. Anything else, such as an unreachable server, ends the sync.
+_BUNDLE_ERRORS = (InputError, ConflictError, ForbiddenError, NotFoundError, PackagesError)
+
+
+_Action = Callable[[str, Bundle, Location], tuple[str, list[BundleWarning]]]
+
+
+class Synced(NamedTuple):
+    """`status` is `new`, `changed` or `unchanged`; after a check, the log's reason."""
+
+    name: str
+    digest: str
+    path: str
+    status: str
+    warnings: tuple[BundleWarning, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+
+
+class Failed(NamedTuple):
+    path: str
+    error: RegistryError
+
+
+def sync(
+    session: Session,
+    tree: BundleTree,
+    prefix: str = "",
+    *,
+    dry_run: bool = False,
+    allowed_secrets: Collection[str] = (),
+    sourced: Collection[tuple[str, str, str]] = (),
+) -> Iterator[Synced | Failed]:
+    """Publish each bundle that is not already its name's newest content.
+
+    `sourced` are the name, digest and path of each version that has the tree as its source.
+    """
+    allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
+
+    def send(name: str, bundle: Bundle, location: Location) -> tuple[str, list[BundleWarning]]:
+        answer = session.api.check(name)
+        newest, reason = text_in(answer, "digest"), text_in(answer, "reason")
+        place, source = tree.place_of(location), tree.source_of(location)
+
+        def store() -> list[str]:
+            return publish(
+                session,
+                name,
+                bundle,
+                expect=newest or "none",
+                allowed_secrets=allowed,
+                place=place,
+                source=source,
+            ).warnings
+
+        if newest == bundle.digest and reason != Reason.CORRUPT:
+            if reason in REVOKED_OR_REJECTED:
+                refused = f"This content was {reason}, and cannot run. See: registry check {name}"
+                return "unchanged", [BundleWarning(Topic.CONTENT, refused)]
+            is_new_source = source and (name, newest, source.path) not in sourced
+            if is_new_source and not dry_run and not _is_outranked(session, name, tree.source):
+                store()
+            return "unchanged", []
+        if dry_run:
+            said = respelling_warnings(bundle)
+            require_publishable(bundle, place, allowed)
+        else:
+            said = store()
+        own = bundle_warnings(bundle)
+        others = [BundleWarning(Topic.CONTENT, each) for each in said if each not in map(str, own)]
+        return "changed" if newest else "new", [*others, *own]
+
+    return _for_each_bundle(tree, _names(tree, prefix), send)
+
+
+def check_tree(
+    session: Session, tree: BundleTree, prefix: str = "", locks: Collection[Lock] = ()
+) -> Iterator[Synced | Failed]:
+    """Ask the verified log whether each bundle is its name's current, approved content.
+
+    A bundle fails if one of this registry's `locks` holds another version, which would run instead.
+    """
+    named = _names(tree, prefix)
+    log = session.log(set(named.values()))
+    if session.api.status().get("restored"):
+        raise RegistryError(
+            "This registry was restored from a backup, and may lack later revocations.",
+            code="restore_unconfirmed",
+            hint="Ask an admin to confirm its head.",
+        )
+
+    def judge(name: str, bundle: Bundle, _: Location) -> tuple[str, list[BundleWarning]]:
+        reason = approval_status(log, name, bundle.digest, time.time(), as_current=True).reason
+        for lock in locks if reason == Reason.OK else ():
+            locked = lock.digests.get(name, bundle.digest)
+            if locked != bundle.digest and lock.pin == session.settings.pin():
+                raise InputError(
+                    f"{lock.path} holds {name} at {short(locked)}, not {short(bundle.digest)}.",
+                    code="lock_stale",
+                    hint=f"Run this in its folder, and commit it: registry lock {name}@approved",
+                )
+        return reason, []
+
+    return _for_each_bundle(tree, named, judge)
+
+
+def name_for(path: Sequence[str], prefix: str = "") -> str:
+    """Return the name that `sync` gives a path, from its parts below the root.
+
+    The name depends on that path alone, and different paths get different names. So adding or
+    removing a bundle never changes or takes another's name, and earlier syncs need no record.
+    """
+    free_parts = _MAX_PARTS - len(prefix.split("/")) if prefix else _MAX_PARTS
+    if free_parts < 1:
+        raise InputError(
+            f"The prefix {prefix} leaves no room for a name.",
+            code="bad_name",
+            hint=f"Use at most {_MAX_PARTS - 1} parts.",
+        )
+    parts = [_part(each) for each in path]
+    joined = max(len(parts) - free_parts, 0) + 1
+    name = "/".join([_SEPARATOR.join(parts[:joined]), *parts[joined:]])
+    if len(name) > _MAX_CHARACTERS:
+        name = _with_hash(path[-1], "/".join(path))
+    return f"{prefix}/{name}" if prefix else name
+
+
+def name_at(tree: BundleTree, path: Path, prefix: str) -> str:
+    """Return the name of a path below a root. The root gets the name that `publish` would give."""
+    own_name = name_part_from(Path(os.path.normpath(tree.root.absolute())).name)
+    return name_for(path.parts or [own_name], prefix)
+
+
+def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
+    return {location: name_at(tree, location.path, prefix) for location in tree.locations}
+
+
+def _is_outranked(session: Session, name: str, source: Source) -> bool:
+    """A plain folder does not take the place of the commit that the same content came from."""
+    stored = next(session.api.versions(name, 1))["source"] if source.is_folder else None
+    return stored is not None and not Source(**stored).is_folder
+
+
+def _for_each_bundle(
+    tree: BundleTree, named: dict[Location, str], act: _Action
+) -> Iterator[Synced | Failed]:
+    yield from (Failed(str(path), error) for path, error in tree.unreadable)
+    claims = Counter(named.values())
+    for location, name in named.items():
+        try:
+            if claims[name] > 1:
+                raise InputError(
+                    f"Another path has the name {name} too, so neither gets it.",
+                    code="name_collision",
+                    hint="Rename one of them.",
+                )
+            bundle, left_out = tree.read(location)
+            status, warnings = act(parse_name(name), bundle, location)
+            warnings += tree.warnings_for(location)
+        except _BUNDLE_ERRORS as error:
+            if error.code == "missing_scope":
+                raise
+            yield Failed(str(location.path), _with_sync_hint(error))
+        else:
+            path = str(location.path)
+            yield Synced(name, bundle.digest, path, status, tuple(warnings), tuple(left_out))
+
+
+def _with_sync_hint(error: RegistryError) -> RegistryError:
+    if error.code == "secret_found":
+        error.hint = (
+            f"Remove it. For a false alarm, put its id on a line of {_ALLOWED_SECRETS_FILE} in "
+            "the root or the overlay, or add --allow-secret ID for this once."
+        )
+    return error
+
+
+def _read_allowed_secrets(root: Path) -> list[str]:
+    path = root / _ALLOWED_SECRETS_FILE
+    lines = decode_text(path.read_bytes(), path.name).splitlines() if path.is_file() else []
+    return [word for line in lines for word in line.partition("#")[0].replace(",", " ").split()]
+
+
+def _part(label: str) -> str:
+    bare = label.removeprefix(".")
+    if is_name(bare) and _SEPARATOR not in bare and not bare.startswith(_DOT):
+        return label if bare == label else _DOT + bare
+    return _with_hash(label, label)
+
+
+def _with_hash(label: str, original: str) -> str:
+    """Add a hash of the original spelling, taken in NFC so that macOS and Linux agree."""
+    spelling = unicodedata.normalize("NFC", original).encode(errors="surrogateescape")
+    return (
+        f"{name_part_from(label)[:60] or 'x'}{_SEPARATOR}{hashlib.sha256(spelling).hexdigest()[:6]}"
+    )

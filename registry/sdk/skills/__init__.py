@@ -1,0 +1,1 @@
+"""Installing approved skills in a folder, and verifying them there."""

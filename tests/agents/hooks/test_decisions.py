@@ -1,0 +1,276 @@
+"""What `registry hook AGENT` lets through, with events in the form that the agents send."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from registry.agents.hooks.events import is_unconcerned
+from registry.client import skill_index
+from registry.home import find_home
+from registry.testing.registry import LocalRegistry
+from tests.support.commands import run_command
+from tests.support.databases import free_port
+from tests.support.hooks import EDIT, FOLDERS, SKILL, activation, event_text, shell_event
+from tests.support.skill_trees import skill_doc, write_files
+
+START = {"hook_event_name": "SessionStart", "source": "startup"}
+NEWER = SKILL | {"SKILL.md": skill_doc("pdf") + "Newer text.\n"}
+every_agent = pytest.mark.parametrize("agent", FOLDERS)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with LocalRegistry() as running:
+        yield running
+
+
+@pytest.fixture
+def agent():
+    return "claude-code"
+
+
+class Workplace:
+    """A project in which PREFIX/pdf is installed, and a session that has started."""
+
+    def __init__(self, server, cli, agent, top):
+        self.server, self.agent, self._cli = server, agent, cli
+        self.project, self.home, self.prefix = top / "project", top / "home", os.urandom(4).hex()
+        self.name, self.skill = f"{self.prefix}/pdf", self.project / FOLDERS[agent] / "pdf"
+        self.options = [f"--prefix={self.prefix}", "--locked"]
+        self.options += ["--allow-unknown"] if agent == "claude-code" else []
+        self.script = shell_event(agent, f"python {self.skill}/scripts/go.py")
+        self.approve(SKILL)
+
+    def approve(self, files, name=None):
+        self.server.publish(name or self.name, files)
+        self.server.approve(name or self.name)
+
+    def run(self, *words, **options):
+        return self._cli(*words, **options)
+
+    def hook(self, event, *options, cwd=None, env=None):
+        """Whatever the whole command blocks, the quick path must not have let through."""
+        words, text = [self.agent, *self.options, *options], event_text(event, cwd or self.project)
+        passes_at_once = is_unconcerned(words, text.encode())
+        done = self.run("hook", *words, stdin=text, env=env)
+        assert done.code == 0 or not passes_at_once
+        return done
+
+    def blocks(self, event, cause, *options, **where):
+        done = self.hook(event, *options, **where)
+        return (done.code, cause in done.err) == (2, True)
+
+    def allows(self, event, *options, **where):
+        return self.hook(event, *options, **where) == (0, "", "")
+
+    def use(self, name="pdf"):
+        return activation(self.agent, name)
+
+
+@pytest.fixture
+def here(server, cli, agent, tmp_path, monkeypatch):
+    place = Workplace(server, cli, agent, tmp_path)
+    place.project.mkdir()
+    monkeypatch.chdir(place.project)
+    for name, value in (server.env | {"HOME": str(place.home)}).items():
+        monkeypatch.setenv(name, value)
+    assert cli("install", place.name, "--to", place.skill).code == 0
+    assert "systemMessage" not in place.hook(START).json
+    return place
+
+
+@every_agent
+def test_an_approved_skill_is_used_and_an_edited_or_revoked_one_is_not(here):
+    for event in (here.use(), here.script):
+        assert here.allows(event)
+        write_files(here.skill, EDIT)
+        assert here.blocks(event, "changed: scripts/words.py")
+        repair = here.hook(event).err.partition("changes: ")[2].partition("\n")[0]
+        assert here.allows(shell_event(here.agent, repair))
+        assert here.allows(shell_event(here.agent, "make test"))
+        assert here.run(*repair.split()[1:]).code == 0
+    here.server.revoke(here.name)
+    assert here.blocks(here.use(), "(revoked)")
+    assert here.blocks(here.script, "(revoked)")
+
+
+@every_agent
+def test_a_personal_skill_cannot_shadow_it_even_under_another_folder_name(here):
+    personal = here.home / FOLDERS[here.agent] / "mine"
+    write_files(personal, {"SKILL.md": skill_doc("pdf"), "go.sh": ""})
+    for options in ([], ["--prefix=elsewhere"]):
+        assert here.blocks(here.use(), f"{personal} is not {here.name}", *options)
+        assert here.blocks(shell_event(here.agent, f"sh {personal}/go.sh"), "(differs)", *options)
+
+
+@pytest.mark.parametrize("place", ["project/web/.claude", "home/.claude/plugins/cache/m/web/1"])
+def test_nor_can_one_of_a_subfolder_or_a_plugin(here, tmp_path, place):
+    assert here.blocks(here.use("web:pdf"), "in no folder that can be verified")
+    write_files(tmp_path / place / "skills/pdf", SKILL)
+    assert here.allows(here.use("web:pdf"))
+    write_files(tmp_path / place / "skills/pdf", EDIT)
+    assert here.blocks(here.use("web:pdf"), "(differs)")
+
+
+def test_a_skill_that_was_never_installed_is_guarded_by_its_name(here):
+    copy = here.skill.with_name("late")
+    write_files(copy, {"SKILL.md": "Mine."})
+    assert here.allows(here.use("late"))
+    here.server.publish(f"{here.prefix}/group/late", {"SKILL.md": "Mine."})
+    assert here.blocks(here.use("late"), "(not_approved)")
+    assert here.blocks(shell_event(here.agent, f"cat {copy}/SKILL.md"), "(not_approved)")
+
+
+def test_an_installed_skill_is_guarded_whatever_the_prefix_and_in_a_work_tree(here, tmp_path):
+    tree = tmp_path / "tree"
+    write_files(tree, {".git": f"gitdir: {here.project}/.git/worktrees/tree\n"})
+    write_files(here.skill, EDIT)
+    (here.project / "sub").mkdir()
+    for cwd in (here.project / "sub", tree):
+        assert here.blocks(here.use(), f"{here.skill} is not", "--prefix=elsewhere", cwd=cwd)
+    shutil.copytree(here.project / ".claude", tree / ".claude")
+    assert here.blocks(here.use(), f"{tree}/.claude/skills/pdf", "--prefix=elsewhere", cwd=tree)
+
+
+def test_a_subagent_is_stopped_only_if_it_would_load_the_skill(here):
+    def subagent(name):
+        return {"tool_name": "Agent", "tool_input": {"subagent_type": name}}
+
+    files = {"a.md": skill_doc("reader", extra="skills:\n  - pdf\n"), "b.md": skill_doc("plain")}
+    write_files(here.project / ".claude/agents", files)
+    assert here.allows(subagent("reader"))
+    write_files(here.skill, EDIT)
+    for name in ("reader", "defined-on-the-command-line"):
+        assert here.blocks(subagent(name), "(differs)")
+    assert here.allows(subagent("plain"))
+    assert here.allows(subagent("Explore"))
+
+
+def test_unrelated_skills_and_commands_go_on_even_without_a_server(here):
+    write_files(here.skill.parent, {"mine/SKILL.md": "", "mine/a.sh": "", ".git/HEAD": ""})
+    here.approve({"go.sh": "#!/bin/sh\n"}, f"{here.prefix}/review")
+    assert here.allows({"command_name": "review"})
+    down = {"REGISTRY_URL": f"http://localhost:{free_port()}"}
+    shutil.copy(*(names_file(here, url) for url in (here.server.url, down["REGISTRY_URL"])))
+    own_script = shell_event(here.agent, "sh .claude/skills/mine/a.sh")
+    for event in (here.use("mine"), {"command_name": "clear"}, own_script):
+        assert here.allows(event, env=down)
+    assert here.blocks(here.script, "(unreachable)", env=down)
+
+
+def names_file(here, url):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REGISTRY_URL", url)
+        return skill_index.names_path(skill_index.data_folder(), here.prefix)
+
+
+def test_with_no_list_of_names_and_no_server_any_skill_is_blocked(here):
+    write_files(here.skill.parent, {"mine/SKILL.md": ""})
+    down = {"REGISTRY_URL": f"http://localhost:{free_port()}"}
+    assert here.blocks(here.use("mine"), "(unreachable)", env=down)
+
+
+def test_a_name_that_the_server_stops_listing_stays_guarded(here, monkeypatch):
+    here.server.publish(f"{here.prefix}/late", {"SKILL.md": "Mine."})
+    write_files(here.skill.with_name("late"), {"SKILL.md": "Mine."})
+    here.hook(START)
+    monkeypatch.setattr("registry.client.endpoints.Endpoints.scripts", lambda _: [])
+    here.hook(START)
+    assert here.blocks(here.use("late"), "(not_approved)")
+
+
+def test_offline_it_goes_by_what_is_cached(here):
+    here.server.revoke(here.name)
+    assert here.allows(here.script, "--offline")
+    write_files(here.skill, EDIT)
+    assert here.blocks(here.script, "(differs)", "--offline")
+    assert here.blocks(here.script, "(revoked)")
+    assert here.blocks(here.script, "(revoked)", "--offline")
+
+
+@every_agent
+def test_a_start_updates_an_outdated_skill_and_keeps_an_edited_one(here):
+    here.approve(NEWER)
+    assert here.blocks(here.script, "(outdated)")
+    assert "was updated" in here.hook(START).json["systemMessage"]
+    assert here.allows(here.script)
+    # Gemini CLI has already read the old text.
+    assert here.allows(here.use()) == (here.agent != "gemini")
+    here.approve(SKILL | {"more.txt": ""})
+    write_files(here.skill, EDIT)
+    assert "(differs)" in here.hook(START).json["hookSpecificOutput"]["additionalContext"]
+    assert "edited" in (here.skill / "scripts/words.py").read_text()
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "gemini"])
+def test_a_repair_does_not_clear_text_that_the_session_has_loaded(here):
+    write_files(here.skill, {"SKILL.md": skill_doc("pdf") + "Edited text."})
+    here.hook(START)
+    assert here.run("install", here.name, "--to", here.skill, "--force").code == 0
+    assert here.blocks(here.use(), "(stale_session)")
+    here.hook(START | {"session_id": "two", "source": "clear"})
+    assert here.allows(here.use() | {"session_id": "two"}) == (here.agent != "gemini")
+    here.hook(START | {"session_id": "three"})
+    assert here.allows(here.use() | {"session_id": "three"})
+
+
+def test_the_lock_file_decides_the_version_and_what_a_start_installs(here):
+    here.approve({"SKILL.md": skill_doc("more")}, f"{here.prefix}/more")
+    here.approve({"go.sh": "#!/bin/sh\n"}, f"{here.prefix}/step")
+    assert here.run("lock", *(f"{here.prefix}/{x}" for x in ("pdf", "more", "step"))).code == 0
+    here.approve(NEWER)
+    personal = here.home / ".claude/skills/pdf"
+    assert here.allows(here.use())
+    assert here.run("install", here.name, "--to", personal).code == 0
+    assert f"{personal} is not" in here.hook(START).json["systemMessage"]
+    assert sorted(each.name for each in here.skill.parent.iterdir()) == ["more", "pdf"]
+    assert [(x / "SKILL.md").read_text() for x in (here.skill, personal)] == [
+        SKILL["SKILL.md"],
+        NEWER["SKILL.md"],
+    ]
+
+
+def test_decisions_leave_receipts(here, monkeypatch):
+    sent = []
+    monkeypatch.setattr("registry.client.outbox.submit", lambda _, receipt: sent.append(receipt))
+    here.hook(here.script)
+    write_files(here.skill, EDIT)
+    here.hook(here.script)
+    assert [(each.name, each.outcome, each.reason, each.entry) for each in sent] == [
+        (here.name, "allowed", "ok", "claude-code"),
+        (here.name, "blocked", "differs", "claude-code"),
+    ]
+
+
+def test_a_command_without_a_guarded_skill_imports_nothing_slow(here):
+    write_files(here.skill.parent, {"mine/SKILL.md": skill_doc("mine"), "mine/a.sh": ""})
+    program = [sys.executable, "-X", "importtime"]
+    bare = subprocess.run([*program, "-c", "import runpy"], capture_output=True, text=True)
+    for command in ("git status | head", "sh .claude/skills/mine/a.sh"):
+        done = subprocess.run(
+            [*program, "-m", "registry", "hook", here.agent, *here.options],
+            input=event_text(shell_event(here.agent, command), here.project),
+            capture_output=True,
+            text=True,
+        )
+        ours, usual = ({x.split()[-1] for x in each.stderr.splitlines()} for each in (done, bare))
+        others = {name for name in ours - usual if not name.startswith("registry")}
+        assert (done.returncode, others - {"_json", "faulthandler", "gc"}) == (0, set())
+
+
+def test_the_process_blocks_too(here):
+    write_files(here.skill, EDIT)
+    for text, cause in [(event_text(here.script, here.project), "(differs)"), ("{", "not valid")]:
+        done = run_command("hook", here.agent, *here.options, stdin=text)
+        assert (done.code, cause in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("variables", [{}, {"XDG_DATA_HOME": "/x"}, {"REGISTRY_HOME": "~/r"}])
+def test_the_quick_path_looks_in_the_same_home(monkeypatch, variables):
+    monkeypatch.delenv("REGISTRY_HOME")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert skill_index.data_folder() == str(find_home().data)
