@@ -6,7 +6,7 @@ from registry.lab.bench.config import read_bench
 from tests.support.manual import code_blocks, examples
 from tests.support.programs import ROOT
 
-REFERENCE = examples("docs/reference/benchmarks.md")
+REFERENCE = examples("docs/lab/benchmarks.md")
 
 
 def test_the_parser_that_keeps_decimals_is_better(approver_terminal):

@@ -9,7 +9,7 @@ from tests.support.evidence import make_export, store_cohort
 from tests.support.pages import signed_in_client
 from tests.support.registries import http_client
 
-DOCS = (Path(__file__).parents[2] / "docs/reference/comparing.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/lab/comparing.md").read_text()
 RESULTS, SHOWN, TASK = (
     re.search(rf"```{kind}\n(.*?)```", DOCS, re.DOTALL)[1] for kind in ("csv", "console", "yaml")
 )
