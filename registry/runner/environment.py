@@ -1,12 +1,10 @@
-"""The environment that a step runs in: its variables, its interpreter and its other needs.
+"""What a step needs of this machine: its interpreter, commands, variables and packages.
 
-A step gets the caller's variables, except secrets and those that load other code. Only locked
-packages are installed, by `isolation`. `missing_needs` lists what this machine lacks, and
-`fingerprint` identifies what it has.
+Only locked packages are installed, by `isolation`. `missing_needs` lists what this machine lacks,
+and `fingerprint` identifies what it has.
 """
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -25,29 +23,8 @@ from registry.core.scripts import (
 from registry.core.step import Locks
 from registry.core.verdict import Reason
 from registry.errors import RegistryError
-from registry.runner.packages.installers import search_path
-from registry.runner.program import PrivateCopy, Program, dependency_digests
-
-LOCK_HINT = "Lock them, and publish again: registry packages lock FOLDER (or FILE, for one script)"
-
-_SECRETS = frozenset({"REGISTRY_TOKEN", "REGISTRY_DATABASE_URL"})
-_CODE_LOADING_PREFIXES = (
-    *("PYTHON", "_PYTHON", "__PYVENV", "UV_", "BASH_", "__BASH_FUNC", "LD_", "DYLD_"),
-    *("PERL5", "RUBY", "GEM_", "LUA_", "REGISTRY_STEP_"),
-)
-_CODE_LOADING = frozenset(
-    {
-        *("ENV", "SHELLOPTS", "BASHOPTS", "PS4", "IFS", "CDPATH", "GLOBIGNORE", "EXECIGNORE"),
-        *("FPATH", "ZDOTDIR", "VIRTUAL_ENV"),
-        *("NODE_OPTIONS", "NODE_PATH", "NODE_COMPILE_CACHE", "NODE_REPL_EXTERNAL_MODULE"),
-        *("NODE_PRESERVE_SYMLINKS", "PERLLIB", "PERLIO", "PERL_USE_UNSAFE_INC", "BUNDLE_GEMFILE"),
-        *("BUNDLER_SETUP", "PHPRC", "PHP_INI_SCAN_DIR", "AWKPATH", "AWKLIBPATH", "TCLLIBPATH"),
-        *("CLASSPATH", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"),
-        *("GCONV_PATH", "OPENSSL_CONF", "OPENSSL_ENGINES", "OPENSSL_MODULES"),
-    }
-)
-_HARMLESS = frozenset({"PYTHONUNBUFFERED", "PYTHONUTF8", "PYTHONHASHSEED", "UV_OFFLINE"})
-_FIXED = {"PYTHONNOUSERSITE": "1", "NODE_OPTIONS": "--no-global-search-paths"}
+from registry.runner.program import LOCK_HINT, PrivateCopy, Program, dependency_digests
+from registry.runner.variables import find_program, is_withheld
 
 _SYSTEM_UV_SETTINGS = Path("/etc/uv/uv.toml")
 # `python -m` would put the caller's folder first on the path. This puts the bundle there.
@@ -56,25 +33,6 @@ import runpy, sys
 sys.path[0] = {folder!a}
 runpy.run_module({module!a}, run_name="__main__", alter_sys=True)
 """
-
-
-def is_withheld(name: str) -> bool:
-    """Return whether the caller's value of this variable is withheld from steps."""
-    loads_code = name in _CODE_LOADING or name.startswith(_CODE_LOADING_PREFIXES)
-    return name in _SECRETS or (loads_code and name not in _HARMLESS)
-
-
-def step_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the caller's variables as a step receives them."""
-    inherited = {name: value for name, value in env.items() if not is_withheld(name)}
-    return inherited | _FIXED | {"PATH": search_path(env)}
-
-
-def find_program(name: str, env: Mapping[str, str]) -> str | None:
-    """Find a program as a step would: by absolute path or on PATH, never by the caller's folder."""
-    if "/" in name and not name.startswith("/"):
-        return None
-    return shutil.which(name, path=search_path(env))
 
 
 def programs_of(bundle: Bundle) -> set[str]:

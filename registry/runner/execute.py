@@ -14,12 +14,12 @@ from registry.runner.environment import (
     for_entry,
     found_programs,
     missing_to_start,
-    step_environment,
     uv_variables,
 )
 from registry.runner.process import Command, Outcome, Streams, launch
 from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
 from registry.runner.shims import with_shims
+from registry.runner.variables import step_environment
 
 if TYPE_CHECKING:
     from registry.runner.sandbox import View

@@ -13,14 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.home import find_home
-from registry.runner.packages.environments import (
-    STARTUP_VARIABLE,
-    Environment,
-    built,
-    environment_for,
-    not_fetched,
-    recipes_of,
-)
+from registry.runner.packages.environments import built, environment_for, not_fetched
 from registry.runner.packages.installers import (
     Installer,
     PackagesError,
@@ -28,6 +21,7 @@ from registry.runner.packages.installers import (
     is_index_setting,
     show_progress,
 )
+from registry.runner.packages.recipes import STARTUP_VARIABLE, Environment, recipes_of
 from registry.runner.packages.store import Store
 from registry.runner.process import pause
 from registry.runner.program import PrivateCopy, Program

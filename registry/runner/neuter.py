@@ -10,9 +10,9 @@ from registry.core.parsing import parse_json, parse_toml
 from registry.core.scripts import interpreter_of
 from registry.core.step import Neuter, Step
 from registry.errors import InputError
-from registry.runner.environment import find_program, step_environment
 from registry.runner.process import Captured, Command, Outcome, launch
 from registry.runner.program import Program, private_copy
+from registry.runner.variables import find_program, step_environment
 
 _SYNTAX_SECONDS = 60
 _COMPILE = "import sys; compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec')"

@@ -13,13 +13,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import cleanup
-
-if TYPE_CHECKING:
-    from registry.runner.sized_folder import SizedFolder
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
@@ -71,6 +68,17 @@ class Relayed(NamedTuple):
 Streams = PassThrough | Captured | Relayed
 
 
+class LeftFiles(Protocol):
+    """What a confined step left in its folder. `path` leads to it until it is closed."""
+
+    path: Path
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
 class Outcome(NamedTuple):
     """How a command ended. `exit_code` is 128+n after signal n, and 124 after a timeout.
 
@@ -84,7 +92,7 @@ class Outcome(NamedTuple):
     startup_seconds: float = 0.0
     execution_seconds: float = 0.0
     truncated: bool = False
-    folder: "SizedFolder | None" = None
+    folder: LeftFiles | None = None
 
 
 class Command(NamedTuple):

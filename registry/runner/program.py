@@ -14,6 +14,8 @@ from registry.core.step import Step, step_variable
 from registry.errors import RegistryError
 from registry.runner.cleanup import remove_folder
 
+LOCK_HINT = "Lock them, and publish again: registry packages lock FOLDER (or FILE, for one script)"
+
 
 class PackageOptions(NamedTuple):
     """Where a program's environments are kept, and whether missing ones may be downloaded.

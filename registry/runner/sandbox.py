@@ -13,10 +13,10 @@ from typing import NamedTuple
 from registry.core.step import Sandbox, split_variable
 from registry.errors import InputError, RegistryError
 from registry.home import find_home
-from registry.runner.environment import find_program, step_environment
 from registry.runner.process import Command, forwarded_signals
 from registry.runner.program import Confinement
 from registry.runner.seccomp import syscall_filter
+from registry.runner.variables import find_program, step_environment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # Named one by one, because root can read every secret in /etc without any capability.

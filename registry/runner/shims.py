@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from registry.core.scripts import lacks_lock
-from registry.runner.environment import LOCK_HINT, find_program
-from registry.runner.program import PrivateCopy
+from registry.runner.program import LOCK_HINT, PrivateCopy
+from registry.runner.variables import find_program
 
 STARTUP = Path(__file__).with_name("startup")
 _SKIPS_SITE = rb"""PYTHONPATH|[\s"']-[A-Za-z]{0,9}[SE]"""

@@ -13,10 +13,10 @@ from itertools import islice
 from pathlib import Path
 
 from registry.core.step import Check, split_variable
-from registry.runner.environment import find_program
 from registry.runner.process import Command
 from registry.runner.program import PrivateCopy, Program
 from registry.runner.sandbox import can_confine, read_only
+from registry.runner.variables import find_program
 
 #: Past either of these, the stand-in is empty.
 MAX_COPY_FILES = 1000

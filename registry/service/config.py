@@ -9,7 +9,7 @@ from typing import NamedTuple
 from registry.core.names import parse_prefix, under_prefix
 from registry.core.parsing import Table, parse_toml
 from registry.errors import ForbiddenError, InputError
-from registry.runner.environment import is_withheld
+from registry.runner.variables import is_withheld
 
 TOKEN_PREFIX = "token:"
 #: Beside the config, the file from which systemd gives the service its variables.

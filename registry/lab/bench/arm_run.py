@@ -27,10 +27,10 @@ from registry.lab.graphs.run import new_state
 from registry.lab.graphs.state import GraphRun
 from registry.lab.models.output import parse_output
 from registry.lab.models.reply import Obstacle, Reply, Usage
-from registry.runner.environment import step_environment
 from registry.runner.execute import run_command
 from registry.runner.process import Cancelled, Captured, Outcome, cancelled_by
 from registry.runner.sandbox import can_confine
+from registry.runner.variables import step_environment
 
 _OUTPUT_LIMIT = 16 * 2**20
 _TIMEOUT_DETAIL = "It ran past the cohort's limit."

@@ -29,10 +29,10 @@ from registry.lab.bench.snapshot import PACKAGE, Snapshot, read_start, take_snap
 from registry.lab.bench.starter import SUITE
 from registry.lab.models.agents.run import CERTIFICATE_VARIABLES, minimal_environment
 from registry.runner.cleanup import remove_folder
-from registry.runner.environment import step_environment
 from registry.runner.execute import run_command
 from registry.runner.process import Captured, Outcome
 from registry.runner.sandbox import View
+from registry.runner.variables import step_environment
 
 _GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 _PLAIN_COMMIT = (

@@ -21,9 +21,9 @@ from registry.core.bundle import Bundle, File
 from registry.core.parsing import decode_text, parse_json, parse_toml
 from registry.core.step import read_step
 from registry.errors import InputError
-from registry.runner.packages.environments import STARTUP_VARIABLE, Environment, Recipe
 from registry.runner.packages.installed import Entries, compare_modules, compare_wheels
 from registry.runner.packages.installers import Installer, PackagesError
+from registry.runner.packages.recipes import STARTUP_VARIABLE, Environment, Recipe
 
 # Root could write bytecode where others cannot, and would break the seal.
 _STARTUP = f"""\

@@ -1,6 +1,5 @@
 """A bundle's environments on this machine: one for each lock, interpreter and platform."""
 
-import hashlib
 import json
 import os
 import re
@@ -9,58 +8,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from registry.client.files import write_atomically
-from registry.core.bundle import Bundle, File
 from registry.core.manifests import manifests_in
 from registry.core.scripts import interpreter_of
-from registry.core.step import Step
 from registry.errors import RegistryError
 from registry.runner.packages.installers import Installer, PackagesError, search_path
+from registry.runner.packages.recipes import Environment, Recipe, sha256_hex
 from registry.runner.packages.store import Store
 
-#: Names a file that an environment's Python runs as it starts. See `runner/isolation.py`.
-#: Like every variable that starts with PYTHON, a step never takes it from its caller.
-STARTUP_VARIABLE = "PYTHON_STEP_STARTUP"
-#: Part of every name. Raise it when the same lock should give another environment.
-_LAYOUT = 2
 _REQUIRES_PYTHON = rb"""(?m)^(?:# )?requires-python ?= ?["']([<>=!~][<>=!~\d.*, ]{1,200})["']"""
-
-
-class Recipe(NamedTuple):
-    """The signed files that decide what one environment holds.
-
-    Without a `lock` it holds Python's standard library alone. `manifest` is the pyproject.toml or
-    package.json beside the lock.
-    """
-
-    kind: str
-    bundle: Bundle
-    lock: File | None = None
-    manifest: File | None = None
-
-    @property
-    def prefix(self) -> str:
-        """The start of the environment's name, which is the same on every machine."""
-        files = [each for each in (self.lock, self.manifest) if each]
-        parts = [(each.path.rpartition("/")[2], _hash(each.data)) for each in files]
-        return f"{self.kind}-{_hash(ascii((_LAYOUT, parts)).encode())[:32]}-"
-
-
-class Environment(NamedTuple):
-    """A recipe for one interpreter. It may not be built yet."""
-
-    name: str
-    recipe: Recipe
-    interpreter: str
-
-
-def recipes_of(bundle: Bundle, step: Step) -> list[Recipe]:
-    """Return Python's recipe, which every step has, and then Node's if the step has that lock."""
-    python, node = step.packages or (None, None)
-    recipes = [_recipe("python", bundle, python, "pyproject.toml")]
-    return [*recipes, _recipe("node", bundle, node, "package.json")] if node else recipes
 
 
 def environment_for(recipe: Recipe, store: Store, installer: Installer) -> Environment:
@@ -74,7 +31,7 @@ def environment_for(recipe: Recipe, store: Store, installer: Installer) -> Envir
         raise RegistryError(message, code="needs_missing", hint="Install Node.js.")
     system = os.uname()
     machine = ascii((system.sysname, system.machine, _identity(interpreter)))
-    return Environment(recipe.prefix + _hash(machine.encode())[:12], recipe, interpreter)
+    return Environment(recipe.prefix + sha256_hex(machine.encode())[:12], recipe, interpreter)
 
 
 @contextmanager
@@ -102,19 +59,6 @@ def not_fetched(environment: Environment) -> PackagesError:
         "offline.",
         hint="While the index can be reached, run: registry fetch REF",
     )
-
-
-def _recipe(kind: str, bundle: Bundle, path: str | None, manifest: str) -> Recipe:
-    if path is None:
-        return Recipe(kind, bundle)
-    lock, script = bundle.get(path), bundle.get(path.removesuffix(".lock"))
-    if lock and script and lock != script and re.search(rb"(?m)^version ?=", lock.data):
-        # A script's own lock. The script may have no extension, but a lock's name tells its form.
-        stem = script.path.removesuffix(".py")
-        lock, script = File(f"{stem}.py.lock", lock.data), File(f"{stem}.py", script.data)
-        return Recipe(kind, bundle, lock, script)
-    folder, slash, _ = path.rpartition("/")
-    return Recipe(kind, bundle, lock, bundle.get(folder + slash + manifest))
 
 
 def _python_request(recipe: Recipe) -> str:
@@ -147,7 +91,7 @@ def _find_python(request: str, store: Store, installer: Installer) -> str:
     """
     path = f"{search_path(installer.env)}:{Path(sys.executable).resolve().parent}"
     chosen_by = (request, installer.env.get("PYENV_VERSION"), [*map(_identity, path.split(":"))])
-    memo = store.folder / "pythons" / _hash(ascii(chosen_by).encode())[:32]
+    memo = store.folder / "pythons" / sha256_hex(ascii(chosen_by).encode())[:32]
     with suppress(OSError, ValueError, TypeError):
         known = json.loads(memo.read_bytes())
         if known == _identity(known[0]):
@@ -176,7 +120,3 @@ def _identity(path: str) -> list[str | int]:
     except OSError:
         return [path]
     return [path, status.st_size, status.st_mtime_ns]
-
-
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

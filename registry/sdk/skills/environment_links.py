@@ -8,8 +8,9 @@ from pathlib import Path
 from registry.client.session import Session
 from registry.core.bundle import Bundle
 from registry.core.step import read_step
-from registry.runner.packages.environments import Recipe, built, environment_for, recipes_of
+from registry.runner.packages.environments import built, environment_for
 from registry.runner.packages.installers import Installer, PackagesError, show_progress
+from registry.runner.packages.recipes import Recipe, recipes_of
 from registry.runner.packages.store import Store
 from registry.sdk.skills.differences import Difference, Entry
 

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from registry.runner.packages.environments import built, environment_for, recipes_of
+from registry.runner.packages.environments import built, environment_for
 from registry.runner.packages.installers import Installer, PackagesError
+from registry.runner.packages.recipes import recipes_of
 from registry.runner.packages.store import Store
 from tests.support.package_index import npm_lock
 from tests.support.programs import require
