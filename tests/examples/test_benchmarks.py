@@ -19,7 +19,7 @@ def test_the_parser_that_keeps_decimals_is_better(approver_terminal):
 
 
 def test_release_notes_run_on_recorded_replies_and_say_so(approver_terminal):
-    ((_, commands),) = code_blocks("examples/notes-benchmark/README.md")
+    (_, commands), _live = code_blocks("examples/notes-benchmark/README.md")
     approver_terminal.run(commands)
     approver_terminal.run("registry bench report examples/notes-benchmark --json > report.json")
     report = json.loads((approver_terminal.folder / "report.json").read_text())

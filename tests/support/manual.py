@@ -14,7 +14,13 @@ from markdown_it import MarkdownIt
 from registry.errors import InputError
 from tests.support.programs import ROOT, require
 
-PATTERNS = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
+PATTERNS = (
+    "README.md",
+    "CONTRIBUTING.md",
+    "docs/**/*.md",
+    "examples/*/README.md",
+    "benchmarks/**/README.md",
+)
 PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 # At the start of a line, a pipe or a substitution, after any variables, up to the next operator.
 COMMAND = re.compile(
