@@ -10,10 +10,11 @@ from registry.client.http import text_in
 from registry.client.log import LogStore, follow
 from registry.client.session import Session
 from registry.core.bundle import Bundle
+from registry.core.declared import requirements_of
 from registry.core.log import Log
 from registry.core.names import DIGEST, Reference
 from registry.core.statements import Head
-from registry.core.step import Step, read_step, requirements_of
+from registry.core.step import Step, read_step
 from registry.core.times import LATEST, parse_time
 from registry.core.verdict import Decision, HealthResult, Reason, Requirements, decide
 from registry.errors import CorruptError, InputError, NotFoundError, RegistryError, UnreachableError

@@ -1,17 +1,14 @@
 """The files in which a bundle names packages: its requirements, projects and PEP 723 blocks."""
 
+import codecs
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from registry.content.text.encoding import decode
 from registry.core.bundle import Bundle, File
-from registry.core.parsing import Table, parse_json, parse_toml
+from registry.core.parsing import Table, marked_encoding, parse_json, parse_toml
 from registry.core.scripts import interpreter_of, require_small_blocks, script_block
 from registry.errors import InputError
-
-if TYPE_CHECKING:
-    from registry.core.step import Step
 
 MAX_MANIFESTS_BYTES = 2**20
 
@@ -23,7 +20,13 @@ _NODE_EXTENSIONS = (".ts", ".mts", ".cts", ".tsx", ".jsx")
 _MATERIAL = frozenset(
     ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
 )
-_OPENING_MARK = rb"(?m)^(?:\xef\xbb\xbf)?# /// script[ \t]*+\r?$"
+# A requirements file starts in ASCII, so the NULs among its first four bytes tell a wide encoding.
+_UNMARKED_ENCODINGS: dict[tuple[bool, ...], str] = {
+    (False, True, False, True): "utf-16-le",
+    (True, False, True, False): "utf-16-be",
+    (False, True, True, True): "utf-32-le",
+    (True, True, True, False): "utf-32-be",
+}
 _SPACE_AFTER_MARK = rb"(?m)^(# ///(?: script)?)[ \t]++(?=\r?$)"
 
 
@@ -69,14 +72,6 @@ def manifests_in(bundle: Bundle) -> Iterator[Manifest]:
                 yield Manifest(kind, file.path, error=error)
 
 
-def unlocked_manifests(bundle: Bundle, step: "Step") -> Iterator[Manifest]:
-    """Yield the manifests that name packages of a kind for which `[packages]` has no lock."""
-    for manifest in manifests_in(bundle):
-        is_locked = getattr(step.packages, manifest.kind, None) is not None
-        if not is_locked and (manifest.requirements or manifest.error):
-            yield manifest
-
-
 def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
     """Yield each Python and Node script with its kind, except those that are only material."""
     for file in bundle:
@@ -91,20 +86,33 @@ def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
             yield "node", file
 
 
-def has_hidden_block(file: File) -> bool:
-    """Say whether a Python script opens a PEP 723 block that is not closed, or not exactly."""
-    interpreter = interpreter_of(file) if b"# /// script" in file.data else None
-    if not (interpreter and interpreter.is_python and re.search(_OPENING_MARK, file.data)):
-        return False
-    try:
-        return script_block(file) is None
-    except InputError:
-        return False
-
-
 def node_dependencies(manifest: Table) -> dict[str, str]:
     """Return the name and range of each package that a package.json needs at run time."""
     return manifest.text_map("dependencies") | manifest.text_map("optionalDependencies")
+
+
+def read_requirements(file: File) -> tuple[str, ...]:
+    """Return the lines of a requirements file that someone typed, in any usual encoding."""
+    nuls = tuple(byte == 0 for byte in file.data[:4])
+    encoding = marked_encoding(file.data) or _UNMARKED_ENCODINGS.get(nuls, "utf-8")
+    try:
+        text = file.data.decode(encoding)
+    except UnicodeDecodeError:
+        data = file.data.removeprefix(codecs.BOM_UTF8)
+        text = data.decode("cp1252" if encoding == "utf-8" else encoding, "replace")
+    return tuple(requirement_lines(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))))
+
+
+def requirement_lines(text: str) -> Iterator[str]:
+    """Yield the lines of a requirements file, joined, without comments and with single spaces."""
+    parts: list[str] = []
+    for raw in re.finditer(r"[^\n]*\n?", text):
+        line = re.sub(r"(?:^|[ \t])#.*", "", raw[0]).strip(" \t\n")
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := re.sub(r"[ \t]+", " ", " ".join(parts)).strip(" "):
+                yield joined
+            parts = []
 
 
 def _script_manifests(files: list[File]) -> Iterator[Manifest]:
@@ -140,13 +148,6 @@ def _read(file: File) -> Manifest:
         top = Table(parse_toml(file.data, file.path), file.path)
         return _with_tables(Manifest("python", file.path), top, "packages")
     return Manifest("python", file.path, read_requirements(file))
-
-
-def read_requirements(file: File) -> tuple[str, ...]:
-    """Return the lines of a requirements file that someone typed, in any usual encoding."""
-    from registry.content.bundles.packages import requirement_lines
-
-    return tuple(requirement_lines(re.sub(r"\r\n?", "\n", decode(file.data).text)))
 
 
 def _project(path: str, project: Table, top: Table) -> Manifest:

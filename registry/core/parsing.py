@@ -3,12 +3,12 @@
 Each error names the file, the line or key, and the likely fix.
 """
 
+import codecs
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from registry.content.text.encoding import MARKED_ENCODINGS, UTF8, detect_encoding
 from registry.errors import InputError
 
 MAX_DEPTH = 64
@@ -46,6 +46,14 @@ _KINDS: tuple[tuple[type | tuple[type, ...], str], ...] = (
 )
 
 
+def marked_encoding(data: bytes) -> str | None:
+    """Return `utf-16` or `utf-32` if the bytes start with its byte order mark."""
+    # One of UTF-32's marks starts with one of UTF-16's.
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
+
+
 def decode_text(
     data: bytes, source: str, *, code: str = "bad_input", encoding: str | None = None
 ) -> str:
@@ -54,15 +62,13 @@ def decode_text(
     Unless `encoding` is given, the file is UTF-8 or has a byte order mark: what an approved
     step.toml means must not rest on a guess.
     """
-    if encoding is None:
-        detected = detect_encoding(data)
-        encoding = detected if detected in MARKED_ENCODINGS else UTF8
+    encoding = encoding or marked_encoding(data) or "utf-8"
     hint = "Save the file as UTF-8."
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        expected = encoding if encoding.startswith("utf") else UTF8
+        expected = encoding if encoding.startswith("utf") else "utf-8"
         message = f"{source}: line {line} is not valid {expected.upper()}."
         raise InputError(message, code=code, hint=hint) from error
     if "\0" in text:

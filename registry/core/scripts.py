@@ -3,8 +3,8 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 from registry.core.bundle import Bundle, File
 from registry.core.parsing import (
@@ -15,9 +15,6 @@ from registry.core.parsing import (
     parse_toml,
 )
 from registry.errors import InputError, TooLargeError
-
-if TYPE_CHECKING:
-    from registry.core.step import Step
 
 _BY_EXTENSION = {
     "py": "python3",
@@ -43,6 +40,13 @@ class EntryPoint(NamedTuple):
     timeout: float | None = None
     description: str = ""
     usage: str = ""
+
+
+class HasEntries(Protocol):
+    """A `Step`, whose module builds on this one."""
+
+    @property
+    def entries(self) -> Mapping[str, EntryPoint]: ...
 
 
 class Interpreter(NamedTuple):
@@ -74,7 +78,7 @@ def interpreter_of(file: File) -> Interpreter | None:
     """Return a file's interpreter, from its shebang or else its extension. None: not a script."""
     _, dot, extension = file.path.rpartition(".")
     program = _BY_EXTENSION.get(extension.lower()) if dot else None
-    return _shebang(file.data) or (Interpreter(program) if program else None)
+    return shebang_of(file.data) or (Interpreter(program) if program else None)
 
 
 def scripts_in(bundle: Bundle) -> list[str]:
@@ -98,7 +102,7 @@ def entry_source(bundle: Bundle, entry: EntryPoint) -> tuple[File, Interpreter]:
     """Return the file that an entry starts, and its interpreter."""
     if entry.module:
         file = module_file(bundle, entry.module)
-        named = file and _shebang(file.data)
+        named = file and shebang_of(file.data)
         interpreter = named if named and named.is_python else Interpreter("python3")
         if file:
             return file, interpreter._replace(crlf=False)
@@ -115,26 +119,9 @@ def packages_of(bundle: Bundle, file: File) -> Packages | None:
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
 
 
-def lacks_lock(bundle: Bundle, step: "Step", file: File) -> bool:
-    """Return whether a script's block or `uv` shebang asks for packages that no lock provides."""
-    if not has_own_packages(file) or (step.packages and step.packages.python):
-        return False
-    if bundle.get(f"{file.path}.lock"):
-        return False
-    shebang = _shebang(file.data)
-    if shebang and shebang.name == "uv":
-        adds = any(word.startswith(("--with", "-w")) for word in shebang.arguments)
-        if adds or "tool" in shebang.arguments:
-            return True
-    try:
-        return bool((named := packages_of(bundle, file)) and named.requirements)
-    except InputError:
-        return True
-
-
 def has_own_packages(file: File) -> bool:
     """Return whether a script asks for an environment of its own, by a block or a `uv` shebang."""
-    shebang = _shebang(file.data)
+    shebang = shebang_of(file.data)
     try:
         return bool(shebang and shebang.name == "uv") or _script_block(file) is not None
     except TooLargeError:
@@ -159,7 +146,7 @@ def require_small_blocks(bundle: Iterable[File]) -> None:
             raise TooLargeError(message, code="bad_step")
 
 
-def choose_entry(bundle: Bundle, step: "Step", entry: str | None) -> EntryPoint:
+def choose_entry(bundle: Bundle, step: HasEntries, entry: str | None) -> EntryPoint:
     """Return the entry with this name, path or module. Without one: `default`, or the only one."""
     if entry is None and "default" in step.entries:
         return step.entries["default"]
@@ -201,7 +188,7 @@ def _no_entry(entry: str | None, choices: list[str]) -> InputError:
     return InputError(message, code=code, hint=hint, choices=choices)
 
 
-def _shebang(data: bytes) -> Interpreter | None:
+def shebang_of(data: bytes) -> Interpreter | None:
     line = data[:_MAX_SHEBANG_BYTES].removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
     # Rust files may start with the attribute `#![…]`.
     if not line.startswith(b"#!") or line.startswith(b"#![") or b"\0" in line:

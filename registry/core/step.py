@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from registry.core.bundle import Bundle, File
-from registry.core.manifests import unlocked_manifests
 from registry.core.names import Reference, parse_reference
 from registry.core.parsing import Table, did_you_mean, parse_toml
 from registry.core.scripts import (
@@ -17,7 +16,6 @@ from registry.core.scripts import (
     scripts_in,
     typed_path,
 )
-from registry.core.verdict import Requirements
 from registry.errors import InputError
 
 STEP_FILE = "step.toml"
@@ -140,16 +138,6 @@ def read_step(bundle: Bundle) -> Step:
     checks = _checks(top.tables("check"), bundle, step)
     neuters = tuple(_neuter(table, checks) for table in top.tables("neuter"))
     return step._replace(checks=checks, neuters=neuters)
-
-
-def requirements_of(bundle: Bundle, step: Step) -> Requirements:
-    """Return the parts of a bundle that the verdict depends on."""
-    return Requirements(
-        dependencies=tuple(step.needs.steps.values()),
-        has_checks=bool(step.checks),
-        all_proven=len(step.proven) == len(step.checks),
-        unlocked=next((manifest.path for manifest in unlocked_manifests(bundle, step)), None),
-    )
 
 
 def step_variable(alias: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from registry.core.bundle import Bundle, File, digest_of
+from registry.core.declared import lacks_lock
 from registry.core.names import short
 from registry.core.scripts import (
     EntryPoint,
@@ -16,7 +17,6 @@ from registry.core.scripts import (
     entry_source,
     has_own_packages,
     interpreter_of,
-    lacks_lock,
     script_block,
     scripts_in,
 )

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from registry.core.scripts import lacks_lock
+from registry.core.declared import lacks_lock
 from registry.runner.program import LOCK_HINT, PrivateCopy
 from registry.runner.variables import find_program
 

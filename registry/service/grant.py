@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from registry.core.manifests import unlocked_manifests
+from registry.core.declared import unlocked_manifests
 from registry.core.scripts import choose_entry
 from registry.core.step import Sandbox, split_variable
 from registry.core.verdict import Reason

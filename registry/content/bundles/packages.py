@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from registry.core.bundle import Bundle, File
+from registry.core.manifests import requirement_lines
 from registry.core.parsing import Table, decode_text, parse_json, parse_toml
 from registry.errors import InputError
 
@@ -90,18 +91,6 @@ def python_format(lock: File) -> str:
 def normal_name(kind: str, name: str) -> str:
     """Spell a package's name as its index does."""
     return re.sub(r"[-_.]+", "-", name).lower() if kind == "python" else name
-
-
-def requirement_lines(text: str) -> Iterator[str]:
-    """Yield the lines of a requirements file, joined, without comments and with single spaces."""
-    parts: list[str] = []
-    for raw in re.finditer(r"[^\n]*\n?", text):
-        line = re.sub(r"(?:^|[ \t])#.*", "", raw[0]).strip(" \t\n")
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if joined := re.sub(r"[ \t]+", " ", " ".join(parts)).strip(" "):
-                yield joined
-            parts = []
 
 
 def index_in(line: str) -> str | None:

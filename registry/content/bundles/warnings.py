@@ -21,13 +21,15 @@ from registry.content.bundles.packages import LOCK_COMMAND, locks_of
 from registry.content.bundles.relative_paths import relative_path_warning
 from registry.content.text.escape import escape_hidden
 from registry.core.bundle import Bundle, File
-from registry.core.manifests import has_hidden_block, manifests_in, scripts_by_kind
-from registry.core.scripts import interpreter_of, lacks_lock, require_small_blocks
+from registry.core.declared import lacks_lock
+from registry.core.manifests import manifests_in, scripts_by_kind
+from registry.core.scripts import interpreter_of, require_small_blocks, script_block
 from registry.core.step import read_step
 from registry.errors import InputError
 
 MAX_WARNINGS = 50
 
+_OPENING_MARK = rb"(?m)^(?:\xef\xbb\xbf)?# /// script[ \t]*+\r?$"
 _MAX_NAMED = 10
 _SKILL_NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 _SKILL_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
@@ -116,7 +118,7 @@ def _script_problems(bundle: Bundle) -> Iterator[str]:
             yield f"{file.path}: a byte order mark hides the shebang. Save it without one."
         if (interpreter := interpreter_of(file)) and interpreter.crlf:
             yield f"{file.path}: the shebang line ends in CRLF. Save it with LF line ends."
-        if has_hidden_block(file):
+        if _has_hidden_block(file):
             yield (
                 f"{file.path}: uv does not see its '# /// script' block. Close it with '# ///', "
                 "and leave no space after either line."
@@ -161,3 +163,14 @@ def _skill_problems(fields: dict[str, str | None]) -> Iterator[str]:
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def _has_hidden_block(file: File) -> bool:
+    """Say whether a Python script opens a PEP 723 block that is not closed, or not exactly."""
+    interpreter = interpreter_of(file) if b"# /// script" in file.data else None
+    if not (interpreter and interpreter.is_python and re.search(_OPENING_MARK, file.data)):
+        return False
+    try:
+        return script_block(file) is None
+    except InputError:
+        return False

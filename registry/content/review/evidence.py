@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from registry.core.bundle import Bundle
+from registry.core.declared import requirements_of
 from registry.core.graph_steps import needed_by
 from registry.core.log import Log
 from registry.core.names import Reference, short
 from registry.core.statements import Item
-from registry.core.step import Step, requirements_of
+from registry.core.step import Step
 from registry.core.verdict import Reason, approval_status
 
 

@@ -9,8 +9,8 @@ from registry.content.bundles.packages import locks_of
 from registry.content.bundles.relative_paths import find_relative_paths
 from registry.content.text.escape import has_hidden, only_stray_bytes
 from registry.core.bundle import Bundle, File
+from registry.core.declared import lacks_lock
 from registry.core.manifests import manifests_in
-from registry.core.scripts import lacks_lock
 from registry.core.step import Step, read_step
 from registry.errors import InputError
 

@@ -9,15 +9,10 @@ from typing import Any
 
 import tomlkit
 
-from registry.content.bundles.packages import (
-    Package,
-    locks_of,
-    python_format,
-    read_lock,
-    requirement_lines,
-)
+from registry.content.bundles.packages import Package, locks_of, python_format, read_lock
 from registry.content.bundles.stale_locks import contradictions
 from registry.core.bundle import Bundle, File
+from registry.core.manifests import requirement_lines
 from registry.core.parsing import decode_text, parse_json, parse_toml
 from registry.core.step import read_step
 from registry.errors import InputError

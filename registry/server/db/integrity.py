@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from registry.core.declared import requirements_of
 from registry.core.graph_steps import graph_steps
 from registry.core.scripts import scripts_in
-from registry.core.step import read_step, requirements_of
+from registry.core.step import read_step
 from registry.core.times import MINUTE
 from registry.core.verdict import Requirements
 from registry.errors import CorruptError, InputError, NotFoundError

@@ -4,7 +4,8 @@ import pytest
 
 from registry.content.bundles.packages import MAX_PACKAGES, Package, read_lock
 from registry.core.bundle import File
-from registry.core.step import read_step, requirements_of
+from registry.core.declared import requirements_of
+from registry.core.step import read_step
 from registry.errors import InputError
 from tests.support.locks import BLOCK, INTEGRITY, A, B, bundle_of, package_lock, python_step
 

@@ -1,0 +1,45 @@
+"""What a bundle declares, as the verdict and the gate read it."""
+
+from collections.abc import Iterator
+
+from registry.core.bundle import Bundle, File
+from registry.core.manifests import Manifest, manifests_in
+from registry.core.scripts import has_own_packages, packages_of, shebang_of
+from registry.core.step import Step
+from registry.core.verdict import Requirements
+from registry.errors import InputError
+
+
+def requirements_of(bundle: Bundle, step: Step) -> Requirements:
+    """Return the parts of a bundle that the verdict depends on."""
+    return Requirements(
+        dependencies=tuple(step.needs.steps.values()),
+        has_checks=bool(step.checks),
+        all_proven=len(step.proven) == len(step.checks),
+        unlocked=next((manifest.path for manifest in unlocked_manifests(bundle, step)), None),
+    )
+
+
+def unlocked_manifests(bundle: Bundle, step: Step) -> Iterator[Manifest]:
+    """Yield the manifests that name packages of a kind for which `[packages]` has no lock."""
+    for manifest in manifests_in(bundle):
+        is_locked = getattr(step.packages, manifest.kind, None) is not None
+        if not is_locked and (manifest.requirements or manifest.error):
+            yield manifest
+
+
+def lacks_lock(bundle: Bundle, step: Step, file: File) -> bool:
+    """Return whether a script's block or `uv` shebang asks for packages that no lock provides."""
+    if not has_own_packages(file) or (step.packages and step.packages.python):
+        return False
+    if bundle.get(f"{file.path}.lock"):
+        return False
+    shebang = shebang_of(file.data)
+    if shebang and shebang.name == "uv":
+        adds = any(word.startswith(("--with", "-w")) for word in shebang.arguments)
+        if adds or "tool" in shebang.arguments:
+            return True
+    try:
+        return bool((named := packages_of(bundle, file)) and named.requirements)
+    except InputError:
+        return True
