@@ -119,18 +119,20 @@ def signed_approval(log: Log, key: SoftwareKey, name: str, digest: str) -> LogEn
 def receipt_of(identity: str, name: str, digest: str, caller: str = "ci@box") -> dict[str, Any]:
     """Return a receipt with all that a real run's has."""
     return Receipt(
-        identity,
-        name,
-        caller,
-        format_time(time.time()),
-        "succeeded",
+        id=identity,
+        name=name,
+        caller=caller,
+        started_at=format_time(time.time()),
+        outcome="succeeded",
         exit_code=0,
         digest=digest,
         entry="hello.sh",
-        approvals=(ReceiptApproval("Ada", 2),),
+        approvals=(ReceiptApproval(by="Ada", seq=2),),
         head_seq=2,
         input_fingerprint=digest,
-        seconds=ReceiptSeconds(0.0041, 0.0023, 0.0, 0.0012, 0.0031),
+        seconds=ReceiptSeconds(
+            lookup=0.0041, verification=0.0023, startup=0.0012, execution=0.0031
+        ),
     ).to_json()
 
 

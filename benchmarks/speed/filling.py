@@ -21,7 +21,7 @@ from registry.server.context import Context, Transaction
 from registry.server.db.schema import insert_into
 from registry.server.log.entries import store_entry
 from registry.server.runs import receipts
-from registry.server.runs.routes import Receipt
+from registry.server.runs.routes import ReceiptIn
 from registry.testing.keys import SoftwareKey
 from tests.support.skill_trees import THINGS, VERBS
 
@@ -103,7 +103,7 @@ def add_history(context: Context, filled: Filled, history: History) -> Filled:
                 name = names[number % len(names)]
                 log = _approve(tx, log, filled.key, name, digests[name])
     blank = "0" * 32
-    models = (Receipt(**receipt_of(blank, name, digests[name])) for name in names)
+    models = (ReceiptIn(**receipt_of(blank, name, digests[name])) for name in names)
     usual = {each.name: receipts.row_of(each, "ci") for each in models}
 
     def row(number: int) -> receipts.Row:

@@ -18,7 +18,7 @@ class Stopwatch:
     """Adds up the seconds spent in each phase of a run, including a phase that raises."""
 
     def __init__(self) -> None:
-        self.seconds = dict.fromkeys(ReceiptSeconds._fields, 0.0)
+        self.seconds = dict.fromkeys(ReceiptSeconds().to_json(), 0.0)
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:

@@ -143,7 +143,7 @@ def run_step(
             exit_code=outcome.exit_code if outcome and not outcome.timed_out else None,
             digest=verdict.digest,
             entry=step.entry.name if step else None,
-            approvals=tuple(ReceiptApproval(each["by"], each["seq"]) for each in verdict.approvals),
+            approvals=tuple(ReceiptApproval(by=a["by"], seq=a["seq"]) for a in verdict.approvals),
             head_seq=verdict.head.seq if verdict.head else None,
             input_fingerprint=fingerprint,
             offline=options.offline or session.is_offline,

@@ -67,6 +67,12 @@ def test_what_is_refused_is_not_stored(sqlite_registry):
     for secret, changes, code in [
         (token("publish"), {}, "missing_scope"),
         (None, {"taken": [2]}, "bad_input"),
+        (None, {"new": 1}, "bad_input"),
+        (None, {"attempts": [ATTEMPT | {"new": 1}]}, "bad_input"),
+        (None, {"nodes": [RUN["nodes"][0] | {"new": 1}]}, "bad_input"),
+        (None, {"attempts": [ATTEMPT | {"started": -1}]}, "bad_input"),
+        (None, {"notes": ["x" * 2001]}, "bad_input"),
+        (None, {"started_at": "soon"}, "bad_time"),
         (None, {"routes": [{"source": "ask", "to": "gone", "label": ""}]}, "bad_input"),
     ]:
         with http_client(sqlite_registry, secret) as http:

@@ -20,7 +20,7 @@ from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.db.migrations import migrate, upgrade
 from registry.server.runs import receipts, store, usage
-from registry.server.runs.routes import Receipt
+from registry.server.runs.routes import ReceiptIn
 from registry.server.settings import ServerSettings
 from registry.testing.registry import LocalRegistry
 from tests.support.registries import HELLO, http_client
@@ -36,7 +36,7 @@ def recent_runs(db, name):
 def receipt(number, days_ago=0, caller="ci@box", digest=DIGEST, **changes):
     started_at = format_time(time.time() - days_ago * DAY)
     fields = receipt_of(f"{number:032}", "a", digest, caller) | {"started_at": started_at}
-    return Receipt(**fields | changes)
+    return ReceiptIn(**fields | changes)
 
 
 def save(database, *items):

@@ -1,9 +1,18 @@
-"""The trace of a graph run, and the totals derived from it. It holds no input or output."""
+"""The trace of a graph run, and the totals derived from it. It holds no input or output.
+
+The server validates a request against these classes. A misspelt key is refused, at any depth.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
+
+# Before Python 3.12, pydantic validates only this TypedDict.
+from typing_extensions import TypedDict
+
+from registry.content.schemas.fields import Digest, Line, Name, Time, Within
+from registry.core.canonical_json import MAX_INTEGER
 
 Phase = Literal["lookup", "verification", "health", "startup", "execution", "model_wait", "routing"]
 Outcome = Literal[
@@ -29,12 +38,52 @@ NODE_NAME = r"[a-z][a-z0-9_-]{0,39}"
 MAX_NODES, MAX_ROUTES, MAX_ATTEMPTS = 100, 500, 2000
 MODEL_KINDS = ("model", "agent")
 
+_NODE_KINDS = "step|gate|model|agent"
 _USAGE_KEYS = ("input_tokens", "cached_tokens", "output_tokens", "cost")
 # A request that the provider rejects uses no tokens.
 _REJECTED_CODES = (
     *("provider_rate_limited", "provider_overloaded", "provider_unauthorized"),
     *("provider_quota", "provider_rejected"),
 )
+
+_Amount = Annotated[float, Within(ge=0, le=1e15)]
+_Count = Annotated[int, Within(ge=0, le=MAX_INTEGER)]
+_Text = Annotated[str, Within(max_length=2000)]
+_Texts = Annotated[tuple[_Text, ...], Within(max_length=1000)]
+_Node = Annotated[str, Within(pattern=f"^{NODE_NAME}$")]
+
+
+class TraceUsage(TypedDict):
+    """Null is unknown. `input_tokens` includes `cached_tokens`, and `cost` is in US dollars."""
+
+    input_tokens: _Count | None
+    cached_tokens: _Count | None
+    output_tokens: _Count | None
+    cost: _Amount | None
+
+
+class TraceCommand(TypedDict):
+    command: _Text
+    exit_code: int | None
+    failed: bool | None
+
+
+class TraceEdit(TypedDict):
+    path: _Text
+    change: Line
+    reported: bool
+
+
+class TraceNode(TypedDict):
+    name: _Node
+    kind: Annotated[str, Within(pattern=f"^({_NODE_KINDS})$")]
+    effect: bool
+
+
+class TraceRoute(TypedDict):
+    source: _Node
+    to: _Node
+    label: _Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,20 +93,20 @@ class Attempt:
     `code` is the cause of a failure, or the answer of a gate, an observer or a person.
     """
 
-    node: str
-    kind: str
-    started: float
+    node: _Node | Literal[""]
+    kind: Annotated[str, Within(pattern=f"^({_NODE_KINDS}|resolve|observer|answer)$")]
+    started: _Amount
     outcome: Outcome = "interrupted"
-    code: str = ""
-    detail: str = ""
-    seconds: dict[Phase, float] = field(default_factory=dict)
-    step: str | None = None
-    receipt: str | None = None
-    role: str | None = None
-    model: str | None = None
-    usage: dict[str, Any] | None = None
-    commands: list[dict[str, Any]] = field(default_factory=list)
-    edits: list[dict[str, Any]] = field(default_factory=list)
+    code: _Text = ""
+    detail: _Text = ""
+    seconds: dict[Phase, _Amount] = field(default_factory=dict)
+    step: Line | None = None
+    receipt: Line | None = None
+    role: _Text | None = None
+    model: _Text | None = None
+    usage: TraceUsage | None = None
+    commands: list[TraceCommand] = field(default_factory=list)
+    edits: list[TraceEdit] = field(default_factory=list)
 
     @property
     def total_seconds(self) -> float:
@@ -68,22 +117,26 @@ class Attempt:
 class Trace:
     """What a run did. `taken` holds indexes into `routes`, and `revision` counts its resumes."""
 
-    id: str
-    name: str
-    graph: str
-    reference: str | None
-    started_at: str
-    revision: int = 0
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    id: Annotated[str, Within(pattern=f"^{RUN_ID}$")]
+    name: Name
+    graph: Digest
+    reference: Line | None
+    started_at: Time
+    revision: _Count = 0
     outcome: Outcome = "interrupted"
-    code: str = ""
-    detail: str = ""
-    nodes: list[dict[str, Any]]
-    routes: list[dict[str, str]]
-    digests: dict[str, str] = field(default_factory=dict)
-    taken: list[int] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
-    unmetered: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    code: _Text = ""
+    detail: _Text = ""
+    nodes: Annotated[list[TraceNode], Within(min_length=1, max_length=MAX_NODES)]
+    routes: Annotated[list[TraceRoute], Within(max_length=MAX_ROUTES)]
+    digests: dict[Line, Digest] = field(default_factory=dict)
+    taken: Annotated[list[_Count], Within(max_length=MAX_ATTEMPTS)] = field(default_factory=list)
+    attempts: Annotated[list[Attempt], Within(max_length=MAX_ATTEMPTS)] = field(
+        default_factory=list
+    )
+    unmetered: _Texts = ()
+    notes: _Texts = ()
 
     @property
     def seconds(self) -> dict[Phase, float]:
@@ -97,7 +150,7 @@ class Trace:
     @property
     def usage(self) -> dict[str, Any]:
         """Tokens, and their cost in US dollars. A total is None unless every call reported it."""
-        calls = [
+        calls: list[Mapping[str, Any]] = [
             each.usage or {}
             for each in self.attempts
             if each.kind == "agent" or (each.kind == "model" and each.code not in _REJECTED_CODES)

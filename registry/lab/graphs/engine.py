@@ -179,7 +179,7 @@ def _run_step(
         confine=_confinement(run, node, call),
     )
     fields["receipt"] = step_run.receipt.id
-    for phase, spent in step_run.receipt.seconds._asdict().items():
+    for phase, spent in step_run.receipt.seconds.to_json().items():
         fields["seconds"][phase] = fields["seconds"].get(phase, 0) + spent
     outcome = step_run.require_started()
     if outcome.timed_out:

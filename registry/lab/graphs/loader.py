@@ -50,9 +50,8 @@ def resolve_steps(
         for key, call in node.calls.items():
             place = f"nodes.{node.name}.{key}"
             if call.step not in programs:
-                programs[call.step] = _verified_program(
-                    session, at_digest(call.step, known or {}), place
-                )
+                reference = at_digest(call.step, known or {})
+                programs[call.step] = _verified_program(session, reference, node.name, place)
             program = programs[call.step]
             try:
                 entry = choose_entry(program.bundle, program.step, call.entry)
@@ -90,12 +89,14 @@ def check_roles(graph: Graph, models: ModelMap) -> None:
             raise graph.shape.error(place, problem, "Change the node's kind or the provider.")
 
 
-def _verified_program(session: Session, reference: Reference, place: str) -> Program:
+def _verified_program(session: Session, reference: Reference, node: str, place: str) -> Program:
     try:
         return require_trusted(session, reference).program
     except DeniedError as refusal:
         verdict = refusal.verdict
-        raise DeniedError(verdict._replace(detail=f"{place}: {verdict.detail}")) from None
+        located = DeniedError(verdict._replace(detail=f"{place}: {verdict.detail}"))
+        located.details["node"] = node
+        raise located from None
 
 
 def _from_disk(file: Path) -> Graph:

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -208,18 +208,19 @@ def _resolve(run: GraphRun) -> bool:
     trace, began, started = run.state.trace, time.monotonic(), run.elapsed
     if not run.graph.references:
         return True
+    attempt = Attempt(node="", kind="resolve", started=started, outcome="succeeded")
     try:
         run.update(digests=resolve_steps(run.session, run.graph, trace.digests))
     except DeniedError as refusal:
         stop_run(run, refusal)
-        run.save(run.state)
-        return False
+        node = refusal.details["node"]
+        attempt = replace(attempt, node=node, outcome="refused", code=refusal.code)
     if len(trace.attempts) < MAX_ATTEMPTS:
-        trace.attempts.append(
-            Attempt(node="", kind="resolve", started=started, outcome="succeeded")
-        )
+        trace.attempts.append(attempt)
         run.add_time("lookup", time.monotonic() - began)
-    return True
+    if attempt.outcome == "refused":
+        run.save(run.state)
+    return attempt.outcome == "succeeded"
 
 
 def _store(session: Session, state: RunState) -> GraphResult:

@@ -15,7 +15,12 @@ from registry.client.files import write_bundle
 from registry.client.session import Session
 from registry.client.user_files import exchange, make_folders
 from registry.client.verifier import DeniedError, refusal_for, verify
-from registry.content.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
+from registry.content.schemas.receipt import (
+    Receipt,
+    ReceiptApproval,
+    ReceiptOutcome,
+    ReceiptSeconds,
+)
 from registry.core.bundle import Bundle, digest_of
 from registry.core.names import Reference
 from registry.core.times import format_time
@@ -153,9 +158,10 @@ def report_copy(
         reason=verdict.reason if outcome == "blocked" else Reason.OK,
         digest=verdict.digest,
         entry=hook,
-        approvals=tuple(ReceiptApproval(each["by"], each["seq"]) for each in verdict.approvals),
+        approvals=tuple(ReceiptApproval(by=a["by"], seq=a["seq"]) for a in verdict.approvals),
         head_seq=verdict.head.seq if verdict.head else None,
         offline=session.is_offline,
+        seconds=ReceiptSeconds(),
     )
     return outbox.submit(session, receipt)
 

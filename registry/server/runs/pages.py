@@ -1,6 +1,5 @@
 """The pages of runs, and the layout of a graph run's route and timeline."""
 
-import re
 from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple, get_args
@@ -205,11 +204,12 @@ def _reserve_track(tracks: list[set[int]], source: int, to: int) -> int:
 def _box(trace: Trace, name: str, y: int) -> Box:
     node = next((each for each in trace.nodes if each["name"] == name), None)
     words = [node["kind"], *(["effect"] if node["effect"] else [])] if node else []
-    # Steps are verified before any starts, and a refusal then names its node.
-    refused = re.match(r"nodes\.([^.]+)\.", trace.detail) if trace.outcome == "refused" else None
-    path = trace.path if trace.attempts or not refused else []
+    # Steps are verified before any starts, so a refused one may lie off the path.
+    has_begun = trace.outcome != "refused" or any(a.kind != "resolve" for a in trace.attempts)
+    path = trace.path if has_begun else []
+    refused = [each.node for each in trace.attempts[-1:] if each.outcome == "refused"]
     state = "visited" if name in path else "skipped"
-    if name == (refused[1] if refused else path[-1]) and trace.outcome != "succeeded":
+    if name in (refused or path[-1:]) and trace.outcome != "succeeded":
         state, words = "stopped", [*words[:1], trace.outcome.replace("_", " ")]
     return Box(name, _truncate(name, _MAX_NAME), " · ".join(words), state, y)
 

@@ -120,7 +120,7 @@ class ReceiptWriter:
 
 
 def row_of(receipt: Any, reported_by: str) -> Row:
-    """Return the columns of a validated `routes.Receipt`."""
+    """Return the columns of a validated `routes.ReceiptIn`."""
     return {
         "id": receipt.id,
         "name": receipt.name,

@@ -2,20 +2,18 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from time import perf_counter
-from types import GenericAlias
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 from fastapi import Response
-from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from registry.content.schemas import receipt
-from registry.content.schemas import trace as traces
-from registry.content.schemas.trace import END, Outcome, Phase
-from registry.core.canonical_json import MAX_INTEGER
+from registry.content.schemas.trace import Trace
 from registry.core.times import format_time, parse_time
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.server.auth.tokens import Caller, caller_of
@@ -25,7 +23,6 @@ from registry.server.http.routing import (
     Digest,
     Limit,
     Line,
-    Name,
     NameFilter,
     NumberCursor,
     Page,
@@ -46,47 +43,27 @@ from registry.server.worker import Worker
 _MAX_BATCH = 100
 _FAST_PATHS, _FAST_BYTES = ("/v1/receipts", "/v1/receipts/batch"), 16 * 2**10
 _KEY_END = re.compile(rb'"\s*+:')
-_TEXT_FORMATS = {"line": Line, "name": Name, "digest": Digest, "time": Time}
 
 receipts_router = api_router("receipts")
 graph_runs_router = api_router("runs")
 
-_Amount = Annotated[float, Field(ge=0, le=1e15)]
-_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
-_Text = Annotated[str, Field(max_length=2000)]
-_Node = Annotated[str, Field(pattern=f"^{traces.NODE_NAME}$")]
+
+class ApprovalIn(Body, receipt.ReceiptApproval):
+    """Who approved the step, and in which log entry."""
 
 
-def _model_of(record: Any) -> type[Body]:
-    """Build the request model for one of the NamedTuples in `schemas.receipt`."""
-    fields: dict[str, Any] = {}
-    for name, hint in get_type_hints(record, include_extras=True).items():
-        annotation, default = _annotation_of(hint), record._field_defaults.get(name, ...)
-        if isinstance(default, tuple):
-            default = Field(default_factory=annotation if default else list)
-        fields[name] = annotation, default
-    return create_model(record.__name__, __base__=Body, **fields)
+class SecondsIn(Body, receipt.ReceiptSeconds):
+    """The time spent in each phase of the run."""
 
 
-def _annotation_of(hint: Any) -> Any:
-    """Translate a type hint of `schemas.receipt` into pydantic's terms."""
-    origin, args = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        if isinstance(args[1], str):
-            return _TEXT_FORMATS[args[1]]
-        return Annotated[_annotation_of(args[0]), Field(**args[1]._asdict())]
-    if origin is Union:
-        return _annotation_of(args[0]) | None
-    if origin is tuple:
-        return GenericAlias(list, _annotation_of(args[0]))
-    return _model_of(hint) if hasattr(hint, "_fields") else hint
-
-
-class Receipt(_model_of(receipt.Receipt)):  # type: ignore[misc]
+class ReceiptIn(Body, receipt.Receipt):
     """A run, a refusal, an install or a hook's decision. `exit_code` is a finished step's own."""
 
+    approvals: tuple[ApprovalIn, ...] = Field(default=(), max_length=100)
+    seconds: SecondsIn = Field(default_factory=SecondsIn)
 
-class ReceiptOut(Receipt):
+
+class ReceiptOut(ReceiptIn):
     """`reported_by` names the token that sent it. All else is the runner's word."""
 
     reported_by: str
@@ -97,7 +74,7 @@ class ReceiptOut(Receipt):
 
 
 class ReceiptBatch(Body):
-    """Each item is a `Receipt`."""
+    """Each item is a `ReceiptIn`."""
 
     items: list[dict[str, Any]] = Field(max_length=_MAX_BATCH)
 
@@ -110,7 +87,7 @@ class ReceiptBatchOut(BaseModel):
 
 @receipts_router.post("/receipts", status_code=201, responses=already_stored(RecordedOut))
 async def record_receipt(
-    worker: TheWorker, caller: TheCaller, body: Receipt, response: Response
+    worker: TheWorker, caller: TheCaller, body: ReceiptIn, response: Response
 ) -> RecordedOut:
     """Store a receipt once. It needs the `report` scope. Another body under its id is a 409."""
     recorded = await _record_one(worker, caller, body)
@@ -126,7 +103,7 @@ async def record_receipts(
     return ReceiptBatchOut(results=await _record_batch(worker, caller, body))
 
 
-async def _record_one(worker: Worker, caller: Caller, body: Receipt) -> RecordedOut:
+async def _record_one(worker: Worker, caller: Caller, body: ReceiptIn) -> RecordedOut:
     (result,) = await worker.receipts.record(caller, [body])
     if result == "conflict":
         hint = "Give each run a new id."
@@ -138,7 +115,7 @@ async def _record_batch(worker: Worker, caller: Caller, body: ReceiptBatch) -> l
     valid = {}
     for index, item in enumerate(body.items):
         with suppress(ValidationError, InputError):
-            valid[index] = Receipt.model_validate(item)
+            valid[index] = ReceiptIn.model_validate(item)
     stored = await worker.receipts.record(caller, [*valid.values()])
     results = dict(zip(valid, stored, strict=True))
     return [results.get(index, "bad_input") for index in range(len(body.items))]
@@ -178,7 +155,7 @@ class FastReceipts:
         self._worker.metrics.count_request("POST", path, response.status_code, seconds)
         await response(scope, receive, send)
 
-    async def _record(self, caller: Caller, path: str, receipts: list[Receipt]) -> Response:
+    async def _record(self, caller: Caller, path: str, receipts: list[ReceiptIn]) -> Response:
         if path.endswith("/batch"):
             return _batch_response(*await self._worker.receipts.record(caller, receipts))
         answer = await _record_one(self._worker, caller, receipts[0])
@@ -186,15 +163,15 @@ class FastReceipts:
 
 
 class _ValidBatch(Body):
-    items: list[Receipt] = Field(max_length=_MAX_BATCH)
+    items: list[ReceiptIn] = Field(max_length=_MAX_BATCH)
 
 
-def _read_plain(data: bytes, *, is_batch: bool) -> list[Receipt]:
+def _read_plain(data: bytes, *, is_batch: bool) -> list[ReceiptIn]:
     """Parse and validate in one pass. Raise ValueError unless every receipt is beyond doubt."""
     if is_batch:
         receipts = _ValidBatch.model_validate_json(data).items
     else:
-        receipts = [Receipt.model_validate_json(data)]
+        receipts = [ReceiptIn.model_validate_json(data)]
     # pydantic takes the last of a repeated key, which the usual route refuses.
     parts = (part for each in receipts for part in (each, each.seconds, *each.approvals))
     if is_batch + sum(len(part.model_fields_set) for part in parts) != len(_KEY_END.findall(data)):
@@ -285,89 +262,8 @@ def search_receipts(
     )
 
 
-class TraceUsage(Body):
-    """Null is unknown. `input_tokens` includes `cached_tokens`, and `cost` is in US dollars."""
-
-    input_tokens: _Count | None
-    cached_tokens: _Count | None
-    output_tokens: _Count | None
-    cost: _Amount | None
-
-
-class TraceCommand(Body):
-    command: _Text
-    exit_code: int | None
-    failed: bool | None
-
-
-class TraceEdit(Body):
-    path: _Text
-    change: Line
-    reported: bool
-
-
-class TraceAttempt(Body):
-    node: _Node | Literal[""]
-    kind: Literal["resolve", "step", "gate", "model", "agent", "observer", "answer"]
-    started: _Amount
-    outcome: Outcome
-    code: _Text
-    detail: _Text
-    seconds: dict[Phase, _Amount]
-    step: Line | None
-    receipt: Line | None
-    role: _Text | None
-    model: _Text | None
-    usage: TraceUsage | None
-    commands: list[TraceCommand]
-    edits: list[TraceEdit]
-
-
-class TraceNode(Body):
-    name: _Node
-    kind: Literal["step", "gate", "model", "agent"]
-    effect: bool
-
-
-class TraceRoute(Body):
-    source: _Node
-    to: _Node
-    label: _Text
-
-
-class GraphRun(Body):
-    """The first node is the start. `taken` holds indexes into `routes`."""
-
-    id: str = Field(pattern=f"^{traces.RUN_ID}$")
-    name: Name
-    graph: Digest
-    reference: Line | None
-    started_at: Time
-    revision: _Count
-    outcome: Outcome
-    code: _Text
-    detail: _Text
-    nodes: list[TraceNode] = Field(min_length=1, max_length=traces.MAX_NODES)
-    routes: list[TraceRoute] = Field(max_length=traces.MAX_ROUTES)
-    digests: dict[Line, Digest]
-    taken: list[_Count] = Field(max_length=traces.MAX_ATTEMPTS)
-    attempts: list[TraceAttempt] = Field(max_length=traces.MAX_ATTEMPTS)
-    unmetered: list[_Text] = Field(max_length=1000)
-    notes: list[_Text] = Field(max_length=1000)
-
-    @model_validator(mode="after")
-    def _check_references(self) -> Self:
-        names = {node.name for node in self.nodes}
-        if len(names - {END}) != len(self.nodes):
-            raise ValueError(f"each node needs a name of its own, other than {END!r}")
-        if any(r.source not in names or r.to not in {*names, END} for r in self.routes):
-            raise ValueError("a route names a node that is not there")
-        if any(index >= len(self.routes) for index in self.taken):
-            raise ValueError("a route that was taken is not there")
-        return self
-
-
-class GraphRunOut(GraphRun):
+@dataclass(frozen=True, kw_only=True)
+class TraceOut(Trace):
     """`reported_by` names the token that sent it. All else is the runner's word."""
 
     reported_by: str
@@ -388,13 +284,13 @@ class ListedRunOut(BaseModel):
 
 @graph_runs_router.post("/runs", status_code=201, responses=already_stored(RecordedOut))
 def record_run(
-    context: TheContext, caller: TheCaller, body: GraphRun, response: Response
+    context: TheContext, caller: TheCaller, body: Trace, response: Response
 ) -> RecordedOut:
     """Store a graph's run once. It needs the `report` scope.
 
     A higher `revision` may add to a run that stopped. Any other body under its id is a 409.
     """
-    created = services.record_run(context, caller, traces.read_trace(body.model_dump()))
+    created = services.record_run(context, caller, body)
     response.status_code = 201 if created else 200
     return RecordedOut(id=body.id, created=created)
 
@@ -409,7 +305,7 @@ def list_runs(
 
 
 @graph_runs_router.get("/runs/{run_id}")
-def read_run(context: TheContext, run_id: str) -> GraphRunOut:
+def read_run(context: TheContext, run_id: str) -> TraceOut:
     """Return a run's trace."""
     trace, reported_by = services.read_run(context, run_id)
-    return GraphRunOut.model_validate(traces.stored_form(trace) | {"reported_by": reported_by})
+    return TraceOut(**vars(trace), reported_by=reported_by)

@@ -5,8 +5,8 @@ A run is stored once. A resumed one may extend its trace, but never rewrite it.
 
 import re
 
-from registry.content.schemas.trace import FINAL, RUN_ID, Trace
-from registry.errors import ConflictError, NotFoundError
+from registry.content.schemas.trace import END, FINAL, RUN_ID, Trace
+from registry.errors import ConflictError, InputError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.bench.store import StoredAttempt, attempt_of_run
 from registry.server.context import Context
@@ -36,6 +36,7 @@ def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
     Like a receipt it may have any name, but only under its prefix can a token add to another's.
     """
     caller.require("report")
+    _require_consistent(trace)
     with context.database.write(exclusive=False) as db:
         if store.add_run(db, trace, caller.name):
             return True
@@ -78,6 +79,16 @@ def trial_of(context: Context, run_id: str) -> StoredAttempt | None:
     """Return the benchmark's attempt that a run was, if any."""
     with context.read() as tx:
         return attempt_of_run(tx.db, run_id)
+
+
+def _require_consistent(trace: Trace) -> None:
+    names = {node["name"] for node in trace.nodes}
+    if len(names - {END}) != len(trace.nodes):
+        raise InputError(f"Each node needs a name of its own, other than {END!r}.")
+    if any(r["source"] not in names or r["to"] not in {*names, END} for r in trace.routes):
+        raise InputError("A route names a node that is not there.")
+    if any(index >= len(trace.routes) for index in trace.taken):
+        raise InputError("A route that was taken is not there.")
 
 
 def _continues(new: Trace, old: Trace) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 import httpx
 import pytest
 
-from registry.content.schemas.receipt import Receipt
 from registry.lab.bench.gateway import Gateway
 from tests.support.benches import refused
 from tests.support.shops import FIX
@@ -156,8 +155,9 @@ def test_a_trial_checks_and_reports_only_its_frozen_digest_and_passes_on_no_heal
         headers = {"Authorization": f"Bearer {gateway.token}"}
         with httpx.Client(base_url=gateway.url, headers=headers, trust_env=False) as http:
             refusal = http.get("/v1/check", params={"ref": f"fixer@{earlier}"}).json()
-            receipt = Receipt("a" * 32, "fixer", "x", "2026-01-01", "succeeded", digest=earlier)
-            http.post("/v1/receipts/batch", json={"items": [receipt.to_json()]})
+            receipt = {"id": "a" * 32, "name": "fixer", "caller": "x", "started_at": "2026-01-01"}
+            receipt |= {"outcome": "succeeded", "digest": earlier}
+            http.post("/v1/receipts/batch", json={"items": [receipt]})
             failing = {"digest": frozen, "fingerprint": "a", "health": "failing"}
             http.post("/v1/health", json=failing).raise_for_status()
     assert (refusal.get("code"), sent, gateway.used) == ("unknown", [], set())

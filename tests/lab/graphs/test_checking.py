@@ -1,5 +1,7 @@
 """Mistakes are refused before anything runs, with the node, the key and the fix."""
 
+from dataclasses import replace
+
 import pytest
 
 from registry.errors import InputError
@@ -7,6 +9,7 @@ from registry.lab.graphs.graph import Graph, build_graph
 from registry.lab.graphs.loader import load_graph
 from registry.lab.graphs.nodes import Condition
 from registry.lab.graphs.templates import fill
+from registry.server.runs.pages import draw_graph
 from tests.support.graphs import GRAPH, MODEL, as_toml, document
 
 EFFECT = GRAPH["nodes"]["write"]["effect"]
@@ -92,7 +95,10 @@ def test_an_ungated_path_to_an_effect_runs_nothing(workshop, cli):
 def test_steps_and_roles_are_checked_before_the_first_node(workshop):
     workshop.registry.publish("twin", {"run.sh": "#!/bin/sh\ncat\n"})
     trace = workshop.run(document(check={"step": "twin"})).trace
-    assert (trace.outcome, trace.code, trace.attempts) == ("refused", "not_approved", [])
+    assert (trace.outcome, trace.code) == ("refused", "not_approved")
+    assert [(each.kind, each.outcome) for each in trace.attempts] == [("resolve", "refused")]
+    boxes = draw_graph(replace(trace, detail="Any words.")).boxes
+    assert {box.name: box.state for box in boxes if box.state != "skipped"} == {"check": "stopped"}
 
     workshop.registry.approve("twin")
     agent = workshop.models(provider="command", command=["cat"])
