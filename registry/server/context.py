@@ -53,7 +53,8 @@ class Context:
     def write(self, only: Collection[str] | None = None) -> Iterator["Transaction"]:
         """Open a write. It drops every cached verdict and token, unless `only` is given.
 
-        `only` vouches that it changes nothing but these names and digests. It is read at the end.
+        `only` lists all the names and digests that the write changes. It is read when the block
+        ends, so the block may add to it.
         """
         with self.database.write() as db:
             parent, rewrites = (None, 0) if only is None else lock_revision(db)

@@ -109,7 +109,7 @@ class Restored(NamedTuple):
 
 
 def require_registry(db: Connection) -> str:
-    """Return the schema's revision. A mistyped setting must not pass for an empty registry."""
+    """Return the schema's revision, or refuse an empty database: a setting may be mistyped."""
     revision = schema_version(db)
     if revision is None:
         raise InputError(
@@ -162,7 +162,7 @@ def restore(database: Database, file: IO[bytes], *, keep_tokens: bool = False) -
         if not keep_tokens:
             revoke_all_tokens(db, time.time())
         head = read_state(db).head
-        # Before genesis there is no head to confirm, and nothing that a runner could have seen.
+        # A log with no genesis has no head to confirm, and no client can have seen it.
         set_restored(db, head is not None)
         add_event(db, time.time(), OPERATOR.name, "restore", f"backup of {header.created_at}")
     return Restored(header, count, head, problems)

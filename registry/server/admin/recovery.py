@@ -27,7 +27,7 @@ from registry.server.log.store import archive_entries, entries_after, entry_at
 
 _RESTORE = "Restore a backup into a new database."
 _RESTORE_LOG = (
-    "Restore a backup into a new database, then run `registry log push` on each runner. "
+    "Restore a backup into a new database, then run `registry log push` on each client. "
     "With no backup, run `registry reset-trust`."
 )
 
@@ -286,11 +286,12 @@ def _is_stored(tx: Transaction, log: Log, entry: LogEntry, statement: Statement)
 def _admit(tx: Transaction, caller: Caller, trust: Trust, statement: Statement) -> None:
     body = statement.body
     if isinstance(body, Refuse):
-        # Nothing signs a refusal, so the caller answers for it. No prefix covers the empty name.
+        # A refusal is unsigned, so the caller needs the scope for it. Asking for the empty name
+        # keeps a token with a prefix from rejecting trust changes.
         caller.require("revoke", *statement.names, *([""] if body.proposals else []))
     if tx.state.restored:
         return
-    # In ordinary service, a push must be no way around the conditions on new entries.
+    # Except after a restore, a pushed entry must meet the same conditions as a new one.
     if isinstance(body, Approve | Refuse):
         refuse_secret_in(body.note, "the note")
     vetoes.admit(tx, caller, trust, statement)

@@ -64,7 +64,7 @@ def read_metrics(worker: TheWorker, _: TheCaller) -> Response:
 
 
 class StatusOut(BaseModel):
-    """`pin` is only the server's word. Get yours from a person whom you trust."""
+    """`pin` is unverified. Get yours from a person whom you trust."""
 
     public_url: str
     version: str

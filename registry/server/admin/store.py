@@ -19,7 +19,7 @@ webhook_progress = Table(
 
 
 class Progress(NamedTuple):
-    """The events after `sent`, up to `sending`, make the message that is being tried."""
+    """The events after `sent`, up to `sending`, form the message that is being delivered."""
 
     sent: int
     sending: int

@@ -151,7 +151,7 @@ def _keep_delivering(context: Context, stop: threading.Event) -> None:
         except RegistryError as error:
             logger.warning("The webhook must wait: %s", error.message)
         except Exception:
-            # Nothing restarts this thread, and the cause may pass.
+            # Keep going: nothing restarts this thread, and the failure may be temporary.
             logger.exception("The webhook failed.")
         if stop.wait(_POLL_SECONDS):
             return

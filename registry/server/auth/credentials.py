@@ -21,10 +21,10 @@ class Credentials(NamedTuple):
 
 
 def ended_by(tx: Transaction, change: TrustChange, after: Trust) -> Credentials:
-    """Return what ends with a change, given the keys as it leaves them.
+    """Return the credentials that a trust change ends. `after` is the trust that it leads to.
 
-    A key's sessions end with it. A person's last key takes all that they own or made, and a
-    compromised key all that it may have made.
+    A key's sessions end with the key. Removing a person's last key ends all that they own or made.
+    Marking a key as compromised ends all that the key may have made.
     """
     keys = after.keys_ended_by(change)
     gone = {each.person for each in keys if not after.keys_of(each.person)}

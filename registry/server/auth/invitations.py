@@ -38,7 +38,7 @@ def invite(
         # The log refuses a name that differs only in case, so the enrolled spelling is meant.
         person = log.trust.spelling_of(person) or person
         for old in store.all_invitations(tx.db):
-            # A withdrawn key is remembered, so that a page left open cannot enrol it.
+            # Keep a withdrawn invitation that has a key, so that a stale page cannot enrol it.
             if not _is_pending(tx, old) and not (old.key and old.withdrawn_at):
                 store.remove_invitation(tx.db, old.id)
         code = secrets.token_urlsafe(32)
@@ -116,7 +116,7 @@ def progress_of(trust: Trust, invitation: Invitation) -> Progress:
 def withdraw(
     context: Context, caller: Caller, invitation_id: str, shown: Progress | None = None
 ) -> Invitation:
-    """End an invitation, and reject the signatures on its key. Stop if it is not as `shown`."""
+    """End an invitation and reject the signatures on its key, unless it differs from `shown`."""
     with context.write() as tx:
         invitation = next((each for each in _pending(tx) if each.id == invitation_id), None)
         _require_admin_or(caller, invitation.person if invitation else "")

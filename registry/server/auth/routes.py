@@ -107,7 +107,7 @@ class NewInvitation(Body):
 
 
 class InvitationOut(BaseModel):
-    """Once it is answered, `key` and `proof` are as an enrolment holds them."""
+    """Once it is answered, `key` and `proof` have the same form as in an enrolment."""
 
     id: str
     pin: str
@@ -148,7 +148,7 @@ class ChallengeOut(BaseModel):
 
 
 class Rejection(Body):
-    """With `holder`, that person rejects it, and not the token."""
+    """With `holder`, the rejection is made as that key's owner and not as the token."""
 
     reason: str
     holder: Holder | None = None

@@ -51,7 +51,10 @@ def issue(context: Context, purpose: str, subject: str = "") -> str:
 
 
 def redeem(context: Context, purpose: str, challenge: str) -> str:
-    """Consume a challenge and return its subject. It commits at once, so no attempt gets two."""
+    """Consume a challenge and return its subject.
+
+    This commits at once, so that even a failed attempt uses the challenge up.
+    """
     with context.write() as tx:
         subject = store.take_challenge(tx.db, hash_secret(challenge), purpose, tx.now)
     if subject is None:

@@ -161,7 +161,8 @@ def caller_of(token: Token) -> Caller:
 class Authenticator:
     """Authenticates bearer tokens on the event loop, from a cache while the revision is unchanged.
 
-    An address that sends many unknown tokens gets 429 for those, and one look-up at a time.
+    An address that sends many unknown tokens gets 429 for those, and may have only one database
+    look-up in progress.
     """
 
     def __init__(self, context: Context, revisions: RevisionReader) -> None:

@@ -11,7 +11,7 @@ from registry.server.bench.services import list_overviews, read_overview
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TheContext
 
-# Scores are from 0 to 1, so no lift lies beyond the last of these, though an interval may.
+# Scores are from 0 to 1, so the largest scale holds any lift, though not every interval.
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _HALF_WIDTH = 47
 _PAGE_SIZE = 20

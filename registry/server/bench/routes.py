@@ -32,7 +32,7 @@ _Count = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
 class Cohort(Body):
-    """`cases` maps each id to its category. `frozen` is all that is compared around a trial."""
+    """`cases` maps each id to its category. `frozen` must be the same before and after a trial."""
 
     protocol: Literal[1]
     name: Name
@@ -85,7 +85,7 @@ class Intent(Body):
 
 
 class AttemptOut(BaseModel):
-    """`overdue` goes by the server's clock: the record came late, or should have come by now."""
+    """`overdue` means that, by the server's clock, the record came late or is still missing."""
 
     key: str
     intent: dict[str, Any]
@@ -162,7 +162,7 @@ def read_cohort(context: TheContext, digest: str) -> CohortOut:
 def record_intent(
     context: TheContext, caller: TheCaller, digest: str, body: Intent, response: Response
 ) -> WrittenOut:
-    """Claim an attempt before it starts. One that another runner has is a 409."""
+    """Claim an attempt before it starts. It is a 409 if another benchmark runner has claimed it."""
     intent = body.model_dump()
     created = services.record_intent(context, caller, digest, intent)
     response.status_code = 201 if created else 200

@@ -57,7 +57,7 @@ def read_cohort(context: Context, digest: str) -> StoredCohort:
 
 
 def record_intent(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
-    """Claim an attempt for one runner. Return whether the claim is new."""
+    """Claim an attempt for one benchmark runner. Return whether the claim is new."""
     caller.require("report")
     plan = _plan_of(context, parse_digest(digest))
     caller.require("report", plan.name)
@@ -67,7 +67,9 @@ def record_intent(context: Context, caller: Caller, digest: str, intent: dict[st
         result = store.save_intent(db, digest, key, intent, caller.name, now)
     if result == "conflict":
         hint = "See who has it: registry bench reconcile"
-        raise ConflictError("Another runner has this attempt.", code="attempt_taken", hint=hint)
+        raise ConflictError(
+            "Another benchmark runner has this attempt.", code="attempt_taken", hint=hint
+        )
     return result == "stored"
 
 
@@ -76,7 +78,7 @@ def record_trial(context: Context, caller: Caller, digest: str, body: dict[str, 
     caller.require("report")
     if body["cohort"] != digest:
         raise InputError("The record names another cohort.", code="bad_trial")
-    json_digest(body)  # It refuses text that could not be served again.
+    json_digest(body)  # This raises for text that could be stored but not sent back.
     with context.database.write(exclusive=False) as db:
         caller.require("report", _require_name(db, digest))
         key, now = attempt_key(body), int(time.time())
@@ -158,7 +160,7 @@ def _not_found(digest: str) -> NotFoundError:
 
 @lru_cache(maxsize=4)
 def _plan_of(context: Context, digest: str) -> _Plan:
-    """A digest fixes its cohort, so a large one is read once and not for each intent."""
+    """Return a cohort's plan. It is cached by digest, so a large cohort is read only once."""
     body = read_cohort(context, digest).body
     return _Plan(body["name"], frozenset(body["cases"]), body["arms"], body["repeats"])
 

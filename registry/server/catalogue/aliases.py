@@ -1,4 +1,4 @@
-"""Refusing a dependency tree that gives one alias to two digests, which no runner can start."""
+"""Refusing a dependency tree that gives one alias to two digests, since it could never run."""
 
 from collections import deque
 from collections.abc import Mapping

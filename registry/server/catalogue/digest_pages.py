@@ -37,7 +37,7 @@ class Holder(NamedTuple):
 def digest_page(request: Request, context: TheContext, text: str) -> Response:
     if (digest := find_digest(context, text)) is None:
         hint = "Give at least its first twelve digits. The log may know one that is not stored."
-        raise NotFoundError(f"No one bundle has the digest {text[:100]}.", hint=hint)
+        raise NotFoundError(f"No single bundle has the digest {text[:100]}.", hint=hint)
     with context.read() as tx:
         log, names = tx.require_log(), store.names_holding(tx.db, digest)
         holders = [

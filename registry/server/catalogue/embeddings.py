@@ -78,7 +78,7 @@ logger = logging.getLogger(__name__)
 
 
 class Embeddings:
-    """One worker's model and vectors. `notice` says why search falls short of the settings."""
+    """One worker's model and vectors. `notice` says why matching by meaning is incomplete."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._source = context, context.settings.search_model

@@ -160,7 +160,7 @@ def add_text(db: Connection, row: dict[str, Any]) -> None:
 
 
 def prune_texts(tx: Transaction, name: str) -> None:
-    """Drop a name's rows that are neither current nor among its last few versions since."""
+    """Drop a name's rows, except the current version and the last few published after it."""
     with suppress(CorruptError):  # With a damaged log it is unknown which to keep.
         current = tx.log.record(name).current if tx.log else None
         tx.db.execute(_PRUNE, {"name": name, "current": current or ""})

@@ -86,7 +86,7 @@ class Revocation(NamedTuple):
 
     covered: list[VersionStatus]
     impact: Impact
-    #: The dependents that their names mean now. The others run only for those who pin them.
+    # The dependents that are their name's version in use. Others run only if pinned by digest.
     current: set[Pair]
 
 
@@ -186,7 +186,10 @@ def download(context: TheContext, digest: str, path: str) -> Response:
 
 
 def read_profile(context: Context, reference: Reference, before: int | None) -> Profile:
-    """Describe a name, with one more than a page of the versions that precede number `before`."""
+    """Describe a name, with a page of the versions before number `before`.
+
+    One extra version is read, to show whether another page follows.
+    """
     name = reference.name
     with context.read() as tx:
         shown, newest = find_version(tx, reference), store.newest_digest(tx.db, name)

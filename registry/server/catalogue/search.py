@@ -137,7 +137,7 @@ def search(
         else:
             candidates = _all_names(tx, only, cursor)
         found = _read(tx, candidates, only, batch_size=min(max(limit, 20), 200))
-        # A vector outlasts a purge by a moment.
+        # A purged version's vector stays in memory for a moment, so drop such matches.
         found = ((each, place) for each, place in found if each.entries or not words)
         hits = (_hit(tx, each, place, words, nearest) for each, place in found)
         return list(islice(filter(only.keeps, hits), limit))
@@ -205,7 +205,7 @@ def _all_names(tx: Transaction, only: Filter, cursor: str) -> Iterator[_Candidat
 def _read(
     tx: Transaction, candidates: Iterator[_Candidate], only: Filter, batch_size: int
 ) -> Iterator[tuple[_Indexed, str]]:
-    """Yield the version that stands for each candidate: its newest, or else its current one."""
+    """Yield the version to show for each candidate name: its newest, or else its current one."""
     if only.runnable:
         candidates = (each for each in candidates if _current(tx, each.name) in each.digests)
     while batch := list(islice(candidates, batch_size)):

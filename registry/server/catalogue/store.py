@@ -315,7 +315,7 @@ def _save_blobs(db: Connection, bundle: Bundle) -> list[str]:
         if missing := [digest for digest in batch if digest in damaged or digest not in stored]:
             rows = [{"digest": each, "data": wanted[each]} for each in missing]
             db.execute(_INSERT_BLOBS, rows)
-        del stored  # Or two large files would be held while the next is read.
+        del stored  # Otherwise two large files would be in memory while the next is read.
     return list(wanted)
 
 

@@ -12,9 +12,9 @@ from registry.server.memory import map_large_blocks, trim_heap
 
 MAX_UPLOADS = 64
 SMALL_BYTES = 256 * 2**10
-#: Large uploads share this much disk by what they have sent, so a slow one holds up no other.
+# Disk space that large uploads share. Only bytes received count, so a slow one blocks no other.
 SHARED_BYTES = 96 * 2**20
-#: Once that is used, this many go on, and the rest wait for one of them.
+# Once the shared space is full, this many uploads continue and the rest wait.
 MAX_LARGE_UPLOADS = 3
 TURN_SECONDS = 60
 

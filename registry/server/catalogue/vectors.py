@@ -88,7 +88,7 @@ class Vectors(NamedTuple):
         """Return the keys with a row nearest to the query, and the cosine of each entry's row."""
         if not self.keys:
             return {}
-        # No sum passes 127² by much, so 16 bits hold it.
+        # A dot product of these vectors is at most about 127², which fits in 16 bits.
         products = np.einsum("ij,j->i", self.rows, np.frombuffer(query, np.int8), dtype=np.int16)
         cosines, ends = products / _LENGTH**2, np.cumsum(self.counts)
         best = np.maximum.reduceat(cosines, ends - self.counts)

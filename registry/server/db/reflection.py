@@ -72,7 +72,7 @@ def revision_trigger_disabled(db: Connection) -> Iterator[None]:
         yield
         return
     db.exec_driver_sql("ALTER TABLE state DISABLE TRIGGER USER")
-    yield  # A failure rolls the transaction back, and that statement with it.
+    yield  # After a failure, the rollback enables the trigger again.
     db.exec_driver_sql("ALTER TABLE state ENABLE TRIGGER USER")
 
 

@@ -173,7 +173,7 @@ def _begin(context: Context, entry: LogEntry, code: str | None) -> Head:
 
 
 def _standing_refusals(entries: Sequence[LogEntry]) -> Iterator[Refuse]:
-    """Yield the refusals of content that outlast a reset. In a damaged log, none is lifted."""
+    """Yield the refusals that carry over a trust reset. If the old log is damaged, all do."""
     old, statements = None, []
     with suppress(RegistryError):
         old = Log.replay(entries[0].hash, entries) if entries else None
@@ -239,7 +239,7 @@ def _require_timely(tx: Transaction, statement: Statement) -> None:
 
 
 def _require_no_lockout(log: Log, entry: LogEntry, statement: Statement) -> None:
-    """Whoever signs a policy that asks for a PIN must be able to sign the next change too."""
+    """Refuse a policy that requires a PIN which its signer's key did not use: it locks them out."""
     if isinstance(statement.body, SetPolicy) and statement.body.policy.governing_rule.require_uv:
         key = log.trust.key_of(statement.signer)
         try:
@@ -279,7 +279,7 @@ def _require_stored(tx: Transaction, item: Item) -> None:
 
 
 def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve) -> Log:
-    """Revoke only where the quorum is now complete, so that a name is never left with nothing."""
+    """Revoke earlier versions only where the quorum is complete, so a name always keeps one."""
     caller.require("revoke", *(item.name for item in approval.items))
     movers = (log.record(item.name).moved_by for item in approval.items)
     moved = {mover.item.name for mover in movers if mover and mover.seq == log.head.seq}

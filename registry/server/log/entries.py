@@ -14,7 +14,7 @@ from registry.server.db import state
 from registry.server.db.state import set_head
 from registry.server.log.store import add_entry, entries_after, entries_holding, entry_at
 
-AFTER_RESTORE = "Run `registry log push` on each runner. Then an admin runs `registry log confirm`."
+AFTER_RESTORE = "Run `registry log push` on each client. Then an admin runs `registry log confirm`."
 
 _PAGE_BYTES = 2 * 2**20
 
@@ -44,7 +44,7 @@ def store_entry(tx: Transaction, log: Log, entry: LogEntry, *, sent_by: str | No
 
 
 def require_confirmed(tx: Transaction) -> None:
-    """Refuse until a restore is confirmed: a new entry could fork the log that runners hold."""
+    """Refuse until a restore is confirmed: a new entry could fork the log that clients hold."""
     if tx.state.restored:
         raise ConflictError(
             "This registry was restored from a backup, and its head is not confirmed yet.",
@@ -54,7 +54,7 @@ def require_confirmed(tx: Transaction) -> None:
 
 
 def read_page(context: Context, after: int, limit: int) -> LogPage:
-    """Return entries as stored, damaged or not: runners verify them for themselves."""
+    """Return entries as stored, damaged or not: clients verify them for themselves."""
     with context.read() as tx:
         entries, size = [], 0
         for seq, entry in entries_after(tx.db, after):

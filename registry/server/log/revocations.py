@@ -148,7 +148,11 @@ def _statuses(tx: Transaction, pairs: Sequence[Pair]) -> dict[Pair, ApprovalStat
 
 
 def _covered_for(tx: Transaction, caller: Caller, targets: Sequence[str], label: str) -> list[Pair]:
-    """Leave out other prefixes' copies of a digest, or anyone could block its owner with one."""
+    """Return what the targets cover, keeping to the caller's prefix where that covers any.
+
+    Otherwise anyone could stop a limited token from revoking a digest, by publishing a copy under
+    another prefix.
+    """
     pairs: set[Pair] = set()
     for target in targets:
         covered = covered_by(tx, target, label)

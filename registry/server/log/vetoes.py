@@ -1,4 +1,4 @@
-"""Who may stop a half-signed trust change, and the stopping of one.
+"""Rejecting a half-signed trust change, and who may do so.
 
 A rejection is unsigned, so replay cannot tell who made it and accepts every one. These are the
 server's conditions on new entries: a log that is already written keeps its meaning.
@@ -32,7 +32,7 @@ def reject(
 
 
 def reject_in(tx: Transaction, caller: Caller, proposal: str, note: str) -> Head:
-    # No prefix covers the empty name: trust changes are beyond a token that has one.
+    # Asking for the empty name refuses a token that is limited to a prefix.
     caller.require("revoke", "")
     log = tx.require_log()
     if proposal not in log.trust.proposals:
@@ -49,7 +49,8 @@ def reject_in(tx: Transaction, caller: Caller, proposal: str, note: str) -> Head
 def require_veto(tx: Transaction, caller: Caller, trust: Trust, change: TrustChange) -> None:
     """Refuse anyone but a governor whom the change does not remove.
 
-    An admin token stands for a governor, but not against a removal: its holder is unknown.
+    An admin token counts as a governor, except against a removal: the person being removed may hold
+    it.
     """
     removed = removed_by(trust, change)
     if "admin" not in caller.scopes or _people_behind(tx, caller, trust) - trust.governors:
@@ -64,7 +65,7 @@ def require_veto(tx: Transaction, caller: Caller, trust: Trust, change: TrustCha
 
 
 def admit(tx: Transaction, caller: Caller, trust: Trust, statement: Statement) -> None:
-    """Refuse a new entry that is a way round these rules. `trust` is from just before it."""
+    """Refuse a new entry that would bypass these rules. `trust` is the state just before it."""
     body = statement.body
     if isinstance(body, Refuse):
         for proposal in trust.proposals.keys() & set(body.proposals):
@@ -99,7 +100,11 @@ def _require_not_withdrawn(tx: Transaction, trust: Trust, change: Enrol) -> None
 
 
 def _require_no_stalling(trust: Trust, marking: Compromise) -> None:
-    """Marking one's own key drops every half-signed change, so it must cost a key that they end."""
+    """Keep a person from stalling their own removal by marking a key as compromised.
+
+    Marking drops every half-signed change. So while a change would remove them or a key of theirs,
+    they may mark only an active key that it would end anyway.
+    """
     marked = trust.keys[marking.key]
     for change, _ in trust.proposals.values():
         is_ended_anyway = marked.removed is None and marked in trust.keys_ended_by(change)

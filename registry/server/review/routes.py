@@ -43,9 +43,9 @@ class EvidenceOut(BaseModel):
 
 @router.post("/evidence", status_code=201)
 def report_checks(context: TheContext, caller: TheCaller, body: CheckReport) -> CheckReportOut:
-    """Show reviewers what a version's checks gave. It needs `publish` or `report` for the name.
+    """Report the results of a version's health checks, for its reviewers.
 
-    It counts for no verdict.
+    It needs `publish` or `report` for the name. No verdict uses the report.
     """
     require_small_checks(body.checks)
     version = Pair(body.name, body.digest)

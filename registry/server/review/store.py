@@ -45,7 +45,7 @@ def reports_of(db: Connection, version: Pair) -> list[Report]:
 
 
 def holders_of(db: Connection, files: Collection[str]) -> Iterator[tuple[str, Pair]]:
-    """Yield files with versions that hold them, the latest first. A very common one has more."""
+    """Yield files with versions that hold them, the latest first, up to a limit for each query."""
     listed = sorted(files)
     for start in range(0, len(listed), _FILES_A_QUERY):
         query = (

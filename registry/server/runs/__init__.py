@@ -1,1 +1,1 @@
-"""Receipts and graph runs, as runners report them."""
+"""Receipts and graph runs, as clients report them."""

@@ -22,7 +22,7 @@ class Filter(NamedTuple):
     digest: str | None = None
     caller: str | None = None
     since: int = 0
-    #: It narrows the receipts, and not the machines.
+    # `outcome` filters the list of receipts, but not the list of machines.
     outcome: str | None = None
 
 
@@ -76,7 +76,10 @@ def _summary_rows(db: Connection, wanted: Filter) -> list[Any]:
 def _latest_numbers(
     db: Connection, machines: list[Machine], wanted: Filter, limit: int
 ) -> list[int]:
-    """Merge the machines' receipts, until the next machine has none late enough to get in."""
+    """Return the numbers of the latest receipts across these machines.
+
+    It stops at the first machine whose receipts are all too old to make the list.
+    """
     c = receipts.c
     latest: list[tuple[int, ...]] = []
     for machine in machines:

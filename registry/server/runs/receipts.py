@@ -17,9 +17,9 @@ from registry.server.runs import store, usage
 MAX_WAITING = 5000
 
 _GATHER_SECONDS = 0.02
-# Past this a row gets little cheaper, and the worker would idle while the disk syncs.
+# A larger batch saves little for each row, and the worker would idle while the disk syncs.
 _ENOUGH_ROWS = 16
-# The turns of the event loop from a request's first byte to the queue.
+# How many event loop iterations a request takes from its first byte to the queue.
 _TURNS_A_REQUEST = 6
 
 _COLUMNS = [each.name for each in store.receipts.c if not each.primary_key]
@@ -125,7 +125,7 @@ def row_of(receipt: Any, reported_by: str) -> Row:
         "id": receipt.id,
         "name": receipt.name,
         "digest": receipt.digest,
-        # A runner's clock that is ahead must not keep its run the latest for ever.
+        # A client's clock that is ahead must not keep its run the latest for ever.
         "started_at": min(_seconds_of(receipt.started_at), int(time.time())),
         "outcome": receipt.outcome,
         "caller": receipt.caller[: store.CALLER_LENGTH],

@@ -64,7 +64,7 @@ class ReceiptIn(Body, receipt.Receipt):
 
 
 class ReceiptOut(ReceiptIn):
-    """`reported_by` names the token that sent it. All else is the runner's word."""
+    """`reported_by` names the token that sent it. All else is self-reported and unverified."""
 
     reported_by: str
 
@@ -167,7 +167,7 @@ class _ValidBatch(Body):
 
 
 def _read_plain(data: bytes, *, is_batch: bool) -> list[ReceiptIn]:
-    """Parse and validate in one pass. Raise ValueError unless every receipt is beyond doubt."""
+    """Parse and validate in one pass. Raise ValueError for anything that needs the usual route."""
     if is_batch:
         receipts = _ValidBatch.model_validate_json(data).items
     else:
@@ -264,7 +264,7 @@ def search_receipts(
 
 @dataclass(frozen=True, kw_only=True)
 class TraceOut(Trace):
-    """`reported_by` names the token that sent it. All else is the runner's word."""
+    """`reported_by` names the token that sent it. All else is self-reported and unverified."""
 
     reported_by: str
 

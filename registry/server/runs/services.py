@@ -33,7 +33,8 @@ def recent_runs(context: Context, name: str, limit: int = 100) -> list[StoredRec
 def record_run(context: Context, caller: Caller, trace: Trace) -> bool:
     """Store a trace, and return whether anything changed.
 
-    Like a receipt it may have any name, but only under its prefix can a token add to another's.
+    A token may store a run of any name. It may extend another token's run only under its own
+    prefix.
     """
     caller.require("report")
     _require_consistent(trace)

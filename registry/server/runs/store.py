@@ -1,4 +1,4 @@
-"""The tables of receipts and graph runs. Runners self-report both, so no verdict uses them."""
+"""The tables of receipts and graph runs. Clients self-report both, so no verdict uses them."""
 
 import json
 from collections.abc import Collection
@@ -24,7 +24,7 @@ from registry.core.times import parse_time
 from registry.server.bench.store import attempts
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 
-#: The most of a caller that a column holds, since PostgreSQL cannot index a longer key.
+# A caller's name is cut to this length, since PostgreSQL cannot index a longer key.
 CALLER_LENGTH = 400
 # A query uses a partial index only if it states the same condition, with no parameters.
 _NO_SIGHTING = text(f"outcome NOT IN {SIGHTINGS}")

@@ -55,7 +55,7 @@ def _summary(name: str, key: Iterable[str], value: str, *indexes: Index) -> Tabl
 
 
 def _by_digest_and_caller() -> list[Index]:
-    # Neither holds `last_at`, so a further receipt from a known caller does not rewrite them.
+    # Neither index holds `last_at`, so another receipt from a known caller rewrites neither.
     return [Index(None, "digest"), Index(None, "caller")]
 
 
