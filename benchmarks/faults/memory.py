@@ -1,9 +1,8 @@
-"""Publish COUNT bundles of 64 MiB, in each format by turns, and measure the worker's memory.
+"""Publish COUNT bundles, the largest of each format by turns, and measure the worker's memory.
 
 Each is published, published again, and checked, which hashes it anew.
 """
 
-import base64
 import io
 import json
 import random
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
 from registry.core.bundle import MAX_BUNDLE_BYTES, MAX_FILE_BYTES, Bundle, File
+from registry.server.catalogue.json_upload import MAX_JSON_BYTES
 
 Files = dict[str, bytes]
 
@@ -54,16 +54,11 @@ def _largest_files(chance: random.Random) -> Files:
 def _wide_text(chance: random.Random) -> Files:
     """One emoji makes Python keep a whole string at four bytes a character."""
     starts = {f"{n}.txt": f"\N{SNAKE}{chance.random()}\n".encode() for n in range(4)}
-    return {path: start.ljust(MAX_FILE_BYTES, b".") for path, start in starts.items()}
+    return {path: start.ljust(MAX_JSON_BYTES // 4 - 100, b".") for path, start in starts.items()}
 
 
 def _most_files(chance: random.Random) -> Files:
     return {f"{n}.bin": chance.randbytes(MAX_BUNDLE_BYTES // 10_000) for n in range(10_000)}
-
-
-def _as_base64(files: Files) -> bytes:
-    listed = [{"path": p, "base64": base64.b64encode(data).decode()} for p, data in files.items()]
-    return json.dumps({"files": listed}).encode()
 
 
 def _as_text(files: Files) -> bytes:
@@ -90,11 +85,10 @@ def _as_zip(files: Files) -> bytes:
 
 
 _FORMATS: list[tuple[str, Callable[[random.Random], Files], Callable[[Files], bytes]]] = [
-    ("JSON", _largest_files, _as_base64),
     ("tar.gz", _largest_files, _as_tar),
     ("zip", _largest_files, _as_zip),
     ("JSON text", _wide_text, _as_text),
-    ("JSON of 10,000 files", _most_files, _as_base64),
+    ("tar.gz of 10,000 files", _most_files, _as_tar),
 ]
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Meanwhile other callers must be served, and the worker must stay small.
 """
 
-import base64
 import random
 import select
 import socket
@@ -16,7 +15,8 @@ from urllib.parse import urlsplit
 from benchmarks.faults.callers import Approver, Caller, session_cookie
 from benchmarks.faults.command import Findings, Site, main
 from benchmarks.faults.measured import MIB, WORKER_BYTES, measured_server
-from registry.core.bundle import MAX_FILE_BYTES, digest_of
+from registry.content.bundles.archives import write_archive
+from registry.core.bundle import MAX_FILE_BYTES, Bundle, File, digest_of
 
 _PATIENCE_SECONDS = 60
 _SKILL = "---\nname: large\ndescription: A large skill.\n---\n"
@@ -44,11 +44,12 @@ def run(site: Site, count: int) -> Findings:
 def _downloads(site: Site, caller: Caller) -> Iterator[tuple[str, str]]:
     data, approver = random.Random(0).randbytes(MAX_FILE_BYTES), Approver.first(caller)
     files = [
-        {"path": "a.bin", "base64": base64.b64encode(data).decode()},
-        {"path": "a.txt", "text": "A line of text.\n" * 5000},
-        {"path": "SKILL.md", "text": _SKILL},
+        File("a.bin", data),
+        File("a.txt", b"A line of text.\n" * 5000),
+        File("SKILL.md", _SKILL.encode()),
     ]
-    digest = caller.send("POST", "/v1/versions?name=large", {"files": files}).required()["digest"]
+    archive = write_archive(Bundle(files))
+    digest = caller.send("POST", "/v1/versions?name=large", archive).required()["digest"]
     approver.approve(caller, "large", digest).required()
     token, cookie = f"Authorization: Bearer {caller.token}", session_cookie(site, caller, approver)
     (skill,) = caller.send("GET", "/.well-known/agent-skills/index.json").required()["skills"]

@@ -67,15 +67,17 @@ class Endpoints:
     def publish(
         self,
         name: str,
-        files: list[Json],
+        files: list[Json] | bytes,
         expect: str | None,
         allowed_secrets: Collection[str],
         source: Mapping[str, str] | None = None,
     ) -> Json:
-        body, allowed = {"name": name, "files": files}, list(allowed_secrets)
-        claim: Json = {f"source_{key}": text for key, text in (source or {}).items()}
+        """`files` are listed as JSON, or are an archive of exactly the bundle."""
+        query: Json = {f"source_{key}": text for key, text in (source or {}).items()}
+        query |= {"name": name, "exact": "true"} if isinstance(files, bytes) else {}
+        body = files if isinstance(files, bytes) else {"name": name, "files": files}
         return self._http.post_idempotent(
-            "/v1/versions", body, expect=expect, allow_secret=allowed, **claim
+            "/v1/versions", body, expect=expect, allow_secret=list(allowed_secrets), **query
         )
 
     def versions_from(self, url: str) -> Iterator[Json]:

@@ -50,7 +50,7 @@ class HttpApi:
 
     def post(self, path: str, body: Any = None) -> dict[str, Any]:
         """Send JSON once."""
-        return self._write_once(self._json_request(path, body))
+        return self._write_once(self._post_request(path, body))
 
     def post_idempotent(
         self, path: str, body: Any, *, patient: bool = True, **query: Any
@@ -59,7 +59,7 @@ class HttpApi:
 
         If `patient`, it is sent again after a pause while the server is unreachable.
         """
-        request = self._json_request(_target(path, query), body)
+        request = self._post_request(_target(path, query), body)
         headers = {**request.headers, "Idempotency-Key": os.urandom(16).hex()}
         request = request._replace(headers=headers, is_idempotent=True)
         return self._write_until_answered(request, _RETRY_PAUSES if patient else ())
@@ -67,9 +67,12 @@ class HttpApi:
     def delete(self, path: str) -> dict[str, Any]:
         return self._write_once(Request("DELETE", path, self._headers))
 
-    def _json_request(self, target: str, body: Any) -> Request:
-        headers = self._headers | {"Content-Type": "application/json"}
-        return Request("POST", target, headers, json.dumps(body).encode())
+    def _post_request(self, target: str, body: Any) -> Request:
+        """A body of bytes is a tar.gz, and goes as it is."""
+        kind = "gzip" if isinstance(body, bytes) else "json"
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = self._headers | {"Content-Type": f"application/{kind}"}
+        return Request("POST", target, headers, data)
 
     def _write_once(self, request: Request) -> dict[str, Any]:
         try:

@@ -12,10 +12,11 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import BinaryIO, Literal, NamedTuple, Protocol
 
 from registry.content.bundles.tree import MAX_ENTRIES, TreeNode, read_tree
-from registry.core.bundle import MAX_BUNDLE_BYTES, Bundle
+from registry.core.bundle import MAX_BUNDLE_BYTES, Bundle, File, Listed, Listing
 from registry.errors import InputError, TooLargeError
 
 # Ignored files in a tar are still read past, so the whole tar needs a limit of its own.
@@ -67,12 +68,15 @@ class Archive(Protocol):
         """Unpack one file, reading no more than its stated size."""
 
 
-def read_archive(source: BinaryIO) -> Bundle:
+def read_archive(source: BinaryIO, *, exact: bool = False) -> Bundle:
     """Read a tar, tar.gz or zip from a seekable stream. Nothing is written to disk.
 
     The bundle's top is the folder that a tar was made from, or else one that wraps everything.
+    An `exact` archive is a bundle already: every path stays as it is, and no file is left out.
     """
     try:
+        if exact:
+            return _read_as_listed(_open_archive(source))
         tree = _ArchiveTree(_open_archive(source))
         return read_tree(tree, TreeNode("folder", tree.root))[0]
     except _MALFORMED as error:
@@ -96,6 +100,18 @@ def write_archive(bundle: Bundle, tar_format: int = tarfile.PAX_FORMAT, level: i
             member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
             tar.addfile(member, io.BytesIO(file.data))
     return buffer.getvalue()
+
+
+def _read_as_listed(archive: Archive) -> Bundle:
+    members = list(islice(archive.members(), MAX_ENTRIES + 1))
+    if len(members) > MAX_ENTRIES:
+        raise TooLargeError(f"The archive has over {MAX_ENTRIES:,} files and folders.")
+    files = [each for each in members if each.kind != "folder"]
+    if any(each.kind not in ("file", "apple double") for each in files):
+        raise _bad_archive("an exact one holds only regular files and folders")
+    # A listing checks every path and limit, before anything is unpacked.
+    Listing(Listed(each.name, each.size, "", each.executable) for each in files)
+    return Bundle(File(each.name, archive.read(each), each.executable) for each in files)
 
 
 def _open_archive(source: BinaryIO) -> Archive:

@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.client.endpoints import Json
 from registry.client.files import require_encodable
 from registry.client.git import ask_git
 from registry.client.http import text_in
 from registry.client.offline import save_newest
 from registry.client.session import Session
+from registry.content.bundles.archives import write_archive
 from registry.content.bundles.ignore import refuse_forbidden_paths
 from registry.content.bundles.intact import (
     refuse_absent_submodules,
@@ -95,12 +97,8 @@ def publish(
     `place` is where the bundle was read, so that Git can say which of its files it ignores.
     """
     require_publishable(bundle, place, allowed_secrets)
-    files = [
-        {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
-        for f in bundle
-    ]
     answer = session.api.publish(
-        name, files, expect, allowed_secrets, source._asdict() if source else None
+        name, _as_upload(bundle), expect, allowed_secrets, source._asdict() if source else None
     )
     if answer.get("digest") != bundle.digest:
         raise CorruptError(f"The server stored something other than {bundle.digest}.")
@@ -189,3 +187,13 @@ def _unreadable(node: TreeNode, error: OSError) -> InputError:
         code="unreadable",
         hint="Check its permissions, or name it in .registryignore.",
     )
+
+
+def _as_upload(bundle: Bundle) -> list[Json] | bytes:
+    """JSON has a lower limit than an archive, but does not wait for its turn to be unpacked."""
+    if len(bundle.listing.text.encode()) + sum(len(each.data) for each in bundle) > 2**20:
+        return write_archive(bundle)
+    return [
+        {"path": f.path, "base64": base64.b64encode(f.data).decode(), "executable": f.executable}
+        for f in bundle
+    ]

@@ -302,6 +302,7 @@ async def publish(
     source_url: Annotated[str | None, Query(description="The repository it came from")] = None,
     source_commit: str | None = None,
     source_path: str | None = None,
+    exact: Annotated[bool, Query(description="Take an archive's files as they are")] = False,
     idempotency_key: IdempotencyKey = None,
 ) -> PublishedOut:
     """Store a bundle as a name's newest content. Each file has either `text` or `base64`."""
@@ -313,7 +314,7 @@ async def publish(
         return publishing.publish(
             context,
             caller,
-            *_read_upload(upload, name),
+            *_read_upload(upload, name, exact),
             expect=expected,
             idempotency_key=idempotency_key,
             allowed_secrets=allow_secret or (),
@@ -407,9 +408,9 @@ def read_skill_archive(context: TheContext, name: str, hex_digest: str) -> Respo
     return Response(archive, headers=_SKILLS_HEADERS, media_type="application/gzip")
 
 
-def _read_upload(upload: BinaryIO, name: str | None) -> tuple[str, Bundle]:
+def _read_upload(upload: BinaryIO, name: str | None, exact: bool) -> tuple[str, Bundle]:
     if is_archive(upload):
-        return _one_name(name), read_archive(upload)
+        return _one_name(name), read_archive(upload, exact=exact)
     named, bundle = read_json_upload(upload)
     return _one_name(name, named), bundle
 
