@@ -1,8 +1,10 @@
-"""Writing to disk: one file atomically, or the files of a bundle."""
+"""Writing to disk: one file atomically, or the files of a bundle, and taking turns at it."""
 
+import fcntl
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from registry.core.bundle import File
@@ -40,6 +42,32 @@ def write_bundle(folder: Path, files: Iterable[File], *, durable: bool = False) 
             if durable:
                 stream.flush()
                 os.fsync(stream.fileno())
+
+
+@contextmanager
+def locked(
+    path: Path, *, shared: bool = False, wait: bool = True, create: bool = False
+) -> Iterator[bool]:
+    """Yield whether a file or folder is now locked. The lock ends if this process dies.
+
+    `create` makes a missing file, and its folder. Without `wait`, another holder gives False.
+    """
+    if create:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o600)
+    try:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+            is_held = True
+        except BlockingIOError:
+            is_held = False
+        yield is_held
+    finally:
+        # A child that another thread is just starting may share the descriptor.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def temporary_beside(path: Path) -> Path:

@@ -4,7 +4,6 @@ A receipt that the server does not take promptly waits in an outbox, and goes wi
 token's scopes never change, so a refusal to take its reports is cached and not retried.
 """
 
-import fcntl
 import json
 import os
 import pwd
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from registry.client.endpoints import Endpoints
-from registry.client.files import temporary_beside, write_atomically
+from registry.client.files import locked, temporary_beside, write_atomically
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.content.schemas.receipt import SIGHTINGS, Receipt
@@ -77,12 +76,9 @@ def unless_finished(settings: Settings, receipt: Receipt) -> Iterator[None]:
     path = _running_folder(settings) / name
     with ExitStack() as stack:
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context((draft := temporary_beside(path)).open("xb", buffering=0))
+            stack.enter_context(locked(draft := temporary_beside(path), create=True))
             stack.callback(_discard, draft, path)
-            os.fchmod(file.fileno(), 0o600)
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(json.dumps(receipt.to_json()).encode())
+            draft.write_bytes(json.dumps(receipt.to_json()).encode())
             draft.rename(path)
         yield
 
@@ -96,10 +92,10 @@ def _discard(*paths: Path) -> None:
 def _queue_cut_off(settings: Settings) -> None:
     """Move the receipts that dead processes left to the outbox."""
     for path in _running_folder(settings).glob("[0-9]*"):
-        with suppress(OSError), path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            _outbox_folder(settings).mkdir(parents=True, exist_ok=True)
-            path.rename(_outbox_folder(settings) / path.name)
+        with suppress(OSError), locked(path, shared=True, wait=False) as is_abandoned:
+            if is_abandoned:
+                _outbox_folder(settings).mkdir(parents=True, exist_ok=True)
+                path.rename(_outbox_folder(settings) / path.name)
 
 
 def flush(session: Session) -> None:

@@ -6,6 +6,7 @@
 import os
 from urllib.parse import urlsplit
 
+from registry.content.text.urls import is_loopback
 from registry.errors import InputError
 
 _DEFAULT_PORT = 1080
@@ -17,7 +18,7 @@ def proxy_for(url: str) -> str | None:
     names = ["http_proxy"] if parts.scheme == "http" else ["https_proxy", "HTTPS_PROXY"]
     variable = _first_set(*names, "all_proxy", "ALL_PROXY")
     host = parts.hostname or ""
-    if variable is None or _is_loopback(host) or _is_exempt(host):
+    if variable is None or is_loopback(url) or _is_exempt(host):
         return None
     return _read_proxy(variable)
 
@@ -28,7 +29,7 @@ def describe_route(url: str, proxy: str | None) -> str:
         # Whatever comes before an @ is a password.
         return f"{url} through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}"
     host = urlsplit(url).hostname or ""
-    would_apply = url.startswith("http:") and not (_is_loopback(host) or _is_exempt(host))
+    would_apply = url.startswith("http:") and not (is_loopback(url) or _is_exempt(host))
     if would_apply and os.environ.get("HTTP_PROXY"):
         return f"{url} directly (as for curl, http_proxy counts only in lower case)"
     return url
@@ -42,13 +43,13 @@ def sandbox_proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
     name = f"{parts.scheme}_proxy"
     variable = _first_set(name, name.upper(), "all_proxy", "ALL_PROXY")
-    if variable is None or not _is_loopback(parts.hostname or ""):
+    if variable is None or not is_loopback(url):
         return None
     try:
         proxy = _read_proxy(variable)
     except InputError:
         return None
-    return proxy if _is_loopback(urlsplit(proxy).hostname or "") else None
+    return proxy if is_loopback(proxy) else None
 
 
 def _first_set(*names: str) -> str | None:
@@ -69,12 +70,6 @@ def _read_proxy(variable: str) -> str:
         code="bad_setting",
         hint="Write it as http://HOST:PORT, or list the server's host in NO_PROXY.",
     )
-
-
-def _is_loopback(host: str) -> bool:
-    if host in ("localhost", "127.0.0.1", "::1") or host.endswith(".localhost"):
-        return True
-    return _is_address(host) and _is_in_range(host, "127.0.0.0/8")
 
 
 def _is_exempt(host: str) -> bool:

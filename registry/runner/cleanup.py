@@ -72,6 +72,10 @@ def send(pids: set[int], number: int) -> None:
 
 def remove_folder(folder: Path) -> None:
     """Remove a private folder, also when the step has taken permissions off parts of it."""
+    if os.path.islink(folder):  # noqa: PTH114 (Path.is_symlink raises on a forbidden folder)
+        with suppress(OSError):
+            folder.unlink()
+        return
     try:
         shutil.rmtree(folder, ignore_errors=True)
         if folder.exists():

@@ -1,12 +1,11 @@
 """Updating a lock file, and mending one that a merge left in conflict."""
 
-import fcntl
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.client.files import locked
 from registry.client.git import ask_git
 from registry.client.lockfile import CONFLICT_MARKER, Lock, parse_lock, read_lock_text
 from registry.client.session import Session
@@ -90,14 +89,11 @@ def _approved_digests(session: Session, references: Sequence[Reference]) -> dict
 @contextmanager
 def _exclusively(path: Path) -> Iterator[None]:
     """Make two commands take turns. The folder is locked, because the file gets replaced."""
-    folder = os.open(path.resolve().parent, os.O_RDONLY)
-    try:
+    with ExitStack() as held:
         # NFS cannot lock a folder.
         with suppress(OSError):
-            fcntl.flock(folder, fcntl.LOCK_EX)
+            held.enter_context(locked(path.resolve().parent))
         yield
-    finally:
-        os.close(folder)
 
 
 def _read_sides(path: Path) -> tuple[list[Lock], Mapping[str, str] | None]:

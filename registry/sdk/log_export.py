@@ -22,6 +22,7 @@ from registry.core.log import Log
 from registry.core.signatures import LOG_NAMESPACE
 from registry.core.statements import LogEntry, Statement
 from registry.errors import InputError, TrustError
+from registry.runner.cleanup import remove_folder
 
 _ENTRIES = "log.jsonl"
 _STATEMENTS = "statements"
@@ -82,7 +83,7 @@ def write_export(folder: Path, log: Log, entries: Sequence[LogEntry]) -> None:
         # This fails if something has been put in the folder since.
         draft.replace(folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        remove_folder(draft)
 
 
 def verify_export(folder: Path, pin: str) -> Log:

@@ -4,15 +4,14 @@ An attempt is claimed with an intent and ends with a record, both stored in the 
 is also saved locally until the registry is known to have it.
 """
 
-import fcntl
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.files import write_atomically
+from registry.client.files import locked, write_atomically
 from registry.client.outbox import local_caller
 from registry.client.session import Session
 from registry.content.schemas.trial import SCORED, attempt_key
@@ -91,27 +90,17 @@ class Ledger:
         """Return every attempt, in the order of their intents."""
         return [LedgerRow.from_json(each) for each in self._api.attempts(self.cohort.digest)]
 
-    @contextmanager
-    def hold(self, attempt_id: str) -> Iterator[None]:
+    def hold(self, attempt_id: str) -> AbstractContextManager[bool]:
         """Hold the attempt's lock, so that other local processes see that it is running."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._lock_path(attempt_id).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)
+        return locked(self._lock_path(attempt_id), create=True)
 
     def is_alive(self, attempt_id: str) -> bool | None:
         """Return whether the attempt is running, or None if it did not start on this machine."""
         try:
-            with self._lock_path(attempt_id).open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+            with locked(self._lock_path(attempt_id), shared=True, wait=False) as is_free:
+                return not is_free
         except FileNotFoundError:
             return None
-        return False
 
     def claim(
         self, slot: TrialKey, attempt: int, attempt_id: str, seconds: int, fast: bool

@@ -3,7 +3,6 @@
 A task's workspace is prepared once from its repository, cached, and copied for each attempt.
 """
 
-import fcntl
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client.files import write_atomically, write_bundle
+from registry.client.files import locked, write_atomically, write_bundle
 from registry.client.git import scratch_environment
 from registry.client.session import Session
 from registry.content.schemas.trial import json_digest
@@ -99,23 +98,18 @@ class Workspaces(NamedTuple):
         key = json_digest([self._origin(task), version, task.setup_commands])[-32:]
         folder = self.cache.resolve() / key
         tree, marker = folder / "tree", folder / "ready.json"
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                # The marker is written last. If its digest differs, the tree was modified.
-                digest = marker.exists() and json.loads(marker.read_bytes())["seen"]
-                stale = digest != _tree_digest(tree)
-                if stale:
-                    marker.unlink(missing_ok=True)
-                    remove_folder(tree)
-                    tree.mkdir()
-                    self.prepare(task, tree)
-                    ready = {"naming_itself": _self_references(tree), "seen": _tree_digest(tree)}
-                    write_atomically(marker, json.dumps(ready).encode(), durable=True)
-                yield tree, stale
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)
+        with locked(folder / "lock", create=True):
+            # The marker is written last. If its digest differs, the tree was modified.
+            digest = marker.exists() and json.loads(marker.read_bytes())["seen"]
+            stale = digest != _tree_digest(tree)
+            if stale:
+                marker.unlink(missing_ok=True)
+                remove_folder(tree)
+                tree.mkdir()
+                self.prepare(task, tree)
+                ready = {"naming_itself": _self_references(tree), "seen": _tree_digest(tree)}
+                write_atomically(marker, json.dumps(ready).encode(), durable=True)
+            yield tree, stale
 
     def _origin(self, task: Task) -> str:
         local = self.base / task.url

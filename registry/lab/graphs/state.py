@@ -3,7 +3,6 @@
 Each attempt is saved before it starts, so a crash leaves a record of it.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -15,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from registry.client.files import write_atomically
+from registry.client.files import locked, write_atomically
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.content.bundles.secrets import mask_secrets
@@ -88,18 +87,11 @@ class Journal:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Lock the run against other processes. The lock is released if this one dies."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self._folder / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with locked(self._folder / "lock", wait=False, create=True) as is_held:
+            if not is_held:
                 message, hint = f"The run {self._id} is in progress.", "Wait for it to end."
-                raise ConflictError(message, code="run_busy", hint=hint) from None
-            try:
-                yield
-            finally:
-                # A child that another thread is just starting may share the descriptor.
-                fcntl.flock(lock, fcntl.LOCK_UN)
+                raise ConflictError(message, code="run_busy", hint=hint)
+            yield
 
     def save(self, state: RunState) -> None:
         """Write the state so that it survives a power cut."""

@@ -4,23 +4,24 @@ An environment is a folder with `files` and `seal.json`. It is built under a hid
 renamed when whole, so one that has its name is complete.
 """
 
-import fcntl
 import hashlib
 import json
 import os
 import re
-import shutil
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client.files import temporary_beside, write_atomically
+from registry.client.files import locked, temporary_beside, write_atomically
+from registry.runner.cleanup import remove_folder
 from registry.runner.packages.installers import Installer, PackagesError
+from registry.runner.process import pause
 
 NAME = r"(?:python|node)-[0-9a-f]{32}-[0-9a-f]{12}"
+_POLL_SECONDS = 0.05
 _SEAL, _LINKS = "seal.json", "links"
 
 
@@ -54,8 +55,13 @@ class Store(NamedTuple):
         """
         folder = self.folder / name
         for is_last in (False, True):
-            with _locked(folder, fcntl.LOCK_SH, installer) as is_held:
-                if is_held and self.is_intact(name):
+            with ExitStack() as held:
+                try:
+                    held.enter_context(_turn(folder, shared=True))
+                    is_intact = self.is_intact(name)
+                except OSError:
+                    is_intact = False
+                if is_intact:
                     with suppress(OSError):
                         os.utime(folder)
                     yield folder / "files"
@@ -98,7 +104,7 @@ class Store(NamedTuple):
         results = []
         for name in sorted({each[0] for each in found if each}):
             folder = self.folder / name
-            with _locked(self._build_lock(name), fcntl.LOCK_EX) as is_idle:
+            with locked(self._build_lock(name), wait=False, create=True) as is_idle:
                 if is_idle:
                     self._sweep(name)
                 if is_idle and folder.is_dir():
@@ -114,17 +120,17 @@ class Store(NamedTuple):
                 return Stored(name, size, f"{Path(link).parent} uses it")
         if unused_for and time.time() - folder.stat().st_mtime < unused_for:
             return Stored(name, size, "it was used recently")
-        with _locked(folder, fcntl.LOCK_EX) as is_free:
+        with locked(folder, wait=False) as is_free:
             if not is_free:
                 return Stored(name, size, "a run is using it")
             self._discard(name)
-        _remove(self.folder / _LINKS / name)
+        remove_folder(self.folder / _LINKS / name)
         return Stored(name, size, None)
 
     def _build(self, name: str, build: Callable[[Path, Path], None], installer: Installer) -> None:
         folder = self.folder / name
         try:
-            with _locked(self._build_lock(name), fcntl.LOCK_EX, installer):
+            with _turn(self._build_lock(name), create=True):
                 if self.is_intact(name):
                     return
                 if folder.exists():
@@ -135,7 +141,7 @@ class Store(NamedTuple):
                     draft = temporary_beside(folder)
                     (draft / "scratch").mkdir(parents=True)
                     build(draft / "files", draft / "scratch")
-                    _remove(draft / "scratch")
+                    remove_folder(draft / "scratch")
                     _make_read_only(draft / "files")
                     _write_seal(draft, _stamp(draft / "files"), _contents(draft / "files"))
                     draft.rename(folder)
@@ -149,10 +155,7 @@ class Store(NamedTuple):
 
     def _build_lock(self, name: str) -> Path:
         # It is never deleted: two processes could then each lock a file of that name.
-        path = self.folder / "locks" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-        return path
+        return self.folder / "locks" / name
 
     def _discard(self, name: str) -> None:
         (self.folder / name).rename(temporary_beside(self.folder / name))
@@ -160,31 +163,18 @@ class Store(NamedTuple):
 
     def _sweep(self, name: str) -> None:
         for remains in self.folder.glob(f".{name}.*"):
-            _remove(remains)
+            remove_folder(remains)
 
 
 @contextmanager
-def _locked(path: Path, kind: int, installer: Installer | None = None) -> Iterator[bool]:
-    """Yield whether the path exists and is now locked. With an installer, wait for the lock."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        yield False
-        return
-    try:
-        while not (is_held := _try_lock(descriptor, kind)) and installer:
-            installer.pause()
-        yield is_held
-    finally:
-        os.close(descriptor)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _turn(path: Path, *, shared: bool = False, create: bool = False) -> Iterator[None]:
+    """Wait for a lock, in a way that lets the run be cancelled."""
+    while True:
+        with locked(path, shared=shared, wait=False, create=create) as is_held:
+            if is_held:
+                yield
+                return
+        pause(_POLL_SECONDS)
 
 
 def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:
@@ -238,14 +228,6 @@ def _make_read_only(files: Path) -> None:
         if not entry.is_symlink():
             Path(entry).chmod(0o555 if entry.stat().st_mode & stat.S_IXUSR else 0o444)
     files.chmod(0o555)
-
-
-def _remove(folder: Path) -> None:
-    with suppress(OSError):
-        for entry in _walk(folder):
-            if entry.is_dir(follow_symlinks=False):
-                Path(entry).chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write_seal(folder: Path, stamp: int, contents: str) -> None:

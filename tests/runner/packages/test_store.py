@@ -41,7 +41,7 @@ def shelf(tmp_path):
     return Shelf(tmp_path / "cache")
 
 
-def test_many_runs_at_once_build_it_once(shelf):
+def test_many_runs_at_once_build_it_once(shelf, monkeypatch):
     waiting, everyone_waits = set(), threading.Event()
 
     def wait(seconds):
@@ -54,8 +54,9 @@ def test_many_runs_at_once_build_it_once(shelf):
         assert everyone_waits.wait(10)
         shelf.build(files, scratch)
 
+    monkeypatch.setattr("registry.runner.packages.store.pause", wait)
     with ThreadPoolExecutor(8) as pool:
-        seen = list(pool.map(lambda _: shelf.read(build, Installer(wait=wait)), range(8)))
+        seen = list(pool.map(lambda _: shelf.read(build), range(8)))
     assert (seen, shelf.builds) == ([{"leaf.py": "one"}] * 8, 1)
     assert not any(path.stat().st_mode & 0o222 for path in shelf.store.files(NAME).rglob("*"))
 
