@@ -7,7 +7,7 @@ from registry.content.bundles.packages import read_lock
 from registry.core.bundle import File
 from registry.runner.packages.machine_settings import PYPI
 from tests.support.locks import package_lock
-from tests.support.package_index import npm_lock
+from tests.support.package_index import PackageIndex, npm_lock
 from tests.support.skill_trees import write_files
 
 
@@ -199,6 +199,45 @@ def test_no_index_stands_in_for_a_private_one(lock, folder, index, case):
     assert not (folder / "step.toml").exists()
 
 
+@pytest.mark.parametrize("case", ["uv.toml", "a project of settings", "Poetry", "a scope"])
+def test_a_private_index_above_the_bundle_counts_within_its_repository(lock, folder, index, case):
+    index.npm("ws", "1.0.0")
+    *own, settings = NAMING_AN_INDEX[case].items()
+    write_files(folder.parent, dict([settings, (".git/HEAD", "")]))
+    assert lock(dict(own)).json.get("code") == "bad_requirement"
+    assert not (folder / "step.toml").exists()
+    assert lock({".git/HEAD": ""}).code == 0
+
+
+def test_an_index_above_the_bundle_for_other_packages_does_not_count(lock, folder):
+    text = f'[tool.uv]\nindex = [{{name = "a", url = "{PRIVATE}", explicit = true}}]\nsources.'
+    write_files(folder.parent, {".git/HEAD": "", "pyproject.toml": text + 'torch.index = "a"'})
+    assert lock(TOP).code == 0
+    write_files(folder.parent, {"pyproject.toml": text + 'Top.index = "a"'})
+    assert lock().json["code"] == "bad_requirement"
+
+
+@pytest.mark.parametrize("setting", ["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "UV_FIND_LINKS"])
+@pytest.mark.parametrize("held", ["a copy", "its own", "its own name"])
+def test_no_server_stands_in_for_a_folders_own_package(
+    lock, index, tmp_path, monkeypatch, setting, held
+):
+    own = PackageIndex("", tmp_path)
+    name = "mine" if held == "its own name" else "leaf"
+    own.wheel(name, "1.0", None if held == "a copy" else {"private.py": ""})
+    [file] = own.files
+    wheels = {file: own.files[file], f"{name}/index.html": f'<a href="../{file}">{file}</a>'}
+    monkeypatch.setenv(setting, write_files(tmp_path / "wheels", wheels).as_uri())
+    monkeypatch.setenv("PIP_INDEX_URL", index.env["UV_DEFAULT_INDEX"])
+    index.wheel("leaf", "2.0")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    done = lock({"main.py": "", "requirements.txt": name})
+    if held == "its own":
+        assert (done.json.get("code"), file in done.out) == ("bad_requirement", True)
+    else:
+        assert versions(done) == ({"leaf": "2.0"} if held == "a copy" else {"mine": "1.0"})
+
+
 def test_this_machines_index_and_the_public_one_may_be_named(lock, index):
     index.npm("ws", "1.0.0")
     files = {
@@ -217,6 +256,7 @@ PINNED_LEAF = '[[package]]\nname = "leaf"\nversion = "1.0"'
     "files",
     [
         POETRY | {"poetry.lock": PINNED_LEAF},
+        TOP | {"pdm.lock": f'[metadata]\nlock_version = "4.5.0"\n{PINNED_LEAF}\nfiles = []'},
         {
             "Pipfile": '[packages]\ntop = "*"',
             "Pipfile.lock": '{"default": {"leaf": {"version": "==1.0"}}}',
@@ -244,6 +284,9 @@ NODE_PINS = [("ws", "1.0.0"), ("twig", "1.0.0"), ("twig", "2.0.0")]
 NODE_LOCKS = {
     "yarn.lock": "".join(f'{n}@^{v}:\n  version "{v}"\n\n' for n, v in NODE_PINS),
     "pnpm-lock.yaml": "packages:\n" + "".join(f"  {n}@{v}: {{}}\n" for n, v in NODE_PINS),
+    "bun.lock": '{\n  "packages": {\n'
+    + "".join(f'    "{n}{v}": ["{n}@{v}", "", {{}}, ""],\n\n' for n, v in NODE_PINS)
+    + "  }\n}\n",
     "npm-shrinkwrap.json": package_lock(
         ws={"integrity": None},
         twig={"version": "2.0.0", "integrity": None},

@@ -148,6 +148,27 @@ def test_a_loose_script_is_locked_in_the_overlay(sync, upstream, overlay, packag
     assert "top-2.0" in (overlay / "bin/a.py.lock").read_text()
 
 
+def test_an_index_that_the_repositorys_top_names_is_not_passed_over(
+    sync, upstream, overlay, package_index
+):
+    package_index.wheel("top", "1.0")
+    files = {"skills/a/SKILL.md": DOC, "skills/a/a.py": BLOCK, "skills/b.py": BLOCK}
+    upstream.commit(files | {"uv.toml": 'index-url = "http://127.0.0.1:9"'})
+    done = sync("--path", "skills", "--scripts", "--overlay", overlay, "--lock-packages")
+    assert failures(done) == {"a": "bad_requirement", "b.py": "bad_requirement"}
+
+
+def test_a_clones_path_is_not_stored(cli, sqlite_registry, upstream):
+    def run(*words):
+        return cli(*words, "--json", env=sqlite_registry.env)
+
+    upstream.commit({"a/SKILL.md": DOC, "b/SKILL.md": DOC})
+    run("sync", f"{upstream.folder}#HEAD")
+    assert str(upstream.folder) not in run("show", "a").out
+    upstream.commit(remove=["b"])
+    assert gone(run("sync", f"{upstream.folder}#HEAD")) == {"b": True}
+
+
 SANDBOX = "[sandbox]\nnetwork = false\n"
 LOCK_TABLE = '[packages]\npython = "requirements.lock"\n'
 

@@ -33,7 +33,7 @@ def configure_packages(parser: argparse.ArgumentParser) -> None:
     actions = Actions(parser)
     lock = actions.add("lock", handle_lock)
     lock.add_argument(
-        "folder", metavar="FOLDER", type=Path, help="a bundle's folder, or one PEP 723 script"
+        "folder", metavar="PATH", type=Path, help="a bundle's folder, or one PEP 723 script"
     )
     lock.add_argument(
         "--add",
@@ -61,6 +61,8 @@ def handle_lock(args: argparse.Namespace) -> int:
     script gets FILE.lock beside it, which `publish` and `sync --scripts` take along.
     """
     from registry.sdk.locking.bundle_locks import lock_packages, lock_script, write_locks
+    from registry.sdk.locking.other_sources import require_intended_sources
+    from registry.sdk.publishing.git_ignored import work_tree
 
     path = args.folder.expanduser()
     bundle = read_path(path, follow_links=args.follow_links).bundle
@@ -71,6 +73,7 @@ def handle_lock(args: argparse.Namespace) -> int:
         raise InputError("--add is for a folder.", code="bad_usage", hint=hint)
     else:
         locking = lock_script(bundle, typed_path(path.name))
+    require_intended_sources(locking.packages, path.resolve(), work_tree(path.resolve()))
     write_locks(locking.files, path.parent if path.is_file() else path, bundle)
     output.print_err(*_lock_warnings(locking, args.folder))
     value = {

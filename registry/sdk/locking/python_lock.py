@@ -87,7 +87,7 @@ def lock_script(bundle: Bundle, manifest: Manifest, installer: Installer) -> Fil
     inputs = PythonInputs(bundle, [manifest])
     if inputs.errors:
         raise inputs.errors[0]
-    _require_indexes(inputs.indexes, installer)
+    require_indexes(inputs.indexes, installer)
     path = f"{manifest.path}.lock"
     lines = {role: list(map(str, requirements)) for role, requirements in inputs.roles.items()}
     uv = {f"{role}-dependencies": lines[f"{role}s"] for role in ("constraint", "override")}
@@ -141,7 +141,7 @@ def _resolve(
     """Return the oldest Python that the lock covers, and its lines."""
     theirs = pins_of(bundle, "python", [each.path for each in manifests], path)
     sources = {pin.source: file for file, pins in theirs.items() for pin in pins if pin.source}
-    _require_indexes(sources | inputs.indexes, installer)
+    require_indexes(sources | inputs.indexes, installer)
     # A project's or a script's own lock outranks the earlier one.
     pins = [pin for each in theirs.values() for pin in each]
     names = {pin.name for pin in pins}
@@ -197,7 +197,7 @@ def _choices(inputs: PythonInputs) -> list[str]:
     return [f"{option}={value}" for option, value in options.items()]
 
 
-def _require_indexes(named: Mapping[str, str], installer: Installer) -> None:
+def require_indexes(named: Mapping[str, str], installer: Installer) -> None:
     """Another index may hold a stranger's package of the same name, so none stands in.
 
     The public index is the exception, for which a machine's own is a mirror.

@@ -21,6 +21,7 @@ from registry.content.bundles.source import public_address
 from registry.content.bundles.tree import LeftOut
 from registry.core.bundle import MAX_FILE_BYTES
 from registry.errors import InputError, RegistryError, TooLargeError, UnreachableError
+from registry.sdk.publishing.folder_source import clone_address
 
 MAX_FETCH_SECONDS = 600
 MAX_FETCH_BYTES = 2**30
@@ -50,7 +51,7 @@ _USE_A_FOLDER = "Clone the part that you need yourself, and sync that folder."
 
 
 class Checkout(NamedTuple):
-    """A commit's files. `url` has no credentials. `absent` is what Git itself does not hold."""
+    """A commit's files. `url` has no credentials or private path. `absent` is what Git lacks."""
 
     folder: Path
     url: str
@@ -80,7 +81,7 @@ def is_remote(location: str) -> bool:
 def check_out(location: str) -> Iterator[Checkout]:
     """Yield the files of `URL[#REF]`. No link among them leads out of their folder."""
     url, _, ref = location.partition("#")
-    if ":" not in url.partition("/")[0]:
+    if is_local := ":" not in url.partition("/")[0]:
         path = Path(url).expanduser().resolve()
         url = f"file://{path}" if path.is_dir() else str(path)
     address = public_address(url)
@@ -100,7 +101,7 @@ def check_out(location: str) -> Iterator[Checkout]:
                 code="fetch_failed",
                 hint="TMPDIR needs free space, and must tell apart paths that differ in case.",
             ) from None
-        yield Checkout(folder, address, commit, absent)
+        yield Checkout(folder, clone_address(path) if is_local else address, commit, absent)
 
 
 class _Repository:

@@ -22,9 +22,17 @@ def folder_source(root: Path) -> Source:
     top, remote = root.resolve(), None
     if _git(root, "ls-files") and (found := _git(root, "rev-parse", "--show-toplevel")):
         top, remote = Path(found), _remote(Path(found))
-    identity = os.fsencode(remote or _on_this_machine(top))
-    address = f"folder:{hashlib.sha256(identity).hexdigest()[:32]}"
+    address = f"folder:{_hash(remote or _on_this_machine(top))}"
     return Source(address, NO_COMMIT, os.path.relpath(root.resolve(), top))
+
+
+def clone_address(path: Path) -> str:
+    """Identify a repository on this machine, whose commits are synced."""
+    return f"clone:{_hash(_on_this_machine(path))}"
+
+
+def _hash(identity: str) -> str:
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
 
 
 def _remote(top: Path) -> str | None:

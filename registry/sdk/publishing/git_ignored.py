@@ -68,7 +68,7 @@ def git_ignored(bundle: Bundle, place: Place | None) -> list[str]:
     if place is None:
         rules = [(Path(f.path).parent, f.data) for f in bundle if Path(f.path).name == _RULES_FILE]
         return sorted(map(str, _matching([Path(file.path) for file in bundle], rules)))
-    folder, top_of = place.folder.resolve(), cache(_work_tree)
+    folder, top_of = place.folder.resolve(), cache(work_tree)
     # A link's target and a nested repository's files have rules of their own.
     located: defaultdict[Path | None, list[tuple[Path, str]]] = defaultdict(list)
     for file in bundle:
@@ -91,7 +91,7 @@ def unnamed(bundle: Bundle, place: Place, ignored: list[str]) -> list[str]:
     if not (ignored and named.is_dir()):
         return []
     paths = {folder / bundle.spelling(path): path for path in ignored}
-    if len(ignored) == len(bundle) and (top := _work_tree(named)):
+    if len(ignored) == len(bundle) and (top := work_tree(named)):
         # Asking for an ignored folder waives the lines that ignore it, and no others.
         files = [*_rule_files(paths, top), *_excludes(top)]
         rules = [(base, _without_lines_for(named / _ANY_NAME, base, data)) for base, data in files]
@@ -115,7 +115,7 @@ def _ignored_elsewhere(bundle: Bundle, place: Place) -> list[str]:
     return sorted(paths[path] for path in named if not is_kept(paths[path]))
 
 
-def _work_tree(folder: Path) -> Path | None:
+def work_tree(folder: Path) -> Path | None:
     return next((f for f in (folder, *folder.parents) if os.path.lexists(f / ".git")), None)
 
 

@@ -15,6 +15,7 @@ from registry.core.scripts import typed_path
 from registry.errors import InputError, RegistryError
 from registry.runner.packages.installers import PackagesError
 from registry.sdk.locking.bundle_locks import lock_packages, lock_script
+from registry.sdk.locking.other_sources import require_intended_sources
 from registry.sdk.publishing.bundle_tree import BundleTree, Location
 from registry.sdk.publishing.checkout import Checkout
 from registry.sdk.publishing.overlay import Overlay, overlay_base
@@ -41,7 +42,7 @@ class UpstreamTree(BundleTree):
         if not (root.is_relative_to(checkout.folder) and root.is_dir()):
             message = f"{checkout.url} has no folder {str(subfolder)!r} at {checkout.commit[:12]}."
             raise InputError(message, code="no_such_path", hint="Give --path from its top.")
-        self._subfolder = root.relative_to(checkout.folder)
+        self._top, self._subfolder = checkout.folder, root.relative_to(checkout.folder)
         self.source = Source(checkout.url, checkout.commit, str(self._subfolder))
         base = overlay and overlay_base(overlay, self._subfolder, root)
         self.overlay = Overlay(base, root, is_locking=is_locking) if base else None
@@ -98,6 +99,7 @@ class UpstreamTree(BundleTree):
             self._lock_script(location, overlay, keep=keep)
             return
         locking = lock_packages(bundle)
+        require_intended_sources(locking.packages, self.root / location.path, self._top)
         overlay.add_locks(location.path, locking.files, keep=keep)
         warnings = [BundleWarning(Topic.CONTENT, each) for each in locking.warnings]
         # Publishing warns of the imports of a kind that has no lock at all.
@@ -114,7 +116,8 @@ class UpstreamTree(BundleTree):
         # uv's lock names the index that made it, so writing a sound one again could change it.
         lock = bundle.get(f"{script.path}.lock")
         if not lock or contradictions(bundle, "python", lock):
-            files = lock_script(bundle, script.path).files
+            files, _, packages, *_ = lock_script(bundle, script.path)
+            require_intended_sources(packages, self.root / location.path, self._top)
             overlay.add_locks(location.path.parent, files, keep=keep)
             paths = dict.fromkeys([*location.files, *map(location.path.with_name, files)])
             self.locations[self.locations.index(location)] = location._replace(files=tuple(paths))
