@@ -1,20 +1,22 @@
 """`registry run` on this machine. A run without options starts here, and never loads argparse."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from registry.cli import output, signals
 from registry.cli.app import run_reporting_errors
 from registry.cli.context import connect
+from registry.cli.ending import exit_code_of
 from registry.content.schemas.receipt import Receipt
 from registry.core.names import Reference, parse_reference
 from registry.runner.process import Outcome, PassThrough, Streams
-from registry.runner.run import CheckOptions, StepRun, run_step
+from registry.runner.run import CheckOptions, run_step
 
 
 def run_plainly(ref: str, entry: str | None, args: Sequence[str]) -> int:
     def command() -> int:
         with signals.unwinding("run"):
-            return run_directly(parse_reference(ref), entry, args, PassThrough())[1].exit_code
+            return exit_code_of(run_directly(parse_reference(ref), entry, args, PassThrough())[0])
 
     return run_reporting_errors(command, as_json=False)
 
@@ -26,8 +28,8 @@ def run_directly(
     streams: Streams,
     options: CheckOptions = CheckOptions(),  # noqa: B008
     on_receipt: Callable[[Receipt], None] = lambda _: None,
-) -> tuple[StepRun, Outcome]:
-    """Run a step, and report how it ended unless all went well. A refusal is raised."""
+) -> tuple[dict[str, Any], Outcome]:
+    """Run a step, and return its result and its output. A refusal is raised."""
     with connect() as session:
         done = run_step(
             session,
@@ -41,7 +43,4 @@ def run_directly(
     outcome = done.require_started()
     if done.receipt_warning:
         output.print_err(f"warning: {done.receipt_warning}")
-    if outcome.timed_out:
-        name = done.verdict.name
-        output.print_err(f"error (timed_out): {name} ran past its time limit, and was ended.")
-    return done, outcome
+    return done.to_json(), outcome

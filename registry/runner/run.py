@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from registry.client import outbox
 from registry.client.lockfile import Lock
@@ -79,6 +79,18 @@ class StepRun(NamedTuple):
         if self.outcome is None:
             raise self.error or DeniedError(self.verdict)
         return self.outcome
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the result that every caller reads: all but the output, which is bytes.
+
+        A refusal has only the verdict and the receipt. A runner service fills in the rest.
+        """
+        answer = self.verdict.to_json()
+        if outcome := self.outcome:
+            answer |= {"exit_code": outcome.exit_code, "timed_out": outcome.timed_out}
+            answer |= {"truncated": outcome.truncated, "limit": None, "replayed": False}
+            answer |= {"files": {}, "uncollected": []}
+        return answer | {"receipt": self.receipt.to_json()}
 
 
 class Fetched(NamedTuple):

@@ -9,10 +9,11 @@ from functools import partial
 from typing import Self, TypeVar
 
 from registry.runner import process
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.run import CheckOptions
 from registry.sdk.catalogue import SEARCH_LIMIT
 from registry.sdk.client import Client, PathLike, Source, closed_error, connection_of
-from registry.sdk.results import OUTPUT_LIMIT, Details, Match, Published, RunResult, Verdict
+from registry.sdk.results import Details, Match, Published, RunResult, Verdict
 
 _Result = TypeVar("_Result")
 

@@ -14,6 +14,7 @@ from registry.client.settings import load_settings
 from registry.core.bundle import Bundle, File
 from registry.core.names import parse_name, parse_reference
 from registry.errors import InputError
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Captured
 from registry.runner.remote import RUNNER_VARIABLE
 from registry.runner.remote.call import Runner, run_request
@@ -24,7 +25,6 @@ from registry.sdk.publishing import publish
 from registry.sdk.publishing.publish import LocalBundle, read_path
 from registry.sdk.remote import run_remotely
 from registry.sdk.results import (
-    OUTPUT_LIMIT,
     Details,
     Entry,
     Match,
@@ -33,6 +33,7 @@ from registry.sdk.results import (
     RunResult,
     Verdict,
     public_verdict,
+    result_of,
 )
 
 PathLike = str | os.PathLike[str]
@@ -196,10 +197,11 @@ class Client:
                     offline=offline or session.is_offline,
                     wait=wait,
                     key=idempotency_key,
+                    timeout=timeout,
                 )
                 return run_remotely(
                     Runner(address, session.settings.given_token),
-                    request | {"timeout": timeout},
+                    request,
                     streams,
                     send=_as_strings(send, "send"),
                     collect=_as_strings(collect, "collect"),
@@ -219,16 +221,7 @@ class Client:
                 options=_check_options(lock, offline, wait),
             )
             outcome = run.require_started()
-        return RunResult(
-            verdict=public_verdict(run.verdict),
-            receipt_id=run.receipt.id,
-            exit_code=outcome.exit_code,
-            timed_out=outcome.timed_out,
-            stdout=outcome.stdout,
-            stderr=outcome.stderr,
-            truncated=outcome.truncated,
-            seconds=outcome.execution_seconds,
-        )
+        return result_of(run.to_json(), outcome.stdout, outcome.stderr)
 
     def _settings_env(self) -> Mapping[str, str]:
         return {**os.environ, **self._own_env}

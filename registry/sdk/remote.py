@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from registry.core.verdict import Decision
 from registry.errors import RegistryError
 from registry.runner.process import Captured, pause
 from registry.runner.remote.call import Runner
 from registry.runner.remote.connection import Json, Streams
-from registry.sdk.results import RefusedError, RunResult, public_verdict
+from registry.sdk.results import RunResult, result_of
 
 
 class _Cancellable(Streams):
@@ -32,25 +31,4 @@ def run_remotely(
         if "allowed" not in error.details:
             raise
         answer = error.details  # A wait that ran out carries its last verdict.
-    if streams.truncated:
-        answer["truncated"] = True
     return result_of(answer, bytes(streams.stdout), bytes(streams.stderr))
-
-
-def result_of(answer: Json, stdout: bytes, stderr: bytes) -> RunResult:
-    """Convert a service's answer, or raise RefusedError."""
-    verdict = public_verdict(Decision.from_json(answer))
-    if not verdict:
-        raise RefusedError(verdict)
-    return RunResult(
-        verdict=verdict,
-        receipt_id=answer["receipt"]["id"],
-        exit_code=answer["exit_code"],
-        timed_out=answer["timed_out"],
-        stdout=stdout,
-        stderr=stderr,
-        truncated=answer["truncated"],
-        seconds=answer["receipt"]["seconds"]["execution"],
-        limit=answer["limit"],
-        uncollected={each["path"]: each["detail"] for each in answer["uncollected"]},
-    )

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from registry.core.verdict import Decision, Reason
 from registry.errors import RegistryError
-
-#: The bytes that a run captures from each stream, unless the caller chooses.
-OUTPUT_LIMIT = 16 * 2**20
+from registry.runner.output_limit import is_output_lost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +117,7 @@ class RunResult:
     @property
     def ok(self) -> bool:
         """Whether it exited with 0, and nothing that the caller asked for is missing."""
-        is_cut = self.truncated and len(self.stdout) >= OUTPUT_LIMIT
+        is_cut = is_output_lost(self.truncated, self.stdout, self.stderr)
         return self.exit_code == 0 and not (is_cut or self.limit or self.uncollected)
 
     @property
@@ -139,6 +138,25 @@ class RefusedError(RegistryError):
 
     def __reduce__(self) -> tuple[type["RefusedError"], tuple[Verdict]]:
         return RefusedError, (self.verdict,)
+
+
+def result_of(answer: dict[str, Any], stdout: bytes, stderr: bytes) -> RunResult:
+    """Convert what `StepRun.to_json` gave, here or at a runner service, or raise RefusedError."""
+    verdict = public_verdict(Decision.from_json(answer))
+    if not verdict:
+        raise RefusedError(verdict)
+    return RunResult(
+        verdict=verdict,
+        receipt_id=answer["receipt"]["id"],
+        exit_code=answer["exit_code"],
+        timed_out=answer["timed_out"],
+        stdout=stdout,
+        stderr=stderr,
+        truncated=answer["truncated"],
+        seconds=answer["receipt"]["seconds"]["execution"],
+        limit=answer["limit"],
+        uncollected={each["path"]: each["detail"] for each in answer["uncollected"]},
+    )
 
 
 def public_verdict(verdict: Decision) -> Verdict:

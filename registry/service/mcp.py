@@ -16,7 +16,7 @@ from registry.agents.mcp.server import READS, RUNS, add_tool, new_server
 from registry.runner.remote import frames
 from registry.runner.run import CheckOptions
 from registry.sdk.async_client import AsyncClient
-from registry.sdk.remote import result_of
+from registry.sdk.results import result_of
 from registry.service.request import read_request
 
 _INSTRUCTIONS = (

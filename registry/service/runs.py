@@ -187,16 +187,12 @@ def _answer(done: StepRun, request: Request, relay: Relay, files: StepFolder) ->
         done.error.details |= receipt
         raise done.error
     if done.outcome is None:
-        return done.verdict.to_json() | receipt
-    ending = {
-        "exit_code": done.outcome.exit_code,
-        "timed_out": done.outcome.timed_out,
+        return done.to_json()
+    return done.to_json() | {
         "limit": relay.limit,
         "input": relay.input.taken(),
         **request.encode("stdout", relay.output.pop(frames.STDOUT)),
         **request.encode("stderr", relay.output.pop(frames.STDERR)),
         "truncated": relay.is_truncated,
         **files.collect(relay.secrets),
-        "replayed": False,
     }
-    return done.verdict.to_json() | ending | receipt

@@ -114,6 +114,7 @@ def test_a_result_with_a_part_missing_is_not_ok_unless_the_caller_asked_for_less
     assert (cut.exit_code, cut.truncated, cut.ok) == (0, True, False)
     head = client.run("echo", entry="cat.sh", stdin="abc", output_limit=1)
     assert head.ok
+    assert not replace(head, stdout=b"").ok  # A retry, for which the service kept no output.
     assert not replace(head, uncollected={"out": "There is no such file."}).ok
     assert not replace(head, limit="output_mb").ok
 

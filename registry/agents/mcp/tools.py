@@ -125,16 +125,7 @@ class Tools:
         The approval, the bytes and the script's own checks are verified first. If any fails,
         nothing runs and `next` says what to do. Long output loses its middle.
         """
-        result = await self._client.run(
-            ref,
-            args,
-            entry=entry,
-            stdin=stdin,
-            cwd=await asyncio.to_thread(self._project.resolve, cwd),
-            timeout=timeout,
-            output_limit=2**20,
-        )
-        return await asyncio.to_thread(run_answer, result)
+        return await self._run(ref, args, cwd, entry=entry, stdin=stdin, timeout=timeout)
 
     async def run_remotely(
         self,
@@ -153,19 +144,8 @@ class Tools:
         It starts in an empty folder, with credentials that you do not have. If the approval, the
         bytes or the script's own checks fail, nothing runs and `next` says what to do.
         """
-        result = await self._client.run(
-            ref,
-            args,
-            entry=entry,
-            stdin=stdin,
-            cwd=await asyncio.to_thread(self._project.resolve, cwd),
-            timeout=timeout,
-            output_limit=2**20,
-            send=send,
-            collect=collect,
-            idempotency_key=idempotency_key,
-        )
-        return await asyncio.to_thread(run_answer, result)
+        remote = {"send": send, "collect": collect, "idempotency_key": idempotency_key}
+        return await self._run(ref, args, cwd, entry=entry, stdin=stdin, timeout=timeout, **remote)
 
     async def publish(
         self,
@@ -179,6 +159,11 @@ class Tools:
         """
         source = await asyncio.to_thread(self._project.resolve, path)
         return _published_answer(await self._client.publish(source, name=name))
+
+    async def _run(self, ref: str, args: list[str], cwd: str, **options: Any) -> Answer:
+        folder = await asyncio.to_thread(self._project.resolve, cwd)
+        result = await self._client.run(ref, args, cwd=folder, **options)
+        return await asyncio.to_thread(run_answer, result)
 
     async def _details(self, ref: str) -> Details:
         """Under a lock file, a name means its locked version, and any other is refused."""
@@ -295,15 +280,14 @@ def run_answer(result: RunResult, files: Mapping[str, str] = {}) -> Answer:
             left.append(f"{path!r} is too long for an answer.")
         else:
             returned[_truncate(path)], room = shown, room - size
-    streams = {"stdout": result.text, "stderr": result.stderr.decode(errors="replace")}
-    escaped = {name: escape_lines(text.replace("\r\n", "\n")) for name, text in streams.items()}
-    is_cut = result.truncated or any(len(text) > _STREAM_CHARACTERS for text in escaped.values())
+    (stdout, out_cut), (stderr, err_cut) = map(_start_and_end, (result.stdout, result.stderr))
     return {
         "ref": f"{result.verdict.name}@{result.verdict.digest}",
         "exit_code": result.exit_code,
         "timed_out": result.timed_out,
-        **{name: _truncate_middle(text) for name, text in escaped.items()},
-        "truncated": is_cut,
+        "stdout": stdout,
+        "stderr": stderr,
+        "truncated": result.truncated or out_cut or err_cut,
         **({"over_limit": result.limit} if result.limit else {}),
         **({"files": returned} if returned else {}),
         **({"uncollected": _truncate_list(left)} if left else {}),
@@ -349,11 +333,15 @@ def _read_file(details: Details, path: str) -> Decoded:
     return decode(data)
 
 
-def _truncate_middle(text: str) -> str:
-    left_out, half = len(text) - _STREAM_CHARACTERS, _STREAM_CHARACTERS // 2
+def _start_and_end(stream: bytes) -> tuple[str, bool]:
+    """Return a stream as an agent sees it, and whether its middle is left out."""
+    text, size = stream.decode(errors="replace").replace("\r\n", "\n"), _STREAM_CHARACTERS
+    # Escaping is slow, so it gets only the two ends.
+    shown = escape_lines(text[:size] + text[size:][-size:])
+    left_out = max(len(text) - 2 * size, 0) + len(shown) - size
     if left_out <= 0:
-        return text
-    return f"{text[:half]}\n[{left_out:,} characters left out]\n{text[-half:]}"
+        return shown, False
+    return f"{shown[: size // 2]}\n[{left_out:,} characters left out]\n{shown[-size // 2 :]}", True
 
 
 def _truncate_list(items: list[str] | tuple[str, ...]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.direct import run_directly
+from registry.cli.ending import exit_code_of
 from registry.cli.options import (
     add_check_options,
     add_json,
@@ -21,6 +22,7 @@ from registry.cli.options import (
 from registry.client.settings import load_settings
 from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Captured, PassThrough
 from registry.runner.remote import RUNNER_VARIABLE
 from registry.runner.run import WaitTimedOutError, check_steps
@@ -91,33 +93,31 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
 def handle_run(args: argparse.Namespace) -> int:
     if len(args.refs) != 1:
         args.parser.error("give one REF. Put the step's own arguments after --")
-    if address := os.environ.get(RUNNER_VARIABLE):
-        return _run_remotely(args, address)
-    if args.idempotency_key is not None:
+    address = os.environ.get(RUNNER_VARIABLE)
+    if args.idempotency_key is not None and not address:
         args.parser.error(f"only a runner service keeps keys, and {RUNNER_VARIABLE} is not set")
+    answer, stdout, stderr = _run_remotely(args, address) if address else _run_here(args)
+    code = exit_code_of(answer, stdout, stderr)
+    kept = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
+    output.report(args, answer | kept | {"files": sorted(answer["files"])}, [])
+    return code
+
+
+def _run_here(args: argparse.Namespace) -> tuple[dict[str, Any], bytes, bytes]:
     with _receipt_writer(args.receipt) as write:
-        done, outcome = run_directly(
+        answer, outcome = run_directly(
             read_reference(args.refs[0]),
             args.entry,
             args.step_args,
-            Captured(stdin=None) if args.json else PassThrough(),
+            Captured(None, OUTPUT_LIMIT) if args.json else PassThrough(),
             check_options_of(args),
             lambda receipt: write(receipt.to_json()),
         )
-    value = done.verdict.to_json() | {
-        "exit_code": outcome.exit_code,
-        "timed_out": outcome.timed_out,
-        "stdout": outcome.stdout.decode(errors="replace"),
-        "stderr": outcome.stderr.decode(errors="replace"),
-        "truncated": outcome.truncated,
-        "receipt": done.receipt.to_json(),
-    }
-    output.report(args, value, [])
-    return outcome.exit_code
+    return answer, outcome.stdout, outcome.stderr
 
 
-def _run_remotely(args: argparse.Namespace, address: str) -> int:
-    from registry.cli.remote import StandardStreams, exit_code_of
+def _run_remotely(args: argparse.Namespace, address: str) -> tuple[dict[str, Any], bytes, bytes]:
+    from registry.cli.remote import StandardStreams
     from registry.runner.remote.call import Runner, run_request
 
     ref, options = str(read_reference(args.refs[0])), check_options_of(args)
@@ -141,15 +141,7 @@ def _run_remotely(args: argparse.Namespace, address: str) -> int:
                 write(error.details.pop("receipt"))
             raise
         write(answer["receipt"])
-    code = exit_code_of(answer)
-    kept = {
-        "stdout": streams.stdout.decode(errors="replace"),
-        "stderr": streams.stderr.decode(errors="replace"),
-        "truncated": streams.truncated or answer["truncated"],
-        "files": sorted(answer["files"]),
-    }
-    output.report(args, answer | kept, [])
-    return code
+    return answer, bytes(streams.stdout), bytes(streams.stderr)
 
 
 @contextmanager

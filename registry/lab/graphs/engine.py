@@ -24,12 +24,12 @@ from registry.lab.models.reply import (
     retry_delay,
 )
 from registry.lab.models.validation import ContractTimedOutError
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Captured, pause
 from registry.runner.run import run_step
 from registry.runner.sandbox import can_confine, sandbox_problem
 
 _T = TypeVar("_T")
-_OUTPUT_LIMIT = 16 * 2**20
 _MASKED_BYTES = 2**17
 _MAX_LISTED = 500
 _MAX_RETRY_DELAY = 300.0
@@ -174,7 +174,7 @@ def _run_step(
         entry=call.entry,
         cwd=run.workspace,
         env={name: value for name, value in run.env.items() if name not in keys},
-        streams=Captured(stdin.encode(errors="replace"), _OUTPUT_LIMIT),
+        streams=Captured(stdin.encode(errors="replace"), OUTPUT_LIMIT),
         timeout=node.timeout,
         confine=_confinement(run, node, call),
     )

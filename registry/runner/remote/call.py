@@ -66,6 +66,8 @@ class Runner:
         for kind, name in ((frames.STDOUT, "stdout"), (frames.STDERR, "stderr")):
             if text := answer.pop(name, ""):
                 streams.write(kind, binascii.a2b_base64(text))
+        if streams.truncated:
+            answer["truncated"] = True
         return answer
 
     def _ask(self, request: Json | None, streams: Streams) -> Json:
@@ -91,13 +93,15 @@ def run_request(
     offline: bool,
     wait: float | None,
     key: str | None,
+    timeout: float | None = None,
 ) -> Json:
     """Return the request for a run. The service enforces what a lock file says of the name."""
     from registry.core.names import parse_reference
 
     if offline:
         raise InputError(f"A runner service never runs offline, and {RUNNER_VARIABLE} is set.")
-    request = {"ref": ref, "args": args, "entry": entry, "wait": wait, "idempotency_key": key}
+    request: Json = {"ref": ref, "args": args, "entry": entry, "idempotency_key": key}
+    request |= {"wait": wait, "timeout": timeout}
     if lock is None:
         return request
     digest = lock.digests.get(parse_reference(ref).name)

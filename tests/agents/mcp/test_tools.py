@@ -179,13 +179,13 @@ def test_docs_read_the_same_in_any_encoding(agent, shared, cli, encoding, named)
 
 
 def test_a_steps_streams_are_bounded_and_apart_from_the_protocol(agent, shared):
-    noise = '#!/bin/sh\ncat\necho \'{"jsonrpc":"2.0","id":1,"result":{}}\'\nseq 99999 >&2\nexit 2\n'
+    noise = '#!/bin/sh\ncat\necho \'{"jsonrpc":"2.0","id":1,"result":{}}\'\nseq 299999 >&2\nexit 2\n'
     approved(shared, "noisy", {"noisy.sh": noise})
     done = agent("run", ref="noisy", stdin="mine\n")
     assert (done.is_error, done.json["exit_code"], done.json["truncated"]) == (True, 2, True)
     assert done.json["stdout"] == 'mine\n{"jsonrpc":"2.0","id":1,"result":{}}\n'
     assert done.json["stderr"].startswith("1\n2\n")
-    assert done.json["stderr"].endswith("99999\n")
+    assert done.json["stderr"].endswith("\n299999\n")
     assert len(done.text) < BOUND
     assert agent("check", ref="noisy").json["allowed"]
 
