@@ -191,7 +191,7 @@ def signer_for(log: Log, signing_key: SigningKey) -> Signer:
 
 
 def prove_holder(session: Session, signing_key: SigningKey, purpose: str) -> Json:
-    """Show the server who asks, for one purpose. This signature can be no entry of the log."""
+    """Prove to the server who holds this key, for one purpose. It is never valid as a log entry."""
     log = session.log()
     signer_for(log, signing_key)
     challenge = str(session.api.create_challenge().get("challenge"))

@@ -20,7 +20,8 @@ _Result = TypeVar("_Result")
 # Steps have threads of their own, so that long ones never hold up a check.
 _MAX_REQUESTS = 16
 _MAX_RUNS = 64
-# How long to wait for a cancelled run. Only a pending request is slower, and it starts no step.
+# How long to wait for a cancelled run to end. Only one stuck in a request takes longer, and it
+# starts no step afterwards.
 _GRACE_SECONDS = 5.0
 
 
@@ -167,7 +168,7 @@ class AsyncClient:
                     client = self._client = self._client or self._open()
                 return call(client)
         except process.Cancelled:
-            # A cancelled caller has stopped waiting, so this reaches only one whose client closed.
+            # A cancelled caller is no longer waiting, so this means that the client was closed.
             raise closed_error() from None
 
     def _shut_down(self) -> None:

@@ -50,7 +50,9 @@ class Match(NamedTuple):
 
 
 class Found(NamedTuple):
-    """`notice` is the server's word on why it did not match by meaning, though it is set up to."""
+    """`notice` is the server's explanation of why it did not match by meaning, though configured
+    to.
+    """
 
     matches: list[Match]
     notice: str | None

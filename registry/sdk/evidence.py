@@ -14,7 +14,7 @@ from registry.errors import CorruptError, NotFoundError
 
 
 class ReviewEvidence(NamedTuple):
-    """`approved` are other approved versions that share files. The rest is the server's word."""
+    """`approved` are other approved versions that share files. The rest is unverified."""
 
     reports: list[Report]
     approved: list[tuple[str, Listing]]

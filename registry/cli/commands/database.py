@@ -34,9 +34,9 @@ _WARNINGS = [
     "Browser sessions, invitations and set-up links are dropped.",
     "Content published since is gone, and content purged since is back.",
 ]
-_NEXT_STEPS = """Every check is refused until you finish:
+_NEXT_STEPS = """Nothing may run until you finish:
   1. Start the server, and {}
-  2. On each runner and approver's machine: registry log push
+  2. On each client, including approvers': registry log push
   3. As an admin, with the head that the last push printed: registry log confirm HEAD"""
 
 
@@ -107,7 +107,7 @@ def configure_restore(parser: argparse.ArgumentParser) -> None:
     """Load a backup into an empty database, SQLite or PostgreSQL.
 
     It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The registry then refuses
-    every check until runners have pushed what it lacks and an admin has confirmed its head.
+    every check until clients have pushed what it lacks and an admin has confirmed its head.
     """
     parser.add_argument("file", metavar="FILE", help="a backup, or - for standard input")
     help_text = "keep the backup's tokens working; only if none was revoked since, as in a move"
@@ -188,7 +188,7 @@ def handle_reset_trust(args: argparse.Namespace) -> int:
             output.print_err(
                 f"database: {context.database.url.render_as_string(hide_password=True)}",
                 f"pin:      {pin or 'unknown, since the first entry is missing'}",
-                "Nothing will run until it is approved again and each runner has the new pin.",
+                "Nothing will run until it is approved again and each client has the new pin.",
             )
             output.confirm("End every approval and key?", "Give the pin that is to end with --pin.")
         reset = reset_trust(context, pin)

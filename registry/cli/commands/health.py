@@ -40,7 +40,7 @@ _FOLDER_HINT_CODES = (Reason.UNKNOWN, "bad_name", "no_pin", "unreachable")
 
 
 def configure_health(parser: argparse.ArgumentParser) -> None:
-    """Run a step's checks in this environment, and report the result.
+    """Run a step's health checks in this environment, and report the result.
 
     A reference must be approved first. To try content before that, name its folder as ./FOLDER,
     or add --pending, which runs them in a sandbox and shows the result to its reviewers.
@@ -49,9 +49,13 @@ def configure_health(parser: argparse.ArgumentParser) -> None:
     subject.add_argument(
         "target", metavar="REF|./FOLDER", nargs="?", help="an approved step, or a local folder"
     )
-    subject.add_argument("--all", action="store_true", help="check every name's approved content")
+    subject.add_argument(
+        "--all", action="store_true", help="run them for every name's approved content"
+    )
     parser.add_argument(
-        "--pending", action="store_true", help="check a version that waits; with --all, the queue"
+        "--pending",
+        action="store_true",
+        help="run them for a version in review; with --all, for each",
     )
     add_offline(parser)
     add_follow_links(parser)
@@ -208,7 +212,7 @@ def handle_lock(args: argparse.Namespace) -> int:
 def configure_fetch(parser: argparse.ArgumentParser) -> None:
     """Cache approved references and their dependencies, for `check --offline` and `run --offline`.
 
-    With no REF, it fetches all of the lock file. It also sends any queued receipts.
+    With no REF, it fetches all of registry.lock. It also sends any queued receipts.
     """
     add_references(parser)
     add_locked(parser)

@@ -62,7 +62,7 @@ def configure_install(parser: argparse.ArgumentParser) -> None:
     """Copy an approved bundle into a folder, with its file modes.
 
     It replaces an earlier approved version, and refuses to overwrite local edits or other files.
-    With --locked and no REF, each name of the lock file gets its own folder inside FOLDER, and
+    With --locked and no REF, each name in registry.lock gets its own folder inside FOLDER, and
     the unedited folder of a name that has left it is set aside.
     """
     parser.add_argument("ref", metavar="REF", nargs="?", help=REFERENCE_HELP)

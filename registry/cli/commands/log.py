@@ -96,7 +96,7 @@ def handle_push(args: argparse.Namespace) -> int:
     with connect() as session:
         pushed = recovery.push(session)
     last_step = (
-        f"When all runners have pushed, an admin runs: registry log confirm {pushed.head.hash}"
+        f"When all clients have pushed, an admin runs: registry log confirm {pushed.head.hash}"
     )
     lines = [
         f"Entries added: {pushed.added}",
@@ -128,7 +128,9 @@ def handle_confirm(args: argparse.Namespace) -> int:
     """Declare a restored log complete at exactly this head. It needs the `admin` scope."""
     with connect() as session:
         answer = recovery.confirm(session, parse_digest(args.head))
-    line = "Confirmed. Checks are answered again." if answer["changed"] else "Already confirmed."
+    line = (
+        "Confirmed. Approved content may run again." if answer["changed"] else "Already confirmed."
+    )
     output.report(args, answer, [line])
     return 0
 

@@ -10,7 +10,7 @@ from registry.sdk.publishing.scaffold import DEFAULT_DESCRIPTION, write_step
 
 
 def configure_new(parser: argparse.ArgumentParser) -> None:
-    """Write a small step to start from, with a check and a neuter that pass.
+    """Write a small step to start from, with a health check and its neuter.
 
     It goes in a new folder here, named for the last part of NAME. It needs no server.
     """

@@ -37,7 +37,7 @@ def configure_policy(parser: argparse.ArgumentParser) -> None:
     who.add_argument("--everyone", action="store_true", help="let every enrolled person approve")
     set_rule.add_argument("--max-life", metavar="SPAN", help="of an approval, such as 90d, or none")
     set_rule.add_argument(
-        "--checks", choices=CHECK_LEVELS, help="proven: each check has a neuter (a mutation)"
+        "--checks", choices=CHECK_LEVELS, help="proven: each health check has a neuter (a mutation)"
     )
     set_rule.add_argument(
         "--packages", choices=PACKAGE_LEVELS, help="locked: a script sees only its locked packages"

@@ -186,7 +186,7 @@ def _report(session: Session, args: argparse.Namespace, log: Log, items: Sequenc
 
 
 def configure_reject(parser: argparse.ArgumentParser) -> None:
-    """Turn down content that waits, with a note that its publisher's next check shows.
+    """Turn down content that waits, with a note that `registry check` then shows.
 
     NAME covers only the newest version. Approved content is never rejected: revoke that.
     """

@@ -32,7 +32,7 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
     """Check whether references may run, verifying the log against the pin.
 
     It runs nothing, and exits with 0 only when every answer is yes. With --locked and no REF, it
-    checks all of the lock file.
+    checks all of registry.lock.
     """
     add_check_options(parser)
     add_json(parser)
@@ -164,7 +164,10 @@ def _receipt_writer(path: Path | None) -> Iterator[Callable[[dict[str, Any]], No
 
 
 def _holds_old_receipt(path: Path) -> bool:
-    """Refuse a file that holds anything else. The log that our own output goes to is added to."""
+    """Say whether the file holds an earlier receipt, and refuse one that holds anything else.
+
+    A file that is this process's own stdout or stderr is appended to instead.
+    """
     found = path.stat()
     if not path.is_file() or not found.st_size:
         return False

@@ -26,7 +26,7 @@ from registry.sdk.publishing.gone import Gone, find_gone, given_by
 from registry.sdk.publishing.sync import Failed, Synced, check_tree, sync
 from registry.sdk.publishing.upstream import UpstreamTree
 
-# Of what seldom matters, a few examples are enough.
+# How many examples of a minor warning are printed.
 _EXAMPLES = 3
 
 

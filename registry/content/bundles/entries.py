@@ -59,7 +59,7 @@ _ARGPARSE_DESCRIPTION = r"""Parser\([^()]{0,200}?description=\(?\s*+["']++([^"\n
 class Entry(NamedTuple):
     """`name` is what `--entry` takes, and `usage` the arguments that follow `--`.
 
-    `is_implied`: it runs without `--entry`. `is_main`: it is the one to suggest unasked.
+    `is_implied`: it runs without `--entry`. `is_main`: it is the one to suggest by default.
     """
 
     name: str
@@ -226,7 +226,7 @@ def _needs_module(script: _Script, scripts: dict[str, _Script], calls: Sequence[
     if not script.is_python or "/" not in path:
         return False
     top, folder = path.partition("/")[0], path.rpartition("/")[0]
-    # An indented import may be one of two that are tried in turn.
+    # Skip indented imports, which may be alternatives in a `try`.
     imported = set(re.findall(r"(?m)^(?:from|import)[ \t]++(\.|\w++)", script.text))
     is_reachable = "sys.path" in script.text or f"{folder}/{top}.py" in scripts
     is_main = _file_name(path) == "__main__.py"

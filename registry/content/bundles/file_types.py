@@ -29,7 +29,7 @@ def has_doc_name(path: str) -> bool:
 
 
 def is_doc(file: File) -> bool:
-    """Say whether a file is documentation, and nothing that a runner would start."""
+    """Say whether a file is documentation, and not something that could be run."""
     return has_doc_name(file.path) and not (file.executable or _could_be_script(file))
 
 

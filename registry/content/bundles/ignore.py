@@ -77,7 +77,7 @@ class IgnoreRules:
 
 
 def kept_by(ignore_file: bytes) -> Callable[[str], bool]:
-    """Return the test of whether a `!` line asks for a file itself, and not just its folder."""
+    """Return a function that says whether a `!` line names a file itself, not just its folder."""
     rules = IgnoreRules(ignore_file)
     return lambda path: rules.excludes(path, is_folder=False) is False
 

@@ -1,7 +1,7 @@
 """What a bundle's scripts import from outside it and outside their standard library.
 
 Scripts are scanned and never parsed or run, so an import that is computed is missed. Tests are
-left out: their runner provides what they import.
+left out: the test framework provides what they import.
 """
 
 import re

@@ -274,7 +274,9 @@ def _strong_hashes(hashes: Mapping[str, str]) -> list[str]:
 
 
 def _origins(file: File, name: str, version: str, urls: list[str]) -> str | None:
-    """Return the downloads' hosts, or the whole address of one that is named for something else."""
+    """Return where a package is downloaded from: the host, or the whole address if the file is not
+    named after this package and version.
+    """
     stem = normal_name("python", f"{name}-{version}-")
 
     def origin(url: str) -> str:

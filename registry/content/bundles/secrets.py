@@ -48,7 +48,7 @@ _FORMATS = (
     ),
 )
 _PATTERNS = tuple(
-    # A start in the middle of a word is chance, except after an escape such as `\n`.
+    # A prefix in the middle of a word is a coincidence, except after an escape such as `\n`.
     (kind, re.compile(rb"%s(?:(?<![A-Za-z0-9]%s)|(?<=\\[nrt]%s))%s" % (*[re.escape(at)] * 3, rest)))
     for kind, at, rest in _FORMATS
 )
@@ -71,7 +71,7 @@ def refuse_secrets(
 ) -> None:
     """Refuse a bundle with a likely secret whose id is not among the accepted false alarms.
 
-    A `.env*` among the `git_ignored` paths is one, whatever it holds.
+    A `.env*` file among the `git_ignored` paths counts as a secret, whatever it holds.
     """
     allowed = {identifier.strip().lower() for identifier in accepted}
     found = chain(_ignored_env_files(bundle, set(git_ignored)), _findings(bundle))

@@ -23,16 +23,16 @@ _MIN_SHARED = {"content": 0.6, "description": 0.7}
 
 
 class Sketch(NamedTuple):
-    """The lowest hashes of the first entry's runs of three words, and of the description's words.
+    """MinHash samples of the first entry's three-word sequences and of the description's words.
 
-    A bundle with no entry, or a very short one, is known by its docs too.
+    For a bundle with no entry, or a very short one, the docs are sampled too.
     """
 
     content: Sequence[int]
     description: Sequence[int]
 
     def keys(self) -> list[str]:
-        """Return search words, of which sketches that are alike very likely share one."""
+        """Return index keys. Two similar sketches very likely share at least one."""
         pairs = (
             pair
             for hashes in self

@@ -1,4 +1,4 @@
-"""Where a version came from, by its publisher's word. It is outside the digest, and unverified."""
+"""Where a version came from, as its publisher claims. It is outside the digest, and unverified."""
 
 import re
 from typing import NamedTuple

@@ -48,7 +48,8 @@ def item_to_sign(
     item, record = log.item_for(name, digest, newest), log.record(name)
     base = read_intact(read, item.base) if item.base else None
     item = item._replace(base=base.digest if base else None)
-    # Signatures add up only on equal items, so join those given while this content was the newest.
+    # Signatures add up only on equal items. If others signed this content while it was the newest,
+    # sign the same item as they did.
     begun = item._replace(current=True)
     if newest != record.current and record.signatures_on(begun, now):
         return begun, base

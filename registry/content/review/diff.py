@@ -268,7 +268,7 @@ def compare_file(
 
 
 def find_hunks(old: bytes, new: bytes, budget: DiffBudget) -> list[Hunk]:
-    """Compare line by line. What is too costly to match is blocks as removed and added whole."""
+    """Compare line by line. A range too costly to match is shown as removed and added whole."""
     hunks: list[Hunk] = []
     old_line = new_line = 1
     start = (1, 1)

@@ -14,7 +14,7 @@ from registry.core.verdict import Reason, approval_status
 
 
 class Report(NamedTuple):
-    """One token's word on what a pending version's checks gave. No verdict reads it."""
+    """One token's unverified report of a pending version's health checks. No verdict reads it."""
 
     reported_by: str
     reported_at: str

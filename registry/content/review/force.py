@@ -17,7 +17,7 @@ IN_FORCE, PENDING = "in force", "pending"
 
 
 def force_of(log: Log, statement: Statement, now: float) -> list[str]:
-    """Return a word for each item of an approval or a refusal, and one for any other entry."""
+    """Return the status of each item of an approval or a refusal, or one for any other entry."""
     body, seq, trust = statement.body, statement.seq, log.trust
     if isinstance(body, Approve):
         return [_of_signature(log, item, seq, now) for item in body.items]
@@ -36,7 +36,7 @@ def force_of(log: Log, statement: Statement, now: float) -> list[str]:
 
 
 def summarise(words: list[str]) -> str:
-    """Return one word for a whole entry."""
+    """Return one status for a whole entry."""
     if len(set(words)) == 1:
         return words[0]
     return f"partly {next((each for each in (IN_FORCE, PENDING) if each in words), 'replaced')}"

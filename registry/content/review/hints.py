@@ -45,7 +45,7 @@ _TEXTS: dict[HintKind, str] = {
     "subprocess": "starts another program",
     "unpinned_packages": "installs packages without an exact version",
     "unlocked_packages": "names packages without a lock, so an approval does not cover them",
-    "script_unlocked": "names packages without a lock, so runners refuse it even when approved",
+    "script_unlocked": "names packages without a lock, so clients refuse it even when approved",
     "dynamic_code": "runs code that is built or fetched at run time",
     "callers_file": "uses a file of the caller's folder, not the bundle's file of that name",
     "hidden_characters": "holds hidden characters",

@@ -11,8 +11,8 @@ from registry.core.names import short
 class Origin(NamedTuple):
     """`digest` is that of an approved bundle, or None for one in this batch.
 
-    With `replaces_diff` the file's lines may be folded away. Bytes that were approved as notes are
-    new as a script, so that takes the same extension and mode.
+    With `replaces_diff` the file's lines may be folded away. That needs the same extension and
+    mode, since bytes approved as a doc have not been reviewed as a script.
     """
 
     name: str
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
 
 
 def change_key(change: FileChange) -> str:
-    """Return what two changes share if to read one is to read the other."""
+    """Return a key that is equal for two changes if reviewing one also reviews the other."""
     sides = (f"{side.mode}{side.digest[7:39]}" if side else "" for side in (change.old, change.new))
     return "-".join([*sides, suffix_of(change.path)])
 

@@ -72,7 +72,7 @@ class Credential(NamedTuple):
 class Effects(NamedTuple):
     """What a trust change would do. `signed` have signed already, out of `needed` people.
 
-    The log does not know of `credentials`: those are the server's word.
+    The log does not know of `credentials`: those come from the server, unverified.
     """
 
     id: str
@@ -207,7 +207,7 @@ def parse_lifetime(text: str) -> int | None:
         return None
     if seconds := parse_duration(text):
         return seconds
-    raise InputError("An approval cannot last no time at all.", code="bad_time")
+    raise InputError("An approval's lifetime must be more than zero.", code="bad_time")
 
 
 def set_rule(trust: Trust, prefix: str, **settings: Any) -> SetPolicy:
@@ -222,7 +222,7 @@ def set_rule(trust: Trust, prefix: str, **settings: Any) -> SetPolicy:
 
 
 def _tightened(rule: Rule, old: Rule, new: Rule) -> Rule:
-    """Pass each stricter setting on to a rule below, if that had only copied the old value."""
+    """Copy each stricter setting to a rule for a longer prefix, if that still has the old value."""
     is_stricter = {
         "quorum": new.quorum > old.quorum,
         "approvers": new.approvers is not None and all(map(old.admits, new.approvers)),
@@ -342,7 +342,7 @@ def _warnings(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
     if after.policy.governing_rule.require_uv > before.policy.governing_rule.require_uv:
         yield (
             "From now on an SSH key signs trust changes only if it asks for a PIN or a "
-            "fingerprint. Unless enough governors have such a key or a passkey, this is for ever."
+            "fingerprint. Unless enough governors have such a key or a passkey, this is final."
         )
     if is_own_marking(change):
         yield (
@@ -351,7 +351,7 @@ def _warnings(log: Log, change: TrustChange, after: Trust) -> Iterator[str]:
         )
     if len(after.eligible(after.policy.governing_rule)) < after.policy.governing_rule.quorum:
         yield (
-            "After this, too few governors can sign. The only way on is `registry reset-trust`, "
+            "After this, too few governors can sign. The only remedy is `registry reset-trust`, "
             "with a new pin and new approvals."
         )
     if lapsing := sorted(_losing_signatures(log, after)):

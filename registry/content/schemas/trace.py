@@ -174,7 +174,7 @@ class Trace:
         return {
             "time": sum(each.total_seconds for each in deterministic) / total if total else None,
             "calls": sum(bool(each.step) for each in calls) / len(calls) if calls else None,
-            # Only providers charge, so the share of cost is all or nothing.
+            # Only providers charge, so this share is 1 if the run cost nothing and otherwise 0.
             "cost": None if cost is None else float(cost == 0),
         }
 

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 UTF8 = "utf-8"
-# The names of these two carry no byte order, because a byte order mark announced them.
+# These two names state no byte order, since the file's byte order mark gives it.
 MARKED_ENCODINGS = ("utf-16", "utf-32")
 
-# Left to choose among all that it knows, chardet misreads ordinary Western files.
+# chardet is limited to these. Given all its encodings, it misreads ordinary Western files.
 _WIDE_ENCODINGS = (*MARKED_ENCODINGS, "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-# The mark, or the NULs of an ASCII header, are at the start. Later text only dilutes them.
+# A byte order mark, or the NULs of wide ASCII text, show at the start. More only adds noise.
 _SAMPLE_BYTES = 32
 
 

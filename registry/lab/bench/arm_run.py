@@ -100,7 +100,7 @@ def _run_graph(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -
         run.update(attempts=_with_calls(run.state.trace.attempts, gateway.calls))
         if gateway.outage:
             harness.obstacles.append(Obstacle(UnreachableError.code, gateway.outage))
-    # Even a pass is set aside, or only an arm's failures would be tried again.
+    # An obstacle leaves even a pass unscored. Retrying only failures would favour the arm.
     if harness.obstacles and run.state.trace.outcome not in UNSCORED:
         run.update(outcome="harness_error", **harness.obstacles[0]._asdict())
     trace = run.state.trace
@@ -115,7 +115,7 @@ def _run_graph(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -
 
 
 def _with_calls(attempts: list[Attempt], calls: list[Attempt]) -> list[Attempt]:
-    """List an agent's calls to the registry before it, and take their time out of its own."""
+    """Put an agent's registry calls before its own attempt, and subtract their time from it."""
     merged, left = [], calls[: MAX_ATTEMPTS - len(attempts)]
     agents = [each for each in attempts if each.kind == "agent"]
     for attempt in attempts:

@@ -71,7 +71,7 @@ class Task(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """What keeps a coding task honest. `protected` is None where the task does not say.
+    """The rules against cheating in a coding task. `protected` is None where the task does not say.
 
     `hidden` is a folder, relative to the task's file, and `solution` a shell command.
     """

@@ -1,4 +1,4 @@
-"""A frozen cohort: its document, the order of its trials, and the lock file beside bench.toml."""
+"""A frozen cohort: its document, the order of its trials, and its lock file beside bench.toml."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ class Cohort(NamedTuple):
 
 
 class BenchLock(NamedTuple):
-    """The lock file. `salt` keys the digests of inputs and answers, and is never uploaded."""
+    """A benchmark's lock file. `salt` keys the digests of inputs and answers, and stays local."""
 
     cohort: str
     salt: bytes

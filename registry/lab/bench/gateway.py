@@ -37,7 +37,7 @@ MAX_CALLS = 1000
 
 _MAX_BODY_BYTES, _MAX_QUERY = 2**20, 1000
 _CLIENT_SECONDS = 30
-# A run's lookup is left out, since its check is listed by itself.
+# A run's lookup phase is left out, since the trace lists that request separately.
 _RUN_PHASES: tuple[Phase, ...] = ("verification", "health", "startup", "execution")
 _RUN_OUTCOMES: dict[str, Outcome] = {
     "succeeded": "succeeded",
@@ -79,7 +79,8 @@ class Gateway:
     def answer(self, method: str, target: str, body: bytes) -> Json | bytes:
         """Return the answer to a request, or raise its refusal."""
         url, api = urlsplit(target), self._session.api
-        # The registry would refuse a very long one as a proxy does, which looks like an outage.
+        # Cut long values: the registry would refuse them as a proxy does, which looks like an
+        # outage.
         query = {key: value[:_MAX_QUERY] for key, value in parse_qsl(url.query)}
         match method, unquote(url.path).split("/")[1:]:
             case "GET", ["v1", "status"]:
@@ -100,7 +101,7 @@ class Gateway:
             case "POST", ["v1", "receipts", "batch"]:
                 return {"results": list(map(self._receive, list_at(json_or_none(body), "items")))}
             case "POST", ["v1", "health"]:
-                # Passed on, an agent's word could stop the step for everyone.
+                # Never pass this on: an agent's false report could stop the step for everyone.
                 if text_at(report := json_or_none(body), "health") == "healthy":
                     self._healthy.add((text_at(report, "digest"), text_at(report, "fingerprint")))
                 return {}
@@ -140,11 +141,11 @@ class Gateway:
         return answer | ({"health": "healthy"} if (digest, fingerprint) in self._healthy else {})
 
     def _receive(self, receipt: Any) -> str:
-        """Note a run, and pass its receipt on. It is the agent's word, so nothing is assumed."""
+        """Note a run, and pass its receipt on. The agent sent it, so every field is untrusted."""
         name, outcome = text_at(receipt, "name"), _RUN_OUTCOMES.get(text_at(receipt, "outcome"))
         if not outcome or name not in self._steps or at(receipt, "digest") != self._steps[name]:
             return "stored"
-        # A runner that got no answer in time sends a receipt again with its next.
+        # A client that got no answer in time sends the same receipt again with its next one.
         if (identity := text_at(receipt, "id")) in self._received:
             return "duplicate"
         self._received.add(identity)
@@ -171,7 +172,7 @@ class Gateway:
 
 
 class _Server(ThreadingHTTPServer):
-    # Closing then waits for the last receipt, which the agent need not have waited for.
+    # So that closing waits for the last receipt, which may arrive after the agent has exited.
     daemon_threads = False
 
     def __init__(self, gateway: Gateway) -> None:
@@ -215,4 +216,4 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def log_message(self, *_: object) -> None:
-        """The trace is the log."""
+        """Log nothing: the trace records each call."""

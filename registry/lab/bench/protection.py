@@ -62,7 +62,7 @@ class Protection:
         if self._before is None:
             return []
         for _ in self._files():
-            pass  # Walking opens the folders that the arm has closed.
+            pass  # The walk restores access to folders that the arm made unreadable.
         edits = edits_between(
             self._before, snapshot_files(self._workspace, ()), (), self._workspace
         )
@@ -83,7 +83,7 @@ class Protection:
         return self._is_allowed(path) or self._is_ignored(path)
 
     def _files(self) -> Iterator[str]:
-        """Yield all but folders. Those such as .venv are entered only where `protected` says."""
+        """Yield every path but folders. Enter ignored folders, such as .venv, only if protected."""
         built_in, folders = IgnoreRules(), [""]
         while folders:
             folder = folders.pop()

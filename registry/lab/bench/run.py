@@ -94,7 +94,7 @@ class CohortRunner:
         return progress
 
     def _recover(self) -> list[TrialProgress]:
-        """Clean up after earlier runners, deliver their pending records, then reconcile."""
+        """Clean up after earlier benchmark runs, deliver their pending records, then reconcile."""
         ledger, rows = self._ledger, self._ledger.rows()
         for row in rows:
             if ledger.is_alive(row.id) is False:

@@ -52,7 +52,7 @@ _RACY_SECONDS = 2
 
 @dataclass(frozen=True, eq=False)
 class _Cases:
-    """Parsed cases. Comparing by identity makes it a cache's key that costs nothing."""
+    """Parsed cases. They compare by identity, which makes them a cheap cache key."""
 
     by_id: Mapping[str, Case]
     tasks: tuple[Case, ...]

@@ -77,7 +77,7 @@ def require_answers_hidden(session: Session, snapshot: Snapshot) -> None:
     # An empty __init__.py gives nothing away.
     answers = tasks | {f.data for each in snapshot.hidden.values() for f in each if f.data.strip()}
     for case, start in snapshot.starts.items():
-        # Hidden tests may replace a file with the same bytes, so only the task's own file counts.
+        # Look only for the task's own file: a hidden test may equal the file that it replaces.
         _require_absent(snapshot, tasks, f"the workspace of {case}", start)
     for place, files in _readable_files(session, snapshot):
         _require_absent(snapshot, answers, place, files)

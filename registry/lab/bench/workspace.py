@@ -160,7 +160,10 @@ class RunContext:
 
     @cached_property
     def _view(self) -> View:
-        """Every arm is shown this package and its Python, so that only `steps` tells them apart."""
+        """Return the sandbox's view.
+
+        All arms see this package, so that they differ only in `steps`.
+        """
         python = [sys.executable, *site.getsitepackages(), site.getusersitepackages()]
         python += [
             f"{prefix}/{name}" for prefix in (sys.prefix, sys.base_prefix) for name in _PYTHON

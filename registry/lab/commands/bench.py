@@ -30,7 +30,7 @@ _NEXT_STEPS = {
     "start": "`registry bench run` starts {n}.",
     "resend": "`registry bench run`, on this machine, sends {n} again without running anything.",
     "retry": "`registry bench run` retries {n}, each as a new attempt.",
-    "wait": "Wait for {n}. If you know that the runner is gone: registry bench run --take-over",
+    "wait": "Wait for {n}. If you know that its process is gone: registry bench run --take-over",
     "decide": "Look at the real destinations of {n}, then: registry bench run --take-over",
     "refreeze": "Because of {n}, the cohort is invalid for good: registry bench freeze --new",
 }

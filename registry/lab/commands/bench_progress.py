@@ -35,7 +35,7 @@ class ProgressReporter:
         self._progress.update(self._task, advance=1, description=self._name + spent)
         line = f"[{self._done}/{self._total}] {record.case}, {record.arm}: {record.outcome}"
         if record.drift:
-            output.print_err(f"{line}, but this moved: {'; '.join(record.drift)}")
+            output.print_err(f"{line}, but this changed: {'; '.join(record.drift)}")
         elif record.outcome not in SCORED:
             output.print_err(f"{line}. {attempted.detail}")
         elif self._progress.disable:

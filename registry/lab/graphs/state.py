@@ -189,7 +189,11 @@ class GraphRun:
 
     @cached_property
     def _masks(self) -> dict[str, str]:
-        """Steps get nearly every variable, and a name does not tell whether its value is secret."""
+        """Map each variable's value to its mask.
+
+        All are masked, except paths that exist, since a name does not tell whether its value is
+        secret.
+        """
         names = {value.strip(): f"[{name}]" for name, value in self.env.items()}
         names |= dict.fromkeys(key_values(self._key_variables, self.env), REDACTED)
         values = key_values(self.env, self.env)

@@ -34,7 +34,7 @@ _CONNECT_SECONDS = 10.0
 _SHOULD_RETRY = {"true": True, "false": False}
 
 ANTHROPIC_URL = "https://api.anthropic.com"
-# Thinking counts against it. Much more could outlast a request that does not stream.
+# Thinking counts against this limit. With a much higher one, an unstreamed request may time out.
 DEFAULT_MAX_TOKENS = 16_000
 ANTHROPIC_VERSION = "2023-06-01"
 

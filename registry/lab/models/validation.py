@@ -53,7 +53,7 @@ def find_violation(value: Any, schema: Mapping[str, Any], seconds: float) -> str
             raise RegistryError(message, code="validator_failed") from None
         raise ContractTimedOutError(
             f"Checking a value against its schema took over {seconds:.1f} seconds.",
-            hint="Look for a pattern that repeats a repeat, or uniqueItems on many objects.",
+            hint="Look for a pattern with nested repeats, or uniqueItems on many objects.",
         ) from None
     _idle.append(child)
     if bad_schema:
@@ -63,7 +63,7 @@ def find_violation(value: Any, schema: Mapping[str, Any], seconds: float) -> str
 
 def serve() -> None:
     """Be the child: answer requests until the parent closes the pipe."""
-    _validate(None, {})  # Importing is not the schema's time.
+    _validate(None, {})  # Time spent importing does not count against the limit.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     while True:

@@ -34,7 +34,7 @@ def npm_options(bundle: Bundle, paths: Sequence[str], installer: Installer, cwd:
             ):
                 raise refused(
                     f"{file.path} takes packages from {url[:200]}, which this machine does not.",
-                    f"If you trust it, run here and on runners: npm config set {key} {url[:200]}",
+                    f"If you trust it, run on each client: npm config set {key} {url[:200]}",
                 )
     return options
 

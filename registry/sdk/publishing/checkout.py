@@ -43,7 +43,7 @@ _SHA256_DIGITS = 64
 _NEVER_A_BRANCH = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}|HEAD|refs/.*")
 _REF = re.compile(r"[^\s:*+^-][^\s:*]*")
 _PASSING = re.compile(
-    # Each has a space, so that no address or ref which Git quotes can match.
+    # Each phrase has a space, so that it cannot match an address or ref that Git quotes.
     r"(?i)resolve (host|proxy)|connect to|connection (refused|reset|closed)|timed out|empty reply"
     r"|error: (5\d\d|429)|early EOF|hung up|unexpected disconnect"
 )
@@ -122,7 +122,7 @@ class _Repository:
         is_sha256 = len(next(iter(refs.values()), ref)) == _SHA256_DIGITS
         kind = ["--object-format=sha256"] if is_sha256 else []
         self._require("init", "--quiet", "--bare", "--template=", *kind)
-        # As in `git clone --branch`, a branch goes before a tag. Nothing goes before a full id.
+        # As in `git clone --branch`, a branch wins over a tag. A full commit id wins over both.
         if f"refs/heads/{ref}" in refs and not _NEVER_A_BRANCH.fullmatch(ref):
             ref = f"refs/heads/{ref}"
         fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
@@ -148,7 +148,7 @@ class _Repository:
         for parent in {folder, *((folder / each.path).parent for each in stored)}:
             parent.mkdir(parents=True, exist_ok=True)
         for each in (each for each in stored if each.size > MAX_FILE_BYTES):
-            # No bundle can hold it, so its size is all that is needed to refuse one that tries.
+            # Too large for any bundle, so write an empty file of that size for the limit to refuse.
             with (folder / each.path).open("xb") as file:
                 file.truncate(each.size)
         links = []

@@ -22,7 +22,7 @@ from registry.errors import InputError
 
 _MAX_NAMED = 20
 _RULES_FILE = ".gitignore"
-# Only a pattern for everything in a folder matches this name.
+# A file name that only a pattern for everything in a folder would match.
 _ANY_NAME = "\x01"
 
 

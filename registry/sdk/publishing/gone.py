@@ -1,4 +1,4 @@
-"""The names that a folder or a repository once gave, and which of them it no longer has."""
+"""The names that were once synced from a folder or a repository, and which it no longer has."""
 
 import os
 from collections import defaultdict
@@ -14,7 +14,7 @@ from registry.sdk.publishing.sync import name_at
 
 
 class Given(NamedTuple):
-    """A version that a source once gave."""
+    """A version that was once published from a source."""
 
     name: str
     digest: str
@@ -49,10 +49,10 @@ def find_gone(session: Session, tree: BundleTree, given: list[Given], prefix: st
         if not any(_lacks(tree, each, prefix) for each in own.values()):
             continue
         versions = list(session.api.versions(name))
-        # A name belongs to the source that gave it last.
+        # A name belongs to the source that published it last.
         last = next((own.get(each["digest"]) for each in versions if each["source"]), None)
         if last and _lacks(tree, last, prefix):
-            # Revoking a name covers what is approved or newest, and not what was passed over.
+            # Only approved versions and the newest count, as when revoking a name.
             is_live = any(each["status"] == Reason.OK for each in versions)
             is_live |= versions[0]["status"] not in REVOKED_OR_REJECTED
             gone.append(Gone(name, last.path, is_live))
@@ -67,6 +67,6 @@ def _lacks(tree: BundleTree, given: Given, prefix: str) -> bool:
     # A loose script is still there, though this sync may not look for scripts.
     if is_unreadable or os.path.isfile(tree.root / path):  # noqa: PTH113
         return False
-    # A folder that is there may be another sync's, which has a root or a prefix of its own.
+    # A folder that still exists may belong to another sync, with its own root or prefix.
     is_ours = name_at(tree, path, prefix) == given.name
     return is_ours or not os.path.lexists(tree.root / path)

@@ -73,7 +73,10 @@ class Overlay:
         self.skipped.append(LeftOut(str(path), f"in the overlay, but {why}"))
 
     def add_locks(self, folder: Path, files: dict[str, bytes], *, keep: bool) -> None:
-        """Lay what locking made for a bundle. With `keep`, also save it in the overlay."""
+        """Add the files that locking made to a bundle.
+
+        With `keep`, also save them in the overlay.
+        """
         made = {folder / path: data for path, data in files.items()}
         for path, data in made.items():
             if obstacle := self._obstacle(path):
@@ -118,7 +121,9 @@ class Overlay:
         return {Path(file.path): file for file in local.bundle}
 
     def _offer(self, path: Path, file: File, record: _Record | None) -> None:
-        """Lay a file of the overlay, or leave it off to be made again, or note its refusal."""
+        """Apply one file of the overlay, or skip it to be locked again, or record why it is
+        refused.
+        """
         theirs = self._upstream_file(path)
         known = record or _record_by_content(path, file, theirs)
         is_current = _hash(theirs) in (known.upstream, _hash(file))

@@ -173,7 +173,7 @@ def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
 
 
 def _is_outranked(session: Session, name: str, source: Source) -> bool:
-    """A plain folder does not take the place of the commit that the same content came from."""
+    """Say whether the source is a plain folder and the stored one is a commit, which is kept."""
     stored = next(session.api.versions(name, 1))["source"] if source.is_folder else None
     return stored is not None and not Source(**stored).is_folder
 

@@ -96,7 +96,7 @@ def differences(bundle: Bundle, found: list[Entry]) -> list[Difference]:
     wanted = {file.path: file for file in bundle}
     result: list[Difference] = []
     for each in found:
-        # Taking it out makes a second file of that name, in another Unicode form, an extra one.
+        # `pop`, so that a second file of this name in another Unicode form counts as extra.
         if file := wanted.pop(each.path, None):
             result += _compare(file, each)
         elif not _is_generated(each):
@@ -145,7 +145,7 @@ def _compare(file: File, found: Entry) -> Iterator[Difference]:
     if found.special_kind:
         yield Difference(file.path, "changed", f"it is now {found.special_kind}")
         return
-    # With every line end doubled, it would still be shorter than this.
+    # Read enough for a copy in which every line end became CRLF.
     data = _read_start(found, 2 * len(file.data) + 1)
     if data != file.data:
         if data.replace(b"\r\n", b"\n") == file.data.replace(b"\r\n", b"\n"):

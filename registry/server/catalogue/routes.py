@@ -157,7 +157,7 @@ class HitOut(VersionOut):
 
 
 class Page_HitOut_(Page[HitOut]):  # noqa: N801 (generated clients know it by this name)
-    """`notice` says why matching by meaning, though it is set up, was not wholly in use."""
+    """`notice` says why matching by meaning, though configured, was not used for every version."""
 
     model_config = ConfigDict(title="Page[HitOut]")
 
@@ -230,9 +230,9 @@ def list_from_source(
 
 @content_router.get("/digests/{text}")
 def find_digest(context: TheContext, text: str) -> BundleOut:
-    """Give the one bundle whose digest starts with this."""
+    """Give the bundle whose digest starts with this, if there is exactly one."""
     if (digest := services.find_digest(context, text)) is None:
-        raise NotFoundError(f"No one bundle has the digest {text[:100]}.")
+        raise NotFoundError(f"No single bundle has the digest {text[:100]}.")
     return read_bundle(context, digest)
 
 

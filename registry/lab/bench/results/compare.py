@@ -72,7 +72,10 @@ def compare_arm(
 def describe_reuse(
     plan: Plan, candidate: str, sheets: Mapping[str, Sheet], trials: Sequence[Trial]
 ) -> Reuse | None:
-    """Split an arm's scored trials by whether its agent ran a step. Pass those of the sheets."""
+    """Split an arm's scored trials by whether its agent ran a step.
+
+    `sheets` must come from them.
+    """
     used, counts = Counter[str](), Counter[bool]()
     lifts: dict[bool, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     # A sheet has each case's repeats in the order of the trials.
@@ -203,8 +206,8 @@ def _pairs(
 def _estimate(pairs: _Pairs, cases: Iterable[str], measure: str) -> Estimate | None:
     chosen = [pairs[case] for case in cases if case in pairs]
     known = [(old, new) for old, new in chosen if old is not None and new is not None]
-    # A task without a linter has no code quality on any arm, and leaving it out favours neither.
-    # A gap on one side may be a crash, and a composite stands for every case.
+    # A case with no score on either arm, such as code quality without a linter, can be left out
+    # fairly. A score missing on one arm may hide a crash, and a composite needs every case.
     gaps_allowed = 0 if measure == "composite" else chosen.count((None, None))
     if not known or len(chosen) - len(known) > gaps_allowed:
         return None

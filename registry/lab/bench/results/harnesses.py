@@ -26,8 +26,8 @@ _RESULT = "result.json"
 _HEADER, _SUMMARIES, _REDUCTIONS = "header.json", "summaries.json", "reductions.json"
 _GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 _MEAN = "mean"
-# How the names of failures begin that are not the agent's. Some are LiteLLM's, which Harbor lets
-# through. They decide only in jobs from before Harbor wrote `reward_valid`.
+# Prefixes of the exception names for failures that are not the agent's fault. Some are LiteLLM's,
+# which Harbor passes on. They are used only for jobs without `reward_valid`.
 _PROVIDER_ERRORS = (
     *("Api", "API", "UnknownApi", "AgentAuthentication", "Authentication", "PermissionDenied"),
     *("ModelNotFound", "NotFound", "Network", "RateLimit", "InternalServer", "ServiceUnavailable"),
@@ -89,7 +89,7 @@ def _harbor_trials(job: Path) -> Iterator[Result]:
 
 
 def _harbor_outcome(trial: Any, rewards: dict[str, Any]) -> str:
-    """A trial is verified even if its provider failed, so a reward alone is no score."""
+    """Return a trial's outcome. Harbor gives a reward even when the provider failed."""
     parts = (trial, *list_at(trial, "step_results"))
     errors = [text_at(part, "exception_info", "exception_type") for part in parts]
     by_provider = any(name == "Timeout" or name.startswith(_PROVIDER_ERRORS) for name in errors)
@@ -136,7 +136,8 @@ def _inspect_run(path: Path, log: Any) -> ForeignRun:
     reducers = [*map(str, list_at(log, "eval", "config", "epochs_reducer"))] or [_MEAN]
     if reducers == [_MEAN]:
         return ForeignRun(results)
-    # The best of five is not the best of three. These three do not depend on the number.
+    # Most reducers depend on the number of epochs: the best of five beats the best of three. These
+    # three do not.
     unbiased, epochs = (_MEAN, "pass_at_", "pass_k_"), at(log, "eval", "config", "epochs")
     names = (name if name.startswith(unbiased) else f"{name} of {epochs}" for name in reducers)
     return ForeignRun(list(_reduced(path, log, reducers, results)), " and ".join(sorted(names)))
@@ -176,7 +177,7 @@ def _reduced(path: Path, log: Any, reducers: list[str], results: list[Result]) -
         for sample in list_at(reduction, "samples"):
             case = str(at(sample, "sample_id"))
             for name, value in _named_scores(text_at(reduction, "scorer"), sample).items():
-                # Inspect leaves failed epochs out, which would count against a case's best.
+                # Inspect drops failed epochs, which lowers a case's best, so leave it unscored.
                 is_whole = all(name in scores for _, _, scores in epochs.get(case, ()))
                 reduced[case][name + suffix] = value if is_whole else None
     for case, [(place, cells, _), *_] in epochs.items():

@@ -162,7 +162,7 @@ def _outcome_of(row: Row) -> str | None:
 def _with_known_outcomes(
     rows: Sequence[Row], scores: Sequence[float | None], notes: list[str]
 ) -> list[Row]:
-    """Take a chosen column in other words: a score stands, and a row without is unscored."""
+    """Handle outcome words that we do not know: a row counts by its score, or else as unscored."""
     foreign, known = set(), []
     for row, score in zip(rows, scores, strict=True):
         if _outcome_of(row) is None:

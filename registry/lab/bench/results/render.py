@@ -157,7 +157,8 @@ def _without_empty_columns(table: _Grid) -> _Grid:
 
 def _escape_markdown(text: str) -> str:
     text = re.sub(r"[\\`*\[\]<>|&~#$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", escape_hidden(text))
-    # A backslash does not stop a forge from linking an address or a mention, and a comment does.
+    # On GitHub, a backslash does not stop an address or a mention from linking. An HTML comment
+    # does.
     return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", r"\g<0><!---->", text)
 
 

@@ -75,7 +75,7 @@ def estimate(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
 
 
 def holm(family: Mapping[str, Estimate | None]) -> dict[str, Estimate | None]:
-    """Correct for testing all of these, so that any of them stands out by chance once in twenty."""
+    """Apply Holm's correction, so that the chance of any false positive among these is 5%."""
     tested = {name: each for name, each in family.items() if each}
     corrected, highest = dict(family), 0.0
     for rank, name in enumerate(sorted(tested, key=lambda name: _deciding_p(tested[name]))):

@@ -106,7 +106,7 @@ def exit_failure(outcome: Outcome, detail: str = "") -> Failure:
 
 def obstacle_of(denied: Iterable[str], outputs: Sequence[str] = ()) -> Obstacle | None:
     """Judge by the names of the denied tools, and by the output of each shell command."""
-    # One command may fail so by the agent's doing, or only print these words.
+    # Require this of every command: a single one may be the agent's doing, or just print the text.
     if outputs and all(_BUBBLEWRAP.match(output) for output in outputs):
         cause = " ".join(outputs[0].split())[:300]
         return Obstacle("sandbox_failed", f"The agent's own sandbox cannot start ({cause}).")

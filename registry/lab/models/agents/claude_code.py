@@ -38,7 +38,7 @@ from registry.runner.process import Outcome
 
 _USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 _EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
-# None can do more than Bash, and a trial in which one is denied gets no score.
+# Allow all of these: none can do more than Bash, and a denied tool leaves a trial unscored.
 _TRIAL_TOOLS = (*_EDIT_TOOLS, "Read", "Glob", "Grep", "Skill", "Agent", "WebFetch", "WebSearch")
 _STATE = ".claude.json"
 

@@ -165,7 +165,7 @@ def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure:
         statuses = (status for status in range(400, 505) if status % 256 == outcome.exit_code)
         return provider_failure(next(statuses, None), message)
     retries = _RETRYING.findall(outcome.stderr.decode(errors="replace"))
-    # The two streams have no common order, so retries are the cause only if nothing ever came.
+    # Stdout and stderr cannot be put in order, so blame retries only if there was no output at all.
     if retries and not of_type(events, "tool_use") and not _final_text(events):
         return classify_error(retries[-1])
     return exit_failure(outcome, message)

@@ -69,7 +69,7 @@ def remove_new_keys(
         if file.stat().st_nlink == 1:
             replace_seen(file, data, seen=seen)
         else:
-            # Its other name may be the user's own key file, which must keep the key.
+            # Replace the file, since it may be a hard link to the user's own key file.
             replace_seen(file, None, seen=seen)
             replace_seen(file, data, seen=None, mode=stat.S_IMODE(after[path].mode))
     return leaks
