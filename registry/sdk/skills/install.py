@@ -26,6 +26,7 @@ from registry.core.names import Reference
 from registry.core.times import format_time
 from registry.core.verdict import Decision, Reason
 from registry.errors import ConflictError, InputError, RegistryError
+from registry.runner.cleanup import remove_folder
 from registry.sdk.skills.differences import (
     Entry,
     clear_bytecode,
@@ -255,7 +256,7 @@ def _replace(target: Path, bundle: Bundle, is_edited: Callable[[list[Entry]], bo
         return staged if holds_edits else None
     finally:
         if not holds_edits:
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove_folder(scratch)
 
 
 def _scratch_beside(folder: Path) -> Path:
@@ -289,7 +290,7 @@ def _keep(session: Session, old: Path) -> Path:
         # An agent's sandbox keeps the home read-only, and a repair must still work there.
         (old.parent / ".gitignore").write_text("*\n")
         return old
-    shutil.rmtree(old.parent, ignore_errors=True)
+    remove_folder(old.parent)
     return kept
 
 
