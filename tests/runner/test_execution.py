@@ -9,7 +9,7 @@ import pytest
 from registry.errors import RegistryError
 from registry.runner.environment import fingerprint
 from tests.support.programs import ROOT, require
-from tests.support.steps import program_of, run_step, step_env, wait_until
+from tests.support.steps import is_over, program_of, run_step, step_env, wait_until
 
 RUNNER = """
 import os, sys
@@ -28,11 +28,6 @@ print(os.getpid(), __file__, flush=True)
 for _ in range(600):  # Python handles a signal that comes just before a sleep only after it.
     time.sleep(0.1)
 """
-
-
-def is_over(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(int(pid))], capture_output=True).stdout
-    return state.strip()[:1] in (b"", b"Z")
 
 
 def start_runner(cwd, step="", **options):

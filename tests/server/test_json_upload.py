@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import subprocess
 import tarfile
 from contextlib import closing
 
@@ -116,3 +117,11 @@ def test_an_exact_archive_is_held_to_a_bundles_rules(name, kind, size, code):
     with pytest.raises(InputError) as refusal:
         read_archive(io.BytesIO(member.tobuf() + bytes(size + 2048)), exact=True)
     assert refusal.value.code == code
+
+
+def test_an_exact_archive_may_be_made_from_the_current_folder(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/.DS_Store").write_text("kept")
+    archive = subprocess.check_output(["tar", "-czf", "-", "-C", tmp_path, "."])
+    bundle = read_archive(io.BytesIO(archive), exact=True)
+    assert list(bundle) == [File("a/.DS_Store", b"kept")]

@@ -1,6 +1,7 @@
 """Builds programs in memory and runs them through the real engine."""
 
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -27,6 +28,11 @@ def run_step(program, cwd, *args, entry=None, env=None, stdin=b"", **options):
     chosen = choose_entry(program.bundle, program.step, entry)
     env = step_env(**env or {})
     return execute(program, chosen, args, cwd=cwd, env=env, streams=Captured(stdin), **options)
+
+
+def is_over(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(int(pid))], capture_output=True).stdout
+    return state.strip()[:1] in (b"", b"Z")
 
 
 def wait_until(condition):

@@ -106,7 +106,7 @@ def _read_as_listed(archive: Archive) -> Bundle:
     members = list(islice(archive.members(), MAX_ENTRIES + 1))
     if len(members) > MAX_ENTRIES:
         raise TooLargeError(f"The archive has over {MAX_ENTRIES:,} files and folders.")
-    files = [each for each in members if each.kind != "folder"]
+    files = [m._replace(name=m.name.removeprefix("./")) for m in members if m.kind != "folder"]
     if any(each.kind not in ("file", "apple double") for each in files):
         raise _bad_archive("an exact one holds only regular files and folders")
     # A listing checks every path and limit, before anything is unpacked.
