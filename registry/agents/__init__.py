@@ -1,1 +1,1 @@
-"""Living inside a coding agent: hooks, their set-up, and the MCP server."""
+"""Integration with coding agents: hooks, their set-up, and the MCP server."""

@@ -37,7 +37,7 @@ class Cache:
         except OSError:
             return _download(path, digest, api, fetch)
         if digest_of(data) != digest:
-            # Refusing once, rather than quietly fetching again, lets someone see that it happened.
+            # Refuse once instead of quietly fetching again, so that someone notices the tampering.
             with suppress(OSError):
                 path.unlink()
             raise CorruptError(

@@ -71,7 +71,7 @@ class Wait(NamedTuple):
 
 
 class Connection:
-    """Any failure raises OSError or ValueError, after which it is only good for closing."""
+    """One connection. Any failure raises OSError or ValueError, and it must then be closed."""
 
     def __init__(self, host: str, port: int, timeout: float) -> None:
         # As bytes, an ASCII name needs no IDNA codec.
@@ -89,8 +89,8 @@ class Connection:
     def is_usable(self) -> bool:
         """Say whether this idle connection can take a request.
 
-        Whatever has arrived on it, such as its end or a 408, answers nothing. After a fork, two
-        processes would read each other's answers.
+        It cannot if anything has arrived on it, such as a close or a 408, since no request asked
+        for that. Nor can it after a fork, when two processes would read each other's answers.
         """
         is_recent = 0 <= time.time() - self._used_at < _MAX_IDLE_SECONDS
         return is_recent and self._pid == os.getpid() and not self._poll(select.POLLIN, 0)
@@ -112,7 +112,7 @@ class Connection:
         self._not_ready = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
     def exchange(self, request: bytes, wait: Wait, *, head_only: bool = False) -> Response:
-        """Send a request and read its answer at once, since a proxy may refuse a body part-way."""
+        """Send a request while reading its answer, since a proxy may refuse a body part-way."""
         answer, size, unsent = _Answer(), 0, self._send(memoryview(request))
         while not (answer.status if head_only else answer.is_complete):
             try:
@@ -161,7 +161,7 @@ class Connection:
 
 
 def redirect_target(location: str) -> str:
-    """Quote where a redirect leads. A sign-in page's query can hold a secret, and is left out."""
+    """Quote a redirect's target without its query, which on a sign-in page can hold a secret."""
     return repr(location.partition("?")[0][:200])
 
 

@@ -85,7 +85,8 @@ class Endpoints:
         return self._list("/v1/sources", url=url)
 
     def purge(self, digests: Collection[str], reason: str) -> Json:
-        # A second purge finds no files, and so could not say which of them other bundles keep.
+        # Never retried: a second purge finds no files, so it cannot list those that other bundles
+        # keep.
         body = {"digests": sorted(digests), "reason": reason}
         return self._http.post("/v1/purges", body)
 
@@ -109,7 +110,10 @@ class Endpoints:
     def refuse(
         self, refs: Sequence[str], reason: str, label: str = "revoked", shown: Sequence[Json] = ()
     ) -> Json:
-        """Revoke or reject. `shown` is what an `impact` `covered`, and must still hold."""
+        """Revoke or reject.
+
+        `shown` is `covered` from `impact`: if that has changed, the call fails.
+        """
         body = {"refs": refs, "reason": reason, "label": label}
         return self._http.post_idempotent(
             "/v1/refusals", body | ({"shown": shown} if shown else {})

@@ -45,7 +45,8 @@ def ask_git(folder: Path, *args: str) -> bytes | None:
 def staged_otherwise(folder: Path) -> list[str]:
     """List a folder's files whose staged change is not what is on disk.
 
-    Unlike the rest, this is about the caller's repository, and the index of the commit under way.
+    Unlike the other functions here, it uses the caller's repository, and the index of the commit in
+    progress.
     """
     args = ("status", "--porcelain", "-z", "--no-renames", "-uno", "--", os.path.realpath(folder))
     status = _query(Path(), ("--no-optional-locks", *args), os.environ) or b""

@@ -81,7 +81,7 @@ class HttpApi:
             raise RegistryError(
                 f"{error.message} {request.method} {request.target} may have taken effect.",
                 code="outcome_unknown",
-                hint="Look at whether it did, since a second request would count too. "
+                hint="Find out whether it did, since a second request would count too. "
                 "An admin sees every change with `registry activity`.",
             ) from error
 
@@ -98,7 +98,7 @@ class HttpApi:
         if lost is None:
             raise refusal
         message = f"{lost.message} The request may have taken effect."
-        hint = "Once the server answers, look at whether it did."
+        hint = "Once the server answers, find out whether it did."
         raise UnreachableError(message, hint=hint, outcome="unknown") from lost
 
     def _answer(self, response: Response, also: Collection[int] = ()) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class HttpApi:
         raise self._error(response)
 
     def _error(self, response: Response) -> RegistryError:
-        # An error of the server's own, such as a crash, can come after it has committed.
+        # A server error, such as a crash, can come after the write was committed.
         fault = NoAnswerError if response.status == 500 else UnreachableError
         return error_in(response, self.url, "registry", otherwise=fault)
 
@@ -130,7 +130,7 @@ def error_in(
     if text_in(problem, "code"):
         return error_from(problem | {"status": status}, otherwise)
     if status == 413:
-        return TooLargeError(f"A proxy before {url} refuses a body this large.")
+        return TooLargeError(f"A proxy in front of {url} refuses a body this large.")
     # A proxy that lost the server, or gave up waiting, cannot know what the server did.
     kind = UnreachableError if 300 <= status < 500 else NoAnswerError
     message = f"{url} answered with HTTP {status}, and not as a {server} does."

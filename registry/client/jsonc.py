@@ -36,7 +36,10 @@ def comments(text: str) -> list[str]:
 
 
 def insert(text: str, keys: Keys, value: Any) -> str:
-    """Add a last member to an object, or for an index to an array. The text must be valid."""
+    """Append a member to an object, or to an array if the key is an index.
+
+    The text must be valid.
+    """
     bare = without_comments(text)
     opening = _find(bare, keys[:-1])
     items, closing = _items(bare, opening)

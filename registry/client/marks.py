@@ -26,7 +26,7 @@ def read_unmarked(path: Path) -> bytes | None:
 
 
 def mark_outdated(path: Path) -> None:
-    """See that `read_unmarked` never gives this content again, or raise."""
+    """Make sure that `read_unmarked` never returns this content again, or raise."""
     if (data := read_unmarked(path)) is None:
         return
     marks: tuple[Callable[[], None], ...] = (
@@ -43,7 +43,7 @@ def mark_outdated(path: Path) -> None:
 
 
 def require_markable(path: Path) -> None:
-    """Refuse a stored file if we could write nowhere, and so could not have marked it outdated."""
+    """Refuse to trust a stored file if nothing is writable, since it could not have been marked."""
     if not any(os.access(each, os.W_OK) for each in (path.parent, path, _temporary_folder())):
         raise _unmarkable(path)
 
@@ -55,7 +55,7 @@ def _mark_of(path: Path, data: bytes) -> Path:
 
 
 def _temporary_folder() -> Path:
-    # `tempfile` chooses by what it can write to at the moment, and so could miss an earlier mark.
+    # `tempfile` picks whichever folder is writable at the moment, and so could miss a mark.
     return Path(os.environ.get("TMPDIR") or "/tmp")
 
 

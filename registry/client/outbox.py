@@ -24,7 +24,8 @@ from registry.errors import ForbiddenError, RegistryError
 
 #: How many queued receipts go with a new one. A small batch keeps the request quick.
 _BATCH_SIZE = 25
-#: A run waits three times its lookup time for the server to take a receipt, within these seconds.
+# A run waits for the server to take its receipt for three times as long as its lookup took, kept
+# within these bounds in seconds.
 SEND_TIMEOUT = (0.25, 2.0)
 _NO_SCOPE = "The registry has no receipt of this, since the token lacks the `report` scope."
 
@@ -90,7 +91,7 @@ def _discard(*paths: Path) -> None:
 
 
 def _queue_cut_off(settings: Settings) -> None:
-    """Move the receipts that dead processes left to the outbox."""
+    """Move to the outbox the receipts that were left by processes which died during a run."""
     for path in _running_folder(settings).glob("[0-9]*"):
         with suppress(OSError), locked(path, shared=True, wait=False) as is_abandoned:
             if is_abandoned:
@@ -120,14 +121,14 @@ def _forbidden_marker(settings: Settings) -> Path:
 
 
 def _send_or_queue(session: Session, receipt: Receipt) -> str | None:
-    """Send a receipt with some queued ones, and return its result. If none comes, queue it."""
+    """Send a receipt with some queued ones, and return its result. Queue it if no answer comes."""
     settings, api = session.settings, session.api
     finished = threading.Event()
     results: list[str] = []
     timeout = min(max(3 * receipt.seconds.lookup, SEND_TIMEOUT[0]), SEND_TIMEOUT[1])
 
     def send() -> None:
-        # No receipt is worth a traceback after the step's output.
+        # Failing to send a receipt must not end a finished run with a traceback.
         with suppress(Exception):
             backlog = _of_this_token(settings, _outbox(settings))[:_BATCH_SIZE]
             results.extend(_send_batch(settings, api, backlog, [receipt.to_json()]) or ())
@@ -150,7 +151,7 @@ def _queue(settings: Settings, receipt: Receipt) -> None:
         return
     key = receipt.id
     if receipt.outcome in SIGHTINGS:
-        # A hook repeats itself, so only its latest of a kind waits.
+        # A hook reports the same decision again and again, so only the latest is queued.
         key = _tag(receipt.name, receipt.digest, receipt.outcome, receipt.reason, receipt.entry)
     ending = f"-{key}.{_tag(settings.token)}"
     with suppress(OSError):
@@ -191,7 +192,7 @@ def _outbox(settings: Settings) -> list[Path]:
 
 
 def _of_this_token(settings: Settings, queued: list[Path]) -> list[Path]:
-    """Select the receipts queued under this token or none, since the server shows the sender."""
+    """Select the receipts queued under this token or none, since the server records the sender."""
     tags = tuple(_tag(token) for token in (settings.token, None))
     return [path for path in queued if path.name.endswith(tags)]
 

@@ -26,7 +26,7 @@ def proxy_for(url: str) -> str | None:
 def describe_route(url: str, proxy: str | None) -> str:
     """Name a server and the way to it, for an error."""
     if proxy:
-        # Whatever comes before an @ is a password.
+        # Leave out what comes before an @, which may hold a password.
         return f"{url} through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}"
     host = urlsplit(url).hostname or ""
     would_apply = url.startswith("http:") and not (is_loopback(url) or _is_exempt(host))

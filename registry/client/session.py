@@ -25,7 +25,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._use(HttpTransport(settings.url))
-        #: `under` sets these two.
+        # Both are set by `Session.under`.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
         self.cache = Cache(settings.home.cache / "content")

@@ -42,7 +42,8 @@ class Settings(NamedTuple):
     token: str | None
     pins: Mapping[str, str]
     home: Home
-    #: The token, unless it is the saved one. No other may go to a runner service.
+    # The token from an argument or the environment. A saved token is only for its registry, so this
+    # is the only one that a runner service may get.
     given_token: str | None = None
 
     def __repr__(self) -> str:
@@ -170,7 +171,8 @@ def save(
     try:
         make_folders(path.parent)
         if token and path.is_symlink():
-            # What a link leads to is often committed, so a token goes in a copy in its place.
+            # A symlink's target is often in a dotfiles repository. Replace the link with a private
+            # copy, so that the token is not committed.
             write_atomically(path, data, durable=True)
             return
         if token and seen is not None:
@@ -181,7 +183,7 @@ def save(
 
 
 def save_pin_if_none(home: Home, url: str, pin: str) -> bool:
-    """Give a URL the pin of a genesis that this home has just made. A saved pin never changes."""
+    """Save the pin of a genesis that this client has just signed, unless the URL has a pin."""
     if read_saved(home).of(url).pin is not None:
         return False
     save(home, url, pin=pin)

@@ -81,7 +81,7 @@ class SettingsFile:
             self._accept(jsonc.delete(self.text or "", keys), expected, keys)
             return
         text = toml_edit.delete(self.text or "", list(map(str, keys)))
-        # A table with no header of its own goes with its last key.
+        # In TOML, a table with no header of its own disappears when its last key is deleted.
         found, above = self._parse(text), keys[:-1]
         while above and _at(expected, above) == {} and _at(found, above) is None:
             del _at(expected, above[:-1])[above[-1]]
@@ -129,7 +129,7 @@ def _at(value: Any, keys: jsonc.Keys) -> Any:
 
 
 def _exact(values: Any) -> str:
-    """Unlike `==`, this tells 1 from true, and finds a NaN equal to itself."""
+    """Return a form for exact comparison, in which 1 differs from true and NaN equals NaN."""
     return json.dumps(values, sort_keys=True, default=repr)
 
 

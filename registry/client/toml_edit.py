@@ -39,7 +39,7 @@ def comments(text: str) -> list[str]:
 
 
 def with_one_line_tables(text: str) -> str:
-    """Spell TOML 1.1's inline tables of several lines as tomllib reads them. Lines keep count."""
+    """Put TOML 1.1's multi-line inline tables on one line, for tomllib. Line numbers are kept."""
     bare, parts, opened, held = _outline(text), list(text), [], 0
     for found in re.finditer(r"[\[\]{}\n]|,(?=\s*})", bare):
         mark, at = found[0], found.start()
@@ -71,7 +71,7 @@ def put(text: str, keys: Sequence[str], value: Any) -> str:
     if above and above[-1].keys == keys:
         return _splice(text, above[-1], above[-1].value or 0, above[-1].end, spelled)
     if above:
-        # No line outside an inline table may add to it.
+        # TOML lets nothing outside an inline table add to it, so the key goes inside.
         outer = above[-1]
         pair = f"{_dotted(keys[len(outer.keys) :])} = {spelled}"
         end = len(bare[: outer.end - 1].rstrip())
@@ -84,7 +84,7 @@ def put(text: str, keys: Sequence[str], value: Any) -> str:
     start = int(text.startswith("\ufeff"))
     if not table:
         return text[:start] + line + text[start:]
-    # Only at the end does a new header take no key from another table.
+    # A new header goes at the end. Anywhere else it would capture another table's keys.
     gap = "" if not text[start:] else newline if text.endswith("\n") else newline * 2
     return f"{text}{gap}[{_dotted(table)}]{newline}{line}"
 
@@ -97,7 +97,7 @@ def delete(text: str, keys: Sequence[str]) -> str:
         if item is None:
             return text
         if item.value is None:
-            # Its keys go first, or they would fall to the table above.
+            # Delete its keys before its header, or they would join the table above.
             inside = (x for x in _items(text, bare) if x.start > item.start)
             item = first if (first := next(inside, None)) and first.value else item
         text = _without(text, bare, item)
@@ -157,7 +157,7 @@ def _pair(text: str, bare: str, start: int, table: tuple[str, ...], statement: i
 
 
 def _outline(text: str) -> str:
-    """Blank out comments and fill in strings, so that what is left is structure, in its place."""
+    """Blank out comments and the contents of strings, leaving the structure at the same offsets."""
     return _STRING_OR_COMMENT.sub(
         lambda found: ("x" if found[0][0] in "\"'" else " ") * len(found[0]), text
     )
@@ -187,5 +187,5 @@ def _dotted(keys: Sequence[str]) -> str:
 
 
 def _spell(value: Any) -> str:
-    """JSON spells text, numbers, true, false and lists of them as TOML does, but for DEL."""
+    """Write a value as TOML. JSON's syntax is the same for these types, except for DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

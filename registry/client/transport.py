@@ -1,6 +1,6 @@
 """The connections to one server, and the rule for sending a request again.
 
-A request is sent twice only if the server would recognise the second: it changes nothing, or the
+A request is sent twice only if repeating it is harmless: it changes nothing, or the
 server applies it once. httpx is not used, because importing it takes longer than a whole run.
 """
 

@@ -59,7 +59,7 @@ def replace_seen(
 
 
 def publish_new(draft: Path, path: Path, at: int | None = None) -> None:
-    """Give a finished file its name, unless something has that name by now."""
+    """Give a finished file its final name, unless another file has taken that name meanwhile."""
     try:
         # Unlike a rename, a link replaces nothing.
         os.link(draft, path, src_dir_fd=at, dst_dir_fd=at, follow_symlinks=False)
@@ -91,9 +91,9 @@ def exchange(one: Path, other: Path, at: int | None = None) -> bool:
 
 
 def _swap_in(draft: Path, path: Path, data: bytes, seen: bytes, at: int | None) -> bool:
-    """Replace the file, and undo that if what came out is a save made after the last comparison.
+    """Swap the draft in, and swap it back if the user saved the file after the last comparison.
 
-    False means that the file is a mount point, as in a container, which no rename replaces.
+    Return False if the file is a mount point, as in a container, which a rename cannot replace.
     """
     if not _holds(path, seen, at):
         raise _changed(path)
@@ -108,7 +108,7 @@ def _swap_in(draft: Path, path: Path, data: bytes, seen: bytes, at: int | None) 
         exchange(draft, path, at)
         if _holds(draft, data, at):
             raise _changed(path)
-        # What came out this time is a still later save, which is the one to leave in place.
+        # The user saved again between the two swaps. Put that latest save back in place.
         exchange(draft, path, at)
         kept = _name_beside(path)
         os.rename(draft, kept, src_dir_fd=at, dst_dir_fd=at)
@@ -117,7 +117,7 @@ def _swap_in(draft: Path, path: Path, data: bytes, seen: bytes, at: int | None) 
 
 
 def _delete(path: Path, seen: bytes, at: int | None) -> None:
-    """Take the file away before the last comparison, so that no later save is deleted."""
+    """Rename the file before the last comparison, so that a later save is never deleted."""
     aside = _name_beside(path)
     os.rename(path, aside, src_dir_fd=at, dst_dir_fd=at)
     if _holds(aside, seen, at):
@@ -148,7 +148,7 @@ def _overwrite(path: Path, data: bytes, seen: bytes, at: int | None) -> None:
 
 
 def _make_like(draft: int, path: Path, at: int | None) -> bool:
-    """Give the draft the file's owner and permissions, and say whether it can stand in for it."""
+    """Give the draft the file's owner and permissions, and say whether it can replace the file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
     except FileNotFoundError:
@@ -158,12 +158,12 @@ def _make_like(draft: int, path: Path, at: int | None) -> bool:
         os.fchown(draft, old.st_uid, old.st_gid)
         os.fchmod(draft, old.st_mode & 0o777)
         if sys.platform == "linux":
-            # Without its access list, a file's mode can let its whole group in.
+            # Without its ACL, the same mode bits could give the file's whole group access.
             with suppress(OSError):
                 name = "system.posix_acl_access"
                 os.setxattr(draft, name, os.getxattr(descriptor, name))
     except PermissionError:
-        # Only root can give a file away.
+        # Only root can change a file's owner.
         return False
     finally:
         os.close(descriptor)

@@ -67,7 +67,7 @@ class NameState:
         return [refusal for refusal in self.refusals.get(digest, ()) if refusal.stands(trust)]
 
     def lifts(self, digest: str, trust: Trust) -> tuple[int, ...]:
-        """Return the sequence numbers of the refusals in force. A new approval lists them."""
+        """Return the sequence numbers of the refusals in force, which a new approval must list."""
         return tuple(refusal.seq for refusal in self.standing_refusals(digest, trust))
 
     def base(self, trust: Trust) -> str | None:
@@ -97,7 +97,7 @@ class NameState:
             )
 
     def count(self, item: Item, signature: Signed, trust: Trust) -> None:
-        """Count one signature, and let the item take effect if that completes its quorum."""
+        """Add one signature, and let the item take effect if that completes its quorum."""
         earlier = self.signatures_on(item, signature.time)
         signed = (*(each for each in earlier if each.key != signature.key), signature)
         quorum = trust.policy.rule_for(item.name).quorum

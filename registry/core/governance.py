@@ -32,7 +32,10 @@ class Signed(NamedTuple):
 
 
 class Enrolled(NamedTuple):
-    """A key that is or was trusted. `sponsors` enrolled it, and entry `removed` ended it."""
+    """A key that is or was trusted.
+
+    `sponsors` enrolled it. `removed` is the entry that ended it.
+    """
 
     person: str
     key: Key
@@ -75,7 +78,8 @@ class Trust(NamedTuple):
     keys: Mapping[str, Enrolled]
     policy: Policy
     proposals: Mapping[str, Proposal]
-    #: What became of each signature on a trust change, by its entry. One that lapsed has nothing.
+    # The outcome of each signature on a trust change, by its entry number. Signatures on a change
+    # that lapsed are absent.
     decisions: Mapping[int, Decision]
 
     @property
@@ -102,7 +106,10 @@ class Trust(NamedTuple):
         return [enrolled for enrolled in self.active_keys if enrolled.person == person]
 
     def keys_ended_by(self, change: TrustChange) -> list[Enrolled]:
-        """Return the keys that a change removes or disowns, before it has done so or after."""
+        """Return the keys that a change removes or marks as compromised.
+
+        It gives the same keys before and after the change is applied.
+        """
         if isinstance(change, Remove):
             return [each for each in self.keys.values() if each.person == change.person]
         if isinstance(change, Compromise):
@@ -128,7 +135,9 @@ class Trust(NamedTuple):
         return since is not None and signature.seq >= since
 
     def descendants(self, key: str, since: int) -> list[str]:
-        """Return the keys that this one enrolled from entry `since` on, and theirs in turn."""
+        """Return the keys that this one enrolled from entry `since` on, and those that they
+        enrolled.
+        """
         first_disowned = {key: since}
         for key_id, enrolled in self.keys.items():
             if any(
@@ -231,7 +240,8 @@ class Trust(NamedTuple):
         outcome = self._replace(policy=self.policy.without_person(person))
         for enrolled in self.keys_of(person):
             outcome = outcome._without(enrolled.key.id, seq)
-        # A policy cannot hold an empty list of people, even for a quorum that was already lost.
+        # A quorum that was already unreachable is normally tolerated. It is not if the removal
+        # empties a rule's list of approvers, since a policy cannot store an empty list.
         has_empty_list = any(rule.approvers == () for rule in outcome.policy.rules)
         return outcome._require_quorums([] if has_empty_list else self.unreachable_quorums())
 
@@ -299,7 +309,7 @@ class Trust(NamedTuple):
 
 
 def is_own_marking(change: object) -> bool:
-    """Say whether this is a person marking a key of their own, which needs no governor."""
+    """Say whether a person is marking their own key as compromised, which needs no governor."""
     return isinstance(change, Compromise) and change.policy is None
 
 

@@ -1,4 +1,4 @@
-"""The steps that a graph names, which are its dependencies. `workflow` validates the rest of it."""
+"""The steps that a graph names, which are its dependencies. `lab.graphs` validates the rest."""
 
 from contextlib import suppress
 

@@ -69,7 +69,8 @@ class Log:
     def replay_and_shorten(
         cls, pin: str, head: Head, entries: Sequence[LogEntry], name: str
     ) -> "tuple[Log, list[int] | None]":
-        """Replay one name's excerpt, and number the entries that are enough to give the same log.
+        """Replay one name's excerpt. Also return the numbers of the entries that suffice to replay
+        it.
 
         Renewals that a later one has replaced are left out. A digest's first approval stays, since
         later ones name it as their base. The numbers are None if there is nothing to leave out.
@@ -144,7 +145,7 @@ class Log:
 
 
 def _signed_in(record: NameState, more: Iterable[Approval]) -> set[int]:
-    """Return the entries whose signatures a record, or these further approvals, still hold."""
+    """Return the entry numbers of all signatures held by a record or by the approvals in `more`."""
     lifts = (refusal.lifted_by for each in record.refusals.values() for refusal in each)
     approvals = filter(None, (*more, *record.approvals.values(), record.moved_by, *lifts))
     groups = (*(approval.signatures for approval in approvals), *record.pending.values())

@@ -88,7 +88,7 @@ def name_part_from(label: str) -> str:
 
 
 def start_of_digest(text: str) -> str | None:
-    """Read a digest or its start as pages and commands show it, with or without a name before."""
+    """Read a digest or its first digits, as pages and commands show it, with an optional name."""
     pattern = r"(?:(?:\S+@)?sha256:([0-9a-f]{6,64})|([0-9a-f]{12,64}))[…. ]*"
     found = re.fullmatch(pattern, text.strip().lower())
     return found and f"sha256:{found[1] or found[2]}"

@@ -67,7 +67,10 @@ class Rule(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """Rules in order of prefix, the first for every name. `governors` of None means everyone."""
+    """Rules sorted by prefix. The first has the empty prefix, which covers every name.
+
+    `governors` of None means everyone.
+    """
 
     rules: tuple[Rule, ...] = (Rule(),)
     governors: tuple[str, ...] | None = None

@@ -120,7 +120,7 @@ def _to_der(signature: bytes) -> bytes:
 
 
 def _verify_raw(key: Key, data: bytes, signature: bytes) -> None:
-    # Each algorithm is imported on use: `check` and `run` pay only for the keys in their log.
+    # Each algorithm is imported on use, so `check` and `run` load only those that the log needs.
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.hashes import SHA256
 
@@ -145,7 +145,11 @@ def _verify_raw(key: Key, data: bytes, signature: bytes) -> None:
 
 @cache
 def _ecdsa_sha256() -> "ECDSA":
-    """`ECDSA()` imports every cipher, for an option of signing. That is a twentieth of a `run`."""
+    """Return ECDSA with SHA-256, for verifying only.
+
+    The constructor `ECDSA()` imports every cipher to check a signing option. Skipping it saves a
+    twentieth of a `run`.
+    """
     from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
     from cryptography.hazmat.primitives.hashes import SHA256
 

@@ -288,7 +288,7 @@ def enrolment_message(pin: str, person: str, key: Key) -> bytes:
 
 
 def holder_message(pin: str, challenge: str, purpose: str) -> bytes:
-    """Return what an `sk-` key signs to show who asks. It serves one registry and one purpose."""
+    """Return what an `sk-` key signs to identify its holder, for one registry and one purpose."""
     return canonical({"registry": pin, "challenge": challenge, "purpose": purpose})
 
 
@@ -334,7 +334,7 @@ class Statement(NamedTuple):
 
     @property
     def concerns_trust(self) -> bool:
-        """Whether it affects keys or policy, and so on every name."""
+        """Whether it affects keys or policy, and therefore every name."""
         if isinstance(self.body, Refuse):
             return bool(self.body.proposals)
         return not isinstance(self.body, Approve)
@@ -386,7 +386,11 @@ class LogEntry(NamedTuple):
 
     @property
     def hash(self) -> str:
-        """Covers the statement alone, because anyone can reshape an ECDSA signature."""
+        """The hash of the statement without its signature.
+
+        Anyone can turn a valid ECDSA signature into another valid one, so a hash over that would
+        not be stable.
+        """
         return digest_of(self.data)
 
     def to_json(self) -> Json:
@@ -414,7 +418,7 @@ def _known_type(value: Any) -> type[Body]:
 
 
 def _read_key_ids(value: Any, what: str) -> tuple[str, ...]:
-    # No limit on their number: a thief must not be able to enrol more keys than can be marked.
+    # The list has no limit. Otherwise a thief could enrol more keys than one entry can mark.
     if not isinstance(value, list):
         raise malformed(what, "a list")
     ids = [read_digest(each, "key id") for each in value]

@@ -107,7 +107,7 @@ class Step(NamedTuple):
 
     @property
     def proven(self) -> tuple[str, ...]:
-        """The names of the checks that some neuter names, in the order of the checks."""
+        """The names of the checks that have at least one neuter, in the order of the checks."""
         named = {neuter.check for neuter in self.neuters}
         return tuple(check.name for check in self.checks if check.name in named)
 

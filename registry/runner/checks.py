@@ -40,7 +40,7 @@ class CheckReport(NamedTuple):
 class _CheckRun(NamedTuple):
     """One run of a check. `problem` is None if it passed.
 
-    `real` names the variables that it was given as they are, to read.
+    `real` names the variables that kept their real paths, read-only, instead of stand-ins.
     """
 
     outcome: Outcome
@@ -61,7 +61,7 @@ def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
 
 
 def _first_run(program: Program, check: Check, env: Mapping[str, str]) -> _CheckRun:
-    """Run a check with stand-ins for the caller's data, and if it fails, let it read the real."""
+    """Run a check on stand-ins for the caller's data. If it fails, retry on the real, read-only."""
     first = _run_check(program, check, env)
     if first.problem is None or first.outcome.timed_out:
         return first
@@ -204,7 +204,7 @@ def _mismatch(check: Check, outcome: Outcome, scratch: Path, is_confined: bool) 
         if expected and expected.encode() not in output:
             return f"{stream} does not contain {expected[:100]!r}."
     for path, text in check.expect_files.items():
-        # This process reads the file, and sees more than the sandbox showed.
+        # This process reads the file from outside the sandbox, so a link could lead anywhere.
         if is_confined and not _is_inside(scratch / path, scratch):
             return f"The file {path!r} is missing, or is a link out of the check's folder."
         if problem := _file_mismatch(scratch / path, text.encode()):
@@ -213,7 +213,7 @@ def _mismatch(check: Check, outcome: Outcome, scratch: Path, is_confined: bool) 
 
 
 def _is_inside(path: Path, folder: Path) -> bool:
-    """A confined check's folder is a file system of its own."""
+    """Say whether a path stays in a confined check's folder, which is a file system of its own."""
     try:
         return path.stat().st_dev == folder.stat().st_dev
     except OSError:

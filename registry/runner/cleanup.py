@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 MARK_VARIABLE = "REGISTRY_RUN_MARKS"
 
-# Linux inherits and shows this limit but does not enforce it, so it can mark a process that has
-# left its parent, its session and its environment behind.
+# Linux inherits and shows this limit but does not enforce it. So its value can identify a run's
+# process, even one that has changed its parent, its session and its environment.
 _RLIMIT_LOCKS = 10
 _MAX_SWEEPS = 100
 

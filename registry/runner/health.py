@@ -58,7 +58,8 @@ def report(session: Session, result: LocalHealth) -> LocalHealth:
     try:
         session.api.report_health(body)
     except RegistryError as error:
-        # A digest may yet be published under the token's prefix, so only this refusal is final.
+        # Only a missing scope is permanent. A refusal by prefix ends once the digest is published
+        # under the token's prefix.
         if isinstance(error, ForbiddenError) and error.code == "missing_scope":
             outbox.note_forbidden(session.settings)
         return result._replace(unreported=error.message)
@@ -98,7 +99,8 @@ def _save(session: Session, result: LocalHealth) -> LocalHealth:
     try:
         write_atomically(path, json.dumps(result._asdict()).encode(), mode=0o644)
     except OSError:
-        # A lost pass only means running the checks again. A lost failure would leave an older pass.
+        # If a pass is not saved, the checks just run again. If a failure is not, an older pass
+        # stays.
         if result.health != "healthy":
             mark_outdated(path)
     return result

@@ -56,7 +56,7 @@ def _input_key(home: Home) -> bytes:
         if not path.exists():
             temporary = temporary_beside(path)
             write_atomically(temporary, new_key)
-            # Unlike a rename, a link fails if another run was first.
+            # Unlike a rename, a link fails if another run has created the key meanwhile.
             with suppress(OSError):
                 os.link(temporary, path)
             temporary.unlink()

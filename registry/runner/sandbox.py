@@ -19,7 +19,7 @@ from registry.runner.seccomp import syscall_filter
 from registry.runner.variables import find_program, step_environment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# Named one by one, because root can read every secret in /etc without any capability.
+# These are listed one by one, since root could read every secret in a mounted /etc.
 _ETC_FILES = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group"),
     *("nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services", "protocols"),
@@ -33,7 +33,7 @@ _MAX_LINKS = 16
 _INTERPRETERS = ("python3", "node")
 
 _SYSTEM_LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib")
-# Below a `lib` folder, or below the root of a version manager: pyenv, then asdf and mise.
+# Where Python's library is: under a `lib` folder, a pyenv root, or an asdf or mise root.
 _PYTHON_LIBRARIES = ("python3*", "versions/*/lib/python3*", "installs/python/*/lib/python3*")
 _FORKSERVER = "multiprocessing/popen_forkserver.py"
 _SPAWN_INSTEAD = "from .popen_spawn_posix import Popen\n"
@@ -54,7 +54,7 @@ _NO_NAMESPACES = (
     "Allow user namespaces: in a container through its seccomp profile, and otherwise with the "
     "sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone"
 )
-# By words of bubblewrap's complaint.
+# What to do, keyed by text in bubblewrap's error message.
 _REMEDIES = {
     "RTM_NEWADDR": _APPARMOR,
     "RTM_NEWLINK": _APPARMOR,
@@ -235,7 +235,10 @@ def _layout(
 
 
 def _require_unseen(mounts: list[_Mount], unseen: Iterable[Path]) -> None:
-    """Covering such a path would not do, since replacing the file lifts the cover."""
+    """Refuse mounts that would expose an `unseen` path.
+
+    Mounting over the path would not be enough, since replacing the file removes such a mount.
+    """
     shown = {mount.source for mount in mounts if mount.option in ("--bind", "--ro-bind")}
     for path in unseen:
         if not shown.isdisjoint(((real := path.resolve()), *real.parents)):
@@ -304,7 +307,7 @@ def _arguments(mounts: list[_Mount], hidden: list[Path], tmpfs_bytes: int = 0) -
 
 
 def _is_shown_already(mount: _Mount, made: Mapping[tuple[str, ...], _Mount]) -> bool:
-    """Return whether the nearest mount above shows the same files. Each mount takes time."""
+    """Return whether the nearest mount above already shows these files, which saves a mount."""
     parts = mount.target.parts
     above = next((made[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in made), None)
     return all(m and m.option == "--ro-bind" and m.source == m.target for m in (mount, above))

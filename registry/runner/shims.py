@@ -34,7 +34,10 @@ def write_shim(path: Path, script: bytes, **settings: str) -> Path:
 
 
 def _for_python(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
-    """Other steps get none, since `command -v python3` then names a file that does not last."""
+    """Write `python` shims, but only if a script may change PYTHONPATH or pass -S or -E.
+
+    Other steps get none, since `command -v python3` would name a temporary file.
+    """
     files = (file.data for member in copy.program.closure() for file in member.bundle)
     if not any(b"python" in data and re.search(_SKIPS_SITE, data) for data in files):
         return set()

@@ -38,7 +38,7 @@ class SizedFolder:
 
     @contextmanager
     def handed_over(self, command: Command) -> Iterator[Command]:
-        """Yield a bubblewrap command that mounts a tmpfs at the source, made to wait for this."""
+        """Yield the bubblewrap command, made to wait until its tmpfs is opened and filled."""
         with ExitStack() as pipes:
             info, info_end, gate_end, gate = (
                 pipes.enter_context(os.fdopen(descriptor, mode, buffering=0))
@@ -66,7 +66,7 @@ class SizedFolder:
         deadline = time.monotonic() + _SETUP_SECONDS
         while not self._is_mounted(inside):
             if bwrap.poll() is not None:
-                return  # Its output and exit code say why.
+                return  # bubblewrap has failed, and its output and exit code say why.
             if time.monotonic() > deadline:
                 raise RegistryError("The sandbox did not start in time.", code="needs_missing")
             pause(_POLL_SECONDS)
@@ -81,7 +81,10 @@ class SizedFolder:
         gate.close()
 
     def _is_mounted(self, inside: Path) -> bool:
-        """Until bubblewrap has changed its root, the path leads to the source, or nowhere."""
+        """Say whether the tmpfs is there yet.
+
+        Until then the path leads to the source, or nowhere.
+        """
         with suppress(OSError):
             return inside.stat().st_dev != self._source.stat().st_dev
         return False

@@ -18,7 +18,7 @@ from registry.runner.program import PrivateCopy, Program
 from registry.runner.sandbox import can_confine, read_only
 from registry.runner.variables import find_program
 
-#: Past either of these, the stand-in is empty.
+# Data over either limit is not copied, and its stand-in is empty.
 MAX_COPY_FILES = 1000
 MAX_COPY_BYTES = 16 * 2**20
 
@@ -26,7 +26,8 @@ MAX_COPY_BYTES = 16 * 2**20
 def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[str, Path]:
     """Return the needed variables that could lead a check to the caller's data."""
     if program.confinement:
-        return {}  # Its variables are secrets, and its sandbox shows nobody's data.
+        # A confined step's variables are secrets, and its sandbox hides the caller's data.
+        return {}
     needed = {name for member in program.closure() for name in member.step.needs.env}
     paths = {name: _path_in(env.get(name, "")) for name in needed - {"PATH", *check.env}}
     return {name: path for name, path in paths.items() if path}

@@ -12,7 +12,7 @@ from registry.errors import ForbiddenError, InputError
 from registry.runner.variables import is_withheld
 
 TOKEN_PREFIX = "token:"
-#: Beside the config, the file from which systemd gives the service its variables.
+# The name of the file, beside the config, from which systemd sets the service's variables.
 SETTINGS_NAME = "runner.env"
 #: Every step has these, so no secret may take their names.
 BASE_VARIABLES = ("PATH", "LANG", "HOME", "TMPDIR")
@@ -75,7 +75,7 @@ class Config(NamedTuple):
         return [rule for rule in self.rules_of(caller) if under_prefix(name, rule.names)]
 
     def rule_for(self, caller: str, name: str) -> Allow:
-        """Return the rule with the longest prefix. Rules never add up, so each reads alone."""
+        """Return the matching rule with the longest prefix. Rules are never combined."""
         if not (matching := self.matching(caller, name)):
             raise not_allowed(f"No rule of this runner service lets {caller} run {name}.")
         return max(matching, key=lambda rule: len(rule.names))

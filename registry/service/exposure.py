@@ -20,7 +20,7 @@ from registry.sdk.file_access import (
 from registry.service.config import SETTINGS_NAME, Config
 
 _KEEP_PRIVATE = (
-    "Let only root and the service's account at it, as with: chown root:ACCOUNT FILE; chmod 640 "
+    "Give only root and the service's account access, as with: chown root:ACCOUNT FILE; chmod 640 "
     "FILE. A caller needs an account of its own, and cannot be root."
 )
 
@@ -53,7 +53,7 @@ def require_protected(config: Config, home: Home) -> None:
                 raise _exposed(f"{who} could enter the service's own folder, {folder}.")
     _require_fixed(callers, home, "the service's own folder", contents=False)
     if config.socket:
-        # A sticky folder would do for a file that stays, but the socket is made anew at each start.
+        # A sticky bit protects only a file that exists, and the socket is recreated at each start.
         _require_fixed(callers, [config.socket.parent], "the socket's folder", contents=False)
     require_fixed_programs(callers, os.get_exec_path())
 
@@ -79,7 +79,10 @@ def _or_above(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def _doubtful_programs(folder: str) -> Iterator[Path]:
-    """Yield a folder's links, and the files that not only root can write. The rest are many."""
+    """Yield a folder's links, and the files that someone other than root can write.
+
+    Checking every other file in full would take too long.
+    """
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             status = entry.stat(follow_symlinks=False)

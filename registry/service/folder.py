@@ -27,14 +27,15 @@ class StepFolder:
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self._request = path, request
-        #: What the caller has too, and the empty files that stand in for declared ones.
+        # The files that came from the caller, and the empty placeholders for declared outputs.
         self._given: dict[str, Item] = {}
         self._placeholders: set[str] = set()
 
     def fill(self, declared: Collection[str], is_inert: Callable[[str], bool] | None) -> None:
         """Write the request's files. `declared` are the paths that the step says it writes.
 
-        A step with secrets has `is_inert`. It gets no program, and beyond `files` only what passes.
+        `is_inert` is given for a step with secrets. Such a step gets no executable file, and beyond
+        `files` it gets only the paths for which `is_inert` is true.
         """
         request, made = self._request, dict[str, Item]()
         contents = {**request.existing, **request.files}
@@ -45,7 +46,7 @@ class StepFolder:
                     raise InputError(f"{parent!r} is sent as a file.", code="bad_path")
             plain = PLAIN_FOLDER if data is None else PLAIN_FILE
             allowed = 0o666 if is_inert and data is not None else 0o777
-            # The caller could read it, and the service must be able to.
+            # The owner always gets read access, since the service must be able to read it back.
             mode = plain & ~0o277 | request.modes.get(path, plain) & allowed
             made.setdefault(path, Item(mode, data or b""))
 
@@ -73,7 +74,7 @@ class StepFolder:
                 errors[path] = RegistryError(f"{path!r} holds a secret.", code="secret_in_file")
         changed = list(self._changed(request.collect, after, errors))
         errors |= self._moved_out(changed, after)
-        # A request without `modes` may keep no copy of what it sent.
+        # A caller that sends no `modes` may not have kept what it sent, so return that too.
         returned = {*changed, *(() if request.modes else request.files)}
         answer: Json = {"files": {}, "changes": {}}
         for path, item in after.items():
@@ -106,7 +107,7 @@ class StepFolder:
         return items, errors
 
     def _is_placeholder(self, path: str) -> bool:
-        """Writing to one changes its date, even if it stays empty."""
+        """Say whether this is an untouched placeholder. Its mtime stays 0 until the step writes."""
         return path in self._placeholders and (self.path / path).lstat().st_mtime == 0
 
     def _changed(
@@ -118,7 +119,10 @@ class StepFolder:
                 yield path
 
     def _moved_out(self, changed: list[str], after: dict[str, Item]) -> dict[str, RegistryError]:
-        """A file that is gone may live on under a name that is not collected."""
+        """Return an error if the step removed a collected file and wrote one that is not collected.
+
+        That may be a rename, and applying only the removal would lose the caller's data.
+        """
         gone = [path for path in changed if path not in after and not self._given[path].is_folder]
         if not gone or "." in self._request.collect:
             return {}

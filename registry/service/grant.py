@@ -29,8 +29,8 @@ def grant(
     config: Config, rule: Allow, program: Program, request: Request, scratch: Path
 ) -> tuple[Program, dict[str, str]]:
     """Return the program as the service confines it, and its variables, or refuse."""
-    # 1. Secrets: those that the step itself names, all of which the rule must grant. What a
-    #    dependency names counts for nothing, since the step's reviewers were not shown it.
+    # 1. Secrets: those that the step itself names, all of which the rule must grant. Secrets
+    #    that a dependency names are ignored, since the step's reviewers were not shown it.
     names = [name for name in program.step.needs.env if name not in BASE_VARIABLES]
     if missing := [name for name in names if name not in rule.secrets]:
         raise not_allowed(f"It needs {', '.join(missing)}, which the rule does not grant.")
@@ -88,7 +88,7 @@ def _require_locked(program: Program) -> None:
 
 
 def _require_declared(program: Program, entry: str | None) -> None:
-    """Refuse a helper or a test of a step that says which of its scripts are meant to be run."""
+    """Refuse a script that is not a declared entry, such as a test, if the step declares any."""
     chosen, declared = choose_entry(program.bundle, program.step, entry), program.step.entries
     if declared and chosen not in declared.values():
         raise ForbiddenError(
@@ -112,7 +112,7 @@ def _require_inert(program: Program, sent: Collection[str]) -> None:
 def risk_of(program: Program, path: str) -> str | None:
     """Return why a step with secrets may not be given this path, or None if it may."""
     listed = (program.step.sandbox or Sandbox()).read
-    # Listing the whole folder says nothing of what the step expects to find in it.
+    # An entry for the whole folder does not count as naming a file.
     named = [path for path in listed if Path(path).parts]
     if "/-" in f"/{path}":
         return "could take for an option"  # As in `tar cf out *`.

@@ -1,4 +1,8 @@
-"""The queue in front of the runs. Each caller has places of their own, and all share the turns."""
+"""The queue in front of the runs.
+
+A place lets a request wait, and each caller has their own. A turn lets it run, and all callers
+share those.
+"""
 
 import threading
 from collections import Counter
@@ -11,7 +15,7 @@ _POLL_SECONDS = 0.05
 
 
 class Place:
-    """A request holds one from before it is read until its answer is sent."""
+    """A request's place in the queue, held from before it is read until its answer is sent."""
 
     def __init__(self, caller: str, cancellation: threading.Event) -> None:
         self.caller, self.cancellation = caller, cancellation
@@ -20,11 +24,14 @@ class Place:
 
 
 class RunQueue:
-    """`callers` is how many the rules list. `capacity` is how many requests can be in hand."""
+    """`callers` is how many callers the rules list.
+
+    `capacity` is the most requests held at once.
+    """
 
     def __init__(self, runs: int, waiting: int, callers: int) -> None:
         self._runs, self._limit = runs, runs + waiting
-        #: The last turn is kept for another caller, if there is one.
+        # With several callers, no single one may hold every turn.
         self._share = max(runs - 1, 1) if callers > 1 else runs
         self.capacity = 2 * self._limit * callers
         self._changed = threading.Condition()
@@ -38,7 +45,7 @@ class RunQueue:
             if self._is_closed:
                 raise busy("The runner service is stopping.")
             if sum(not each.awaits_approval for each in self._of(caller)) >= self._limit:
-                raise busy(f"{caller} has its limit of {self._limit} requests in hand.")
+                raise busy(f"{caller} has its limit of {self._limit} requests in progress.")
             self._places.add(place := Place(caller, cancellation))
             return place
 
@@ -53,7 +60,10 @@ class RunQueue:
                 raise busy(f"The requests of {place.caller} hold its limit of {limit >> 20} MiB.")
 
     def set_aside(self, place: Place) -> None:
-        """Count a request among those that wait for an approval, which keep no run out."""
+        """Mark a request as waiting for an approval.
+
+        Those have their own limit, and block no run.
+        """
         with self._changed:
             others = (each for each in self._of(place.caller) if each is not place)
             if sum(each.awaits_approval for each in others) >= self._limit:
@@ -63,7 +73,7 @@ class RunQueue:
     def take_turn(self, place: Place) -> None:
         """Wait for a turn, unless this thread's work is cancelled first.
 
-        It lasts until the place is left, so answers that nobody takes cannot pile up in memory.
+        The turn lasts until the answer is sent, so unread answers cannot pile up in memory.
         """
         with self._changed:
             place.awaits_approval = False
@@ -79,7 +89,7 @@ class RunQueue:
             self._changed.notify_all()
 
     def close(self, seconds: float) -> None:
-        """Take no more requests, give those in hand some seconds to end, and cancel the rest."""
+        """Take no more requests, give those in progress some seconds, and cancel the rest."""
         with self._changed:
             self._is_closed = True
             self._changed.wait_for(lambda: not self._places, seconds)
@@ -91,7 +101,7 @@ class RunQueue:
         return [place for place in self._places if place.caller == caller]
 
     def _call_next(self) -> None:
-        """Give each free turn to the caller who has the fewest, and then to the first in line."""
+        """Give each free turn to the caller with the fewest runs. Ties go to the first in line."""
         self._line = [place for place in self._line if place in self._places]
         turns = Counter(place.caller for place in self._places if place.turn.is_set())
         while self._line and turns.total() < self._runs:

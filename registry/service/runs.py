@@ -58,7 +58,7 @@ class Service:
         self._session.sync()
 
     def send_receipts(self) -> None:
-        """Send those that wait, as of the runs that the service's death cut off."""
+        """Send the queued receipts, such as those of runs cut off when the service last died."""
         outbox.flush(self._session)
 
     def status(self, caller: str) -> Json:

@@ -34,7 +34,7 @@ _INSTALL = (
 
 
 class Change(NamedTuple):
-    """The account if there is no `path`, a folder if there is no `text`, and else a file."""
+    """What to create: the account if there is no `path`, a folder if no `text`, else a file."""
 
     path: Path | None
     mode: int = 0

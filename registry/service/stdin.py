@@ -16,7 +16,7 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class StepInput:
-    """`ask` requests more than `known`, if there can be more. Its answer goes to `receive`."""
+    """`known` is the input so far. `ask`, if given, requests more, which arrives at `receive`."""
 
     def __init__(self, known: bytes, ask: Callable[[], None] | None) -> None:
         self._unread, self._ask, self._is_asking = memoryview(known), ask, False
@@ -24,7 +24,7 @@ class StepInput:
         self._is_ended = False
 
     def taken(self) -> Json:
-        """Describe what the step has read, and whether it was told that this was all."""
+        """Describe how much input the step has read, and whether it saw the end of the input."""
         digest = f"sha256:{self._hash.hexdigest()}"
         return {"bytes": self._count, "digest": digest, "ended": self._is_ended}
 
@@ -38,7 +38,7 @@ class StepInput:
         self.count(pipe)
         if pipe.closed or frames.ready({pipe.fileno(): 0}, 0):
             return {}  # Nothing can read from it any more.
-        # A pipe of one page is writable just when it is empty. The step can change its size.
+        # A one-page pipe is writable only when empty. Set it each time: the step can resize it.
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PAGE_BYTES)
         if not self._unread:
             if self._ask_for_more():

@@ -46,7 +46,7 @@ def listen_on(path: Path) -> socket.socket:
 
 
 def accept_callers(service: Service, listener: socket.socket) -> None:
-    """Give each caller a thread. One who is refused gets none, and is not waited for."""
+    """Serve each caller in a thread. A refused caller gets no thread, and is not waited for."""
     while True:
         try:
             channel = _SocketChannel(listener.accept()[0])

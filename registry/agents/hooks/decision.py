@@ -93,7 +93,7 @@ def start_session(session: Session, guards: Guards, event: Event) -> list[str]:
 
 
 def _closest_state(session: Session, references: list[Reference], folder: str) -> SkillState:
-    """Where several names fit a folder, it may hold the approved content of any of them."""
+    """Verify a folder against each name that fits it, and return the best result."""
     states = []
     for reference in references:
         states.append(state := verify_skill(session, reference, Path(folder)))
@@ -109,7 +109,7 @@ def _locate(guards: Guards, event: Event, names: list[str]) -> tuple[list[str], 
         package, _, bare = name.rpartition(":")
         found = [each for each in guards.skills if bare in folders.names_of(each)]
         if event.kind == "prompt" and not (found or package):
-            continue  # Most words after a `$` are no skills.
+            continue  # Most words after a `$` in a prompt are not skills.
         if not guards.named([bare]):
             guards.refresh()
         guards.refresh(only_if_missing=True)
@@ -123,7 +123,10 @@ def _locate(guards: Guards, event: Event, names: list[str]) -> tuple[list[str], 
 
 
 def _unfound(session: Session, guards: Guards, name: str, agent: str) -> Iterator[str]:
-    """A command may share its name with an approved step that is no skill."""
+    """Yield objections to a guarded name that has no folder.
+
+    An approved step that is not a skill raises none, since an agent's command may share its name.
+    """
     for reference in guards.named([name.rpartition(":")[2]]):
         state = verify_skill(session, reference, Path(_NOWHERE))
         if state.lacks_doc or state.reason not in ("differs", "unknown"):

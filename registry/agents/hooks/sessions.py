@@ -44,7 +44,7 @@ def note_loaded(home: Home, event: Event, skills: list[str]) -> None:
     loaded: object = {folder: _text_digest(folder) for folder in skills}
     latest = _record(home, event.agent, event.project)
     if event.agent == "gemini" and event.source == "clear":
-        # A new session of the same process, which keeps the text that it has.
+        # `/clear` starts a new session in the same process, which keeps the text that it loaded.
         loaded = _read(latest)
     for path in (_record(home, event.agent, event.session), latest):
         _write(path, loaded)

@@ -107,7 +107,7 @@ def configure_restore(parser: argparse.ArgumentParser) -> None:
     """Load a backup into an empty database, SQLite or PostgreSQL.
 
     It reads REGISTRY_HOME or REGISTRY_DATABASE_URL, as the server does. The registry then refuses
-    every check until clients have pushed what it lacks and an admin has confirmed its head.
+    every run until clients have pushed what it lacks and an admin has confirmed its head.
     """
     parser.add_argument("file", metavar="FILE", help="a backup, or - for standard input")
     help_text = "keep the backup's tokens working; only if none was revoked since, as in a move"

@@ -78,16 +78,16 @@ def _python_request(recipe: Recipe) -> str:
         shebang = " ".join([interpreter.name, *interpreter.arguments]) if interpreter else ""
         if named := re.match(r"(?:python|uv .*(?:--python|-p)[= ](?:python)?)(3\.\d+)\b", shebang):
             wanted.add(f"=={named[1]}.*")
-    # A lock of 0.2 does not say that it covers 3.10 and later.
+    # Locks written by 0.2 cover Python 3.10 and later without saying so.
     if is_ours and not re.search("[>=~]=|>", " ".join(wanted - {">=3"})):
         wanted.add(">=3.10")
     return ",".join(sorted(wanted - {">=3"}) or wanted)
 
 
 def _find_python(request: str, store: Store, installer: Installer) -> str:
-    """Return the first suitable Python on PATH that is no virtual environment, or the runner's.
+    """Return the first suitable Python on PATH outside a virtual environment, or else this one.
 
-    Asking takes longer than a run, so the answer is kept until a folder on PATH changes.
+    The search takes longer than a run, so its result is cached until a folder on PATH changes.
     """
     path = f"{search_path(installer.env)}:{Path(sys.executable).resolve().parent}"
     chosen_by = (request, installer.env.get("PYENV_VERSION"), [*map(_identity, path.split(":"))])

@@ -57,7 +57,7 @@ def compare_modules(
 
 
 def _is_release(installed: str, locked: str) -> bool:
-    """`==2.1` also takes `2.1.0` and `2.1+cpu`."""
+    """Say whether a version matches a pinned one: `==2.1` also matches `2.1.0` and `2.1+cpu`."""
     try:
         return Version(locked) in (Version(installed), Version(Version(installed).public))
     except InvalidVersion:
@@ -65,7 +65,7 @@ def _is_release(installed: str, locked: str) -> bool:
 
 
 def _require_release(package: Path, entry: Mapping[str, Any], path: str) -> None:
-    """npm checks an archive's hash, and not that it is of the version that a review shows."""
+    """Refuse a package of another version than the review showed. npm checks only its hash."""
     try:
         version = str(json.loads((package / "package.json").read_bytes())["version"])
     except (ValueError, LookupError, TypeError):

@@ -91,7 +91,7 @@ class Installer(NamedTuple):
         fixed = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
         with _private_files(*map(npm_settings, self._npm_files(npm))) as (user, system):
             files = (f"--userconfig={user}", f"--globalconfig={system}", f"--prefix={cwd}")
-            # A lock holds an archive's hash, so its address may be anywhere.
+            # The lock holds each archive's hash, so it is safe to download from any address.
             argv = [npm, *arguments, *fixed, "--allow-remote=all", *files]
             return self.run(argv, doing=doing, cwd=cwd)
 

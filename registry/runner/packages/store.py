@@ -154,7 +154,7 @@ class Store(NamedTuple):
             ) from error
 
     def _build_lock(self, name: str) -> Path:
-        # It is never deleted: two processes could then each lock a file of that name.
+        # The file is never deleted, or two processes could lock different files of the same name.
         return self.folder / "locks" / name
 
     def _discard(self, name: str) -> None:
@@ -189,9 +189,10 @@ def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:
 
 
 def _stamp(files: Path) -> int:
-    """Return the sum of all change times and inodes. Adding or removing changes a folder's time.
+    """Return the sum of all change times and inodes, which moves if anything is changed.
 
-    Every run waits for this, so it sorts nothing and looks up no long path.
+    Adding or removing a file changes its folder's time. Every run waits for this, so it sorts
+    nothing and looks up no long path.
     """
     status = files.lstat()
     total, pending = status.st_ctime_ns + status.st_ino, [str(files)]

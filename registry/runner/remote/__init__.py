@@ -1,4 +1,4 @@
-"""The caller's side of the runner service. Over its socket, a run imports next to nothing."""
+"""The caller's side of the runner service. A run over its socket imports very little."""
 
 #: `unix:PATH`, or a URL. While it is set, runs go to that service.
 RUNNER_VARIABLE = "REGISTRY_RUNNER"

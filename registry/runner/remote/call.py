@@ -26,7 +26,7 @@ class Runner:
         return path.removeprefix("//") if scheme.lower() == "unix" else None
 
     def status(self) -> Json:
-        """Return whom the service takes this caller for, and what it allows them.
+        """Return who the service says this caller is, and what it allows them.
 
         On a socket, `uid` is the service's own, as the kernel gives it.
         """

@@ -26,7 +26,8 @@ def ask(address: str, token: str | None, request: Json | None, streams: Streams)
     """Run a step, or with no request ask for the service's status."""
     if not address.lower().startswith(("http://", "https://")):
         hint = "Write unix:/run/script-registry/runner.sock, or https://HOST."
-        shown = address.rpartition("@")[2][:300]  # Whatever comes before an @ is a password.
+        # Leave out what comes before an @, which may hold a password.
+        shown = address.rpartition("@")[2][:300]
         message = f"{RUNNER_VARIABLE} is {shown!r}, which is not unix:PATH or a URL."
         raise InputError(message, code="bad_setting", hint=hint)
     url = normal_url(address)
@@ -43,7 +44,7 @@ def ask(address: str, token: str | None, request: Json | None, streams: Streams)
         if len(content) > frames.MAX_REQUEST_BYTES:
             raise _too_large()
         sent = Request("POST", "/v1/execute", headers, content)
-    # A run takes as long as it takes. Dropping the connection ends the step.
+    # There is no timeout, since a run may be long. Dropping the connection ends the step.
     wait = Wait(math.inf, math.inf, streams.on_idle)
     try:
         with closing(HttpTransport(url)) as transport:

@@ -38,7 +38,7 @@ def start():
     if mode in ("", "-", "-c", "-m") and not (is_in_copy or is_safe):
         sys.meta_path.insert(0, DropWorkingFolder(here if mode == "-m" else ""))
 
-    # This file hides the machine's own of the same name.
+    # This file shadows any sitecustomize that the machine has.
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
