@@ -1,23 +1,161 @@
-"""Limits that only the connection can hold: on a request's headers, and on a slow reader."""
+"""Serving HTTP, for the registry server and the runner service alike.
+
+It holds the listener, the limits on headers, bodies and slow peers, and RFC 9457 error answers.
+"""
 
 import asyncio
+import json
+import socket
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
+from http import HTTPStatus
+from time import perf_counter
+from typing import Any, cast
 
-from starlette.types import Scope
+import uvicorn
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from registry.errors import InputError
-from registry.server.http.downloads import CHUNK_BYTES
-from registry.server.http.middleware import HAS_ARRIVED, MIN_BYTES_PER_SECOND, STALL_SECONDS
-from registry.server.http.routing import problem_for
+from registry.errors import InputError, RegistryError, TooLargeError
 
+PROBLEM_TYPE = "application/problem+json"
+#: A large answer is sent in pieces of this size.
+CHUNK_BYTES = 64 * 2**10
+#: A sender or a reader may fall `STALL_SECONDS` behind this rate. Being ahead earns it nothing.
+MIN_BYTES_PER_SECOND = 16 * 2**10
+STALL_SECONDS = 30
+#: A key that the connection adds to a request's scope once it has the whole body.
+HAS_ARRIVED = "registry.has_arrived"
 #: It includes the request line.
 MAX_HEADER_BYTES = 64 * 2**10
 MAX_HEADERS = 200
 HEADER_SECONDS = 20
 MAX_PIPELINED = 32
 _TICK_SECONDS = 1.0
+_GRACE_SECONDS = 20
+# A proxy should be the one to close an idle connection, and most do so after a minute.
+_KEEP_ALIVE_SECONDS = 75
+# A busy machine must not make the supervisor kill a worker that is only slow.
+_WORKER_SILENCE_SECONDS = 60
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind now, so that a busy port is reported before anything is set up."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error}.",
+            code="cannot_listen",
+            hint="If a registry is running there, use it. Otherwise give another --port.",
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Otherwise the kernel holds megabytes for each slow reader, and hides its progress.
+    with suppress(AttributeError, OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK_BYTES)
+    return listener
+
+
+def uvicorn_config(app: ASGIApp | str, workers: int = 1) -> uvicorn.Config:
+    """Configure uvicorn for an application, or for the import path of a function that makes one."""
+    return uvicorn.Config(
+        app,
+        factory=isinstance(app, str),
+        workers=workers,
+        loop="uvloop",
+        http=LimitedConnection,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+
+
+def problem_for(error: Exception) -> Response:
+    """Return the problem document for any error. An unexpected one reveals no detail."""
+    if isinstance(error, ClientDisconnect):
+        error = InputError("The request's body was cut short.")
+    if isinstance(error, RegistryError):
+        extras = error.details | {"next": error.hint}
+        return _problem(error.http_status, error.code, error.message, extras)
+    if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, RegistryError):
+            return problem_for(error.__cause__)
+        code = HTTPStatus(error.status_code).name.lower()
+        return _problem(error.status_code, code, str(error.detail), {}, error.headers)
+    return _problem(500, "internal_error", "The server failed. Its log has the cause.", {})
+
+
+def _problem(
+    status: int,
+    code: str,
+    detail: str,
+    extras: Mapping[str, Any],
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    body = json.dumps({**extras, **problem, "detail": detail, "code": code})
+    default_headers = {
+        401: {"WWW-Authenticate": "Bearer"},
+        429: {"Retry-After": "5"},
+        503: {"Retry-After": "1"},
+    }
+    all_headers = {
+        "Cache-Control": "no-store",
+        **default_headers.get(status, {}),
+        **(headers or {}),
+    }
+    return Response(body, status, all_headers, PROBLEM_TYPE)
+
+
+async def read_body(receive: Receive, limit: int) -> bytes:
+    """Read a body ahead of the routes, under the usual deadline and a limit in bytes."""
+    counted = LimitedBody(receive, limit)
+    chunks = []
+    while (message := await counted())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise ClientDisconnect
+
+
+class LimitedBody:
+    """Receives a request's body, and raises if it grows past `limit` bytes or stalls."""
+
+    def __init__(self, receive: Receive, limit: int) -> None:
+        self._receive, self._limit, self._bytes = receive, limit, 0
+        self._is_complete, self._behind = False, 0.0
+
+    async def __call__(self) -> Message:
+        start = perf_counter()
+        try:
+            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS - self._behind):
+                message = await self._receive()
+        except TimeoutError:
+            problem = (
+                f"The request's body fell {STALL_SECONDS} seconds behind the slowest rate "
+                f"allowed, {MIN_BYTES_PER_SECOND >> 10} KiB a second."
+            )
+            raise InputError(problem, code="body_stalled") from None
+        self._is_complete = not message.get("more_body")
+        body = message.get("body", b"")
+        late = perf_counter() - start - len(body) / MIN_BYTES_PER_SECOND
+        self._behind = max(0, self._behind + late)
+        self._bytes += len(body)
+        if self._bytes > self._limit:
+            raise self.too_large()
+        return message
+
+    def too_large(self) -> TooLargeError:
+        return TooLargeError(f"The request's body is over {self._limit >> 20} MiB.")
 
 
 class _HeadersTooLargeError(InputError):
@@ -69,7 +207,7 @@ class LimitedConnection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        # Only a complete header section or a piece of body makes room, so trailers count too.
+        # `_room` is reset when the headers end or body arrives, so it limits trailers as well.
         while data and not self._is_refused and not self.transport.is_closing():
             if not self._room:
                 self._refuse_size(f"are over {MAX_HEADER_BYTES >> 10} KiB")

@@ -12,13 +12,14 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
+from registry.asgi import listen, uvicorn_config
 from registry.cli import output
 from registry.cli.context import open_database
 from registry.client.settings import read_saved, save, save_pin_if_none, settings_path
 from registry.content.text.urls import normal_url, passkey_problem
 from registry.errors import ConflictError, InputError
 from registry.home import find_home
-from registry.server.app import create_app, listen, uvicorn_config
+from registry.server.app import create_app
 from registry.server.auth.tokens import OPERATOR, create_first_token
 from registry.server.context import Context
 from registry.server.log.append import create_setup_link

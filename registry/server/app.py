@@ -1,15 +1,13 @@
-"""The ASGI application: its routers, middleware and error handlers, and how uvicorn serves it."""
+"""The ASGI application: its routers, middleware and error handlers."""
 
 import json
-import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
@@ -17,7 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from registry.errors import InputError, RegistryError
+from registry.asgi import problem_for
+from registry.errors import RegistryError
 from registry.server.admin import routes as admin_routes
 from registry.server.admin.routes import VERSION
 from registry.server.admin.webhook import running_webhook
@@ -29,11 +28,10 @@ from registry.server.catalogue import digest_pages
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue import routes as catalogue_routes
 from registry.server.context import Context
-from registry.server.http.connections import LimitedConnection
-from registry.server.http.downloads import CHUNK_BYTES, Downloads
+from registry.server.http.downloads import Downloads
 from registry.server.http.middleware import Admission, BodyLimits, RequestLog
 from registry.server.http.pages import HEADERS, ElsewhereError, render
-from registry.server.http.routing import Problem, problem_for
+from registry.server.http.routing import Problem, input_error
 from registry.server.log import pages as log_pages
 from registry.server.log import routes as log_routes
 from registry.server.review import governance_pages
@@ -84,13 +82,6 @@ PAGE_ROUTERS = (
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-_GRACE_SECONDS = 20
-# A proxy should be the one to close an idle connection, and most do so after a minute.
-_KEEP_ALIVE_SECONDS = 75
-# A busy machine must not make the supervisor kill a worker that is only slow.
-_WORKER_SILENCE_SECONDS = 60
-
-
 def create_app(context: Context) -> FastAPI:
     """Return the application for a database that is already migrated."""
     # FastAPI's own documentation pages load from a CDN, so only /openapi.json is served.
@@ -135,43 +126,6 @@ class _App(FastAPI):
         return document
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Bind now, so that a busy port is reported before anything is set up."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port}: {error}.",
-            code="cannot_listen",
-            hint="If a registry is running there, use it. Otherwise give another --port.",
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Otherwise the kernel holds megabytes for each slow reader, and hides its progress.
-    with suppress(AttributeError, OSError):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK_BYTES)
-    return listener
-
-
-def uvicorn_config(app: ASGIApp | str, workers: int = 1) -> uvicorn.Config:
-    """Configure uvicorn for an application, or for the import path of a function that makes one."""
-    return uvicorn.Config(
-        app,
-        factory=isinstance(app, str),
-        workers=workers,
-        loop="uvloop",
-        http=LimitedConnection,
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
-    )
-
-
 def _static_file(name: str) -> Response:
     """Serve a static file under any Host, so that the wrong-host error page is styled too."""
     for file in (files("registry.server") / "static").iterdir():
@@ -194,7 +148,9 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     """Return a problem document, or for a page load an error page or a redirect."""
-    response = problem_for(error)
+    response = problem_for(
+        input_error(error) if isinstance(error, RequestValidationError) else error
+    )
     if request.scope["type"] != "http" or request.scope["path"].startswith("/v1/"):
         return response
     if request.method == "GET" and isinstance(error, ElsewhereError):

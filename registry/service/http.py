@@ -15,6 +15,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from registry.asgi import problem_for, read_body
 from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi, text_in
 from registry.client.transport import HttpTransport
@@ -22,8 +23,6 @@ from registry.errors import RegistryError, UnauthorizedError
 from registry.runner.process import Cancelled, cancelled_by
 from registry.runner.remote import frames
 from registry.runner.remote.connection import Json
-from registry.server.http.middleware import read_body
-from registry.server.http.routing import problem_for
 from registry.service.answer import json_pieces, json_size
 from registry.service.config import TOKEN_PREFIX
 from registry.service.queue import Place

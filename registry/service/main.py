@@ -116,7 +116,7 @@ def _on_socket(service: Service, path: Path) -> Iterator[str]:
 def _over_http(service: Service, config: Config) -> Iterator[str]:
     import uvicorn
 
-    from registry.server.app import listen, uvicorn_config
+    from registry.asgi import listen, uvicorn_config
     from registry.service.http import create_app
 
     mcp = None

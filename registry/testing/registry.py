@@ -18,6 +18,7 @@ from typing import Self
 import uvicorn
 from starlette.types import ASGIApp
 
+from registry.asgi import listen, uvicorn_config
 from registry.client.session import Session
 from registry.client.settings import load_settings
 from registry.core.names import parse_name, parse_reference
@@ -27,7 +28,7 @@ from registry.sdk import approve
 from registry.sdk.approve import prepare_review
 from registry.sdk.client import Client, Source, read_source
 from registry.sdk.publishing import publish
-from registry.server.app import create_app, listen, uvicorn_config
+from registry.server.app import create_app
 from registry.server.auth.tokens import OPERATOR, create_token
 from registry.server.context import Context
 from registry.server.db.migrations import migrate

@@ -8,10 +8,11 @@ from contextlib import AsyncExitStack, closing
 import httpx
 import pytest
 
+from registry import asgi
 from registry.errors import RateLimitError
 from registry.server.auth.sessions import open_session
 from registry.server.catalogue import uploads
-from registry.server.http import middleware, rate_limit
+from registry.server.http import rate_limit
 from tests.support.registries import http_client
 
 
@@ -38,7 +39,7 @@ def test_a_caller_is_refused_before_the_body_is_read(sqlite_registry):
 
 
 def test_a_body_that_stalls_is_given_up(sqlite_registry, monkeypatch):
-    monkeypatch.setattr(middleware, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(asgi, "STALL_SECONDS", 0.05)
     for path in ("/v1/versions", "/v1/check"):
         assert answer_without_a_body(sqlite_registry, path, sqlite_registry.token) == "body_stalled"
 

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from registry import asgi
 from registry.core.bundle import digest_of
 from registry.errors import InputError, RateLimitError
 from registry.server.catalogue import uploads
-from registry.server.http import connections, downloads, middleware
+from registry.server.http import downloads
 from tests.support.registries import http_client
 
 START = b"GET /healthz HTTP/1.1\r\n"
@@ -21,7 +22,7 @@ START = b"GET /healthz HTTP/1.1\r\n"
 
 @pytest.fixture
 def connect(sqlite_registry, monkeypatch):
-    monkeypatch.setattr(connections, "_TICK_SECONDS", 0.02)
+    monkeypatch.setattr(asgi, "_TICK_SECONDS", 0.02)
     opened = []
 
     def send(data):
@@ -69,7 +70,7 @@ def test_large_headers_are_refused_without_a_token(connect):
 
 
 def test_slow_headers_are_given_up(connect, monkeypatch):
-    monkeypatch.setattr(connections, "HEADER_SECONDS", 0.2)
+    monkeypatch.setattr(asgi, "HEADER_SECONDS", 0.2)
     slow, silent = connect(START + b"a: b"), connect(b"")
     unread_body = connect(START + b"Content-Length: 9\r\n\r\n")
     answer_on(unread_body).read()
@@ -80,18 +81,18 @@ def test_slow_headers_are_given_up(connect, monkeypatch):
 
 def test_requests_queued_on_one_connection_are_bounded(connect):
     with connect((START + b"\r\n") * 100).makefile("rb") as answers:
-        assert answers.read().count(b"HTTP/1.1 200") == connections.MAX_PIPELINED + 1
+        assert answers.read().count(b"HTTP/1.1 200") == asgi.MAX_PIPELINED + 1
 
 
 def test_a_body_that_trickles_is_given_up(monkeypatch):
-    monkeypatch.setattr(middleware, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(asgi, "STALL_SECONDS", 0.1)
 
     async def one_byte():
         await asyncio.sleep(0.01)
         return {"type": "http.request", "body": b"a", "more_body": True}
 
     with pytest.raises(InputError, match="16 KiB a second") as refusal:
-        asyncio.run(middleware.read_body(one_byte, 100))
+        asyncio.run(asgi.read_body(one_byte, 100))
     assert refusal.value.code == "body_stalled"
 
 
@@ -129,7 +130,7 @@ def test_a_download_that_stalls_is_dropped(sqlite_registry, connect, monkeypatch
     with http_client(sqlite_registry) as client, closing(answer_on(connect(request))) as stalled:
         assert client.get(path).content == data
         assert client.get(other_path).json()["code"] == "too_many_downloads"
-        monkeypatch.setattr(connections, "STALL_SECONDS", 0.1)
+        monkeypatch.setattr(asgi, "STALL_SECONDS", 0.1)
         answers = (client.get(other_path) for _ in range(500))
         assert any(answer.content == other_data for answer in answers)
         with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):

@@ -1,6 +1,7 @@
 """Callers over HTTP: curl, the command line with a URL, and the official MCP client."""
 
 import asyncio
+import copy
 import hashlib
 import json
 import socket
@@ -15,7 +16,7 @@ from mcp import MCPError
 
 from registry import AsyncClient
 from registry.server.auth.tokens import OPERATOR, revoke_token
-from tests.support.hosts import SECRET, SHELL, processes_with, unique_seconds
+from tests.support.hosts import CONFIG, HOME, RULES, SECRET, SHELL, processes_with, unique_seconds
 from tests.support.manual import examples, run_example
 from tests.support.programs import require
 from tests.support.steps import wait_until
@@ -188,3 +189,24 @@ def test_a_large_answer_is_never_in_memory_as_a_whole(service):
     response = service.post(ECHO | {"args": ["head -c 8M /dev/zero"]})
     assert response.json()["stdout"] == "\0" * 2**23
     assert peak_mb() - before < 48
+
+
+def test_the_process_that_holds_the_secrets_loads_nothing_of_the_server(service):
+    rules = f'listen = "127.0.0.1:0"\n{RULES}'
+    service.host.write(config := f"{CONFIG}-imports", rules)
+    env = service.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+
+    async def run_by_mcp(other):
+        async with mcp_client(other) as client:
+            assert not (await client.call_tool("show", {"ref": "team/shell"})).is_error
+            assert not (await client.call_tool("run", ECHO)).is_error
+
+    with service.host.serving(env, config, f"{HOME}/imports") as (process, url):
+        other = copy.copy(service)
+        other.url = url
+        assert other.post(ECHO).status_code == 200
+        asyncio.run(run_by_mcp(other))
+        printed = Path(f"/proc/{process.pid}/fd/2").read_text()
+    modules = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
+    assert "registry.service.mcp" in modules
+    assert modules & {"registry.server", "sqlalchemy", "fastapi"} == set()

@@ -18,11 +18,10 @@ from typing import IO
 from fastapi.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from registry.asgi import CHUNK_BYTES, problem_for
 from registry.errors import RateLimitError, RegistryError, UnreachableError
-from registry.server.http.routing import problem_for
 from registry.server.memory import map_large_blocks
 
-CHUNK_BYTES = 64 * 2**10
 MAX_MEMORY_BYTES = 8 * 2**20
 MAX_DISK_BYTES = 512 * 2**20
 TURN_SECONDS = 60

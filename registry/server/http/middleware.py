@@ -1,16 +1,15 @@
 """ASGI middleware: admission of anonymous requests, body limits and request logging."""
 
-import asyncio
 import logging
 from time import perf_counter
 
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from registry.asgi import LimitedBody, problem_for
 from registry.errors import (
-    InputError,
     RegistryError,
     TooLargeError,
     UnauthorizedError,
@@ -19,7 +18,6 @@ from registry.errors import (
 from registry.server.auth.sessions import find_session_user
 from registry.server.http.pages import origin_of, session_secret
 from registry.server.http.rate_limit import address_of
-from registry.server.http.routing import problem_for
 from registry.server.telemetry import Metrics
 from registry.server.worker import Worker
 
@@ -29,11 +27,6 @@ MAX_UPLOAD_BYTES = 96 * 2**20
 MAX_ANONYMOUS_BYTES = 64 * 2**10
 #: Parsed, an empty object takes twenty times the bytes that it was sent in.
 MAX_VALUES = 250_000
-#: A sender or a reader may fall `STALL_SECONDS` behind this rate. Being ahead earns it nothing.
-MIN_BYTES_PER_SECOND = 16 * 2**10
-STALL_SECONDS = 30
-#: A key that the connection adds to a request's scope once it has the whole body.
-HAS_ARRIVED = "registry.has_arrived"
 
 logger = logging.getLogger("registry.requests")
 
@@ -93,55 +86,37 @@ class BodyLimits:
             return
         is_upload = scope["path"] == "/v1/versions"
         limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
+        body = LimitedBody(receive, limit)
         length = Headers(scope=scope).get("content-length", "")
         if length.isdecimal() and int(length[:20]) > limit:
-            await problem_for(_too_large(limit))(scope, receive, send)
+            await problem_for(body.too_large())(scope, receive, send)
             return
         if scope.get("state", {}).get("is_anonymous"):
-            limit = MAX_ANONYMOUS_BYTES
-        await self._app(scope, _CountingReceiver(receive, limit, count_values=not is_upload), send)
+            body = _AnonymousBody(receive, MAX_ANONYMOUS_BYTES)
+        await self._app(scope, body if is_upload else _counting_values(body), send)
 
 
-async def read_body(receive: Receive, limit: int) -> bytes:
-    """Read a body ahead of the routes, under the usual deadline and a limit in bytes."""
-    counted = _CountingReceiver(receive, limit, count_values=False)
-    chunks = []
-    while (message := await counted())["type"] == "http.request":
-        chunks.append(message.get("body", b""))
-        if not message.get("more_body"):
-            return b"".join(chunks)
-    raise ClientDisconnect
+class _AnonymousBody(LimitedBody):
+    def too_large(self) -> TooLargeError:
+        size = MAX_ANONYMOUS_BYTES >> 10
+        return TooLargeError(
+            f"The request's body is over {size} KiB, and it has no valid token or session.",
+            hint="Sign in again.",
+        )
 
 
-class _CountingReceiver:
-    def __init__(self, receive: Receive, limit: int, *, count_values: bool) -> None:
-        self._receive, self._limit, self._count_values = receive, limit, count_values
-        self._bytes = self._values = 0
-        self._is_complete, self._behind = False, 0.0
+def _counting_values(receive: Receive) -> Receive:
+    values = 0
 
-    async def __call__(self) -> Message:
-        start = perf_counter()
-        try:
-            async with asyncio.timeout(None if self._is_complete else STALL_SECONDS - self._behind):
-                message = await self._receive()
-        except TimeoutError:
-            problem = (
-                f"The request's body fell {STALL_SECONDS} seconds behind the slowest rate "
-                f"allowed, {MIN_BYTES_PER_SECOND >> 10} KiB a second."
-            )
-            raise InputError(problem, code="body_stalled") from None
-        self._is_complete = not message.get("more_body")
-        body = message.get("body", b"")
-        late = perf_counter() - start - len(body) / MIN_BYTES_PER_SECOND
-        self._behind = max(0, self._behind + late)
-        self._bytes += len(body)
-        if self._bytes > self._limit:
-            raise _too_large(self._limit)
-        if self._count_values:
-            self._values += sum(map(body.count, b",[{"))
-            if self._values > MAX_VALUES:
-                raise TooLargeError(f"The request's body has over {MAX_VALUES:,} values.")
+    async def counted() -> Message:
+        nonlocal values
+        message = await receive()
+        values += sum(map(message.get("body", b"").count, b",[{"))
+        if values > MAX_VALUES:
+            raise TooLargeError(f"The request's body has over {MAX_VALUES:,} values.")
         return message
+
+    return counted
 
 
 class RequestLog:
@@ -193,12 +168,3 @@ class RequestLog:
         }
         level = logging.ERROR if status >= 500 else logging.INFO
         logger.log(level, "request", extra={"fields": fields})
-
-
-def _too_large(limit: int) -> TooLargeError:
-    if limit == MAX_ANONYMOUS_BYTES:
-        return TooLargeError(
-            f"The request's body is over {limit >> 10} KiB, and it has no valid token or session.",
-            hint="Sign in again.",
-        )
-    return TooLargeError(f"The request's body is over {limit >> 20} MiB.")

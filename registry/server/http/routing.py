@@ -1,10 +1,8 @@
-"""What API routes share: routers, dependencies, field types, pagination and RFC 9457 errors."""
+"""What API routes share: routers, dependencies, field types, pagination and the error's schema."""
 
 import inspect
-import json
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import lru_cache
-from http import HTTPStatus
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -13,27 +11,23 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from starlette.datastructures import MutableHeaders
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
+from registry.asgi import PROBLEM_TYPE
 from registry.core.canonical_json import MAX_INTEGER
 from registry.core.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
 from registry.core.parsing import parse_json
 from registry.core.statements import Head
 from registry.core.times import format_time, parse_time
-from registry.errors import InputError, RegistryError
+from registry.errors import InputError
 from registry.server.auth.tokens import Caller
 from registry.server.context import Context
 from registry.server.worker import Worker
-
-_MEDIA_TYPE = "application/problem+json"
-
 
 #: For OpenAPI: what any route may answer instead of its own response.
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {
         "description": description,
-        "content": {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+        "content": {PROBLEM_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
     }
     for status, description in {"4XX": "Refused", "5XX": "Unavailable"}.items()
 }
@@ -81,23 +75,6 @@ class Problem(BaseModel):
     detail: str
     code: str
     next: str | None = None
-
-
-def problem_for(error: Exception) -> Response:
-    """Return the problem document for any error. An unexpected one reveals no detail."""
-    if isinstance(error, RequestValidationError):
-        error = _input_error(error)
-    if isinstance(error, ClientDisconnect):
-        error = InputError("The request's body was cut short.")
-    if isinstance(error, RegistryError):
-        extras = error.details | {"next": error.hint}
-        return _problem(error.http_status, error.code, error.message, extras)
-    if isinstance(error, HTTPException):
-        if isinstance(error.__cause__, RegistryError):
-            return problem_for(error.__cause__)
-        code = HTTPStatus(error.status_code).name.lower()
-        return _problem(error.status_code, code, str(error.detail), {}, error.headers)
-    return _problem(500, "internal_error", "The server failed. Its log has the cause.", {})
 
 
 class Body(BaseModel):
@@ -233,31 +210,9 @@ def already_stored(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
     return {200: {"model": model, "description": "Already stored"}}
 
 
-def _input_error(error: RequestValidationError) -> InputError:
+def input_error(error: RequestValidationError) -> InputError:
     problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()]
     return InputError(" ".join(problems[:5]))
-
-
-def _problem(
-    status: int,
-    code: str,
-    detail: str,
-    extras: Mapping[str, Any],
-    headers: Mapping[str, str] | None = None,
-) -> Response:
-    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    body = json.dumps({**extras, **problem, "detail": detail, "code": code})
-    default_headers = {
-        401: {"WWW-Authenticate": "Bearer"},
-        429: {"Retry-After": "5"},
-        503: {"Retry-After": "1"},
-    }
-    all_headers = {
-        "Cache-Control": "no-store",
-        **default_headers.get(status, {}),
-        **(headers or {}),
-    }
-    return Response(body, status, all_headers, _MEDIA_TYPE)
 
 
 def _refuse_other_parameters(request: Request, known: Sequence[str]) -> None:

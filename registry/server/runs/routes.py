@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from registry.asgi import HAS_ARRIVED, problem_for, read_body
 from registry.content.schemas import receipt
 from registry.content.schemas.trace import Trace
 from registry.core.times import format_time, parse_time
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.server.auth.tokens import Caller, caller_of
-from registry.server.http.middleware import HAS_ARRIVED, read_body
 from registry.server.http.routing import (
     Body,
     Digest,
@@ -34,7 +34,6 @@ from registry.server.http.routing import (
     already_stored,
     api_router,
     page_of,
-    problem_for,
 )
 from registry.server.runs import history, services
 from registry.server.runs.store import ListedRun, StoredReceipt

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from registry.asgi import problem_for
 from registry.core.names import parse_digest, parse_reference
 from registry.core.times import DAY, format_time
 from registry.errors import InputError, TooLargeError, UnreachableError
@@ -19,7 +20,6 @@ from registry.server.http.routing import (
     TheContext,
     TheWorker,
     api_router,
-    problem_for,
 )
 from registry.server.verdicts import services
 from registry.server.verdicts.store import Result
