@@ -1,9 +1,6 @@
 """The exception hierarchy. Each error has a stable `code`, a message and an optional hint."""
 
-# A run through the runner service imports this module, and has no time for `typing`.
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, ClassVar
+from typing import Any, ClassVar
 
 
 class RegistryError(Exception):
@@ -13,11 +10,11 @@ class RegistryError(Exception):
     """
 
     code: str = "error"
-    exit_code: "ClassVar[int]" = 77
-    http_status: "ClassVar[int]" = 500
+    exit_code: ClassVar[int] = 77
+    http_status: ClassVar[int] = 500
 
     def __init__(
-        self, message: str, *, code: str | None = None, hint: str | None = None, **details: "Any"
+        self, message: str, *, code: str | None = None, hint: str | None = None, **details: Any
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -105,6 +102,14 @@ class TimedOutError(RegistryError):
     http_status = 504
 
 
+class Terminated(KeyboardInterrupt):
+    """Unwinds a command as Ctrl-C does, after the signal `number` asked it to end."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
 _BY_STATUS = {
     kind.http_status: kind
     for kind in (
@@ -115,7 +120,7 @@ _BY_STATUS = {
 
 
 def error_from(
-    problem: "dict[str, Any]", otherwise: type[RegistryError] = RegistryError
+    problem: dict[str, Any], otherwise: type[RegistryError] = RegistryError
 ) -> RegistryError:
     """Return the error in a problem document. `otherwise` is for a status that has no class."""
     code, hint = problem["code"], problem.get("next")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.cli import output, signals
-from registry.core.parsing import did_you_mean
 from registry.errors import InputError, RegistryError
 
 if TYPE_CHECKING:
@@ -116,6 +115,8 @@ def _parse(words: list[str]) -> tuple["Namespace", list[str]]:
 
 
 def _unknown_command_hint(word: str, names: list[str]) -> str:
+    from registry.core.parsing import did_you_mean
+
     if word.startswith("-"):
         return "Options go after the command. See: registry --help"
     if word in _SUGGESTIONS:

@@ -1,18 +1,23 @@
-"""Arguments that several commands share: how each is declared, and how it is read."""
+"""Arguments that several commands share: how each is declared, and how it is read.
+
+The hook and the service's caller load this, so the client and the runner are imported late.
+"""
 
 import argparse
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from registry.cli import output
-from registry.client.lockfile import LOCK_NAME, Lock, find_lock, read_lock
-from registry.client.offline import DEFAULT_MAX_AGE
+from registry.client import DEFAULT_MAX_AGE
 from registry.core.names import Reference, parse_reference
 from registry.core.times import MINUTE, format_duration, parse_duration
-from registry.core.verdict import Decision
 from registry.errors import InputError
-from registry.runner.run import CheckOptions
+
+if TYPE_CHECKING:
+    from registry.client.lockfile import Lock
+    from registry.core.verdict import Decision
+    from registry.runner.run import CheckOptions
 
 REFERENCE_HELP = "NAME, NAME@approved or NAME@sha256:..."
 _DEFAULT_WAIT = 10 * MINUTE
@@ -78,7 +83,7 @@ def read_reference(text: str) -> Reference:
 
 def add_locked(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--locked", action="store_true", help=f"use the digests, pin and log head in {LOCK_NAME}"
+        "--locked", action="store_true", help="use the digests, pin and log head in registry.lock"
     )
 
 
@@ -108,7 +113,9 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def offline_options(args: argparse.Namespace) -> CheckOptions:
+def offline_options(args: argparse.Namespace) -> "CheckOptions":
+    from registry.runner.run import CheckOptions
+
     if args.max_age is None:
         return CheckOptions(args.offline)
     if not args.offline:
@@ -116,19 +123,21 @@ def offline_options(args: argparse.Namespace) -> CheckOptions:
     return CheckOptions(args.offline, args.max_age)
 
 
-def lock_and_offline_options(args: argparse.Namespace) -> CheckOptions:
+def lock_and_offline_options(args: argparse.Namespace) -> "CheckOptions":
     return offline_options(args)._replace(lock=nearest_lock() if args.locked else None)
 
 
-def check_options_of(args: argparse.Namespace) -> CheckOptions:
+def check_options_of(args: argparse.Namespace) -> "CheckOptions":
     return lock_and_offline_options(args)._replace(wait=args.wait, on_wait=print_waiting)
 
 
-def nearest_lock() -> Lock:
+def nearest_lock() -> "Lock":
+    from registry.client.lockfile import find_lock, read_lock
+
     return read_lock(find_lock(Path.cwd()))
 
 
-def references_of(args: argparse.Namespace, lock: Lock | None) -> list[Reference]:
+def references_of(args: argparse.Namespace, lock: "Lock | None") -> list[Reference]:
     """Return the references on the command line, or else the lock file's. Never empty."""
     references = [read_reference(text) for text in args.refs]
     if not references and lock is None:
@@ -155,7 +164,7 @@ def _parse_span(text: str) -> int:
     return parse_duration(f"{text}s" if text.isdecimal() else text)
 
 
-def print_waiting(verdict: Decision) -> None:
+def print_waiting(verdict: "Decision") -> None:
     output.print_err(
         f"waiting ({verdict.reason}): {Reference(verdict.name, verdict.digest)}",
         f"  {verdict.detail}",

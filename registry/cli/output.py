@@ -5,14 +5,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from registry.client.verifier import DeniedError
 from registry.content.text.escape import escape_hidden, escape_lines
-from registry.core.names import Reference
-from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, UnreachableError
 
 if TYPE_CHECKING:
     from argparse import Namespace
+
+    from registry.core.verdict import Decision
 
 YES = ("y", "yes")
 
@@ -65,7 +64,9 @@ def confirm(question: str, otherwise: str) -> None:
         raise RegistryError("Nothing was changed.", code="declined")
 
 
-def verdict_lines(verdict: Decision) -> list[str]:
+def verdict_lines(verdict: "Decision") -> list[str]:
+    from registry.core.names import Reference
+
     subject = Reference(verdict.name, verdict.digest)
     if verdict.allowed:
         return [f"allowed: {subject}", f"  {verdict.detail} Health: {verdict.health}."]
@@ -77,7 +78,7 @@ def verdict_lines(verdict: Decision) -> list[str]:
     ]
 
 
-def exit_code(verdicts: Iterable[Decision]) -> int:
+def exit_code(verdicts: Iterable["Decision"]) -> int:
     """Return 0 if all allow, and 75 only if trying again could help with every refusal."""
     reasons = {verdict.reason for verdict in verdicts if not verdict.allowed}
     if not reasons:
@@ -87,6 +88,8 @@ def exit_code(verdicts: Iterable[Decision]) -> int:
 
 def fail(error: RegistryError, *, as_json: bool) -> int:
     """Report an error on standard error, and as JSON too if asked. Return its exit code."""
+    from registry.client.verifier import DeniedError
+
     if isinstance(error, DeniedError):
         value, code = error.verdict.to_json(), exit_code([error.verdict])
         print_err(*verdict_lines(error.verdict))

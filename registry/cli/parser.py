@@ -110,9 +110,9 @@ def command_names() -> list[str]:
     return sorted(_MODULES)
 
 
-def build_parser(names: Iterable[str]) -> Parser:
+def build_parser(names: Iterable[str], kind: type[Parser] = Parser) -> Parser:
     """Return a parser that knows these commands."""
-    parser = Parser(prog="registry")
+    parser = kind(prog="registry")
     parser.add_argument("--version", action="store_true", help="print the version")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in names:

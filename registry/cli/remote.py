@@ -1,22 +1,18 @@
-"""`registry run` through a runner service. A run that succeeds imports nothing else of the CLI.
+"""`registry run` through a runner service. A run that succeeds loads no verifier."""
 
-It uses `_signal`, because `signal` imports `enum`, which takes a tenth of a whole run.
-"""
-
-import _signal as signal  # type: ignore[import-not-found]
 import os
 import select
+import signal
 import sys
+from collections.abc import Callable
 
+from registry.cli import output
+from registry.cli.options import print_waiting
 from registry.errors import RegistryError
 from registry.runner.remote import frames
 from registry.runner.remote.call import Runner
 from registry.runner.remote.connection import Json, Streams
 from registry.runner.remote.peek import peek, peek_to_end
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _LIMITS = {
     "memory_mb": "memory",
@@ -63,8 +59,6 @@ class StandardStreams(Streams):
 
     def consume(self, total: int) -> None:
         if self._is_whole and total < self._consumed:
-            from registry.cli import output
-
             lost = self._consumed - total
             output.print_err(f"warning: {lost:,} bytes of input were sent, and the step left them.")
         while self._consumed < total and frames.ready({0: select.POLLIN}, 0):
@@ -87,13 +81,12 @@ class StandardStreams(Streams):
         stream.buffer.write(data)
         stream.buffer.flush()
 
-    def on_start(self, send_signal: "Callable[[int], None]") -> None:
+    def on_start(self, send_signal: Callable[[int], None]) -> None:
         for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2"):
             if signal.getsignal(number := getattr(signal, f"SIG{name}")) != signal.SIG_IGN:
                 signal.signal(number, lambda number, _: send_signal(number))
 
     def on_wait(self, verdict: Json) -> None:
-        from registry.cli.options import print_waiting
         from registry.core.verdict import Decision
 
         print_waiting(Decision.from_json(verdict))
@@ -130,9 +123,6 @@ def exit_code_of(answer: Json) -> int:
         what = _LIMITS.get(limit, limit)
         lines.append(f"error (over_limit): {name} passed the service's limit on {what}.")
     lines += dict.fromkeys(f"error ({e['code']}): {e['detail']}" for e in answer["uncollected"])
-    if lines:
-        from registry.cli import output
-
-        output.print_err(*lines)
+    output.print_err(*lines)
     is_incomplete = limit or is_cut or answer["uncollected"]
     return int(answer["exit_code"] or (RegistryError.exit_code if is_incomplete else 0))

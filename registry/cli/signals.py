@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
-from registry.runner.process import Terminated
+from registry.errors import Terminated
 
 # These serve from an event loop, which an exception from a signal handler would not end cleanly.
 _SERVERS = ("serve", "mcp", "runner")

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.client import DEFAULT_MAX_AGE as DEFAULT_MAX_AGE
 from registry.client.connection import Request, Response
 from registry.client.files import write_atomically
 from registry.client.http import text_in
@@ -14,11 +15,9 @@ from registry.client.marks import mark_outdated, read_unmarked, require_markable
 from registry.core.bundle import digest_of
 from registry.core.log import Log
 from registry.core.names import Reference
-from registry.core.times import DAY, format_duration, format_time, parse_time
+from registry.core.times import format_duration, format_time, parse_time
 from registry.core.verdict import CLOCK_TOLERANCE, Reason
 from registry.errors import RegistryError, UnreachableError
-
-DEFAULT_MAX_AGE = 7 * DAY
 
 #: An unchanged answer is written again only this often, which can only make it seem older.
 _REWRITE_SECONDS = 10

@@ -1,24 +1,15 @@
 """What lets a hook tell, without a server, whether a skill is guarded.
 
 That is where skills were installed, and which names lie under a prefix. Neither allows anything: a
-guarded skill is always verified. The hook reads both before shell commands, so this imports little.
+guarded skill is always verified.
 """
 
 import os
-import sys
+from pathlib import Path
 
 #: A folder's real path, with the registry's pin and the reference that was installed there.
 #: The index `locked` has the lock file that it was installed from, if any, in place of the pin.
 Installs = dict[str, tuple[str, str]]
-
-
-def data_folder() -> str:
-    """Return `find_home().data`, whose library takes longer to import than the hook may run."""
-    if root := os.environ.get("REGISTRY_HOME"):
-        return os.path.join(os.path.abspath(os.path.expanduser(root)), "data")
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
-    shared = os.environ.get("XDG_DATA_HOME", "").strip() or os.path.expanduser(usual)
-    return os.path.join(shared, "script-registry")
 
 
 def read_installs(data: str, index: str = "installs") -> Installs:
@@ -31,8 +22,8 @@ def record_install(
 ) -> None:
     """Lines are only appended, so that installs at the same time lose none. The last one counts."""
     if read_installs(data, index).get(folder) != (pin, reference):
-        os.makedirs(os.path.dirname(_index_path(data, index)), exist_ok=True)
-        with open(_index_path(data, index), "ab") as file:
+        _index_path(data, index).parent.mkdir(parents=True, exist_ok=True)
+        with _index_path(data, index).open("ab") as file:
             file.write(os.fsencode(f"{pin}\t{reference}\t{folder}\n"))
 
 
@@ -41,18 +32,17 @@ def read_names(data: str, prefix: str) -> str:
     return _read(names_path(data, prefix))
 
 
-def names_path(data: str, prefix: str) -> str:
+def names_path(data: str, prefix: str) -> Path:
     key = f"{os.environ.get('REGISTRY_URL', '')[-100:]} {prefix.lower().rstrip('*/')[-100:]}"
-    return os.path.join(data, "skills", "names", key.replace("/", "%"))
+    return Path(data, "skills", "names", key.replace("/", "%"))
 
 
-def _index_path(data: str, index: str) -> str:
-    return os.path.join(data, "skills", index)
+def _index_path(data: str, index: str) -> Path:
+    return Path(data, "skills", index)
 
 
-def _read(path: str) -> str:
+def _read(path: Path) -> str:
     try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
+        return os.fsdecode(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return ""

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import IO, NamedTuple, Protocol
 
-from registry.errors import InputError, RegistryError, TimedOutError
+from registry.errors import InputError, RegistryError, Terminated, TimedOutError
 from registry.runner import cleanup
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -109,14 +109,6 @@ class Command(NamedTuple):
 
 class Cancelled(BaseException):
     """Unwinds a run as Ctrl-C does. It is no Exception, so it never counts as a failed check."""
-
-
-class Terminated(KeyboardInterrupt):
-    """Unwinds a command as Ctrl-C does, after the signal `number` asked it to end."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.number = number
 
 
 def launch(

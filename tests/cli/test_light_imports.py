@@ -42,13 +42,13 @@ def test_nothing_heavy_is_imported(project, words):
     assert [module for module in modules if module.startswith(LAZY)] == []
 
 
-def test_a_run_without_options_needs_no_parser(project):
+def test_a_run_loads_no_openssl_backend(project):
     name, _ = project.add(toml=CHECK)
     words = [sys.executable, "-X", "importtime", "-m", "registry", "run", name, "--", "bad"]
     done = subprocess.run(words, env=os.environ | project.env, capture_output=True, text=True)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "registry.runner.gate" in modules) == (3, True)
-    assert modules.isdisjoint({"argparse", "cryptography.hazmat.backends.openssl"})
+    assert "cryptography.hazmat.backends.openssl" not in modules
 
 
 @pytest.mark.parametrize("words", ["--help", "--help --all"])

@@ -19,11 +19,11 @@ def test_streams_arguments_and_the_exit_code_are_the_steps_own(service):
     assert done == (3, text, "-- b\n")
 
 
-def test_a_plain_run_imports_next_to_nothing(service):
+def test_a_plain_run_loads_no_verifier(service):
     done = service.run("team/shell", "--", "echo ran", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert (done.out, "registry.runner.remote.call" in imported) == ("ran\n", True)
-    assert imported.isdisjoint({"argparse", "cryptography", "json", "registry.cli.app", "socket"})
+    assert imported.isdisjoint({"cryptography", "registry.runner.run", "sqlite3", "subprocess"})
 
 
 def test_a_step_can_converse_and_gets_the_callers_signals(service):

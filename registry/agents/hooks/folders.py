@@ -21,7 +21,7 @@ OWN_FOLDERS = {
 }
 _ANY_OWN_FOLDER = (".claude", ".agents", ".codex", ".gemini")
 _CODEX_DEPTH = 6
-_FRONT_MATTER_BYTES = 65536
+_FRONT_MATTER_CHARACTERS = 65536
 _PUNCTUATION = str.maketrans(dict.fromkeys("\"'[]{},#>|/", " "))
 _PACKAGE_FOLDERS = ("/.claude/plugins/", "/.codex/plugins/", "/.gemini/extensions/")
 _NEVER_SEARCHED = (".git", ".venv", "node_modules", "marketplaces")
@@ -147,25 +147,15 @@ def names_of(folder: str) -> set[str]:
 
 
 def field_words(path: str, key: str) -> list[str]:
-    """Return the words of a field in a file's front matter, in lower case.
+    """Return the words of a field in a file's front matter, in lower case."""
+    from registry.content.text.front_matter import read_front_matter
 
-    Agents accept front matter that is not valid YAML, so this reads it by its lines.
-    """
     if not os.path.isfile(path):
         return []
-    with open(path, "rb") as file:
-        lines = file.read(_FRONT_MATTER_BYTES).decode(errors="replace").lower().splitlines()
-    words: list[str] = []
-    is_inside = False
-    for line in lines[1:] if lines and lines[0].strip("\ufeff \t") == "---" else ():
-        if line.strip() == "---":
-            break
-        if line[:1] not in " \t-#":
-            label, _, line = line.partition(":")
-            is_inside = label.strip("\"' \t") == key
-        if is_inside:
-            words += f" {line}".partition(" #")[0].translate(_PUNCTUATION).split()
-    return [word for word in words if word != "-"]
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        matter = read_front_matter(file.read(_FRONT_MATTER_CHARACTERS))
+    text = " ".join(matter.items.get(key, ()))
+    return text.lower().translate(_PUNCTUATION).split()
 
 
 def main_checkout(folder: str) -> str | None:

@@ -96,7 +96,7 @@ def refresh_names(session: Session, prefix: str) -> list[str]:
         {*(before or ()), *(n for n in served if is_name(n) and under_prefix(n, prefix))}
     )
     if names != before:
-        path = Path(skill_index.names_path(str(session.settings.home.data), prefix))
+        path = skill_index.names_path(str(session.settings.home.data), prefix)
         with suppress(OSError, ConflictError):
             # If root sets a user's agent up, the user's hook must still be able to read this.
             make_folders(path.parent)

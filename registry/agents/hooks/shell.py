@@ -127,7 +127,7 @@ def _holding(paths: set[str], known: list[str]) -> list[str]:
 
 
 def _named(words: list[str], known: list[str]) -> list[str]:
-    """A name counts in a path or a module, and anywhere in a command that speaks of skills."""
+    """Return the skills named in a path, after `-m`, or by any word if the command has "skill"."""
     text = " ".join(words).lower()
     if any(f"skills/{opening}" in text for opening in "*?[{$"):
         return known

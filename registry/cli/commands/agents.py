@@ -1,28 +1,24 @@
-"""The `hook` command, which coding agents call."""
+"""The `hook` command, which coding agents call before every shell command.
+
+Most events involve no skill, so whatever verifies one is imported only when it is needed.
+"""
 
 import argparse
+import io
 import json
 import sys
-import threading
 from pathlib import Path
 from typing import NoReturn
 
-from registry.agents.hooks import sessions
-from registry.agents.hooks.decision import objections, start_session
 from registry.agents.hooks.events import DEADLINE_SECONDS, Event, strict_targets
 from registry.agents.hooks.folders import AGENTS
-from registry.agents.hooks.guards import Guards
 from registry.cli import output
 from registry.cli.commands.pre_commit import add_pre_commit
-from registry.cli.context import connect
 from registry.cli.options import add_offline, offline_options
 from registry.cli.parser import Actions
-from registry.client.lockfile import LOCK_NAME, find_lock, read_lock
 from registry.content.text.escape import escape_lines
-from registry.core.names import parse_prefix
 from registry.core.parsing import parse_json
 from registry.errors import InputError, RegistryError
-from registry.home import find_home
 
 _ADVICE = "Do not use this skill or its files. Tell the user, and ask before you discard an edit."
 
@@ -59,7 +55,7 @@ def configure_hook(parser: argparse.ArgumentParser) -> None:
                 help="do not take .claude/skills as FOLDER when none is given",
             )
         action.add_argument(
-            "--locked", action="store_true", help=f"use the project's {LOCK_NAME}, if it has one"
+            "--locked", action="store_true", help="use the project's registry.lock, if it has one"
         )
         add_offline(action)
     add_pre_commit(actions)
@@ -67,18 +63,25 @@ def configure_hook(parser: argparse.ArgumentParser) -> None:
 
 def handle_agent(args: argparse.Namespace) -> int:
     """Read a hook event on standard input. Exit with 2 unless its skills are what is approved."""
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="replace")
     try:
         fields = parse_json(sys.stdin.read().encode(), "The hook's input")
         if not isinstance(fields, dict):
             raise InputError("The hook's input is not a JSON object.")
         event = Event(args.agent, fields)
         if event.is_probe or event.kind == "start":
+            from registry.agents.hooks import sessions
+            from registry.home import find_home
+
             sessions.note_fired(find_home(), event)
+        args.targets = strict_targets(event.agent, args.targets, allow_unknown=args.allow_unknown)
+        is_unrelated = event.is_unrelated(args.targets)
     except Exception as error:
         _block(f"The skill could not be verified: {error}")
     if event.is_probe:
         raise _BlockedError("The hook fires. It always blocks this command.", code="probe")
-    lines = _decide_in_time(args, event)
+    lines = [] if is_unrelated else _decide_in_time(args, event)
     if event.kind == "start":
         print(json.dumps(_start_answer(event, lines)))
     elif lines:
@@ -89,6 +92,8 @@ def handle_agent(args: argparse.Namespace) -> int:
 
 
 def _decide_in_time(args: argparse.Namespace, event: Event) -> list[str]:
+    import threading
+
     lines = [f"The registry gave no answer within {DEADLINE_SECONDS:g} seconds."]
 
     def decide() -> None:
@@ -105,13 +110,18 @@ def _decide_in_time(args: argparse.Namespace, event: Event) -> list[str]:
 
 
 def _decide(args: argparse.Namespace, event: Event) -> list[str]:
+    from registry.agents.hooks.decision import objections, start_session
+    from registry.agents.hooks.guards import Guards
+    from registry.cli.context import connect
+    from registry.client.lockfile import find_lock, read_lock
+    from registry.core.names import parse_prefix
+
     options = offline_options(args)
     if args.locked and (lock := find_lock(Path(event.project))).exists():
         options = options._replace(lock=read_lock(lock))
-    targets = strict_targets(event.agent, args.targets, allow_unknown=args.allow_unknown)
     with connect() as session:
         view = options.applied_to(session)
-        guards = Guards(view, event, parse_prefix(args.prefix), targets)
+        guards = Guards(view, event, parse_prefix(args.prefix), args.targets)
         return (start_session if event.kind == "start" else objections)(view, guards, event)
 
 

@@ -4,11 +4,8 @@ import argparse
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.context import connect
 from registry.cli.options import add_locked, add_offline, lock_and_offline_options
 from registry.cli.parser import Actions
-from registry.core.names import parse_prefix
-from registry.sdk.skills.installed_skills import guarded_by, report_decision, verify_for_commit
 
 _OTHER_FOLDERS = (".agents/skills", ".codex/skills", ".gemini/skills")
 
@@ -29,6 +26,10 @@ def add_pre_commit(actions: Actions) -> None:
 
 def handle_pre_commit(args: argparse.Namespace) -> int:
     """Exit with 1 unless every skill is what is approved."""
+    from registry.cli.context import connect
+    from registry.core.names import parse_prefix
+    from registry.sdk.skills.installed_skills import guarded_by, report_decision, verify_for_commit
+
     options = lock_and_offline_options(args)
     prefix = parse_prefix(args.prefix)
     guarded = guarded_by(args.targets or [".claude/skills"], prefix, Path(), options.lock)

@@ -5,13 +5,14 @@ import getpass
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 from registry.agents.hooks.diagnosis import agent_findings
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_json, add_ssh_key
-from registry.cli.parser import build_parser, command_names
+from registry.cli.parser import Parser, build_parser, command_names
 from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none
 from registry.core.canonical_json import read_person, typed
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
@@ -206,17 +207,22 @@ def configure_completion(parser: argparse.ArgumentParser) -> None:
 def handle_completion(args: argparse.Namespace) -> int:
     import shtab
 
-    parser = build_parser(command_names())
-    for action in _path_arguments(parser):
-        vars(action)["complete"] = shtab.FILE
-    print(shtab.complete(parser, args.shell))
+    print(shtab.complete(build_parser(command_names(), _CompletingParser), args.shell))
     return 0
 
 
-def _path_arguments(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    # argparse has no public way to list what a parser takes.
-    found = [action for action in parser._actions if action.type is Path]
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            found += [each for inner in action.choices.values() for each in _path_arguments(inner)]
-    return found
+class _CompletingParser(Parser):
+    """Marks each path argument for shtab as it is added, since argparse cannot list them later."""
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        import shtab
+
+        action = super().add_argument(*names, **options)
+        if action.type is Path:
+            vars(action)["complete"] = shtab.FILE
+        return action
+
+    def add_argument_group(self, *words: Any, **options: Any) -> Any:
+        group = super().add_argument_group(*words, **options)
+        vars(group)["add_argument"] = self.add_argument
+        return group

@@ -1,4 +1,4 @@
-"""A bundle's description, docs and YAML front matter."""
+"""A bundle's description and docs."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,10 @@ from contextlib import suppress
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
-import yaml
-
 from registry.content.bundles.file_types import has_doc_name, is_binary, suffix_of
 from registry.content.text.encoding import Decoded, decode
 from registry.content.text.escape import escape_hidden
+from registry.content.text.front_matter import FrontMatter, read_front_matter
 from registry.core.bundle import Bundle, File
 from registry.core.scripts import scripts_in
 from registry.core.step import read_step
@@ -19,12 +18,7 @@ from registry.errors import InputError
 MAX_DESCRIPTION_CHARACTERS = 1024
 # PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
 MAX_DOCS_CHARACTERS = 100_000
-_MAX_YAML_CHARACTERS = 16 * 2**10
-_MAX_YAML_DEPTH = 20
 
-_OPENING = re.compile(r"\s*+---[ \t]*+\n")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*+$", re.MULTILINE)
-_PLAIN_FIELD = re.compile(r"^([\w-]++):[ \t]*+(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
 _NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
 _DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
 _PREAMBLE = re.compile(r"(?:#|//|set -.*|[\"']use strict[\"'];?)?")
@@ -36,14 +30,6 @@ class Metadata(NamedTuple):
     description: str
     docs_path: str | None
     docs: str
-
-
-class FrontMatter(NamedTuple):
-    """`fields` has each top-level key, with its value as typed, or None if that is not text."""
-
-    fields: dict[str, str | None]
-    body: str
-    problem: str | None = None
 
 
 def read_metadata(bundle: Bundle) -> Metadata:
@@ -67,63 +53,6 @@ def main_doc(bundle: Bundle) -> File | None:
 
 def front_matter_of(doc: File) -> FrontMatter:
     return read_front_matter(_text(doc))
-
-
-def read_front_matter(text: str) -> FrontMatter:
-    """Split a doc, whose lines end in LF, into its front matter and the rest."""
-    opening = _OPENING.match(text)
-    if not opening:
-        return FrontMatter({}, text)
-    closing = _CLOSING.search(text, opening.end())
-    if not closing:
-        return FrontMatter({}, text, "has no closing '---' line")
-    block, body = text[opening.end() : closing.start()], text[closing.end() + 1 :]
-    try:
-        return FrontMatter(_fields(block), body)
-    except yaml.MarkedYAMLError as error:
-        line = text.count("\n", 0, opening.end()) + 1
-        line += error.problem_mark.line if error.problem_mark else 0
-        problem = f"is not valid YAML at line {line} ({error.problem}); quote a value with ': '"
-    except (yaml.YAMLError, OverflowError):
-        problem = "is not valid YAML: it holds a character that YAML does not allow"
-    except ValueError as error:
-        problem = str(error)
-    return FrontMatter(_lenient_fields(block[:_MAX_YAML_CHARACTERS]), body, problem)
-
-
-def _fields(block: str) -> dict[str, str | None]:
-    """Read events rather than objects, so that no alias expands and no tag or date is built."""
-    if len(block) > _MAX_YAML_CHARACTERS:
-        raise ValueError(f"is over {_MAX_YAML_CHARACTERS:,} characters")
-    items = list(_top_level(block))
-    pairs = zip(items[::2], items[1::2], strict=True)
-    return {key: value for key, value in pairs if key is not None}
-
-
-def _top_level(block: str) -> Iterator[str | None]:
-    depth = 0
-    anchors: dict[str | None, str] = {}
-    for event in yaml.parse(block, Loader=yaml.SafeLoader):
-        if isinstance(event, yaml.CollectionEndEvent):
-            depth -= 1
-        if not isinstance(event, yaml.NodeEvent):
-            continue
-        if depth == 0 and not isinstance(event, yaml.MappingStartEvent):
-            raise ValueError("is not a set of 'key: value' lines")
-        if isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = event.value
-        is_collection = isinstance(event, yaml.CollectionStartEvent)
-        if depth == 1:
-            yield None if is_collection else anchors.get(event.anchor)
-        depth += is_collection
-        if depth > _MAX_YAML_DEPTH:
-            raise ValueError(f"is nested over {_MAX_YAML_DEPTH} deep")
-
-
-def _lenient_fields(block: str) -> dict[str, str | None]:
-    """Read `key: value` lines from invalid YAML, where the usual mistake is an unquoted colon."""
-    fields = _PLAIN_FIELD.findall(block)
-    return {key: " ".join(value.lstrip("|>+-").split()).strip("\"'") for key, value in fields}
 
 
 def _is_searchable(file: File) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pygments import token
 from pygments.lexer import Lexer
@@ -125,5 +125,5 @@ def _lexer(name: str) -> Lexer:
 
 
 @cache
-def _class_of(kind: token._TokenType) -> str:
+def _class_of(kind: Any) -> str:
     return next((css for parent, css in _CLASSES if token.is_token_subtype(kind, parent)), "")

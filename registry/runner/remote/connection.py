@@ -1,22 +1,16 @@
-"""One request on the service's Unix socket.
+"""One request on the service's Unix socket."""
 
-It uses `_socket`, because importing `socket` would take a tenth of a whole run.
-"""
-
-import _socket
+import json
 import os
 import select
+import socket
+from collections.abc import Callable
+from typing import Any
 
-from registry.content.text.lean_json import dump, load_object
 from registry.errors import RegistryError, UnreachableError, error_from
 from registry.runner.remote import RUNNER_VARIABLE, frames
 
-Json = dict[str, "Any"]
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+Json = dict[str, Any]
 
 _POLL_SECONDS = 0.05
 _MAX_ANSWER_BYTES = 2 * frames.MAX_REQUEST_BYTES
@@ -56,7 +50,7 @@ class Streams:
         kept += data[:room]
         self.truncated |= len(data) > room
 
-    def on_start(self, send_signal: "Callable[[int], None]") -> None:
+    def on_start(self, send_signal: Callable[[int], None]) -> None:
         """Called when the step has started, with a way to signal it."""
 
     def on_wait(self, verdict: Json) -> None:
@@ -69,7 +63,7 @@ class Streams:
 class SocketConnection:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self._unsent = bytearray()
         self._signals: list[int] = []
         try:
@@ -87,12 +81,12 @@ class SocketConnection:
         self._socket.close()
 
     def service_uid(self) -> int:
-        credentials = self._socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return memoryview(credentials).cast("I")[1]
 
     def ask(self, kind: bytes, request: Json, streams: Streams) -> Json:
         """Send a request, serve the run's streams, and return the answer or raise its error."""
-        self._unsent += frames.frame(kind, dump(request))
+        self._unsent += frames.frame(kind, json.dumps(request).encode())
         reader = frames.FrameReader(_MAX_ANSWER_BYTES)
         is_wanted = has_started = False
         while True:
@@ -102,9 +96,9 @@ class SocketConnection:
                 if kind == frames.DONE:
                     # The service hangs up once this request's place in its queue is free again.
                     frames.ready({self._socket.fileno(): 0}, _POLL_SECONDS)
-                    return load_object(payload)
+                    return dict(json.loads(payload))
                 if kind == frames.FAILED:
-                    raise error_from(load_object(payload))
+                    raise error_from(json.loads(payload))
                 if kind == frames.WANT and not has_started and streams.is_terminal():
                     # A retry's input is being compared, and nobody is there to type it.
                     self._unsent += frames.frame(frames.STDIN)
@@ -115,7 +109,7 @@ class SocketConnection:
                     has_started = True
                     streams.on_start(self._signals.append)
                 elif kind == frames.WAITING:
-                    streams.on_wait(load_object(payload))
+                    streams.on_wait(json.loads(payload))
                 elif kind in (frames.STDOUT, frames.STDERR):
                     streams.write(kind, payload)
 
@@ -145,7 +139,7 @@ class SocketConnection:
     def _send(self) -> None:
         try:
             if self._unsent:
-                del self._unsent[: self._socket.send(self._unsent, _socket.MSG_NOSIGNAL)]
+                del self._unsent[: self._socket.send(self._unsent, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except OSError:

@@ -1,8 +1,9 @@
 """Looking at a descriptor's input without using it up, so that a step takes only what it reads."""
 
-import _socket
+import contextlib
 import os
 import select
+import socket
 import stat
 import sys
 
@@ -19,11 +20,8 @@ def peek(source: int, size: int) -> bytes | None:
     if stat.S_ISREG(mode):
         return os.pread(source, size, os.lseek(source, 0, os.SEEK_CUR))
     if stat.S_ISSOCK(mode):
-        copy = _socket.socket(fileno=os.dup(source))
-        try:
-            return copy.recv(size, _socket.MSG_PEEK)
-        finally:
-            copy.close()
+        with socket.socket(fileno=os.dup(source)) as copy:
+            return copy.recv(size, socket.MSG_PEEK)
     return _copy_of(source, size)[0] if _is_linux_pipe(mode) else None
 
 
@@ -32,7 +30,6 @@ def peek_to_end(source: int, size: int) -> bytes | None:
     mode = os.fstat(source).st_mode
     if not _is_linux_pipe(mode):
         return peek(source, size) if stat.S_ISREG(mode) else None
-    import contextlib
     import fcntl
 
     with contextlib.suppress(OSError):

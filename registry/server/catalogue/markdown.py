@@ -15,9 +15,9 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from registry.content.bundles.file_types import MARKDOWN_SUFFIXES, suffix_of
-from registry.content.bundles.metadata import read_front_matter
 from registry.content.text.encoding import decode
 from registry.content.text.escape import escape_lines
+from registry.content.text.front_matter import read_front_matter
 from registry.core.bundle import Bundle, File
 
 MAX_RENDERED_BYTES = 100_000

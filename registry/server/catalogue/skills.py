@@ -6,7 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from registry.content.bundles.archives import write_archive
-from registry.content.bundles.metadata import read_front_matter, read_metadata
+from registry.content.bundles.metadata import read_metadata
+from registry.content.text.front_matter import read_front_matter
 from registry.core.bundle import Bundle, digest_of
 from registry.core.names import Reference, under_prefix
 from registry.errors import NotFoundError

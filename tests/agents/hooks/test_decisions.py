@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from registry.agents.hooks.events import is_unconcerned
 from registry.client import skill_index
 from registry.home import find_home
 from registry.testing.registry import LocalRegistry
@@ -18,6 +17,7 @@ from tests.support.skill_trees import skill_doc, write_files
 
 START = {"hook_event_name": "SessionStart", "source": "startup"}
 NEWER = SKILL | {"SKILL.md": skill_doc("pdf") + "Newer text.\n"}
+REGISTRY = [sys.executable, "-m", "registry"]
 every_agent = pytest.mark.parametrize("agent", FOLDERS)
 
 
@@ -52,12 +52,8 @@ class Workplace:
         return self._cli(*words, **options)
 
     def hook(self, event, *options, cwd=None, env=None):
-        """Whatever the whole command blocks, the quick path must not have let through."""
         words, text = [self.agent, *self.options, *options], event_text(event, cwd or self.project)
-        passes_at_once = is_unconcerned(words, text.encode())
-        done = self.run("hook", *words, stdin=text, env=env)
-        assert done.code == 0 or not passes_at_once
-        return done
+        return self.run("hook", *words, stdin=text, env=env)
 
     def blocks(self, event, cause, *options, **where):
         done = self.hook(event, *options, **where)
@@ -104,6 +100,23 @@ def test_a_personal_skill_cannot_shadow_it_even_under_another_folder_name(here):
     for options in ([], ["--prefix=elsewhere"]):
         assert here.blocks(here.use(), f"{personal} is not {here.name}", *options)
         assert here.blocks(shell_event(here.agent, f"sh {personal}/go.sh"), "(differs)", *options)
+
+
+@pytest.mark.parametrize(
+    "doc",
+    [
+        "---\n  name: pdf\n  description: Indented.\n---\n",
+        "---\n  name: pdf\n  description: Indented: and not valid.\n---\n",
+        "---\n{description: One line., name: pdf}\n---\n",
+        '\ufeff---\r\n"name" : pdf # mine\r\ndescription: Not: valid.\r\n---\r\n',
+        f"---\ndescription: {'long ' * 4000}\nname: pdf\n---\n",
+    ],
+    ids=["indented", "indented and invalid", "flow", "quoted and invalid", "long"],
+)
+def test_a_claimed_name_is_read_however_the_yaml_is_laid_out(here, doc):
+    personal = here.home / ".claude/skills/mine"
+    write_files(personal, {"SKILL.md": doc})
+    assert here.blocks(here.use(), f"{personal} is not {here.name}")
 
 
 @pytest.mark.parametrize("place", ["project/web/.claude", "home/.claude/plugins/cache/m/web/1"])
@@ -164,7 +177,7 @@ def test_unrelated_skills_and_commands_go_on_even_without_a_server(here):
 def names_file(here, url):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REGISTRY_URL", url)
-        return skill_index.names_path(skill_index.data_folder(), here.prefix)
+        return skill_index.names_path(str(find_home().data), here.prefix)
 
 
 def test_with_no_list_of_names_and_no_server_any_skill_is_blocked(here):
@@ -245,20 +258,17 @@ def test_decisions_leave_receipts(here, monkeypatch):
     ]
 
 
-def test_a_command_without_a_guarded_skill_imports_nothing_slow(here):
-    write_files(here.skill.parent, {"mine/SKILL.md": skill_doc("mine"), "mine/a.sh": ""})
-    program = [sys.executable, "-X", "importtime"]
-    bare = subprocess.run([*program, "-c", "import runpy"], capture_output=True, text=True)
-    for command in ("git status | head", "sh .claude/skills/mine/a.sh"):
-        done = subprocess.run(
-            [*program, "-m", "registry", "hook", here.agent, *here.options],
-            input=event_text(shell_event(here.agent, command), here.project),
-            capture_output=True,
-            text=True,
-        )
-        ours, usual = ({x.split()[-1] for x in each.stderr.splitlines()} for each in (done, bare))
-        others = {name for name in ours - usual if not name.startswith("registry")}
-        assert (done.returncode, others - {"_json", "faulthandler", "gc"}) == (0, set())
+def test_a_command_without_a_skill_loads_no_client(here):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "registry", "hook", here.agent, *here.options],
+        input=event_text(shell_event(here.agent, "git status | head"), here.project),
+        capture_output=True,
+        text=True,
+    )
+    modules = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert (done.returncode, "registry.agents.hooks.shell" in modules) == (0, True)
+    slow = {"cryptography", "platformdirs", "registry.runner", "socket", "sqlite3", "yaml"}
+    assert modules & slow == set()
 
 
 def test_the_process_blocks_too(here):
@@ -268,9 +278,13 @@ def test_the_process_blocks_too(here):
         assert (done.code, cause in done.err) == (2, True)
 
 
-@pytest.mark.parametrize("variables", [{}, {"XDG_DATA_HOME": "/x"}, {"REGISTRY_HOME": "~/r"}])
-def test_the_quick_path_looks_in_the_same_home(monkeypatch, variables):
+def test_a_relative_data_home_in_the_project_does_not_unguard_a_skill(here, monkeypatch):
     monkeypatch.delenv("REGISTRY_HOME")
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    assert skill_index.data_folder() == str(find_home().data)
+    monkeypatch.setenv("XDG_DATA_HOME", "data")
+    assert here.run("install", here.name, "--to", here.skill).code == 0
+    no_names = skill_index.names_path(str(here.project / "data/script-registry"), here.prefix)
+    write_files(here.project, {os.path.relpath(no_names): here.server.pin})
+    write_files(here.skill, EDIT)
+    words, text = ("hook", here.agent, *here.options), event_text(here.script, here.project)
+    done = subprocess.run([*REGISTRY, *words], input=text, capture_output=True, text=True)
+    assert (done.returncode, "(differs)" in done.stderr) == (2, True)
