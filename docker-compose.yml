@@ -1,5 +1,5 @@
 # Run scripts/compose-env once, then: docker compose up --detach --wait
-# docs/reference/operating.md goes on from there.
+# docs/how-to/host-for-a-team.md goes on from there.
 name: script-registry
 
 services:

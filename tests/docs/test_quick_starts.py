@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import pytest
 
@@ -59,26 +58,13 @@ def test_the_guide(tmp_path):
         assert "content_changed" in run("changed", REFUSED)
         assert run("approved") == greeting
         terminal.run(approve)
-        assert greeting in run("lock")
 
         token = json.loads(terminal.run(guide.pop("token").strip() + " --json"))["token"]
         agent = Terminal(tmp_path / "agent")
         agent.env |= {"REGISTRY_URL": server.url, "REGISTRY_TOKEN": token, "REGISTRY_PIN": pin}
         agent.env["REGISTRY_HOME"] = str(tmp_path / "agent/home")
         assert agent.run(guide.pop("agent")).endswith("hello agent\n")
-        assert "blocks a probe" in agent.run(guide.pop("setup"))
-        assert agent.run(f"python -c {shlex.quote(guide.pop('python'))}") == "hello Python\n\n"
-        agent.run(guide.pop("install"))
-        assert (agent.folder / ".claude/skills/greet/step.toml").exists()
-
-        run("revoke")
-        assert "revoked" in agent.run("registry check team/greet", REFUSED)
-        assert f"{server.url}/invite" in run("invite")
-        run("backup")
-        assert (terminal.folder / "registry.backup").stat().st_size
-        run("doctor")
-    # tests/service runs the rest, which takes two accounts.
-    assert all(label.startswith("service-") for label in guide)
+    assert not guide
 
 
 def test_publishing_reviewing_and_running(approver_terminal):
@@ -89,12 +75,3 @@ def test_publishing_reviewing_and_running(approver_terminal):
     start("reviewing")
     start("running")
     assert (approver_terminal.folder / "results.md").read_text().endswith("| first | 0.91 |\n")
-
-
-def test_installing_a_skill(sqlite_registry, tmp_path):
-    terminal = Terminal(tmp_path)
-    terminal.env |= sqlite_registry.env
-    sqlite_registry.publish("team/pdf", {"SKILL.md": "Reads PDFs.\n"})
-    sqlite_registry.approve("team/pdf")
-    terminal.run(examples("docs/reference/skills.md")["start"])
-    assert (terminal.folder / ".claude/skills/pdf/SKILL.md").read_text() == "Reads PDFs.\n"

@@ -139,8 +139,8 @@ def test_doctor_reports_the_level_only_when_it_can_see_it(service):
     assert doctor("agent", service.url) == ("ok", "same_user")
 
 
-def test_the_guides_agent_posts_through_the_step_and_not_by_itself():
-    blocks, port = examples("docs/guide.md"), str(free_port())
+def test_the_manuals_agent_posts_through_the_step_and_not_by_itself():
+    blocks, port = examples("docs/how-to/keep-secrets.md"), str(free_port())
     with scratch_host() as host, LocalRegistry() as registry, ExitStack() as stack:
         host.shell(f"mkdir /run/bin /run/checkout; cp -r {ROOT}/examples /run/checkout")
         host.shell(f"grep -rl 8790 /run/checkout | xargs sed -i s/8790/{port}/")
