@@ -107,7 +107,7 @@ def _parse(words: list[str]) -> tuple["Namespace", list[str]]:
     # argparse can intermix only for a parser without subcommands.
     path = args.parser.prog.split()[1:]
     if unknown and words[: len(path)] == path:
-        # It also refuses a parser whose one positional excludes an option. That needs no mixing.
+        # argparse also refuses to intermix if a positional excludes an option. That needs none.
         with suppress(TypeError):
             intermixed, unknown = args.parser.parse_known_intermixed_args(words[len(path) :])
             vars(args).update(vars(intermixed))

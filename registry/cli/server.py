@@ -107,7 +107,7 @@ def _next_steps(context: Context, port: int) -> list[str]:
     if _awaits_confirmation(context):
         return [
             "",
-            "This database was restored from a backup, so checks are refused.",
+            "This database was restored from a backup, so nothing may run yet.",
             AFTER_RESTORE,
         ]
     if problem := passkey_problem(context.settings.public_url):

@@ -18,14 +18,14 @@ from registry.client.endpoints import Endpoints
 from registry.client.files import locked, temporary_beside, write_atomically
 from registry.client.session import Session
 from registry.client.settings import Settings
-from registry.content.schemas.receipt import SIGHTINGS, Receipt
+from registry.content.schemas.receipt import COPY_OUTCOMES, Receipt
 from registry.core.bundle import digest_of
 from registry.errors import ForbiddenError, RegistryError
 
 #: How many queued receipts go with a new one. A small batch keeps the request quick.
 _BATCH_SIZE = 25
-# A run waits for the server to take its receipt for three times as long as its lookup took, kept
-# within these bounds in seconds.
+#: A run waits for the server to take its receipt for three times as long as its lookup took, kept
+#: within these bounds in seconds.
 SEND_TIMEOUT = (0.25, 2.0)
 _NO_SCOPE = "The registry has no receipt of this, since the token lacks the `report` scope."
 
@@ -150,14 +150,14 @@ def _queue(settings: Settings, receipt: Receipt) -> None:
     if not may_report(settings):
         return
     key = receipt.id
-    if receipt.outcome in SIGHTINGS:
+    if receipt.outcome in COPY_OUTCOMES:
         # A hook reports the same decision again and again, so only the latest is queued.
         key = _tag(receipt.name, receipt.digest, receipt.outcome, receipt.reason, receipt.entry)
     ending = f"-{key}.{_tag(settings.token)}"
     with suppress(OSError):
         path = _outbox_folder(settings) / f"{time.time_ns():020}{ending}"
         write_atomically(path, json.dumps(receipt.to_json()).encode())
-        if receipt.outcome in SIGHTINGS:
+        if receipt.outcome in COPY_OUTCOMES:
             for earlier in sorted(path.parent.glob(f"[0-9]*{ending}"))[:-1]:
                 earlier.unlink(missing_ok=True)
 

@@ -20,12 +20,12 @@ _MAX_EXCERPTS = 2000
 
 
 class Session:
-    """Threads can share a session."""
+    """A client's connection, verified log and cache for one registry. Threads can share it."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._use(HttpTransport(settings.url))
-        # Both are set by `Session.under`.
+        #: Both are set by `Session.under`.
         self.lock: Lock | None = None
         self.max_offline_age: int | None = None
         self.cache = Cache(settings.home.cache / "content")

@@ -36,14 +36,17 @@ class SavedSettings(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """`pins` maps each source to its pin. Use them only through `pin()`, which compares them."""
+    """A client's settings.
+
+    `pins` maps each source to its pin. Read them only through `pin()`, which compares them.
+    """
 
     url: str
     token: str | None
     pins: Mapping[str, str]
     home: Home
-    # The token from an argument or the environment. A saved token is only for its registry, so this
-    # is the only one that a runner service may get.
+    #: The token from an argument or the environment. A saved token is only for its registry, so
+    #: this is the only one that a runner service may get.
     given_token: str | None = None
 
     def __repr__(self) -> str:

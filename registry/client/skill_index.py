@@ -1,7 +1,7 @@
-"""What lets a hook tell, without a server, whether a skill is guarded.
+"""The local indexes by which a hook tells, without a server, whether a skill is guarded.
 
-That is where skills were installed, and which names lie under a prefix. Neither allows anything: a
-guarded skill is always verified.
+They record where skills were installed, and which names lie under a prefix. Neither allows
+anything: a guarded skill is always verified.
 """
 
 import os
@@ -20,7 +20,10 @@ def read_installs(data: str, index: str = "installs") -> Installs:
 def record_install(
     data: str, folder: str, pin: str, reference: str, index: str = "installs"
 ) -> None:
-    """Lines are only appended, so that installs at the same time lose none. The last one counts."""
+    """Record an install by appending a line, so concurrent installs lose none.
+
+    The last one wins.
+    """
     if read_installs(data, index).get(folder) != (pin, reference):
         _index_path(data, index).parent.mkdir(parents=True, exist_ok=True)
         with _index_path(data, index).open("ab") as file:

@@ -42,7 +42,7 @@ class Refusal(NamedTuple):
 
 
 class NameState:
-    """The approval state of one name. Only log replay changes it, and only its own copy."""
+    """The approval state of one name. Log replay changes a copy of it, and nothing else does."""
 
     __slots__ = ("approvals", "moved_by", "pending", "refusals")
 

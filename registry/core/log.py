@@ -69,8 +69,7 @@ class Log:
     def replay_and_shorten(
         cls, pin: str, head: Head, entries: Sequence[LogEntry], name: str
     ) -> "tuple[Log, list[int] | None]":
-        """Replay one name's excerpt. Also return the numbers of the entries that suffice to replay
-        it.
+        """Replay one name's excerpt, and return the log and the numbers of the entries it needs.
 
         Renewals that a later one has replaced are left out. A digest's first approval stays, since
         later ones name it as their base. The numbers are None if there is nothing to leave out.

@@ -13,7 +13,7 @@ from registry.errors import InputError
 
 MAX_DEPTH = 64
 MAX_TOML_BYTES = 8 * 2**20
-# tomllib uses a kilobyte of memory for each table or list, and each dot in a key makes a table.
+#: tomllib uses a kilobyte of memory for each table or list, and each dot in a key makes a table.
 MAX_TOML_TABLES = 25_000
 MAX_TOML_VALUES = 400_000
 #: A bundle may hold thousands of scripts, so their PEP 723 blocks share a second limit.

@@ -71,7 +71,7 @@ class Sandbox(NamedTuple):
 
 
 class Check(NamedTuple):
-    """One run of an entry in a scratch folder, and its expected result."""
+    """A health check: one run of an entry in a scratch folder, and its expected result."""
 
     name: str
     entry: str | None

@@ -26,8 +26,8 @@ _SENT_BY_KERNEL = 0x80
 _POLL_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
 _GRACE_SECONDS = 5.0
-# The runner writes the step's id, and a second line when the step is over. A pipe that closes
-# without that line means the runner has died. A shell waits here because it starts quickly.
+# This process writes the step's pid, and a second line when the step is over. If the pipe closes
+# without that line, this process has died. The watchdog is a shell, which starts quickly.
 _WATCHDOG = 'read -r root && read -r _ || exec "$@" "$root"'
 
 
@@ -38,8 +38,8 @@ class PassThrough(NamedTuple):
 class Captured(NamedTuple):
     """Capture up to `limit` bytes of each output stream.
 
-    The command reads `stdin`. If that is None, it stands in for the runner: it reads the runner's
-    own standard input, and gets its signals.
+    The command reads `stdin`. If that is None, it reads this process's own standard input, and
+    gets its signals.
     """
 
     stdin: bytes | None = b""
@@ -108,7 +108,10 @@ class Command(NamedTuple):
 
 
 class Cancelled(BaseException):
-    """Unwinds a run as Ctrl-C does. It is no Exception, so it never counts as a failed check."""
+    """Unwinds a run as Ctrl-C does.
+
+    It is not an Exception, so it never counts as a failed check.
+    """
 
 
 def launch(

@@ -26,7 +26,7 @@ class PackageOptions(NamedTuple):
     cache: Path | None = None
     offline: bool = False
     only_locked: bool = False
-    # The variables for uv and npm, if they differ from the step's.
+    #: The variables for uv and npm, if they differ from the step's.
     installer_env: Mapping[str, str] | None = None
 
 

@@ -18,7 +18,7 @@ from registry.runner.program import PrivateCopy, Program
 from registry.runner.sandbox import can_confine, read_only
 from registry.runner.variables import find_program
 
-# Data over either limit is not copied, and its stand-in is empty.
+#: Data over either limit is not copied, and its stand-in is empty.
 MAX_COPY_FILES = 1000
 MAX_COPY_BYTES = 16 * 2**20
 

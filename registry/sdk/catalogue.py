@@ -50,9 +50,7 @@ class Match(NamedTuple):
 
 
 class Found(NamedTuple):
-    """`notice` is the server's explanation of why it did not match by meaning, though configured
-    to.
-    """
+    """Search results. `notice` is the server's reason for not matching by meaning, if any."""
 
     matches: list[Match]
     notice: str | None

@@ -12,7 +12,7 @@ from registry.errors import ForbiddenError, InputError
 from registry.runner.variables import is_withheld
 
 TOKEN_PREFIX = "token:"
-# The name of the file, beside the config, from which systemd sets the service's variables.
+#: The name of the file, beside the config, from which systemd sets the service's variables.
 SETTINGS_NAME = "runner.env"
 #: Every step has these, so no secret may take their names.
 BASE_VARIABLES = ("PATH", "LANG", "HOME", "TMPDIR")

@@ -27,7 +27,7 @@ class StepFolder:
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self._request = path, request
-        # The files that came from the caller, and the empty placeholders for declared outputs.
+        #: The files that came from the caller, and the empty placeholders for declared outputs.
         self._given: dict[str, Item] = {}
         self._placeholders: set[str] = set()
 

@@ -30,7 +30,7 @@ def grant(
 ) -> tuple[Program, dict[str, str]]:
     """Return the program as the service confines it, and its variables, or refuse."""
     # 1. Secrets: those that the step itself names, all of which the rule must grant. Secrets
-    #    that a dependency names are ignored, since the step's reviewers were not shown it.
+    #    that a dependency names are ignored, since the step's reviewers never saw them.
     names = [name for name in program.step.needs.env if name not in BASE_VARIABLES]
     if missing := [name for name in names if name not in rule.secrets]:
         raise not_allowed(f"It needs {', '.join(missing)}, which the rule does not grant.")

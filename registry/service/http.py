@@ -82,7 +82,7 @@ class _TokenChannel(Channel):
     def caller(self) -> str:
         kind, _, name = (text_in(self._registry.status(), "caller") or "").partition(" ")
         if kind != "token":
-            raise UnauthorizedError("The registry does not take this for a token.")
+            raise UnauthorizedError("The registry does not accept this token.")
         return TOKEN_PREFIX + name
 
     def confirm(self) -> None:

@@ -20,7 +20,7 @@ from registry.service.runs import Service, logger
 from registry.service.secrets import read_secret
 from registry.service.unix import accept_callers, listen_on
 
-#: How long the requests in hand may go on, once the service is asked to stop.
+#: How long requests in progress may continue once the service is asked to stop.
 STOP_SECONDS = 20
 
 
@@ -79,7 +79,11 @@ def _greet_registry(service: Service) -> None:
 
 
 def _require_secret_files(config: Config) -> None:
-    """Name the variable and not its path, which may be a value that was pasted in its place."""
+    """Refuse a secret whose file is missing.
+
+    The error names the variable and not the path, since someone may have pasted the secret itself
+    there.
+    """
     for rule in config.rules:
         for variable, path in rule.secrets.items():
             if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a forbidden folder)

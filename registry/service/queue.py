@@ -24,14 +24,14 @@ class Place:
 
 
 class RunQueue:
-    """`callers` is how many callers the rules list.
+    """Shares the runs fairly among callers.
 
-    `capacity` is the most requests held at once.
+    `callers` is how many callers the rules list. `capacity` is the most requests held at once.
     """
 
     def __init__(self, runs: int, waiting: int, callers: int) -> None:
         self._runs, self._limit = runs, runs + waiting
-        # With several callers, no single one may hold every turn.
+        #: With several callers, no single one may hold every turn.
         self._share = max(runs - 1, 1) if callers > 1 else runs
         self.capacity = 2 * self._limit * callers
         self._changed = threading.Condition()

@@ -21,8 +21,9 @@ _MAX_VALUES = 1_000_000
 
 
 class Request(NamedTuple):
-    """`encoding` is how `stdin`, files and output are written in JSON: `text` or `base64`.
+    """A caller's request to run a step.
 
+    `encoding` is how `stdin`, files and output are written in JSON: `text` or `base64`.
     `existing` is what the caller has at the paths to collect, which the step gets if it may.
     `modes` has the mode of each file, and of each folder.
     """

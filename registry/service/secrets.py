@@ -23,10 +23,10 @@ _BREAK = re.compile(rb"(?:\\n|[ \t\r\n])+")
 #: The end of a line that encoded text may continue from. Encoders wrap at 60, 64 or 76.
 _FULL_LINE = re.compile(rb"[\w+/-]{60}\r?\n?\Z")
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
-# The characters that URL encoding leaves alone: in most encoders, in Python, and in JavaScript.
+#: The characters that URL encoding leaves alone: in most encoders, in Python, and in JavaScript.
 _UNQUOTED = ("", "/", "!*'()")
 
-# The shortest value that is masked when a secret labels it as a password.
+#: The shortest value that is masked when a secret labels it as a password.
 _MIN_PASSWORD = 6
 _PASSWORDS = (
     re.compile(r"://[^\s/:@]*:([^\s/@]+)@"),
@@ -68,8 +68,8 @@ class Secrets:
         self._plain = {form for part in parts for form in _plain_forms(part)}
         self._wrappable = {form for part in parts for form in _wrappable_forms(part)}
         longest = max(map(len, self._plain | self._wrappable), default=0)
-        # How much output to hold back: more than the longest form takes when wrapped. It is rounded
-        # up, so that it reveals little about the secret's length.
+        #: How much output to hold back: more than the longest form takes when wrapped. It is
+        #: rounded up, so that it reveals little about the secret's length.
         self.reach = longest and (2 * longest // _HOLD_UNIT + 1) * _HOLD_UNIT
 
     def occur_in(self, data: bytes) -> bool:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from registry.content.schemas.receipt import SIGHTINGS
+from registry.content.schemas.receipt import COPY_OUTCOMES
 from registry.core.times import DAY, format_time
 from registry.server.auth.tokens import OPERATOR
 from registry.server.log import revocations
@@ -100,7 +100,7 @@ def test_recent_runs_and_uses_go_by_when_they_started(registry, http):
         receipt(3, 2, digest=digest, outcome="refused"),
         receipt(4, 3, digest="sha256:" + "0" * 64),
         receipt(5, -400, digest=digest),
-        *(receipt(6 + n, digest=digest, outcome=each) for n, each in enumerate(SIGHTINGS)),
+        *(receipt(6 + n, digest=digest, outcome=each) for n, each in enumerate(COPY_OUTCOMES)),
     ]
     http.post("/v1/receipts/batch", json={"items": items})
     runs = runs_services.recent_runs(registry.context, "team/a")
@@ -116,7 +116,7 @@ def test_a_search_finds_what_reading_every_receipt_would(registry, http, monkeyp
         "name": ["a", "b"],
         "digest": [one, other, None],
         "caller": ["x@1", "y@2", long],
-        "outcome": ["succeeded", "failed", "refused", *SIGHTINGS],
+        "outcome": ["succeeded", "failed", "refused", *COPY_OUTCOMES],
     }
     ages = rng.sample(range(1, 1000), 100)
     items = [receipt(age, age, **{k: rng.choice(v) for k, v in choices.items()}) for age in ages]

@@ -7,7 +7,7 @@ from registry.agents.hooks.shell import skills_involved
 
 #: A command that the hook always blocks, which shows that it fires.
 PROBE = "registry-hook-probe"
-#: An agent carries on when it cancels a hook, unless told otherwise. So answer before it does.
+#: An agent carries on if its hook times out, so the hook must answer before that.
 DEADLINE_SECONDS = 25.0
 AGENT_TIMEOUT_SECONDS = 30
 

@@ -55,7 +55,7 @@ def source_folders(agent: str, starts: list[str]) -> list[str]:
     """
     projects = [each for start in starts for each in lineage(start)]
     if agent == "claude-code":
-        # In a linked work tree without skills of its own, it loads the main checkout's.
+        # In a linked work tree with no skills, Claude Code loads those of the main checkout.
         bare = [each for each in projects if not os.path.isdir(f"{each}/.claude/skills")]
         projects += filter(None, map(main_checkout, bare))
     user, system = user_folder(agent), system_folder(agent)
@@ -122,7 +122,7 @@ def children(folder: str) -> list[str]:
 
 
 def skill_holding(path: str) -> str | None:
-    """Return the skill that a path lies in by its shape, in any project and for any agent."""
+    """Return the skill that holds a path, judged by the path alone, for any project and agent."""
     for folder in reversed(lineage(path)) if "/skills/" in path else ():
         above, _, name = folder.rpartition("/skills/")
         is_packaged = any(each in above for each in _PACKAGE_FOLDERS)
@@ -140,7 +140,7 @@ def doc_of(folder: str) -> str | None:
 
 
 def names_of(folder: str) -> set[str]:
-    """An edit can give a skill another name in its front matter, so that one counts too."""
+    """Return a skill's names: its folder's, and the one in its front matter, which may differ."""
     doc = doc_of(folder)
     claimed = field_words(doc, "name")[-1:] if doc else []
     return {os.path.basename(folder).lower(), *(name.rpartition(":")[2] for name in claimed)}

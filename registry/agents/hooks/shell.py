@@ -20,7 +20,7 @@ _HARMLESS_GIT = {
 }
 #: Programs that do not run what is piped into them.
 _FILTERS = {"cat", "grep", "head", "jq", "sort", "tail", "wc"}
-#: A here-document can be long. Past this many, only a word that says `skills` is looked up on disk.
+#: A here-document can be long. After this many look-ups, only words with `skills` are tried.
 _MAX_LOOKUPS = 200
 
 
@@ -74,7 +74,11 @@ def _simple_commands(text: str) -> list[list[str]]:
 
 
 def _without_repairs(commands: list[list[str]]) -> list[list[str]]:
-    """Drop `registry`, which verifies for itself, and the harmless unless they feed a program."""
+    """Drop the commands that need no verification, so that an agent can repair a blocked skill.
+
+    Those are `registry`, which verifies for itself, and harmless programs, unless their output may
+    be piped into a program that runs it.
+    """
     rest = [words for words in commands if not _is_registry(words)]
     if all(_is_harmless(words) or words[0] in _FILTERS for words in rest):
         return [words for words in rest if words[0] == "cd" or not _is_harmless(words)]
@@ -109,7 +113,7 @@ def _resolve(folder: str, word: str) -> str:
 
 
 def _holding(paths: set[str], known: list[str]) -> list[str]:
-    """Return the skills that these paths lie in. Either may be reached through a link."""
+    """Return the skills that hold these paths. A path or a skill may be reached through a link."""
     existing = {os.path.realpath(path) for path in paths if os.path.exists(path)}
     parents = {os.path.dirname(skill) for skill in known}
     real_parents = {each: os.path.realpath(each) for each in parents}

@@ -126,7 +126,7 @@ def _decide(args: argparse.Namespace, event: Event) -> list[str]:
 
 
 def _start_answer(event: Event, lines: list[str]) -> dict[str, object]:
-    """A start cannot be blocked, so the model and the person are told what will be."""
+    """A session's start cannot be blocked, so list the skills that will be."""
     specific: dict[str, object] = {"hookEventName": "SessionStart"}
     if event.agent == "claude-code":
         specific["reloadSkills"] = True

@@ -91,7 +91,7 @@ def write_archive(bundle: Bundle, tar_format: int = tarfile.PAX_FORMAT, level: i
         tarfile.open(fileobj=stream, mode="w", format=tar_format, encoding="utf-8") as tar,
     ):
         if all("/" in file.path for file in bundle):
-            # Otherwise a lone folder would be read back as a wrapper.
+            # Otherwise a bundle with a single top folder would be read back without that folder.
             top = tarfile.TarInfo(".")
             top.type, top.mode = tarfile.DIRTYPE, 0o755
             tar.addfile(top)
@@ -391,7 +391,10 @@ class _ArchiveTree:
         return self._leaves.get(_location(member.target.split("/")), member)
 
     def _find_root(self, listed: set[str]) -> str:
-        """`tar c a/b` lists `a/b` and not `a`, so the top is the first listed folder."""
+        """Return the bundle's top folder.
+
+        `tar c a/b` lists `a/b` but not `a`: take the first listed.
+        """
         wrappers = [""]
         while inner := self._only_folder_in(wrappers[-1]):
             wrappers.append(inner)

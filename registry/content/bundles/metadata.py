@@ -127,7 +127,7 @@ def _first_paragraph(body: str) -> str:
 def leading_comment(source: str) -> str:
     """Return the first paragraph of a script's docstring or opening comment."""
     source = re.sub(r"(?m)^# /// \w+\n(?:#.*\n){0,200}?# ///$", "", source[:8192])
-    # A lone line above `set -e` explains that, and not the script.
+    # A single comment above `set -e` describes that line, not the script.
     source = re.sub(r"(?im)^#.{0,30}\b(?:error|fail).{0,30}\nset -", "set -", source)
     lines = [line.strip() for line in source.split("\n") if not _DIRECTIVE.match(line)]
     lines = list(dropwhile(_PREAMBLE.fullmatch, lines))

@@ -274,9 +274,7 @@ def _strong_hashes(hashes: Mapping[str, str]) -> list[str]:
 
 
 def _origins(file: File, name: str, version: str, urls: list[str]) -> str | None:
-    """Return where a package is downloaded from: the host, or the whole address if the file is not
-    named after this package and version.
-    """
+    """Return each download's host, or its whole URL if the file is not named for the package."""
     stem = normal_name("python", f"{name}-{version}-")
 
     def origin(url: str) -> str:

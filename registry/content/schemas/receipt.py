@@ -13,7 +13,7 @@ ReceiptOutcome = Literal[
     "succeeded", "failed", "timed_out", "interrupted", "refused", "installed", "allowed", "blocked"
 ]
 #: The outcomes of an install and of a hook. They show that a machine has a copy, and are no runs.
-SIGHTINGS = ("installed", "allowed", "blocked")
+COPY_OUTCOMES = ("installed", "allowed", "blocked")
 
 _Seq = Annotated[int, Within(ge=1, le=MAX_INTEGER)]
 _Seconds = Annotated[float, Within(ge=0, le=1e10)]

@@ -94,13 +94,15 @@ class SocketConnection:
             while found := reader.take():
                 kind, payload = found
                 if kind == frames.DONE:
-                    # The service hangs up once this request's place in its queue is free again.
+                    # Wait for the service to hang up, which shows that this request has left its
+                    # queue.
                     frames.ready({self._socket.fileno(): 0}, _POLL_SECONDS)
                     return dict(json.loads(payload))
                 if kind == frames.FAILED:
                     raise error_from(json.loads(payload))
                 if kind == frames.WANT and not has_started and streams.is_terminal():
-                    # A retry's input is being compared, and nobody is there to type it.
+                    # The service wants a retry's input to compare. Send none, rather than wait at a
+                    # terminal.
                     self._unsent += frames.frame(frames.STDIN)
                 elif kind == frames.WANT:
                     streams.consume(streams.offered)

@@ -12,9 +12,9 @@ from registry.server.memory import map_large_blocks, trim_heap
 
 MAX_UPLOADS = 64
 SMALL_BYTES = 256 * 2**10
-# Disk space that large uploads share. Only bytes received count, so a slow one blocks no other.
+#: Disk space that large uploads share. Only bytes received count, so a slow one blocks no other.
 SHARED_BYTES = 96 * 2**20
-# Once the shared space is full, this many uploads continue and the rest wait.
+#: Once the shared space is full, this many uploads continue and the rest wait.
 MAX_LARGE_UPLOADS = 3
 TURN_SECONDS = 60
 

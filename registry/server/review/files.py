@@ -23,9 +23,9 @@ from registry.server.context import Context
 INLINE_LINES = 1000
 #: A longer change is folded, and may be checked another way instead.
 LONG_LINES = 5000
-# A part exceeds this only if it has one enormous line, which a browser could not lay out.
+#: A part exceeds this only if it has one enormous line, which a browser could not lay out.
 _MAX_PART_LINES = 10_000
-# The hints that depend on the rest of the bundle, and not on one file alone.
+#: The hints that depend on the rest of the bundle, and not on one file alone.
 _NEED_THE_BUNDLE = ("unlocked_packages", "script_unlocked", "callers_file")
 
 

@@ -18,16 +18,16 @@ from sqlalchemy import (
     text,
 )
 
-from registry.content.schemas.receipt import SIGHTINGS
+from registry.content.schemas.receipt import COPY_OUTCOMES
 from registry.content.schemas.trace import Trace, read_trace, stored_form
 from registry.core.times import parse_time
 from registry.server.bench.store import attempts
 from registry.server.db.schema import Identifier, Serial, insert_into, metadata
 
-# A caller's name is cut to this length, since PostgreSQL cannot index a longer key.
+#: A caller's name is cut to this length, since PostgreSQL cannot index a longer key.
 CALLER_LENGTH = 400
 # A query uses a partial index only if it states the same condition, with no parameters.
-_NO_SIGHTING = text(f"outcome NOT IN {SIGHTINGS}")
+_RUNS_AND_REFUSALS = text(f"outcome NOT IN {COPY_OUTCOMES}")
 
 receipts = Table(
     "receipts",
@@ -41,7 +41,13 @@ receipts = Table(
     Column("caller", Text, nullable=False),
     Column("reported_by", Text, nullable=False),
     Column("body", Text, nullable=False),
-    Index(None, "name", "started_at", sqlite_where=_NO_SIGHTING, postgresql_where=_NO_SIGHTING),
+    Index(
+        None,
+        "name",
+        "started_at",
+        sqlite_where=_RUNS_AND_REFUSALS,
+        postgresql_where=_RUNS_AND_REFUSALS,
+    ),
     Index(None, "name", "digest", "caller", "started_at"),
 )
 _LATEST_FIRST = receipts.c.started_at.desc(), receipts.c.number.desc()
@@ -117,7 +123,7 @@ def receipts_before(
 
 def latest_receipts(db: Connection, name: str, limit: int) -> list[StoredReceipt]:
     """Return a name's runs and refusals, the last to start first."""
-    query = select(receipts).where(receipts.c.name == name, _NO_SIGHTING)
+    query = select(receipts).where(receipts.c.name == name, _RUNS_AND_REFUSALS)
     return _read_receipts(db, query.order_by(*_LATEST_FIRST).limit(limit))
 
 

@@ -25,7 +25,7 @@ from sqlalchemy import (
     select,
 )
 
-from registry.content.schemas.receipt import SIGHTINGS
+from registry.content.schemas.receipt import COPY_OUTCOMES
 from registry.core.statements import Pair
 from registry.core.times import DAY, HOUR
 from registry.server.context import Context
@@ -38,7 +38,7 @@ RECENT_WINDOW = 30 * DAY
 #: The most callers that an impact lists.
 MAX_USES = 200
 
-_NOT_RUNS = ("refused", *SIGHTINGS)
+_NOT_RUNS = ("refused", *COPY_OUTCOMES)
 _PRUNE_BATCH = 500
 _USER = ("name", "digest", "caller", "reported_by")
 

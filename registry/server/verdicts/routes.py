@@ -89,7 +89,7 @@ async def check(
     fingerprint: Annotated[str | None, Query(pattern=FINGERPRINT)] = None,
 ) -> Response:
     """Say whether a reference may run now. With a fingerprint, only that one's health counts."""
-    # The framework reads only the last, and a 200 would seem to allow them all.
+    # FastAPI reads only the last of a repeated parameter, and a 200 would seem to allow them all.
     if any(len(request.query_params.getlist(key)) > 1 for key in ("ref", "fingerprint")):
         raise InputError(
             "A check takes one `ref`, and at most one `fingerprint`.",
