@@ -86,7 +86,7 @@ def _set_up_in(agent: str, folder: Path) -> list[tuple[str, SettingsFile]]:
 def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Iterator[Finding]:
     again = f"Run: registry setup {agent} --scope {scope}, with your options."
     words = next(entries.own_hooks(file, agent)).words
-    for event, group in entries.hook_groups(agent, words).items():
+    for event, group in entries.hook_groups(agent, words, file).items():
         if group not in file.items("hooks", event):
             detail = f"The {event} hook in {file.path} is missing or was changed."
             yield Finding(agent, "problem", "hook_changed", detail, again)

@@ -77,17 +77,32 @@ def hook_command(words: list[str]) -> str:
     return shlex.join(words) + _FAIL_CLOSED
 
 
-def hook_groups(agent: str, words: list[str]) -> dict[str, dict[str, Any]]:
-    """Return the group to add under each event. `words` call the hook."""
+def hook_groups(agent: str, words: list[str], file: SettingsFile) -> dict[str, dict[str, Any]]:
+    """Return the group to add under each event. `words` call the hook.
+
+    Of the user's edits to our hooks in `file`, those that cannot weaken one are kept.
+    """
+    own = {
+        x.event: file.get("hooks", x.event, x.group, "hooks", x.position)
+        for x in own_hooks(file, agent)
+    }
     groups: dict[str, dict[str, Any]] = {}
     for event, matcher in EVENTS[agent].items():
         is_start = event == "SessionStart"
         command = shlex.join(words) if is_start else hook_command(words)
-        hook = {"type": "command", "command": command, "timeout": AGENT_TIMEOUT_SECONDS}
+        hook: dict[str, Any] = {
+            "type": "command",
+            "command": command,
+            "timeout": AGENT_TIMEOUT_SECONDS,
+        }
         if agent == "gemini":
             hook |= {"name": NAME, "timeout": AGENT_TIMEOUT_SECONDS * 1000}
         elif not is_start:
             hook["onFailure"] = "block"
+        for key, value in own.get(event, {}).items():
+            is_longer = key == "timeout" and isinstance(value, int) and value > hook[key]
+            if is_longer or key in ("statusMessage", "description"):
+                hook[key] = value
         groups[event] = ({"matcher": matcher} if matcher else {}) | {"hooks": [hook]}
     return groups
 

@@ -1,11 +1,12 @@
 """Adding the hook and the MCP server to an agent's settings, and taking them out again.
 
-A record keeps each file as it was before and after. A file that nobody has changed since gets its
-old bytes back. From any other, only our entries are removed.
+A file that nobody has changed since gets its old bytes back, by a record that holds none of its
+values. From any other, only our entries are removed.
 """
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -54,6 +55,33 @@ class Change(NamedTuple):
         return gone + [f"+ {key} = {value}" for key, value in (new - old).elements()]
 
 
+class _Undo(NamedTuple):
+    """How to get a file's old text from the one that has `digest`.
+
+    `words` is None if there was no file. In it, a number stands for that word of the newer text.
+    `filled` has the keys of what was empty, and stays when our entries go.
+    """
+
+    digest: str | None = None
+    words: list[int | str] | None = None
+    filled: Sequence[list[str]] = ()
+
+    @classmethod
+    def of(cls, path: Path, before: str | None, after: str | None) -> "_Undo":
+        numbers = {word: number for number, word in enumerate(_words(after))}
+        words = None if before is None else [numbers.get(word, word) for word in _words(before)]
+        old, new = (SettingsFile(path, text).get() for text in (before, after))
+        return cls(_digest(after), words, list(_filled(old, new, [])))
+
+    def applied_to(self, text: str | None) -> str | None:
+        if self.digest != _digest(text):
+            return text
+        if self.words is None:
+            return None
+        newer = _words(text)
+        return "".join(newer[each] if isinstance(each, int) else each for each in self.words)
+
+
 class Setup:
     """The settings of one agent in one scope. `add` or `remove` edits them in memory."""
 
@@ -68,6 +96,11 @@ class Setup:
         with suppress(FileNotFoundError, ValueError):
             self._recorded = self._record_path.read_text()
             self._record = json.loads(self._recorded)
+        # A record of release 0.2 has the two texts.
+        self._undo = {
+            Path(path): _Undo(**each) if isinstance(each, dict) else _Undo.of(Path(path), *each)
+            for path, each in self._record["files"].items()
+        }
         self._on_disk: dict[Path, str | None] = {}
         self._open: dict[Path, SettingsFile] = {}
         #: Each file's text without our entries, once `add` has run.
@@ -86,9 +119,8 @@ class Setup:
         hooks = self._file(self.files.hooks)
         trusted = entries.codex_trust(hooks) if self._needs_trust else {}
         others = [key for key in entries.codex_keys(hooks) if key not in trusted]
-        for path, (before, after) in self._record["files"].items():
-            if self._file(Path(path)).text == after:
-                self._open[Path(path)] = SettingsFile(Path(path), before)
+        for path, undo in self._undo.items():
+            self._open[path] = SettingsFile(path, undo.applied_to(self._file(path).text))
         hooks = self._file(self.files.hooks)
         for event, group, position, _ in reversed(list(entries.own_hooks(hooks, self.agent))):
             self._delete(hooks, ("hooks", event, group, "hooks", position))
@@ -116,8 +148,9 @@ class Setup:
         new = {up for each in changes for up in each.path.parents if not up.exists()}
         made = [*map(Path, self._record["folders"]), *new]
         if self._without is not None:
+            before = self._on_disk | self._without
             files = {
-                str(path): [self._without.get(path, self._on_disk[path]), file.text]
+                str(path): _Undo.of(path, before[path], file.text)._asdict()
                 for path, file in self._open.items()
             }
             record = {"files": files, "added": self._added, "folders": list(map(str, made))}
@@ -166,7 +199,8 @@ class Setup:
 
     def _put_entries(self, wanted: Wanted) -> None:
         hooks = self._file(self.files.hooks)
-        for event, group in entries.hook_groups(self.agent, wanted.hook).items():
+        found = SettingsFile(hooks.path, self._on_disk[hooks.path])
+        for event, group in entries.hook_groups(self.agent, wanted.hook, found).items():
             if group not in hooks.items("hooks", event):
                 hooks.append(("hooks", event), group)
         if wanted.mcp and self.files.mcp:
@@ -218,10 +252,9 @@ class Setup:
         """Delete a value, and what is left empty around it unless the file had that before."""
         if file.get(*keys) is None:
             return
-        text = self._record["files"].get(str(file.path), [None])[0]
-        original = SettingsFile(file.path, text)
+        undo = self._undo.get(file.path, _Undo())
         while keys[1:] and len(file.get(*keys[:-1])) == 1:
-            if original.get(*keys[:-1]) in ([], {}):
+            if list(keys[:-1]) in undo.filled:
                 break
             keys = keys[:-1]
         if keys[-1] == "hooks" and keys[1:]:
@@ -229,10 +262,10 @@ class Setup:
             self._delete(file, keys[:-1])
             return
         file.delete(keys)
-        if original.get(*keys[:-1]) == {} and file.get(*keys[:-1]) is None:
+        if list(keys[:-1]) in undo.filled and file.get(*keys[:-1]) is None:
             # In TOML, a table without a header of its own goes with its last key.
             file.put(keys[:-1], {})
-        if text is None and "".join((file.text or "").split()) in ("", "{}"):
+        if undo.words is None and "".join((file.text or "").split()) in ("", "{}"):
             file.text = None
 
     def _file(self, path: Path) -> SettingsFile:
@@ -255,6 +288,22 @@ class Setup:
     def _write_back(self, change: Change) -> None:
         with suppress(ConflictError, OSError):
             self._write(Change(change.path, change.after, change.before))
+
+
+def _digest(text: str | None) -> str | None:
+    return None if text is None else digest_of(text.encode())
+
+
+def _words(text: str | None) -> list[str]:
+    return re.findall(r"[\s,{}\[\]]|[^\s,{}\[\]]+", text or "")
+
+
+def _filled(old: Any, new: Any, keys: list[str]) -> Iterator[list[str]]:
+    if old in ([], {}) and new:
+        yield keys
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old:
+            yield from _filled(old[key], new.get(key), [*keys, key])
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:

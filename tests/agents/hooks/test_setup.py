@@ -103,6 +103,41 @@ def test_undoing_keeps_what_was_changed_since(cli, agent, scope):
         assert b"".join(path.read_bytes().split()) == b"".join(edit(before[path]).split())
 
 
+@every_agent
+def test_no_copy_of_the_users_values_is_kept(cli, agent):
+    write_own_settings(agent, "user")
+    cli("setup", agent)
+    [record] = (find_home().data / "setup").iterdir()
+    assert "s3cret" not in record.read_text()
+
+
+def test_a_record_of_0_2_still_gives_the_old_bytes_back(cli, top):
+    path, before = top / "home/.gemini/settings.json", '{ "hooks": {  } }'
+    write_files(top, {path: before})
+    cli("setup", "gemini")
+    [record] = (find_home().data / "setup").iterdir()
+    files = {str(path): [before, path.read_text()]}
+    record.write_text(json.dumps({"files": files, "added": [], "folders": []}))
+    assert (cli("setup", "gemini", "--remove").code, path.read_text()) == (0, before)
+
+
+@every_agent
+@pytest.mark.parametrize("options", [[], ["--prefix=team"]])
+def test_a_second_run_keeps_the_edits_that_cannot_weaken_a_hook(cli, agent, options):
+    cli("setup", agent)
+    path = entries.files_of(agent, "user", Path.cwd()).hooks
+    values = json.loads(path.read_text())
+    first, *_, last = (groups[0]["hooks"][0] for groups in values["hooks"].values())
+    first |= {"timeout": 99_000, "statusMessage": "Mine"}
+    expected = [first.copy(), last.copy()]
+    last |= {"timeout": 1, "async": True}
+    path.write_text(json.dumps(values))
+    cli("setup", agent, *options)
+    first, *_, last = (x[0]["hooks"][0] for x in json.loads(path.read_text())["hooks"].values())
+    assert [x | {"command": ""} for x in (first, last)] == [x | {"command": ""} for x in expected]
+    assert codes(agent) == ["hook_not_seen"]
+
+
 def test_a_link_a_mode_and_the_users_own_server_are_kept(cli, top):
     own = {"mcpServers": {"registry": {"command": "mine"}}}
     write_files(top, {"dotfiles": json.dumps(own), "home/.gemini/settings.json": top / "dotfiles"})
