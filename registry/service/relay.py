@@ -88,7 +88,7 @@ class Relay:
             if (now := time.monotonic()) >= step.deadline:
                 return False
             if now >= measure_at:
-                self._measure(step.members())
+                self._measure(step)
                 measure_at = time.monotonic() + _MEASURE_SECONDS
             for kind, payload in self._channel.exchange():
                 if kind == frames.SIGNAL and len(payload) == 1:
@@ -142,12 +142,31 @@ class Relay:
             self._channel.send(kind, masked)
             self.output[kind] += masked[: self._keep - len(self.output[kind])]
 
-    def _measure(self, pids: set[int]) -> None:
+    def _measure(self, step: Started) -> None:
         """The kernel limits each process. Only this sees what they take together."""
+        pids = step.members()
+        inside, disk_mb = pids - {step.process.pid}, self._limits.disk_mb
         if len(pids) > self._limits.processes + _SANDBOX_PROCESSES:
             self.limit = "processes"
         elif sum(map(_memory_kb, pids)) > self._limits.memory_mb << 10:
             self.limit = "memory_mb"
+        elif inside and _most_files(min(inside), disk_mb) > disk_mb << 10:
+            # A file takes about 1 KiB of the kernel's memory, which a folder's size leaves out.
+            self.limit = "disk_mb"
+
+
+def _most_files(pid: int, size_mb: int) -> int:
+    """Return how many files are in the fullest tmpfs of this size that a process sees."""
+    most = 0
+    with suppress(OSError):
+        for line in Path(f"/proc/{pid}/mounts").read_bytes().splitlines():
+            _, escaped, kind, *_ = line.split(b" ")
+            if kind == b"tmpfs":
+                path = escaped.decode("unicode_escape").encode("latin-1")
+                found = os.statvfs(b"/proc/%d/root%s" % (pid, path))
+                if found.f_blocks * found.f_frsize == size_mb << 20:
+                    most = max(most, found.f_files - found.f_ffree)
+    return most
 
 
 def _memory_kb(pid: int) -> int:

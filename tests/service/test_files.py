@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,27 @@ def test_naming_settings_collects_them_but_never_a_repositorys_own_files(run, tm
         (tmp_path / "bare" / name).mkdir(parents=True)
     assert run("echo x > update", folder=tmp_path / "bare/hooks") == ["protected_path"]
     assert texts(tmp_path) == {".vscode/tasks.json": "x\n"}
+
+
+@pytest.mark.parametrize("start", ["", "--object-format=sha256", "; git config index.version 4"])
+def test_a_step_may_look_at_a_checkout_but_not_stage_in_it(run, tmp_path, start):
+    script = f"git init -q --template= {start}; echo a | tee a {'b' * 200} c; git add .; touch d"
+    subprocess.run(f"{script}; git add -N d", shell=True, cwd=tmp_path, check=True)
+    index = (tmp_path / ".git/index").read_bytes()
+    assert run("git status; git diff; echo new >> a", send=["."]) == []
+    for staging in ("git rm --cached c", "git update-index --chmod=+x c", "git mv c e"):
+        assert run(staging, send=["."]) == ["protected_path"]
+    assert ((tmp_path / "a").read_text(), (tmp_path / ".git/index").read_bytes()) == (
+        "a\nnew\n",
+        index,
+    )
+
+
+def test_empty_files_count_against_the_size_of_a_folder(service):
+    with service.another("disk_mb = 1\nseconds = 10") as small:
+        for folder in (".", "/tmp"):
+            script = f"cd {folder}; seq 1100 | xargs touch; sleep 60"
+            assert small.run("team/shell", "--json", "--", script).json["limit"] == "disk_mb"
 
 
 def test_an_odd_file_costs_only_itself(run, tmp_path):

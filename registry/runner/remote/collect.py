@@ -5,6 +5,7 @@ those. Either all changes are made, or none is and the step's files are kept asi
 """
 
 import base64
+import hashlib
 import os
 import re
 import stat
@@ -100,7 +101,10 @@ class Transfer:
         changes = {}
         for path, each in answer.get("changes", {}).items():
             new = each["mode"] and Item(each["mode"], files.get(path, b""))
-            changes[path] = _Change(new, each["old_mode"], each["old_digest"])
+            # `git status` rewrites the index with the dates of the step's copies.
+            old = self._items.get(path) if f"/{path}".endswith("/.git/index") else None
+            if not (old and new and _staged(old.data) == _staged(new.data)):
+                changes[path] = _Change(new, each["old_mode"], each["old_digest"])
         # A result that 0.2 stored has only `files`. Its key matches what was sent.
         for path in () if "changes" in answer else files:
             if (sent := self._sent.get(path)) is None:
@@ -216,6 +220,21 @@ def _plain_names(path: str) -> set[str]:
 def _is_git_folder(folder: Path) -> bool:
     """Git knows its own folder by what it holds, whatever its name."""
     return all(os.path.lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
+
+
+def _staged(index: bytes) -> list[bytes]:
+    """Return a Git index without its checksum, and without the dates and inodes that it caches."""
+    hash_size = 32 if hashlib.sha256(index[:-32]).digest() == index[-32:] else 20
+    parts, at = [index[:12]], 12
+    for _ in range(int.from_bytes(index[8:12])):
+        flags = at + 40 + hash_size
+        has_more_flags = int.from_bytes(index[flags : flags + 1]) & 0x40
+        # In version 4 a name starts with a number, which may be zero, and has no padding.
+        if not (end := index.find(0, flags + (5 if has_more_flags else 3)) + 1):
+            return [index]
+        parts += index[at + 24 : at + 28], index[at + 40 : end]
+        at = end if index[7] == 4 else end + (at - end) % 8
+    return [*parts, index[at:-hash_size]]
 
 
 def _keep_aside(changes: Mapping[str, _Change]) -> str:
