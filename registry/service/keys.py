@@ -23,7 +23,7 @@ from registry.service.answer import json_size
 LIFETIME = 7 * DAY
 #: For each caller.
 MAX_KEYS = 100_000
-#: Past either of these, a result is stored without its output and files.
+#: Past either of these, a result is stored without its output and files. The sum is a caller's.
 MAX_RESULT_BYTES = 4 * 2**20
 MAX_STORED_BYTES = 256 * 2**20
 
@@ -39,7 +39,7 @@ class KeyStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._running: set[Path] = set()
-        self._counts, self._bytes = Counter[str](), 0
+        self._counts, self._bytes = Counter[str](), Counter[str]()
         self._swept_at = float("-inf")
 
     def path_of(self, caller: str, key: str) -> Path:
@@ -74,10 +74,10 @@ class KeyStore:
         is_cut = any(result[name] for name in ("stdout", "stderr", "truncated"))
         summary |= {"stdout": "", "stderr": "", "truncated": is_cut}
         summary |= {"files": {}, "changes": {}, "uncollected": left}
-        fits = size <= MAX_RESULT_BYTES and self._bytes + size <= MAX_STORED_BYTES
+        fits = size <= MAX_RESULT_BYTES and self._bytes[path.suffix] + size <= MAX_STORED_BYTES
         with suppress(OSError):
             self._write(path, {"request": fingerprint, "result": result if fits else summary})
-            self._bytes += size if fits else 0
+            self._bytes[path.suffix] += size if fits else 0
 
     def release(self, path: Path, *, has_started: bool) -> None:
         """End a claim. A key whose step never started is free for another try."""
@@ -118,11 +118,11 @@ class KeyStore:
         """Forget old keys, and count the rest."""
         if time.monotonic() - self._swept_at < 10 * MINUTE:
             return
-        self._swept_at, self._counts, self._bytes = time.monotonic(), Counter(), 0
+        self._swept_at, self._counts, self._bytes = time.monotonic(), Counter(), Counter()
         for path in self._folder.glob("[!.]*"):
             status = path.stat()
             if status.st_mtime < time.time() - LIFETIME and path not in self._running:
                 path.unlink()
             else:
                 self._counts[path.suffix] += 1
-                self._bytes += status.st_size
+                self._bytes[path.suffix] += status.st_size

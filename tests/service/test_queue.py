@@ -62,6 +62,20 @@ def test_a_caller_cannot_use_up_the_idempotency_keys_of_another(tmp_path, monkey
         restarted.claim(restarted.path_of("a", "second"), "request")
 
 
+def test_a_caller_cannot_use_up_the_room_for_the_results_of_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "MAX_STORED_BYTES", 1500)
+    store = keys.KeyStore(tmp_path)
+    result = {"stdout": "x" * 1000, "stderr": "", "truncated": False}
+    result |= {"files": {}, "changes": {}, "uncollected": []}
+
+    def is_kept(caller, key):
+        store.claim(path := store.path_of(caller, key), "request")
+        store.finish(path, "request", result)
+        return store.claim(path, "request") == result
+
+    assert [is_kept("a", "1"), is_kept("a", "2"), is_kept("b", "1")] == [True, False, True]
+
+
 def test_a_key_that_was_stored_without_its_caller_still_holds(tmp_path):
     name = hashlib.sha256(b'["a", "first"]').hexdigest()
     (tmp_path / name).write_text('{"request": "request", "result": {"exit_code": 3}}')
