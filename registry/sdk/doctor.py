@@ -76,10 +76,17 @@ def diagnose(session: Session) -> Iterator[Finding]:
 
 def transport_findings(settings: Settings) -> Iterator[Finding]:
     """Report a token that crosses a network unencrypted."""
-    if settings.token and settings.url.startswith("http://") and not is_loopback(settings.url):
-        detail = f"The token is sent to {settings.url} unencrypted."
-        advice = "Serve the registry behind TLS and use its https:// address. Replace the token."
-        yield Finding("transport", "problem", "plain_http", detail, advice)
+    if finding := _plain_http("transport", settings.url, settings.token):
+        yield finding
+
+
+def _plain_http(check: str, url: str, token: str | None) -> Finding | None:
+    if not (token and url.lower().startswith("http://")) or is_loopback(url):
+        return None
+    advice = "Put TLS in front of it and use its https:// address. Replace the token."
+    return Finding(
+        check, "problem", "plain_http", f"The token is sent to {url} unencrypted.", advice
+    )
 
 
 def address_problem(url: str, public_url: str) -> Finding | None:
@@ -106,6 +113,8 @@ def service_finding(runner: Runner) -> tuple[Finding, Protection | None]:
         status = runner.status()
     except RegistryError as error:
         return _failed("runner", error), None
+    if exposed := _plain_http("runner", runner.address, runner.token):
+        return exposed, None
     rules = "; ".join(
         f"{rule['names']} (secrets: {', '.join(rule['secrets']) or 'none'}, "
         f"network: {'yes' if rule['network'] else 'no'})"

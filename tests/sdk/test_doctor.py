@@ -4,7 +4,14 @@ import pytest
 
 from registry.client.settings import load_settings
 from registry.core.times import format_time
-from registry.sdk.doctor import Account, address_problem, protection, transport_findings
+from registry.runner.remote.call import Runner
+from registry.sdk.doctor import (
+    Account,
+    address_problem,
+    protection,
+    service_finding,
+    transport_findings,
+)
 from registry.server.db.state import set_restored
 from registry.testing.registry import LocalRegistry
 from tests.support.registries import enrol
@@ -82,6 +89,13 @@ def test_a_token_in_the_clear():
 
     assert codes("http://registry.test") == codes("http://localhost.test") == ["plain_http"]
     assert codes("https://registry.test") == codes("http://[::1]:8700") == []
+
+
+def test_a_token_in_the_clear_to_a_runner_service(monkeypatch):
+    monkeypatch.setattr(Runner, "status", lambda _: {"caller": "token:ci", "rules": []})
+    addresses = ["HTTP://runner.test", "https://runner.test", "http://localhost:1", "unix:/x"]
+    codes = [service_finding(Runner(address, "t"))[0].code for address in addresses]
+    assert codes == ["plain_http", "ok", "ok", "ok"]
 
 
 def test_protection_goes_by_who_can_change_the_runner_and_the_pins(tmp_path):
