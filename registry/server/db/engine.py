@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from registry.errors import InputError, UnreachableError
+from registry.errors import InputError, RegistryError, UnreachableError
 
 _LARGE_BYTES = 2**20
 _BINARY = 1
@@ -98,7 +98,17 @@ class Database:
             else:
                 db.exec_driver_sql(_BEGIN_WRITE + (_TAKE_WRITERS_LOCK if exclusive else ""))
             yield db
-            db.commit()
+            try:
+                db.commit()
+            except exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                logger.error("The database failed: %s", error.orig)
+                raise RegistryError(
+                    "The registry lost its database during a write, which may have taken effect.",
+                    code="outcome_unknown",
+                    hint="Look at whether it did before you repeat it.",
+                ) from error
 
     def read_directly(self, sql: str, *values: str) -> list[Any]:
         """Run one query without SQLAlchemy's overhead. Each `?` in it stands for a value."""
