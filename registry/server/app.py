@@ -91,7 +91,7 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         docs_url=None,
         redoc_url=None,
-        # `curl -f` takes a redirect for success, so /v1/check/ would pass whatever it asked.
+        # `curl -f` treats a redirect as success, so /v1/check/ would seem to allow anything.
         redirect_slashes=False,
         lifespan=_lifespan,
     )

@@ -25,7 +25,7 @@ MAX_RENDERED_BYTES = 100_000
 MAX_BLOCK_TOKENS = 50_000
 #: Each use of a reference repeats its address and title.
 MAX_LINK_CHARACTERS = 2**20
-#: Of processor time. 100 KB of opening brackets would take ten.
+#: Seconds of processor time. Unlimited, 100 KB of opening brackets would take ten.
 MAX_SECONDS = 1
 
 
