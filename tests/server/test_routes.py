@@ -262,7 +262,8 @@ def test_the_document_names_each_operation_once_and_defines_what_it_refers_to(sq
 
 
 def test_the_manual_lists_every_route(sqlite_registry):
-    listed = re.findall(r"^\| `([A-Z]+) (/\S+)` \|", manual.page("http.md"), re.MULTILINE)
+    table = manual.page("http.md").partition("| Needs | Routes |")[2].partition("\n\n")[0]
+    listed = re.findall(r"`([A-Z]+) (/\S+)`", table)
     with http_client(sqlite_registry) as http:
         paths = http.get("/openapi.json").json()["paths"]
     assert sorted(listed) == sorted((each.upper(), path) for path in paths for each in paths[path])
