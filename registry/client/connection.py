@@ -113,7 +113,7 @@ class Connection:
 
     def exchange(self, request: bytes, wait: Wait, *, head_only: bool = False) -> Response:
         """Send a request while reading its answer, since a proxy may refuse a body part-way."""
-        answer, size, unsent = _Answer(), 0, self._send(memoryview(request))
+        answer, size, unsent = _ResponseParser(), 0, self._send(memoryview(request))
         while not (answer.status if head_only else answer.is_complete):
             try:
                 data = self._socket.recv(_READ_BYTES)
@@ -165,7 +165,7 @@ def redirect_target(location: str) -> str:
     return repr(location.partition("?")[0][:200])
 
 
-class _Answer:
+class _ResponseParser:
     """Collects what the parser finds. `status` is 0 until a final answer's headers are read."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ _GAP = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
 
 
-class _Item(NamedTuple):
+class _JsonMember(NamedTuple):
     """A member of an object or an array. `start` is at its key, if it has one."""
 
     key: str | int
@@ -68,7 +68,7 @@ def delete(text: str, keys: Keys) -> str:
             return text
 
 
-def _without(text: str, bare: str, items: list[_Item], item: _Item) -> str:
+def _without(text: str, bare: str, items: list[_JsonMember], item: _JsonMember) -> str:
     before = text[: item.start].rstrip()
     # A line comment before the member must not swallow what follows it.
     ends_line = text[item.end :].removeprefix(",").lstrip(" \t")[:1] in "\r\n"
@@ -94,16 +94,16 @@ def _find(bare: str, keys: Keys) -> int:
     return position
 
 
-def _items(bare: str, opening: int) -> tuple[list[_Item], int]:
+def _items(bare: str, opening: int) -> tuple[list[_JsonMember], int]:
     """Return the members of the object or array that opens here, and where it closes."""
-    items: list[_Item] = []
+    items: list[_JsonMember] = []
     start = _skip(bare, opening + 1)
     while bare[start] not in "]}":
         key, value = len(items), start
         if bare[opening] == "{":
             key, end = _DECODER.raw_decode(bare, start)
             value = _skip(bare, end)
-        items.append(_Item(key, start, value, _DECODER.raw_decode(bare, value)[1]))
+        items.append(_JsonMember(key, start, value, _DECODER.raw_decode(bare, value)[1]))
         start = _skip(bare, items[-1].end)
     return items, start
 

@@ -14,7 +14,7 @@ _WORD = re.compile(r"[^\s,]")
 _PUNCTUATION = re.compile(r"[\[\]{},\n]")
 
 
-class _Item(NamedTuple):
+class _TomlItem(NamedTuple):
     """A table's header, or a key with its value.
 
     `keys` lead to it from the top, and the first `depth` of them to the table that it is written
@@ -103,7 +103,7 @@ def delete(text: str, keys: Sequence[str]) -> str:
         text = _without(text, bare, item)
 
 
-def _without(text: str, bare: str, item: _Item) -> str:
+def _without(text: str, bare: str, item: _TomlItem) -> str:
     start, end = item.start, item.end
     if item.is_inline:
         before = bare[:start].rstrip()
@@ -119,27 +119,31 @@ def _without(text: str, bare: str, item: _Item) -> str:
     return _splice(text, item, start, end, "")
 
 
-def _splice(text: str, item: _Item, start: int, end: int, new: str) -> str:
+def _splice(text: str, item: _TomlItem, start: int, end: int, new: str) -> str:
     """Replace a part of an item. Its comments go above it, since an inline table may hold none."""
     newline, top = "\r\n" if "\r\n" in text else "\n", min(start, item.statement)
     kept = "".join(f"{each}{newline}" for each in comments(text[start:end]))
     return text[:top] + kept + text[top:start] + new + text[end:]
 
 
-def _items(text: str, bare: str) -> Iterator[_Item]:
+def _items(text: str, bare: str) -> Iterator[_TomlItem]:
     table: tuple[str, ...] = ()
     position = 0
     while word := _WORD.search(bare, position):
         if header := _HEADER.match(bare, word.start()):
             table = _keys(text[header.start(1) : header.end(1)])
-            found = [_Item(table, len(table), header.start(), None, header.end(), header.start())]
+            found = [
+                _TomlItem(table, len(table), header.start(), None, header.end(), header.start())
+            ]
         else:
             found = _pair(text, bare, word.start(), table, word.start())
         yield from found
         position = found[0].end
 
 
-def _pair(text: str, bare: str, start: int, table: tuple[str, ...], statement: int) -> list[_Item]:
+def _pair(
+    text: str, bare: str, start: int, table: tuple[str, ...], statement: int
+) -> list[_TomlItem]:
     """Return the key and value that start here, and then all that an inline table holds."""
     equals = bare.index("=", start)
     value, end, depth = _next_word(bare, equals + 1), len(bare), 0
@@ -149,7 +153,7 @@ def _pair(text: str, bare: str, start: int, table: tuple[str, ...], statement: i
             break
         depth += (mark[0] in "[{") - (mark[0] in "]}")
     keys, end = table + _keys(text[start:equals]), value + len(bare[value:end].rstrip())
-    found, position = [_Item(keys, len(table), start, value, end, statement)], value + 1
+    found, position = [_TomlItem(keys, len(table), start, value, end, statement)], value + 1
     while bare[value] == "{" and (position := _next_word(bare, position)) < end - 1:
         inner = _pair(text, bare, position, keys, statement)
         found, position = found + inner, inner[0].end

@@ -58,7 +58,7 @@ class Proposal(NamedTuple):
     signatures: tuple[Signed, ...]
 
 
-class Decision(NamedTuple):
+class ChangeOutcome(NamedTuple):
     """The entry that completed a trust change, or that rejected it."""
 
     seq: int
@@ -80,7 +80,7 @@ class Trust(NamedTuple):
     proposals: Mapping[str, Proposal]
     # The outcome of each signature on a trust change, by its entry number. Signatures on a change
     # that lapsed are absent.
-    decisions: Mapping[int, Decision]
+    decisions: Mapping[int, ChangeOutcome]
 
     @property
     def active_keys(self) -> list[Enrolled]:
@@ -185,7 +185,7 @@ class Trust(NamedTuple):
                 return self._replace(
                     proposals={**self.proposals, identity: Proposal(change, signed)}
                 )
-        decided = outcome._decided(signed, Decision(signature.seq, took_effect=True))
+        decided = outcome._decided(signed, ChangeOutcome(signature.seq, took_effect=True))
         return decided._replace(last_change=statement_hash, proposals={})
 
     def rejected(self, proposal_ids: Iterable[str], seq: int) -> "Trust":
@@ -194,7 +194,7 @@ class Trust(NamedTuple):
             return self
         signed = (each for identity in gone for each in self.proposals[identity].signatures)
         left = {k: v for k, v in self.proposals.items() if k not in gone}
-        return self._decided(signed, Decision(seq, took_effect=False))._replace(proposals=left)
+        return self._decided(signed, ChangeOutcome(seq, took_effect=False))._replace(proposals=left)
 
     def applied(self, change: TrustChange, seq: int, signed: tuple[Signed, ...] = ()) -> "Trust":
         """Return keys and policy as this change would leave them, or refuse an unsound change."""
@@ -208,7 +208,7 @@ class Trust(NamedTuple):
             return self._with_policy(change.policy)
         return self._compromised(change, seq)
 
-    def _decided(self, signed: Iterable[Signed], decision: Decision) -> "Trust":
+    def _decided(self, signed: Iterable[Signed], decision: ChangeOutcome) -> "Trust":
         return self._replace(decisions={**self.decisions, **{s.seq: decision for s in signed}})
 
     def _enrolled(self, change: Enrol, seq: int, signed: tuple[Signed, ...]) -> "Trust":

@@ -82,7 +82,7 @@ class _Mount(NamedTuple):
     source: Path | None = None
 
 
-class _Machine(NamedTuple):
+class _SystemView(NamedTuple):
     """What a sandbox shows of the system and of a step's programs."""
 
     mounts: list[_Mount]
@@ -207,19 +207,19 @@ def confinement_problem(env: Mapping[str, str], unseen: Iterable[Path]) -> str |
     return problem and f"it takes bubblewrap 0.7 or later, and {_PRLIMIT} ({problem})"
 
 
-def _machine(programs: tuple[str, ...]) -> _Machine:
+def _machine(programs: tuple[str, ...]) -> _SystemView:
     installed = dict.fromkeys(path for each in programs for path in _installation(Path(each)))
     mounts = [*_system(), *(mount for path in installed for mount in _bind("--ro-bind", path))]
-    return _Machine(mounts, _forkserver_modules([*map(Path, _SYSTEM_LIBRARIES), *installed]))
+    return _SystemView(mounts, _forkserver_modules([*map(Path, _SYSTEM_LIBRARIES), *installed]))
 
 
 @lru_cache(maxsize=64)
-def _recent_machine(programs: tuple[str, ...], _period: int) -> _Machine:
+def _recent_machine(programs: tuple[str, ...], _period: int) -> _SystemView:
     return _machine(programs)
 
 
 def _layout(
-    machine: _Machine, private: Path, readable: list[Path], writable: list[Path]
+    machine: _SystemView, private: Path, readable: list[Path], writable: list[Path]
 ) -> list[_Mount]:
     mounts = [*machine.mounts]
     for option, paths in (("--ro-bind", readable), ("--bind", writable)):

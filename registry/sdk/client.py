@@ -57,7 +57,7 @@ class Client:
         # Steps get the home as a variable too, which is how the sandbox knows to hide it.
         self._own_env = {"REGISTRY_HOME": str(Path(home).expanduser().absolute())} if home else {}
         settings = load_settings(self._settings_env(), url=url, token=token, pin=pin)
-        self._connection = Connection(Session(settings), self._own_env)
+        self._connection = ClientSession(Session(settings), self._own_env)
 
     def __repr__(self) -> str:
         return f"Client({self._connection.url!r})"
@@ -227,7 +227,7 @@ class Client:
         return {**os.environ, **self._own_env}
 
 
-class Connection:
+class ClientSession:
     """The session and step environment that `Client` and `Graphs` share. It is not public."""
 
     def __init__(self, session: Session, own_env: Mapping[str, str]) -> None:
@@ -258,7 +258,7 @@ class Connection:
             raise InputError(f"{error}.", code="os_error") from error
 
 
-def connection_of(client: Client) -> Connection:
+def connection_of(client: Client) -> ClientSession:
     """Return a client's connection, for `Graphs`, without making it a public attribute."""
     return client._connection
 

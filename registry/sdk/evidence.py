@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from registry.client.session import Session
-from registry.content.review.evidence import Report
+from registry.content.review.evidence import ReportedChecks
 from registry.core.bundle import Listing
 from registry.core.names import parse_digest, parse_name
 from registry.core.statements import Item, Pair
@@ -16,7 +16,7 @@ from registry.errors import CorruptError, NotFoundError
 class ReviewEvidence(NamedTuple):
     """`approved` are other approved versions that share files. The rest is unverified."""
 
-    reports: list[Report]
+    reports: list[ReportedChecks]
     approved: list[tuple[str, Listing]]
     current_health: str
 
@@ -30,6 +30,8 @@ def read_evidence(session: Session, item: Item) -> ReviewEvidence:
             with suppress(CorruptError, NotFoundError):
                 listing = Listing.verified(str(session.api.bundle(digest)["listing"]), digest)
                 approved.append((name, listing))
-    reports = [Report(*(each[key] for key in Report._fields)) for each in answer["reports"]]
+    reports = [
+        ReportedChecks(*(each[key] for key in ReportedChecks._fields)) for each in answer["reports"]
+    ]
     health = session.api.check(f"{item.name}@approved").get("health") if reports else None
     return ReviewEvidence(reports, approved, str(health))

@@ -11,7 +11,7 @@ from registry.core.verdict import Reason, approval_status
 from registry.errors import CorruptError, InputError, NotFoundError
 
 
-class Usage(NamedTuple):
+class PackageUse(NamedTuple):
     """A package of an approved digest. One that is not `current` still runs when asked for."""
 
     name: str
@@ -32,7 +32,7 @@ def matches(package: Package, wanted: str | None) -> bool:
     return is_named and version in ([], [package.version])
 
 
-def approved_usage(session: Session, wanted: str | None) -> tuple[list[Usage], list[str]]:
+def approved_usage(session: Session, wanted: str | None) -> tuple[list[PackageUse], list[str]]:
     """Return each use by a digest that the verified log approves, and what could not be read."""
     log, now = session.whole_log(), time.time()
     found, unread = [], []
@@ -47,5 +47,5 @@ def approved_usage(session: Session, wanted: str | None) -> tuple[list[Usage], l
                 unread.append(f"{name}@{digest} was not searched. {error.message}")
                 continue
             current = digest == record.current
-            found += [Usage(name, digest, current, p) for p in packages if matches(p, wanted)]
+            found += [PackageUse(name, digest, current, p) for p in packages if matches(p, wanted)]
     return found, unread

@@ -13,7 +13,7 @@ from registry.errors import ConflictError
 from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
 from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
-from registry.server.db.journal import Change, add_change
+from registry.server.db.journal import JournalWrite, add_change
 from registry.server.db.replay import LogCache
 from registry.server.db.state import (
     State,
@@ -63,7 +63,7 @@ class Context:
                 revision, rewrites_after, head = read_outcome(db)
                 # Rewritten content, such as a repaired file, may be shared with any bundle.
                 if revision and revision != parent and rewrites_after == rewrites:
-                    add_change(db, Change(parent, revision, only, head))
+                    add_change(db, JournalWrite(parent, revision, only, head))
 
 
 class Transaction:

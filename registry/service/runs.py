@@ -110,7 +110,7 @@ class Service:
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             stack.callback(remove_folder, folder)
             files = StepFolder(folder, request)
-            host = _Host(self, place, request, relay, files, channel.confirm)
+            host = _ServiceHost(self, place, request, relay, files, channel.confirm)
             done = run_step(
                 self._session,
                 request.ref,
@@ -143,7 +143,7 @@ def service_failed() -> RegistryError:
     return RegistryError(message, code="outcome_unknown")
 
 
-class _Host:
+class _ServiceHost:
     """The service's part in one `run_step`. See `registry.runner.run.Host`."""
 
     def __init__(

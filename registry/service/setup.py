@@ -33,7 +33,7 @@ _INSTALL = (
 )
 
 
-class Change(NamedTuple):
+class SetupAction(NamedTuple):
     """What to create: the account if there is no `path`, a folder if no `text`, else a file."""
 
     path: Path | None
@@ -52,7 +52,7 @@ class Change(NamedTuple):
         return f"the {kind} {self.path} (root:{self.group}, {self.mode:o})"
 
 
-def plan(callers: Sequence[str], names: str, url: str, pin: str | None) -> list[Change]:
+def plan(callers: Sequence[str], names: str, url: str, pin: str | None) -> list[SetupAction]:
     """Return all that a set-up consists of. What exists already is never changed."""
     for caller in callers:
         if not caller.startswith(TOKEN_PREFIX) and not uid_of(caller):
@@ -79,12 +79,12 @@ def plan(callers: Sequence[str], names: str, url: str, pin: str | None) -> list[
         return Template(template.read_text()).substitute(values)
 
     return [
-        Change(None),
-        Change(CONFIG.parent, 0o755),
-        Change(SECRETS, 0o2750, ACCOUNT),
-        Change(CONFIG, 0o640, ACCOUNT, text("runner.toml")),
-        Change(SETTINGS, 0o600, "root", text("runner.env")),
-        Change(UNIT, 0o644, "root", text("runner.service")),
+        SetupAction(None),
+        SetupAction(CONFIG.parent, 0o755),
+        SetupAction(SECRETS, 0o2750, ACCOUNT),
+        SetupAction(CONFIG, 0o640, ACCOUNT, text("runner.toml")),
+        SetupAction(SETTINGS, 0o600, "root", text("runner.env")),
+        SetupAction(UNIT, 0o644, "root", text("runner.service")),
     ]
 
 
@@ -104,7 +104,7 @@ def require_ready(callers: Sequence[str]) -> None:
         raise
 
 
-def apply(change: Change) -> None:
+def apply(change: SetupAction) -> None:
     if change.path is None:
         _add_account()
         return

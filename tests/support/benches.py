@@ -10,7 +10,7 @@ from registry.lab.bench.cohort import fetch_cohort, read_bench_lock
 from registry.lab.bench.freeze import freeze
 from registry.lab.bench.ledger import Ledger
 from registry.lab.bench.results.report import build_report
-from registry.lab.bench.run import CohortRunner, Options, fetch_export
+from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
 from tests.support.stub_provider import Say
 
 JUDGE = """#!/bin/sh
@@ -121,7 +121,7 @@ class Bench:
         return cohort
 
     def run(self, on_attempt=lambda _: None, **options):
-        return CohortRunner(self.session, self.folder, Options(**options)).run(on_attempt)
+        return CohortRunner(self.session, self.folder, CohortOptions(**options)).run(on_attempt)
 
     @property
     def ledger(self):

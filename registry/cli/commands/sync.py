@@ -30,7 +30,7 @@ from registry.sdk.publishing.upstream import UpstreamTree
 _EXAMPLES = 3
 
 
-class _Outcome(NamedTuple):
+class _SyncResult(NamedTuple):
     tree: BundleTree
     done: list[Synced]
     failed: list[Failed]
@@ -127,7 +127,7 @@ def _find_bundles(args: argparse.Namespace) -> Iterator[BundleTree]:
 
 def _sync_tree(
     args: argparse.Namespace, session: Session, tree: BundleTree, prefix: str
-) -> _Outcome:
+) -> _SyncResult:
     output.print_err(*_skipped_lines(tree.skipped))
     given = given_by(session, tree.source)
     gone = find_gone(session, tree, given, prefix)
@@ -158,7 +158,7 @@ def _sync_tree(
         )
     results = _with_progress(outcomes, "Bundles", total)
     done = [each for each in results if isinstance(each, Synced)]
-    return _Outcome(tree, done, [each for each in results if isinstance(each, Failed)], gone)
+    return _SyncResult(tree, done, [each for each in results if isinstance(each, Failed)], gone)
 
 
 def _with_progress(steps: Iterable[object], label: str, total: int) -> list[object]:
@@ -181,7 +181,7 @@ def _skipped_lines(skipped: list[LeftOut]) -> Iterator[str]:
         yield f"skipped: {more:,} more like these, which --json lists"
 
 
-def _warning_lines(args: argparse.Namespace, outcome: _Outcome) -> Iterator[str]:
+def _warning_lines(args: argparse.Namespace, outcome: _SyncResult) -> Iterator[str]:
     """Yield the warnings by topic, the most important first, each with its remedy once."""
     for topic in Topic:
         found = [(e.path, w) for e in outcome.done for w in e.warnings if w.topic == topic]
@@ -215,7 +215,7 @@ def _failure_lines(failed: list[Failed]) -> Iterator[str]:
         yield from [f"  next: {error.hint}"] if error.hint else []
 
 
-def _sync_lines(args: argparse.Namespace, outcome: _Outcome) -> Iterator[str]:
+def _sync_lines(args: argparse.Namespace, outcome: _SyncResult) -> Iterator[str]:
     tree, done, failed, gone = outcome
     if isinstance(tree, UpstreamTree):
         yield f"From {tree.source}"
@@ -234,7 +234,7 @@ def _sync_lines(args: argparse.Namespace, outcome: _Outcome) -> Iterator[str]:
         yield f"What is gone is not revoked. To stop one: registry revoke {live[0].name}"
 
 
-def _sync_json(outcome: _Outcome) -> dict[str, Any]:
+def _sync_json(outcome: _SyncResult) -> dict[str, Any]:
     tree, done, failed, gone = outcome
     return {
         "bundles": [

@@ -13,7 +13,7 @@ _RUNNER = re.compile(r"(?:.*/)?(?:python[\d.]*|node|bash|z?sh|ruby|perl|php|uv|b
 _SCRIPT = re.compile(r".*(?:/.+|\.(?:py|[cm]?js|sh|bash|zsh|rb|pl|php))")
 
 
-class Call(NamedTuple):
+class DocumentedCall(NamedTuple):
     """`target` is a path or a module as it was typed. `arguments` stop at a pipe or a comment."""
 
     target: str
@@ -39,7 +39,7 @@ def lines_of(text: str) -> Iterator[str]:
     return (line for line in lines if len(line) <= _MAX_LINE_CHARACTERS)
 
 
-def calls_in(line: str) -> Iterator[Call]:
+def calls_in(line: str) -> Iterator[DocumentedCall]:
     """Yield what each command of a shell line starts."""
     command: list[str] = []
     # In a help text, a wide gap comes before the explanation.
@@ -58,21 +58,25 @@ def calls_in(line: str) -> Iterator[Call]:
         command = []
 
 
-def _call(words: list[str]) -> Call | None:
+def _call(words: list[str]) -> DocumentedCall | None:
     if words[:2] == ["registry", "run"]:
         split = words.index("--") if "--" in words else len(words)
         entry = re.search(r"--entry[= ](\S+)", " ".join(words[:split]))
-        return Call(entry[1].strip("\"'") if entry else "default", " ".join(words[split + 1 :]))
+        return DocumentedCall(
+            entry[1].strip("\"'") if entry else "default", " ".join(words[split + 1 :])
+        )
     if not _RUNNER.fullmatch(words[0]):
         # A file's name by itself is a mention, as in a list of files.
         is_call = len(words) > 1 or words[0].startswith(("./", "{", "$", '"$'))
         is_prose = len(words) > 1 and words[1] in ("-", "--", "—", "–", ":")  # noqa: RUF001
         return (
-            Call(words[0].strip("\"'"), " ".join(words[1:])) if is_call and not is_prose else None
+            DocumentedCall(words[0].strip("\"'"), " ".join(words[1:]))
+            if is_call and not is_prose
+            else None
         )
     for place, word in enumerate(words[1:], 1):
         if word == "-m" and words[place + 1 :]:
-            return Call(words[place + 1], " ".join(words[place + 2 :]), is_module=True)
+            return DocumentedCall(words[place + 1], " ".join(words[place + 2 :]), is_module=True)
         if _SCRIPT.fullmatch(path := word.strip("\"'")) and not _RUNNER.fullmatch(path):
-            return Call(path, " ".join(words[place + 1 :]))
+            return DocumentedCall(path, " ".join(words[place + 1 :]))
     return None

@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from registry.content.bundles.calls import Call, calls_in, code_in, lines_of
+from registry.content.bundles.calls import DocumentedCall, calls_in, code_in, lines_of
 from registry.content.bundles.imports import TEST_FILE
 from registry.content.bundles.metadata import leading_comment, one_line
 from registry.content.text.encoding import decode
@@ -151,7 +151,7 @@ def _read_scripts(bundle: Bundle, step: Step) -> dict[str, _Script]:
 
 def _calls_by_script(
     bundle: Bundle, step: Step, scripts: dict[str, _Script], lines: Iterator[str]
-) -> dict[str, list[Call]]:
+) -> dict[str, list[DocumentedCall]]:
     """Group the calls by the script that they start, in order of each script's first call."""
     by_name = defaultdict(list)
     for path in scripts:
@@ -172,7 +172,11 @@ def _calls_by_script(
 
 
 def _programs(
-    bundle: Bundle, scripts: dict[str, _Script], calls: dict[str, list[Call]], docs: str, name: str
+    bundle: Bundle,
+    scripts: dict[str, _Script],
+    calls: dict[str, list[DocumentedCall]],
+    docs: str,
+    name: str,
 ) -> Iterator[EntryPoint]:
     """Yield each script that does something when it is run, in the form in which it works."""
     own = {path: script for path, script in scripts.items() if not _is_test(path)}
@@ -218,7 +222,9 @@ def _is_library(script: _Script, *, is_loaded: bool) -> bool:
     return not text.startswith("#!") and script.file.path.endswith("js")
 
 
-def _needs_module(script: _Script, scripts: dict[str, _Script], calls: Sequence[Call]) -> bool:
+def _needs_module(
+    script: _Script, scripts: dict[str, _Script], calls: Sequence[DocumentedCall]
+) -> bool:
     """Say whether docs start it with `-m`, or it imports from the package that it is in."""
     path = script.file.path
     if any(call.is_module for call in calls):
@@ -247,10 +253,10 @@ def _description(path: str, text: str) -> str:
     return _short(comment)
 
 
-def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[Call]) -> str:
+def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[DocumentedCall]) -> str:
     """Return the declared arguments, or else those of the most general call that is shown."""
 
-    def own_calls(lines: Iterator[str]) -> Iterator[Call]:
+    def own_calls(lines: Iterator[str]) -> Iterator[DocumentedCall]:
         names = (_file_name(path), point.name, "default", "$0", "${0}")
         found = chain.from_iterable(map(calls_in, lines))
         return (call for call in found if _file_name(call.target) in names)

@@ -31,7 +31,7 @@ _GLOB_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+[^\]]*\]|.")
 _OPEN, _CLOSE, _END = "\0A", "\0B", "\0C"
 
 
-class _Rule(NamedTuple):
+class _IgnoreRule(NamedTuple):
     regex: re.Pattern[str]
     excludes: bool
     folders_only: bool
@@ -61,7 +61,7 @@ class IgnoreRules:
         last = self._last_match(path, is_folder)
         return last.excludes if last else None
 
-    def _last_match(self, path: str, is_folder: bool) -> _Rule | None:
+    def _last_match(self, path: str, is_folder: bool) -> _IgnoreRule | None:
         if not self._rules:
             return None
         started = time.thread_time()
@@ -103,7 +103,7 @@ def _forbidden_reason(name: str) -> str | None:
     return "Python bytecode" if folded == "__pycache__" or folded.endswith(".pyc") else None
 
 
-def _read_rule(line: str, number: int) -> _Rule | None:
+def _read_rule(line: str, number: int) -> _IgnoreRule | None:
     glob = line if line.endswith("\\ ") else line.rstrip(" ")
     if glob.strip() in ("", "/") or glob.startswith("#"):
         return None
@@ -116,7 +116,7 @@ def _read_rule(line: str, number: int) -> _Rule | None:
         regex = _bounded_regex(glob.removeprefix("!"))
     except (ValueError, re.error) as error:
         raise _bad_rule(line, number, "is not a valid pattern") from error
-    return _Rule(regex, not glob.startswith("!"), folders_only, number)
+    return _IgnoreRule(regex, not glob.startswith("!"), folders_only, number)
 
 
 def _translate(glob: str) -> str | None:

@@ -20,7 +20,7 @@ from registry.errors import CorruptError, NotFoundError
 ReadBundle = Callable[[str], Bundle]
 
 
-class Progress(NamedTuple):
+class QuorumProgress(NamedTuple):
     """Who has signed an item, and the rule that says how many must."""
 
     signed_by: list[str]
@@ -91,10 +91,10 @@ def describe_expiry(expires: int | None) -> str:
     return "with no expiry" if expires is None else f"until {format_time(expires)}"
 
 
-def progress(log: Log, item: Item, now: float) -> Progress:
+def progress(log: Log, item: Item, now: float) -> QuorumProgress:
     """Return how far an item is towards its quorum. Expired signatures do not count."""
     signatures = log.record(item.name).signatures_on(item, now)
-    return Progress(sorted(people_in(signatures)), log.trust.policy.rule_for(item.name))
+    return QuorumProgress(sorted(people_in(signatures)), log.trust.policy.rule_for(item.name))
 
 
 def read_intact(read: ReadBundle, digest: str) -> Bundle | None:

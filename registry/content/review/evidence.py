@@ -13,7 +13,7 @@ from registry.core.step import Step
 from registry.core.verdict import Reason, approval_status
 
 
-class Report(NamedTuple):
+class ReportedChecks(NamedTuple):
     """One token's unverified report of a pending version's health checks. No verdict reads it."""
 
     reported_by: str
@@ -56,7 +56,7 @@ def approval_warnings(
     log: Log,
     item: Item,
     content: tuple[Bundle, Step],
-    reports: Sequence[Report],
+    reports: Sequence[ReportedChecks],
     current_health: str,
     together: Collection[Item],
     now: float,

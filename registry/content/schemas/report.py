@@ -11,7 +11,7 @@ from registry.content.schemas.trace import dollars, span
 
 Conclusion = Literal["better", "worse", "inconclusive", "invalid"]
 
-#: The headings of the table of arms, as `Arm.written` fills it.
+#: The headings of the table of arms, as `ArmSummary.written` fills it.
 ARM_HEADINGS = ("Pass rate (95%)", "Time", "Overhead", "Cost", "Tokens")
 #: The headings of a table of estimates, as `Estimate.written` fills it.
 ESTIMATE_HEADINGS = (
@@ -123,7 +123,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Arm:
+class ArmSummary:
     """`outcomes` counts every attempt. Times, cost and tokens are means for one scored trial."""
 
     name: str
@@ -151,7 +151,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialAttempt:
     repeat: int
     attempt: int
     outcome: str
@@ -165,7 +165,7 @@ class CaseRow:
 
     case: str
     category: str
-    attempts: dict[str, list[Attempt]]
+    attempts: dict[str, list[TrialAttempt]]
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ class Report:
     problems: list[str]
     notes: list[str]
     comparisons: list[Comparison]
-    arms: list[Arm]
+    arms: list[ArmSummary]
     grid: list[CaseRow]
 
 

@@ -22,7 +22,7 @@ from registry.lab.bench.cohort import (
 from registry.lab.bench.config import Arm, find_bench
 from registry.lab.bench.harness import harnessed, require_equipped
 from registry.lab.bench.judge import Judge, Judgement, evaluate
-from registry.lab.bench.protection import Protection
+from registry.lab.bench.protection import ProtectedFiles
 from registry.lab.bench.results.records import list_sentence
 from registry.lab.bench.snapshot import Snapshot, changed_items, take_snapshot
 from registry.lab.bench.validate import (
@@ -75,7 +75,7 @@ def freeze(
     for case in snapshot.cases.values():
         if case.rules.protected:
             with context.workspace(case) as workspace:
-                unmatched = Protection(workspace, case.rules, ()).unmatched()
+                unmatched = ProtectedFiles(workspace, case.rules, ()).unmatched()
             for warning in list_sentence(f"In {case.id}, no file is protected by", unmatched):
                 warn(warning)
         if case.rules.solution:

@@ -14,7 +14,7 @@ from registry.errors import RegistryError
 from registry.lab.bench.cases import Case, Task
 from registry.lab.bench.checks import TaskChecks, partial_credit, run_checks
 from registry.lab.bench.config import StepCall
-from registry.lab.bench.protection import Protection
+from registry.lab.bench.protection import ProtectedFiles
 from registry.lab.bench.results.records import list_sentence
 from registry.lab.bench.workspace import RunContext, stderr_tail
 from registry.lab.graphs.loader import at_digest
@@ -111,8 +111,8 @@ def evaluate(
     return Judgement(table.boolean("passed"), {"score": score}, table.text("reason", ""))
 
 
-def _protection(context: RunContext, case: Case, workspace: Path) -> Protection:
-    return Protection(workspace, case.rules, context.snapshot.hidden.get(case.id, ()))
+def _protection(context: RunContext, case: Case, workspace: Path) -> ProtectedFiles:
+    return ProtectedFiles(workspace, case.rules, context.snapshot.hidden.get(case.id, ()))
 
 
 def _initial_checks(context: RunContext, case: Case, task: Task) -> TaskChecks:

@@ -29,14 +29,14 @@ _SHADOWS = ("**/*.pyc", "unittest.py", "unittest", "pytest.py", "pytest", "_pyte
 _Matcher = Callable[[str], bool]
 
 
-class _Saved(NamedTuple):
+class _SavedFile(NamedTuple):
     """A file's bytes, or where a link leads."""
 
     mode: int
     data: bytes
 
 
-class Protection:
+class ProtectedFiles:
     """Remembers a workspace before the arm starts, in memory, which the arm cannot change."""
 
     def __init__(self, workspace: Path, rules: Rules, hidden: Iterable[File]) -> None:
@@ -76,7 +76,7 @@ class Protection:
         changed = [path for path, saved in self._saved.items() if self._write(path, saved)]
         for file in self._hidden:
             mode = stat.S_IFREG | (0o755 if file.executable else 0o644)
-            self._write(file.path, _Saved(mode, file.data))
+            self._write(file.path, _SavedFile(mode, file.data))
         return sorted(path for path in (*added, *changed) if not path.endswith(".pyc"))
 
     def _is_free(self, path: str) -> bool:
@@ -96,7 +96,7 @@ class Protection:
                     elif self._is_listed(f"{path}/") or not built_in.reason(path, is_folder=True):
                         folders.append(f"{path}/")
 
-    def _write(self, path: str, saved: _Saved) -> bool:
+    def _write(self, path: str, saved: _SavedFile) -> bool:
         """Make a path hold this, whatever stands in the way. Return whether it held other bytes."""
         target = self._workspace
         for name in path.split("/")[:-1]:
@@ -135,11 +135,11 @@ def _git_ignored(workspace: Path) -> _Matcher:
     return _matcher(())
 
 
-def _read(path: Path) -> _Saved:
+def _read(path: Path) -> _SavedFile:
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
-        return _Saved(mode, os.fsencode(os.readlink(path)))  # noqa: PTH115 (it keeps the text whole)
-    return _Saved(mode, path.read_bytes() if stat.S_ISREG(mode) else b"")
+        return _SavedFile(mode, os.fsencode(os.readlink(path)))  # noqa: PTH115 (it keeps the text whole)
+    return _SavedFile(mode, path.read_bytes() if stat.S_ISREG(mode) else b"")
 
 
 def _open_folder(folder: Path) -> None:

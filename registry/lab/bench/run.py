@@ -31,7 +31,7 @@ _MAX_CONSECUTIVE_FAILURES = 5
 _RERUN_HINT = "Recorded trials are saved. Fix the cause, then run the cohort again."
 
 
-class Options(NamedTuple):
+class CohortOptions(NamedTuple):
     """Options of a run. `take_over` also retries what may be running or have had real effects."""
 
     workers: int = 1
@@ -46,7 +46,11 @@ class CohortRunner:
     """Runs a cohort on this machine. The constructor raises if a frozen item has changed."""
 
     def __init__(
-        self, session: Session, path: Path, options: Options, env: Mapping[str, str] = os.environ
+        self,
+        session: Session,
+        path: Path,
+        options: CohortOptions,
+        env: Mapping[str, str] = os.environ,
     ) -> None:
         file = find_bench(path)
         lock = read_bench_lock(file)

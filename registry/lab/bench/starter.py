@@ -53,7 +53,7 @@ class Agent(NamedTuple):
     prices: tuple[float, float] | None
 
 
-class Started(NamedTuple):
+class StarterSummary(NamedTuple):
     tasks: int
     steps: list[str]
     cap: float
@@ -61,7 +61,7 @@ class Started(NamedTuple):
     warnings: list[str]
 
 
-def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Started:
+def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> StarterSummary:
     """Fill a new folder. With `own_steps` it gets one task, and otherwise the whole suite."""
     role = _role(agent)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
@@ -89,7 +89,9 @@ def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Sta
         raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from error
     warnings = [f"agents will run without a sandbox, since {problem}."] if problem else []
     tasks = len([*(folder / "tasks").iterdir()])
-    return Started(tasks, steps, _CAP_DOLLARS, DEFAULT_KEY_VARIABLES[agent.provider], warnings)
+    return StarterSummary(
+        tasks, steps, _CAP_DOLLARS, DEFAULT_KEY_VARIABLES[agent.provider], warnings
+    )
 
 
 def publish_steps(session: Session, folder: Path) -> None:

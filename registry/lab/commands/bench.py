@@ -176,13 +176,13 @@ def handle_run(args: argparse.Namespace) -> int:
     from registry.lab.bench.config import find_bench
     from registry.lab.bench.freeze import freeze
     from registry.lab.bench.results.statistics import require_scipy
-    from registry.lab.bench.run import CohortRunner, Options, fetch_export
+    from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
     from registry.lab.commands.bench_progress import show_progress
 
     require_scipy()
     shard = Shard(*args.shard)
     caps = args.max_cost, args.assume_cost
-    options = Options(args.workers, shard, args.fast, *caps, args.take_over)
+    options = CohortOptions(args.workers, shard, args.fast, *caps, args.take_over)
     # The workers are threads, and cannot share the single-threaded session of `connect`.
     with Session(load_settings()) as session:
         if args.freeze and not lock_path(find_bench(args.bench)).exists():

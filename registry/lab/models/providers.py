@@ -64,7 +64,7 @@ _OPENAI_STOPS = {
 }
 
 
-class _Response(NamedTuple):
+class _ProviderResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -142,7 +142,7 @@ def _post(
 
 def _exchange(
     url: str, headers: Mapping[str, str], data: bytes, timeout: float
-) -> tuple[_Response | Failure, float]:
+) -> tuple[_ProviderResponse | Failure, float]:
     """Send the request on a thread, since httpx times out each read, not the whole response."""
     import httpx
 
@@ -151,7 +151,7 @@ def _exchange(
     timed_out = Failure("timed_out", f"the limit is {timeout:g} s")
     if timeout <= 0:
         return timed_out, 0.0
-    result: Future[_Response | Failure] = Future()
+    result: Future[_ProviderResponse | Failure] = Future()
     client = httpx.Client(
         proxy=proxy_for(url),
         verify=tls_context() if url.startswith("https:") else False,
@@ -162,7 +162,7 @@ def _exchange(
     )
     started = time.monotonic()
 
-    def receive() -> _Response | Failure:
+    def receive() -> _ProviderResponse | Failure:
         with client, client.stream("POST", url, content=data) as response:
             body = bytearray()
             for chunk in response.iter_bytes():
@@ -171,7 +171,7 @@ def _exchange(
                     return timed_out
                 if len(body) > MAX_RESPONSE_BYTES:
                     return Failure("provider_failed", "its answer is too large")
-            return _Response(response.status_code, response.headers, bytes(body))
+            return _ProviderResponse(response.status_code, response.headers, bytes(body))
 
     def work() -> None:
         try:
@@ -193,7 +193,7 @@ def _exchange(
         return timed_out, time.monotonic() - started
 
 
-def _failure(response: _Response, document: Any) -> Failure:
+def _failure(response: _ProviderResponse, document: Any) -> Failure:
     error = at(document, "error")
     kinds = (text_at(error, *path) for path in (["type"], ["code"], ["details", "error_code"]))
     message = text_at(error, "message") or text_at(error) or response.body.decode(errors="replace")

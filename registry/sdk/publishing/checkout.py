@@ -59,7 +59,7 @@ class Checkout(NamedTuple):
     absent: list[LeftOut]
 
 
-class _Entry(NamedTuple):
+class _GitEntry(NamedTuple):
     mode: bytes
     object_id: bytes
     size: int
@@ -169,14 +169,14 @@ class _Repository:
             raise self._failure(said)
         return {ref: commit for commit, ref in re.findall(r"(?m)^([0-9a-f]+)\t(.+)$", said)}
 
-    def _entries(self, commit: str) -> Iterator[_Entry]:
+    def _entries(self, commit: str) -> Iterator[_GitEntry]:
         """List a commit as a stream: a few small trees can hold each other a billion times."""
         total = 0
         with self._reading("ls-tree", "-r", "-t", "-l", "-z", commit) as listing:
             for count, record in enumerate(_records(listing), 1):
                 about, _, path = record.partition(b"\t")
                 mode, kind, object_id, size = about.split()
-                entry = _Entry(mode, object_id, int(size) if size.isdigit() else 0, _safe(path))
+                entry = _GitEntry(mode, object_id, int(size) if size.isdigit() else 0, _safe(path))
                 total += entry.size if entry.size <= MAX_FILE_BYTES else 0
                 if count > MAX_TREE_ENTRIES or total > MAX_TREE_BYTES:
                     raise TooLargeError(
@@ -187,7 +187,7 @@ class _Repository:
                 if kind != b"tree":
                     yield entry
 
-    def _contents(self, entries: list[_Entry]) -> Iterator[tuple[_Entry, bytes]]:
+    def _contents(self, entries: list[_GitEntry]) -> Iterator[tuple[_GitEntry, bytes]]:
         with tempfile.TemporaryFile() as wanted:
             wanted.writelines(each.object_id + b"\n" for each in entries)
             wanted.seek(0)

@@ -26,7 +26,7 @@ _LOCK_TABLE = re.compile(
 )
 
 
-class _Record(NamedTuple):
+class _OverlayHashes(NamedTuple):
     """The hash of upstream's file that ours stands in for, and that of ours if locking wrote it."""
 
     upstream: str
@@ -57,7 +57,9 @@ class Overlay:
         files = self._read()
         self._seen = {path: file.data for path, file in files.items()}
         files.pop(RECORD_FILE, None)
-        records = {Path(m[3]): _Record(m[1], m[2] or "") for m in _RECORD.finditer(self._record())}
+        records = {
+            Path(m[3]): _OverlayHashes(m[1], m[2] or "") for m in _RECORD.finditer(self._record())
+        }
         bundles = {path.parent for path in files if path.name.lower() in MARKERS}
         deleted = {each for each in bundles if not (root / each).is_dir()}
         for path, file in files.items():
@@ -120,7 +122,7 @@ class Overlay:
             self._private.update(map(Path, unnamed(local.bundle, local.place, ignored)))
         return {Path(file.path): file for file in local.bundle}
 
-    def _offer(self, path: Path, file: File, record: _Record | None) -> None:
+    def _offer(self, path: Path, file: File, record: _OverlayHashes | None) -> None:
         """Apply one file of the overlay, or skip it to be locked again, or record why it is
         refused.
         """
@@ -201,14 +203,14 @@ def overlay_base(folder: Path, subfolder: Path, root: Path) -> Path:
     return folder / subfolder if repeats else folder
 
 
-def _record_by_content(path: Path, ours: File, theirs: File | None) -> _Record:
+def _record_by_content(path: Path, ours: File, theirs: File | None) -> _OverlayHashes:
     """Recognise what locking wrote where there is no record, as in an overlay from 0.2."""
     if path.name == STEP_FILE:
         for base in (theirs, None):
             start = base.data.rstrip() if base else b""
             if ours.data.startswith(start) and _LOCK_TABLE.fullmatch(ours.data, len(start)):
-                return _Record(_hash(base), _hash(ours))
-    return _Record(_NO_FILE, _hash(ours) if path.name == NODE_LOCK_FILE else "")
+                return _OverlayHashes(_hash(base), _hash(ours))
+    return _OverlayHashes(_NO_FILE, _hash(ours) if path.name == NODE_LOCK_FILE else "")
 
 
 def _hash(file: File | None) -> str:

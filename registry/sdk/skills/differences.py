@@ -36,7 +36,7 @@ class Difference(NamedTuple):
         return f"{label}: {self.path}" + (f" ({self.detail})" if self.detail else "")
 
 
-class Entry(NamedTuple):
+class DiskEntry(NamedTuple):
     """A file, link or special file on disk. `path` is relative and in NFC, as in a bundle."""
 
     path: str
@@ -71,7 +71,7 @@ class Entry(NamedTuple):
         return not self.special_kind and _CACHED_BYTECODE.fullmatch(self.path) is not None
 
 
-def scan(folder: Path) -> list[Entry]:
+def scan(folder: Path) -> list[DiskEntry]:
     """List all that is in a folder. One that does not exist is empty."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{str(folder)!r} is not a folder.", code="not_a_folder")
@@ -87,11 +87,11 @@ def scan(folder: Path) -> list[Entry]:
                 pending.append(location)
             else:
                 path = require_encodable(str(location.relative_to(folder)))
-                found.append(Entry(unicodedata.normalize("NFC", path), location, status))
+                found.append(DiskEntry(unicodedata.normalize("NFC", path), location, status))
     return found
 
 
-def differences(bundle: Bundle, found: list[Entry]) -> list[Difference]:
+def differences(bundle: Bundle, found: list[DiskEntry]) -> list[Difference]:
     """Return every difference but generated files, in order of path."""
     wanted = {file.path: file for file in bundle}
     result: list[Difference] = []
@@ -105,12 +105,12 @@ def differences(bundle: Bundle, found: list[Entry]) -> list[Difference]:
     return sorted([*result, *(Difference(path, "missing") for path in wanted)])
 
 
-def without_generated(found: list[Entry]) -> list[Entry]:
+def without_generated(found: list[DiskEntry]) -> list[DiskEntry]:
     """Drop what Python, Finder and `install` generate, which is safe to delete."""
     return [each for each in found if not _is_generated(each)]
 
 
-def clear_bytecode(found: list[Entry]) -> list[Difference]:
+def clear_bytecode(found: list[DiskEntry]) -> list[Difference]:
     """Delete Python's cached bytecode, and return what could not be deleted.
 
     Python loads it in place of the source, and nothing shows that it was compiled from that source.
@@ -126,7 +126,7 @@ def clear_bytecode(found: list[Entry]) -> list[Difference]:
     return left
 
 
-def digest_of_entries(found: list[Entry]) -> str | None:
+def digest_of_entries(found: list[DiskEntry]) -> str | None:
     """Return the digest of exactly these files, or None if they make no bundle."""
     if any(each.special_kind or each.status.st_size > MAX_FILE_BYTES for each in found):
         return None
@@ -136,12 +136,12 @@ def digest_of_entries(found: list[Entry]) -> str | None:
         return None
 
 
-def _listed(found: Entry) -> Listed:
+def _listed(found: DiskEntry) -> Listed:
     data = _read_start(found, MAX_FILE_BYTES)
     return Listed(found.path, len(data), digest_of(data), found.executable)
 
 
-def _compare(file: File, found: Entry) -> Iterator[Difference]:
+def _compare(file: File, found: DiskEntry) -> Iterator[Difference]:
     if found.special_kind:
         yield Difference(file.path, "changed", f"it is now {found.special_kind}")
         return
@@ -158,16 +158,16 @@ def _compare(file: File, found: Entry) -> Iterator[Difference]:
         )
 
 
-def _is_generated(found: Entry) -> bool:
+def _is_generated(found: DiskEntry) -> bool:
     return found.is_cached_bytecode or bool(found.environment) or _is_finder_file(found)
 
 
-def _is_finder_file(found: Entry) -> bool:
+def _is_finder_file(found: DiskEntry) -> bool:
     is_plain = found.location.name == _FINDER_FILE and not (found.special_kind or found.executable)
     return is_plain and _read_start(found, len(_FINDER_START)) == _FINDER_START
 
 
-def _read_start(found: Entry, size: int) -> bytes:
+def _read_start(found: DiskEntry, size: int) -> bytes:
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
     with os.fdopen(os.open(found.location, flags), "rb") as file:
         return file.read(size) or b""

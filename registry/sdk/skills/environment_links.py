@@ -12,7 +12,7 @@ from registry.runner.packages.environments import built, environment_for
 from registry.runner.packages.installers import Installer, PackagesError, show_progress
 from registry.runner.packages.recipes import Recipe, recipes_of
 from registry.runner.packages.store import Store
-from registry.sdk.skills.differences import Difference, Entry
+from registry.sdk.skills.differences import Difference, DiskEntry
 
 
 @contextmanager
@@ -31,7 +31,9 @@ def built_environments(session: Session, bundle: Bundle) -> Iterator[dict[str, s
         yield names
 
 
-def set_links(session: Session, folder: Path, found: list[Entry], names: dict[str, str]) -> bool:
+def set_links(
+    session: Session, folder: Path, found: list[DiskEntry], names: dict[str, str]
+) -> bool:
     """Make these the folder's only links to environments, and say whether that changed it."""
     store = Store(session.settings.home.cache)
     wanted = {path: _target(store, name) for path, name in names.items()}
@@ -45,12 +47,12 @@ def set_links(session: Session, folder: Path, found: list[Entry], names: dict[st
     return present != wanted
 
 
-def stale_links(session: Session, bundle: Bundle, found: list[Entry]) -> list[Difference]:
+def stale_links(session: Session, bundle: Bundle, found: list[DiskEntry]) -> list[Difference]:
     """Return the links that lead to anything but an unchanged environment of this lock."""
     links = [each for each in found if each.environment]
     store, recipes = Store(session.settings.home.cache), _recipes(bundle) if links else {}
 
-    def is_sound(link: Entry, name: str) -> bool:
+    def is_sound(link: DiskEntry, name: str) -> bool:
         is_of_lock = link.path in recipes and name.startswith(recipes[link.path].prefix)
         is_ours = link.location.readlink() == _target(store, name)
         return is_of_lock and is_ours and store.is_intact(name)

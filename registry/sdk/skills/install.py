@@ -28,7 +28,7 @@ from registry.core.verdict import Decision, Reason
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.runner.cleanup import remove_folder
 from registry.sdk.skills.differences import (
-    Entry,
+    DiskEntry,
     clear_bytecode,
     differences,
     digest_of_entries,
@@ -69,7 +69,7 @@ def install(
     found = scan(target)
     local = without_generated(found)
 
-    def is_edited(entries: list[Entry]) -> bool:
+    def is_edited(entries: list[DiskEntry]) -> bool:
         own = without_generated(entries)
         edited = bool(own) and approved_version_in(session, verdict, own) is None
         if edited and not force:
@@ -137,7 +137,7 @@ def approved_content(session: Session, reference: Reference) -> tuple[Decision, 
     return verdict, verifier.steps[verdict.digest][0]
 
 
-def approved_version_in(session: Session, verdict: Decision, local: list[Entry]) -> str | None:
+def approved_version_in(session: Session, verdict: Decision, local: list[DiskEntry]) -> str | None:
     """Return the digest of these files, if it was ever approved under the verdict's name."""
     if verdict.head is None:
         return None
@@ -183,7 +183,7 @@ def _lock_id(session: Session) -> str:
     return digest_of(bytes(session.lock.path.resolve())) if session.lock else ""
 
 
-def _refuse_project_or_home(target: Path, found: list[Entry], data: Path) -> None:
+def _refuse_project_or_home(target: Path, found: list[DiskEntry], data: Path) -> None:
     """Not even `force` replaces a project or a home, which a slip such as `--to .` would name."""
     in_use = (Path.cwd(), Path.home().resolve(), data.resolve())
     # An empty `.git` folder is no repository. A damaged one is still worth keeping.
@@ -208,7 +208,7 @@ def _refuse_agents_folder(spellings: list[Path], name: str, bundle: Bundle) -> N
             raise InputError(message, code="unsafe_folder", hint=_OWN_FOLDER)
 
 
-def _refuse_other_skills(target: Path, bundle: Bundle, found: list[Entry]) -> None:
+def _refuse_other_skills(target: Path, bundle: Bundle, found: list[DiskEntry]) -> None:
     """A folder that is no skill and has skills below it was named by mistake."""
     docs = [each.path for each in found if each.location.name.lower() == "skill.md"]
     others = [path for path in docs if bundle.get(path) is None]
@@ -220,7 +220,7 @@ def _refuse_other_skills(target: Path, bundle: Bundle, found: list[Entry]) -> No
         )
 
 
-def _local_changes(folder: Path, bundle: Bundle, local: list[Entry]) -> ConflictError:
+def _local_changes(folder: Path, bundle: Bundle, local: list[DiskEntry]) -> ConflictError:
     found = differences(bundle, local)
     named = "".join(f"\n{each}" for each in found[:_MAX_LISTED])
     more = f"\nand {len(found) - _MAX_LISTED:,} more" if len(found) > _MAX_LISTED else ""
@@ -232,7 +232,9 @@ def _local_changes(folder: Path, bundle: Bundle, local: list[Entry]) -> Conflict
     )
 
 
-def _replace(target: Path, bundle: Bundle, is_edited: Callable[[list[Entry]], bool]) -> Path | None:
+def _replace(
+    target: Path, bundle: Bundle, is_edited: Callable[[list[DiskEntry]], bool]
+) -> Path | None:
     """Swap the bundle in. If the old folder holds edits, return it, in a scratch folder beside."""
     make_folders(target.parent)
     scratch = _scratch_beside(target)

@@ -48,7 +48,7 @@ class Header(NamedTuple):
     created_at: str
 
 
-class Section(NamedTuple):
+class TableHeader(NamedTuple):
     """Starts a table. Values of its `binary` columns are written in base64."""
 
     table: str
@@ -57,7 +57,7 @@ class Section(NamedTuple):
 
 
 def write(
-    file: IO[bytes], header: Header, tables: Iterable[tuple[Section, Iterable[Sequence[Any]]]]
+    file: IO[bytes], header: Header, tables: Iterable[tuple[TableHeader, Iterable[Sequence[Any]]]]
 ) -> int:
     """Write a whole backup, and return how many rows it holds."""
     checksum, count = hashlib.sha256(), 0
@@ -130,7 +130,7 @@ def back_up(database: Database, file: IO[bytes]) -> tuple[Header, int, list[Inte
         header = Header(require_registry(db), format_time(time.time()))
         tables = (
             (
-                Section(name, list(table.c.keys()), reflection.binary_columns(table)),
+                TableHeader(name, list(table.c.keys()), reflection.binary_columns(table)),
                 queries.enter_context(closing(reflection.stream_rows(db, table))),
             )
             for name, table in reflection.stored_tables(db).items()
@@ -186,11 +186,11 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[Any, int]]:
 
 
 def _rows(lines: Iterator[tuple[Any, int]]) -> Iterator[tuple[str, dict[str, Any], int]]:
-    section = Section("", [], [])
+    section = TableHeader("", [], [])
     try:
         for value, size in lines:
             if isinstance(value, dict):
-                section = Section(**value)
+                section = TableHeader(**value)
                 continue
             row = dict(zip(section.columns, value, strict=True))
             for name in section.binary:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import BigInteger, Column, Connection, Integer, Table, func, select, update
 
 from registry.server.db.schema import insert_into, metadata
-from registry.server.db.state import Event, events
+from registry.server.db.state import ActivityEvent, events
 
 webhook_progress = Table(
     "webhook_progress",
@@ -18,7 +18,7 @@ webhook_progress = Table(
 )
 
 
-class Progress(NamedTuple):
+class WebhookProgress(NamedTuple):
     """The events after `sent`, up to `sending`, form the message that is being delivered."""
 
     sent: int
@@ -30,21 +30,25 @@ class Progress(NamedTuple):
 def start_from_now(db: Connection) -> None:
     """On first use, pass over the events from before the webhook was set."""
     last = db.scalar(select(func.max(events.c.id))) or 0
-    first = insert_into(db, webhook_progress).values(id=1, **Progress(last, last)._asdict())
+    first = insert_into(db, webhook_progress).values(id=1, **WebhookProgress(last, last)._asdict())
     db.execute(first.on_conflict_do_nothing())
 
 
-def read_progress(db: Connection) -> Progress | None:
+def read_progress(db: Connection) -> WebhookProgress | None:
     row = db.execute(select(webhook_progress)).first()
-    return None if row is None else Progress(row.sent, row.sending, row.failures, row.not_before)
+    return (
+        None
+        if row is None
+        else WebhookProgress(row.sent, row.sending, row.failures, row.not_before)
+    )
 
 
-def save_progress(db: Connection, progress: Progress) -> None:
+def save_progress(db: Connection, progress: WebhookProgress) -> None:
     db.execute(update(webhook_progress).values(progress._asdict()))
 
 
-def events_to_announce(db: Connection, after: int, limit: int) -> list[Event]:
+def events_to_announce(db: Connection, after: int, limit: int) -> list[ActivityEvent]:
     query = select(events).where(
         events.c.id > after, events.c.action.in_(["publish", "log.refusal"])
     )
-    return [Event(*row) for row in db.execute(query.order_by(events.c.id).limit(limit))]
+    return [ActivityEvent(*row) for row in db.execute(query.order_by(events.c.id).limit(limit))]

@@ -17,14 +17,14 @@ from registry.core.times import HOUR, MINUTE
 from registry.core.verdict import Reason, approval_status
 from registry.errors import RegistryError
 from registry.server.admin.store import (
-    Progress,
+    WebhookProgress,
     events_to_announce,
     read_progress,
     save_progress,
     start_from_now,
 )
 from registry.server.context import Context, Transaction
-from registry.server.db.state import Event
+from registry.server.db.state import ActivityEvent
 from registry.server.log.store import entry_at
 from registry.server.verdicts.services import review_url
 from registry.tls import tls_context
@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 class Announcement(NamedTuple):
     """One webhook message. `progress.sending` identifies it, and stays the same on a retry."""
 
-    progress: Progress
+    progress: WebhookProgress
     items: list[dict[str, str]]
 
     def payload(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def mark_delivered(context: Context, announcement: Announcement, *, delivered: b
     """Advance past a delivered message, or schedule a retry with a backoff of up to an hour."""
     progress = announcement.progress
     if delivered:
-        outcome = Progress(progress.sending, progress.sending)
+        outcome = WebhookProgress(progress.sending, progress.sending)
     else:
         pause = min(2 ** min(progress.failures, 12), HOUR)
         outcome = progress._replace(
@@ -110,7 +110,7 @@ def deliver_next(context: Context) -> None:
         mark_delivered(context, announcement, delivered=delivered)
 
 
-def _due(tx: Transaction, progress: Progress) -> list[Event]:
+def _due(tx: Transaction, progress: WebhookProgress) -> list[ActivityEvent]:
     if tx.now < progress.not_before:
         return []
     events = events_to_announce(tx.db, progress.sent, _MAX_EVENTS)
@@ -118,7 +118,7 @@ def _due(tx: Transaction, progress: Progress) -> list[Event]:
     return [event for event in events if not is_retry or event.id <= progress.sending]
 
 
-def _items(tx: Transaction, event: Event) -> Iterator[dict[str, str]]:
+def _items(tx: Transaction, event: ActivityEvent) -> Iterator[dict[str, str]]:
     def item(kind: str, name: str, digest: str, note: str = "") -> dict[str, str]:
         url = review_url(tx.context, f"{name}@{digest}")
         what = {"type": kind, "name": name, "digest": digest}

@@ -101,20 +101,24 @@ def enrolment_of(context: Context, key_id: str) -> Enrol:
     raise NotFoundError("No key with this id waits to be enrolled.", code="unknown_key", hint=hint)
 
 
-class Progress(NamedTuple):
+class InvitationProgress(NamedTuple):
     """How far an invitation has come: the key that answered it, and who has signed for that."""
 
     key_id: str | None
     signed: Sequence[str]
 
 
-def progress_of(trust: Trust, invitation: Invitation) -> Progress:
+def progress_of(trust: Trust, invitation: Invitation) -> InvitationProgress:
     change = _enrolment(trust, invitation)
-    return Progress(change.key.id, signers_of(trust, change)) if change else Progress(None, [])
+    return (
+        InvitationProgress(change.key.id, signers_of(trust, change))
+        if change
+        else InvitationProgress(None, [])
+    )
 
 
 def withdraw(
-    context: Context, caller: Caller, invitation_id: str, shown: Progress | None = None
+    context: Context, caller: Caller, invitation_id: str, shown: InvitationProgress | None = None
 ) -> Invitation:
     """End an invitation and reject the signatures on its key, unless it differs from `shown`."""
     with context.write() as tx:
@@ -135,7 +139,7 @@ def withdraw(
         return invitation
 
 
-def _changes(shown: Progress, now: Progress) -> Iterator[str]:
+def _changes(shown: InvitationProgress, now: InvitationProgress) -> Iterator[str]:
     if now.key_id != shown.key_id:
         yield f"The key {short(now.key_id)} has answered it." if now.key_id else "It has no answer."
     if sorted(shown.signed) != now.signed:

@@ -143,7 +143,7 @@ class InvitedPasskey(Code):
     credential: dict[str, Any]
 
 
-class Answer(Code):
+class InvitationAnswer(Code):
     key: dict[str, Any]
     proof: dict[str, Any]
 
@@ -156,7 +156,7 @@ def invite(context: TheContext, user: TheUser, body: NewInvitation) -> Json:
 
 
 class Withdrawal(Body):
-    shown: invitations.Progress | None = None
+    shown: invitations.InvitationProgress | None = None
 
 
 @router.post("/invitations/{invitation}/withdrawal")
@@ -190,7 +190,7 @@ def register_invited_key(context: TheContext, origin: TheOrigin, body: InvitedPa
 
 
 @public.post("/invite")
-def answer_invitation(context: TheContext, origin: TheOrigin, body: Answer) -> Json:
+def answer_invitation(context: TheContext, origin: TheOrigin, body: InvitationAnswer) -> Json:
     key = invitations.answer(context, body.code, body.key, body.proof, origin).key
     return {"key_id": key.id if key else None}
 

@@ -135,7 +135,7 @@ class NewInvitationOut(InvitationOut):
     link: str
 
 
-class Holder(Body):
+class KeyProof(Body):
     """An `sk-` key's signature over a challenge, the pin and what is asked for."""
 
     challenge: Line
@@ -147,14 +147,14 @@ class ChallengeOut(BaseModel):
     challenge: str
 
 
-class Rejection(Body):
+class RejectionIn(Body):
     """With `holder`, the rejection is made as that key's owner and not as the token."""
 
     reason: str
-    holder: Holder | None = None
+    holder: KeyProof | None = None
 
 
-class Change(Body):
+class TrustChangeIn(Body):
     """A trust change, as the `type` and `body` of its statement."""
 
     kind: Line
@@ -202,7 +202,7 @@ def withdraw_invitation(
 
 @people_router.post("/trust-changes/{change_id}/rejection", status_code=201)
 def reject_trust_change(
-    context: TheContext, caller: TheCaller, change_id: str, body: Rejection
+    context: TheContext, caller: TheCaller, change_id: str, body: RejectionIn
 ) -> AppendedOut:
     """Drop the signatures on a half-signed trust change. It takes a governor, or an admin token."""
     change_id = parse_digest(change_id)
@@ -212,7 +212,7 @@ def reject_trust_change(
 
 
 @people_router.post("/trust-changes/preview")
-def preview_trust_change(context: TheContext, caller: TheCaller, body: Change) -> EndedOut:
+def preview_trust_change(context: TheContext, caller: TheCaller, body: TrustChangeIn) -> EndedOut:
     """List the sessions, invitations and tokens that a change would end. It changes nothing."""
     ended = credentials.preview(context, caller, read_change(body.kind, body.body))
     return EndedOut(items=[CredentialOut(**each._asdict()) for each in ended])
@@ -225,7 +225,7 @@ def create_challenge(context: TheContext) -> ChallengeOut:
 
 
 @people_router.post("/sign-in-links", status_code=201)
-def create_sign_in_link(context: TheContext, body: Holder) -> LinkOut:
+def create_sign_in_link(context: TheContext, body: KeyProof) -> LinkOut:
     """Make a link that signs the key's holder in to the pages. It works once, for ten minutes."""
     holder = sessions.holder_of(context, "sign in", **body.model_dump())
     return LinkOut(link=sessions.sign_in_link(context, holder))

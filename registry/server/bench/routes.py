@@ -31,7 +31,7 @@ router = api_router("cohorts")
 _Count = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
-class Cohort(Body):
+class CohortIn(Body):
     """`cases` maps each id to its category. `frozen` must be the same before and after a trial."""
 
     protocol: Literal[1]
@@ -135,7 +135,7 @@ class ReportOut(BaseModel):
 
 @router.post("/cohorts", status_code=201, responses=already_stored(FrozenOut))
 def freeze_cohort(
-    context: TheContext, caller: TheCaller, body: Cohort, response: Response
+    context: TheContext, caller: TheCaller, body: CohortIn, response: Response
 ) -> FrozenOut:
     """Store a cohort under its digest. It needs the `report` scope."""
     digest, created = services.freeze(context, caller, body.model_dump())

@@ -28,7 +28,7 @@ class Overview(NamedTuple):
         return self.records - (self.report.records if self.report else 0)
 
 
-class _Plan(NamedTuple):
+class _StoredPlan(NamedTuple):
     name: str
     cases: frozenset[str]
     arms: list[str]
@@ -159,13 +159,13 @@ def _not_found(digest: str) -> NotFoundError:
 
 
 @lru_cache(maxsize=4)
-def _plan_of(context: Context, digest: str) -> _Plan:
+def _plan_of(context: Context, digest: str) -> _StoredPlan:
     """Return a cohort's plan. It is cached by digest, so a large cohort is read only once."""
     body = read_cohort(context, digest).body
-    return _Plan(body["name"], frozenset(body["cases"]), body["arms"], body["repeats"])
+    return _StoredPlan(body["name"], frozenset(body["cases"]), body["arms"], body["repeats"])
 
 
-def _require_planned(plan: _Plan, intent: dict[str, Any]) -> None:
+def _require_planned(plan: _StoredPlan, intent: dict[str, Any]) -> None:
     known = intent["case"] in plan.cases and intent["arm"] in plan.arms
     if not known or intent["repeat"] > plan.repeats:
         raise InputError("The cohort has no such case, arm or repeat.", code="unplanned_trial")

@@ -25,7 +25,7 @@ from registry.server.runs import history
 router = page_router()
 
 
-class Holder(NamedTuple):
+class NamedVersion(NamedTuple):
     """The digest under one name. `approval` is its last one, even if that was revoked since."""
 
     status: VersionStatus
@@ -41,7 +41,7 @@ def digest_page(request: Request, context: TheContext, text: str) -> Response:
     with context.read() as tx:
         log, names = tx.require_log(), store.names_holding(tx.db, digest)
         holders = [
-            Holder(
+            NamedVersion(
                 version_status(tx, find_version(tx, Reference(name, digest)), as_current=False),
                 log.record(name).approvals.get(digest),
                 log.record(name).standing_refusals(digest, log.trust),
@@ -49,7 +49,7 @@ def digest_page(request: Request, context: TheContext, text: str) -> Response:
             for name in names
         ]
         dependents = impact_of(tx, [Pair(name, digest) for name in names]).dependents
-    seen = history.search(context, history.Filter(digest=digest), 1)
+    seen = history.search(context, history.ReceiptFilter(digest=digest), 1)
     return render(
         request, "digest.html", whole=digest, holders=holders, dependents=dependents, seen=seen
     )

@@ -27,7 +27,7 @@ from registry.errors import NotFoundError
 from registry.server.catalogue import store
 from registry.server.catalogue.digest_pages import redirect_to_digest
 from registry.server.catalogue.markdown import render_docs
-from registry.server.catalogue.search import Filter, search
+from registry.server.catalogue.search import SearchFilter, search
 from registry.server.catalogue.services import (
     Dependent,
     VersionStatus,
@@ -126,7 +126,7 @@ def catalogue(
 ) -> Response:
     if redirect := redirect_to_digest(context, q):
         return redirect
-    only = Filter(status == "approved", has_entry, status)
+    only = SearchFilter(status == "approved", has_entry, status)
     found = search(context, q, only, worker.embeddings, limit=page * _NAMES_PER_PAGE + 1)
     found = found[(page - 1) * _NAMES_PER_PAGE :]
     return render(

@@ -18,7 +18,7 @@ from registry.server.catalogue import purge as purging
 from registry.server.catalogue import search, services, skills
 from registry.server.catalogue.index import MAX_ENTRIES_LISTED
 from registry.server.catalogue.json_upload import read_json_upload
-from registry.server.catalogue.search import Filter, Hit
+from registry.server.catalogue.search import Hit, SearchFilter
 from registry.server.catalogue.services import VersionStatus
 from registry.server.catalogue.uploads import is_archive
 from registry.server.http.downloads import SMALL_FILE_BYTES, turn_to_read_content
@@ -194,7 +194,9 @@ def search_scripts(
     """Search names, descriptions, entries and docs, the best first. Without `q`, list all names."""
     embeddings = worker.embeddings
     notice, is_ready = embeddings.notice, embeddings.is_ready
-    hits = search.search(context, q, Filter(runnable, has_entry), embeddings, cursor, limit + 1)
+    hits = search.search(
+        context, q, SearchFilter(runnable, has_entry), embeddings, cursor, limit + 1
+    )
     page = page_of(hits, limit, HitOut.of_hit, lambda hit: hit.cursor)
     return Page_HitOut_(
         **dict(page), matching="words and meaning" if is_ready else "words", notice=notice

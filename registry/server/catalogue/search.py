@@ -46,7 +46,7 @@ _INDEXED = (
 )
 
 
-class Filter(NamedTuple):
+class SearchFilter(NamedTuple):
     """`runnable` keeps what may run now, and `has_entry` what has an entry or is a graph.
 
     `group` keeps the hits of one `Hit.group`.
@@ -119,7 +119,7 @@ class _Indexed(NamedTuple):
 def search(
     context: Context,
     query: str,
-    only: Filter,
+    only: SearchFilter,
     embeddings: Embeddings | None = None,
     cursor: str = "",
     limit: int = 100,
@@ -196,14 +196,14 @@ def _ranked_names(tx: Transaction, query: str, nearest: Nearest) -> Iterator[tup
         seen.update(digests)
 
 
-def _all_names(tx: Transaction, only: Filter, cursor: str) -> Iterator[_Candidate]:
+def _all_names(tx: Transaction, only: SearchFilter, cursor: str) -> Iterator[_Candidate]:
     for name, newest in store.newest_digests(tx.db).items():
         if name > cursor and (digest := _current(tx, name) if only.runnable else newest):
             yield _Candidate(name, {digest}, name)
 
 
 def _read(
-    tx: Transaction, candidates: Iterator[_Candidate], only: Filter, batch_size: int
+    tx: Transaction, candidates: Iterator[_Candidate], only: SearchFilter, batch_size: int
 ) -> Iterator[tuple[_Indexed, str]]:
     """Yield the version to show for each candidate name: its newest, or else its current one."""
     if only.runnable:

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from registry.server.db.engine import Database
 from registry.server.db.executor import TimedExecutor
-from registry.server.db.journal import CHANGES_SINCE, Change, History, read_changes
+from registry.server.db.journal import CHANGES_SINCE, History, JournalWrite, read_changes
 from registry.server.db.state import READ_REVISION
 
 Value = TypeVar("Value")
@@ -118,7 +118,7 @@ class RevisionReader:
 
 def _read_since(
     read: Callable[..., list[Any] | None], known: str | None
-) -> tuple[str | None, list[Change]] | None:
+) -> tuple[str | None, list[JournalWrite]] | None:
     """Return the revision and the changes that led to it, or None if `read` would have to wait."""
     if (rows := read(READ_REVISION)) is None:
         return None

@@ -35,7 +35,7 @@ CHANGES_SINCE = (
 )
 
 
-class Change(NamedTuple):
+class JournalWrite(NamedTuple):
     """One write, from the revision `parent` to `revision`. `head` is the log's head after it."""
 
     parent: str
@@ -44,19 +44,19 @@ class Change(NamedTuple):
     head: Head | None
 
 
-def add_change(db: Connection, change: Change) -> None:
+def add_change(db: Connection, change: JournalWrite) -> None:
     encoded = {"subjects": json.dumps(list(change.subjects)), "head": json.dumps(change.head)}
     number = db.execute(_ADD, change._asdict() | encoded).scalar_one()
     if number % _ROWS == 0:
         db.execute(delete(change_journal).where(change_journal.c.number < number - _ROWS))
 
 
-def read_changes(rows: Iterable[Any]) -> list[Change]:
+def read_changes(rows: Iterable[Any]) -> list[JournalWrite]:
     """Read the rows of `CHANGES_SINCE`."""
     changes = []
     for parent, revision, subjects, stored_head in rows:
         head = json.loads(stored_head)
-        changes.append(Change(parent, revision, json.loads(subjects), head and Head(*head)))
+        changes.append(JournalWrite(parent, revision, json.loads(subjects), head and Head(*head)))
     return changes
 
 
@@ -69,7 +69,7 @@ class History:
         self._heads: dict[str | None, Head | None] = {}
         self._changed_at: dict[str, int] = {}
 
-    def advance(self, revision: str | None, changes: Iterable[Change]) -> None:
+    def advance(self, revision: str | None, changes: Iterable[JournalWrite]) -> None:
         """Follow the changes to `revision`, or start again from it if they do not lead there."""
         for change in changes:
             if self.latest == revision or change.parent != self.latest:

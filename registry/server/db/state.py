@@ -136,7 +136,7 @@ def read_outcome(db: Connection) -> tuple[str | None, int, Head | None]:
     return revision, rewrites, None if seq is None else Head(seq, hash_)
 
 
-class Event(NamedTuple):
+class ActivityEvent(NamedTuple):
     """An action such as `publish` or `token.create`. Events are unsigned, and affect no verdict."""
 
     id: int
@@ -152,12 +152,12 @@ def add_event(db: Connection, now: float, actor: str, action: str, subject: str)
     )
 
 
-def events_before(db: Connection, before: int | None, limit: int) -> list[Event]:
+def events_before(db: Connection, before: int | None, limit: int) -> list[ActivityEvent]:
     """Return events, the latest first."""
     query = select(events).order_by(events.c.id.desc()).limit(limit)
     if before is not None:
         query = query.where(events.c.id < before)
-    return [Event(*row) for row in db.execute(query)]
+    return [ActivityEvent(*row) for row in db.execute(query)]
 
 
 class IdempotentRequest:

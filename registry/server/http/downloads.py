@@ -110,7 +110,7 @@ class Downloads:
 
 
 @dataclass
-class _Answer:
+class _Download:
     size: int
     content: bytes | IO[bytes]
     readers: int = 0
@@ -126,22 +126,22 @@ class _Spool:
 
     def __init__(self) -> None:
         self._in_memory = 0
-        self._files: dict[bytes, _Answer] = {}
+        self._files: dict[bytes, _Download] = {}
         self._writing = asyncio.Lock()
 
-    async def keep(self, body: bytes, kept: AsyncExitStack) -> _Answer:
+    async def keep(self, body: bytes, kept: AsyncExitStack) -> _Download:
         """Hold the body until `kept` closes. Equal bodies share one file."""
         if self._in_memory + len(body) <= MAX_MEMORY_BYTES:
             self._in_memory += len(body)
             kept.callback(self._free_memory, len(body))
-            return _Answer(len(body), body)
+            return _Download(len(body), body)
         map_large_blocks()
         async with self._writing:
             key = (await run_in_threadpool(hashlib.sha256, body)).digest()
             if key not in self._files:
                 if sum(each.size for each in self._files.values()) + len(body) > MAX_DISK_BYTES:
                     raise _too_many(f"The server is already sending {MAX_DISK_BYTES >> 20} MiB.")
-                self._files[key] = _Answer(len(body), await run_in_threadpool(_to_file, body))
+                self._files[key] = _Download(len(body), await run_in_threadpool(_to_file, body))
             self._files[key].readers += 1
             kept.callback(self._free_file, key)
             return self._files[key]
@@ -172,7 +172,7 @@ def _to_file(body: bytes) -> IO[bytes]:
     return file
 
 
-async def _send_in_chunks(start: Message, answer: _Answer, receive: Receive, send: Send) -> None:
+async def _send_in_chunks(start: Message, answer: _Download, receive: Receive, send: Send) -> None:
     """`send` waits for the reader, and the connection drops one that is too slow."""
     gone = asyncio.create_task(_until_disconnected(receive))
     try:

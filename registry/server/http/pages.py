@@ -148,15 +148,17 @@ TheUser = Annotated[SessionUser, Depends(_user)]
 
 def page_router() -> APIRouter:
     """Return a router whose routes all need a signed-in person."""
-    return APIRouter(dependencies=[Depends(_user)], route_class=_Route, include_in_schema=False)
+    return APIRouter(dependencies=[Depends(_user)], route_class=_PageRoute, include_in_schema=False)
 
 
 def public_router() -> APIRouter:
     """Return a router for pages that need no session, such as sign-in and set-up."""
-    return APIRouter(dependencies=[Depends(_origin)], route_class=_Route, include_in_schema=False)
+    return APIRouter(
+        dependencies=[Depends(_origin)], route_class=_PageRoute, include_in_schema=False
+    )
 
 
-class _Route(QueuedRoute):
+class _PageRoute(QueuedRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

@@ -168,7 +168,7 @@ class QueuedRoute(APIRoute):
         return handler
 
 
-class _Route(QueuedRoute):
+class _ApiRoute(QueuedRoute):
     """Reads a body as JSON whatever its stated type, since `curl -d` calls everything a form."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -196,7 +196,7 @@ def api_router(tag: str) -> APIRouter:
         tags=[tag],
         dependencies=[Depends(_caller)],
         responses=RESPONSES,
-        route_class=_Route,
+        route_class=_ApiRoute,
     )
 
 

@@ -97,7 +97,7 @@ def entries_before(
     ]
 
 
-def events_before(context: Context, before: int | None, limit: int) -> list[state.Event]:
+def events_before(context: Context, before: int | None, limit: int) -> list[state.ActivityEvent]:
     """Return events, the latest first."""
     with context.read() as tx:
         return state.events_before(tx.db, before, limit)

@@ -86,7 +86,7 @@ def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
     return {"notice": " ".join(notice)}
 
 
-class Refusal(Body):
+class RefusalForm(Body):
     reference: Line
     reason: str
     label: Literal["revoked", "rejected"]
@@ -103,7 +103,7 @@ def revoke_page(request: Request, context: TheContext, reference: str) -> Respon
 
 
 @router.post("/refuse")
-def refuse(context: TheContext, user: TheUser, body: Refusal) -> Json:
+def refuse(context: TheContext, user: TheUser, body: RefusalForm) -> Json:
     reason = body.reason.strip()
     pairs = revocations.refuse(
         context, user.caller, [body.reference], reason, body.label, shown=statuses_in(body.shown)

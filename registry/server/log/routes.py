@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from registry.core.names import Reference
 from registry.core.statements import MAX_ITEMS, LogEntry, Pair
 from registry.core.times import format_time
-from registry.server.db.state import Event
+from registry.server.db.state import ActivityEvent
 from registry.server.http.routing import (
     Body,
     HeadOut,
@@ -114,7 +114,7 @@ class EventOut(BaseModel):
     subject: str
 
     @classmethod
-    def of(cls, event: Event) -> "EventOut":
+    def of(cls, event: ActivityEvent) -> "EventOut":
         return cls.model_validate(event._asdict() | {"time": format_time(event.time)})
 
 
@@ -140,7 +140,7 @@ def statuses_in(shown: list[Covered] | None) -> dict[Pair, str] | None:
     return None if shown is None else {Pair(each.name, each.digest): each.status for each in shown}
 
 
-class Refusal(Body):
+class RefusalIn(Body):
     """Each of `refs` is a reference, or a bare digest for every name that holds it.
 
     `shown` is the `items` of GET /v1/impact. If they have changed, nothing is refused.
@@ -187,7 +187,7 @@ class ImpactOut(BaseModel):
 def refuse(
     context: TheContext,
     caller: TheCaller,
-    body: Refusal,
+    body: RefusalIn,
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> RefusedOut:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from registry.content.review.evidence import Report
+from registry.content.review.evidence import ReportedChecks
 from registry.core.names import Reference
 from registry.core.statements import Pair
 from registry.core.times import format_time
@@ -20,16 +20,16 @@ _MAX_ORIGINS = 50
 
 def report(
     context: Context, caller: Caller, version: Pair, health: str, checks: list[dict[str, Any]]
-) -> Report:
+) -> ReportedChecks:
     caller.require("publish" if "publish" in caller.scopes else "report", version.name)
     with context.write(only=()) as tx:
         if find_version(tx, Reference(*version)).purged_at:
             raise NotFoundError(f"The content of {version.digest} was purged.", code="purged")
         store.save_report(tx.db, version, caller.name, tx.now, health, checks)
-        return Report(caller.name, format_time(tx.now), health, checks)
+        return ReportedChecks(caller.name, format_time(tx.now), health, checks)
 
 
-def read(context: Context, version: Pair) -> tuple[list[Report], list[Pair]]:
+def read(context: Context, version: Pair) -> tuple[list[ReportedChecks], list[Pair]]:
     with context.read() as tx:
         files = {each.digest for each in catalogue_store.read_listing(tx.db, version.digest).files}
         return store.reports_of(tx.db, version), approved_holders(tx, version, files)

@@ -14,7 +14,7 @@ from registry.core.names import parse_prefix
 from registry.core.statements import Compromise, SetPolicy, Signer, TrustChange, type_of
 from registry.errors import RegistryError
 from registry.server.auth import credentials, invitations
-from registry.server.auth.routes import Change
+from registry.server.auth.routes import TrustChangeIn
 from registry.server.auth.sessions import SessionUser
 from registry.server.context import Context
 from registry.server.http.pages import TheUser, page_router, render
@@ -26,7 +26,7 @@ from registry.server.review.services import current_log
 router = page_router()
 
 
-class Rejection(Body):
+class RejectionForm(Body):
     """`signed` are those whose signatures the page showed."""
 
     reason: str
@@ -172,12 +172,12 @@ def change_page(request: Request, context: TheContext, user: TheUser, change: st
 
 
 @router.post("/trust-changes")
-def draft_change(context: TheContext, user: TheUser, body: Change) -> Json:
+def draft_change(context: TheContext, user: TheUser, body: TrustChangeIn) -> Json:
     return services.draft_change(context, user, body.kind, body.body)
 
 
 @router.post("/trust-changes/{change}/rejection")
-def reject_change(context: TheContext, user: TheUser, change: str, body: Rejection) -> Json:
+def reject_change(context: TheContext, user: TheUser, change: str, body: RejectionForm) -> Json:
     head = vetoes.reject(context, user.caller, change, body.reason, body.signed)
     return {"notice": f"Rejected, as entry {head.seq}."}
 

@@ -19,7 +19,7 @@ from registry.server.review import files, services
 router = page_router()
 
 
-class Approval(Body):
+class ApprovalForm(Body):
     """`newest` is given for a roll-back, and `stops` is what revoking earlier versions stops."""
 
     after: str
@@ -81,7 +81,7 @@ def review_part(
 
 
 @router.post("/approve")
-def draft_approval(context: TheContext, user: TheUser, body: Approval) -> Json:
+def draft_approval(context: TheContext, user: TheUser, body: ApprovalForm) -> Json:
     items = [Item.from_json(item) for item in body.items]
     stops = body.stops if body.revoke_earlier else None
     draft = services.draft_approval(

@@ -20,7 +20,7 @@ from registry.server.verdicts.routes import require_small_checks
 router = api_router("review")
 
 
-class CheckReport(Body):
+class CheckReportIn(Body):
     name: Name
     digest: Digest
     health: Literal["healthy", "failing"]
@@ -42,7 +42,7 @@ class EvidenceOut(BaseModel):
 
 
 @router.post("/evidence", status_code=201)
-def report_checks(context: TheContext, caller: TheCaller, body: CheckReport) -> CheckReportOut:
+def report_checks(context: TheContext, caller: TheCaller, body: CheckReportIn) -> CheckReportOut:
     """Report the results of a version's health checks, for its reviewers.
 
     It needs `publish` or `report` for the name. No verdict uses the report.

@@ -9,7 +9,12 @@ from registry.content.bundles.secrets import refuse_secret_in
 from registry.content.review import approvals, shown, trust_changes
 from registry.content.review.describe import describe_change
 from registry.content.review.diff import BundleDiff, compare
-from registry.content.review.evidence import CheckLine, Report, approval_warnings, check_lines
+from registry.content.review.evidence import (
+    CheckLine,
+    ReportedChecks,
+    approval_warnings,
+    check_lines,
+)
 from registry.content.review.hints import Hint, find_hints
 from registry.core.approvals import Refusal
 from registry.core.bundle import MAX_FILES, Bundle
@@ -63,7 +68,7 @@ class ReviewContent(NamedTuple):
     files: list[ShownFile]
     hints: list[Hint]
     more_hints: int
-    checks: list[tuple[Report | None, list[CheckLine]]]
+    checks: list[tuple[ReportedChecks | None, list[CheckLine]]]
     warnings: list[str]
 
 

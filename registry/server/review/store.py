@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
-from registry.content.review.evidence import Report
+from registry.content.review.evidence import ReportedChecks
 from registry.core.statements import Pair
 from registry.core.times import format_time
 from registry.server.catalogue.store import bundle_blobs, versions
@@ -36,12 +36,15 @@ def save_report(
     db.execute(upsert.values(**version._asdict(), reported_by=by, **row))
 
 
-def reports_of(db: Connection, version: Pair) -> list[Report]:
+def reports_of(db: Connection, version: Pair) -> list[ReportedChecks]:
     """Return the latest few reports. Failures come first, so that no later pass can bury one."""
     c = reported_checks.c
     query = select(c.reported_by, c.reported_at, c.health, c.checks).filter_by(**version._asdict())
     rows = db.execute(query.order_by(c.health, c.reported_at.desc()).limit(_MAX_REPORTS))
-    return [Report(by, format_time(at), health, json.loads(text)) for by, at, health, text in rows]
+    return [
+        ReportedChecks(by, format_time(at), health, json.loads(text))
+        for by, at, health, text in rows
+    ]
 
 
 def holders_of(db: Connection, files: Collection[str]) -> Iterator[tuple[str, Pair]]:

@@ -17,7 +17,7 @@ from registry.server.runs.usage import last_outcomes, last_runs
 MAX_ROWS = 5000
 
 
-class Filter(NamedTuple):
+class ReceiptFilter(NamedTuple):
     name: str | None = None
     digest: str | None = None
     caller: str | None = None
@@ -36,7 +36,7 @@ class Machine(NamedTuple):
     last: dict[str, int]
 
 
-class History(NamedTuple):
+class ReceiptHistory(NamedTuple):
     """Both lists have the latest first. `more` and `more_machines` say whether they were cut."""
 
     receipts: list[StoredReceipt]
@@ -45,7 +45,7 @@ class History(NamedTuple):
     more_machines: bool
 
 
-def search(context: Context, wanted: Filter, limit: int) -> History:
+def search(context: Context, wanted: ReceiptFilter, limit: int) -> ReceiptHistory:
     with context.read() as tx:
         rows = _summary_rows(tx.db, wanted)
         machines: dict[tuple[Any, ...], Machine] = {}
@@ -54,10 +54,10 @@ def search(context: Context, wanted: Filter, limit: int) -> History:
             machines.setdefault(key, Machine(*key, {})).last[outcome] = last_at
         numbers = _latest_numbers(tx.db, [*machines.values()], wanted, limit + 1)
         found = store.receipts_numbered(tx.db, numbers[:limit])
-    return History(found, len(numbers) > limit, [*machines.values()], len(rows) > MAX_ROWS)
+    return ReceiptHistory(found, len(numbers) > limit, [*machines.values()], len(rows) > MAX_ROWS)
 
 
-def _summary_rows(db: Connection, wanted: Filter) -> list[Any]:
+def _summary_rows(db: Connection, wanted: ReceiptFilter) -> list[Any]:
     caller = wanted.caller and wanted.caller[:CALLER_LENGTH]
     equal = {"name": wanted.name, "digest": wanted.digest, "caller": caller}
     rows: list[Any] = []
@@ -74,7 +74,7 @@ def _summary_rows(db: Connection, wanted: Filter) -> list[Any]:
 
 
 def _latest_numbers(
-    db: Connection, machines: list[Machine], wanted: Filter, limit: int
+    db: Connection, machines: list[Machine], wanted: ReceiptFilter, limit: int
 ) -> list[int]:
     """Return the numbers of the latest receipts across these machines.
 

@@ -85,7 +85,9 @@ def runs(
 ) -> Response:
     """`q` is a name or a digest. A graph's run has no caller, and is not found by digest."""
     text, digest = q.strip().lower() or None, find_digest(context, q)
-    wanted = history.Filter(None if digest else text, digest, caller.strip() or None, 0, outcome)
+    wanted = history.ReceiptFilter(
+        None if digest else text, digest, caller.strip() or None, 0, outcome
+    )
     found = list_runs(context, text, before, _PAGE_SIZE + 1, outcome, with_trials=trials)
     found = [] if wanted.caller else found
     asked = {"q": q, "caller": caller, "outcome": outcome} | ({"trials": 1} if trials else {})
@@ -101,7 +103,7 @@ def runs(
     )
 
 
-def _receipts(context: Context, wanted: history.Filter) -> list[StoredReceipt]:
+def _receipts(context: Context, wanted: history.ReceiptFilter) -> list[StoredReceipt]:
     if any(wanted):
         return history.search(context, wanted, _PAGE_SIZE).receipts
     return list_receipts(context, None, None, _PAGE_SIZE // 2)

@@ -45,7 +45,7 @@ _seconds_of = lru_cache(maxsize=256)(parse_time)
 Row = dict[str, Any]
 
 
-class _Request(NamedTuple):
+class _WaitingReceipts(NamedTuple):
     rows: list[Row]
     results: asyncio.Future[list[str]]
 
@@ -57,7 +57,7 @@ class ReceiptWriter:
         self._database = database
         # One thread writes. The other takes over from a connection that hangs.
         self._executor = TimedExecutor(2, LOCK_WAIT_SECONDS + 5)
-        self._waiting: list[_Request] = []
+        self._waiting: list[_WaitingReceipts] = []
         self._waiting_rows = 0
         self._writing: asyncio.Task[None] | None = None
 
@@ -81,7 +81,7 @@ class ReceiptWriter:
                 hint="Try again shortly.",
             )
         loop = asyncio.get_running_loop()
-        self._waiting.append(request := _Request(rows, loop.create_future()))
+        self._waiting.append(request := _WaitingReceipts(rows, loop.create_future()))
         self._waiting_rows += len(rows)
         if self._writing is None:
             self._writing = loop.create_task(self._write_all())
@@ -104,7 +104,7 @@ class ReceiptWriter:
             for _ in range(_TURNS_A_REQUEST):
                 await asyncio.sleep(0)
 
-    async def _write(self, requests: list[_Request]) -> None:
+    async def _write(self, requests: list[_WaitingReceipts]) -> None:
         rows = [row for request in requests for row in request.rows]
         try:
             results = iter(await self._executor.run(save, self._database, rows))

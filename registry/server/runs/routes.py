@@ -251,7 +251,7 @@ def search_receipts(
     limit: Limit = 100,
 ) -> HistoryOut:
     """Return the matching receipts, the last to start first, and the machines that sent any."""
-    wanted = history.Filter(name, digest, caller, parse_time(since) if since else 0)
+    wanted = history.ReceiptFilter(name, digest, caller, parse_time(since) if since else 0)
     found = history.search(context, wanted, limit)
     return HistoryOut(
         items=list(map(ReceiptOut.of, found.receipts)),

@@ -10,7 +10,7 @@ from registry.lab.bench import snapshot
 from registry.lab.bench.cohort import read_bench_lock
 from registry.lab.bench.results.records import CohortExport, Trial
 from registry.lab.bench.results.report import build_report
-from registry.lab.bench.run import CohortRunner, Options, fetch_export
+from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
 from registry.lab.bench.snapshot import take_snapshot
 from registry.lab.bench.trial import TrialRunner
 from registry.lab.bench.workspace import RunContext
@@ -219,7 +219,7 @@ def test_the_order_of_an_inputs_keys_is_frozen_and_the_order_of_cases_is_not(ben
     bench.write("cases.csv", "id,input.a,input.b,expected\n" + "".join(rows))
     bench.freeze()
     bench.write("cases.csv", "id,input.a,input.b,expected\n" + "".join(reversed(rows)))
-    CohortRunner(bench.session, bench.folder, Options())
+    CohortRunner(bench.session, bench.folder, CohortOptions())
     bench.edit("cases.csv", "input.a,input.b", "input.b,input.a")
     bench.edit("cases.csv", "x,y", "y,x")
     with refused("cohort_drifted") as caught:

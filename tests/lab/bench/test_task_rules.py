@@ -7,7 +7,7 @@ import pytest
 
 from registry.core.bundle import File
 from registry.lab.bench.cases import Rules
-from registry.lab.bench.protection import Protection
+from registry.lab.bench.protection import ProtectedFiles
 from tests.support.benches import refused
 from tests.support.shops import FIX, HIDDEN
 from tests.support.stub_provider import Say
@@ -140,7 +140,7 @@ def tree(folder):
 def test_restoring_undoes_any_change_and_follows_no_link(workspace, change):
     before = tree(workspace.parent)
     rules = Rules(protected=("tests", "**/conftest.py"))
-    protection = Protection(workspace, rules, [File("more/b.py", b"hidden")])
+    protection = ProtectedFiles(workspace, rules, [File("more/b.py", b"hidden")])
     assert os.system(f"cd {workspace}; {change}") == 0
     protection.restore()
     assert tree(workspace.parent) == before | {"work/more/b.py": "hidden"}
@@ -157,7 +157,7 @@ def test_restoring_undoes_any_change_and_follows_no_link(workspace, change):
     ],
 )
 def test_existing_tests_are_protected_unless_the_task_says_otherwise(workspace, rules, put_back):
-    protection = Protection(workspace, rules, ())
+    protection = ProtectedFiles(workspace, rules, ())
     for path in ("tests/test_a.py", "tests/test_new.py", "src/a.py"):
         (workspace / path).write_text("changed")
     assert protection.restore() == put_back

@@ -34,7 +34,7 @@ _OUTCOMES = {
 } | {outcome: outcome for outcome in OUTCOMES}
 
 
-class _Result(NamedTuple):
+class _RecordedResult(NamedTuple):
     """`outcome` and `repeat` are empty where the file gives none."""
 
     case: str
@@ -174,7 +174,7 @@ def _with_known_outcomes(
     return known
 
 
-def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _Result:
+def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _RecordedResult:
     typed, outcome = row.label("outcome", ""), _outcome_of(row)
     if outcome is None:
         hint = f"Write one of {', '.join(OUTCOMES)}, or read none, with --column outcome="
@@ -188,14 +188,14 @@ def _result(row: Row, score: float | None, implied: Mapping[str, float]) -> _Res
         )
         raise row.error("score is empty or not a number", hint)
     repeat = re.sub(r"[.,]0+$", "", row.label("repeat", ""))
-    return _Result(row.label("case"), row.label("arm"), repeat, outcome, score)
+    return _RecordedResult(row.label("case"), row.label("arm"), repeat, outcome, score)
 
 
 def _as_trials(
-    rows: Sequence[Row], results: Sequence[_Result], is_graded: bool
+    rows: Sequence[Row], results: Sequence[_RecordedResult], is_graded: bool
 ) -> tuple[list[Trial], list[str]]:
     """Return the trials, and the conflicts. A repeat's rows are attempts, with one score in all."""
-    groups: dict[tuple[str, str], dict[str, dict[_Result, Row]]] = defaultdict(dict)
+    groups: dict[tuple[str, str], dict[str, dict[_RecordedResult, Row]]] = defaultdict(dict)
     for row, result in zip(rows, results, strict=True):
         repeats = groups[result.case, result.arm]
         repeats.setdefault(result.repeat or row.place, {}).setdefault(result, row)
@@ -213,7 +213,7 @@ def _as_trials(
     return trials, conflicts
 
 
-def _repeat_notes(results: Sequence[_Result], trials: Sequence[Trial]) -> Iterator[str]:
+def _repeat_notes(results: Sequence[_RecordedResult], trials: Sequence[Trial]) -> Iterator[str]:
     if twice := len(results) - len(trials):
         yield f"Rows that repeat an earlier row exactly, and count once: {twice:,}."
     unnumbered = Counter((result.case, result.arm) for result in results if not result.repeat)

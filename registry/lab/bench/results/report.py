@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from registry.content.schemas.report import Arm, Attempt, CaseRow, Comparison, Report
+from registry.content.schemas.report import ArmSummary, CaseRow, Comparison, Report, TrialAttempt
 from registry.content.schemas.trial import SCORED, UNSCORED
 from registry.lab.bench.results.compare import compare_arm, describe_reuse
 from registry.lab.bench.results.records import (
@@ -83,13 +83,15 @@ def _invalid(plan: Plan, candidate: str, measures: Sequence[str]) -> Comparison:
     return Comparison(candidate, "invalid", [summary], dict.fromkeys(measures), {}, {}, None)
 
 
-def _tally(arm: str, trials: Sequence[Trial], effective: Sequence[Trial]) -> Arm:
+def _tally(arm: str, trials: Sequence[Trial], effective: Sequence[Trial]) -> ArmSummary:
     outcomes = Counter(trial.outcome for trial in trials if trial.arm == arm)
     unscored = [trial.outcome in UNSCORED for trial in effective if trial.arm == arm]
-    return Arm(arm, dict(sorted(outcomes.items())), unscored.count(False), unscored.count(True))
+    return ArmSummary(
+        arm, dict(sorted(outcomes.items())), unscored.count(False), unscored.count(True)
+    )
 
 
-def _with_measurements(arm: Arm, effective: Sequence[Trial]) -> Arm:
+def _with_measurements(arm: ArmSummary, effective: Sequence[Trial]) -> ArmSummary:
     scored = [t for t in effective if t.arm == arm.name and t.outcome not in UNSCORED]
     means = {name: mean_of([amount(t) for t in scored]) for name, amount in AMOUNTS.items()}
     arm = replace(
@@ -117,7 +119,7 @@ def _grid(plan: Plan, trials: Sequence[Trial], effective: Sequence[Trial]) -> li
     }
     counts = {id(trial) for trial in effective}
     for t in trials:
-        attempt = Attempt(t.repeat, t.attempt, t.outcome, id(t) in counts, t.run_id)
+        attempt = TrialAttempt(t.repeat, t.attempt, t.outcome, id(t) in counts, t.run_id)
         rows[t.case].attempts[t.arm].append(attempt)
     return list(rows.values())
 

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from registry.cli.output import columns
-from registry.content.schemas.report import Arm
+from registry.content.schemas.report import ArmSummary
 from registry.core.parsing import Table
 from registry.errors import InputError
 from registry.lab.bench.results.records import DEFAULT_WEIGHTS, Trial, read_weights
@@ -246,7 +246,7 @@ def test_times_of_trials_that_ran_at_once_come_with_a_warning(gap, noted):
 
 
 def test_rounding_never_shows_a_cost_as_nothing_or_a_rate_as_perfect():
-    arm = Arm("a", {}, 1, 0, pass_rate=0.998, pass_low=0.001, pass_high=1.0, cost=0.0000021)
+    arm = ArmSummary("a", {}, 1, 0, pass_rate=0.998, pass_low=0.001, pass_high=1.0, cost=0.0000021)
     assert arm.written() == ["99.8% (0.1% to 100%)", "-", "-", "$0.0000021", "-"]
 
 
