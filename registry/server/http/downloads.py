@@ -68,7 +68,7 @@ class Downloads:
 
     async def _answer(
         self, scope: Scope, receive: Receive, send: Send, kept: AsyncExitStack
-    ) -> tuple[Message, "_Answer"] | None:
+    ) -> tuple[Message, "_Download"] | None:
         """Run the route. Send its answer if that is small or streamed, and otherwise keep it."""
         withheld: list[Message] = []
         is_passing = False
