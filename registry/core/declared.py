@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from registry.core.bundle import Bundle, File
 from registry.core.manifests import Manifest, manifests_in
-from registry.core.scripts import has_own_packages, packages_of, shebang_of
-from registry.core.step import Step
+from registry.core.scripts import has_own_packages, lock_beside, packages_of, shebang_of
+from registry.core.step import Locks, Step
 from registry.core.verdict import Requirements
 from registry.errors import InputError
 
@@ -29,16 +29,15 @@ def unlocked_manifests(bundle: Bundle, step: Step) -> Iterator[Manifest]:
 
 
 def lacks_lock(bundle: Bundle, step: Step, file: File) -> bool:
-    """Return whether a script's block or `uv` shebang asks for packages that no lock provides."""
-    if not has_own_packages(file) or (step.packages and step.packages.python):
+    """Return whether a script's block or shebang asks for packages that no lock provides."""
+    shebang, locks = shebang_of(file.data), step.packages or Locks()
+    if shebang and shebang.from_lock == "node":
+        return not locks.node
+    if not has_own_packages(file) or locks.python or lock_beside(bundle, file.path):
         return False
-    if bundle.get(f"{file.path}.lock"):
-        return False
-    shebang = shebang_of(file.data)
-    if shebang and shebang.name == "uv":
-        adds = any(word.startswith(("--with", "-w")) for word in shebang.arguments)
-        if adds or "tool" in shebang.arguments:
-            return True
+    options = shebang.arguments if shebang and shebang.name == "uv" else ()
+    if (shebang and shebang.from_lock) or any(o.startswith(("--with", "-w")) for o in options):
+        return True
     try:
         return bool((named := packages_of(bundle, file)) and named.requirements)
     except InputError:

@@ -80,9 +80,9 @@ def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
         interpreter = interpreter_of(file)
         if interpreter and interpreter.is_python:
             yield "python", file
-        elif (interpreter and interpreter.name in _NODE_PROGRAMS) or file.path.lower().endswith(
-            _NODE_EXTENSIONS
-        ):
+        elif (
+            interpreter and (interpreter.name in _NODE_PROGRAMS or interpreter.from_lock)
+        ) or file.path.lower().endswith(_NODE_EXTENSIONS):
             yield "node", file
 
 

@@ -29,6 +29,13 @@ _BY_EXTENSION = {
     "php": "php",
 }
 _MAX_SHEBANG_BYTES = 1024
+_LAUNCHER = (
+    r"(?:(?P<python>uvx|uv tool run|pipx run)|p?npx|bunx|bun x|npm (?:exec|x)|(?:pnpm|yarn) dlx)"
+    r"(?: (?:--(?:with|from|python|package|spec|index|registry)|-[wp]) \S+| -\S*)*+"
+    r"(?: (?:\S*/)?(?P<program>[\w.-]+)\S*(?P<arguments> .*)?)?"
+)
+#: What follows a script's path in that of its own lock: ours, and then uv's.
+LOCK_SUFFIXES = (".requirements.lock", ".lock")
 
 
 class EntryPoint(NamedTuple):
@@ -50,12 +57,17 @@ class HasEntries(Protocol):
 
 
 class Interpreter(NamedTuple):
-    """What runs a script. `env_words` are the options and variables that a shebang gives `env`."""
+    """What runs a script. `env_words` are the options and variables that a shebang gives `env`.
+
+    Where a shebang has `npx`, `uvx` or their like download a program, this is that program, and
+    `from_lock` is the kind of lock that must provide it instead.
+    """
 
     program: str
     arguments: tuple[str, ...] = ()
     env_words: tuple[str, ...] = ()
     crlf: bool = False
+    from_lock: str = ""
 
     @property
     def name(self) -> str:
@@ -63,7 +75,8 @@ class Interpreter(NamedTuple):
 
     @property
     def is_python(self) -> bool:
-        return self.name == "uv" or self.name.startswith(("python", "pypy"))
+        is_named = self.name == "uv" or self.name.startswith(("python", "pypy"))
+        return is_named or self.from_lock == "python"
 
 
 class Packages(NamedTuple):
@@ -111,11 +124,16 @@ def entry_source(bundle: Bundle, entry: EntryPoint) -> tuple[File, Interpreter]:
     raise InputError(f"The entry {entry.name!r} is not a script of this bundle.", code="bad_entry")
 
 
+def lock_beside(bundle: Bundle, script: str) -> File | None:
+    """Return the script's own lock."""
+    return next(filter(None, (bundle.get(script + each) for each in LOCK_SUFFIXES)), None)
+
+
 def packages_of(bundle: Bundle, file: File) -> Packages | None:
     """Return what a Python script's PEP 723 block asks for, or raise as `script_block` does."""
     if (table := script_block(file)) is None:
         return None
-    lock = bundle.get(f"{file.path}.lock")
+    lock = lock_beside(bundle, file.path)
     return Packages(file.path, table.texts("dependencies"), lock.path if lock else None)
 
 
@@ -123,7 +141,8 @@ def has_own_packages(file: File) -> bool:
     """Return whether a script asks for an environment of its own, by a block or a `uv` shebang."""
     shebang = shebang_of(file.data)
     try:
-        return bool(shebang and shebang.name == "uv") or _script_block(file) is not None
+        asks = shebang and (shebang.name == "uv" or shebang.from_lock == "python")
+        return bool(asks) or _script_block(file) is not None
     except TooLargeError:
         return True
 
@@ -199,7 +218,15 @@ def shebang_of(data: bytes) -> Interpreter | None:
         env_words, words = _split_env(" ".join(words[1:]))
     if not words:
         return None
-    return Interpreter(words[0], tuple(words[1:]), tuple(env_words), line.endswith(b"\r"))
+    kind = ""
+    if found := re.fullmatch(_LAUNCHER, " ".join([words[0].rpartition("/")[2], *words[1:]])):
+        if found["program"]:
+            kind = "python" if found["python"] else "node"
+            words = [found["program"], *(found["arguments"] or "").split()]
+        elif found["python"]:
+            # `pipx run SCRIPT` reads the script's block, as `uv run` does.
+            words = ["uv", "run", *words[1:]]
+    return Interpreter(words[0], tuple(words[1:]), tuple(env_words), line.endswith(b"\r"), kind)
 
 
 def _split_env(text: str) -> tuple[list[str], list[str]]:

@@ -17,6 +17,7 @@ from registry.core.scripts import (
     entry_source,
     has_own_packages,
     interpreter_of,
+    lock_beside,
     script_block,
     scripts_in,
 )
@@ -49,14 +50,15 @@ def for_entry(program: Program, entry: EntryPoint) -> Program:
     """
     file, _ = entry_source(program.bundle, entry)
     step, locks = program.step, program.step.packages or Locks()
-    if locks.python or not has_own_packages(file):
-        return program
-    # A block that cannot be read is an error of its own.
-    script_block(file)
+    if not locks.python:
+        # A block that cannot be read is an error of its own.
+        script_block(file)
     if lacks_lock(program.bundle, step, file):
         message = f"{file.path!r} names packages without a lock, so no approval covers them."
         raise RegistryError(message, code=Reason.PACKAGES_UNLOCKED, hint=LOCK_HINT)
-    beside = program.bundle.get(f"{file.path}.lock")
+    if locks.python or not has_own_packages(file):
+        return program
+    beside = lock_beside(program.bundle, file.path)
     locks = locks._replace(python=beside.path if beside else None)
     return program._replace(step=step._replace(packages=locks))
 
@@ -85,7 +87,10 @@ def command_for(
     file, interpreter = entry_source(copy.program.bundle, entry)
     program = find_program(interpreter.program, env) or interpreter.program
     arguments = () if interpreter.name == "uv" else interpreter.arguments
-    if python and interpreter.is_python:
+    if interpreter.from_lock:
+        # The step's PATH starts with the locked packages' commands.
+        program, arguments = "/usr/bin/env", (interpreter.program, *arguments)
+    elif python and interpreter.is_python:
         program = python
     env_words = ["/usr/bin/env", *interpreter.env_words] if interpreter.env_words else []
     return [*env_words, program, *arguments, str(_main_file(copy, entry, file))], program
@@ -173,9 +178,10 @@ def _missing_for_entry(
     file, interpreter = entry_source(program.bundle, entry)
     name = interpreter.program
     is_isolated = is_isolated or has_own_packages(file)
+    is_provided = interpreter.from_lock or (is_isolated and interpreter.is_python)
     if interpreter.crlf:
         yield f"the shebang of {file.path!r} ends in CRLF: save the file with LF line ends"
-    elif not (is_isolated and interpreter.is_python) and find_program(name, env) is None:
+    elif not is_provided and find_program(name, env) is None:
         yield f"the interpreter {name!r} of {file.path!r} is not {_where(name)}"
 
 

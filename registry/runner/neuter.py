@@ -166,7 +166,8 @@ def _syntax_command(file: File, env: Mapping[str, str]) -> list[str] | None:
     if interpreter is None:
         return None
     if interpreter.is_python:
-        python = find_program("python3" if interpreter.name == "uv" else interpreter.program, env)
+        is_indirect = interpreter.name == "uv" or interpreter.from_lock
+        python = find_program("python3" if is_indirect else interpreter.program, env)
         return [python, "-I", "-S", "-c", _COMPILE] if python else None
     program, options = find_program(interpreter.program, env), _SYNTAX_OPTIONS.get(interpreter.name)
     return [program, *options] if program and options else None

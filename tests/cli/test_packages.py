@@ -335,7 +335,9 @@ def test_a_single_script_is_published_and_run_with_its_lock(registry, cli, index
         return cli(*words, env=registry.env | index.env)
 
     script("top")
-    assert run("packages", "lock", folder / name, "--json").json["written"] == [f"{name}.lock"]
+    written = run("packages", "lock", folder / name, "--json").json["written"]
+    assert not any(index.url.encode() in data for data in contents(folder).values())
+    assert written == [f"{name}.requirements.lock"]
     index.wheel("top", "2.0")
     assert run("packages", "lock", folder / name, "--json").json["written"] == []
     digest = run("publish", folder / name, "--json").json["digest"]

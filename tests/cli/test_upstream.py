@@ -145,7 +145,7 @@ def test_a_loose_script_is_locked_in_the_overlay(sync, upstream, overlay, packag
     upstream.commit({"bin/a.py": BLOCK.replace("1.0", "2.0")})
     assert failures(sync(*options[:3])) == {"bin/a.py": "packages_stale"}
     assert list(statuses(sync(*options)).values()) == ["changed", "unchanged"]
-    assert "top-2.0" in (overlay / "bin/a.py.lock").read_text()
+    assert "top==2.0" in (overlay / "bin/a.py.requirements.lock").read_text()
 
 
 def test_an_index_that_the_repositorys_top_names_is_not_passed_over(

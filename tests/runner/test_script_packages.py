@@ -8,6 +8,8 @@ import pytest
 from registry.content.bundles.warnings import bundle_warnings
 from registry.content.review.hints import find_hints
 from registry.errors import RegistryError
+from tests.support.package_index import npm_lock
+from tests.support.programs import require
 from tests.support.steps import program_of, run_step
 
 BLOCK = '# /// script\n# dependencies = ["leaf"]\n# ///\n'
@@ -49,6 +51,30 @@ def test_the_author_and_the_approver_are_told_that_it_will_not_run(start):
 def test_a_script_that_names_no_packages_has_the_standard_library(start, tmp_path):
     script = start + "import importlib.util as u\nprint(u.find_spec('pytest'))"
     assert run_step(program_of({"s.py": script}), tmp_path).stdout == b"None\n"
+
+
+LAUNCHERS = ["uvx --from leaf leaf@1", "uv tool run leaf", "pipx run --spec=leaf leaf==1.0"]
+NODE_LAUNCHERS = ["npx -y leaf@1", "bunx -p x @a/leaf", "pnpm dlx leaf", "npm exec --yes -- leaf"]
+
+
+@pytest.mark.parametrize("launcher", [*LAUNCHERS, *NODE_LAUNCHERS, "pipx run"])
+def test_a_shebang_that_would_download_its_program_is_refused(launcher, package_index, tmp_path):
+    program = program_of({"s": f"#!/usr/bin/env -S {launcher}\n{BLOCK * (launcher == 'pipx run')}"})
+    with pytest.raises(RegistryError) as refused:
+        run_step(program, tmp_path)
+    assert (refused.value.code, package_index.requests) == ("packages_unlocked", [])
+    assert any("packages_unlocked" in str(each) for each in bundle_warnings(program.bundle))
+
+
+def test_such_a_shebang_starts_the_locked_program(package_index, tmp_path):
+    require("npm")
+    leaf = package_index.npm("leaf", "1.0.0", {"cli.js": "#!/bin/echo"}, bin={"leaf": "cli.js"})
+    files = {"s": "#!/usr/bin/env -S npx -y leaf@2 go\n", "p": f"#!/bin/pipx run\n{BLOCK}{MARK}"}
+    files |= {"step.toml": '[packages]\nnode = "package-lock.json"', **npm_lock(leaf=leaf)}
+    files["p.requirements.lock"] = package_index.wheel("leaf", "1.0")
+    assert b"/node_modules/.bin/leaf go " in run_step(program_of(files), tmp_path, entry="s").stdout
+    run_step(program_of(files), tmp_path, entry="p")
+    assert (tmp_path / "ran.txt").read_text() == "1.0\n"
 
 
 def test_a_lock_beside_the_script_is_fetched_and_used(project, package_index, tmp_path):

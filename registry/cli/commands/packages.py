@@ -58,7 +58,7 @@ def handle_lock(args: argparse.Namespace) -> int:
 
     It reads requirements.txt, pyproject.toml, Pipfile, PEP 723 blocks and package.json, and keeps
     the versions that any lock there pins. It never guesses a package from an import. A single
-    script gets FILE.lock beside it, which `publish` and `sync --scripts` take along.
+    script gets FILE.requirements.lock, which `publish` and `sync --scripts` take along.
     """
     from registry.sdk.locking.bundle_locks import lock_packages, lock_script, write_locks
     from registry.sdk.locking.other_sources import require_intended_sources

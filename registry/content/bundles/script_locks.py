@@ -1,4 +1,4 @@
-"""A single script's lock, `FILE.lock`, which is published with a step.toml that names it."""
+"""A single script's lock, which is published with a step.toml that names it."""
 
 import json
 

@@ -32,6 +32,7 @@ from registry.content.bundles.script_locks import can_have_lock
 from registry.core.bundle import Bundle, File
 from registry.core.manifests import Manifest, manifests_in, node_dependencies
 from registry.core.parsing import Table, parse_json, parse_toml
+from registry.core.scripts import lock_beside
 from registry.core.step import Step
 from registry.errors import InputError
 
@@ -57,7 +58,7 @@ def require_current_locks(bundle: Bundle, step: Step) -> None:
     declared = [(bundle, *each) for each in locks_of(bundle, step).items()]
     for scope, kind, lock in [*declared, *undeclared_locks(bundle, step)]:
         if found := contradictions(scope, kind, lock):
-            is_for_script = scope.get(lock.path.removesuffix(".lock")) not in (None, lock)
+            is_for_script = any(lock_beside(scope, each.path) == lock for each in scope)
             command = LOCK_COMMAND.replace("FOLDER", "FILE") if is_for_script else LOCK_COMMAND
             hint = f"Lock it again: {command}"
             raise InputError(" ".join(found), code="packages_stale", hint=hint, path=lock.path)
@@ -68,7 +69,7 @@ def undeclared_locks(bundle: Bundle, step: Step) -> list[tuple[Bundle, str, File
     if step.packages and step.packages.python:
         return []
     pairs = [
-        (f, lock) for f in bundle if (lock := bundle.get(f"{f.path}.lock")) and can_have_lock(f)
+        (f, lock) for f in bundle if (lock := lock_beside(bundle, f.path)) and can_have_lock(f)
     ]
     if len(pairs) > _MAX_SCRIPT_LOCKS:
         message = f"Over {_MAX_SCRIPT_LOCKS} scripts have a lock of their own."

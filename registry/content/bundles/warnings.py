@@ -96,7 +96,7 @@ def _package_warnings(bundle: Bundle) -> Iterator[BundleWarning]:
     locks = locks_of(bundle, step)
     manifests = list(islice(manifests_in(bundle), 1000))
     yield from (BundleWarning(Topic.CONTENT, m.error.message) for m in manifests if m.error)
-    scripts = (file for kind, file in scripts_by_kind(bundle) if kind == "python")
+    scripts = (file for _, file in scripts_by_kind(bundle))
     if refused := [file.path for file in scripts if lacks_lock(bundle, step, file)]:
         detail = f"The packages of {_some(refused)} are not locked, so a run is packages_unlocked."
         yield BundleWarning(Topic.UNLOCKED, detail, LOCK_COMMAND)

@@ -60,7 +60,9 @@ def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
 
 def _require_made_from_script(recipe: Recipe, lock: File) -> None:
     """Refuse a lock beside a script whose block contradicts it. Release 0.2 stored such locks."""
-    if not recipe.manifest or recipe.kind in locks_of(recipe.bundle, read_step(recipe.bundle)):
+    if not (recipe.manifest and recipe.manifest.path.endswith(".py")):
+        return
+    if recipe.kind in locks_of(recipe.bundle, read_step(recipe.bundle)):
         return
     if found := contradictions(Bundle([lock, recipe.manifest]), recipe.kind, lock):
         hint = "Lock it again, and publish again: registry packages lock FILE"

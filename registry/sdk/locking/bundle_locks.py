@@ -16,7 +16,7 @@ from registry.content.bundles.stale_locks import contradictions
 from registry.core.bundle import Bundle, File
 from registry.core.manifests import manifests_in
 from registry.core.parsing import Table, decode_text, parse_toml
-from registry.core.scripts import typed_path
+from registry.core.scripts import LOCK_SUFFIXES, lock_beside, typed_path
 from registry.core.step import STEP_FILE, Locks, read_step
 from registry.errors import InputError
 from registry.runner.packages.installers import Installer, PackagesError
@@ -76,7 +76,7 @@ def lock_packages(
 
 
 def lock_script(bundle: Bundle, path: str, installer: Installer = Installer()) -> Locking:  # noqa: B008
-    """Lock the PEP 723 block of the script at `path`, to `path` with `.lock` added."""
+    """Lock the PEP 723 block of the script at `path`, to a file beside it."""
     manifest = next((each for each in manifests_in(bundle) if each.path == path), None)
     if manifest is None or (script := bundle.get(path)) is None:
         raise InputError(
@@ -84,9 +84,12 @@ def lock_script(bundle: Bundle, path: str, installer: Installer = Installer()) -
             code="bad_usage",
             hint="Name its packages in such a block, or put it in a folder and lock that.",
         )
-    if not (manifest.requirements or manifest.error or bundle.get(f"{path}.lock")):
+    if not (manifest.requirements or manifest.error or lock_beside(bundle, path)):
         return _checked({}, bundle, installer)
-    lock = python_lock.lock_script(bundle, manifest, installer)
+    own = path + LOCK_SUFFIXES[0]
+    made = python_lock.lock(bundle, [manifest], own, (), installer)
+    assert made
+    lock = made._replace(path=own)
     old = bundle.get(lock.path)
     changed = {} if old and old.data == lock.data else {lock.path: lock.data}
     return _checked(changed, Bundle([script, lock, step_for(lock.path)]), installer)

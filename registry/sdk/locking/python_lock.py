@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import tomlkit
-
 from registry.content.bundles.packages import Package, python_format, read_lock, without_credentials
 from registry.content.bundles.pins import pins_of
 from registry.content.bundles.requirements import (
@@ -80,39 +78,6 @@ def lock(
     names = sorted({each.name for each in inputs.roles["requirements"]})
     header += [" ".join([MADE_FOR, *names]), f'# requires-python = ">=3.{oldest}"']
     return File(path, "\n".join([*header, body]).encode())
-
-
-def lock_script(bundle: Bundle, manifest: Manifest, installer: Installer) -> File:
-    """Return the lock of one PEP 723 script, in the form that `uv run` reads there too."""
-    inputs = PythonInputs(bundle, [manifest])
-    if inputs.errors:
-        raise inputs.errors[0]
-    require_indexes(inputs.indexes, installer)
-    path = f"{manifest.path}.lock"
-    lines = {role: list(map(str, requirements)) for role, requirements in inputs.roles.items()}
-    uv = {f"{role}-dependencies": lines[f"{role}s"] for role in ("constraint", "override")}
-    with tempfile.TemporaryDirectory() as scratch:
-        script, output = Path(scratch, "script.py"), Path(scratch, "script.py.lock")
-        if old := bundle.get(path):
-            _earlier_pins(old)
-            output.write_bytes(old.data)
-
-        def run(minor: int) -> None:
-            block = {
-                "requires-python": manifest.requires_python or f">=3.{minor}",
-                "dependencies": lines["requirements"],
-                "tool": {"uv": uv},
-            }
-            text = f"/// script\n{tomlkit.dumps(block).strip()}\n///"
-            script.write_text(re.sub(r"(?m)^", "# ", text), encoding="utf-8")
-            installer.uv(
-                *("lock", "--script", script, "--quiet", "--no-build"),
-                *_choices(inputs),
-                doing="lock the Python packages",
-            )
-
-        _from_oldest(run, oldest_python([manifest]))
-        return File(path, output.read_bytes())
 
 
 def importable(packages: Sequence[Package], lock: File, installer: Installer) -> set[str]:

@@ -14,7 +14,7 @@ from registry.content.bundles.source import Source, parse_source
 from registry.content.bundles.tree import MARKERS, LeftOut
 from registry.content.bundles.warnings import BundleWarning
 from registry.core.bundle import Bundle, File
-from registry.core.scripts import interpreter_of
+from registry.core.scripts import LOCK_SUFFIXES, interpreter_of
 from registry.errors import InputError
 from registry.sdk.publishing.folder_source import folder_source
 from registry.sdk.publishing.git_ignored import Place
@@ -75,7 +75,9 @@ class BundleTree:
         # A script finds its library by a relative path, so then the tree's layout is kept.
         folder = location.path.parent if self.libraries else Path()
         files = [file for path in location.files for file in self._read_into(path, folder)]
-        lock = next((file for file in files if file.path == f"{files[0].path}.lock"), None)
+        lock = next(
+            (file for file in files if file.path.removeprefix(files[0].path) in LOCK_SUFFIXES), None
+        )
         if lock and can_have_lock(files[0]):
             files.append(step_for(lock.path))
         elif lock:
@@ -189,8 +191,8 @@ class BundleTree:
         for script in scripts:
             stems = {script.stem.lower(), script.name.lower(), *["readme"] * (len(scripts) == 1)}
             own = (doc for doc in docs if doc.stem.lower() in stems)
-            lock = {script.with_name(f"{script.name}.lock")} & locks
-            self.locations.append(Location(script, (script, *own, *lock)))
+            lock = [path for each in LOCK_SUFFIXES if (path := Path(f"{script}{each}")) in locks]
+            self.locations.append(Location(script, (script, *own, *lock[:1])))
 
 
 def _is_script(path: Path) -> bool:

@@ -29,6 +29,7 @@ from registry.content.bundles.stale_locks import require_current_locks
 from registry.content.bundles.tree import LeftOut, TreeNode, read_tree, require_file
 from registry.core.bundle import Bundle, File
 from registry.core.names import name_part_from
+from registry.core.scripts import LOCK_SUFFIXES
 from registry.core.step import read_step
 from registry.errors import CorruptError, InputError, RegistryError
 from registry.sdk.publishing.git_ignored import Place, screen
@@ -56,7 +57,7 @@ class Published(NamedTuple):
 def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) -> LocalBundle:
     """Read a folder or a single file. With `follow_links`, links may lead out of the folder.
 
-    A PEP 723 script comes with its `FILE.lock`, unless it is read `alone`.
+    A PEP 723 script comes with the lock beside it, unless it is read `alone`.
     """
     root = _look_up(path)
     if root.kind == "dangling":
@@ -72,7 +73,8 @@ def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) ->
         return LocalBundle(bundle, name_part_from(named.name), left_out, Place(path, path))
     require_file(str(path), root)
     files = [File(require_encodable(named.name), _read(root), root.executable)]
-    if not alone and can_have_lock(files[0]) and (lock := Path(f"{path}.lock")).exists():
+    locks = (Path(f"{path}{suffix}") for suffix in LOCK_SUFFIXES)
+    if not alone and can_have_lock(files[0]) and (lock := next(filter(Path.exists, locks), None)):
         files += read_path(lock, alone=True).bundle
         files.append(step_for(files[1].path))
     bundle = Bundle(files)

@@ -7,7 +7,6 @@ from registry.client.user_files import FileChangedError
 from registry.content.bundles.intact import refuse_absent_submodules
 from registry.content.bundles.script_locks import can_have_lock
 from registry.content.bundles.source import Source
-from registry.content.bundles.stale_locks import contradictions
 from registry.content.bundles.tree import LeftOut
 from registry.content.bundles.warnings import BundleWarning, Topic, import_warning
 from registry.core.bundle import Bundle
@@ -113,14 +112,13 @@ class UpstreamTree(BundleTree):
         script = bundle.get(typed_path(location.path.name))
         if not (script and can_have_lock(script)):
             return
-        # uv's lock names the index that made it, so writing a sound one again could change it.
-        lock = bundle.get(f"{script.path}.lock")
-        if not lock or contradictions(bundle, "python", lock):
-            files, _, packages, *_ = lock_script(bundle, script.path)
-            require_intended_sources(packages, self.root / location.path, self._top)
-            overlay.add_locks(location.path.parent, files, keep=keep)
-            paths = dict.fromkeys([*location.files, *map(location.path.with_name, files)])
-            self.locations[self.locations.index(location)] = location._replace(files=tuple(paths))
+        files, _, packages, *_ = lock_script(bundle, script.path)
+        require_intended_sources(packages, self.root / location.path, self._top)
+        overlay.add_locks(location.path.parent, files, keep=keep)
+        if files:
+            others = [path for path in location.files if path.suffix != ".lock"]
+            paths = (*others, *map(location.path.with_name, files))
+            self.locations[self.locations.index(location)] = location._replace(files=paths)
 
     def _holds(self, location: Location, path: Path) -> bool:
         in_library = any(map(path.is_relative_to, self.libraries))
