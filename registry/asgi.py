@@ -24,7 +24,7 @@ from registry.errors import InputError, RegistryError, TooLargeError
 PROBLEM_TYPE = "application/problem+json"
 #: A large answer is sent in pieces of this size.
 CHUNK_BYTES = 64 * 2**10
-#: A sender or a reader may fall `STALL_SECONDS` behind this rate. Being ahead earns it nothing.
+#: A sender or a reader may fall `STALL_SECONDS` behind this rate. Earlier speed earns no credit.
 MIN_BYTES_PER_SECOND = 16 * 2**10
 STALL_SECONDS = 30
 #: A key that the connection adds to a request's scope once it has the whole body.
@@ -198,7 +198,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # Below a chunk, so that no second one is taken while the first waits.
+        # The limit is below one chunk, so the next chunk is not read until this one is sent.
         transport.set_write_buffer_limits(CHUNK_BYTES // 4)
         self._timer = self.loop.call_later(_TICK_SECONDS, self._tick)
 
@@ -222,7 +222,7 @@ class LimitedConnection(HttpToolsProtocol):
         if len(self.headers) > MAX_HEADERS:
             self._refuse_size(f"number over {MAX_HEADERS}")
         elif len(self.pipeline) >= MAX_PIPELINED:
-            # What is queued is answered, and HTTP has the client send the rest again.
+            # Answer the queued requests and close. HTTP has the client resend the rest.
             self.cycle.keep_alive, self._is_refused = False, True
         if not self._is_refused:
             self._room, self._waited = MAX_HEADER_BYTES, 0

@@ -78,8 +78,8 @@ class Trust(NamedTuple):
     keys: Mapping[str, Enrolled]
     policy: Policy
     proposals: Mapping[str, Proposal]
-    # The outcome of each signature on a trust change, by its entry number. Signatures on a change
-    # that lapsed are absent.
+    #: The outcome of each signature on a trust change, by its entry number. Signatures on a change
+    #: that lapsed are absent.
     decisions: Mapping[int, ChangeOutcome]
 
     @property
@@ -135,9 +135,7 @@ class Trust(NamedTuple):
         return since is not None and signature.seq >= since
 
     def descendants(self, key: str, since: int) -> list[str]:
-        """Return the keys that this one enrolled from entry `since` on, and those that they
-        enrolled.
-        """
+        """Return the keys that this one enrolled from entry `since` on, directly or not."""
         first_disowned = {key: since}
         for key_id, enrolled in self.keys.items():
             if any(

@@ -16,7 +16,7 @@ _KINDS = dict.fromkeys(("requirements.txt", "pyproject.toml", "Pipfile"), "pytho
 _KINDS["package.json"] = "node"
 _NODE_PROGRAMS = frozenset(("node", "nodejs", "npx", "tsx", "ts-node", "bun", "deno"))
 _NODE_EXTENSIONS = (".ts", ".mts", ".cts", ".tsx", ".jsx")
-# What lies in these is material for a script to read or copy, and is not what a step runs.
+# Files in these folders are data for a script to read or copy. A step does not run them.
 _MATERIAL = frozenset(
     ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
 )
@@ -73,7 +73,7 @@ def manifests_in(bundle: Bundle) -> Iterator[Manifest]:
 
 
 def scripts_by_kind(bundle: Bundle) -> Iterator[tuple[str, File]]:
-    """Yield each Python and Node script with its kind, except those that are only material."""
+    """Yield each Python and Node script with its kind, except in folders of tests or assets."""
     for file in bundle:
         if _is_material(file.path):
             continue
@@ -157,7 +157,7 @@ def _project(path: str, project: Table, top: Table) -> Manifest:
 
 
 def _with_tables(manifest: Manifest, tool: Table, key: str) -> Manifest:
-    """Add the sources and the packages of Poetry or Pipenv, which spell them alike."""
+    """Add the sources and packages from a Poetry or Pipenv table. Both use the same layout."""
     indexes = tuple(each.text("url", "") for each in tool.tables("source"))
     packages = dict(tool.table(key).values)
     python = manifest.requires_python or str(packages.get("python", ""))

@@ -51,7 +51,7 @@ def for_entry(program: Program, entry: EntryPoint) -> Program:
     file, _ = entry_source(program.bundle, entry)
     step, locks = program.step, program.step.packages or Locks()
     if not locks.python:
-        # A block that cannot be read is an error of its own.
+        # An unreadable block raises its own error, which says more than `packages_unlocked`.
         script_block(file)
     if lacks_lock(program.bundle, step, file):
         message = f"{file.path!r} names packages without a lock, so no approval covers them."
@@ -70,7 +70,7 @@ def entries_to_run(program: Program, entry: EntryPoint | None) -> list[EntryPoin
 
 
 def uv_variables() -> dict[str, str]:
-    """Keep a step's own uv from the settings of the caller's folder, and from getting a Python."""
+    """Return variables that make uv ignore settings in the caller's folder and fetch no Python."""
     variables = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
     if _SYSTEM_UV_SETTINGS.is_file():
         variables["UV_CONFIG_FILE"] = str(_SYSTEM_UV_SETTINGS)

@@ -1,4 +1,4 @@
-"""Diagnosing a client's set-up, and whether its own user could change the runner or its pin.
+"""Diagnosing a client's set-up, and whether its own user could change the client or its pin.
 
 The token is sent only to the configured URL.
 """
@@ -29,7 +29,7 @@ from registry.sdk.file_access import Account, changeable
 
 _SET_PUBLIC_URL = "Set REGISTRY_PUBLIC_URL on the server to the address that people open."
 _SEPARATE_RUNNER = (
-    "The strongest level is a runner service. It is seen here only on a socket, with "
+    "The strongest level is a runner service. `doctor` detects one only on a socket, with "
     "REGISTRY_RUNNER set."
 )
 
@@ -69,7 +69,7 @@ def diagnose(session: Session) -> Iterator[Finding]:
     yield address_problem(settings.url, public_url) or _check_pages(public_url)
     if status.get("restored"):
         detail = "The server was restored, and refuses everything until its head is confirmed."
-        advice = "Run `registry log push` on each runner, then `registry log confirm` as an admin."
+        advice = "Run `registry log push` on each client, then `registry log confirm` as an admin."
         yield Finding("restore", "problem", "restore_unconfirmed", detail, advice)
     yield from _check_log(session, status, public_url, has_pin=pin.level == "ok")
 
@@ -138,7 +138,7 @@ def own_protection() -> Protection:
 
 
 def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Protection:
-    """Return the level, by whether an account can change the system's pins or the runner."""
+    """Return the level, by whether an account can change the system's pins or the client."""
     gaps = [] if os.access(pins, os.F_OK) else [f"There is no {pins}, so this user sets the pin."]
     for path in installed if gaps else [pins, *installed]:
         if found := changeable(account, path):
@@ -146,12 +146,12 @@ def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Prote
     if gaps:
         detail = (
             "An agent that runs as this user is kept from running unapproved content by mistake, "
-            "but could change the runner or its pin."
+            "but could change the client or its pin."
         )
         return Protection("same_user", f"{detail} {_SEPARATE_RUNNER}", gaps)
     detail = (
-        "File permissions keep this user from changing the runner or its pin. That binds an agent "
-        "only if it has no sudo, cannot set the runner's environment, and has no other way to run "
+        "File permissions keep this user from changing the client or its pin. That binds an agent "
+        "only if it has no sudo, cannot set the client's environment, and has no other way to run "
         "scripts."
     )
     return Protection("out_of_reach", f"{detail} {_SEPARATE_RUNNER}", [])

@@ -21,7 +21,7 @@ from registry.runner.remote.transfer import uncollected
 from registry.service.answer import json_size
 
 LIFETIME = 7 * DAY
-#: For each caller.
+#: The most keys that one caller may have stored.
 MAX_KEYS = 100_000
 #: Past either of these, a result is stored without its output and files. The sum is a caller's.
 MAX_RESULT_BYTES = 4 * 2**20
@@ -43,7 +43,7 @@ class KeyStore:
         self._swept_at = float("-inf")
 
     def path_of(self, caller: str, key: str) -> Path:
-        """A file's name ends in a tag of its caller, unless release 0.2 stored it."""
+        """Return a key's file. Its name ends in a hash of the caller, except in those from 0.2."""
         bare = self._folder / digest_of(json.dumps([caller, key]).encode()).removeprefix("sha256:")
         return bare if bare.exists() else bare.with_suffix(f".{digest_of(caller.encode())[-16:]}")
 

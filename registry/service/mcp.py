@@ -41,8 +41,7 @@ def create_mcp_app() -> Starlette:
         stateless_http=True,
         json_response=True,
         max_request_body_size=frames.MAX_REQUEST_BYTES,
-        # No Host check is needed: DNS rebinding gives a page no token, and a proxy may send any
-        # Host.
+        # No Host check: DNS rebinding gives a page no token, and a proxy may send any Host.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
     app.router.routes.insert(

@@ -22,7 +22,10 @@ _SANDBOX_PROCESSES = 2
 
 
 class Channel:
-    """The service's end of a caller. This one has nothing to stream: the answer holds it all."""
+    """The service's connection to a caller.
+
+    This base class streams nothing: output is sent whole.
+    """
 
     is_streaming = False
     #: Whether the caller has yet to take earlier output, so that the step should wait.
@@ -143,7 +146,10 @@ class Relay:
             self.output[kind] += masked[: self._keep - len(self.output[kind])]
 
     def _measure(self, step: Started) -> None:
-        """The kernel limits each process. Only this sees what they take together."""
+        """Apply the limits to the run's processes together.
+
+        The kernel limits each one separately.
+        """
         pids = step.members()
         inside, disk_mb = pids - {step.process.pid}, self._limits.disk_mb
         if len(pids) > self._limits.processes + _SANDBOX_PROCESSES:

@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 class Service:
-    """`folder` is the service's own. Threads share one `Service`."""
+    """The runner service. `folder` is its private folder. Threads share one `Service`."""
 
     def __init__(self, config: Config, settings: Settings, folder: Path) -> None:
         self.config, self.settings = config, settings

@@ -16,7 +16,7 @@ from registry.errors import RegistryError
 from registry.home import Home
 from registry.sdk.doctor import Finding
 
-#: What takes a hook away without leaving a trace in any file that `doctor` can read.
+#: Ways to disable a hook that leave no trace in any file that `doctor` can read.
 _OFF_SWITCHES = {
     "claude-code": "`claude --bare`, or `disableAllHooks` in any project's settings",
     "codex": "`codex --disable hooks`, or an edit to the hook, which Codex then skips in silence",
@@ -90,7 +90,7 @@ def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Itera
         if group not in file.items("hooks", event):
             detail = f"The {event} hook in {file.path} is missing or was changed."
             yield Finding(agent, "problem", "hook_changed", detail, again)
-    # A project's settings are anyone's to write, so no program that they choose is started.
+    # Anyone may have written a project's settings, so never start a program that they name.
     if scope == "project" and words[:3] != ["registry", "hook", agent]:
         detail = f"{file.path} calls {words[0]}, which was not tried."
         yield Finding(agent, "problem", "hook_changed", detail, again)

@@ -127,7 +127,7 @@ def mcp_keys(agent: str) -> tuple[str, str]:
 
 
 def mcp_entry(agent: str, words: list[str]) -> dict[str, Any]:
-    """Claude Code passes its variables on. The others pass only those that are named."""
+    """Return the MCP server's entry. Only Claude Code passes on variables that it does not name."""
     entry: dict[str, Any] = {"command": words[0], "args": words[1:]}
     if agent == "claude-code":
         return {"type": "stdio", **entry}

@@ -129,7 +129,7 @@ class Setup:
         added = self._record["added"]
         if self.files.mcp and self._own_mcp_entry():
             self._delete(self._file(self.files.mcp), entries.mcp_keys(self.agent))
-            # In a teammate's checkout there is no record, and the grants go with the server.
+            # A teammate's checkout has no record, so remove the MCP server's usual grants with it.
             added = added if self._record["files"] else [[hooks.path, *x] for x in self._grants()]
         for path, place, value in added:
             file = self._file(Path(path))
@@ -173,7 +173,7 @@ class Setup:
         return self.agent == "codex" and self.scope != "managed"
 
     def _move_trust(self, ours: dict[str, str], places: dict[str, str]) -> None:
-        """Codex knows a hook by its position, so its trust follows a hook that takes our place."""
+        """Update Codex's trust entries, which are keyed by position, for hooks that have moved."""
         config = self._file(entries.codex_config())
         for key, digest in ours.items():
             is_ours = config.get("hooks", "state", key, "trusted_hash") == digest
@@ -258,12 +258,12 @@ class Setup:
                 break
             keys = keys[:-1]
         if keys[-1] == "hooks" and keys[1:]:
-            # A group without hooks is nothing, whatever its matcher.
+            # Remove a group that has no hooks left, whatever its matcher.
             self._delete(file, keys[:-1])
             return
         file.delete(keys)
         if list(keys[:-1]) in undo.filled and file.get(*keys[:-1]) is None:
-            # In TOML, a table without a header of its own goes with its last key.
+            # In TOML, a table with no header of its own disappears when its last key is deleted.
             file.put(keys[:-1], {})
         if undo.words is None and "".join((file.text or "").split()) in ("", "{}"):
             file.text = None

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def configure_packages(parser: argparse.ArgumentParser) -> None:
     """Lock a folder's Python and Node packages, list those of bundles, or clean up.
 
-    A lock is a file of the bundle, so an approval covers each package by its hash.
+    A package lock is a file of the bundle, so an approval covers each package by its hash.
     """
     actions = Actions(parser)
     lock = actions.add("lock", handle_lock)
@@ -85,7 +85,9 @@ def handle_lock(args: argparse.Namespace) -> int:
     if locking.files:
         outcome = f"Wrote {', '.join(locking.files)}."
     else:
-        outcome = "The locks are up to date." if locking.packages else "It names no packages."
+        outcome = (
+            "The package locks are up to date." if locking.packages else "It names no packages."
+        )
     output.report(args, value, [*_table(locking.packages), outcome])
     return 0
 

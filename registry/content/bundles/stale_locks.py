@@ -165,7 +165,7 @@ def _made_for(lock: File, manifests: Sequence[Manifest]) -> dict[str, set[str]]:
 
 
 class _Machines:
-    """The usual platforms with each Python from `oldest` on. A set of them is a number's bits."""
+    """The usual platforms with each Python from `oldest` on. A subset of them is a bit mask."""
 
     def __init__(self, oldest: int) -> None:
         self._environments = [

@@ -106,7 +106,8 @@ def _package_warnings(bundle: Bundle) -> Iterator[BundleWarning]:
     ]:
         detail = f"The packages of {_some(paths)} are not locked, so no approval covers them."
         yield BundleWarning(Topic.UNLOCKED, detail, LOCK_COMMAND)
-    # Only its wheel says which modules a package has, so `packages lock` checks these kinds.
+    # Skip the kinds that name packages: matching imports to them takes wheels, so `packages lock`
+    # does it.
     named = {each.kind for each in naming} | locks.keys()
     if imports := [each for each in outside_imports(bundle) if each.kind not in named]:
         yield import_warning(imports)

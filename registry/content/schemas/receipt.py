@@ -12,7 +12,7 @@ from registry.core.canonical_json import MAX_INTEGER
 ReceiptOutcome = Literal[
     "succeeded", "failed", "timed_out", "interrupted", "refused", "installed", "allowed", "blocked"
 ]
-#: The outcomes of an install and of a hook. They show that a machine has a copy, and are no runs.
+#: The outcomes of an install and of a hook. They show that a machine has a copy, not a run.
 COPY_OUTCOMES = ("installed", "allowed", "blocked")
 
 _Seq = Annotated[int, Within(ge=1, le=MAX_INTEGER)]

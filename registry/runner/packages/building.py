@@ -51,7 +51,10 @@ def build_environment(
 
 
 def _reviewed(kind: str, lock: File) -> tuple[Package, ...]:
-    """Installers accept more than a review shows: folders, Git, and other files of packages."""
+    """Return a lock's packages as a review reads them, or refuse the lock.
+
+    Installers accept more than a review shows: folders, Git, and other files of packages.
+    """
     try:
         return read_lock(kind, lock)
     except InputError as error:
@@ -175,7 +178,8 @@ def _install_modules(
     (files / "package-lock.json").write_text(json.dumps(lock))
     # A package's own shrinkwrap can name a repository, and npm would run that one's scripts.
     options = ["--git=false", "--allow-git=none", "--loglevel=http"]
-    # A lock that was made under this setting lacks its peers. One that needs none loses nothing.
+    # A lock made with --legacy-peer-deps has no peer entries, and needs the flag to install. For a
+    # lock that needs no peers, the flag changes nothing.
     options += [] if any(each.get("peer") for each in entries.values()) else ["--legacy-peer-deps"]
     installer.npm("ci", *options, doing=f"install the packages of {path}", cwd=files)
     (files / "node_modules").mkdir(exist_ok=True)

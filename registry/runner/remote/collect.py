@@ -35,7 +35,7 @@ from registry.runner.remote.transfer import (
 )
 
 _REPOSITORIES = {".git", "git~1", ".hg", "hg~1", ".jj", ".sl", ".svn"}
-#: Programs of the caller's run what these hold, without asking.
+#: The caller's own tools run code from these paths without asking.
 _RUN_UNASKED = {
     *(".githooks", ".husky", ".pre-commit-config.yaml", ".gitconfig", ".envrc", ".vscode", ".idea"),
     *(".claude", ".claude.json", ".mcp.json", ".codex", ".gemini", ".agents", ".cursor", ".config"),
@@ -64,8 +64,8 @@ class Transfer:
         for error in reader.errors.values():
             raise error
         self._sent, self._items = dict(reader.items), reader.items
-        # As in a direct run, the step finds what is at a path that it may change. All of the
-        # folder is more than a caller means to show it.
+        # As in a direct run, the step gets what is already at a path that it may change. The
+        # exception is `.`, since a caller does not mean to send the whole folder.
         for path in self._wanted:
             if path != ".":
                 reader.read(path)
@@ -105,7 +105,8 @@ class Transfer:
             old = self._items.get(path) if f"/{path}".endswith("/.git/index") else None
             if not (old and new and _staged(old.data) == _staged(new.data)):
                 changes[path] = _Change(new, each["old_mode"], each["old_digest"])
-        # A result that 0.2 stored has only `files`. Its key matches what was sent.
+        # A result stored by 0.2 has only `files`. Its idempotency key shows that what was sent is
+        # unchanged.
         for path in () if "changes" in answer else files:
             if (sent := self._sent.get(path)) is None:
                 changes[path] = _Change(Item(PLAIN_FILE, files[path]))
@@ -126,7 +127,8 @@ class Transfer:
         if all(_plain_names(os.path.relpath(path, each)) & _RUN_UNASKED for each in named):
             message = f"The step changed {path!r}, which can run code. Name it to collect it."
             raise RegistryError(message, code="protected_path")
-        # The old bytes may have moved to a file that cannot come back.
+        # Change no existing file after a partial result: its old bytes may have moved to a file
+        # that was not returned.
         if change.old_digest and not is_whole:
             message = f"The step changed {path!r}, and only a part of its work came back."
             raise RegistryError(message, code="incomplete")
@@ -146,7 +148,8 @@ class Transfer:
         else:
             if not found.is_folder and digest_of(found.data) == old_digest:
                 return found
-            # Outside a replay, equal bytes can be those of an earlier run that appended them too.
+            # Equal bytes show that the change is already applied only in a replay. Otherwise an
+            # earlier run may have appended the same text.
             if _same_content(found, new) and (is_replay or not found.data):
                 return found
             is_emptied = all(f"{path}/{name}" in changes for name in inside)
@@ -171,10 +174,11 @@ class Transfer:
                     seen[path] = None
             for path, change in changes.items():
                 if not os.path.lexists(folder / path):
-                    seen[path] = None  # Where case does not count, it went under its old name.
+                    # On a case-insensitive disk, it was just removed under its old name.
+                    seen[path] = None
                 if (new := change.new) and not _same_content(seen[path], new):
                     replace(path, new._replace(mode=_FOR_UMASK.get(new.mode, new.mode)))
-            # Permissions come last, since they can close a folder.
+            # Set permissions last, since they can make a folder unwritable.
             for path, change in reversed(list(changes.items())):
                 if (mode := _mode_after(change, old := seen[path])) is not None:
                     set_mode(folder, path, mode)
@@ -188,7 +192,10 @@ _FOR_UMASK = {mode: mode | 0o022 for mode in (PLAIN_FILE, PLAIN_FILE | 0o111, PL
 
 
 def _mode_after(change: _Change, seen: Item | None) -> int | None:
-    """Return the mode to set, if any. Of a file that was here, only what the step changed does."""
+    """Return the mode to set, if any.
+
+    An existing file takes only the bits that the step changed.
+    """
     if change.new is None:
         return None
     if seen is None:

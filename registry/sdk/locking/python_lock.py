@@ -136,7 +136,10 @@ def _resolve(
 
 
 def _from_oldest(run: Callable[[int], None], oldest: int | None) -> int:
-    """Lock from the oldest Python on. If the bundle names none, this one is the second choice."""
+    """Lock for the oldest Python that the bundle allows, and return that minor version.
+
+    If it names none and the default is too old, use the running Python's version.
+    """
     try:
         run(minor := oldest or OLDEST_PYTHON)
     except PackagesError as error:
@@ -163,9 +166,10 @@ def _choices(inputs: PythonInputs) -> list[str]:
 
 
 def require_indexes(named: Mapping[str, str], installer: Installer) -> None:
-    """Another index may hold a stranger's package of the same name, so none stands in.
+    """Refuse a bundle that uses an index which this machine does not.
 
-    The public index is the exception, for which a machine's own is a mirror.
+    Another index may hold a stranger's package of the same name. The public index is the exception:
+    the machine's own index is taken to mirror it.
     """
     private = {_plain(url): path for url, path in named.items() if not is_pypi(url)}
     known = _indexes(installer) if private else set()
@@ -173,7 +177,7 @@ def require_indexes(named: Mapping[str, str], installer: Installer) -> None:
         if url not in known:
             raise refused(
                 f"{path} takes packages from {url[:200]}, which is not an index of this machine.",
-                f"If you trust it, set UV_INDEX={url[:200]} here and on runners.",
+                f"If you trust it, set UV_INDEX={url[:200]} here and on each client.",
             )
 
 

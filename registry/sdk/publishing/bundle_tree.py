@@ -150,7 +150,7 @@ class BundleTree:
         self._add_scripts(files)
 
     def _is_bundle(self, paths: list[Path]) -> bool:
-        """A folder of links that dangle, or that are aliases within the tree, is no bundle."""
+        """Say whether a folder is a bundle. One with only dangling links or aliases is not."""
         on_disk = [self.root / path for path in paths]
         markers = [each for each in on_disk if each.name.lower() in MARKERS and not each.is_dir()]
         if not all(each.is_symlink() for each in on_disk if each.name != ".DS_Store"):
@@ -158,7 +158,10 @@ class BundleTree:
         return any(each.exists() and not self._is_alias(each) for each in markers)
 
     def _is_alias(self, link: Path) -> bool:
-        """--follow-links makes a bundle of a link to a file that marks none itself."""
+        """Say whether a link only points to a file elsewhere in the tree.
+
+        With --follow-links, it counts as an alias only if its target marks a bundle too.
+        """
         target = link.resolve()
         marks_bundle = target.name.lower() in MARKERS
         return target.is_relative_to(self._real_root) and (marks_bundle or not self._copies_aliases)

@@ -123,9 +123,7 @@ class Overlay:
         return {Path(file.path): file for file in local.bundle}
 
     def _offer(self, path: Path, file: File, record: _OverlayHashes | None) -> None:
-        """Apply one file of the overlay, or skip it to be locked again, or record why it is
-        refused.
-        """
+        """Apply an overlay file, skip it to be locked again, or record why it is refused."""
         theirs = self._upstream_file(path)
         known = record or _record_by_content(path, file, theirs)
         is_current = _hash(theirs) in (known.upstream, _hash(file))

@@ -168,7 +168,7 @@ def report_copy(
 
 
 def _remember(session: Session, reference: Reference, target: Path) -> None:
-    """Tell this user's hooks to guard the folder. A version that was asked for by digest stays."""
+    """Tell this user's hooks to guard the folder. One installed by digest stays pinned to it."""
     if reference.digest is None or (session.lock and reference.name in session.lock.digests):
         reference = Reference(reference.name, approved=True)
     settings = session.settings
@@ -262,7 +262,7 @@ def _replace(
 
 
 def _scratch_beside(folder: Path) -> Path:
-    """Skills go one level down in it, so that an agent does not load what a crash leaves behind."""
+    """Make a scratch folder. Skills go one level down, so no agent loads what a crash leaves."""
     return Path(tempfile.mkdtemp(prefix=".registry-install-", dir=folder.parent))
 
 

@@ -86,7 +86,7 @@ class Revocation(NamedTuple):
 
     covered: list[VersionStatus]
     impact: Impact
-    # The dependents that are their name's version in use. Others run only if pinned by digest.
+    #: The dependents that are their name's version in use. Others run only if pinned by digest.
     current: set[Pair]
 
 

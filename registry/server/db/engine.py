@@ -119,7 +119,7 @@ class Database:
     def read_at_once(self, sql: str, *values: str) -> list[Any] | None:
         """Run a tiny query on the event loop, or return None if that would mean waiting.
 
-        Only SQLite can answer so, and does it sooner than a thread could be handed the work.
+        Only SQLite can do this, and it is quicker than handing the query to a thread.
         """
         if self.is_sqlite:
             with suppress(sqlite3.Error):
@@ -180,7 +180,11 @@ class Database:
 
     @contextmanager
     def _process_lock(self) -> Iterator[None]:
-        """Queue in this process: SQLite's waiters can starve, and PostgreSQL's empty the pool."""
+        """Queue writers in this process.
+
+        Waiting in the database instead can starve a writer on SQLite, and uses up the connection
+        pool on PostgreSQL.
+        """
         if not self._lock.acquire(timeout=LOCK_WAIT_SECONDS):
             raise unavailable(f"other writers held it for {LOCK_WAIT_SECONDS} seconds")
         try:

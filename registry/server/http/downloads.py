@@ -25,10 +25,10 @@ from registry.server.memory import map_large_blocks
 MAX_MEMORY_BYTES = 8 * 2**20
 MAX_DISK_BYTES = 512 * 2**20
 TURN_SECONDS = 60
-#: A file up to this size is read without a turn.
+#: A file up to this size is read without queueing.
 SMALL_FILE_BYTES = 256 * 2**10
 
-# Each group is a queue. The public one is apart, so that strangers cannot delay runners.
+# Each group is a queue. Public routes have their own, so strangers cannot delay clients.
 _QUEUES = re.compile(
     r"(?P<content>/download/.+|/v1/bundles/.+/archive)|(?P<public>/\.well-known/.+\.tar\.gz)"
     r"|(?P<pages>/(?:files|review|review-part|catalogue)/.+|/log)|(?P<log>/v1/log)",

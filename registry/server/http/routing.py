@@ -45,13 +45,13 @@ TextCursor = Annotated[str, Query(max_length=1000, pattern=_ONE_LINE)]
 NumberCursor = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
-# It only shows the scheme in OpenAPI.
+# This dependency only documents the bearer scheme in OpenAPI. It authenticates nothing.
 _Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
 
 
 @lru_cache(maxsize=256)
 def _normal_time(text: str) -> str:
-    """Receipts that arrive together mostly name the same few seconds."""
+    """Normalise a time. It is cached, since receipts that arrive together share their times."""
     return format_time(parse_time(text))
 
 
@@ -216,7 +216,10 @@ def input_error(error: RequestValidationError) -> InputError:
 
 
 def _refuse_other_parameters(request: Request, known: Sequence[str]) -> None:
-    """An ignored `fingerprnt` would let another environment's health allow a check."""
+    """Refuse unknown query parameters.
+
+    If a misspelt `fingerprint` were ignored, another environment's health could allow a run.
+    """
     for name in request.query_params:
         if name not in known:
             taken = ", ".join(f"`{each}`" for each in known) or "none"

@@ -22,7 +22,7 @@ class ReceiptFilter(NamedTuple):
     digest: str | None = None
     caller: str | None = None
     since: int = 0
-    # `outcome` filters the list of receipts, but not the list of machines.
+    #: `outcome` filters the list of receipts, but not the list of machines.
     outcome: str | None = None
 
 
