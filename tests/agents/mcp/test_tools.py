@@ -179,7 +179,9 @@ def test_docs_read_the_same_in_any_encoding(agent, shared, cli, encoding, named)
 
 
 def test_a_steps_streams_are_bounded_and_apart_from_the_protocol(agent, shared):
-    noise = '#!/bin/sh\ncat\necho \'{"jsonrpc":"2.0","id":1,"result":{}}\'\nseq 299999 >&2\nexit 2\n'
+    noise = (
+        '#!/bin/sh\ncat\necho \'{"jsonrpc":"2.0","id":1,"result":{}}\'\nseq 299999 >&2\nexit 2\n'
+    )
     approved(shared, "noisy", {"noisy.sh": noise})
     done = agent("run", ref="noisy", stdin="mine\n")
     assert (done.is_error, done.json["exit_code"], done.json["truncated"]) == (True, 2, True)
