@@ -23,7 +23,6 @@ from registry.runner.packages.installers import (
 )
 from registry.runner.packages.recipes import STARTUP_VARIABLE, Environment, recipes_of
 from registry.runner.packages.store import Store
-from registry.runner.process import pause
 from registry.runner.program import PrivateCopy, Program
 from registry.runner.shims import STARTUP, write_shim
 
@@ -56,10 +55,7 @@ def holding(
     program: Program, env: Mapping[str, str]
 ) -> Iterator[dict[str, list[tuple[Environment, Path]]]]:
     """Yield each bundle's environments with their folders, built and intact."""
-    store, installer = (
-        _store(program, env),
-        Installer(_installer_env(program, env), show_progress, pause),
-    )
+    store, installer = _store(program, env), Installer(_installer_env(program, env), show_progress)
     needed = _environments(program, env)
     with ExitStack() as stack:
         for each in _distinct(needed):
@@ -103,7 +99,7 @@ def isolated(
 
 def _environments(program: Program, env: Mapping[str, str]) -> dict[str, list[Environment]]:
     """Map the digest of each bundle in a run to its environments, Python's first."""
-    store, installer = _store(program, env), Installer(_installer_env(program, env), wait=pause)
+    store, installer = _store(program, env), Installer(_installer_env(program, env))
     return {
         member.bundle.digest: [
             environment_for(recipe, store, installer)

@@ -40,10 +40,13 @@ class Captured(NamedTuple):
 
     The command reads `stdin`. If that is None, it reads this process's own standard input, and
     gets its signals.
+
+    While the command runs, `watch` is shown its standard error so far.
     """
 
     stdin: bytes | None = b""
     limit: int = 2**20
+    watch: Callable[[bytearray], None] | None = None
 
 
 class Started(NamedTuple):
@@ -250,7 +253,7 @@ class _Output:
 
     def __init__(self, streams: Captured) -> None:
         self._unsent = memoryview(streams.stdin or b"")
-        self._limit = streams.limit
+        self._watch, self._limit = streams.watch, streams.limit
         self._stdout, self._stderr = bytearray(), bytearray()
         self._truncated = False
 
@@ -263,6 +266,7 @@ class _Output:
                 selector.register(process.stdin, selectors.EVENT_WRITE)
             selector.register(process.stdout, selectors.EVENT_READ, self._stdout)
             selector.register(process.stderr, selectors.EVENT_READ, self._stderr)
+            watched = time.monotonic()
             while selector.get_map() and (remaining := deadline - time.monotonic()) > 0:
                 pause()
                 for key, _ in selector.select(min(remaining, _POLL_SECONDS)):
@@ -274,6 +278,9 @@ class _Output:
                 # A background process may hold the pipes open long after the command is over.
                 if process.poll() is not None:
                     deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS)
+                elif self._watch and time.monotonic() - watched >= _POLL_SECONDS:
+                    self._watch(self._stderr)
+                    watched = time.monotonic()
         return _wait(process, deadline)
 
     def added_to(self, outcome: Outcome) -> Outcome:

@@ -1,6 +1,5 @@
 """Starting the service, which refuses a set-up that it cannot keep safe, and stopping it."""
 
-import fcntl
 import os
 import signal
 import threading
@@ -9,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from registry.client.files import locked
 from registry.client.settings import load_settings
 from registry.errors import InputError, RegistryError
 from registry.runner.cleanup import remove_folder
@@ -96,14 +96,11 @@ def _require_secret_files(config: Config) -> None:
 
 @contextmanager
 def _sole_use(folder: Path) -> Iterator[None]:
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with locked(folder / "lock", wait=False, create=True) as is_held:
+        if not is_held:
             message = f"Another runner service is using {folder}."
             hint = "Stop it, or give this one a REGISTRY_HOME of its own."
-            raise InputError(message, code="cannot_listen", hint=hint) from None
+            raise InputError(message, code="cannot_listen", hint=hint)
         yield
 
 

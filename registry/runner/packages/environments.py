@@ -97,7 +97,7 @@ def _find_python(request: str, store: Store, installer: Installer) -> str:
         if known == _identity(known[0]):
             return str(known[0])
     try:
-        found = Installer({**installer.env, "PATH": path}, wait=installer.wait).uv(
+        found = Installer({**installer.env, "PATH": path}).uv(
             *("python", "find", "--no-config", "--no-cache", "--no-project", "--system", request),
             "--python-preference=system",
             doing="find one",

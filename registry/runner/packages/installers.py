@@ -3,20 +3,18 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from registry.content.text.escape import escape_hidden
 from registry.errors import RegistryError
+from registry.runner.process import Captured, Command, launch
 
 _INDEX_SETTINGS = ("UV_", "PIP_", "NPM_CONFIG_", "NPM_TOKEN", "NODE_AUTH_TOKEN")
 _MAX_CAUSE_LENGTH = 1500
-_POLL_SECONDS = 0.05
 
 _HINTS = (
     (
@@ -59,13 +57,11 @@ class PackagesError(RegistryError):
 class Installer(NamedTuple):
     """Runs uv and npm for a caller with these variables.
 
-    `progress` gets each line that the installer writes for people. `wait` is called while it
-    works, and may raise to stop it.
+    `progress` gets each line that the installer writes for people.
     """
 
     env: Mapping[str, str] = os.environ
     progress: Callable[[str], None] | None = None
-    wait: Callable[[float], None] = time.sleep
 
     def uv(self, *arguments: str | Path, doing: str, cwd: Path = Path("/")) -> str:
         """Run uv and return its output. `doing` completes "uv cannot …" in a PackagesError.
@@ -104,40 +100,31 @@ class Installer(NamedTuple):
         variables: Mapping[str, str] | None = None,
     ) -> str:
         """Run a program with an installer's variables and these, and return its output."""
-        import tempfile
-
         from registry.runner.packages.machine_settings import chosen_variables
 
         fixed = {"PATH": search_path(self.env), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
         name = Path(argv[0]).name
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("a+b") as messages:
-            try:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=cwd,
-                    env=chosen_variables(self.env) | fixed | dict(variables or {}),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=messages,
-                )
-            except OSError as error:
-                raise PackagesError(f"{name} cannot {doing}: {error.strerror}.") from error
-            with process:
-                try:
-                    said = self._follow(process, messages)
-                finally:
-                    process.kill()
-            if process.returncode:
-                raise _failure(f"{name} cannot {doing}", said, process.returncode)
-            output.seek(0)
-            return output.read().decode(errors="replace")
+        env, shown = chosen_variables(self.env) | fixed | dict(variables or {}), 0
+
+        def report(said: bytes | bytearray) -> None:
+            nonlocal shown
+            new, shown = said[shown : (whole := said.rfind(b"\n") + 1)], whole
+            for line in filter(str.strip, _readable(new).splitlines()):
+                self.say(line)
+
+        streams = Captured(limit=sys.maxsize, watch=report)
+        try:
+            done = launch(Command([*map(str, argv)]), cwd=cwd, env=env, streams=streams)
+        except RegistryError as error:
+            raise PackagesError(f"{name} cannot {doing}. {error.message}") from error
+        if done.exit_code:
+            raise _failure(f"{name} cannot {doing}", _readable(done.stderr), done.exit_code)
+        report(done.stderr)
+        return done.stdout.decode(errors="replace")
 
     def say(self, line: str) -> None:
         if self.progress:
             self.progress(line)
-
-    def pause(self) -> None:
-        self.wait(_POLL_SECONDS)
 
     def _npm_files(self, npm: str) -> list[Path]:
         """Return the user's npmrc and the system's. Their places depend on how npm was set up."""
@@ -152,21 +139,6 @@ class Installer(NamedTuple):
             message = "npm does not say where its settings are."
             raise PackagesError(message, hint="See what `npm config get userconfig` prints.")
         return [Path(each) for each in found.groups()]
-
-    def _follow(self, process: subprocess.Popen[bytes], messages: IO[bytes]) -> str:
-        said, shown = b"", 0
-        while True:
-            ended = process.poll() is not None
-            while more := os.pread(messages.fileno(), 2**16, len(said)):
-                said += more
-            whole = said.rfind(b"\n") + 1
-            if self.progress and not process.returncode:
-                for line in filter(str.strip, _readable(said[shown:whole]).splitlines()):
-                    self.progress(line)
-            shown = whole
-            if ended:
-                return _readable(said)
-            self.pause()
 
     def _require(self, name: str) -> str:
         if found := find_installer(name, self.env):
@@ -219,7 +191,7 @@ def _private_files(*contents: bytes) -> Iterator[list[str]]:
         yield [*map(str, paths)]
 
 
-def _readable(data: bytes) -> str:
+def _readable(data: bytes | bytearray) -> str:
     text = re.sub(r"(?<=://)[^/\s]+@", "", data.decode(errors="replace"))
     return "\n".join(map(escape_hidden, text.splitlines()))
 
