@@ -128,7 +128,7 @@ def _find_bundles(args: argparse.Namespace) -> Iterator[BundleTree]:
 def _sync_tree(
     args: argparse.Namespace, session: Session, tree: BundleTree, prefix: str
 ) -> _SyncResult:
-    output.print_err(*_skipped_lines(tree.skipped))
+    output.print_err(*_skipped_lines(tree))
     given = given_by(session, tree.source)
     gone = find_gone(session, tree, given, prefix)
     if args.lock_packages and isinstance(tree, UpstreamTree):
@@ -170,11 +170,10 @@ def _with_progress(steps: Iterable[object], label: str, total: int) -> list[obje
     return list(track(steps, label, total, console=Console(stderr=True), transient=True))
 
 
-def _skipped_lines(skipped: list[LeftOut]) -> Iterator[str]:
+def _skipped_lines(tree: BundleTree) -> Iterator[str]:
     seen: Counter[str] = Counter()
-    for path, why in skipped:
-        # Aliases differ only in what follows "of".
-        seen[reason := why.partition(" of ")[0]] += 1
+    for path, why in tree.skipped:
+        seen[reason := "alias" if path in tree.aliases else why] += 1
         if seen[reason] <= _EXAMPLES:
             yield f"skipped: {path} ({why})"
     if more := sum(max(count - _EXAMPLES, 0) for count in seen.values()):

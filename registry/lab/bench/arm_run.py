@@ -28,11 +28,11 @@ from registry.lab.graphs.state import GraphRun
 from registry.lab.models.output import parse_output
 from registry.lab.models.reply import Obstacle, Reply, Usage
 from registry.runner.execute import run_command
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Cancelled, Captured, Outcome, cancelled_by
 from registry.runner.sandbox import can_confine
 from registry.runner.variables import step_environment
 
-_OUTPUT_LIMIT = 16 * 2**20
 _TIMEOUT_DETAIL = "It ran past the cohort's limit."
 _OUTCOMES = {
     **dict.fromkeys(("rejected", "failed", "bad_output"), "incorrect"),
@@ -174,7 +174,7 @@ def _run_function(context: RunContext, function: Function, trial: TrialInput) ->
         [*host, str(folder), function.file, function.name],
         cwd=trial.workspace,
         env=step_environment(context.keyless),
-        streams=Captured(json.dumps(trial.input).encode(), _OUTPUT_LIMIT),
+        streams=Captured(json.dumps(trial.input).encode(), OUTPUT_LIMIT),
         timeout=trial.seconds,
         confine="no-network" if confined else None,
     )

@@ -57,6 +57,8 @@ class BundleTree:
         self.root, self._real_root = root, root.resolve()
         self.locations: list[Location] = []
         self.skipped: list[LeftOut] = []
+        #: The skipped paths that are links to something else in the tree.
+        self.aliases: set[str] = set()
         self.unreadable: list[tuple[Path, InputError]] = []
         self._scripts, self._copies_aliases = scripts, follow_links
         self._follow_links = follow_links or self._is_contained
@@ -178,6 +180,7 @@ class BundleTree:
         except OSError:
             return "a link that dangles or loops"
         if target.is_relative_to(self._real_root):
+            self.aliases.add(str(path))
             return f"an alias of {target.relative_to(self._real_root)}"
         if any(folder.is_relative_to(target) for folder in above):
             return "a link that loops"

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from registry.content.schemas.fields import Line
 from registry.core.names import parse_digest
 from registry.core.statements import LogEntry
 from registry.core.times import format_time
@@ -16,7 +17,6 @@ from registry.server.http.routing import (
     RESPONSES,
     Body,
     HeadOut,
-    Line,
     TheCaller,
     TheContext,
     TheWorker,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
+from registry.content.schemas.fields import Line
 from registry.core.canonical_json import Json
 from registry.core.signatures import ENROL_NAMESPACE, SIGN_IN_NAMESPACE
 from registry.core.statements import LogEntry, Statement, enrolment_message
@@ -23,7 +24,7 @@ from registry.server.http.pages import (
     session_secret,
     set_session,
 )
-from registry.server.http.routing import Body, Line, TheContext
+from registry.server.http.routing import Body, TheContext
 from registry.server.log import append
 
 # A second slash or a backslash would make a browser leave the site, and it drops tabs first.

@@ -7,6 +7,7 @@ from fastapi import Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
+from registry.content.schemas.fields import Line
 from registry.core.names import parse_digest
 from registry.core.statements import read_change
 from registry.core.times import format_optional_time, format_time
@@ -16,7 +17,6 @@ from registry.server.http.routing import (
     Body,
     HeadOut,
     Limit,
-    Line,
     Page,
     TextCursor,
     TheCaller,

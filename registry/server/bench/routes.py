@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import Path, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from registry.content.schemas.fields import Line, Name
 from registry.content.schemas.report import Report
 from registry.content.schemas.trial import MAX_TRIALS, attempt_key, check_record
 from registry.core.times import format_optional_time, format_time
@@ -14,8 +15,6 @@ from registry.server.bench.store import StoredAttempt, StoredCohort
 from registry.server.http.routing import (
     Body,
     Limit,
-    Line,
-    Name,
     NameFilter,
     NumberCursor,
     Page,

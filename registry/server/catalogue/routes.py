@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from registry.content.bundles.archives import read_archive
 from registry.content.bundles.source import parse_source, public_address
+from registry.content.schemas.fields import Line
 from registry.core.bundle import Bundle
 from registry.core.names import parse_digest, parse_name
 from registry.core.statements import MAX_ITEMS
@@ -27,7 +28,6 @@ from registry.server.http.routing import (
     Body,
     IdempotencyKey,
     Limit,
-    Line,
     NumberCursor,
     Page,
     TextCursor,

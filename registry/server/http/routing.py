@@ -2,22 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Sequence
-from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict
 from starlette.datastructures import MutableHeaders
 
 from registry.asgi import PROBLEM_TYPE
+from registry.content.schemas.fields import ONE_LINE
 from registry.core.canonical_json import MAX_INTEGER
-from registry.core.names import DIGEST, MAX_NAME_LENGTH, NAME, parse_name
+from registry.core.names import parse_name
 from registry.core.parsing import parse_json
 from registry.core.statements import Head
-from registry.core.times import format_time, parse_time
 from registry.errors import InputError
 from registry.server.auth.tokens import Caller
 from registry.server.context import Context
@@ -33,15 +32,11 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-_ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
-
 Item = TypeVar("Item")
 Row = TypeVar("Row")
 
-#: A short string that is safe to put in a column of either database.
-Line = Annotated[str, Field(max_length=1000, pattern=_ONE_LINE)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-TextCursor = Annotated[str, Query(max_length=1000, pattern=_ONE_LINE)]
+TextCursor = Annotated[str, Query(max_length=1000, pattern=ONE_LINE)]
 NumberCursor = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
@@ -49,15 +44,6 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 _Bearer = Annotated[object, Depends(HTTPBearer(auto_error=False))]
 
 
-@lru_cache(maxsize=256)
-def _normal_time(text: str) -> str:
-    """Normalise a time. It is cached, since receipts that arrive together share their times."""
-    return format_time(parse_time(text))
-
-
-Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$", max_length=MAX_NAME_LENGTH)]
-Digest = Annotated[str, Field(pattern=f"^{DIGEST.pattern}$")]
-Time = Annotated[Line, AfterValidator(_normal_time)]
 #: As `?name=`, it narrows a list to one name.
 NameFilter = Annotated[
     str | None, AfterValidator(lambda text: None if text is None else parse_name(text))

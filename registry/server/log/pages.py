@@ -5,6 +5,7 @@ from typing import Literal
 from fastapi import Request, Response
 
 from registry.content.review.force import summarise
+from registry.content.schemas.fields import Line
 from registry.core.canonical_json import Json
 from registry.core.names import parse_reference
 from registry.core.statements import BODY_TYPES, Approve, LogEntry, Statement
@@ -13,7 +14,7 @@ from registry.server.admin.status import current_status
 from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue.services import find_digest
 from registry.server.http.pages import TheUser, count, page_router, render
-from registry.server.http.routing import Body, Line, NumberCursor, TextCursor, TheContext
+from registry.server.http.routing import Body, NumberCursor, TextCursor, TheContext
 from registry.server.log import append, entries, revocations
 from registry.server.log.routes import Covered, SignedEntry, statuses_in
 from registry.server.review import services as review_services

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
+from registry.content.schemas.fields import Line
 from registry.core.names import Reference
 from registry.core.statements import MAX_ITEMS, LogEntry, Pair
 from registry.core.times import format_time
@@ -14,7 +15,6 @@ from registry.server.http.routing import (
     HeadOut,
     IdempotencyKey,
     Limit,
-    Line,
     NumberCursor,
     Page,
     PairOut,

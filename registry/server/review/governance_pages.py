@@ -7,6 +7,7 @@ from fastapi import Query, Request, Response
 
 from registry.content.review import describe, trust_changes
 from registry.content.review.describe import describe_key
+from registry.content.schemas.fields import Line
 from registry.core.canonical_json import Json
 from registry.core.governance import Trust
 from registry.core.log import Log
@@ -18,7 +19,7 @@ from registry.server.auth.routes import TrustChangeIn
 from registry.server.auth.sessions import SessionUser
 from registry.server.context import Context
 from registry.server.http.pages import TheUser, page_router, render
-from registry.server.http.routing import Body, Line, TheContext
+from registry.server.http.routing import Body, TheContext
 from registry.server.log import vetoes
 from registry.server.review import services
 from registry.server.review.services import current_log

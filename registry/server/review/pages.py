@@ -7,13 +7,14 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 
 from registry.content.review.diff import DOCS_ONLY_LABEL
+from registry.content.schemas.fields import Digest
 from registry.core.canonical_json import Json, to_base64
 from registry.core.names import parse_reference
 from registry.core.statements import MAX_ITEMS, Item, Pair
 from registry.server.catalogue import services as catalogue_services
 from registry.server.catalogue.store import Version
 from registry.server.http.pages import TheUser, page_router, render
-from registry.server.http.routing import Body, Digest, TheContext
+from registry.server.http.routing import Body, TheContext
 from registry.server.review import files, services
 
 router = page_router()

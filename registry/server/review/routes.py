@@ -4,16 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from registry.content.schemas.fields import Digest, Name
 from registry.core.statements import Pair
-from registry.server.http.routing import (
-    Body,
-    Digest,
-    Name,
-    PairOut,
-    TheCaller,
-    TheContext,
-    api_router,
-)
+from registry.server.http.routing import Body, PairOut, TheCaller, TheContext, api_router
 from registry.server.review import evidence
 from registry.server.verdicts.routes import require_small_checks
 

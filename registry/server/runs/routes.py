@@ -14,15 +14,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from registry.asgi import HAS_ARRIVED, problem_for, read_body
 from registry.content.schemas import receipt
+from registry.content.schemas.fields import Digest, Line, Time
 from registry.content.schemas.trace import Trace
 from registry.core.times import format_time, parse_time
 from registry.errors import ConflictError, InputError, RegistryError
 from registry.server.auth.tokens import Caller, caller_of
 from registry.server.http.routing import (
     Body,
-    Digest,
     Limit,
-    Line,
     NameFilter,
     NumberCursor,
     Page,
@@ -30,7 +29,6 @@ from registry.server.http.routing import (
     TheCaller,
     TheContext,
     TheWorker,
-    Time,
     already_stored,
     api_router,
     page_of,
