@@ -58,18 +58,17 @@ class Change(NamedTuple):
 class _Undo(NamedTuple):
     """How to get a file's old text from the one that has `digest`.
 
-    `words` is None if there was no file. In it, a number stands for that word of the newer text.
+    `words` is None if there was no file. In it, a pair stands for a slice of the newer words.
     `filled` has the keys of what was empty, and stays when our entries go.
     """
 
     digest: str | None = None
-    words: list[int | str] | None = None
+    words: list[list[int] | str] | None = None
     filled: Sequence[list[str]] = ()
 
     @classmethod
     def of(cls, path: Path, before: str | None, after: str | None) -> "_Undo":
-        numbers = {word: number for number, word in enumerate(_words(after))}
-        words = None if before is None else [numbers.get(word, word) for word in _words(before)]
+        words = None if before is None else _as_slices(_words(before), _words(after))
         old, new = (SettingsFile(path, text).get() for text in (before, after))
         return cls(_digest(after), words, list(_filled(old, new, [])))
 
@@ -79,7 +78,7 @@ class _Undo(NamedTuple):
         if self.words is None:
             return None
         newer = _words(text)
-        return "".join(newer[each] if isinstance(each, int) else each for each in self.words)
+        return "".join(x if isinstance(x, str) else "".join(newer[x[0] : x[1]]) for x in self.words)
 
 
 class Setup:
@@ -295,7 +294,18 @@ def _digest(text: str | None) -> str | None:
 
 
 def _words(text: str | None) -> list[str]:
-    return re.findall(r"[\s,{}\[\]]|[^\s,{}\[\]]+", text or "")
+    return re.findall(r"[\s,{}\[\]]+|[^\s,{}\[\]]+", text or "")
+
+
+def _as_slices(words: list[str], newer: list[str]) -> list[list[int] | str]:
+    places = {word: place for place, word in enumerate(newer)}
+    pieces: list[list[int] | str] = [[0, 0]]
+    for word in words:
+        if isinstance(last := pieces[-1], list) and newer[last[1] : last[1] + 1] == [word]:
+            last[1] += 1
+        else:
+            pieces.append([places[word], places[word] + 1] if word in places else word)
+    return pieces
 
 
 def _filled(old: Any, new: Any, keys: list[str]) -> Iterator[list[str]]:
