@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,14 +21,9 @@ _SUGGESTIONS = {"help": "--help", "version": "--version", "list": "search", "ls"
 def run_command_line(argv: list[str]) -> int:
     """Run the command line, and return its exit code."""
     own_args = argv[: argv.index("--")] if "--" in argv else argv
-    return run_reporting_errors(lambda: _dispatch(argv, own_args), as_json="--json" in own_args)
-
-
-def run_reporting_errors(command: Callable[[], int], *, as_json: bool) -> int:
-    """Return a command's exit code, or that of whatever it raises."""
     _prepare_streams()
     try:
-        return _run_or_fail(command, as_json)
+        return _run_or_fail(argv, own_args)
     except KeyboardInterrupt as interrupt:
         return signals.exit_code(interrupt)
     except OSError as error:
@@ -49,16 +43,16 @@ def _prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
 
 
-def _run_or_fail(command: Callable[[], int], as_json: bool) -> int:
+def _run_or_fail(argv: list[str], own_args: list[str]) -> int:
     try:
-        return command()
+        return _dispatch(argv, own_args)
     except RegistryError as error:
         failure = error
     except BrokenPipeError:
         raise
     except OSError as error:
         failure = InputError(_describe_os_error(error), code="os_error")
-    code = output.fail(failure, as_json=as_json)
+    code = output.fail(failure, as_json="--json" in own_args)
     sys.stdout.flush()
     return code
 

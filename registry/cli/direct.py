@@ -1,24 +1,14 @@
-"""`registry run` on this machine. A run without options starts here, and never loads argparse."""
+"""`registry run` on this machine."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from registry.cli import output, signals
-from registry.cli.app import run_reporting_errors
+from registry.cli import output
 from registry.cli.context import connect
-from registry.cli.ending import exit_code_of
 from registry.content.schemas.receipt import Receipt
-from registry.core.names import Reference, parse_reference
-from registry.runner.process import Outcome, PassThrough, Streams
+from registry.core.names import Reference
+from registry.runner.process import Outcome, Streams
 from registry.runner.run import CheckOptions, run_step
-
-
-def run_plainly(ref: str, entry: str | None, args: Sequence[str]) -> int:
-    def command() -> int:
-        with signals.unwinding("run"):
-            return exit_code_of(run_directly(parse_reference(ref), entry, args, PassThrough())[0])
-
-    return run_reporting_errors(command, as_json=False)
 
 
 def run_directly(

@@ -28,7 +28,9 @@ def main(argv: "Sequence[str] | None" = None) -> int:
         _end_at_once_on_ctrl_c()
         if sys.argv[1:2] == ["hook"]:
             _end_hook_in_time(sys.argv[2:])
-    code = _run(list(sys.argv[1:] if argv is None else argv), is_fast)
+    from registry.cli.app import run_command_line
+
+    code = run_command_line(list(sys.argv[1:] if argv is None else argv))
     if is_fast:
         from contextlib import suppress
 
@@ -60,35 +62,3 @@ def _end_at_once_on_ctrl_c() -> None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _run(words: list[str], is_fast: bool) -> int:
-    address = os.environ.get("REGISTRY_RUNNER", "")
-    if is_fast and sys.stdin and sys.stdout and sys.stderr and (plain := _plain_run(words)):
-        if not address:
-            from registry.cli import direct
-
-            return direct.run_plainly(*plain)
-        if address.startswith("unix:"):
-            from registry.cli import remote
-
-            return remote.run_plainly(address, *plain)
-    from registry.cli.app import run_command_line
-
-    return run_command_line(words)
-
-
-def _plain_run(words: list[str]) -> tuple[str, str | None, list[str]] | None:
-    """Read `run REF [--entry NAME] [-- ARGS]`. All else takes the usual parser, which is slow."""
-    end = words.index("--") if "--" in words else len(words)
-    match words[:end]:
-        case ["run", ref]:
-            entry = None
-        case ["run", ref, "--entry", entry] | ["run", "--entry", entry, ref]:
-            pass
-        case ["run", ref, option] if option.startswith("--entry="):
-            entry = option.removeprefix("--entry=")
-        case _:
-            return None
-    is_plain = ref[:1].isalnum() and not ref.endswith("/") and not (entry or "").startswith("-")
-    return (ref, entry, words[end + 1 :]) if is_plain else None

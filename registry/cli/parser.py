@@ -3,6 +3,7 @@
 import argparse
 import importlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -81,8 +82,14 @@ class Parser(argparse.ArgumentParser):
     """Raises InputError on bad usage. Abbreviations are off, so a new option breaks no script."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options, allow_abbrev=False)
+        # Adding an argument makes a formatter, which imports shutil unless it is given a width.
+        unfitted = partial(argparse.HelpFormatter, width=80)
+        super().__init__(**options, allow_abbrev=False, formatter_class=unfitted)
         self.register("type", Path, _parse_path)
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         hint = f"See: {self.prog} --help"

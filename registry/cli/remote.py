@@ -8,18 +8,9 @@ from collections.abc import Callable
 
 from registry.cli import output
 from registry.cli.options import print_waiting
-from registry.errors import RegistryError
 from registry.runner.remote import frames
-from registry.runner.remote.call import Runner
 from registry.runner.remote.connection import Json, Streams
 from registry.runner.remote.peek import peek, peek_to_end
-
-_LIMITS = {
-    "memory_mb": "memory",
-    "processes": "processes",
-    "disk_mb": "the size of its folder",
-    "output_mb": "output",
-}
 
 
 class StandardStreams(Streams):
@@ -90,39 +81,3 @@ class StandardStreams(Streams):
         from registry.core.verdict import Decision
 
         print_waiting(Decision.from_json(verdict))
-
-
-def run_plainly(address: str, ref: str, entry: str | None, args: list[str]) -> int:
-    request = {"ref": ref, "entry": entry, "args": args}
-    try:
-        return exit_code_of(Runner(address).run(request, StandardStreams()))
-    except (RegistryError, OSError, KeyboardInterrupt) as error:
-        from registry.cli.app import run_reporting_errors
-
-        def fail(error: BaseException = error) -> int:
-            raise error
-
-        return run_reporting_errors(fail, as_json=False)
-
-
-def exit_code_of(answer: Json) -> int:
-    """Report how the run ended, unless all went well. A refusal is raised."""
-    if not answer["allowed"]:
-        from registry.client.verifier import DeniedError
-        from registry.core.verdict import Decision
-
-        raise DeniedError(Decision.from_json(answer))
-    name, lines = answer["name"], []
-    if answer["replayed"]:
-        lines.append(f"note: {name} has already run with this key. This is that result.")
-    if is_cut := answer["replayed"] and answer["truncated"]:
-        lines.append("error (too_large): Its output was too large to keep for a retry.")
-    if answer["timed_out"]:
-        lines.append(f"error (timed_out): {name} ran past its time limit, and was ended.")
-    if limit := answer["limit"]:
-        what = _LIMITS.get(limit, limit)
-        lines.append(f"error (over_limit): {name} passed the service's limit on {what}.")
-    lines += dict.fromkeys(f"error ({e['code']}): {e['detail']}" for e in answer["uncollected"])
-    output.print_err(*lines)
-    is_incomplete = limit or is_cut or answer["uncollected"]
-    return int(answer["exit_code"] or (RegistryError.exit_code if is_incomplete else 0))

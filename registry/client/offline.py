@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client import DEFAULT_MAX_AGE as DEFAULT_MAX_AGE
 from registry.client.connection import Request, Response
 from registry.client.files import write_atomically
 from registry.client.http import text_in

@@ -10,9 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from registry.client import outbox
+from registry.client import DEFAULT_MAX_AGE, outbox
 from registry.client.lockfile import Lock
-from registry.client.offline import DEFAULT_MAX_AGE
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, refusal_for
 from registry.content.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from registry.agents.hooks import folders
@@ -28,7 +29,7 @@ class Guards:
     def __init__(self, session: Session, event: Event, prefix: str, targets: list[str]) -> None:
         self._session, self._prefix = session, prefix
         self._listed = listed_names(session, prefix)
-        self._is_current = False
+        self._event, self._is_current = event, False
         strict = guarded_by(targets, prefix, Path(event.project), session.lock)
         self._strict = {os.path.normpath(each.folder): each.reference for each in strict}
         #: Every skill that the agent may have loaded.
@@ -40,18 +41,12 @@ class Guards:
             for folder, (pin, reference) in installs.items()
             if _pin_of(session) in (pin, "")
         }
-        checkouts = [*filter(None, map(folders.main_checkout, folders.lineage(event.project)))]
-        self._shadowed: dict[str, Reference] = {}
-        for folder in [*self.skills, *folders.skill_folders(event.agent, checkouts)]:
-            if reference := self._own_reference(folder):
-                for name in folders.names_of(folder):
-                    self._shadowed.setdefault(name, reference)
 
     def references(self, folder: str) -> list[Reference]:
         """Return what a folder may hold: several where names share their last part, or none."""
         if reference := self._own_reference(folder):
             return [reference]
-        return self.named([os.path.basename(folder), *sorted(folders.names_of(folder))])
+        return self.named([Path(folder).name, *sorted(folders.names_of(folder))])
 
     def named(self, labels: list[str]) -> list[Reference]:
         """Return what a skill that has one of these names may hold."""
@@ -74,6 +69,19 @@ class Guards:
             self._is_current = True
             with suppress(RegistryError):
                 self._listed = refresh_names(self._session, self._prefix)
+
+    @cached_property
+    def _shadowed(self) -> dict[str, Reference]:
+        """The names that rule 3 guards. Reading them loads YAML, which rules 1 and 2 do without."""
+        checkouts = [
+            *filter(None, map(folders.main_checkout, folders.lineage(self._event.project)))
+        ]
+        shadowed: dict[str, Reference] = {}
+        for folder in [*self.skills, *folders.skill_folders(self._event.agent, checkouts)]:
+            if reference := self._own_reference(folder):
+                for name in folders.names_of(folder):
+                    shadowed.setdefault(name, reference)
+        return shadowed
 
     def _own_reference(self, folder: str) -> Reference | None:
         return self._strict.get(folder) or self._installed.get(os.path.realpath(folder))

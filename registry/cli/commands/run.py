@@ -1,4 +1,7 @@
-"""The `check` and `run` commands. They must start quickly, so import nothing heavy here."""
+"""The `check` and `run` commands. They must start quickly.
+
+A run through a service verifies nothing here, so the client and the runner are imported late.
+"""
 
 import argparse
 import json
@@ -6,26 +9,24 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from registry.cli import output
-from registry.cli.context import connect
-from registry.cli.direct import run_directly
 from registry.cli.ending import exit_code_of
 from registry.cli.options import (
     add_check_options,
     add_json,
     check_options_of,
+    nearest_lock,
     read_reference,
     references_of,
 )
-from registry.client.settings import load_settings
-from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError
 from registry.runner.output_limit import OUTPUT_LIMIT
-from registry.runner.process import Captured, PassThrough
 from registry.runner.remote import RUNNER_VARIABLE
-from registry.runner.run import WaitTimedOutError, check_steps
+
+if TYPE_CHECKING:
+    from registry.core.verdict import Decision
 
 
 def configure_check(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +41,9 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
 
 
 def handle_check(args: argparse.Namespace) -> int:
+    from registry.cli.context import connect
+    from registry.runner.run import WaitTimedOutError, check_steps
+
     options = check_options_of(args)
     references = references_of(args, options.lock)
     try:
@@ -54,7 +58,7 @@ def handle_check(args: argparse.Namespace) -> int:
     return output.exit_code(verdicts)
 
 
-def _print_verdicts(args: argparse.Namespace, verdicts: list[Decision]) -> None:
+def _print_verdicts(args: argparse.Namespace, verdicts: list["Decision"]) -> None:
     output.print_err(*(line for v in verdicts if not v.allowed for line in output.verdict_lines(v)))
     items = [verdict.to_json() for verdict in verdicts]
     value = items[0] if len(args.refs) == 1 else {"allowed": all(verdicts), "verdicts": items}
@@ -104,6 +108,9 @@ def handle_run(args: argparse.Namespace) -> int:
 
 
 def _run_here(args: argparse.Namespace) -> tuple[dict[str, Any], bytes, bytes]:
+    from registry.cli.direct import run_directly
+    from registry.runner.process import Captured, PassThrough
+
     with _receipt_writer(args.receipt) as write:
         answer, outcome = run_directly(
             read_reference(args.refs[0]),
@@ -120,18 +127,20 @@ def _run_remotely(args: argparse.Namespace, address: str) -> tuple[dict[str, Any
     from registry.cli.remote import StandardStreams
     from registry.runner.remote.call import Runner, run_request
 
-    ref, options = str(read_reference(args.refs[0])), check_options_of(args)
     request = run_request(
-        ref,
+        str(read_reference(args.refs[0])),
         args.step_args,
         args.entry,
-        lock=options.lock,
-        offline=options.offline,
-        wait=options.wait,
+        lock=nearest_lock() if args.locked else None,
+        offline=args.offline or args.max_age is not None,
+        wait=args.wait,
         key=args.idempotency_key,
     )
     runner = Runner(address)
-    runner.token = None if runner.socket_path else load_settings().given_token
+    if not runner.socket_path:
+        from registry.client.settings import load_settings
+
+        runner.token = load_settings().given_token
     streams = StandardStreams(kept=args.json)
     with _receipt_writer(args.receipt) as write:
         try:

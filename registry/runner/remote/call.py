@@ -1,16 +1,16 @@
 """Asking a runner service for a run, by socket or HTTP. The CLI and `Client` both start here."""
 
 import binascii
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from registry.core.names import parse_reference
 from registry.errors import InputError
 from registry.runner.remote import RUNNER_VARIABLE, frames
 from registry.runner.remote.connection import Json, SocketConnection, Streams
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from pathlib import Path
-
     from registry.client.lockfile import Lock
 
 
@@ -37,9 +37,9 @@ class Runner:
         request: Json,
         streams: Streams,
         *,
-        send: "Sequence[str]" = (),
-        collect: "Sequence[str]" = (),
-        folder: "Path | None" = None,
+        send: Sequence[str] = (),
+        collect: Sequence[str] = (),
+        folder: Path | None = None,
     ) -> Json:
         """Return the service's answer: a verdict and a receipt, and if it ran, how it ended.
 
@@ -48,8 +48,6 @@ class Runner:
         request = request | {"encoding": "base64"}
         if not (send or collect):
             return self._run(request, streams)
-        from pathlib import Path
-
         from registry.runner.remote.collect import Transfer
 
         transfer = Transfer(folder or Path.cwd(), send, collect)
@@ -86,7 +84,7 @@ class Runner:
 
 def run_request(
     ref: str,
-    args: "Sequence[str]",
+    args: Sequence[str],
     entry: str | None,
     *,
     lock: "Lock | None",
@@ -96,8 +94,6 @@ def run_request(
     timeout: float | None = None,
 ) -> Json:
     """Return the request for a run. The service enforces what a lock file says of the name."""
-    from registry.core.names import parse_reference
-
     if offline:
         raise InputError(f"A runner service never runs offline, and {RUNNER_VARIABLE} is set.")
     request: Json = {"ref": ref, "args": args, "entry": entry, "idempotency_key": key}

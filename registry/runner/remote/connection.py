@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from registry.errors import RegistryError, UnreachableError, error_from
+from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.remote import RUNNER_VARIABLE, frames
 
 Json = dict[str, Any]
@@ -22,7 +23,7 @@ class Streams:
     #: A descriptor that must be readable before `read` is called, if any.
     source: int | None = None
 
-    def __init__(self, stdin: bytes = b"", limit: int = 2**20) -> None:
+    def __init__(self, stdin: bytes = b"", limit: int = OUTPUT_LIMIT) -> None:
         self._stdin, self.limit = stdin, limit
         self.stdout, self.stderr, self.truncated = bytearray(), bytearray(), False
         #: How much of the input has been read here, for the step.
