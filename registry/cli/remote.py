@@ -21,7 +21,8 @@ class StandardStreams(Streams):
     def __init__(self, *, kept: bool = False) -> None:
         super().__init__()
         self._is_kept = kept
-        #: How much is gone from the input. Where it can, this only looks until the step has read.
+        #: How much input has been consumed. Where possible, it is only peeked at until the step
+        #: reads.
         self._consumed = 0
         self._is_whole = False
 

@@ -32,7 +32,7 @@ _WATCHDOG = 'read -r root && read -r _ || exec "$@" "$root"'
 
 
 class PassThrough(NamedTuple):
-    """The command shares the runner's standard streams and terminal, and gets its signals."""
+    """The command shares this process's standard streams and terminal, and gets its signals."""
 
 
 class Captured(NamedTuple):
@@ -126,7 +126,7 @@ def launch(
     timeout: float | None = None,
     folder: Path | None = None,
 ) -> Outcome:
-    """Run a command to its end. If the runner dies first, it is killed and `folder` removed."""
+    """Run a command to its end. If this process dies first, it is killed and `folder` removed."""
     pause()
     began = time.monotonic()
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
@@ -183,7 +183,7 @@ def pause(seconds: float = 0) -> None:
 
 
 def forwarded_signals() -> list[signal.Signals]:
-    """Return the signals to forward, except those that the runner ignores, as under nohup."""
+    """Return the signals to forward, except those that this process ignores, as under nohup."""
     return [n for n in FORWARDED if signal.getsignal(n) not in (signal.SIG_IGN, None)]
 
 
@@ -213,7 +213,7 @@ class _Child:
                 pass_fds=self._command.descriptors,
                 # A service's own umask would make every file that is collected private.
                 umask=0o022 if isinstance(streams, Relayed) else -1,
-                # Staying in the runner's group keeps prompts, Ctrl-C, Ctrl-Z and pipelines working.
+                # Staying in our process group keeps prompts, Ctrl-C, Ctrl-Z and pipelines working.
                 start_new_session=not self._shares_terminal,
             )
         except (OSError, ValueError) as error:
