@@ -34,7 +34,7 @@ _SEPARATE_RUNNER = (
 )
 
 
-class Finding(NamedTuple):
+class DoctorFinding(NamedTuple):
     """`level` is `ok`, `warning` or `problem`."""
 
     check: str
@@ -44,7 +44,7 @@ class Finding(NamedTuple):
     next: str | None = None
 
 
-class Protection(NamedTuple):
+class ProtectionLevel(NamedTuple):
     """`level` is `same_user`, `out_of_reach` or `runner_service`. `gaps` says what is lacking."""
 
     level: str
@@ -52,7 +52,7 @@ class Protection(NamedTuple):
     gaps: list[str]
 
 
-def diagnose(session: Session) -> Iterator[Finding]:
+def diagnose(session: Session) -> Iterator[DoctorFinding]:
     """Yield a finding for each check that can be made."""
     settings = session.settings
     yield from transport_findings(settings)
@@ -70,44 +70,44 @@ def diagnose(session: Session) -> Iterator[Finding]:
     if status.get("restored"):
         detail = "The server was restored, and refuses everything until its head is confirmed."
         advice = "Run `registry log push` on each client, then `registry log confirm` as an admin."
-        yield Finding("restore", "problem", "restore_unconfirmed", detail, advice)
+        yield DoctorFinding("restore", "problem", "restore_unconfirmed", detail, advice)
     yield from _check_log(session, status, public_url, has_pin=pin.level == "ok")
 
 
-def transport_findings(settings: Settings) -> Iterator[Finding]:
+def transport_findings(settings: Settings) -> Iterator[DoctorFinding]:
     """Report a token that crosses a network unencrypted."""
     if finding := _plain_http("transport", settings.url, settings.token):
         yield finding
 
 
-def _plain_http(check: str, url: str, token: str | None) -> Finding | None:
+def _plain_http(check: str, url: str, token: str | None) -> DoctorFinding | None:
     if not (token and url.lower().startswith("http://")) or is_loopback(url):
         return None
     advice = "Put TLS in front of it and use its https:// address. Replace the token."
-    return Finding(
+    return DoctorFinding(
         check, "problem", "plain_http", f"The token is sent to {url} unencrypted.", advice
     )
 
 
-def address_problem(url: str, public_url: str) -> Finding | None:
+def address_problem(url: str, public_url: str) -> DoctorFinding | None:
     """Report a public URL that cannot work, without sending anything to it."""
     detail = passkey_problem(public_url)
     if is_loopback(public_url) and not is_loopback(url):
         detail = f"The server is at {url}, and its links lead to {public_url}."
     if detail is None:
         return None
-    return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
+    return DoctorFinding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
 
 
-def sandbox_finding(problem: str | None) -> Finding:
+def sandbox_finding(problem: str | None) -> DoctorFinding:
     """Report what keeps a sandbox from starting. Steps that declare none still run."""
     if problem is None:
         return _ok("sandbox", "bubblewrap starts one here.")
     detail = f"Steps that declare a sandbox are refused, because {problem}."
-    return Finding("sandbox", "warning", "no_sandbox", detail)
+    return DoctorFinding("sandbox", "warning", "no_sandbox", detail)
 
 
-def service_finding(runner: Runner) -> tuple[Finding, Protection | None]:
+def service_finding(runner: Runner) -> tuple[DoctorFinding, ProtectionLevel | None]:
     """Ask a runner service what it allows. Only a socket shows whose account it is under."""
     try:
         status = runner.status()
@@ -127,17 +127,17 @@ def service_finding(runner: Runner) -> tuple[Finding, Protection | None]:
         "A runner service under another account holds the secrets, and has checked that this user "
         "cannot reach its files. That binds an agent only if it has no sudo, and no copy of them."
     )
-    return finding, Protection("runner_service", detail, [])
+    return finding, ProtectionLevel("runner_service", detail, [])
 
 
-def own_protection() -> Protection:
+def own_protection() -> ProtectionLevel:
     """Return the protection level of this installation, for the current user."""
     account = Account(os.geteuid(), {os.getegid(), *os.getgroups()})
     installed = [Path(registry.__file__).parent, Path(sys.executable)]
     return protection(account, client_settings.SYSTEM_PINS, installed)
 
 
-def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Protection:
+def protection(account: Account, pins: Path, installed: Sequence[Path]) -> ProtectionLevel:
     """Return the level, by whether an account can change the system's pins or the client."""
     gaps = [] if os.access(pins, os.F_OK) else [f"There is no {pins}, so this user sets the pin."]
     for path in installed if gaps else [pins, *installed]:
@@ -148,16 +148,16 @@ def protection(account: Account, pins: Path, installed: Sequence[Path]) -> Prote
             "An agent that runs as this user is kept from running unapproved content by mistake, "
             "but could change the client or its pin."
         )
-        return Protection("same_user", f"{detail} {_SEPARATE_RUNNER}", gaps)
+        return ProtectionLevel("same_user", f"{detail} {_SEPARATE_RUNNER}", gaps)
     detail = (
         "File permissions keep this user from changing the client or its pin. That binds an agent "
         "only if it has no sudo, cannot set the client's environment, and has no other way to run "
         "scripts."
     )
-    return Protection("out_of_reach", f"{detail} {_SEPARATE_RUNNER}", [])
+    return ProtectionLevel("out_of_reach", f"{detail} {_SEPARATE_RUNNER}", [])
 
 
-def _check_pages(public_url: str) -> Finding:
+def _check_pages(public_url: str) -> DoctorFinding:
     try:
         with closing(HttpApi(public_url, None, HttpTransport(public_url))) as anonymous:
             Endpoints(anonymous).healthz()
@@ -166,36 +166,38 @@ def _check_pages(public_url: str) -> Finding:
             except RegistryError as error:
                 detail = f"{public_url} answers, and does not serve its pages. {error.message}"
                 advice = "Have the proxy pass on every path, and the Host header unchanged."
-                return Finding("public_url", "problem", "wrong_proxy", detail, advice)
+                return DoctorFinding("public_url", "problem", "wrong_proxy", detail, advice)
     except RegistryError as error:
         detail = f"Links lead to {public_url}. {error.message}"
-        return Finding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
+        return DoctorFinding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
     return _ok("public_url", f"A registry serves its pages at {public_url}.")
 
 
-def _check_pin(settings: Settings) -> Finding:
+def _check_pin(settings: Settings) -> DoctorFinding:
     try:
         return _ok("pin", settings.pin())
     except RegistryError as error:
         return _failed("pin", error)
 
 
-def _check_clock(skew: float) -> Finding:
+def _check_clock(skew: float) -> DoctorFinding:
     if abs(skew) <= MINUTE:
         return _ok("clock", "This clock is within a minute of the server's.")
     way = "ahead of" if skew > 0 else "behind"
     detail = f"This clock is {abs(skew):.0f} seconds {way} the server's."
     level = "problem" if abs(skew) > CLOCK_TOLERANCE else "warning"
     advice = "Correct whichever is wrong: approvals start and expire by these clocks."
-    return Finding("clock", level, "clock_skew", detail, advice)
+    return DoctorFinding("clock", level, "clock_skew", detail, advice)
 
 
 def _check_log(
     session: Session, status: dict[str, Any], public_url: str, *, has_pin: bool
-) -> Iterator[Finding]:
+) -> Iterator[DoctorFinding]:
     if status.get("head") is None:
         advice = "Open the set-up link, or run `registry init`."
-        yield Finding("log", "problem", "not_initialised", "There is no approver yet.", advice)
+        yield DoctorFinding(
+            "log", "problem", "not_initialised", "There is no approver yet.", advice
+        )
     elif has_pin:
         try:
             log = session.log()
@@ -208,25 +210,25 @@ def _check_log(
         if origins and public_url not in origins:
             detail = f"Passkeys are enrolled at {', '.join(sorted(origins))}, none at {public_url}."
             advice = f"Enrol one there if the registry has moved. If not: {_SET_PUBLIC_URL}"
-            yield Finding("passkeys", "warning", "no_passkey", detail, advice)
+            yield DoctorFinding("passkeys", "warning", "no_passkey", detail, advice)
 
 
-def _check_keys(trust: Trust) -> Finding:
+def _check_keys(trust: Trust) -> DoctorFinding:
     if lost := trust.unreachable_quorums():
         detail = f"Too few people have keys for {' and '.join(lost)}."
         advice = "Enrol another key. If the governors cannot, only `registry reset-trust` is left."
-        return Finding("keys", "problem", "quorum_unreachable", detail, advice)
+        return DoctorFinding("keys", "problem", "quorum_unreachable", detail, advice)
     if lone := trust.indispensable_keys():
         named = " or ".join(f"{each.person}'s key {short(each.key.id)}" for each in lone)
         detail = f"Losing {named} would leave too few people to sign. There is no recovery code."
         advice = "Add a second key, or another person: registry approver --help"
-        return Finding("keys", "warning", "lone_key", detail, advice)
+        return DoctorFinding("keys", "warning", "lone_key", detail, advice)
     return _ok("keys", "Every quorum survives the loss of any one key.")
 
 
-def _ok(check: str, detail: str) -> Finding:
-    return Finding(check, "ok", "ok", detail)
+def _ok(check: str, detail: str) -> DoctorFinding:
+    return DoctorFinding(check, "ok", "ok", detail)
 
 
-def _failed(check: str, error: RegistryError) -> Finding:
-    return Finding(check, "problem", error.code, error.message, error.hint)
+def _failed(check: str, error: RegistryError) -> DoctorFinding:
+    return DoctorFinding(check, "problem", error.code, error.message, error.hint)

@@ -47,7 +47,7 @@ class _Branch(NamedTuple):
         return [Statement.decode(entry.data) for entry in self.entries[after:]]
 
 
-class _Refusal(NamedTuple):
+class _LostRefusal(NamedTuple):
     signer: Signer
     body: Refuse
     time: float
@@ -185,7 +185,7 @@ def _how_removed(removed: Enrolled, shared: int) -> str:
     return f"{removed.person}'s key {short(removed.key.id)} ({how})"
 
 
-def _repeat(statement: Statement, server: Log, shared: int) -> _Refusal | None:
+def _repeat(statement: Statement, server: Log, shared: int) -> _LostRefusal | None:
     """A repeat keeps its author, time and note, so other runners of the branch recognise it."""
     body = statement.body
     if not isinstance(body, Refuse):
@@ -199,7 +199,7 @@ def _repeat(statement: Statement, server: Log, shared: int) -> _Refusal | None:
     items = tuple(pair for pair in body.items if not is_repeated(pair))
     proposals = tuple(each for each in body.proposals if each in server.trust.proposals)
     remaining = body._replace(items=items, proposals=proposals)
-    return _Refusal(statement.signer, remaining, statement.time) if items or proposals else None
+    return _LostRefusal(statement.signer, remaining, statement.time) if items or proposals else None
 
 
 def _superseded(own: Log, server: Log, shared: int) -> list[Pair]:
@@ -215,13 +215,13 @@ def _superseded(own: Log, server: Log, shared: int) -> list[Pair]:
     ]
 
 
-def _rejections(caller: str, pairs: list[Pair]) -> Iterator[_Refusal]:
+def _rejections(caller: str, pairs: list[Pair]) -> Iterator[_LostRefusal]:
     for start in range(0, len(pairs), MAX_ITEMS):
         body = Refuse("rejected", _SUPERSEDED, tuple(pairs[start : start + MAX_ITEMS]))
-        yield _Refusal(Signer(caller, None), body, time.time())
+        yield _LostRefusal(Signer(caller, None), body, time.time())
 
 
-def _append(session: Session, log: Log, refusals: list[_Refusal]) -> _Branch:
+def _append(session: Session, log: Log, refusals: list[_LostRefusal]) -> _Branch:
     """Push them as entries, since the server may never have seen the content that they name."""
     entries = []
     for refusal in refusals:

@@ -10,25 +10,25 @@ from registry.runner.remote.connection import Json
 from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
+    FileContent,
     FileReader,
-    Item,
     inner_path,
     is_within,
     put,
     set_mode,
     uncollected,
 )
-from registry.service.request import Request
+from registry.service.request import RunRequest
 from registry.service.secrets import Secrets
 
 
 class StepFolder:
     """`path` is where its files are, which can differ once the step has run."""
 
-    def __init__(self, path: Path, request: Request) -> None:
+    def __init__(self, path: Path, request: RunRequest) -> None:
         self.path, self._request = path, request
         #: The files that came from the caller, and the empty placeholders for declared outputs.
-        self._given: dict[str, Item] = {}
+        self._given: dict[str, FileContent] = {}
         self._placeholders: set[str] = set()
 
     def fill(self, declared: Collection[str], is_inert: Callable[[str], bool] | None) -> None:
@@ -37,18 +37,18 @@ class StepFolder:
         `is_inert` is given for a step with secrets. Such a step gets no executable file, and beyond
         `files` it gets only the paths for which `is_inert` is true.
         """
-        request, made = self._request, dict[str, Item]()
+        request, made = self._request, dict[str, FileContent]()
         contents = {**request.existing, **request.files}
 
         def add(path: str, data: bytes | None) -> None:
             for parent in (each.as_posix() for each in Path(path).parents[-2::-1]):
-                if not made.setdefault(parent, Item(PLAIN_FOLDER)).is_folder:
+                if not made.setdefault(parent, FileContent(PLAIN_FOLDER)).is_folder:
                     raise InputError(f"{parent!r} is sent as a file.", code="bad_path")
             plain = PLAIN_FOLDER if data is None else PLAIN_FILE
             allowed = 0o666 if is_inert and data is not None else 0o777
             # The owner always gets read access, since the service must be able to read it back.
             mode = plain & ~0o277 | request.modes.get(path, plain) & allowed
-            made.setdefault(path, Item(mode, data or b""))
+            made.setdefault(path, FileContent(mode, data or b""))
 
         for path in sorted({*contents, *request.modes} - {"."}):
             if path in request.files or is_inert is None or is_inert(path):
@@ -94,7 +94,9 @@ class StepFolder:
         left = (uncollected(path, error) for path, error in errors.items())
         return answer | {"uncollected": [{k: masked(v) for k, v in each.items()} for each in left]}
 
-    def _read(self, paths: Collection[str]) -> tuple[dict[str, Item], dict[str, RegistryError]]:
+    def _read(
+        self, paths: Collection[str]
+    ) -> tuple[dict[str, FileContent], dict[str, RegistryError]]:
         reader = FileReader(self.path, self._given)
         for path in paths:
             reader.read(path)
@@ -111,14 +113,19 @@ class StepFolder:
         return path in self._placeholders and (self.path / path).lstat().st_mtime == 0
 
     def _changed(
-        self, roots: Collection[str], after: dict[str, Item], errors: dict[str, RegistryError]
+        self,
+        roots: Collection[str],
+        after: dict[str, FileContent],
+        errors: dict[str, RegistryError],
     ) -> Iterator[str]:
         for path in sorted({*after, *self._given}):
             is_known = is_within(path, roots) and not is_within(path, errors)
             if is_known and after.get(path) != self._given.get(path):
                 yield path
 
-    def _moved_out(self, changed: list[str], after: dict[str, Item]) -> dict[str, RegistryError]:
+    def _moved_out(
+        self, changed: list[str], after: dict[str, FileContent]
+    ) -> dict[str, RegistryError]:
         """Return an error if the step removed a collected file and wrote one that is not collected.
 
         That may be a rename, and applying only the removal would lose the caller's data.

@@ -14,7 +14,7 @@ from registry.runner.program import Confinement, Program
 from registry.runner.remote.transfer import is_within
 from registry.service.config import BASE_VARIABLES, Allow, Config, not_allowed
 from registry.service.exposure import callers_of, require_private
-from registry.service.request import Request
+from registry.service.request import RunRequest
 from registry.service.secrets import read_secret
 
 #: What Git, Python, Node, make and their like load from the current folder without being asked.
@@ -26,7 +26,7 @@ _LOADED_UNASKED = re.compile(
 
 
 def grant(
-    config: Config, rule: Allow, program: Program, request: Request, scratch: Path
+    config: Config, rule: Allow, program: Program, request: RunRequest, scratch: Path
 ) -> tuple[Program, dict[str, str]]:
     """Return the program as the service confines it, and its variables, or refuse."""
     # 1. Secrets: those that the step itself names, all of which the rule must grant. Secrets

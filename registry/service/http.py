@@ -25,13 +25,13 @@ from registry.runner.remote import frames
 from registry.runner.remote.connection import Json
 from registry.service.answer import json_pieces, json_size
 from registry.service.config import TOKEN_PREFIX
-from registry.service.queue import Place
+from registry.service.queue import QueuePlace
 from registry.service.relay import Channel
-from registry.service.request import Request, parse_request
+from registry.service.request import RunRequest, parse_request
 from registry.service.runs import Service, logger, service_failed
 
 #: Runs a request for the caller of one HTTP request. MCP's tools find it in the scope's state.
-Execute = Callable[[Request], Awaitable[Json]]
+Execute = Callable[[RunRequest], Awaitable[Json]]
 _REFUSAL_STATUS = {"not_allowed": 403, "unknown": 404, "unreachable": 503}
 
 
@@ -53,7 +53,7 @@ def create_app(service: Service, mcp: Starlette | None) -> ASGIApp:
     app.add_route("/v1/execute", execute, methods=["POST"])
     for kind in (RegistryError, HTTPException):
         app.add_exception_handler(kind, lambda _, error: problem_for(error))
-    return _Admission(app, service)
+    return _CallerAdmission(app, service)
 
 
 class _AnswerResponse(Response):
@@ -89,7 +89,7 @@ class _TokenChannel(Channel):
         self.caller()
 
 
-class _Admission:
+class _CallerAdmission:
     """Identifies the caller and takes a place in the queue, before it reads any body."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
@@ -126,7 +126,7 @@ class _Admission:
             raise UnauthorizedError("This needs a registry token: `Authorization: Bearer TOKEN`.")
         return _TokenChannel(Endpoints(HttpApi(self._service.settings.url, token, self._transport)))
 
-    def _counted(self, receive: Receive, place: Place) -> Receive:
+    def _counted(self, receive: Receive, place: QueuePlace) -> Receive:
         async def counted() -> Message:
             message = await receive()
             self._service.queue.count_bytes(place, len(message.get("body", b"")))
@@ -134,8 +134,8 @@ class _Admission:
 
         return counted
 
-    def _execute(self, place: Place, channel: Channel) -> Execute:
-        def run(request: Request) -> Json:
+    def _execute(self, place: QueuePlace, channel: Channel) -> Execute:
+        def run(request: RunRequest) -> Json:
             try:
                 with cancelled_by(place.cancellation):
                     return self._service.run(place, request, channel)

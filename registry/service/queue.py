@@ -14,7 +14,7 @@ from registry.runner.remote.frames import MAX_REQUEST_BYTES
 _POLL_SECONDS = 0.05
 
 
-class Place:
+class QueuePlace:
     """A request's place in the queue, held from before it is read until its answer is sent."""
 
     def __init__(self, caller: str, cancellation: threading.Event) -> None:
@@ -35,21 +35,21 @@ class RunQueue:
         self._share = max(runs - 1, 1) if callers > 1 else runs
         self.capacity = 2 * self._limit * callers
         self._changed = threading.Condition()
-        self._places: set[Place] = set()
-        self._line: list[Place] = []
+        self._places: set[QueuePlace] = set()
+        self._line: list[QueuePlace] = []
         self._is_closed = False
 
-    def join(self, caller: str, cancellation: threading.Event) -> Place:
+    def join(self, caller: str, cancellation: threading.Event) -> QueuePlace:
         """Take a place, or raise `busy` at once. The event is set if the service must stop."""
         with self._changed:
             if self._is_closed:
                 raise busy("The runner service is stopping.")
             if sum(not each.awaits_approval for each in self._of(caller)) >= self._limit:
                 raise busy(f"{caller} has its limit of {self._limit} requests in progress.")
-            self._places.add(place := Place(caller, cancellation))
+            self._places.add(place := QueuePlace(caller, cancellation))
             return place
 
-    def count_bytes(self, place: Place, size: int) -> None:
+    def count_bytes(self, place: QueuePlace, size: int) -> None:
         """Count a part of a request as it arrives, since it stays in memory while it waits."""
         with self._changed:
             limit = self._runs * MAX_REQUEST_BYTES
@@ -59,7 +59,7 @@ class RunQueue:
                 place.size = 0
                 raise busy(f"The requests of {place.caller} hold its limit of {limit >> 20} MiB.")
 
-    def set_aside(self, place: Place) -> None:
+    def set_aside(self, place: QueuePlace) -> None:
         """Mark a request as waiting for an approval.
 
         Those have their own limit, and block no run.
@@ -70,7 +70,7 @@ class RunQueue:
                 raise busy(f"{self._limit} requests of {place.caller} already wait for approvals.")
             place.awaits_approval = True
 
-    def take_turn(self, place: Place) -> None:
+    def take_turn(self, place: QueuePlace) -> None:
         """Wait for a turn, unless this thread's work is cancelled first.
 
         The turn lasts until the answer is sent, so unread answers cannot pile up in memory.
@@ -82,7 +82,7 @@ class RunQueue:
         while not place.turn.wait(_POLL_SECONDS):
             pause()
 
-    def leave(self, place: Place) -> None:
+    def leave(self, place: QueuePlace) -> None:
         with self._changed:
             self._places.remove(place)
             self._call_next()
@@ -97,7 +97,7 @@ class RunQueue:
                 place.cancellation.set()
             self._changed.wait_for(lambda: not self._places, seconds)
 
-    def _of(self, caller: str) -> list[Place]:
+    def _of(self, caller: str) -> list[QueuePlace]:
         return [place for place in self._places if place.caller == caller]
 
     def _call_next(self) -> None:

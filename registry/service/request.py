@@ -20,7 +20,7 @@ _MAX_KEY_LENGTH = 200
 _MAX_VALUES = 1_000_000
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     """A caller's request to run a step.
 
     `encoding` is how `stdin`, files and output are written in JSON: `text` or `base64`.
@@ -64,7 +64,7 @@ class Request(NamedTuple):
             return {name: data.decode(errors="replace"), f"{name}_base64": exact}
 
 
-def parse_request(data: bytes, idempotency_key: str | None = None) -> Request:
+def parse_request(data: bytes, idempotency_key: str | None = None) -> RunRequest:
     """Read a request's body. `idempotency_key` is that of a header, if there is one."""
     if sum(map(data.count, (b",", b"[", b"{"))) > _MAX_VALUES:
         raise TooLargeError(f"{_SOURCE} holds too many values.", hint="Send large input as base64.")
@@ -76,12 +76,12 @@ def parse_request(data: bytes, idempotency_key: str | None = None) -> Request:
     return read_request(document)
 
 
-def read_request(document: object) -> Request:
+def read_request(document: object) -> RunRequest:
     """Check a request's fields. Null stands for a field that is left out."""
     if isinstance(document, dict):
         document = {key: value for key, value in document.items() if value is not None}
     instead = {"name": "ref", "arguments": "args", "input": "stdin", "send": "files"}
-    top = Table(document, _SOURCE).only(*Request._fields, instead=instead)
+    top = Table(document, _SOURCE).only(*RunRequest._fields, instead=instead)
     encoding, key = top.text("encoding", "text"), top.text("idempotency_key", None)
     if encoding not in ("text", "base64"):
         raise top.error("encoding", 'must be "text" or "base64"')
@@ -101,7 +101,7 @@ def read_request(document: object) -> Request:
     if len(top.texts("collect")) > MAX_FILES:
         raise top.error("collect", f"lists over {MAX_FILES:,} paths")
     reference = parse_reference(top.text("ref"))
-    return Request(
+    return RunRequest(
         ref=reference,
         args=top.texts("args"),
         entry=top.text("entry", None),

@@ -26,9 +26,9 @@ from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX,
 from registry.service.folder import StepFolder
 from registry.service.grant import grant, risk_of
 from registry.service.keys import MAX_RESULT_BYTES, KeyStore, key_reused
-from registry.service.queue import Place, RunQueue
+from registry.service.queue import QueuePlace, RunQueue
 from registry.service.relay import Channel, Relay
-from registry.service.request import Request
+from registry.service.request import RunRequest
 from registry.service.secrets import Secrets
 
 _REFUSED_TOKEN = "The registry refuses the runner service's own token."
@@ -71,7 +71,7 @@ class Service:
         own = {"version": version("script-registry"), "limits": self.config.limits._asdict()}
         return {"caller": caller, "rules": rules} | own
 
-    def run(self, place: Place, request: Request, channel: Channel) -> Json:
+    def run(self, place: QueuePlace, request: RunRequest, channel: Channel) -> Json:
         """Return the answer to a request that holds a place in the queue.
 
         A refusal is an answer, without an `exit_code`. Any other error is raised.
@@ -93,13 +93,13 @@ class Service:
         finally:
             self._keys.release(key, has_started=relay.has_started)
 
-    def _relay(self, request: Request, channel: Channel) -> Relay:
+    def _relay(self, request: RunRequest, channel: Channel) -> Relay:
         # Output that is streamed is kept only to answer a retry, and then only if it fits.
         for_retry = MAX_RESULT_BYTES if request.idempotency_key else 0
         keep = for_retry if channel.is_streaming else sys.maxsize
         return Relay(channel, self.config.limits, request.stdin, keep)
 
-    def _run(self, place: Place, request: Request, channel: Channel, relay: Relay) -> Json:
+    def _run(self, place: QueuePlace, request: RunRequest, channel: Channel, relay: Relay) -> Json:
         def on_wait(verdict: Decision) -> None:
             self.queue.set_aside(place)
             channel.send(frames.WAITING, json.dumps(verdict.to_json()).encode())
@@ -149,8 +149,8 @@ class _ServiceHost:
     def __init__(
         self,
         service: Service,
-        place: Place,
-        request: Request,
+        place: QueuePlace,
+        request: RunRequest,
         relay: Relay,
         files: StepFolder,
         confirm: Callable[[], None],
@@ -179,7 +179,7 @@ class _ServiceHost:
         return confined, env
 
 
-def _answer(done: StepRun, request: Request, relay: Relay, files: StepFolder) -> Json:
+def _answer(done: StepRun, request: RunRequest, relay: Relay, files: StepFolder) -> Json:
     receipt = {"receipt": done.receipt.to_json()}
     if isinstance(done.error, DeniedError) and done.error.code == UnauthorizedError.code:
         raise _bad_token(_REFUSED_TOKEN, receipt)

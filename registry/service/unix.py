@@ -16,7 +16,7 @@ from registry.errors import InputError, RegistryError
 from registry.runner.process import Cancelled, cancelled_by, pause
 from registry.runner.remote import frames
 from registry.runner.remote.connection import Json, problem_of
-from registry.service.queue import Place
+from registry.service.queue import QueuePlace
 from registry.service.relay import Channel
 from registry.service.request import parse_request
 from registry.service.runs import Service, service_failed
@@ -65,7 +65,7 @@ def accept_callers(service: Service, listener: socket.socket) -> None:
             threading.Thread(target=_serve, args=(service, place, channel), daemon=True).start()
 
 
-def _serve(service: Service, place: Place, channel: "_SocketChannel") -> None:
+def _serve(service: Service, place: QueuePlace, channel: "_SocketChannel") -> None:
     try:
         with cancelled_by(channel.cancellation):
             kind, answer = _answer(service, place, channel)
@@ -77,7 +77,7 @@ def _serve(service: Service, place: Place, channel: "_SocketChannel") -> None:
         channel.close()
 
 
-def _answer(service: Service, place: Place, channel: "_SocketChannel") -> tuple[bytes, Json]:
+def _answer(service: Service, place: QueuePlace, channel: "_SocketChannel") -> tuple[bytes, Json]:
     try:
         kind, body = channel.first_frame(partial(service.queue.count_bytes, place))
         if kind == frames.STATUS:

@@ -14,7 +14,7 @@ from registry.client.settings_file import SettingsFile
 from registry.core.times import format_time
 from registry.errors import RegistryError
 from registry.home import Home
-from registry.sdk.doctor import Finding
+from registry.sdk.doctor import DoctorFinding
 
 #: Ways to disable a hook that leave no trace in any file that `doctor` can read.
 _OFF_SWITCHES = {
@@ -39,18 +39,20 @@ def off_switches(agent: str, scope: str) -> str:
     return f"It can be switched off by {_OFF_SWITCHES[agent]}{limits}."
 
 
-def agent_findings(home: Home, folder: Path) -> Iterator[Finding]:
+def agent_findings(home: Home, folder: Path) -> Iterator[DoctorFinding]:
     """Yield findings for each agent that has the hook, or settings in which it could."""
     for agent in AGENTS:
         try:
             yield from findings_of(agent, home, folder)
         except RegistryError as error:
-            yield Finding(agent, "problem", error.code, error.message, error.hint)
+            yield DoctorFinding(agent, "problem", error.code, error.message, error.hint)
         except OSError as error:
-            yield Finding(agent, "warning", "os_error", f"{error.filename}: {error.strerror}.")
+            yield DoctorFinding(
+                agent, "warning", "os_error", f"{error.filename}: {error.strerror}."
+            )
 
 
-def findings_of(agent: str, home: Home, folder: Path) -> list[Finding]:
+def findings_of(agent: str, home: Home, folder: Path) -> list[DoctorFinding]:
     found = _set_up_in(agent, folder)
     if not found:
         if not Path(folders.user_folder(agent)).is_dir():
@@ -58,7 +60,7 @@ def findings_of(agent: str, home: Home, folder: Path) -> list[Finding]:
         detail = (
             f"{AGENTS[agent]} has no hook from `registry setup`, so it may use an edited skill."
         )
-        return [Finding(agent, "warning", "no_hook", detail, f"Run: registry setup {agent}")]
+        return [DoctorFinding(agent, "warning", "no_hook", detail, f"Run: registry setup {agent}")]
     causes = [list(_problems(agent, scope, file, folder)) for scope, file in found]
     if all(causes):
         return [each for problems in causes for each in problems]
@@ -66,10 +68,10 @@ def findings_of(agent: str, home: Home, folder: Path) -> list[Finding]:
     detail = f"The hook in {file.path} blocks a probe."
     if fired := sessions.last_fired(home, agent):
         detail += f" {AGENTS[agent]} last called it at {format_time(fired[0])}, in {fired[1]}."
-        return [Finding(agent, "ok", "ok", f"{detail} {off_switches(agent, scope)}")]
+        return [DoctorFinding(agent, "ok", "ok", f"{detail} {off_switches(agent, scope)}")]
     detail += f" {AGENTS[agent]} itself has not called it yet. {off_switches(agent, scope)}"
     advice = f"Start {AGENTS[agent]} and ask it to run `{PROBE}`, which must be blocked."
-    return [Finding(agent, "warning", "hook_not_seen", detail, advice)]
+    return [DoctorFinding(agent, "warning", "hook_not_seen", detail, advice)]
 
 
 def _set_up_in(agent: str, folder: Path) -> list[tuple[str, SettingsFile]]:
@@ -83,23 +85,25 @@ def _set_up_in(agent: str, folder: Path) -> list[tuple[str, SettingsFile]]:
     return [(scope, file) for scope, file in files if any(entries.own_hooks(file, agent))]
 
 
-def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Iterator[Finding]:
+def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Iterator[DoctorFinding]:
     again = f"Run: registry setup {agent} --scope {scope}, with your options."
     words = next(entries.own_hooks(file, agent)).words
     for event, group in entries.hook_groups(agent, words, file).items():
         if group not in file.items("hooks", event):
             detail = f"The {event} hook in {file.path} is missing or was changed."
-            yield Finding(agent, "problem", "hook_changed", detail, again)
+            yield DoctorFinding(agent, "problem", "hook_changed", detail, again)
     # Anyone may have written a project's settings, so never start a program that they name.
     if scope == "project" and words[:3] != ["registry", "hook", agent]:
         detail = f"{file.path} calls {words[0]}, which was not tried."
-        yield Finding(agent, "problem", "hook_changed", detail, again)
+        yield DoctorFinding(agent, "problem", "hook_changed", detail, again)
     elif failure := _probe(agent, words, folder):
         detail = f"The hook in {file.path} fails, which blocks every command: {failure}"
-        yield Finding(agent, "problem", "hook_broken", detail, again)
+        yield DoctorFinding(agent, "problem", "hook_broken", detail, again)
     switches = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini}[agent]
     for cause, advice in switches(scope, file, folder):
-        yield Finding(agent, "problem", "hook_off", f"The hook does not fire: {cause}.", advice)
+        yield DoctorFinding(
+            agent, "problem", "hook_off", f"The hook does not fire: {cause}.", advice
+        )
 
 
 def _probe(agent: str, words: list[str], folder: Path) -> str | None:

@@ -81,9 +81,8 @@ def _require_steps_usable(context: RunContext, arm: Arm, harness: Harness) -> No
             why = text_at(verdict, "detail") or stderr_tail(outcome)
             message = f"The arm {arm.name} cannot use {text_at(verdict, 'name') or 'its steps'}."
             hint = "An agent's steps get its variables, and see only what it sees."
-            if harness.view and "bubblewrap cannot start" in why:
-                why = "Its own sandbox cannot start inside the benchmark's."
-                hint = "Run the benchmark as a user other than root, or with sandbox = false."
+            if harness.view:
+                hint += " Root cannot nest sandboxes: run as another user, or with sandbox = false."
             raise RegistryError(f"{message} {why}", code="shakeout_failed", hint=hint)
 
 

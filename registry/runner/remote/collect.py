@@ -22,8 +22,8 @@ from registry.runner.remote.connection import Json
 from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
+    FileContent,
     FileReader,
-    Item,
     inner_path,
     is_within,
     opened,
@@ -45,10 +45,10 @@ _RUN_UNASKED = {
 _IGNORED_IN_NAMES = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]*(:.*)?$")
 
 
-class _Change(NamedTuple):
+class _PathChange(NamedTuple):
     """What the step did to one path. It had `old_mode` and `old_digest`, if it was there."""
 
-    new: Item | None
+    new: FileContent | None
     old_mode: int | None = None
     old_digest: str | None = None
 
@@ -96,29 +96,29 @@ class Transfer:
             left += [uncollected(path, error) for path in self._wanted]
             answer["files"] = {}
 
-    def _changes_in(self, answer: Json) -> dict[str, _Change]:
+    def _changes_in(self, answer: Json) -> dict[str, _PathChange]:
         files = {path: base64.b64decode(text) for path, text in answer["files"].items()}
         changes = {}
         for path, each in answer.get("changes", {}).items():
-            new = each["mode"] and Item(each["mode"], files.get(path, b""))
+            new = each["mode"] and FileContent(each["mode"], files.get(path, b""))
             # `git status` rewrites the index with the dates of the step's copies.
             old = self._items.get(path) if f"/{path}".endswith("/.git/index") else None
             if not (old and new and _staged(old.data) == _staged(new.data)):
-                changes[path] = _Change(new, each["old_mode"], each["old_digest"])
+                changes[path] = _PathChange(new, each["old_mode"], each["old_digest"])
         # A result stored by 0.2 has only `files`. Its idempotency key shows that what was sent is
         # unchanged.
         for path in () if "changes" in answer else files:
             if (sent := self._sent.get(path)) is None:
-                changes[path] = _Change(Item(PLAIN_FILE, files[path]))
+                changes[path] = _PathChange(FileContent(PLAIN_FILE, files[path]))
             elif sent.data != files[path]:
                 new = sent._replace(data=files[path])
-                changes[path] = _Change(new, sent.mode, digest_of(sent.data))
+                changes[path] = _PathChange(new, sent.mode, digest_of(sent.data))
         for path in changes:
             if path != inner_path(path) or not is_within(path, self._wanted):
                 raise RegistryError(f"The service sent {path!r}, which was not asked for.")
         return dict(sorted(changes.items()))
 
-    def _require_safe(self, path: str, change: _Change, is_whole: bool) -> None:
+    def _require_safe(self, path: str, change: _PathChange, is_whole: bool) -> None:
         real = self._folder.resolve() / path
         if _plain_names(path) & _REPOSITORIES or any(map(_is_git_folder, real.parents)):
             message = f"The step changed {path!r}, which is a repository's own."
@@ -133,7 +133,9 @@ class Transfer:
             message = f"The step changed {path!r}, and only a part of its work came back."
             raise RegistryError(message, code="incomplete")
 
-    def _seen(self, path: str, changes: Mapping[str, _Change], is_replay: bool) -> Item | None:
+    def _seen(
+        self, path: str, changes: Mapping[str, _PathChange], is_replay: bool
+    ) -> FileContent | None:
         """Return what is at a path, which must be what the step started from."""
         new, old_mode, old_digest = changes[path]
         try:
@@ -160,11 +162,13 @@ class Transfer:
             raise FileChangedError(f"{message} Send it, or move it away.")
         raise FileChangedError(f"{path!r} has changed since the step got it.")
 
-    def _apply(self, changes: Mapping[str, _Change], seen: dict[str, Item | None]) -> None:
+    def _apply(
+        self, changes: Mapping[str, _PathChange], seen: dict[str, FileContent | None]
+    ) -> None:
         folder = self._folder
         with ExitStack() as undo:
 
-            def replace(path: str, new: Item | None) -> None:
+            def replace(path: str, new: FileContent | None) -> None:
                 put(folder, path, new, seen=seen[path])
                 undo.callback(_restore, folder, path, seen[path], new)
 
@@ -191,7 +195,7 @@ class Transfer:
 _FOR_UMASK = {mode: mode | 0o022 for mode in (PLAIN_FILE, PLAIN_FILE | 0o111, PLAIN_FOLDER)}
 
 
-def _mode_after(change: _Change, seen: Item | None) -> int | None:
+def _mode_after(change: _PathChange, seen: FileContent | None) -> int | None:
     """Return the mode to set, if any.
 
     An existing file takes only the bits that the step changed.
@@ -206,11 +210,11 @@ def _mode_after(change: _Change, seen: Item | None) -> int | None:
     return seen.mode & ~changed | change.new.mode & changed if changed else None
 
 
-def _same_content(one: Item | None, other: Item | None) -> bool:
+def _same_content(one: FileContent | None, other: FileContent | None) -> bool:
     return bool(one and other and (one.is_folder, one.data) == (other.is_folder, other.data))
 
 
-def _restore(folder: Path, path: str, old: Item | None, new: Item | None) -> None:
+def _restore(folder: Path, path: str, old: FileContent | None, new: FileContent | None) -> None:
     # What the caller saved meanwhile is newer, and stays.
     with suppress(RegistryError):
         if not _same_content(old, new):
@@ -244,7 +248,7 @@ def _staged(index: bytes) -> list[bytes]:
     return [*parts, index[at:-hash_size]]
 
 
-def _keep_aside(changes: Mapping[str, _Change]) -> str:
+def _keep_aside(changes: Mapping[str, _PathChange]) -> str:
     """Save the step's files, since it may not be able to run again. Say where."""
     files = {path: new for path, (new, *_) in changes.items() if new and not new.is_folder}
     with suppress(OSError, RegistryError):

@@ -24,7 +24,7 @@ _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 PLAIN_FILE, PLAIN_FOLDER = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755
 
 
-class Item(NamedTuple):
+class FileContent(NamedTuple):
     """A file or a folder. `mode` has its type and permissions, as in `st_mode`."""
 
     mode: int
@@ -65,10 +65,10 @@ class FileReader:
     `errors` says why each other path was not read. What equals its entry in `known` costs nothing.
     """
 
-    def __init__(self, folder: Path, known: Mapping[str, Item] = {}) -> None:
+    def __init__(self, folder: Path, known: Mapping[str, FileContent] = {}) -> None:
         self._folder, self._known = folder, known
         self._files = self._bytes = 0
-        self.items: dict[str, Item] = {}
+        self.items: dict[str, FileContent] = {}
         self.errors: dict[str, RegistryError] = {}
 
     def read(self, path: str) -> None:
@@ -85,7 +85,7 @@ class FileReader:
         self._files += path not in self._known and path not in self.items
         require_within_limits(self._files, 0)
         try:
-            known = self._known.get(inner_path(path), Item(0))
+            known = self._known.get(inner_path(path), FileContent(0))
             with naming(path), opened(name, parent) as descriptor:
                 item = read_item(descriptor, path, MAX_FILE_BYTES - self._bytes + len(known.data))
                 size = self._bytes + (0 if item.data == known.data else len(item.data))
@@ -99,17 +99,17 @@ class FileReader:
             self.errors[path] = error
 
 
-def read_item(descriptor: int, path: str, limit: int = MAX_FILE_BYTES) -> Item:
+def read_item(descriptor: int, path: str, limit: int = MAX_FILE_BYTES) -> FileContent:
     found = os.fstat(descriptor)
     mode = stat.S_IFMT(found.st_mode) | found.st_mode & 0o777
     if stat.S_ISDIR(mode):
-        return Item(mode)
+        return FileContent(mode)
     if not stat.S_ISREG(mode):
         raise InputError(f"{path!r} is not a file or a folder.", code="bad_path")
     if found.st_size > limit:
         raise TooLargeError(f"{path!r} passes the {MAX_FILE_BYTES >> 20} MiB that a run copies.")
     with os.fdopen(descriptor, "rb", closefd=False) as file:
-        return Item(mode, file.read(found.st_size))
+        return FileContent(mode, file.read(found.st_size))
 
 
 def require_within_limits(files: int, size: int) -> None:
@@ -118,7 +118,7 @@ def require_within_limits(files: int, size: int) -> None:
         raise TooLargeError(f"A run copies at most {limit} each way.")
 
 
-def put(folder: Path, path: str, item: Item | None, *, seen: Item | None) -> None:
+def put(folder: Path, path: str, item: FileContent | None, *, seen: FileContent | None) -> None:
     """Put an item in place of the one seen, which is of the same type. None stands for neither.
 
     The umask applies to what is new.

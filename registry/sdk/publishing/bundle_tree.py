@@ -17,7 +17,7 @@ from registry.core.bundle import Bundle, File
 from registry.core.scripts import LOCK_SUFFIXES, interpreter_of
 from registry.errors import InputError
 from registry.sdk.publishing.folder_source import folder_source
-from registry.sdk.publishing.git_ignored import Place
+from registry.sdk.publishing.git_ignored import BundleLocation
 from registry.sdk.publishing.publish import read_path
 
 _SHEBANG_BYTES = 1024
@@ -87,12 +87,12 @@ class BundleTree:
         shared = (file for library in self.libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
 
-    def place_of(self, location: Location) -> Place | None:
+    def place_of(self, location: Location) -> BundleLocation | None:
         """Return where a bundle is on disk, for Git to say what it ignores."""
         if not location.files:
-            return Place(self.root / location.path, self.root)
+            return BundleLocation(self.root / location.path, self.root)
         folder = self.root if self.libraries else self.root / location.path.parent
-        return Place(folder, self.root, is_whole=False)
+        return BundleLocation(folder, self.root, is_whole=False)
 
     @cached_property
     def source(self) -> Source:

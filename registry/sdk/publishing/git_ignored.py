@@ -26,7 +26,7 @@ _RULES_FILE = ".gitignore"
 _ANY_NAME = "\x01"
 
 
-class Place(NamedTuple):
+class BundleLocation(NamedTuple):
     """A bundle's paths start at `folder`. `named` is the file or folder that the user asked for.
 
     `is_whole` says that the bundle is all of `folder`, and not a few of its files.
@@ -37,7 +37,7 @@ class Place(NamedTuple):
     is_whole: bool = True
 
 
-def screen(bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]) -> None:
+def screen(bundle: Bundle, place: BundleLocation | None, allowed_secrets: Collection[str]) -> None:
     """Refuse likely secrets, and what Git ignores. `place` is where the bundle was read."""
     ignored = git_ignored(bundle, place)
     refuse_secrets(bundle, allowed_secrets, ignored)
@@ -63,7 +63,7 @@ def refuse_ignored(paths: list[str], *, by_git: bool = True) -> None:
     )
 
 
-def git_ignored(bundle: Bundle, place: Place | None) -> list[str]:
+def git_ignored(bundle: Bundle, place: BundleLocation | None) -> list[str]:
     """Ask Git, which knows what is tracked. Where it cannot say, go by the .gitignore files."""
     if place is None:
         rules = [(Path(f.path).parent, f.data) for f in bundle if Path(f.path).name == _RULES_FILE]
@@ -85,7 +85,7 @@ def git_ignored(bundle: Bundle, place: Place | None) -> list[str]:
     return sorted(ignored)
 
 
-def unnamed(bundle: Bundle, place: Place, ignored: list[str]) -> list[str]:
+def unnamed(bundle: Bundle, place: BundleLocation, ignored: list[str]) -> list[str]:
     """Return the ignored paths that the user has not asked for, by a path or by a `!` line."""
     folder, named = place.folder.resolve(), place.named.resolve()
     if not (ignored and named.is_dir()):
@@ -102,7 +102,7 @@ def unnamed(bundle: Bundle, place: Place, ignored: list[str]) -> list[str]:
     return sorted(paths.values())
 
 
-def _ignored_elsewhere(bundle: Bundle, place: Place) -> list[str]:
+def _ignored_elsewhere(bundle: Bundle, place: BundleLocation) -> list[str]:
     """Return the paths that a `.registryignore` above or below the bundle's top names."""
     paths = {place.folder / bundle.spelling(file.path): file.path for file in bundle}
     files = _rule_files(paths, place.named, IGNORE_FILE)

@@ -32,7 +32,7 @@ from registry.core.names import name_part_from
 from registry.core.scripts import LOCK_SUFFIXES
 from registry.core.step import read_step
 from registry.errors import CorruptError, InputError, RegistryError
-from registry.sdk.publishing.git_ignored import Place, screen
+from registry.sdk.publishing.git_ignored import BundleLocation, screen
 
 
 class LocalBundle(NamedTuple):
@@ -41,10 +41,10 @@ class LocalBundle(NamedTuple):
     bundle: Bundle
     default_name: str
     left_out: list[LeftOut]
-    place: Place | None = None
+    place: BundleLocation | None = None
 
 
-class Published(NamedTuple):
+class PublishedVersion(NamedTuple):
     """`changed` is false if this was already the name's newest content."""
 
     name: str
@@ -70,7 +70,7 @@ def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) ->
     named = Path(os.path.normpath(path.absolute()))
     if root.kind == "folder":
         bundle, left_out = read_tree(_Disk(Path(root.location), follow_links), root)
-        return LocalBundle(bundle, name_part_from(named.name), left_out, Place(path, path))
+        return LocalBundle(bundle, name_part_from(named.name), left_out, BundleLocation(path, path))
     require_file(str(path), root)
     files = [File(require_encodable(named.name), _read(root), root.executable)]
     locks = (Path(f"{path}{suffix}") for suffix in LOCK_SUFFIXES)
@@ -80,7 +80,7 @@ def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) ->
     bundle = Bundle(files)
     refuse_forbidden_paths(bundle)
     return LocalBundle(
-        bundle, name_part_from(named.stem), [], Place(path.parent, path, is_whole=False)
+        bundle, name_part_from(named.stem), [], BundleLocation(path.parent, path, is_whole=False)
     )
 
 
@@ -91,9 +91,9 @@ def publish(
     *,
     expect: str | None = None,
     allowed_secrets: Collection[str] = (),
-    place: Place | None = None,
+    place: BundleLocation | None = None,
     source: Source | None = None,
-) -> Published:
+) -> PublishedVersion:
     """Make a bundle the name's newest content. A likely secret never leaves this machine.
 
     `place` is where the bundle was read, so that Git can say which of its files it ignores.
@@ -109,13 +109,13 @@ def publish(
         head = session.log_store().head()
         save_newest(session.offline_state(), name, bundle.digest, head.seq if head else 0)
     warnings = [str(each) for each in (*respelling_warnings(bundle), *answer["warnings"])]
-    return Published(
+    return PublishedVersion(
         name, bundle.digest, answer["changed"], warnings, text_in(answer, "review_url")
     )
 
 
 def require_publishable(
-    bundle: Bundle, place: Place | None, allowed_secrets: Collection[str]
+    bundle: Bundle, place: BundleLocation | None, allowed_secrets: Collection[str]
 ) -> None:
     """Refuse what must not leave this machine, and what would not arrive as its author has it."""
     screen(bundle, place, allowed_secrets)
