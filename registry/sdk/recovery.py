@@ -137,7 +137,7 @@ def _shared_length(one: list[LogEntry], other: list[LogEntry]) -> int:
 
 
 def _require_confirmed(session: Session) -> str:
-    """Return the caller's name. New entries now would fork runners that have yet to push."""
+    """Return the caller's name, or refuse: new entries now would fork clients yet to push."""
     status = session.api.status()
     if status["restored"]:
         raise ConflictError(
@@ -175,7 +175,7 @@ def _is_still_trusted(removed: Enrolled, theirs: _Branch, shared: int) -> bool:
 
 
 def _suspect_from(since: int, shared: int) -> int:
-    """Sequence numbers differ across a fork, so all of the server's branch is suspect."""
+    """Translate `since` to the server's branch. After the fork, all of that branch is suspect."""
     return min(since, shared + 1)
 
 
@@ -186,7 +186,7 @@ def _how_removed(removed: Enrolled, shared: int) -> str:
 
 
 def _repeat(statement: Statement, server: Log, shared: int) -> _LostRefusal | None:
-    """A repeat keeps its author, time and note, so other runners of the branch recognise it."""
+    """Repeat a refusal with its author, time and note, so other clients of the branch know it."""
     body = statement.body
     if not isinstance(body, Refuse):
         return None
@@ -203,7 +203,7 @@ def _repeat(statement: Statement, server: Log, shared: int) -> _LostRefusal | No
 
 
 def _superseded(own: Log, server: Log, shared: int) -> list[Pair]:
-    """Return what names would fall back to: current before the fork, and since replaced here."""
+    """Return the server's current versions that this client's branch replaced after the fork."""
     return [
         Pair(name, mover.item.digest)
         for name, record in sorted(server.records.items())
