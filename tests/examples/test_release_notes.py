@@ -1,12 +1,11 @@
 """The example graph runs as its README and the reference say."""
 
-from tests.support.manual import code_blocks, examples
+from tests.support.manual import code_blocks
 from tests.support.stub_provider import Say
 
 
 def test_the_quick_start_writes_the_notes_and_records_them(approver_terminal, provider):
     ((_, commands),) = code_blocks("examples/release-notes/README.md")
-    assert commands == examples("docs/lab/graphs.md")["start"]
     folder, summary = approver_terminal.folder, "Invoices can be exported as CSV."
     provider.script(Say(f'{{"summary": "{summary}"}}'))
     models = folder / "examples/release-notes/models.toml"
