@@ -17,11 +17,11 @@ from registry.core.verdict import decide
 from registry.errors import TrustError
 from tests.support.history import Content, assert_worded
 
-VECTOR = json.loads((Path(__file__).parents[1] / "vectors/log.json").read_text())
+VECTORS = Path(__file__).parents[1] / "vectors"
+VECTOR = json.loads((VECTORS / "log.json").read_text())
+#: The first vector is release 0.1's, which must read it too, and knew no `remove`.
+REMOVAL = json.loads((VECTORS / "log-remove.json").read_text())
 ENTRIES = [LogEntry.from_json(entry) for entry in VECTOR["entries"]]
-
-#: The vector is release 0.1's, which must read it too.
-LATER_TYPES = {"remove"}
 
 #: No field of a statement may hold any of these.
 NEVER_VALID = [1.0, -1, 2**53, "\n", "x" * 6000, [[]], {"": None}]
@@ -38,14 +38,31 @@ def test_it_holds_every_type_of_entry_and_key(log):
     assert [LogEntry.from_json(entry).to_json() for entry in VECTOR["entries"]] == VECTOR["entries"]
     statements = [Statement.decode(entry.data) for entry in ENTRIES]
     assert [each.encode() for each in statements] == [entry.data for entry in ENTRIES]
-    assert {each.type for each in statements} == set(BODY_TYPES) - LATER_TYPES
+    assert {each.type for each in statements} == set(BODY_TYPES) - {"remove"}
     assert len({log.trust.keys[s.signer.key].key[:2] for s in statements if s.signer.key}) == 5
 
 
-@pytest.mark.parametrize("case", VECTOR["verdicts"], ids=lambda case: case["reason"])
-def test_its_verdicts(log, case):
+def test_a_removal_takes_a_persons_keys_and_place_in_the_policy():
+    entries = [LogEntry.from_json(entry) for entry in REMOVAL["entries"]]
+    log, last = Log.replay(REMOVAL["pin"], entries), Statement.decode(entries[-1].data)
+    assert (last.type, last.encode()) == ("remove", entries[-1].data)
+    assert log.head == Head.from_json(REMOVAL["head"])
+    assert [key.state for key in log.trust.keys.values()].count("retired") == 1
+    assert log.trust.policy.rule_for("team/tool").approvers == ("ann", "cy")
+
+
+@pytest.mark.parametrize(
+    ("vector", "case"),
+    [
+        pytest.param(vector, case, id=case["reason"])
+        for vector in (VECTOR, REMOVAL)
+        for case in vector["verdicts"]
+    ],
+)
+def test_its_verdicts(vector, case):
+    log = Log.replay(vector["pin"], [LogEntry.from_json(entry) for entry in vector["entries"]])
     content = Content(lambda _name: log)
-    content.published = VECTOR["published"]
+    content.published = vector["published"]
     verdict = decide(content, parse_reference(case["reference"]), parse_time(case["at"])).to_json()
     for field in "reason", "digest", "valid_until":
         assert verdict[field] == case[field]
