@@ -10,8 +10,9 @@ import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
+from registry.content.bundles.source import Source
 from registry.content.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.content.review.highlight import Lexed, Syntax, runs_of
 from registry.content.review.hints import Hint, find_hints
@@ -75,6 +76,12 @@ def print_comparison(
             screen.write("  CHANGED: ", [(access.change, f"{_BOLD};{_YELLOW}")], style=_REVERSE)
     if comparison.docs_only:
         screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
+
+
+def source_lines(version: dict[str, Any]) -> list[str]:
+    """Return the line that says where a version came from, if its publisher said."""
+    claim = version.get("source")
+    return [f"source: {Source(**claim)}, by the publisher's word"] if claim else []
 
 
 def _summary(comparison: BundleDiff) -> str:

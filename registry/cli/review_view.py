@@ -12,8 +12,7 @@ from functools import partial
 from typing import TextIO, cast
 
 from registry.cli import output
-from registry.cli.commands.browse import source_lines
-from registry.cli.diff_view import print_comparison
+from registry.cli.diff_view import print_comparison, source_lines
 from registry.client.session import Session
 from registry.content.review.evidence import approval_warnings, check_lines
 from registry.content.review.origins import Origins

@@ -11,11 +11,10 @@ from typing import Any
 from registry.cli import output
 from registry.cli.commands.publish import read_local
 from registry.cli.context import connect
-from registry.cli.diff_view import print_comparison
+from registry.cli.diff_view import print_comparison, source_lines
 from registry.cli.options import add_json, add_reference, is_path, read_reference
 from registry.client.session import Session
 from registry.content.bundles.entries import Entry, graph_command, is_graph
-from registry.content.bundles.source import Source
 from registry.content.review.diff import compare
 from registry.content.text.encoding import decode
 from registry.core.bundle import Bundle
@@ -141,12 +140,6 @@ def _version_lines(versions: list[dict[str, Any]]) -> Iterator[str]:
     for line, version in zip(output.columns(rows), versions, strict=True):
         yield line
         yield from (f"    {each}" for each in source_lines(version))
-
-
-def source_lines(version: dict[str, Any]) -> list[str]:
-    """Return the line that says where a version came from, if its publisher said."""
-    claim = version.get("source")
-    return [f"source: {Source(**claim)}, by the publisher's word"] if claim else []
 
 
 def configure_diff(parser: argparse.ArgumentParser) -> None:
