@@ -9,9 +9,11 @@ from typing import NamedTuple
 from registry.client.log import LogStore
 from registry.client.user_files import replace_seen
 from registry.core.canonical_json import MAX_INTEGER
+from registry.core.heads import holds_entry
 from registry.core.names import Reference, parse_digest, parse_name
 from registry.core.parsing import Table, decode_text, parse_toml
 from registry.core.statements import Head
+from registry.core.verification import locked_version
 from registry.errors import InputError, RegistryError, TrustError
 
 LOCK_NAME = "registry.lock"
@@ -32,18 +34,18 @@ class Lock(NamedTuple):
 
     def resolve(self, reference: Reference) -> Reference:
         """Return the locked version of a reference, or refuse."""
-        digest = self.digests.get(reference.name)
-        if digest is None or reference.digest not in (None, digest):
+        locked = locked_version(self.digests, reference)
+        if locked is None:
             raise RegistryError(
                 f"{self.path} does not list {reference}.",
                 code="not_locked",
                 hint=f"Add it with: registry lock {reference}",
             )
-        return Reference(reference.name, digest)
+        return locked
 
     def require_reached(self, store: LogStore, head: Head, hint: str) -> None:
         """Refuse a verified log that does not hold the lock's head."""
-        if head.seq < self.head.seq or store.hash_at(self.head.seq) != self.head.hash:
+        if not holds_entry(head, self.head, store.hash_at(self.head.seq)):
             raise TrustError(
                 f"The log does not hold the entry {self.head.seq} that {self.path} was made at.",
                 code="log_rollback",

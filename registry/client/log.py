@@ -12,6 +12,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from registry.client.endpoints import Endpoints, Json
+from registry.core.heads import (
+    bad_log,
+    extend,
+    read_claimed_head,
+    require_claimed_entry,
+    require_no_rollback,
+)
+from registry.core.heads import forked as forked
 from registry.core.log import Log
 from registry.core.statements import Head, LogEntry, Statement
 from registry.errors import ConflictError, RegistryError, TrustError
@@ -209,54 +217,23 @@ class LogStore:
         )
 
 
-def forked(seq: int) -> TrustError:
-    """Return the error for a server whose log has forked from the stored one."""
-    return TrustError(
-        f"The server's log differs, by entry {seq}, from the one that this client verified.",
-        code="log_rollback",
-        hint="Tell the operator. If the registry was restored, run: registry log rejoin",
-    )
-
-
 def follow(api: Endpoints, store: LogStore, known: Head | None, answer: Json) -> Head:
     """Verify and store the log up to the head in a server's answer, and return the new head.
 
     `known` is the head that was stored before the server was asked. A later one may come from
     another process's later request, and would make an honest server look behind.
     """
-    claimed = claimed_head(api, store, answer)
-    if known is not None and (claimed is None or claimed.seq < known.seq):
-        raise TrustError(
-            f"The server's log has {claimed.seq if claimed else 0} entries, and this client has "
-            f"already verified {known.seq}.",
-            code="log_rollback",
-            hint="Tell the operator. If the registry was restored, run: registry log push"
-            if claimed
-            else "Tell the operator. If its trust was reset, you will need its new pin.",
-        )
-    if claimed is None:
-        raise _bad_log("It has no entries.")
+    claimed = require_no_rollback(known, claimed_head(api, store, answer))
     if claimed == known:
         store.catch_up()
         return claimed
-    if known is not None and claimed.seq == known.seq:
-        raise forked(known.seq)
     head = _fetch_new(api, store, known, claimed.seq)
-    if head is None or store.hash_at(claimed.seq) != claimed.hash:
-        raise _bad_log("It does not lead to the head that the server names.")
-    return head
+    require_claimed_entry(claimed, store.hash_at(claimed.seq) if head else None)
+    return head or claimed
 
 
 def claimed_head(api: Endpoints, store: LogStore, answer: Json) -> Head | None:
-    """Return the head that an answer names, unverified. Refuse one from another registry."""
-    if answer.get("pin") not in (None, store.pin):
-        raise TrustError(
-            f"{api.url} is not the registry that the pin names.",
-            code="wrong_registry",
-            hint="Check the address. If its trust was reset, get the new pin from an approver and "
-            f"run: registry login {api.url} --pin PIN",
-        )
-    return None if answer.get("head") is None else _read_head(answer["head"])
+    return read_claimed_head(answer, store.pin, api.url)
 
 
 def replay_from_start(api: Endpoints, store: LogStore) -> tuple[Log, list[LogEntry]]:
@@ -267,9 +244,9 @@ def replay_from_start(api: Endpoints, store: LogStore) -> tuple[Log, list[LogEnt
         log = Log.replay(store.pin, page) if log is None else log.extended(page)
         entries += page
     if log is None or claimed is None:
-        raise _bad_log("It has no entries.")
-    if claimed.seq > len(entries) or entries[claimed.seq - 1].hash != claimed.hash:
-        raise _bad_log("It does not lead to the head that the server names.")
+        raise bad_log("It has no entries.")
+    is_there = claimed.seq <= len(entries)
+    require_claimed_entry(claimed, entries[claimed.seq - 1].hash if is_there else None)
     return log, entries
 
 
@@ -291,7 +268,7 @@ def _pages_after(api: Endpoints, seq: int) -> Iterator[list[LogEntry]]:
         try:
             entries = [LogEntry.from_json(item) for item in items]
         except TrustError as error:
-            raise _bad_log(error.message) from error
+            raise bad_log(error.message) from error
         yield entries
         if page.get("next_cursor") is None:
             return
@@ -301,44 +278,11 @@ def _pages_after(api: Endpoints, seq: int) -> Iterator[list[LogEntry]]:
 def _fetch_new(api: Endpoints, store: LogStore, known: Head | None, last: int) -> Head | None:
     log = None if known is None else store.excerpt(known, ())
     for entries in _pages_after(api, known.seq if known else 0):
-        log = _extend(store.pin, log, entries)
+        log = extend(store.pin, log, entries)
         store.add(log.head.seq - len(entries) + 1, entries)
         if log.head.seq >= last:
             break
     return None if log is None else log.head
-
-
-def _extend(pin: str, log: Log | None, entries: list[LogEntry]) -> Log:
-    try:
-        return Log.replay(pin, entries, ()) if log is None else log.extended(entries)
-    except TrustError as error:
-        if log is None and entries[0].hash != pin:
-            raise
-        if log is not None and _follows_another(entries[0], log.head):
-            raise forked(log.head.seq) from error
-        raise _bad_log(
-            error.message, error.hint if error.code == "unknown_format" else None
-        ) from error
-
-
-def _follows_another(entry: LogEntry, head: Head) -> bool:
-    try:
-        statement = Statement.decode(entry.data)
-    except TrustError:
-        return False
-    return statement.seq == head.seq + 1 and statement.prev != head.hash
-
-
-def _read_head(value: object) -> Head:
-    try:
-        return Head.from_json(value)
-    except TrustError as error:
-        raise _bad_log(error.message) from error
-
-
-def _bad_log(cause: str, hint: str | None = None) -> TrustError:
-    usual = "Tell the operator: the server or its database may have been tampered with."
-    return TrustError(f"The server's log does not verify. {cause}", hint=hint or usual)
 
 
 def _head(db: sqlite3.Connection) -> Head | None:

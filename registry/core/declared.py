@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from registry.core.bundle import Bundle, File
+from registry.core.graph_steps import GRAPH_FILE, graph_steps
 from registry.core.manifests import Manifest, manifests_in
-from registry.core.scripts import has_own_packages, lock_beside, packages_of, shebang_of
+from registry.core.scripts import has_own_packages, lock_beside, packages_of, scripts_in, shebang_of
 from registry.core.step import Locks, Step
 from registry.core.verdict import Requirements
 from registry.errors import InputError
@@ -12,11 +13,14 @@ from registry.errors import InputError
 
 def requirements_of(bundle: Bundle, step: Step) -> Requirements:
     """Return the parts of a bundle that the verdict depends on."""
+    # A bundle with scripts is also a step, which runs whatever becomes of its graph.
+    is_graph = bundle.get(GRAPH_FILE) and not scripts_in(bundle)
     return Requirements(
         dependencies=tuple(step.needs.steps.values()),
         has_checks=bool(step.checks),
         all_proven=len(step.proven) == len(step.checks),
         unlocked=next((manifest.path for manifest in unlocked_manifests(bundle, step)), None),
+        graph_steps=tuple(graph_steps(bundle)) if is_graph else (),
     )
 
 

@@ -1,6 +1,5 @@
 """The verdict: the one function that says whether a reference may run, for server and runner."""
 
-from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -39,6 +38,8 @@ class Reason(StrEnum):
         return repr(self.value)
 
 
+#: The reasons that are given to approved content. At most its health stands in the way.
+TRUSTED = (Reason.OK, Reason.HEALTH_FAILING, Reason.HEALTH_UNKNOWN)
 #: The refusals that an approver's signature would end.
 AWAITING_APPROVAL = (
     Reason.NOT_APPROVED,
@@ -51,7 +52,6 @@ AWAITING_APPROVAL = (
 REVOKED_OR_REJECTED = (Reason.REVOKED, Reason.REJECTED)
 
 
-_DAMAGED = "Its stored content is damaged. (corrupt)"
 _APPROVE = "Ask an approver to open the review link, or to run: registry approve {subject}"
 _CLOCK_BEHIND = "Check the clock: it is behind that time. If it is right, the signer's was ahead."
 _REPUBLISH = "Publish a corrected version. Or, to lift the refusal, approve these bytes again."
@@ -86,6 +86,10 @@ class ApprovalStatus(NamedTuple):
     next: str | None = None
 
 
+_UNPUBLISHED = ApprovalStatus(Reason.UNKNOWN, "That content was never published under that name.")
+_DAMAGED = ApprovalStatus(Reason.CORRUPT, "Its stored content is damaged.")
+
+
 class Signers(NamedTuple):
     """The people whose pending signatures count, and when an expiry next changes that."""
 
@@ -96,7 +100,7 @@ class Signers(NamedTuple):
 class Requirements(NamedTuple):
     """What a bundle declares. `unlocked` is a file that names packages which have no lock.
 
-    `decide` ignores `graph_steps`. A graph's runner verifies each of those by itself.
+    `graph_steps` are the steps of a bundle that is a graph and has no script of its own.
     """
 
     dependencies: tuple[Reference, ...] = ()
@@ -122,8 +126,8 @@ class Evidence(Protocol):
     def newest(self, name: str) -> str | None:
         """The digest last published under this name."""
 
-    def holds(self, name: str, digest: str) -> bool:
-        """Whether this digest was ever published under this name."""
+    def holds(self, name: str, digest: str | None) -> bool:
+        """Whether this digest, or with None any, was ever published under this name."""
 
     def is_damaged(self, digest: str) -> bool:
         """Whether the stored content is known not to match its digest."""
@@ -139,7 +143,7 @@ class Decision(NamedTuple):
     """Whether a reference may run now, why, and what to do next.
 
     `reason` is the value of a `Reason`, the code of an error, or a reason from a newer server.
-    `chain` leads from a direct dependency to the one that blocks it.
+    `chain` leads from a direct dependency to the one that blocks it, for `blocking_reason`.
     """
 
     reason: str
@@ -155,10 +159,17 @@ class Decision(NamedTuple):
     head: Head | None = None
     review_url: str | None = None
     next: str | None = None
+    blocking_reason: str | None = None
 
     @property
     def allowed(self) -> bool:
         return self.reason == Reason.OK
+
+    @property
+    def awaits_approval(self) -> bool:
+        """Whether an approver's signature would end the refusal, here or for a dependency."""
+        is_blocked = self.reason == Reason.DEPENDENCY_BLOCKED
+        return (self.blocking_reason if is_blocked else self.reason) in AWAITING_APPROVAL
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -192,8 +203,14 @@ class Decision(NamedTuple):
         return self._replace(reason=str(reason), detail=detail, next=next_step or usual or None)
 
 
-def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
-    """Return the first refusal that applies, or `ok`."""
+def decide(
+    evidence: Evidence, reference: Reference, now: float, *, in_graph: bool = False
+) -> Decision:
+    """Return the first refusal that applies, or `ok`.
+
+    A step `in_graph` is judged without its health, and never as a graph, so that graphs may name
+    each other. It could not run as one.
+    """
     # 1. The reference means a published, intact digest.
     log = evidence.log(reference.name)
     verdict = _resolve(evidence, log, reference, now)
@@ -213,19 +230,20 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
     if status.reason != Reason.OK:
         return verdict.refused(status.reason, status.detail, status.next)
 
-    # 3. Every dependency is approved too.
+    # 3. Every dependency is approved too, and every step of its graph may run. Whoever names a
+    #    graph by digest may also choose the digests of the steps that it names without one.
     declared = evidence.requirements(digest)
     if declared is None:
         return _corrupt(verdict)
     walk = _DependencyWalk(evidence, now)
+    steps = [step for step in declared.graph_steps if step.digest or not reference.digest]
     blocked = walk.first_blocked(declared.dependencies, ())
+    if not (blocked or in_graph):
+        blocked = walk.first_blocked_step(steps)
     verdict = verdict._replace(valid_until=_earliest(verdict.valid_until, walk.changes_at))
     if blocked:
-        chain, why = blocked
-        detail = f"It needs {' -> '.join(link.name for link in chain)}. {why}"
-        return verdict._replace(chain=tuple(map(str, chain))).refused(
-            Reason.DEPENDENCY_BLOCKED, detail
-        )
+        verdict = verdict._replace(chain=blocked.chain, blocking_reason=blocked.reason)
+        return verdict.refused(Reason.DEPENDENCY_BLOCKED, blocked.detail)
 
     # 4. Its packages are locked, if policy asks for that.
     rule = log.trust.policy.rule_for(verdict.name)
@@ -235,7 +253,8 @@ def decide(evidence: Evidence, reference: Reference, now: float) -> Decision:
 
     # 5. It has the checks that policy asks for, and they passed recently.
     allowed = verdict._replace(reason=Reason.OK.value, detail=status.detail, next=None)
-    return _check_health(allowed, declared, rule.checks, evidence.health_result, now)
+    observed = evidence.health_result(digest) if declared.has_checks and not in_graph else None
+    return _check_health(allowed, declared, rule.checks, observed, now)
 
 
 def approval_status(
@@ -306,8 +325,8 @@ def _resolve(evidence: Evidence, log: Log | None, reference: Reference, now: flo
         if not evidence.holds(name, reference.digest):
             return verdict.refused(Reason.UNKNOWN, f"This digest was never published as {name}.")
         return verdict
-    newest = evidence.newest(name)
-    if newest is None:
+    newest = None if reference.approved else evidence.newest(name)
+    if not (evidence.holds(name, None) if reference.approved else newest):
         return verdict.refused(Reason.UNKNOWN, f"Nothing is published as {name}.")
     if reference.approved and current is None:
         people, until = (
@@ -320,14 +339,8 @@ def _resolve(evidence: Evidence, log: Log | None, reference: Reference, now: flo
 
 
 def _check_health(
-    verdict: Decision,
-    declared: Requirements,
-    level: str,
-    read_health: Callable[[str], HealthResult | None],
-    now: float,
+    verdict: Decision, declared: Requirements, level: str, observed: HealthResult | None, now: float
 ) -> Decision:
-    assert verdict.digest is not None
-    observed = read_health(verdict.digest) if declared.has_checks else None
     verdict = verdict._replace(health=health_of(declared, observed, now))
     if observed and now < observed.stale_at:
         verdict = verdict._replace(valid_until=_earliest(verdict.valid_until, observed.stale_at))
@@ -344,6 +357,20 @@ def _check_health(
     return verdict
 
 
+class _Blocked(NamedTuple):
+    """The way to a dependency or a step that may not run, and that one's own reason."""
+
+    chain: tuple[str, ...]
+    reason: str | None
+    detail: str
+
+    @classmethod
+    def at(cls, chain: tuple[Reference, ...], reason: Reason | None, why: str) -> "_Blocked":
+        detail = f"It needs {' -> '.join(link.name for link in chain)}. {why}"
+        detail += f" ({reason})" if reason else ""
+        return cls(tuple(map(str, chain)), reason.value if reason else None, detail)
+
+
 class _DependencyWalk:
     """Looks through dependencies, depth first, for one that may not run."""
 
@@ -354,33 +381,45 @@ class _DependencyWalk:
 
     def first_blocked(
         self, dependencies: tuple[Reference, ...], path: tuple[Reference, ...]
-    ) -> tuple[tuple[Reference, ...], str] | None:
+    ) -> _Blocked | None:
         for dependency in dependencies:
             chain = (*path, dependency)
             if len(chain) > MAX_DEPENDENCY_DEPTH:
-                return chain, f"That is over {MAX_DEPENDENCY_DEPTH} dependencies deep."
+                why = f"That is over {MAX_DEPENDENCY_DEPTH} dependencies deep."
+                return _Blocked.at(chain, None, why)
             if self._cleared_at_depth.get(dependency, 0) >= len(chain):
                 continue
             outcome = self._check(dependency)
-            if isinstance(outcome, str):
-                return chain, outcome
+            if isinstance(outcome, ApprovalStatus):
+                return _Blocked.at(chain, outcome.reason, outcome.detail)
             if blocked := self.first_blocked(outcome.dependencies, chain):
                 return blocked
             self._cleared_at_depth[dependency] = len(chain)
         return None
 
-    def _check(self, dependency: Reference) -> Requirements | str:
+    def first_blocked_step(self, steps: list[Reference]) -> _Blocked | None:
+        """Look through a graph's steps, each of which needs a verdict of its own."""
+        for step in steps:
+            own = decide(self._evidence, step, self._now, in_graph=True)
+            self.changes_at = _earliest(self.changes_at, own.valid_until)
+            if own.reason not in TRUSTED:
+                chain = str(Reference(step.name, own.digest)), *own.chain
+                reason = own.blocking_reason if own.chain else own.reason
+                return _Blocked(chain, reason, f"Its graph runs {step}. {own.detail}")
+        return None
+
+    def _check(self, dependency: Reference) -> Requirements | ApprovalStatus:
         """Return what an approved dependency declares, or why it may not run."""
         name, digest = dependency.name, dependency.digest
         log = self._evidence.log(name)
         if log is None or digest is None or not self._evidence.holds(name, digest):
-            return "That content was never published under that name. (unknown)"
+            return _UNPUBLISHED
         if self._evidence.is_damaged(digest):
             return _DAMAGED
         status = approval_status(log, name, digest, self._now, as_current=False)
         self.changes_at = _earliest(self.changes_at, status.changes_at)
         if status.reason != Reason.OK:
-            return f"{status.detail} ({status.reason})"
+            return status
         declared = self._evidence.requirements(digest)
         return _DAMAGED if declared is None else declared
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from registry.client.session import Session
-from registry.client.verifier import TRUSTED, DeniedError, Verifier, refusal_for, verify
+from registry.client.verifier import DeniedError, Verifier, refusal_for, verify
 from registry.core.names import Reference
 from registry.core.scripts import EntryPoint, choose_entry, scripts_in
-from registry.core.verdict import Decision, Reason
+from registry.core.verdict import TRUSTED, Decision, Reason
 from registry.errors import InputError, RegistryError
 from registry.runner import health
 from registry.runner.environment import (

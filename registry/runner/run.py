@@ -17,7 +17,7 @@ from registry.client.verifier import DeniedError, refusal_for
 from registry.content.schemas.receipt import Receipt, ReceiptApproval, ReceiptOutcome
 from registry.core.names import Reference
 from registry.core.times import format_time
-from registry.core.verdict import AWAITING_APPROVAL, Decision, Reason
+from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, process, receipts
 from registry.runner.process import Captured, Outcome, PassThrough, Streams
@@ -290,7 +290,7 @@ def _wait_for_approvals(
     while True:
         verdicts = check_all()
         refused = [verdict for verdict in verdicts if not verdict.allowed]
-        if refused and all(map(_awaits_approval, refused)):
+        if refused and all(verdict.awaits_approval for verdict in refused):
             awaited = verdicts
             for verdict in refused:
                 if on_wait and verdict.review_url not in announced:
@@ -302,14 +302,3 @@ def _wait_for_approvals(
             raise WaitTimedOutError(awaited)
         process.pause(min(pause, left))
         pause = min(pause * 1.5, _MAX_DELAY)
-
-
-def _awaits_approval(verdict: Decision) -> bool:
-    """Return whether only an approval is missing, of the content or of a dependency.
-
-    A rejection or a revocation is an approver's answer, so it ends a wait.
-    """
-    if verdict.reason == Reason.DEPENDENCY_BLOCKED:
-        # The verdict ends its detail with the blocking dependency's own reason.
-        return verdict.detail.endswith(tuple(f"({reason})" for reason in AWAITING_APPROVAL))
-    return verdict.reason in AWAITING_APPROVAL

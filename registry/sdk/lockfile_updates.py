@@ -9,9 +9,10 @@ from registry.client.files import locked
 from registry.client.git import ask_git
 from registry.client.lockfile import CONFLICT_MARKER, Lock, parse_lock, read_lock_text
 from registry.client.session import Session
-from registry.client.verifier import TRUSTED, DeniedError, verify
+from registry.client.verifier import DeniedError, verify
 from registry.core.names import Reference
 from registry.core.parsing import decode_text
+from registry.core.verdict import TRUSTED
 from registry.errors import InputError
 
 _OURS, _BASE, _THEIRS = "<", "|", "="

@@ -44,6 +44,7 @@ def test_the_json_of_an_allowed_verdict(history):
         "head": {"seq": 3, "hash": history.entries[-1].hash},
         "review_url": None,
         "next": None,
+        "blocking_reason": None,
     }
 
 

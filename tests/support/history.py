@@ -71,7 +71,7 @@ class Content:
         return self.published.get(name, [None])[-1]
 
     def holds(self, name, digest):
-        return digest in self.published.get(name, ())
+        return digest in self.published.get(name, ()) if digest else name in self.published
 
     def is_damaged(self, digest):
         return digest in self.damaged

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from registry.core.declared import requirements_of
-from registry.core.graph_steps import graph_steps
-from registry.core.scripts import scripts_in
 from registry.core.step import read_step
 from registry.core.times import MINUTE
 from registry.core.verdict import Requirements
@@ -90,9 +88,6 @@ class IntegrityCache:
 def _read_requirements(db: Connection, digest: str) -> Requirements:
     bundle = read_bundle(db, digest)
     requirements = requirements_of(bundle, read_step(bundle))
-    # A bundle with scripts is also a step, which runs whatever becomes of its graph.
-    if (steps := graph_steps(bundle)) and not scripts_in(bundle):
-        requirements = requirements._replace(graph_steps=tuple(steps))
     size = sum(len(file.data) for file in bundle)
     del bundle
     if size > _LARGE_BYTES:

@@ -62,6 +62,7 @@ class VerdictOut(BaseModel):
     head: HeadOut | None
     review_url: str | None
     next: str | None
+    blocking_reason: str | None
 
 
 class CheckMany(Body):

@@ -65,8 +65,6 @@ def decide_from_database(
         )
     evidence = _DatabaseEvidence(tx, log, reference.name, fingerprint, subjects or set())
     verdict = decide(evidence, reference, tx.now)
-    if verdict.allowed:
-        verdict = _judge_graph(tx, evidence, reference, verdict)
     if (
         verdict.digest
         and not verdict.allowed
@@ -84,23 +82,6 @@ def decide_from_database(
         return verdict
     subject = verdict.chain[-1] if verdict.chain else str(Reference(verdict.name, verdict.digest))
     return verdict._replace(review_url=review_url(tx.context, subject))
-
-
-def _judge_graph(
-    tx: Transaction, evidence: "_DatabaseEvidence", reference: Reference, verdict: Decision
-) -> Decision:
-    """Refuse a graph that would stop at a step. Whoever pins the graph may pin its steps too."""
-    declared = evidence.requirements(verdict.digest or "")
-    for step in declared.graph_steps if declared else ():
-        if step.digest or not reference.digest:
-            own = decide(evidence, step, tx.now)
-            if own.valid_until is not None:
-                tx.expire_at(own.valid_until)
-            if own.reason not in (Reason.OK, Reason.HEALTH_UNKNOWN, Reason.HEALTH_FAILING):
-                chain = str(Reference(step.name, own.digest)), *own.chain
-                detail = f"Its graph runs {step}. {own.detail}"
-                return verdict._replace(chain=chain).refused(Reason.DEPENDENCY_BLOCKED, detail)
-    return verdict
 
 
 def review_url(context: Context, reference: str) -> str:
@@ -129,7 +110,9 @@ class _DatabaseEvidence:
     def newest(self, name: str) -> str | None:
         return catalogue_store.newest_digest(self._tx.db, name)
 
-    def holds(self, name: str, digest: str) -> bool:
+    def holds(self, name: str, digest: str | None) -> bool:
+        if digest is None:
+            return self.newest(name) is not None
         return catalogue_store.find_version(self._tx.db, name, digest) is not None
 
     def is_damaged(self, digest: str) -> bool:
