@@ -103,6 +103,11 @@ def without_credentials(url: str) -> str:
     return re.sub(r"(?<=://)[^/?#]*@", "", url, count=1)
 
 
+def plain_index(url: str) -> str:
+    """Spell an index's address so that two spellings of it compare equal."""
+    return without_credentials(url.strip()).rstrip("/")
+
+
 def _requirements(file: File) -> Iterator[Package]:
     text = decode_text(file.data, file.path, code="bad_lock")
     if text.count("\n") > 40 * MAX_PACKAGES:

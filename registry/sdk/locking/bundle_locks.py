@@ -1,12 +1,11 @@
 """`packages lock`: the locks for what a bundle names, and the step.toml that names them."""
 
 import os
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import tomlkit
-
+from registry.client import toml_edit
 from registry.client.user_files import replace_seen
 from registry.content.bundles.imports import Import, outside_imports
 from registry.content.bundles.packages import Package, locked_packages, locks_of, node_places
@@ -136,11 +135,10 @@ def _declared_locks(step_file: File) -> dict[str, str]:
 
 def _with_locks(step_file: File, paths: Mapping[str, str]) -> bytes:
     text = decode_text(step_file.data, step_file.path, code="bad_step")
-    document = tomlkit.parse(text + "\n" * (text[-1:] not in ("", "\n")))
-    table: MutableMapping[str, str] = document.setdefault("packages", tomlkit.table())
-    table.update(paths)
+    for kind, path in paths.items():
+        text = toml_edit.put(text, ["packages", kind], path)
     line_end = "\r\n" if b"\r\n" in step_file.data else "\n"
-    return tomlkit.dumps(document).replace("\n", line_end).encode()
+    return text.replace("\n", line_end).encode()
 
 
 def _unprovided(

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from registry.content.bundles.packages import without_credentials
+from registry.content.bundles.packages import plain_index
 from registry.content.bundles.requirements import files_above, refused
 from registry.core.bundle import Bundle, File
 from registry.core.parsing import Table, decode_text, parse_toml
@@ -30,7 +30,7 @@ def npm_options(bundle: Bundle, paths: Sequence[str], installer: Installer, cwd:
             if key in _CHOICES:
                 options.append(f"--{key}={value}")
             elif re.fullmatch(r"(@[\w.~-]+:)?registry", key) and not _is_ours(
-                key, url := _plain(value), installer, cwd
+                key, url := plain_index(value), installer, cwd
             ):
                 raise refused(
                     f"{file.path} takes packages from {url[:200]}, which this machine does not.",
@@ -41,7 +41,9 @@ def npm_options(bundle: Bundle, paths: Sequence[str], installer: Installer, cwd:
 
 def _is_ours(key: str, url: str, installer: Installer, cwd: Path) -> bool:
     def setting(of: Installer, name: str, *options: str) -> str:
-        return _plain(of.npm("config", "get", name, *options, doing="read its settings", cwd=cwd))
+        return plain_index(
+            of.npm("config", "get", name, *options, doing="read its settings", cwd=cwd)
+        )
 
     own = setting(installer, key)
     if url == (setting(installer, "registry") if own == "undefined" else own):
@@ -71,7 +73,3 @@ def _settings(file: File) -> Iterator[tuple[str, str]]:
     for scope, entry in scopes.items():
         if isinstance(url := entry.get(key) if isinstance(entry, dict) else entry, str):
             yield f"@{str(scope).lstrip('@')}:registry" if scope else "registry", url
-
-
-def _plain(url: str) -> str:
-    return without_credentials(url.strip()).rstrip("/")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from registry.content.bundles.packages import Package, python_format, read_lock, without_credentials
+from registry.content.bundles.packages import Package, plain_index, python_format, read_lock
 from registry.content.bundles.pins import pins_of
 from registry.content.bundles.requirements import (
     ADDED,
@@ -171,7 +171,7 @@ def require_indexes(named: Mapping[str, str], installer: Installer) -> None:
     Another index may hold a stranger's package of the same name. The public index is the exception:
     the machine's own index is taken to mirror it.
     """
-    private = {_plain(url): path for url, path in named.items() if not is_pypi(url)}
+    private = {plain_index(url): path for url, path in named.items() if not is_pypi(url)}
     known = _indexes(installer) if private else set()
     for url, path in private.items():
         if url not in known:
@@ -189,11 +189,7 @@ def _indexes(installer: Installer) -> set[str]:
             *("--no-header", "--no-cache", "--python", sys.executable),
             doing="list this machine's indexes",
         )
-    return set(map(_plain, re.findall(r"https?://\S+", listed)))
-
-
-def _plain(url: str) -> str:
-    return without_credentials(url).rstrip("/")
+    return set(map(plain_index, re.findall(r"https?://\S+", listed)))
 
 
 def _earlier_pins(old: File) -> tuple[Package, ...]:
