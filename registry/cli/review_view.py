@@ -39,7 +39,7 @@ def choose_one_by_one(session: Session, items: Sequence[Item]) -> list[Item]:
     chosen: list[Item] = []
     origins = Origins()
     for number, item in enumerate(items, 1):
-        # Whoever leaves a bundle out may not have read it, so no later file repeats one of its.
+        # A bundle that is left out may not have been read, so later files must not refer to it.
         with_item = origins.copy()
         with _pager() as stream:
             _print_item(session, item, items, with_item, stream, sys.stderr)
@@ -82,7 +82,7 @@ def _evidence_lines(
     for name, listing in approved:
         origins.add_approved(name, listing)
     if step.checks and not reports:
-        yield f"No one has reported its checks: registry health --pending {item.name}"
+        yield f"No one has reported its health checks: registry health --pending {item.name}"
     for report in reports:
         yield f"Checks, as reported by {report.reported_by} at {report.reported_at}:"
         for check in check_lines(step, report.checks):

@@ -1,4 +1,4 @@
-"""Lock files: the exact digests that a project runs, their registry, and the lowest log head."""
+"""registry.lock: the exact digests that a project runs, their registry, and the lowest log head."""
 
 import os
 import re
@@ -22,7 +22,10 @@ CONFLICT_MARKER = re.compile(r"^(?:<{7}|\|{7}|={7}|>{7})", re.MULTILINE)
 
 
 class Lock(NamedTuple):
-    """A lock only narrows what runs: each digest still needs its approval in the log."""
+    """A registry.lock.
+
+    It only narrows what runs: each digest still needs its approval in the log.
+    """
 
     path: Path
     pin: str
@@ -53,7 +56,7 @@ class Lock(NamedTuple):
             )
 
     def write(self, seen: bytes | None) -> None:
-        """Write the file in place of `seen`, keeping the comments and line ends of that."""
+        """Write the file if it still holds `seen`, keeping its comments and line ends."""
         lines = [
             f"format = {FORMAT}",
             f'pin = "{self.pin}"',
@@ -110,7 +113,7 @@ def parse_lock(text: str, path: Path) -> Lock:
 
 
 def _with_comments(lines: list[str], old: str) -> list[str]:
-    """Give each line the comments that stood above and beside its key. Others go at the end."""
+    """Carry the old text's comments over to the lines with the same key. Others go at the end."""
     above: dict[str, list[str]] = {}
     beside: dict[str, str] = {}
     waiting: list[str] = []
@@ -140,7 +143,10 @@ def _key_of(line: str) -> str:
 
 
 def _is_work_tree(folder: Path) -> bool:
-    """An empty `.git`, such as Codex's sandbox leaves, is no repository."""
+    """Say whether a folder is the top of a Git work tree.
+
+    An empty `.git`, which Codex's sandbox leaves behind, does not count.
+    """
     git = folder / ".git"
     # A linked work tree or a submodule has a file there, which names its repository.
     return git.stat().st_size > 0 if git.is_file() else os.path.lexists(git / "HEAD")

@@ -24,9 +24,9 @@ from registry.core.log import Log
 from registry.core.statements import Head, LogEntry, Statement
 from registry.errors import ConflictError, RegistryError, TrustError
 
-# Entries on keys and policy are indexed under this, which is not a name.
+# Entries on keys and policy are indexed under this key, which cannot be a valid name.
 _TRUST = ""
-# The file's `user_version`, as SQLite starts it. Any later layout must set another.
+# The file's `user_version`, which is SQLite's default. Any later layout must set another.
 _FORMAT = 0
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
@@ -118,7 +118,8 @@ class LogStore:
         except TrustError as error:
             raise self._damaged(error.message) from error
         if enough and not self.is_behind:
-            with suppress(_UnusableError), self._writing() as db:  # It only saves time.
+            # The shortlist is only a cache, so a failure to store it is ignored.
+            with suppress(_UnusableError), self._writing() as db:
                 db.execute(_SHORTLISTS)
                 row = (name, *head, json.dumps(enough))
                 db.execute("INSERT OR REPLACE INTO shortlists VALUES (?, ?, ?, ?)", row)
@@ -148,7 +149,10 @@ class LogStore:
             self.add(0, [])
 
     def switch_branch(self, abandoned: Head, shared: int, entries: Sequence[LogEntry]) -> None:
-        """Put verified entries in place of those after entry `shared`, which end at `abandoned`."""
+        """Replace the entries after entry `shared` with verified ones.
+
+        `abandoned` is the head that is being replaced.
+        """
         self.catch_up()
         with self._writing() as db:
             if _head(db) != abandoned:
@@ -163,7 +167,10 @@ class LogStore:
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        """A log that was never stored reads as empty. One that cannot be read is an error."""
+        """Open the stored log for reading.
+
+        A missing file is an empty log; an unreadable one raises.
+        """
         with self._explained("read"):
             if self.path.exists():
                 with self._connect() as db:

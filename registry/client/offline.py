@@ -29,7 +29,7 @@ _REWRITE_SECONDS = 10
 
 
 class OfflineState:
-    """One small file for each subject. Times are in the files, since a copy resets their own."""
+    """One small file for each subject. Each holds its own time, since copying resets an mtime."""
 
     def __init__(self, folder: Path, pin: str) -> None:
         self._folder = folder / pin.removeprefix("sha256:")

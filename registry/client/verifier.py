@@ -53,7 +53,7 @@ def verify(session: Session, reference: Reference, fingerprint: str | None = Non
     """Verify a reference, in the five steps below.
 
     Steps 1 to 4 run once, and raise if they fail. Step 5 runs on each call of the result's
-    `verdict`, so a runner can decide again with its own health result.
+    `verdict`, so a caller can decide again with its own health result.
     """
     max_age = session.max_offline_age
 

@@ -1,4 +1,4 @@
-"""The verdict: the one function that says whether a reference may run, for server and runner."""
+"""The verdict: the one function that says whether a reference may run, for server and client."""
 
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -40,7 +40,7 @@ class Reason(StrEnum):
 
 #: The reasons that are given to approved content. At most its health stands in the way.
 TRUSTED = (Reason.OK, Reason.HEALTH_FAILING, Reason.HEALTH_UNKNOWN)
-#: The refusals that an approver's signature would end.
+#: The refusals that an approver's signature would resolve.
 AWAITING_APPROVAL = (
     Reason.NOT_APPROVED,
     Reason.CONTENT_CHANGED,
@@ -118,7 +118,7 @@ class HealthResult(NamedTuple):
 
 
 class Evidence(Protocol):
-    """The inputs of a verdict. Each is read on demand, so a runner fetches only what it needs."""
+    """The inputs of a verdict. Each is read on demand, so a client fetches only what it needs."""
 
     def log(self, name: str) -> Log | None:
         """A verified log that covers this name, or None before genesis."""
@@ -286,7 +286,7 @@ def approval_status(
 def pending_signers(
     log: Log, name: str, digest: str | None, now: float, *, as_current: bool
 ) -> Signers:
-    """Return who has signed the item nearest to its quorum, for this digest or, with None, any.
+    """Return who has signed the item nearest to its quorum. A `digest` of None matches any.
 
     Items drafted against a base that has since been refused or replaced are left out, because no
     reviewer is offered them again.
@@ -314,7 +314,10 @@ def health_of(declared: Requirements, observed: HealthResult | None, now: float)
 
 
 def _resolve(evidence: Evidence, log: Log | None, reference: Reference, now: float) -> Decision:
-    """Find the digest that a reference means. The result is a refusal until shown otherwise."""
+    """Find the digest that a reference means.
+
+    The result is a refusal until later steps allow it.
+    """
     name = reference.name
     current = log.record(name).current if log else None
     verdict = Decision(Reason.NOT_APPROVED, name, approved_digest=current)

@@ -25,7 +25,8 @@ from registry.runner.process import Outcome, Streams
 from registry.runner.program import PackageOptions, Program
 from registry.runner.receipts import Stopwatch
 
-#: Takes approved content, and returns it as it may run and with its variables, or raises.
+#: A runner service's hook: it returns an approved program as confined, with its variables, or
+#: raises a refusal.
 Admit = Callable[[Program], tuple[Program, Mapping[str, str]]]
 
 

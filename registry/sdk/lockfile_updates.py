@@ -1,4 +1,4 @@
-"""Updating a lock file, and mending one that a merge left in conflict."""
+"""Updating registry.lock, and mending one that a merge left in conflict."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,4 +1,4 @@
-"""Verdicts on evidence from the database, their cache, and the health that runners report."""
+"""Verdicts on evidence from the database, their cache, and the health that clients report."""
 
 import json
 from collections.abc import Sequence
@@ -186,7 +186,7 @@ class CachedVerdict(NamedTuple):
         return cls(status, _headers(len(body)), body, verdict.reason, verdict.head)
 
     def at(self, head: Head) -> "CachedVerdict":
-        """Return the same verdict at a later head, since runners refuse an earlier one."""
+        """Return the same verdict at a later head, since clients refuse an earlier one."""
         body = self.body.replace(_head_json(self.head), _head_json(head), 1)
         return CachedVerdict(self.status, _headers(len(body)), body, self.reason, head)
 
@@ -236,7 +236,10 @@ def _headers(length: int) -> tuple[tuple[bytes, bytes], ...]:
 
 @lru_cache(maxsize=1024)
 def _head_json(head: Head | None) -> bytes:
-    """Return the head's key and value. No string in a verdict can hold them, with bare quotes."""
+    """Return `"head":…` as it appears in an encoded verdict.
+
+    The same bytes cannot occur inside a JSON string, where quotes are escaped.
+    """
     return b'"head":' + _compact(head._asdict() if head else None)
 
 
