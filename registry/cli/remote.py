@@ -9,8 +9,8 @@ from collections.abc import Callable
 from registry.cli import output
 from registry.cli.options import print_waiting
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json, Streams
 from registry.runner.remote.peek import peek, peek_to_end
+from registry.runner.remote.unix_call import Json, Streams
 
 
 class StandardStreams(Streams):

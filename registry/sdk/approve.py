@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from registry.client.session import Session
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review import approvals
 from registry.content.review.diff import BundleDiff, compare
 from registry.core import signatures, ssh

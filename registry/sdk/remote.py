@@ -6,7 +6,7 @@ from pathlib import Path
 from registry.errors import RegistryError
 from registry.runner.process import Captured, pause
 from registry.runner.remote.call import Runner
-from registry.runner.remote.connection import Json, Streams
+from registry.runner.remote.unix_call import Json, Streams
 from registry.sdk.results import RunResult, result_of
 
 

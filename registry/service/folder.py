@@ -6,7 +6,6 @@ from pathlib import Path
 
 from registry.core.bundle import digest_of
 from registry.errors import InputError, RegistryError
-from registry.runner.remote.connection import Json
 from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
@@ -18,6 +17,7 @@ from registry.runner.remote.transfer import (
     set_mode,
     uncollected,
 )
+from registry.runner.remote.unix_call import Json
 from registry.service.request import RunRequest
 from registry.service.secrets import Secrets
 

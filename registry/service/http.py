@@ -22,7 +22,7 @@ from registry.client.transport import HttpTransport
 from registry.errors import RegistryError, UnauthorizedError
 from registry.runner.process import Cancelled, cancelled_by
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json
+from registry.runner.remote.unix_call import Json
 from registry.service.answer import json_pieces, json_size
 from registry.service.config import TOKEN_PREFIX
 from registry.service.queue import QueuePlace

@@ -10,7 +10,7 @@ from typing import IO, Any
 from registry.errors import InputError
 from registry.runner.process import Started, pause
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json
+from registry.runner.remote.unix_call import Json
 from registry.service.config import Limits
 from registry.service.secrets import Masker, Secrets
 from registry.service.stdin import StepInput

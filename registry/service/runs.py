@@ -20,12 +20,12 @@ from registry.runner.cleanup import remove_folder
 from registry.runner.process import Relayed
 from registry.runner.program import Program
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json
+from registry.runner.remote.unix_call import Json
 from registry.runner.run import CheckOptions, StepRun, run_step
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.folder import StepFolder
 from registry.service.grant import grant, risk_of
-from registry.service.keys import MAX_RESULT_BYTES, KeyStore, key_reused
+from registry.service.idempotency import MAX_RESULT_BYTES, KeyStore, key_reused
 from registry.service.queue import QueuePlace, RunQueue
 from registry.service.relay import Channel, Relay
 from registry.service.request import RunRequest

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json
+from registry.runner.remote.unix_call import Json
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 

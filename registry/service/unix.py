@@ -15,7 +15,7 @@ from pathlib import Path
 from registry.errors import InputError, RegistryError
 from registry.runner.process import Cancelled, cancelled_by, pause
 from registry.runner.remote import frames
-from registry.runner.remote.connection import Json, problem_of
+from registry.runner.remote.unix_call import Json, problem_of
 from registry.service.queue import QueuePlace
 from registry.service.relay import Channel
 from registry.service.request import parse_request

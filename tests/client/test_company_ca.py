@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from registry.client.session import Session
 from registry.client.settings import load_settings
-from registry.lab.models.call import call
 from registry.lab.models.config import parse_model_map
+from registry.lab.models.role_call import call
 from registry.runner.remote.call import Runner
 from registry.server.admin.webhook import deliver_next
 from registry.server.context import Context

@@ -14,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from registry.cli.context import open_database
-from registry.cli.server import _next_steps
+from registry.cli.serving import _next_steps
 from registry.client.settings import read_saved
 from registry.errors import InputError
 from registry.home import find_home

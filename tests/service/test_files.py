@@ -12,8 +12,8 @@ import pytest
 from registry import Client
 from registry.errors import RegistryError
 from registry.runner.remote.call import Runner
-from registry.runner.remote.connection import Streams
-from registry.service.keys import KeyStore
+from registry.runner.remote.unix_call import Streams
+from registry.service.idempotency import KeyStore
 from tests.support.hosts import HOME, SHELL, TRUSTED
 
 FINGERPRINT_IN_0_2 = "sha256:cf4b0792e76ff3961aacf7a3410ec9b47c0f29e6a4f79ffbaaeafe5017bc1545"

@@ -11,7 +11,7 @@ from registry.errors import (
     UnreachableError,
 )
 from registry.runner.remote.call import Runner
-from registry.runner.remote.connection import Streams
+from registry.runner.remote.unix_call import Streams
 from tests.support.stub_servers import answering
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from registry.errors import UnreachableError
 from registry.runner.process import Cancelled, cancelled_by
 from registry.runner.remote.frames import MAX_REQUEST_BYTES
-from registry.service import keys
+from registry.service import idempotency
 from registry.service.answer import json_pieces
 from registry.service.queue import RunQueue
 
@@ -53,18 +53,18 @@ def test_large_requests_count_against_their_own_caller():
 
 
 def test_a_caller_cannot_use_up_the_idempotency_keys_of_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "MAX_KEYS", 1)
-    store = keys.KeyStore(tmp_path)
+    monkeypatch.setattr(idempotency, "MAX_KEYS", 1)
+    store = idempotency.KeyStore(tmp_path)
     for caller in "ab":
         assert store.claim(store.path_of(caller, "first"), "request") is None
-    restarted = keys.KeyStore(tmp_path)
+    restarted = idempotency.KeyStore(tmp_path)
     with pytest.raises(UnreachableError):
         restarted.claim(restarted.path_of("a", "second"), "request")
 
 
 def test_a_caller_cannot_use_up_the_room_for_the_results_of_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "MAX_STORED_BYTES", 1500)
-    store = keys.KeyStore(tmp_path)
+    monkeypatch.setattr(idempotency, "MAX_STORED_BYTES", 1500)
+    store = idempotency.KeyStore(tmp_path)
     result = {"stdout": "x" * 1000, "stderr": "", "truncated": False}
     result |= {"files": {}, "changes": {}, "uncollected": []}
 
@@ -79,7 +79,7 @@ def test_a_caller_cannot_use_up_the_room_for_the_results_of_another(tmp_path, mo
 def test_a_key_that_was_stored_without_its_caller_still_holds(tmp_path):
     name = hashlib.sha256(b'["a", "first"]').hexdigest()
     (tmp_path / name).write_text('{"request": "request", "result": {"exit_code": 3}}')
-    store = keys.KeyStore(tmp_path)
+    store = idempotency.KeyStore(tmp_path)
     assert store.claim(store.path_of("a", "first"), "request") == {"exit_code": 3}
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from registry.errors import RegistryError
 from registry.lab.bench.cohort import fetch_cohort, read_bench_lock
+from registry.lab.bench.cohort_runs import CohortOptions, CohortRunner, fetch_export
 from registry.lab.bench.freeze import freeze
 from registry.lab.bench.ledger import Ledger
 from registry.lab.bench.results.report import build_report
-from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
 from tests.support.stub_provider import Say
 
 JUDGE = """#!/bin/sh

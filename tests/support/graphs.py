@@ -90,7 +90,7 @@ class Workshop:
 
     def run(self, values=GRAPH, text="good", **options):
         from registry.lab.graphs.graph import build_graph
-        from registry.lab.graphs.run import run_graph
+        from registry.lab.graphs.graph_runs import run_graph
 
         graph = build_graph(values) if isinstance(values, dict) else values
         return run_graph(self.session, graph, {"text": text}, workspace=self.workspace, **options)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from registry.agents.hooks import folders, sessions
+from registry.agents.hooks import folders, session_memory
 from registry.agents.hooks.events import Event
 from registry.agents.hooks.guards import Guards
 from registry.agents.hooks.shell import skills_involved
@@ -48,7 +48,7 @@ def objections(session: Session, guards: Guards, event: Event) -> list[str]:
         if (
             state.ok
             and event.kind != "shell"
-            and sessions.is_stale(session.settings.home, event, folder)
+            and session_memory.is_stale(session.settings.home, event, folder)
         ):
             state = state._replace(reason="stale_session")
             lines += [f"{folder} is {state.reference} now (stale_session)", f"  {_RESTART}"]
@@ -65,7 +65,7 @@ def start_session(session: Session, guards: Guards, event: Event) -> list[str]:
     home = session.settings.home
     # Codex reads a skill when it is used. Gemini CLI has read them all, and cannot be told again.
     if event.agent != "codex":
-        sessions.note_loaded(home, event, guards.skills)
+        session_memory.note_loaded(home, event, guards.skills)
     guards.refresh()
     lines: list[str] = []
     skills = []
@@ -88,7 +88,7 @@ def start_session(session: Session, guards: Guards, event: Event) -> list[str]:
             )
         lines += [] if state.ok else state.lines()
     if event.agent == "claude-code":
-        sessions.note_loaded(home, event, folders.skill_folders(event.agent, event.starts))
+        session_memory.note_loaded(home, event, folders.skill_folders(event.agent, event.starts))
     return lines
 
 

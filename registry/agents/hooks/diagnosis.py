@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from registry.agents.hooks import entries, folders, sessions
+from registry.agents.hooks import entries, folders, session_memory
 from registry.agents.hooks.entries import NAME
 from registry.agents.hooks.events import AGENT_TIMEOUT_SECONDS, PROBE
 from registry.agents.hooks.folders import AGENTS
@@ -66,7 +66,7 @@ def findings_of(agent: str, home: Home, folder: Path) -> list[DoctorFinding]:
         return [each for problems in causes for each in problems]
     scope, file = found[causes.index([])]
     detail = f"The hook in {file.path} blocks a probe."
-    if fired := sessions.last_fired(home, agent):
+    if fired := session_memory.last_fired(home, agent):
         detail += f" {AGENTS[agent]} last called it at {format_time(fired[0])}, in {fired[1]}."
         return [DoctorFinding(agent, "ok", "ok", f"{detail} {off_switches(agent, scope)}")]
     detail += f" {AGENTS[agent]} itself has not called it yet. {off_switches(agent, scope)}"
@@ -109,7 +109,11 @@ def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Itera
 def _probe(agent: str, words: list[str], folder: Path) -> str | None:
     """Call the hook as the agent does, and say what is wrong unless it blocks the probe."""
     tool = "run_shell_command" if agent == "gemini" else "Bash"
-    event = {"session_id": sessions.OWN_PROBE, "tool_name": tool, "tool_input": {"command": PROBE}}
+    event = {
+        "session_id": session_memory.OWN_PROBE,
+        "tool_name": tool,
+        "tool_input": {"command": PROBE},
+    }
     try:
         done = subprocess.run(
             ["/bin/sh", "-c", entries.hook_command(words)],

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from registry.agents.hooks import entries, sessions
+from registry.agents.hooks import entries, session_memory
 from registry.agents.hooks.diagnosis import findings_of
 from registry.agents.hooks.folders import AGENTS
 from registry.agents.hooks.guards import refresh_names
@@ -54,7 +54,7 @@ def handle_setup(args: argparse.Namespace) -> int:
         changes, notes = setup.changes(), [] if args.remove else [*setup.notes, *_limits(args)]
         if not args.dry_run:
             if changes:
-                sessions.forget_fired(session.settings.home, args.agent)
+                session_memory.forget_fired(session.settings.home, args.agent)
             notes += [] if args.remove else _left_to_do(session, args.agent, prefix)
     value = {
         "agent": args.agent,

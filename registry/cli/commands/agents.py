@@ -71,10 +71,10 @@ def handle_agent(args: argparse.Namespace) -> int:
             raise InputError("The hook's input is not a JSON object.")
         event = Event(args.agent, fields)
         if event.is_probe or event.kind == "start":
-            from registry.agents.hooks import sessions
+            from registry.agents.hooks import session_memory
             from registry.home import find_home
 
-            sessions.note_fired(find_home(), event)
+            session_memory.note_fired(find_home(), event)
         args.targets = strict_targets(event.agent, args.targets, allow_unknown=args.allow_unknown)
         is_unrelated = event.is_unrelated(args.targets)
     except Exception as error:

@@ -19,7 +19,7 @@ def configure_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def handle_serve(args: argparse.Namespace) -> int:
-    from registry.cli.server import serve
+    from registry.cli.serving import serve
 
     if args.workers < 1:
         raise InputError("--workers must be 1 or more.", code="bad_usage")

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.errors import InputError
 
 MAX_CHARACTERS = 500

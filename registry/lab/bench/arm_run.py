@@ -20,13 +20,13 @@ from registry.lab.bench import function_host
 from registry.lab.bench.config import Arm, Function
 from registry.lab.bench.harness import STAND_INS, harnessed
 from registry.lab.bench.workspace import RunContext, stderr_tail
-from registry.lab.graphs.engine import prepare_stubs, walk
 from registry.lab.graphs.graph import Graph
+from registry.lab.graphs.graph_runs import new_state
 from registry.lab.graphs.nodes import Node
-from registry.lab.graphs.run import new_state
-from registry.lab.graphs.state import GraphRun
-from registry.lab.models.output import parse_output
+from registry.lab.graphs.run_state import GraphRun
+from registry.lab.graphs.traversal import prepare_stubs, walk
 from registry.lab.models.reply import Obstacle, Reply, Usage
+from registry.lab.models.structured_output import parse_output
 from registry.runner.execute import run_command
 from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Cancelled, Captured, Outcome, cancelled_by

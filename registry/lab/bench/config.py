@@ -14,8 +14,8 @@ from registry.core.parsing import Table, decode_text, did_you_mean, parse_json, 
 from registry.errors import InputError
 from registry.lab.bench.results.records import read_measure, read_weights
 from registry.lab.graphs.graph import Graph, build_graph
+from registry.lab.graphs.graph_runs import NO_MODELS
 from registry.lab.graphs.loader import check_roles, load_graph
-from registry.lab.graphs.run import NO_MODELS
 from registry.lab.models.config import ModelMap, read_model_map
 from registry.lab.models.roles import Role
 

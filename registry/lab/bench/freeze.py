@@ -32,8 +32,8 @@ from registry.lab.bench.validate import (
 )
 from registry.lab.bench.workspace import RunContext, stderr_tail
 from registry.lab.graphs.shakeout import shake_out
-from registry.lab.models.call import call
 from registry.lab.models.reply import BadOutputError
+from registry.lab.models.role_call import call
 from registry.lab.models.roles import Role
 
 _SMOKE_CASES = 5

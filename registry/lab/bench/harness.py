@@ -17,8 +17,8 @@ from registry.lab.bench.gateway import Gateway
 from registry.lab.bench.workspace import RunContext, stderr_tail
 from registry.lab.models.agents.base import Harness
 from registry.lab.models.agents.run import minimal_environment, require_startable
-from registry.lab.models.call import require_ready
 from registry.lab.models.reply import at, json_or_none, list_at, text_at
+from registry.lab.models.role_call import require_ready
 from registry.runner.execute import run_command
 from registry.runner.process import Captured
 from registry.runner.sandbox import sandbox_problem

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from registry.core.parsing import Table, parse_json
 from registry.errors import RegistryError
 from registry.lab.bench.cases import Case, Task
-from registry.lab.bench.checks import TaskChecks, partial_credit, run_checks
 from registry.lab.bench.config import StepCall
 from registry.lab.bench.protection import ProtectedFiles
 from registry.lab.bench.results.records import list_sentence
+from registry.lab.bench.task_checks import TaskChecks, partial_credit, run_checks
 from registry.lab.bench.workspace import RunContext, stderr_tail
 from registry.lab.graphs.loader import at_digest
 from registry.lab.models.reply import truncate_middle

@@ -15,7 +15,7 @@ from pathspec import GitIgnoreSpec
 from registry.content.bundles.ignore import IgnoreRules
 from registry.core.bundle import File
 from registry.lab.bench.cases import Rules
-from registry.lab.models.agents.workspace import edits_between, snapshot_files
+from registry.lab.models.agents.edits import edits_between, snapshot_files
 from registry.runner.cleanup import remove_folder
 
 #: What is protected, if it exists before the arm starts, unless a task says `protected: []`.

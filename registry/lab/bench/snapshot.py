@@ -36,7 +36,7 @@ from registry.lab.bench.cases import (
 )
 from registry.lab.bench.cohort import trial_order
 from registry.lab.bench.config import Arm, BenchFile, load_arm, read_bench
-from registry.lab.models.call import snapshot
+from registry.lab.models.role_call import snapshot
 from registry.runner.gate import require_trusted
 from registry.sdk.publishing.publish import read_path
 

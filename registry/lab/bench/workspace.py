@@ -22,10 +22,10 @@ from registry.client.session import Session
 from registry.content.schemas.trial import json_digest
 from registry.errors import RegistryError
 from registry.lab.bench.cases import Case, Task, base_of
-from registry.lab.bench.checks import TaskChecks
 from registry.lab.bench.config import find_bench
 from registry.lab.bench.snapshot import PACKAGE, Snapshot, read_start, take_snapshot
 from registry.lab.bench.starter import SUITE
+from registry.lab.bench.task_checks import TaskChecks
 from registry.lab.models.agents.run import CERTIFICATE_VARIABLES, minimal_environment
 from registry.runner.cleanup import remove_folder
 from registry.runner.execute import run_command

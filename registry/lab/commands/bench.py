@@ -173,10 +173,10 @@ def handle_run(args: argparse.Namespace) -> int:
     Exits 1 if an arm is worse or the cohort is invalid, and 75 if trials are left to others.
     """
     from registry.lab.bench.cohort import Shard, lock_path
+    from registry.lab.bench.cohort_runs import CohortOptions, CohortRunner, fetch_export
     from registry.lab.bench.config import find_bench
     from registry.lab.bench.freeze import freeze
     from registry.lab.bench.results.statistics import require_scipy
-    from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
     from registry.lab.commands.bench_progress import show_progress
 
     require_scipy()
@@ -236,7 +236,7 @@ def handle_report(args: argparse.Namespace) -> int:
     if path.suffix.lower() == ".json" or (is_file and path.suffix != ".toml"):
         return finish(None, read_export(path))
 
-    from registry.lab.bench.run import fetch_export
+    from registry.lab.bench.cohort_runs import fetch_export
 
     with connect() as session:
         return finish(session, fetch_export(session, args.cohort))

@@ -19,7 +19,7 @@ from registry.core.parsing import parse_json
 from registry.errors import InputError, RegistryError, TimedOutError, UnreachableError
 
 if TYPE_CHECKING:
-    from registry.lab.graphs.run import GraphResult
+    from registry.lab.graphs.graph_runs import GraphResult
 
 _TIMELINE_WIDTH = 40
 _PHASE_MARKS = dict(zip(PHASES, "lvhs#~.", strict=True))
@@ -98,8 +98,8 @@ def handle_shakeout(args: argparse.Namespace) -> int:
 
 def handle_run(args: argparse.Namespace) -> int:
     """Run a graph, print its output, and store its trace."""
+    from registry.lab.graphs.graph_runs import new_run_id, run_graph
     from registry.lab.graphs.loader import load_graph
-    from registry.lab.graphs.run import new_run_id, run_graph
     from registry.lab.models.config import read_model_map
 
     model_map = read_model_map(args.models) if args.models else None
@@ -121,7 +121,7 @@ def handle_run(args: argparse.Namespace) -> int:
 
 def handle_resume(args: argparse.Namespace) -> int:
     """Continue a run that stopped or crashed, with its original graph, prompts and digests."""
-    from registry.lab.graphs.run import resume_graph
+    from registry.lab.graphs.graph_runs import resume_graph
 
     with connect() as session:
         result = resume_graph(session, args.id, effect=args.effect, on_attempt=_print_attempt)
@@ -130,7 +130,7 @@ def handle_resume(args: argparse.Namespace) -> int:
 
 def handle_show(args: argparse.Namespace) -> int:
     """Print a run's route, timeline and totals."""
-    from registry.lab.graphs.run import read_run
+    from registry.lab.graphs.graph_runs import read_run
 
     with connect() as session:
         trace = read_run(session, args.id)

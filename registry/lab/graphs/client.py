@@ -9,8 +9,8 @@ from typing import Any, Literal
 from registry.client.session import Session
 from registry.content.schemas.trace import Attempt, Trace
 from registry.lab.graphs.graph import Graph
+from registry.lab.graphs.graph_runs import GraphResult, read_run, resume_graph, run_graph
 from registry.lab.graphs.loader import check_roles, load_graph, resolve_steps
-from registry.lab.graphs.run import GraphResult, read_run, resume_graph, run_graph
 from registry.lab.graphs.shakeout import Finding, Shakeout, shake_out
 from registry.lab.models.config import ModelMap, read_model_map
 from registry.sdk.client import Client, PathLike, as_lock, connection_of

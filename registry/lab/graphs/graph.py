@@ -15,7 +15,7 @@ from registry.core.parsing import Table, decode_text, did_you_mean, parse_json, 
 from registry.errors import InputError
 from registry.lab.graphs.nodes import Call, Node, Route, read_node, read_routes, read_schema
 from registry.lab.graphs.templates import malformed_placeholders, placeholders
-from registry.lab.models.output import wants_json
+from registry.lab.models.structured_output import wants_json
 
 BUILT_IN = ("input", "given", "run", "effect")
 

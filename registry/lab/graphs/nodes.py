@@ -15,7 +15,7 @@ from registry.core.names import parse_reference
 from registry.core.parsing import Table, did_you_mean
 from registry.errors import InputError
 from registry.lab.graphs.templates import MISSING, look_up
-from registry.lab.models.output import Schema
+from registry.lab.models.structured_output import Schema
 
 _KEYWORDS = (
     *Draft202012Validator.VALIDATORS,

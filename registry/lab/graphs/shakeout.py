@@ -18,15 +18,15 @@ from registry.content.schemas.trace import Attempt, Trace
 from registry.core.names import parse_reference
 from registry.core.verdict import Decision
 from registry.errors import InputError
-from registry.lab.graphs.engine import effect_values, prepare_stubs, walk, with_input
 from registry.lab.graphs.graph import Fixture, Graph
+from registry.lab.graphs.graph_runs import NO_MODELS, new_run_id, new_state
 from registry.lab.graphs.loader import resolve_steps
 from registry.lab.graphs.nodes import Node
-from registry.lab.graphs.run import NO_MODELS, new_run_id, new_state
-from registry.lab.graphs.state import GraphRun
+from registry.lab.graphs.run_state import GraphRun
 from registry.lab.graphs.templates import fill_text
-from registry.lab.models.output import parse_output
+from registry.lab.graphs.traversal import effect_values, prepare_stubs, walk, with_input
 from registry.lab.models.reply import Reply
+from registry.lab.models.structured_output import parse_output
 
 _DESTINATION = "{{effect.destination}}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.text.urls import normal_url
 from registry.core.parsing import Table, did_you_mean, parse_toml
 from registry.errors import InputError

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from registry.client.connection import MAX_RESPONSE_BYTES
 from registry.client.proxies import proxy_for
-from registry.lab.models.output import Schema, prompt_with_schema, wants_json
 from registry.lab.models.reply import (
     Failure,
     RawReply,
@@ -29,6 +28,7 @@ from registry.lab.models.reply import (
     text_at,
 )
 from registry.lab.models.roles import Role
+from registry.lab.models.structured_output import Schema, prompt_with_schema, wants_json
 
 _CONNECT_SECONDS = 10.0
 _SHOULD_RETRY = {"true": True, "false": False}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from registry.core.names import parse_reference
 from registry.errors import InputError
 from registry.runner.remote import RUNNER_VARIABLE, frames
-from registry.runner.remote.connection import Json, SocketConnection, Streams
+from registry.runner.remote.unix_call import Json, SocketConnection, Streams
 
 if TYPE_CHECKING:
     from registry.client.lockfile import Lock
@@ -70,9 +70,9 @@ class Runner:
 
     def _ask(self, request: Json | None, streams: Streams) -> Json:
         if (path := self.socket_path) is None:
-            from registry.runner.remote import http
+            from registry.runner.remote import http_call
 
-            return http.ask(self.address, self.token, request, streams)
+            return http_call.ask(self.address, self.token, request, streams)
         connection = SocketConnection(path)
         try:
             kind = frames.STATUS if request is None else frames.RUN

@@ -18,7 +18,6 @@ from typing import NamedTuple
 from registry.client.user_files import FileChangedError
 from registry.core.bundle import digest_of
 from registry.errors import RegistryError
-from registry.runner.remote.connection import Json
 from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
@@ -33,6 +32,7 @@ from registry.runner.remote.transfer import (
     set_mode,
     uncollected,
 )
+from registry.runner.remote.unix_call import Json
 
 _REPOSITORIES = {".git", "git~1", ".hg", "hg~1", ".jj", ".sl", ".svn"}
 #: The caller's own tools run code from these paths without asking.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from registry.client.git import ask_git
 from registry.content.bundles.ignore import IGNORE_FILE, MAX_IGNORE_BYTES, IgnoreRules, kept_by
-from registry.content.bundles.secrets import refuse_secrets
+from registry.content.bundles.secret_scan import refuse_secrets
 from registry.content.bundles.tree import MARKERS
 from registry.core.bundle import Bundle
 from registry.errors import InputError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, exc, select
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.core.bundle import Listing, digest_of
 from registry.core.governance import Trust
 from registry.core.log import Log

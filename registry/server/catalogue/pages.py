@@ -40,7 +40,7 @@ from registry.server.context import Context, Transaction
 from registry.server.http.pages import page_router, render
 from registry.server.http.routing import NumberCursor, TextCursor, TheContext, TheWorker
 from registry.server.log.revocations import Impact, covered_by, impact_of
-from registry.server.review.files import Highlighter
+from registry.server.review.changed_files import Highlighter
 from registry.server.runs import services as runs_services
 from registry.server.runs.store import StoredReceipt
 from registry.server.verdicts import store as verdicts_store

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from registry.content.bundles.ignore import refuse_forbidden_paths
 from registry.content.bundles.intact import refuse_broken_names, respelling_warnings
 from registry.content.bundles.metadata import read_metadata
-from registry.content.bundles.secrets import refuse_secrets
+from registry.content.bundles.secret_scan import refuse_secrets
 from registry.content.bundles.sketch import Sketch
 from registry.content.bundles.source import Source
 from registry.content.bundles.stale_locks import require_current_locks

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review import approvals, shown
 from registry.core import signatures
 from registry.core.canonical_json import Json

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review.shown import require_not_approved, require_unchanged, status_changes
 from registry.core.approvals import NameState
 from registry.core.canonical_json import read_text, typed

@@ -15,7 +15,7 @@ from registry.server.catalogue import services as catalogue_services
 from registry.server.catalogue.store import Version
 from registry.server.http.pages import TheUser, page_router, render
 from registry.server.http.routing import Body, TheContext
-from registry.server.review import files, services
+from registry.server.review import changed_files, services
 
 router = page_router()
 
@@ -76,7 +76,7 @@ def review_part(
     base: Digest | None = None,
     part: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Response:
-    found = files.read_part(context, base, digest, path, part)
+    found = changed_files.read_part(context, base, digest, path, part)
     source = {"digest": digest, "base": base, "path": path}
     return render(request, "diff_part.html", **found._asdict(), **source, number=part)
 

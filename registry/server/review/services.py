@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from registry.content.bundles.secrets import refuse_secret_in
+from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review import approvals, shown, trust_changes
 from registry.content.review.describe import describe_change
 from registry.content.review.diff import BundleDiff, compare
@@ -49,7 +49,7 @@ from registry.server.log import append
 from registry.server.log.revocations import impact_of
 from registry.server.log.store import entries_after
 from registry.server.review import evidence, store
-from registry.server.review.files import PageFiles, ShownFile
+from registry.server.review.changed_files import PageFiles, ShownFile
 from registry.server.verdicts.services import decide_from_database
 
 #: A batch lists at most this many files. The changes of any one bundle fit.

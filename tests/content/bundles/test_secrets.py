@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from registry.content.bundles.secrets import (
+from registry.content.bundles.secret_scan import (
     MAX_FINDINGS,
     SecretFinding,
     refuse_secret_in,

@@ -8,9 +8,9 @@ import pytest
 
 from registry.lab.bench import snapshot
 from registry.lab.bench.cohort import read_bench_lock
+from registry.lab.bench.cohort_runs import CohortOptions, CohortRunner, fetch_export
 from registry.lab.bench.results.records import CohortExport, Trial
 from registry.lab.bench.results.report import build_report
-from registry.lab.bench.run import CohortOptions, CohortRunner, fetch_export
 from registry.lab.bench.snapshot import take_snapshot
 from registry.lab.bench.trial import TrialRunner
 from registry.lab.bench.workspace import RunContext

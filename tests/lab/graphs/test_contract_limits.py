@@ -3,7 +3,7 @@
 import pytest
 
 from registry.errors import InputError
-from registry.lab.models.output import schema_violation
+from registry.lab.models.structured_output import schema_violation
 from tests.support.graphs import MODEL, document
 from tests.support.stub_provider import Say
 

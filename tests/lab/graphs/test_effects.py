@@ -8,7 +8,7 @@ import time
 import pytest
 
 from registry.errors import ConflictError, InputError
-from registry.lab.graphs.run import read_run, resume_graph
+from registry.lab.graphs.graph_runs import read_run, resume_graph
 from tests.support.commands import COMMAND
 from tests.support.graphs import GRAPH, document
 

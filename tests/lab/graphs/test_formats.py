@@ -1,6 +1,6 @@
 import pytest
 
-from registry.lab.models.output import schema_violation
+from registry.lab.models.structured_output import schema_violation
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 from registry import RefusedError
 from registry.errors import ConflictError, InputError
+from registry.lab.graphs.graph_runs import resume_graph
 from registry.lab.graphs.loader import load_graph
-from registry.lab.graphs.run import resume_graph
 from registry.lab.models.config import read_model_map
 from registry.workflow import Graphs
 from tests.support.graphs import GRAPH, MODEL, as_toml, document

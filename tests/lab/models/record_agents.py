@@ -15,9 +15,9 @@ from pathlib import Path
 
 from registry.lab.models.agents.gemini import CHATS
 from registry.lab.models.agents.run import ADAPTERS
-from registry.lab.models.call import call, snapshot
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import CallError
+from registry.lab.models.role_call import call, snapshot
 from tests.support.stub_provider import Fail, Say, StubProvider
 
 KEY = "stand-in-key-for-recording"

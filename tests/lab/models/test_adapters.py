@@ -8,9 +8,9 @@ import pytest
 
 from registry.errors import InputError, RegistryError
 from registry.lab.models.agents.run import ADAPTERS
-from registry.lab.models.call import call, snapshot
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import CallError, Edit, Usage
+from registry.lab.models.role_call import call, snapshot
 from registry.runner.process import Outcome
 from tests.lab.models.record_agents import KEY, PROMPT, TOOLS
 

@@ -7,7 +7,6 @@ import pytest
 
 from registry.errors import InputError
 from registry.lab.models.agents import run as agent_run
-from registry.lab.models.call import call, snapshot
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import (
     BadOutputError,
@@ -17,6 +16,7 @@ from registry.lab.models.reply import (
     ProviderError,
     Usage,
 )
+from registry.lab.models.role_call import call, snapshot
 
 KEY = "stand-in-key-0451"
 ENV = {"PATH": os.environ["PATH"], "KEY": KEY}

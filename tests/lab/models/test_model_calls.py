@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 from registry.errors import InputError, TimedOutError
-from registry.lab.models.call import call
 from registry.lab.models.config import parse_model_map
-from registry.lab.models.output import parse_output
 from registry.lab.models.reply import (
     BadOutputError,
     CallError,
@@ -17,6 +15,8 @@ from registry.lab.models.reply import (
     Usage,
     retry_delay,
 )
+from registry.lab.models.role_call import call
+from registry.lab.models.structured_output import parse_output
 from tests.support.stub_provider import Fail, Hang, Raw, Say
 
 KEY = "stand-in-key-0451"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from registry.errors import InputError, RegistryError
-from registry.lab.models.call import require_ready
 from registry.lab.models.config import parse_model_map, read_model_map
+from registry.lab.models.role_call import require_ready
 
 MAP = """
 [roles.writer]

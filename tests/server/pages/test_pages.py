@@ -15,7 +15,7 @@ from registry.core.statements import SetPolicy
 from registry.core.times import format_time
 from registry.server.catalogue.store import blobs, bundles
 from registry.server.review import services as review_services
-from registry.server.review.files import Highlighter
+from registry.server.review.changed_files import Highlighter
 from tests.support.pages import signed_in_client, words_of
 from tests.support.registries import EDITED, HELLO, change_trust, enrol, http_client, set_rule
 

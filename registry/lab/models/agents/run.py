@@ -16,7 +16,7 @@ from registry.core.bundle import Bundle, File, digest_of
 from registry.errors import InputError, RegistryError
 from registry.lab.models.agents import base, claude_code, codex, gemini, pi
 from registry.lab.models.agents.base import Harness
-from registry.lab.models.agents.workspace import edits_between, remove_new_keys, snapshot_files
+from registry.lab.models.agents.edits import edits_between, remove_new_keys, snapshot_files
 from registry.lab.models.reply import Failure, RawReply
 from registry.lab.models.roles import (
     VANILLA,

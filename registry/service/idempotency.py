@@ -16,8 +16,8 @@ from registry.client.files import write_atomically
 from registry.core.bundle import digest_of
 from registry.core.times import DAY, MINUTE
 from registry.errors import ConflictError, RegistryError, UnreachableError
-from registry.runner.remote.connection import Json
 from registry.runner.remote.transfer import uncollected
+from registry.runner.remote.unix_call import Json
 from registry.service.answer import json_size
 
 LIFETIME = 7 * DAY

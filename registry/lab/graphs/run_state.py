@@ -17,7 +17,7 @@ from typing import Any
 from registry.client.files import locked, write_atomically
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
-from registry.content.bundles.secrets import mask_secrets
+from registry.content.bundles.secret_scan import mask_secrets
 from registry.content.schemas.trace import MAX_ATTEMPTS, RUN_ID, Attempt, Phase, Trace, read_trace
 from registry.core.names import parse_reference
 from registry.errors import ConflictError, CorruptError, InputError, NotFoundError, RegistryError

@@ -17,7 +17,7 @@ from registry.errors import (
     UnreachableError,
 )
 from registry.runner.remote import RUNNER_VARIABLE, frames
-from registry.runner.remote.connection import Json, Streams, connection_lost
+from registry.runner.remote.unix_call import Json, Streams, connection_lost
 
 _CHECK_ADDRESS = f"Check {RUNNER_VARIABLE}, that the service runs, and any proxy in between."
 

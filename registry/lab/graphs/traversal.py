@@ -12,10 +12,8 @@ from typing import Any, TypeVar
 from registry.content.schemas.trace import END, Outcome
 from registry.lab.graphs.loader import at_digest
 from registry.lab.graphs.nodes import Call, Effect, Node
-from registry.lab.graphs.state import AttemptFields, GraphRun, as_stop
+from registry.lab.graphs.run_state import AttemptFields, GraphRun, as_stop
 from registry.lab.graphs.templates import StopError, as_text, fill, fill_arguments, fill_text
-from registry.lab.models.call import call as call_role
-from registry.lab.models.output import Schema, read_output, schema_violation
 from registry.lab.models.reply import (
     CallError,
     CallTimedOutError,
@@ -23,6 +21,8 @@ from registry.lab.models.reply import (
     Reply,
     retry_delay,
 )
+from registry.lab.models.role_call import call as call_role
+from registry.lab.models.structured_output import Schema, read_output, schema_violation
 from registry.lab.models.validation import ContractTimedOutError
 from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.process import Captured, pause

@@ -21,16 +21,16 @@ from registry.content.schemas.trace import (
 )
 from registry.core.times import format_time
 from registry.errors import ConflictError, InputError, RegistryError
-from registry.lab.graphs.engine import ANSWERS, stop_run, walk
 from registry.lab.graphs.graph import Graph, needed_inputs
 from registry.lab.graphs.loader import changed_files, check_roles, resolve_steps
-from registry.lab.graphs.state import GraphRun, Journal, RunState, require_run_id
+from registry.lab.graphs.run_state import GraphRun, Journal, RunState, require_run_id
 from registry.lab.graphs.templates import MISSING, look_up
+from registry.lab.graphs.traversal import ANSWERS, stop_run, walk
 from registry.lab.models.agents.run import own_files_digest
-from registry.lab.models.call import require_ready
 from registry.lab.models.config import ModelMap, parse_model_map, read_model_map
-from registry.lab.models.output import schema_violation
 from registry.lab.models.reply import truncate_middle
+from registry.lab.models.role_call import require_ready
+from registry.lab.models.structured_output import schema_violation
 from registry.runner.process import Cancelled
 
 NO_MODELS = parse_model_map({}, "no model map", Path())
