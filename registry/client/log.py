@@ -15,11 +15,11 @@ from registry.client.endpoints import Endpoints, Json
 from registry.core.heads import (
     bad_log,
     extend,
+    forked,
     read_claimed_head,
     require_claimed_entry,
     require_no_rollback,
 )
-from registry.core.heads import forked as forked
 from registry.core.log import Log
 from registry.core.statements import Head, LogEntry, Statement
 from registry.errors import ConflictError, RegistryError, TrustError

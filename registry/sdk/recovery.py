@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.log import LogStore, claimed_head, forked, replay_from_start
+from registry.client.log import LogStore, claimed_head, replay_from_start
 from registry.client.session import Session
 from registry.content.review.describe import describe
 from registry.core.governance import Enrolled
+from registry.core.heads import forked
 from registry.core.log import Log
 from registry.core.names import short
 from registry.core.statements import MAX_ITEMS, Head, LogEntry, Pair, Refuse, Signer, Statement
