@@ -5,6 +5,7 @@ temporary folders and caches is read-only too.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from registry.runner.variables import find_program
 #: Data over either limit is not copied, and its stand-in is empty.
 MAX_COPY_FILES = 1000
 MAX_COPY_BYTES = 16 * 2**20
+#: A database in a file is often given as a URL, such as `sqlite:////srv/app.db?mode=rw`.
+_FILE_URL = re.compile(r"(sqlite[\w+]*:///|jdbc:sqlite:|file:(?://)?)([^?]*)(.*)")
 
 
 def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[str, Path]:
@@ -29,7 +32,7 @@ def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[s
         # A confined step's variables are secrets, and its sandbox hides the caller's data.
         return {}
     needed = {name for member in program.closure() for name in member.step.needs.env}
-    paths = {name: _path_in(env.get(name, "")) for name in needed - {"PATH", *check.env}}
+    paths = {name: _path_in(_split(env.get(name, ""))[1]) for name in needed - {"PATH", *check.env}}
     return {name: path for name, path in paths.items() if path}
 
 
@@ -41,10 +44,11 @@ def kept_apart(
     The variables in `real` keep their paths, which takes bubblewrap.
     """
     program, paths = copy.program, real_paths(copy.program, check, env)
-    changed = {
-        name: str(path) if name in real else _stand_in(path, copy.root / "stand-ins" / name)
-        for name, path in paths.items()
-    }
+    changed = {}
+    for name, path in paths.items():
+        start, _, end = _split(env[name])
+        given = path if name in real else _stand_in(path, copy.root / "stand-ins" / name)
+        changed[name] = f"{start}{given}{end}"
     if sandbox := program.step.sandbox:
         values = {**env, **changed, **check.env}
         outside = [text for text in sandbox.write if _leads_out(text, values, copy.root)]
@@ -64,6 +68,11 @@ def kept_apart(
     writable = [copy.root, *temporary, *caches]
     kept = [*paths.values(), *([] if home in temporary else [home])]
     return copy, changed, partial(read_only, writable=writable, kept=kept, env=env)
+
+
+def _split(value: str) -> tuple[str, ...]:
+    """Return what comes before the path in a value, the path, and what comes after it."""
+    return url.groups() if (url := _FILE_URL.fullmatch(value)) else ("", value, "")
 
 
 def _path_in(value: str) -> Path | None:

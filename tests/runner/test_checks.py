@@ -130,6 +130,15 @@ def test_a_check_writes_to_a_stand_in_for_the_callers_data(health_of, tmp_path, 
     }
 
 
+@pytest.mark.parametrize("url", ["sqlite:///{}", "sqlite+aiosqlite:///{}?a=b", "file://{}"])
+def test_a_file_that_a_url_names_has_a_stand_in_too(health_of, tmp_path, url):
+    (data := tmp_path / "app.db").write_text("real")
+    start, end = url.split("{}")
+    script = f'f=${{DB#"{start}"}}; f=${{f%"{end}"}}; grep real "$f"; echo lost > "$f"'
+    health = health_of(script, DB=url.format(data), OUT="x")
+    assert (data.read_text(), health == "healthy" or health_of.kind == "sandbox") == ("real", True)
+
+
 def test_data_that_is_too_large_to_copy_can_only_be_read(health_of, tmp_path):
     (data := tmp_path / "data").mkdir()
     with (data / "big").open("w") as file:
