@@ -276,7 +276,8 @@ def run_answer(result: RunResult, files: Mapping[str, str] = {}) -> Answer:
     """Describe a run. Of the `files` that it returns, those that fit are given whole."""
     returned, left, room = {}, list(result.uncollected.values()), 4 * _PAGE_CHARACTERS
     for path, text in files.items():
-        if (size := len(path) + len(shown := escape_lines(text))) > room:
+        shown = escape_lines(text) if len(text) <= room else text
+        if (size := len(path) + len(shown)) > room:
             left.append(f"{path!r} is too long for an answer.")
         else:
             returned[_truncate(path)], room = shown, room - size

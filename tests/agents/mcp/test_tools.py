@@ -2,9 +2,11 @@
 
 import json
 import sys
+import tracemalloc
 
 import pytest
 
+from registry.agents.mcp.tools import run_answer
 from registry.testing.registry import LocalRegistry
 from tests.support.agents import connected_agent
 from tests.support.lingering import LINGERING, living
@@ -190,6 +192,16 @@ def test_a_steps_streams_are_bounded_and_apart_from_the_protocol(agent, shared):
     assert done.json["stderr"].endswith("\n299999\n")
     assert len(done.text) < BOUND
     assert agent("check", ref="noisy").json["allowed"]
+
+
+def test_a_file_that_is_too_long_for_an_answer_takes_no_memory_to_refuse(shared):
+    shared.publish("team/long-file", HELLO)
+    shared.approve("team/long-file")
+    result, files = shared.client().run("team/long-file"), {"f": "\0" * 2**20}
+    tracemalloc.start()
+    answer, peak = run_answer(result, files), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(answer["uncollected"]), peak < 2**20) == (1, True)
 
 
 def test_a_cancelled_or_overlong_call_ends_its_step(agent, shared, project):
