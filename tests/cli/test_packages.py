@@ -230,7 +230,8 @@ def test_no_server_stands_in_for_a_folders_own_package(
     monkeypatch.setenv(setting, write_files(tmp_path / "wheels", wheels).as_uri())
     monkeypatch.setenv("PIP_INDEX_URL", index.env["UV_DEFAULT_INDEX"])
     index.wheel("leaf", "2.0")
-    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    if held != "its own":
+        monkeypatch.delenv("UV_DEFAULT_INDEX")
     done = lock({"main.py": "", "requirements.txt": name})
     if held == "its own":
         assert (done.json.get("code"), file in done.out) == ("bad_requirement", True)

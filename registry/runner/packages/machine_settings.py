@@ -91,6 +91,11 @@ def uv_settings(env: Mapping[str, str]) -> dict[str, Any]:
     return chosen | {"index": _distinct(indexes, has_default)}
 
 
+def pip_extra_indexes(env: Mapping[str, str]) -> list[str]:
+    """Return all of pip's extra indexes, including the folders that uv does not get."""
+    return _pip_settings(env).get("extra-index-url", "").split()
+
+
 def variables_from_pip(env: Mapping[str, str]) -> dict[str, str]:
     """Return pip's certificates and proxy as uv's variables, where those are not set."""
     pip = _pip_settings(env)

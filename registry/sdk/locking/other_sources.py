@@ -19,7 +19,11 @@ from registry.content.bundles.requirements import PythonInputs, refused
 from registry.core.bundle import Bundle, File
 from registry.core.manifests import manifests_in
 from registry.runner.packages.installers import Installer, PackagesError
-from registry.runner.packages.machine_settings import uv_settings, variables_from_pip
+from registry.runner.packages.machine_settings import (
+    pip_extra_indexes,
+    uv_settings,
+    variables_from_pip,
+)
 from registry.sdk.locking import node_settings
 from registry.sdk.locking.python_lock import require_indexes
 
@@ -69,7 +73,7 @@ def _require_copies(packages: Sequence[Package], installer: Installer) -> None:
     settings = uv_settings(installer.env)
     links = [*settings.pop("find-links", ()), *installer.env.get("UV_FIND_LINKS", "").split(",")]
     flat = [wheel for folder in _folders(links) for wheel in folder.glob("*.whl")]
-    indexes = list(_folders([each["url"] for each in settings["index"]]))
+    indexes = list(_folders(pip_extra_indexes(installer.env)))
     for name in sorted({each.name for each in packages}):
         locked = " ".join(h for each in packages if each.name == name for h in each.hashes)
         listed = [wheel for folder in indexes for wheel in _listed(folder / name)]
