@@ -7,7 +7,7 @@ from registry.core.statements import Item
 from registry.errors import TrustError
 
 
-class Approval(NamedTuple):
+class ApprovedItem(NamedTuple):
     """An item that reached its quorum. Its signatures cannot count towards another."""
 
     item: Item
@@ -34,7 +34,7 @@ class Refusal(NamedTuple):
     by: str
     time: int
     note: str
-    lifted_by: Approval | None = None
+    lifted_by: ApprovedItem | None = None
 
     def stands(self, trust: Trust) -> bool:
         """Say whether it is in force. A later approval lifts it, unless that approval is void."""
@@ -48,9 +48,9 @@ class NameState:
 
     def __init__(self, source: "NameState | None" = None) -> None:
         #: The approval that last set the current digest.
-        self.moved_by: Approval | None = source.moved_by if source else None
+        self.moved_by: ApprovedItem | None = source.moved_by if source else None
         #: The latest approval of each digest that was ever approved.
-        self.approvals: dict[str, Approval] = dict(source.approvals) if source else {}
+        self.approvals: dict[str, ApprovedItem] = dict(source.approvals) if source else {}
         self.refusals: dict[str, tuple[Refusal, ...]] = dict(source.refusals) if source else {}
         self.pending: dict[Item, tuple[Signed, ...]] = dict(source.pending) if source else {}
 
@@ -104,7 +104,7 @@ class NameState:
         if len(people_in(signed)) < quorum:
             self.pending[item] = signed
             return
-        approval = self.approvals[item.digest] = Approval(item, signed, quorum)
+        approval = self.approvals[item.digest] = ApprovedItem(item, signed, quorum)
         if item.lifts:
             self.refusals[item.digest] = tuple(
                 refusal._replace(lifted_by=approval) if refusal.seq in item.lifts else refusal

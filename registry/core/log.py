@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from registry.core import signatures
-from registry.core.approvals import Approval, NameState, Refusal
+from registry.core.approvals import ApprovedItem, NameState, Refusal
 from registry.core.governance import Enrolled, Signed, Trust, is_own_marking
 from registry.core.policy import Policy
 from registry.core.statements import (
@@ -76,7 +76,7 @@ class Log:
         """
         replay = _Replay(cls._start(pin, next(iter(entries), None), [name]))
         numbers, needed = [1], {1}
-        first: dict[str, Approval] = {}
+        first: dict[str, ApprovedItem] = {}
         for entry in entries[1:]:
             if not isinstance(replay.add(entry, adjacent=False), Approve):
                 needed.add(replay.head.seq)
@@ -143,7 +143,7 @@ class Log:
         return cls(trust, Head(1, pin), {}, names)
 
 
-def _signed_in(record: NameState, more: Iterable[Approval]) -> set[int]:
+def _signed_in(record: NameState, more: Iterable[ApprovedItem]) -> set[int]:
     """Return the entry numbers of all signatures held by a record or by the approvals in `more`."""
     lifts = (refusal.lifted_by for each in record.refusals.values() for refusal in each)
     approvals = filter(None, (*more, *record.approvals.values(), record.moved_by, *lifts))

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-from registry.core.approvals import Approval, NameState, Refusal
+from registry.core.approvals import ApprovedItem, NameState, Refusal
 from registry.core.canonical_json import Json
 from registry.core.governance import Signed, people_in
 from registry.core.log import Log
@@ -427,7 +427,7 @@ class _DependencyWalk:
         return _DAMAGED if declared is None else declared
 
 
-def _approved(approval: Approval, now: float) -> ApprovalStatus:
+def _approved(approval: ApprovedItem, now: float) -> ApprovalStatus:
     dated = max(signature.time for signature in approval.signatures)
     starts = dated - CLOCK_TOLERANCE
     if now < starts:

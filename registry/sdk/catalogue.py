@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, verify
-from registry.content.bundles.entries import Entry, find_entries
+from registry.content.bundles.entries import EntryScript, find_entries
 from registry.content.bundles.metadata import Metadata, read_metadata
 from registry.content.review.approvals import resolve
 from registry.content.text.words import MAX_QUERY_CHARACTERS
@@ -25,7 +25,7 @@ SEARCH_LIMIT = 20
 _PAGE_SIZE = 200
 
 
-class Match(NamedTuple):
+class SearchHit(NamedTuple):
     """One result. Unless `approved`, no one has reviewed `description` or `entries`.
 
     `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
@@ -52,7 +52,7 @@ class Match(NamedTuple):
 class Found(NamedTuple):
     """Search results. `notice` is the server's reason for not matching by meaning, if any."""
 
-    matches: list[Match]
+    matches: list[SearchHit]
     notice: str | None
 
 
@@ -63,7 +63,7 @@ class BundleDetails(NamedTuple):
     approved: bool
     bundle: Bundle
     about: Metadata
-    entries: list[Entry]
+    entries: list[EntryScript]
 
 
 def search(
@@ -85,7 +85,9 @@ def search(
         notice = page.get("notice")
         if len(items) >= limit:
             break
-    return Found([Match(*(each[key] for key in Match._fields)) for each in items[:limit]], notice)
+    return Found(
+        [SearchHit(*(each[key] for key in SearchHit._fields)) for each in items[:limit]], notice
+    )
 
 
 def read_digest(session: Session, text: str) -> tuple[str, list[str]] | None:

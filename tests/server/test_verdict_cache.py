@@ -20,7 +20,7 @@ from registry.server.db import cache as db_cache
 from registry.server.db import integrity
 from registry.server.db.cache import RevisionCache, Validity
 from registry.server.db.engine import Database
-from registry.server.db.journal import History
+from registry.server.db.journal import RevisionHistory
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
 from tests.support.registries import CHECKED, EDITED, HELLO, head_seq, http_client
@@ -201,7 +201,10 @@ def test_a_request_never_joins_a_read_that_began_before_it(sqlite_registry, monk
 
 
 def test_the_cache_drops_its_oldest_entries_when_full():
-    cache, validity = RevisionCache(History(), capacity=10), Validity("s", 0, 0, float("inf"))
+    cache, validity = (
+        RevisionCache(RevisionHistory(), capacity=10),
+        Validity("s", 0, 0, float("inf")),
+    )
     for key in (b"a", b"b", b"b", b"b", b"c"):
         cache.put(key, key, validity, size=4)
     assert [cache.get(key, "s", 0) for key in (b"a", b"b", b"c")] == [None, b"b", b"c"]

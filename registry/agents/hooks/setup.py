@@ -40,7 +40,7 @@ class Wanted(NamedTuple):
     host: str
 
 
-class Change(NamedTuple):
+class SettingsEdit(NamedTuple):
     """A file's text before and after. None stands for no file."""
 
     path: Path
@@ -137,8 +137,10 @@ class Setup:
             elif file.get(*place) == value:
                 self._delete(file, place)
 
-    def changes(self) -> list[Change]:
-        every = (Change(path, self._on_disk[path], file.text) for path, file in self._open.items())
+    def changes(self) -> list[SettingsEdit]:
+        every = (
+            SettingsEdit(path, self._on_disk[path], file.text) for path, file in self._open.items()
+        )
         return [each for each in every if each.before != each.after]
 
     def save(self) -> None:
@@ -153,7 +155,7 @@ class Setup:
                 for path, file in self._open.items()
             }
             record = {"files": files, "added": self._added, "folders": list(map(str, made))}
-            changes.insert(0, Change(self._record_path, self._recorded, json.dumps(record)))
+            changes.insert(0, SettingsEdit(self._record_path, self._recorded, json.dumps(record)))
         with ExitStack() as undo:
             for change in changes:
                 self._write(change)
@@ -273,7 +275,7 @@ class Setup:
             self._on_disk[path] = self._open[path].text
         return self._open[path]
 
-    def _write(self, change: Change) -> None:
+    def _write(self, change: SettingsEdit) -> None:
         """Write through a link, as dotfile managers make them."""
         path = Path(os.path.realpath(change.path))
         seen, data = (None if text is None else text.encode() for text in change[1:])
@@ -284,9 +286,9 @@ class Setup:
             # Every user's agent must read it, whatever root's umask is.
             path.chmod(0o644)
 
-    def _write_back(self, change: Change) -> None:
+    def _write_back(self, change: SettingsEdit) -> None:
         with suppress(ConflictError, OSError):
-            self._write(Change(change.path, change.after, change.before))
+            self._write(SettingsEdit(change.path, change.after, change.before))
 
 
 def _digest(text: str | None) -> str | None:

@@ -10,7 +10,7 @@ from registry.agents.hooks import entries, session_memory
 from registry.agents.hooks.diagnosis import findings_of
 from registry.agents.hooks.folders import AGENTS
 from registry.agents.hooks.guards import refresh_names
-from registry.agents.hooks.setup import Change, Setup, Wanted
+from registry.agents.hooks.setup import SettingsEdit, Setup, Wanted
 from registry.cli import output
 from registry.cli.context import connect
 from registry.cli.options import add_json, add_offline, offline_options
@@ -119,12 +119,12 @@ def _left_to_do(session: Session, agent: str, prefix: str) -> Iterator[str]:
         yield from [f"Next: {finding.next}"] if finding.next else []
 
 
-def _change_lines(change: Change) -> list[str]:
+def _change_lines(change: SettingsEdit) -> list[str]:
     verb = "new" if change.before is None else "deleted" if change.after is None else "changed"
     return [f"{change.path} ({verb})", *(f"  {x}" for x in change.diff()), ""]
 
 
-def _summary(args: argparse.Namespace, changes: list[Change]) -> str:
+def _summary(args: argparse.Namespace, changes: list[SettingsEdit]) -> str:
     name = AGENTS[args.agent]
     if not changes:
         return f"{name} {'has nothing to remove' if args.remove else 'is already set up'}."

@@ -14,14 +14,14 @@ from registry.cli.context import connect
 from registry.cli.diff_view import print_comparison, source_lines
 from registry.cli.options import add_json, add_reference, is_path, read_reference
 from registry.client.session import Session
-from registry.content.bundles.entries import Entry, graph_command, is_graph
+from registry.content.bundles.entries import EntryScript, graph_command, is_graph
 from registry.content.review.diff import compare
 from registry.content.text.encoding import decode
 from registry.core.bundle import Bundle
 from registry.core.names import Reference, short
 from registry.errors import InputError
 from registry.sdk.approve import changes_in, prepare_review
-from registry.sdk.catalogue import SEARCH_LIMIT, Match, read_digest, search, show
+from registry.sdk.catalogue import SEARCH_LIMIT, SearchHit, read_digest, search, show
 
 _DESCRIPTION_WIDTH = 200
 _MAX_VERSIONS = 10
@@ -62,7 +62,7 @@ def handle_search(args: argparse.Namespace) -> int:
     return 0
 
 
-def _match_lines(found: Match) -> Iterator[str]:
+def _match_lines(found: SearchHit) -> Iterator[str]:
     runs = f", runs in 30 days: {found.recent_runs:,}" if found.recent_runs else ""
     yield f"{found.ref}  ({found.status}{runs})"
     mark = "" if found.approved else "[unapproved] "
@@ -125,7 +125,7 @@ def _reference_or_digest(session: Session, text: str) -> Reference:
     return Reference(name, digest)
 
 
-def _entry_lines(entries: list[Entry], ref: str, mark: str) -> Iterator[str]:
+def _entry_lines(entries: list[EntryScript], ref: str, mark: str) -> Iterator[str]:
     yield "Entries:" if entries else "Entries: none"
     for entry in entries:
         yield f"  {mark}{entry.name}  {entry.description}".rstrip()

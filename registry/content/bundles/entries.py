@@ -56,7 +56,7 @@ _PYTHON_ACTION = (
 _ARGPARSE_DESCRIPTION = r"""Parser\([^()]{0,200}?description=\(?\s*+["']++([^"\n]+?)["']+[,)\s]"""
 
 
-class Entry(NamedTuple):
+class EntryScript(NamedTuple):
     """`name` is what `--entry` takes, and `usage` the arguments that follow `--`.
 
     `is_implied`: it runs without `--entry`. `is_main`: it is the one to suggest by default.
@@ -97,7 +97,7 @@ def graph_command(ref: str) -> str:
     return shlex.join(["registry", "graph", "run", ref])
 
 
-def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[Entry]:
+def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[EntryScript]:
     """Return the declared entries, or else the scripts that are neither libraries nor tests.
 
     First come the default and a script that the bundle is named after, then what docs call most.
@@ -123,7 +123,7 @@ def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[
     points = sorted(points, key=order)[:MAX_ENTRIES]
     most, second, *_ = [*(len(calls.get(paths[point], ())) for point in points), 0, 0]
     implied = _implied(bundle, step)
-    entries: list[Entry] = []
+    entries: list[EntryScript] = []
     for point in points:
         path = paths[point]
         is_evident = len(points) == 1 or point.name == "default" or _is_named_after(name, path)
@@ -131,7 +131,7 @@ def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[
         text = scripts[path].text if path in scripts else ""
         description = _short(point.description) or _description(path, text)
         usage = _usage(point, path, text, calls.get(path, ()))
-        entries.append(Entry(point.name, description, usage, point == implied, is_main))
+        entries.append(EntryScript(point.name, description, usage, point == implied, is_main))
     return entries
 
 

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import NamedTuple
 from zlib import crc32
 
-from registry.content.bundles.entries import Entry
+from registry.content.bundles.entries import EntryScript
 from registry.content.bundles.metadata import Metadata
 from registry.content.text.encoding import decode
 from registry.content.text.words import query_words
@@ -50,7 +50,9 @@ class Sketch(NamedTuple):
         return None
 
 
-def sketch_of(bundle: Bundle, step: Step, about: Metadata, entries: Sequence[Entry]) -> Sketch:
+def sketch_of(
+    bundle: Bundle, step: Step, about: Metadata, entries: Sequence[EntryScript]
+) -> Sketch:
     text = ""
     if entries:
         file, _ = entry_source(bundle, choose_entry(bundle, step, entries[0].name))

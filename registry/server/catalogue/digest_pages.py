@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from registry.core.approvals import Approval, Refusal
+from registry.core.approvals import ApprovedItem, Refusal
 from registry.core.names import Reference
 from registry.core.statements import Pair
 from registry.errors import NotFoundError
@@ -29,7 +29,7 @@ class NamedVersion(NamedTuple):
     """The digest under one name. `approval` is its last one, even if that was revoked since."""
 
     status: VersionStatus
-    approval: Approval | None
+    approval: ApprovedItem | None
     refusals: list[Refusal]
 
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
     text,
 )
 
-from registry.content.bundles.entries import Entry, find_entries, is_graph
+from registry.content.bundles.entries import EntryScript, find_entries, is_graph
 from registry.content.bundles.metadata import Metadata, front_matter_of, main_doc
 from registry.content.bundles.sketch import Sketch, sketch_of
 from registry.content.text.words import words_in
@@ -150,8 +150,8 @@ def indexed_row(name: str, bundle: Bundle, step: Step, about: Metadata) -> dict[
     }
 
 
-def stored_entries(column: str | None) -> list[Entry]:
-    return [Entry(*fields) for fields in json.loads(column or "[]")]
+def stored_entries(column: str | None) -> list[EntryScript]:
+    return [EntryScript(*fields) for fields in json.loads(column or "[]")]
 
 
 def add_text(db: Connection, row: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from fastapi import Query, Request, Response
 
-from registry.content.bundles.entries import Entry, find_entries, graph_command, is_graph
+from registry.content.bundles.entries import EntryScript, find_entries, graph_command, is_graph
 from registry.content.bundles.metadata import main_doc, read_metadata
 from registry.content.review.approvals import read_intact
 from registry.content.review.diff import compare_file
@@ -74,8 +74,8 @@ class Profile(NamedTuple):
     versions: list[VersionStatus]
     bundle: Bundle | None
     step: Step
-    entries: list[Entry]
-    results: list[verdicts_store.Result]
+    entries: list[EntryScript]
+    results: list[verdicts_store.StoredHealth]
     checks: list[CheckLine]
     needs: list[Pin]
     needed_by: list[Pin]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from registry.content.bundles.entries import Entry, graph_command
+from registry.content.bundles.entries import EntryScript, graph_command
 from registry.content.text.words import query_words, words_in
 from registry.core.names import Reference, is_name
 from registry.core.verdict import AWAITING_APPROVAL, Reason, approval_status
@@ -72,8 +72,8 @@ class Hit(NamedTuple):
     status: str
     detail: str
     approved: bool
-    entries: list[Entry]
-    matched: Entry | None
+    entries: list[EntryScript]
+    matched: EntryScript | None
     is_graph: bool
     recent_runs: int
     cursor: str
@@ -90,7 +90,7 @@ class Hit(NamedTuple):
         return "waiting" if self.status in AWAITING_APPROVAL else "refused"
 
     @property
-    def suggested(self) -> Entry | None:
+    def suggested(self) -> EntryScript | None:
         """The entry to run: the one that matched, or else the main one."""
         main = (entry for entry in self.entries if entry.is_main)
         return None if self.is_graph else self.matched or next(main, None)
@@ -144,8 +144,8 @@ def search(
 
 
 def best_entry(
-    entries: Sequence[Entry], words: Iterable[str], similarities: Sequence[float] = ()
-) -> Entry | None:
+    entries: Sequence[EntryScript], words: Iterable[str], similarities: Sequence[float] = ()
+) -> EntryScript | None:
     """Return the entry that fits the words best, or None if none fits well.
 
     A word counts double in an entry's name, and less the more entries have it.

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from registry.server.db.engine import Database
 from registry.server.db.executor import TimedExecutor
-from registry.server.db.journal import CHANGES_SINCE, History, JournalWrite, read_changes
+from registry.server.db.journal import CHANGES_SINCE, JournalWrite, RevisionHistory, read_changes
 from registry.server.db.state import READ_REVISION
 
 Value = TypeVar("Value")
@@ -30,7 +30,7 @@ class Validity(NamedTuple):
     until: float
     subjects: tuple[str, ...] = ()
 
-    def is_valid(self, history: History, revision: str | None, generation: int) -> bool:
+    def is_valid(self, history: RevisionHistory, revision: str | None, generation: int) -> bool:
         return (
             history.is_unchanged(self.subjects, self.revision, revision)
             and generation == self.generation
@@ -41,7 +41,7 @@ class Validity(NamedTuple):
 class RevisionCache(Generic[Value]):
     """Evicts the oldest entries once their sizes exceed `capacity`. Not thread-safe."""
 
-    def __init__(self, history: History, capacity: int) -> None:
+    def __init__(self, history: RevisionHistory, capacity: int) -> None:
         self._history, self._free = history, capacity
         self._entries: OrderedDict[bytes, tuple[Value, Validity, int]] = OrderedDict()
 
@@ -72,7 +72,7 @@ class RevisionReader:
     """
 
     def __init__(self, database: Database) -> None:
-        self.history = History()
+        self.history = RevisionHistory()
         self._database = database
         # One thread reads. The others take over from a connection that hangs.
         self._executor = TimedExecutor(4, TIMEOUT_SECONDS)

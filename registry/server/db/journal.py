@@ -60,7 +60,7 @@ def read_changes(rows: Iterable[Any]) -> list[JournalWrite]:
     return changes
 
 
-class History:
+class RevisionHistory:
     """The unbroken run of revisions that one worker has followed. Not thread-safe."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from registry.server.http.routing import (
     api_router,
 )
 from registry.server.verdicts import services
-from registry.server.verdicts.store import Result
+from registry.server.verdicts.store import StoredHealth
 from registry.server.worker import Worker
 
 MAX_REFS = 1000
@@ -139,7 +139,7 @@ class HealthResultOut(BaseModel):
     checks: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, result: Result) -> "HealthResultOut":
+    def of(cls, result: StoredHealth) -> "HealthResultOut":
         observed_at = format_time(result.observed_at)
         return cls.model_validate(result._asdict() | {"observed_at": observed_at})
 

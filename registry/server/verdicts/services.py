@@ -15,10 +15,10 @@ from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
 from registry.server.db.cache import RevisionCache, Validity
 from registry.server.db.executor import TimedExecutor
-from registry.server.db.journal import History
+from registry.server.db.journal import RevisionHistory
 from registry.server.log.entries import AFTER_RESTORE
 from registry.server.verdicts import store
-from registry.server.verdicts.store import Result
+from registry.server.verdicts.store import StoredHealth
 
 _MAX_HEALTH_RESULTS = 100
 
@@ -143,7 +143,7 @@ def report(
     outcome: str,
     checks: list[Any],
     age: float = 0,
-) -> Result:
+) -> StoredHealth:
     """Record a result observed `age` seconds ago. Ages, unlike times, survive a wrong clock.
 
     It counts only for the names under the caller's prefix, whoever else holds the same bytes.
@@ -154,14 +154,14 @@ def report(
         if not holders:
             raise NotFoundError(f"No bundle has the digest {digest}.")
         caller.require("report", max(holders, key=lambda name: under_prefix(name, caller.prefix)))
-        result = Result(digest, fingerprint, outcome, tx.now - age, caller.name, checks)
+        result = StoredHealth(digest, fingerprint, outcome, tx.now - age, caller.name, checks)
         store.save_result(tx, result, caller.prefix)
         return result
 
 
 def read(
     context: Context, reference: Reference, fingerprint: str | None = None
-) -> tuple[Decision, list[Result]]:
+) -> tuple[Decision, list[StoredHealth]]:
     """Return a reference's verdict and the results behind its health, the last observed first."""
     with context.read() as tx:
         verdict = decide_from_database(tx, reference, fingerprint)
@@ -194,7 +194,7 @@ class CachedVerdict(NamedTuple):
 class VerdictCache:
     """Encoded responses of GET /v1/check, keyed by query string."""
 
-    def __init__(self, context: Context, history: History) -> None:
+    def __init__(self, context: Context, history: RevisionHistory) -> None:
         self._context, self._history = context, history
         self._cache: RevisionCache[CachedVerdict] = RevisionCache(history, _CACHE_BYTES)
         self._executor = TimedExecutor(4, _VERDICT_TIMEOUT_SECONDS)

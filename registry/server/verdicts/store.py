@@ -24,7 +24,7 @@ health_results = Table(
 )
 
 
-class Result(NamedTuple):
+class StoredHealth(NamedTuple):
     digest: str
     fingerprint: str
     health: str
@@ -33,7 +33,7 @@ class Result(NamedTuple):
     checks: list[Any]
 
 
-def save_result(tx: Transaction, result: Result, prefix: str) -> None:
+def save_result(tx: Transaction, result: StoredHealth, prefix: str) -> None:
     """Store the result for the names under a prefix, unless a later one is already stored."""
     stored = health_results.c
     # A result from the future was dated by a wrong clock, and would outrank every true one.
@@ -53,11 +53,11 @@ def save_result(tx: Transaction, result: Result, prefix: str) -> None:
 
 def results_of(
     tx: Transaction, name: str, digest: str, fingerprint: str | None, limit: int
-) -> list[Result]:
+) -> list[StoredHealth]:
     """Return the results that count for a name, for one environment or all, the latest first."""
     stored, parts = health_results.c, name.split("/")
     prefixes = ["/".join(parts[:length]) for length in range(len(parts) + 1)]
-    query = select(*(stored[field] for field in Result._fields)).where(
+    query = select(*(stored[field] for field in StoredHealth._fields)).where(
         stored.digest == digest,
         stored.prefix.in_(prefixes),
         stored.observed_at <= tx.now + CLOCK_TOLERANCE,
@@ -65,4 +65,4 @@ def results_of(
     if fingerprint is not None:
         query = query.where(stored.fingerprint == fingerprint)
     rows = tx.db.execute(query.order_by(stored.observed_at.desc()).limit(limit))
-    return [Result(*row)._replace(checks=json.loads(row.checks)) for row in rows]
+    return [StoredHealth(*row)._replace(checks=json.loads(row.checks)) for row in rows]
