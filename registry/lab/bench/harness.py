@@ -33,7 +33,7 @@ def harnessed(
 ) -> Iterator[tuple[Harness, Gateway | None]]:
     """Yield the harness for one attempt, and the gateway if the arm has steps."""
     own = workspace.with_name("registry")
-    # Never their parent, or the agent could put a link in the workspace's place.
+    # Mount these but not their parent, or the agent could replace the workspace with a link.
     view = context.view_of(workspace, own, workspace.with_name(STAND_INS))
     with ExitStack() as stack:
         program = gateway = None
@@ -66,7 +66,7 @@ def require_equipped(context: RunContext, arm: Arm) -> None:
 
 
 def _require_steps_usable(context: RunContext, arm: Arm, harness: Harness) -> None:
-    """Ask as the agent would, since it has other variables and sees fewer programs."""
+    """Check each step in the environment of the agent, which differs from ours."""
     outcome = run_command(
         [str(harness.registry), "check", "--json", *arm.steps],
         cwd=harness.workspace,
