@@ -8,7 +8,7 @@ from typing import NamedTuple
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, Verifier, refusal_for, verify
 from registry.core.names import Reference
-from registry.core.scripts import EntryPoint, choose_entry, scripts_in
+from registry.core.scripts import EntryPoint, choose_entry, lock_beside, scripts_in
 from registry.core.verdict import TRUSTED, Decision, Reason
 from registry.errors import InputError, RegistryError
 from registry.runner import health
@@ -196,7 +196,7 @@ def _isolated_programs(verified: VerifiedBundle, entry: EntryPoint | None) -> li
     """
     program, entries = verified.program, entries_to_run(verified.program, entry)
     if entry is None:
-        locked = (path for path in scripts_in(program.bundle) if program.bundle.get(f"{path}.lock"))
+        locked = (path for path in scripts_in(program.bundle) if lock_beside(program.bundle, path))
         entries += [EntryPoint(path, script=path) for path in locked]
     with _refusing(verified, unless=InputError):
         programs = [for_entry(program, each) for each in entries] or [program]

@@ -66,6 +66,12 @@ def test_a_shebang_that_would_download_its_program_is_refused(launcher, package_
     assert any("packages_unlocked" in str(each) for each in bundle_warnings(program.bundle))
 
 
+def test_fetch_installs_the_lock_that_we_wrote_beside_a_script(project, package_index):
+    lock = package_index.wheel("leaf", "1.0")
+    name, _ = project.add(files={"tool.py": BLOCK + MARK, "tool.py.requirements.lock": lock})
+    assert (project("fetch", name).code, bool(package_index.requests)) == (0, True)
+
+
 def test_such_a_shebang_starts_the_locked_program(package_index, tmp_path):
     require("npm")
     leaf = package_index.npm("leaf", "1.0.0", {"cli.js": "#!/bin/echo"}, bin={"leaf": "cli.js"})
