@@ -1,6 +1,6 @@
 """Arguments that several commands share: how each is declared, and how it is read.
 
-The hook and the service's caller load this, so the client and the runner are imported late.
+The hook and the service's caller load this, so `client` and `runner` are imported late.
 """
 
 import argparse

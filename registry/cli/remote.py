@@ -21,8 +21,7 @@ class StandardStreams(Streams):
     def __init__(self, *, kept: bool = False) -> None:
         super().__init__()
         self._is_kept = kept
-        #: How much input has been consumed. Where possible, it is only peeked at until the step
-        #: reads.
+        #: How much input is consumed. Where possible, it is only peeked at until the step reads.
         self._consumed = 0
         self._is_whole = False
 

@@ -1,4 +1,4 @@
-"""Writing to disk: one file atomically, or the files of a bundle, and taking turns at it."""
+"""Writing to disk: one file atomically, or the files of a bundle. Also file locks."""
 
 import fcntl
 import os

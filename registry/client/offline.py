@@ -77,7 +77,7 @@ class NoTransport:
 def save_answer(
     state: OfflineState, reference: Reference, answer: ServerAnswer, seq: int, *, stored: bool
 ) -> None:
-    """Cache an answer at the log's entry `seq`. `stored` says whether the log is, that far."""
+    """Cache an answer at the log's entry `seq`. `stored`: the log is on disk that far."""
     for subject, value in answers_to_cache(reference, answer, seq, stored=stored).items():
         state.write(subject, value)
 

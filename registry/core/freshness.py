@@ -1,4 +1,4 @@
-"""What the server's cached answers are worth offline, and for how long."""
+"""Which of the server's cached answers may be used offline, and for how long."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def answers_to_cache(
 ) -> dict[str, Any]:
     """Return, by subject, what an offline verdict needs of an answer at the log's entry `seq`.
 
-    It counts as a contact only if the log is `stored` that far.
+    The time of the last contact moves only if the log was `stored` up to that entry.
     """
     values: dict[str, Any] = {}
     if reference == Reference(reference.name):
@@ -45,7 +45,7 @@ def answers_to_cache(
     # Only in these verdicts does `valid_until` cover the health result too.
     if answer.reason in (Reason.OK, Reason.HEALTH_FAILING) and answer.health != "undeclared":
         values[HEALTH.format(answer.digest)] = [answer.health, answer.valid_until]
-    # A restored server says itself that it may lack revocations.
+    # An unconfirmed restored server may lack revocations, so this is not a contact.
     if stored and answer.reason != "restore_unconfirmed":
         values[CONTACT] = None
     return values
@@ -99,7 +99,7 @@ class OfflineAnswers:
         match self._read(NEWEST.format(name)):
             case CachedAnswer([str() | None as digest, int(seq)], at):
                 self._require_recent(at.time)
-                # A later signature towards making other content current shows that it is newer.
+                # A later pending signature on another digest shows newer content.
                 for item, signed in log.record(name).pending.items():
                     if item.current and item.digest != digest and signed[-1].seq > seq:
                         return item.digest

@@ -34,7 +34,7 @@ _LAUNCHER = (
     r"(?: (?:--(?:with|from|python|package|spec|index|registry)|-[wp]) \S+| -\S*)*+"
     r"(?: (?:\S*/)?(?P<program>[\w.-]+)\S*(?P<arguments> .*)?)?"
 )
-#: What follows a script's path in that of its own lock: ours, and then uv's.
+#: Suffixes that turn a script's path into its package lock's: ours first, then uv's.
 LOCK_SUFFIXES = (".requirements.lock", ".lock")
 
 
@@ -50,7 +50,7 @@ class EntryPoint(NamedTuple):
 
 
 class HasEntries(Protocol):
-    """A `Step`, whose module builds on this one."""
+    """The part of a `Step` that is needed here. `step.py` imports this module."""
 
     @property
     def entries(self) -> Mapping[str, EntryPoint]: ...

@@ -127,7 +127,7 @@ class Evidence(Protocol):
         """The digest last published under this name."""
 
     def holds(self, name: str, digest: str | None) -> bool:
-        """Whether this digest, or with None any, was ever published under this name."""
+        """Whether this digest was ever published under this name. None matches any digest."""
 
     def is_damaged(self, digest: str) -> bool:
         """Whether the stored content is known not to match its digest."""
@@ -361,7 +361,7 @@ def _check_health(
 
 
 class _Blocked(NamedTuple):
-    """The way to a dependency or a step that may not run, and that one's own reason."""
+    """The chain to a dependency or a step that may not run, and why it may not."""
 
     chain: tuple[str, ...]
     reason: str | None

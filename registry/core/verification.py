@@ -29,7 +29,7 @@ class ServerAnswer(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Json) -> "ServerAnswer":
-        """Read the fields that hold text. Any other counts as absent."""
+        """Read the answer's string fields. A value of another type counts as absent."""
         given = {name: fields.get(name) for name in cls._fields}
         return cls(**{name: text for name, text in given.items() if text and isinstance(text, str)})
 

@@ -23,7 +23,7 @@ from registry.service.answer import json_size
 LIFETIME = 7 * DAY
 #: The most keys that one caller may have stored.
 MAX_KEYS = 100_000
-#: Past either of these, a result is stored without its output and files. The sum is a caller's.
+#: Past either limit, a result is stored without its output and files. The total is per caller.
 MAX_RESULT_BYTES = 4 * 2**20
 MAX_STORED_BYTES = 256 * 2**20
 
