@@ -1,9 +1,8 @@
 """How a command ends on a signal: it unwinds, so that receipts and traces are still sent."""
 
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
@@ -19,11 +18,13 @@ def unwinding(command: str) -> Iterator[None]:
     handlers = {signal.SIGINT: signal.default_int_handler}
     if command not in _SERVERS:
         handlers |= {signal.SIGTERM: _terminate, signal.SIGHUP: _terminate}
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [n for n in handlers if in_main_thread and signal.getsignal(n) == signal.SIG_DFL]
+    taken = []
     try:
-        for number in taken:
-            signal.signal(number, handlers[number])
+        with suppress(ValueError):  # Only the main thread may set a handler.
+            for number, handler in handlers.items():
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, handler)
+                    taken.append(number)
         yield
     finally:
         for number in taken:
