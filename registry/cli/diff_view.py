@@ -16,9 +16,9 @@ from registry.content.bundles.source import Source
 from registry.content.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.content.review.highlight import Lexed, Syntax, runs_of
 from registry.content.review.hints import Hint, find_hints
-from registry.content.review.marks import Marked, mark_lines
+from registry.content.review.line_marks import Marked, mark_lines
 from registry.content.review.origins import Origin
-from registry.content.review.packages import LockChange
+from registry.content.review.package_changes import LockChange
 from registry.content.text.escape import escape_hidden, only_stray_bytes
 from registry.core.bundle import Bundle
 

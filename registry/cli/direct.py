@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.content.schemas.receipt import Receipt
 from registry.core.names import Reference
 from registry.runner.process import Outcome, Streams

@@ -28,7 +28,7 @@ def main(argv: "Sequence[str] | None" = None) -> int:
         _end_at_once_on_ctrl_c()
         if sys.argv[1:2] == ["hook"]:
             _end_hook_in_time(sys.argv[2:])
-    from registry.cli.app import run_command_line
+    from registry.cli.dispatch import run_command_line
 
     code = run_command_line(list(sys.argv[1:] if argv is None else argv))
     if is_fast:

@@ -14,7 +14,7 @@ from uvicorn.supervisors import Multiprocess
 
 from registry.asgi import listen, uvicorn_config
 from registry.cli import output
-from registry.cli.context import open_database
+from registry.cli.connecting import open_database
 from registry.client.settings import read_saved, save, save_pin_if_none, settings_path
 from registry.content.text.urls import normal_url, passkey_problem
 from registry.errors import ConflictError, InputError

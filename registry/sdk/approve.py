@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from registry.client.session import Session
 from registry.content.bundles.secret_scan import refuse_secret_in
-from registry.content.review import approvals
+from registry.content.review import approval_rules
 from registry.content.review.diff import BundleDiff, compare
 from registry.core import signatures, ssh
 from registry.core.bundle import Bundle
@@ -159,7 +159,7 @@ def waiting_for(session: Session, signing_key: SigningKey) -> list[Reference]:
         # The queue lists a name's newest digest, unless it offers to renew the current one.
         is_renewal = pair.digest == log.record(pair.name).current
         newest = _newest_digest(session, pair.name) if is_renewal else pair.digest
-        progress = approvals.progress(log, _item(session, log, pair, newest), time.time())
+        progress = approval_rules.progress(log, _item(session, log, pair, newest), time.time())
         if progress.blocked_reason(person) is None:
             references.append(Reference(*pair))
     return references
@@ -234,7 +234,7 @@ def _newest_digest(session: Session, name: str) -> str:
 
 
 def _resolve(log: Log, reference: Reference, newest: str) -> Pair:
-    digest = approvals.resolve(log, reference, newest)
+    digest = approval_rules.resolve(log, reference, newest)
     if digest is None:
         message = f"No version of {reference.name} is approved yet."
         raise NotFoundError(message, code=Reason.NOT_APPROVED.value)
@@ -242,7 +242,7 @@ def _resolve(log: Log, reference: Reference, newest: str) -> Pair:
 
 
 def _item(session: Session, log: Log, pair: Pair, newest: str) -> Item:
-    item, _ = approvals.item_to_sign(log, *pair, newest, session.bundle, time.time())
+    item, _ = approval_rules.item_to_sign(log, *pair, newest, session.bundle, time.time())
     return item
 
 

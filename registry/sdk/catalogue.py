@@ -7,7 +7,7 @@ from registry.client.session import Session
 from registry.client.verifier import DeniedError, verify
 from registry.content.bundles.entries import EntryScript, find_entries
 from registry.content.bundles.metadata import Metadata, read_metadata
-from registry.content.review.approvals import resolve
+from registry.content.review.approval_rules import resolve
 from registry.content.text.words import MAX_QUERY_CHARACTERS
 from registry.core.bundle import Bundle
 from registry.core.names import (

@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from registry.cli.app import _parse
+from registry.cli.dispatch import _parse
 from registry.cli.parser import build_parser, command_names
 from registry.errors import InputError
 

@@ -53,7 +53,9 @@ def test_a_graph_that_is_terminated_stores_its_trace(workshop):
     assert [run["outcome"] for run in runs] == ["interrupted"]
 
 
-@pytest.mark.parametrize("module", ["signal", "typing", "registry.errors", "registry.cli.context"])
+@pytest.mark.parametrize(
+    "module", ["signal", "typing", "registry.errors", "registry.cli.connecting"]
+)
 def test_ctrl_c_during_start_up_prints_nothing(module):
     program = f"""
 import os, sys

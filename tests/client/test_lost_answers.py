@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.client import http
 from registry.client.settings import load_settings
 from registry.errors import RegistryError, TooLargeError, UnreachableError

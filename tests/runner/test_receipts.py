@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.client import outbox as delivery
 from registry.client.settings import load_settings
 from registry.core.names import Reference

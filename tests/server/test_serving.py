@@ -13,7 +13,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from registry.cli.context import open_database
+from registry.cli.connecting import open_database
 from registry.cli.serving import _next_steps
 from registry.client.settings import read_saved
 from registry.errors import InputError

@@ -12,7 +12,7 @@ from registry.agents.hooks.folders import AGENTS
 from registry.agents.hooks.guards import refresh_names
 from registry.agents.hooks.setup import SettingsEdit, Setup, Wanted
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_json, add_offline, offline_options
 from registry.client.lockfile import LOCK_NAME
 from registry.client.session import Session

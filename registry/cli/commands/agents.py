@@ -112,7 +112,7 @@ def _decide_in_time(args: argparse.Namespace, event: Event) -> list[str]:
 def _decide(args: argparse.Namespace, event: Event) -> list[str]:
     from registry.agents.hooks.decision import objections, start_session
     from registry.agents.hooks.guards import Guards
-    from registry.cli.context import connect
+    from registry.cli.connecting import connect
     from registry.client.lockfile import find_lock, read_lock
     from registry.core.names import parse_prefix
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_reason, add_ssh_key
 from registry.cli.parser import Actions
 from registry.cli.signing import add_signing, ask, effect_lines, key_from, sign_change

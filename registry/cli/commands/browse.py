@@ -10,7 +10,7 @@ from typing import Any
 
 from registry.cli import output
 from registry.cli.commands.publish import read_local
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.diff_view import print_comparison, source_lines
 from registry.cli.options import add_json, add_reference, is_path, read_reference
 from registry.client.session import Session

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from registry.cli import output
-from registry.cli.context import open_database
+from registry.cli.connecting import open_database
 from registry.cli.options import add_json
 from registry.client.settings import parse_pin
 from registry.client.user_files import publish_new

@@ -8,7 +8,7 @@ from typing import Any
 
 from registry.cli import output
 from registry.cli.commands.publish import read_local
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import (
     add_follow_links,
     add_json,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import (
     REFERENCE_HELP,
     add_json,

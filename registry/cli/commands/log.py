@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.parser import Actions
 from registry.client.log import verify_from_start
 from registry.client.session import Session

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_follow_links, is_path, read_reference
 from registry.cli.parser import Actions
 from registry.content.bundles.packages import Package, locked_packages

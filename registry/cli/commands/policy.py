@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.parser import Actions
 from registry.cli.signing import add_signing, sign_change
 from registry.content.review import trust_changes

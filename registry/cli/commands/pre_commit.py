@@ -26,7 +26,7 @@ def add_pre_commit(actions: Actions) -> None:
 
 def handle_pre_commit(args: argparse.Namespace) -> int:
     """Exit with 1 unless every skill is what is approved."""
-    from registry.cli.context import connect
+    from registry.cli.connecting import connect
     from registry.core.names import parse_prefix
     from registry.sdk.skills.installed_skills import guarded_by, report_decision, verify_for_commit
 

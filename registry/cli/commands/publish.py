@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
 from registry.content.bundles.tree import LeftOut
 from registry.content.bundles.warnings import in_folder

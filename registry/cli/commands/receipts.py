@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_json, read_reference
 from registry.client.endpoints import MAX_PAGE, Json
 from registry.client.session import Session

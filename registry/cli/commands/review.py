@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
 from registry.cli.review_view import choose_one_by_one, print_items
 from registry.cli.signing import sign_until_stored
 from registry.client.session import Session
 from registry.client.verifier import check
-from registry.content.review import approvals
+from registry.content.review import approval_rules
 from registry.content.review.shown import label
 from registry.core.canonical_json import Json
 from registry.core.log import Log
@@ -81,7 +81,7 @@ def handle_approve(args: argparse.Namespace) -> int:
             review = prepare_review(session, references, roll_back=args.roll_back)
             signer = approve.signer_for(review.log, key)
             review.require_eligible(signer)
-            expires = approvals.choose_expiry(
+            expires = approval_rules.choose_expiry(
                 review.log, review.items, args.expires or "", time.time()
             )
             approval = review.approval(args.note, expires)
@@ -138,7 +138,9 @@ def _print_statement(review: LocalReview, expires: int | None, args: argparse.Na
         log = review.log
         until = log.trust.policy.rule_for(item.name).expiry(int(time.time()), expires)
         scope = "as the current content" if item.current else "for callers that ask for this digest"
-        show(f"  {item.name}@{item.digest}", f"    {scope}, {approvals.describe_expiry(until)}")
+        show(
+            f"  {item.name}@{item.digest}", f"    {scope}, {approval_rules.describe_expiry(until)}"
+        )
         status = approval_status(log, item.name, item.digest, time.time(), as_current=item.current)
         if status.reason == Reason.OK:
             show(f"    It is already approved, so this only renews it. {status.detail}")
@@ -152,7 +154,7 @@ def _effect_lines(session: Session, review: LocalReview, args: argparse.Namespac
         yield "This is a roll-back: the content is also published again, as the newest."
         yield from (f"  in place of {label(Pair(*each))}" for each in review.newest.items())
     if args.revoke_earlier:
-        replaced = approvals.replaced_by(review.log, review.items)
+        replaced = approval_rules.replaced_by(review.log, review.items)
         yield "Once it is approved, these are revoked:" if replaced else "Nothing needs revoking."
         yield from (f"  {label(pair)}" for pair in replaced)
         yield from (f"  That blocks {each}" for each in _blocked_by(session, replaced))
@@ -174,11 +176,11 @@ def _report(session: Session, args: argparse.Namespace, log: Log, items: Sequenc
         if is_complete:
             complete.append(item)
             if expires := record.approvals[item.digest].expires:
-                lines.append(f"  It holds {approvals.describe_expiry(expires)}.")
+                lines.append(f"  It holds {approval_rules.describe_expiry(expires)}.")
         else:
-            signed, rule = approvals.progress(log, item, time.time())
+            signed, rule = approval_rules.progress(log, item, time.time())
             lines.append(f"  It waits for its quorum: {len(signed)} of {rule.quorum} have signed.")
-    revoked = approvals.replaced_by(log, complete) if args.revoke_earlier else []
+    revoked = approval_rules.replaced_by(log, complete) if args.revoke_earlier else []
     lines += [f"revoked: {Reference(*pair)}" for pair in revoked]
     with suppress(RegistryError):
         lines += [f"blocked: {each}" for each in _blocked_by(session, revoked)]

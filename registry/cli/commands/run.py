@@ -41,7 +41,7 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
 
 
 def handle_check(args: argparse.Namespace) -> int:
-    from registry.cli.context import connect
+    from registry.cli.connecting import connect
     from registry.runner.run import WaitTimedOutError, check_steps
 
     options = check_options_of(args)

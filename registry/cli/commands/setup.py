@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from registry.agents.hooks.diagnosis import agent_findings
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_json, add_ssh_key
 from registry.cli.parser import Parser, build_parser, command_names
 from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from registry.cli import output
 from registry.cli.commands.publish import print_omitted
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.options import add_allow_secret, add_follow_links, add_json
 from registry.client.lockfile import find_lock, read_lock
 from registry.client.session import Session

@@ -3,7 +3,7 @@
 import argparse
 
 from registry.cli import output
-from registry.cli.context import connect, open_database
+from registry.cli.connecting import connect, open_database
 from registry.cli.parser import Actions
 
 

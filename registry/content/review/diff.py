@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from registry.content.bundles.file_types import is_binary, is_doc
 from registry.content.review.access import Access, access_of
 from registry.content.review.look_alikes import find_look_alikes
-from registry.content.review.packages import LockChange, compare_locks
+from registry.content.review.package_changes import LockChange, compare_locks
 from registry.content.text.encoding import UTF8, detect_encoding, encoding_name
 from registry.content.text.escape import escape_lines, has_hidden, only_stray_bytes
 from registry.core.bundle import Bundle, File, Listed, digest_of

@@ -11,7 +11,7 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
 from registry.content.bundles.file_types import suffix_of
-from registry.content.review.marks import Marked
+from registry.content.review.line_marks import Marked
 from registry.content.text.escape import escape_runs
 from registry.core.bundle import File
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from registry.cli import output
-from registry.cli.context import connect
+from registry.cli.connecting import connect
 from registry.cli.parser import Actions
 from registry.client.session import Session
 from registry.client.settings import load_settings

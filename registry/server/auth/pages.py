@@ -144,7 +144,7 @@ class InvitedPasskey(Code):
     credential: dict[str, Any]
 
 
-class InvitationAnswer(Code):
+class InvitationAnswerForm(Code):
     key: dict[str, Any]
     proof: dict[str, Any]
 
@@ -191,7 +191,7 @@ def register_invited_key(context: TheContext, origin: TheOrigin, body: InvitedPa
 
 
 @public.post("/invite")
-def answer_invitation(context: TheContext, origin: TheOrigin, body: InvitationAnswer) -> Json:
+def answer_invitation(context: TheContext, origin: TheOrigin, body: InvitationAnswerForm) -> Json:
     key = invitations.answer(context, body.code, body.key, body.proof, origin).key
     return {"key_id": key.id if key else None}
 

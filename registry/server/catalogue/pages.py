@@ -12,7 +12,7 @@ from fastapi import Query, Request, Response
 
 from registry.content.bundles.entries import EntryScript, find_entries, graph_command, is_graph
 from registry.content.bundles.metadata import main_doc, read_metadata
-from registry.content.review.approvals import read_intact
+from registry.content.review.approval_rules import read_intact
 from registry.content.review.diff import compare_file
 from registry.content.review.evidence import CheckLine, check_lines
 from registry.content.review.parts import height_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from registry.content.bundles.archives import write_archive
-from registry.content.review.approvals import resolve
+from registry.content.review.approval_rules import resolve
 from registry.core.bundle import Listing
 from registry.core.log import Log
 from registry.core.names import Reference, start_of_digest

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from registry.content.bundles.secret_scan import refuse_secret_in
-from registry.content.review import approvals, shown
+from registry.content.review import approval_rules, shown
 from registry.core import signatures
 from registry.core.canonical_json import Json
 from registry.core.keys import Key
@@ -283,7 +283,9 @@ def _revoke_earlier(tx: Transaction, caller: Caller, log: Log, approval: Approve
     caller.require("revoke", *(item.name for item in approval.items))
     movers = (log.record(item.name).moved_by for item in approval.items)
     moved = {mover.item.name for mover in movers if mover and mover.seq == log.head.seq}
-    earlier = approvals.replaced_by(log, [item for item in approval.items if item.name in moved])
+    earlier = approval_rules.replaced_by(
+        log, [item for item in approval.items if item.name in moved]
+    )
     note = f"Replaced by the approval in entry {log.head.seq}."
     return revocations.append_refusals(tx, caller, log, "revoked", note, earlier)
 

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from registry.content.review.diff import BundleDiff, FileChange, Hunk, Line, compare_file
 from registry.content.review.highlight import Lexed, Syntax, runs_of
 from registry.content.review.hints import Hint, find_hints
-from registry.content.review.marks import Marked, mark_lines
+from registry.content.review.line_marks import Marked, mark_lines
 from registry.content.review.origins import Origin, Origins, change_key
 from registry.content.review.parts import height_of, split_hunks
 from registry.core.bundle import Bundle, File

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from registry.content.bundles.secret_scan import refuse_secret_in
-from registry.content.review import approvals, shown, trust_changes
+from registry.content.review import approval_rules, shown, trust_changes
 from registry.content.review.describe import describe_change
 from registry.content.review.diff import BundleDiff, compare
 from registry.content.review.evidence import (
@@ -187,7 +187,7 @@ def draft_approval(
         log = tx.require_log()
         log.trust.require_latest(after)
         shown.require_unchanged(_changes(tx, items, newest, stops))
-        expiry = approvals.choose_expiry(log, items, expires, tx.now)
+        expiry = approval_rules.choose_expiry(log, items, expires, tx.now)
         return append.draft_in(tx, user, Approve(after, tuple(items), note.strip(), expiry))
 
 
@@ -197,7 +197,7 @@ def outcome_of(context: Context, statement: Statement, approval: Approve, head: 
         log, items = tx.require_log(), approval.items
         rules = (log.trust.policy.rule_for(item.name) for item in items)
         ends = {rule.expiry(statement.time, approval.expires) for rule in rules}
-        first = approvals.describe_expiry(min(filter(None, ends), default=None))
+        first = approval_rules.describe_expiry(min(filter(None, ends), default=None))
         sentences = [f"It holds {first}{', and for some names longer' if len(ends) > 1 else ''}."]
         revoked = [
             Pair(item.name, digest)
@@ -242,10 +242,10 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     log, version = tx.require_log(), find_version(tx, reference)
     name, digest, record = version.name, version.digest, log.record(version.name)
     newest, read = catalogue_store.newest_digest(tx.db, name) or digest, _reader(tx)
-    item, _ = approvals.item_to_sign(
+    item, _ = approval_rules.item_to_sign(
         log, name, digest, digest if roll_back else newest, read, tx.now
     )
-    progress = approvals.progress(log, item, tx.now)
+    progress = approval_rules.progress(log, item, tx.now)
     blocked_reason = progress.blocked_reason(person)
     if tx.requirements(digest) is None:
         blocked_reason = "purged" if version.purged_at else Reason.CORRUPT
@@ -257,7 +257,7 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
         *progress,
         record.standing_refusals(digest, log.trust),
         _replaced(tx, [item]),
-        approvals.earlier_lifetime(log, item),
+        approval_rules.earlier_lifetime(log, item),
         None,
         blocked_reason,
     )
@@ -272,7 +272,7 @@ def _count_files(tx: Transaction, item: Item) -> int:
 def _content(
     tx: Transaction, item: Item, page: PageFiles, together: Sequence[Item]
 ) -> ReviewContent | None:
-    if (bundle := approvals.read_intact(_reader(tx), item.digest)) is None:
+    if (bundle := approval_rules.read_intact(_reader(tx), item.digest)) is None:
         return None
     base, version = _reader(tx)(item.base) if item.base else None, Pair(item.name, item.digest)
     comparison, hints, step = compare(base, bundle), find_hints(bundle), read_step(bundle)
@@ -296,7 +296,7 @@ def _content(
 
 
 def _replaced(tx: Transaction, items: Sequence[Item]) -> Replaced:
-    revoked = approvals.replaced_by(tx.require_log(), items)
+    revoked = approval_rules.replaced_by(tx.require_log(), items)
     return Replaced(revoked, _blocked_by(tx, revoked))
 
 
@@ -311,7 +311,11 @@ def _changes(
     log = tx.require_log()
     for item in items:
         fresh = log.item_for(item.name, item.digest, None)
-        if fresh.base and not item.base and approvals.read_intact(_reader(tx), fresh.base) is None:
+        if (
+            fresh.base
+            and not item.base
+            and approval_rules.read_intact(_reader(tx), fresh.base) is None
+        ):
             fresh = fresh._replace(base=None)
         yield from shown.item_changes(log, item, fresh)
         newest = catalogue_store.newest_digest(tx.db, item.name)
@@ -327,8 +331,8 @@ def _changes(
 def _waiting(tx: Transaction, person: str, status: VersionStatus) -> Waiting:
     log, name, digest = tx.require_log(), status.version.name, status.version.digest
     newest = catalogue_store.newest_digest(tx.db, name)
-    item, base = approvals.item_to_sign(log, name, digest, newest, _reader(tx), tx.now)
-    progress = approvals.progress(log, item, tx.now)
+    item, base = approval_rules.item_to_sign(log, name, digest, newest, _reader(tx), tx.now)
+    progress = approval_rules.progress(log, item, tx.now)
     changed, docs_only = _count_changes(tx, base, digest)
     can_sign = changed is not None and progress.blocked_reason(person) is None
     return Waiting(status, changed, docs_only, progress.signed_by, progress.rule.quorum, can_sign)
@@ -340,11 +344,11 @@ def _count_changes(tx: Transaction, base: Bundle | None, digest: str) -> tuple[i
         return None, False
     if base is None:
         return len(catalogue_store.read_listing(tx.db, digest).files), False
-    if (bundle := approvals.read_intact(_reader(tx), digest)) is None:
+    if (bundle := approval_rules.read_intact(_reader(tx), digest)) is None:
         return None, False
     comparison = compare(base, bundle)
     return len(comparison.changes), comparison.docs_only
 
 
-def _reader(tx: Transaction) -> approvals.ReadBundle:
+def _reader(tx: Transaction) -> approval_rules.ReadBundle:
     return partial(catalogue_store.read_bundle, tx.db)

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from registry.content.review.diff import DiffBudget, find_hunks
 from registry.content.review.highlight import runs_of
+from registry.content.review.line_marks import mark_lines
 from registry.content.review.look_alikes import find_look_alikes
-from registry.content.review.marks import mark_lines
 from registry.content.text.escape import escape_lines
 
 A = "\N{CYRILLIC SMALL LETTER A}"
