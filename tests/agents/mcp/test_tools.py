@@ -195,7 +195,7 @@ def test_a_steps_streams_are_bounded_and_apart_from_the_protocol(agent, shared):
 
 
 def test_a_file_that_is_too_long_for_an_answer_takes_no_memory_to_refuse(shared):
-    shared.publish("team/long-file", HELLO)
+    shared.publish("team/long-file", {"a.sh": ":"})
     shared.approve("team/long-file")
     result, files = shared.client().run("team/long-file"), {"f": "\0" * 2**20}
     tracemalloc.start()
