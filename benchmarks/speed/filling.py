@@ -19,8 +19,8 @@ from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.index import add_text, indexed_row
 from registry.server.context import Context, Transaction
 from registry.server.db.schema import insert_into
-from registry.server.log.entries import store_entry
-from registry.server.runs import receipts
+from registry.server.log.stored_entries import store_entry
+from registry.server.runs import group_commit
 from registry.server.runs.routes import ReceiptIn
 from registry.testing.keys import SoftwareKey
 from tests.support.skill_trees import THINGS, VERBS
@@ -104,9 +104,9 @@ def add_history(context: Context, filled: Filled, history: History) -> Filled:
                 log = _approve(tx, log, filled.key, name, digests[name])
     blank = "0" * 32
     models = (ReceiptIn(**receipt_of(blank, name, digests[name])) for name in names)
-    usual = {each.name: receipts.row_of(each, "ci") for each in models}
+    usual = {each.name: group_commit.row_of(each, "ci") for each in models}
 
-    def row(number: int) -> receipts.Row:
+    def row(number: int) -> group_commit.Row:
         first = usual[names[number % len(names) if number % 10 else 0]]
         identity, age = f"{number:032}", 30 * DAY * (history.receipts - number) // history.receipts
         return first | {
@@ -118,7 +118,7 @@ def add_history(context: Context, filled: Filled, history: History) -> Filled:
 
     for start in range(0, history.receipts, _ROWS_A_TRANSACTION):
         numbers = range(start, min(start + _ROWS_A_TRANSACTION, history.receipts))
-        receipts.save(context.database, [*map(row, numbers)])
+        group_commit.save(context.database, [*map(row, numbers)])
     _tidy(context)
     return filled._replace(log=log)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks.speed.figures import Figure, at_most, duration, expect, interleaved, times
 from benchmarks.speed.stage import REGISTRY, Stage, output_of
-from registry.agents.hooks.entries import program_words
+from registry.agents.hooks.agent_settings import program_words
 
 _SKILLS = 30
 

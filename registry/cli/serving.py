@@ -23,7 +23,7 @@ from registry.server.app import create_app
 from registry.server.auth.tokens import OPERATOR, create_first_token
 from registry.server.context import Context
 from registry.server.log.append import create_setup_link
-from registry.server.log.entries import AFTER_RESTORE
+from registry.server.log.stored_entries import AFTER_RESTORE
 from registry.server.settings import read_settings
 from registry.server.telemetry import SHARED_FOLDER, log_as_json
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.client.log import LogStore
+from registry.client.log_copy import LogStore
 from registry.client.user_files import replace_seen
 from registry.core.canonical_json import MAX_INTEGER
 from registry.core.heads import holds_entry

@@ -8,7 +8,7 @@ from registry.client.cache import Cache
 from registry.client.endpoints import Endpoints
 from registry.client.http import HttpApi
 from registry.client.lockfile import Lock
-from registry.client.log import LogStore, follow
+from registry.client.log_copy import LogStore, follow
 from registry.client.offline import NoTransport, OfflineState
 from registry.client.settings import Settings
 from registry.client.transport import HttpTransport, Transport

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from registry.client import offline
 from registry.client.endpoints import Json
-from registry.client.log import LogStore, follow
+from registry.client.log_copy import LogStore, follow
 from registry.client.session import Session
 from registry.core.bundle import Bundle
 from registry.core.log import Log

@@ -21,9 +21,9 @@ from registry.runner.environment import (
 )
 from registry.runner.execute import execute
 from registry.runner.health import LocalHealth
+from registry.runner.measuring import Stopwatch
 from registry.runner.process import Outcome, Streams
 from registry.runner.program import PackageOptions, Program
-from registry.runner.receipts import Stopwatch
 
 #: A runner service's hook: it returns an approved program as confined, with its variables, or
 #: raises a refusal.

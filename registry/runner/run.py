@@ -19,10 +19,10 @@ from registry.core.names import Reference
 from registry.core.times import format_time
 from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, TimedOutError
-from registry.runner import gate, process, receipts
+from registry.runner import gate, measuring, process
+from registry.runner.measuring import Stopwatch
 from registry.runner.process import Captured, Outcome, PassThrough, Streams
 from registry.runner.program import Program
-from registry.runner.receipts import Stopwatch
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _NO_INPUT = Captured()
@@ -135,7 +135,7 @@ def run_step(
     `on_receipt` gets the receipt before it is sent, even when the run is interrupted.
     """
     stdin = b"" if isinstance(streams, PassThrough) else streams.stdin
-    fingerprint = receipts.input_fingerprint(session.settings.home, args, stdin or b"")
+    fingerprint = measuring.input_fingerprint(session.settings.home, args, stdin or b"")
     started_at, watch = time.time(), Stopwatch()
     verdict = Decision("interrupted", reference.name, digest=reference.digest)
     step: gate.RunnableStep | None = None

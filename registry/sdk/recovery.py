@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.client.log import LogStore, claimed_head, replay_from_start
+from registry.client.log_copy import LogStore, claimed_head, replay_from_start
 from registry.client.session import Session
 from registry.content.review.describe import describe
 from registry.core.governance import Enrolled

@@ -10,11 +10,11 @@ from sqlalchemy import Connection
 from registry.core.log import Log
 from registry.core.verdict import Requirements
 from registry.errors import ConflictError
-from registry.server.db.cache import Validity
 from registry.server.db.engine import Database
 from registry.server.db.integrity import INTEGRITY_TTL, IntegrityCache
 from registry.server.db.journal import JournalWrite, add_change
 from registry.server.db.replay import LogCache
+from registry.server.db.revision_cache import Validity
 from registry.server.db.state import (
     State,
     add_event,

@@ -8,11 +8,11 @@ from registry.server.auth.tokens import Authenticator
 from registry.server.catalogue.embeddings import Embeddings
 from registry.server.catalogue.uploads import Uploads
 from registry.server.context import Context
-from registry.server.db.cache import RevisionReader
 from registry.server.db.engine import LOCK_WAIT_SECONDS, unavailable
 from registry.server.db.executor import TimedExecutor
+from registry.server.db.revision_cache import RevisionReader
 from registry.server.http.rate_limit import RateLimiter
-from registry.server.runs.receipts import ReceiptWriter
+from registry.server.runs.group_commit import ReceiptWriter
 from registry.server.telemetry import Metrics
 from registry.server.verdicts.services import VerdictCache
 

@@ -118,7 +118,7 @@ def _over_http(service: Service, config: Config) -> Iterator[str]:
     import uvicorn
 
     from registry.asgi import listen, uvicorn_config
-    from registry.service.http import create_app
+    from registry.service.http_server import create_app
 
     mcp = None
     if find_spec("mcp"):

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from registry.client.log import LogStore
+from registry.client.log_copy import LogStore
 from registry.client.settings import read_saved, save, settings_path
 from registry.errors import InputError, TrustError
 from registry.home import Home

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from registry.client.cache import Cache
-from registry.client.log import LogStore, verify_from_start
+from registry.client.log_copy import LogStore, verify_from_start
 from registry.client.session import Session
 from registry.core.bundle import Bundle, File, Listing, digest_of
 from registry.core.names import Reference

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from registry.client.log import LogStore
+from registry.client.log_copy import LogStore
 from registry.core import signatures
 from registry.core.approvals import NameState
 from registry.errors import TrustError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from registry.client.log import LogStore
+from registry.client.log_copy import LogStore
 from registry.core.statements import LogEntry, Pair, Refuse, Signer
 from registry.errors import TrustError
 from tests.support.commands import COMMAND

@@ -3,7 +3,7 @@ import time
 from registry.core.signatures import LOG_NAMESPACE
 from registry.core.statements import Approve, LogEntry, Pair, Refuse, Signer
 from registry.sdk import recovery
-from registry.server.log import entries as history
+from registry.server.log import stored_entries as history
 from registry.testing.keys import SoftwareKey
 from tests.support.registries import EDITED, HELLO, head_seq, http_client
 

@@ -19,7 +19,7 @@ from registry.server.auth.tokens import OPERATOR
 from registry.server.context import Context
 from registry.server.db.engine import Database
 from registry.server.db.migrations import migrate, upgrade
-from registry.server.runs import receipts, store, usage
+from registry.server.runs import group_commit, store, usage
 from registry.server.runs.routes import ReceiptIn
 from registry.server.settings import ServerSettings
 from registry.testing.registry import LocalRegistry
@@ -40,7 +40,7 @@ def receipt(number, days_ago=0, caller="ci@box", digest=DIGEST, **changes):
 
 
 def save(database, *items):
-    receipts.save(database, [receipts.row_of(each, "token ci") for each in items])
+    group_commit.save(database, [group_commit.row_of(each, "token ci") for each in items])
 
 
 def stored(database):
@@ -56,15 +56,15 @@ def database(database_url):
 
 
 def test_waiting_receipts_share_a_commit_and_are_answered_after_it(database, monkeypatch):
-    commits, real = [], receipts.save
-    monkeypatch.setattr(receipts, "save", lambda *args: commits.append(1) or real(*args))
+    commits, real = [], group_commit.save
+    monkeypatch.setattr(group_commit, "save", lambda *args: commits.append(1) or real(*args))
 
     async def send(writer, number):
         (result,) = await writer.record(OPERATOR, [receipt(number)])
         return result, number in stored(database)
 
     async def send_all():
-        with closing(receipts.ReceiptWriter(database)) as writer:
+        with closing(group_commit.ReceiptWriter(database)) as writer:
             return await asyncio.gather(*(send(writer, number) for number in range(20)))
 
     assert asyncio.run(send_all()) == [("stored", True)] * 20
@@ -81,13 +81,13 @@ def test_a_receipt_that_is_sent_twice_counts_as_one_run(database):
 
 
 def test_a_receipt_that_an_earlier_release_stored_is_a_duplicate_when_it_comes_again(database):
-    row = receipts.row_of(receipt(1), "token ci")
+    row = group_commit.row_of(receipt(1), "token ci")
     earlier = {key: value for key, value in json.loads(row["body"]).items() if key != "offline"}
-    assert receipts.save(database, [row | {"body": json.dumps(earlier, sort_keys=True)}]) == [
+    assert group_commit.save(database, [row | {"body": json.dumps(earlier, sort_keys=True)}]) == [
         "stored"
     ]
-    other = receipts.row_of(receipt(1, caller="another"), "token ci")
-    assert receipts.save(database, [row, other]) == ["duplicate", "conflict"]
+    other = group_commit.row_of(receipt(1, caller="another"), "token ci")
+    assert group_commit.save(database, [row, other]) == ["duplicate", "conflict"]
 
 
 def test_reads_go_on_while_writers_wait_for_sqlite(sqlite_registry):
@@ -157,7 +157,7 @@ def test_an_upgrade_counts_the_receipts_that_were_already_stored(database_url):
     with closing(Database(database_url)) as database:
         with database.write() as db:
             upgrade(db, "0010")
-            db.execute(insert, [receipts.row_of(each, "token ci") for each in items])
+            db.execute(insert, [group_commit.row_of(each, "token ci") for each in items])
         migrate(database)
         with database.read() as db:
             (use,), _ = usage.recent_uses(db, [Pair("a", DIGEST)], time.time())

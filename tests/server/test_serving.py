@@ -20,7 +20,7 @@ from registry.errors import InputError
 from registry.home import find_home
 from registry.server.db.engine import Database
 from registry.server.db.state import set_restored
-from registry.server.log.entries import AFTER_RESTORE
+from registry.server.log.stored_entries import AFTER_RESTORE
 from registry.server.settings import read_settings
 from registry.server.telemetry import JsonFormatter
 from tests.support.commands import server_process

@@ -16,11 +16,11 @@ from registry.core.times import DAY
 from registry.server.auth import tokens
 from registry.server.auth.tokens import OPERATOR
 from registry.server.catalogue.publish import publish
-from registry.server.db import cache as db_cache
 from registry.server.db import integrity
-from registry.server.db.cache import RevisionCache, Validity
+from registry.server.db import revision_cache as db_cache
 from registry.server.db.engine import Database
 from registry.server.db.journal import RevisionHistory
+from registry.server.db.revision_cache import RevisionCache, Validity
 from registry.server.db.state import read_revision
 from registry.testing.registry import LocalRegistry
 from tests.support.registries import CHECKED, EDITED, HELLO, head_seq, http_client

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from registry.agents.hooks import entries, folders, session_memory
-from registry.agents.hooks.entries import NAME
+from registry.agents.hooks import agent_settings, folders, session_memory
+from registry.agents.hooks.agent_settings import NAME
 from registry.agents.hooks.events import AGENT_TIMEOUT_SECONDS, PROBE
 from registry.agents.hooks.folders import AGENTS
 from registry.client.settings_file import SettingsFile
@@ -80,15 +80,15 @@ def _set_up_in(agent: str, folder: Path) -> list[tuple[str, SettingsFile]]:
     places += [("project", each) for each in (folder, *folder.parents)]
     scopes: dict[Path, str] = {}
     for scope, project in places:
-        scopes.setdefault(entries.files_of(agent, scope, project).hooks, scope)
+        scopes.setdefault(agent_settings.files_of(agent, scope, project).hooks, scope)
     files = [(scope, SettingsFile.read(path)) for path, scope in scopes.items()]
-    return [(scope, file) for scope, file in files if any(entries.own_hooks(file, agent))]
+    return [(scope, file) for scope, file in files if any(agent_settings.own_hooks(file, agent))]
 
 
 def _problems(agent: str, scope: str, file: SettingsFile, folder: Path) -> Iterator[DoctorFinding]:
     again = f"Run: registry setup {agent} --scope {scope}, with your options."
-    words = next(entries.own_hooks(file, agent)).words
-    for event, group in entries.hook_groups(agent, words, file).items():
+    words = next(agent_settings.own_hooks(file, agent)).words
+    for event, group in agent_settings.hook_groups(agent, words, file).items():
         if group not in file.items("hooks", event):
             detail = f"The {event} hook in {file.path} is missing or was changed."
             yield DoctorFinding(agent, "problem", "hook_changed", detail, again)
@@ -116,7 +116,7 @@ def _probe(agent: str, words: list[str], folder: Path) -> str | None:
     }
     try:
         done = subprocess.run(
-            ["/bin/sh", "-c", entries.hook_command(words)],
+            ["/bin/sh", "-c", agent_settings.hook_command(words)],
             input=json.dumps(event),
             cwd=folder,
             capture_output=True,
@@ -133,7 +133,7 @@ def _probe(agent: str, words: list[str], folder: Path) -> str | None:
 
 def _claude_code(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
     user, project, managed = (
-        entries.files_of("claude-code", each, folder).hooks for each in entries.SCOPES
+        agent_settings.files_of("claude-code", each, folder).hooks for each in agent_settings.SCOPES
     )
     policies = [managed, *sorted(managed.with_suffix(".d").glob("*.json"))]
     own = [] if scope == "managed" else [project.with_name("settings.local.json"), project, user]
@@ -146,7 +146,10 @@ def _claude_code(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple
 
 
 def _codex(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
-    system, config = Path(folders.system_folder("codex")), SettingsFile.read(entries.codex_config())
+    system, config = (
+        Path(folders.system_folder("codex")),
+        SettingsFile.read(agent_settings.codex_config()),
+    )
     policy = system / "requirements.toml"
     layers = [each / ".codex/config.toml" for each in (folder, *folder.parents)]
     yield from _switched(
@@ -155,7 +158,7 @@ def _codex(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, 
     if scope == "managed":
         return
     yield from _switched(["allow_managed_hooks_only"], True, [policy])
-    for key, digest in entries.codex_trust(file).items():
+    for key, digest in agent_settings.codex_trust(file).items():
         state = ("hooks", "state", key)
         if config.get(*state, "trusted_hash") != digest or config.get(*state, "enabled") is False:
             yield (
@@ -169,7 +172,7 @@ def _codex(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, 
 
 def _gemini(scope: str, file: SettingsFile, folder: Path) -> Iterator[tuple[str, str]]:
     user, project, managed = (
-        entries.files_of("gemini", each, folder).hooks for each in entries.SCOPES
+        agent_settings.files_of("gemini", each, folder).hooks for each in agent_settings.SCOPES
     )
     yield from _switched(["hooksConfig", "enabled"], False, [managed, project, user])
     for path in dict.fromkeys([managed, project, user]):

@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from registry.agents.hooks import entries
-from registry.agents.hooks.entries import NAME
+from registry.agents.hooks import agent_settings
+from registry.agents.hooks.agent_settings import NAME
 from registry.client.jsonc import Keys
 from registry.client.settings_file import SettingsFile
 from registry.client.user_files import make_folders, replace_seen
@@ -86,7 +86,7 @@ class Setup:
 
     def __init__(self, agent: str, scope: str, project: Path, home: Home) -> None:
         self.agent, self.scope = agent, scope
-        self.files = entries.files_of(agent, scope, project)
+        self.files = agent_settings.files_of(agent, scope, project)
         #: What the person should know, or has left to do.
         self.notes: list[str] = []
         self._record_path = home.data / "setup" / digest_of(bytes(self.files.hooks))[-32:]
@@ -116,18 +116,22 @@ class Setup:
 
     def remove(self) -> None:
         hooks = self._file(self.files.hooks)
-        trusted = entries.codex_trust(hooks) if self._needs_trust else {}
-        others = [key for key in entries.codex_keys(hooks) if key not in trusted]
+        trusted = agent_settings.codex_trust(hooks) if self._needs_trust else {}
+        others = [key for key in agent_settings.codex_keys(hooks) if key not in trusted]
         for path, undo in self._undo.items():
             self._open[path] = SettingsFile(path, undo.applied_to(self._file(path).text))
         hooks = self._file(self.files.hooks)
-        for event, group, position, _ in reversed(list(entries.own_hooks(hooks, self.agent))):
+        for event, group, position, _ in reversed(
+            list(agent_settings.own_hooks(hooks, self.agent))
+        ):
             self._delete(hooks, ("hooks", event, group, "hooks", position))
         if trusted:
-            self._move_trust(trusted, dict(zip(others, entries.codex_keys(hooks), strict=True)))
+            self._move_trust(
+                trusted, dict(zip(others, agent_settings.codex_keys(hooks), strict=True))
+            )
         added = self._record["added"]
         if self.files.mcp and self._own_mcp_entry():
-            self._delete(self._file(self.files.mcp), entries.mcp_keys(self.agent))
+            self._delete(self._file(self.files.mcp), agent_settings.mcp_keys(self.agent))
             # A teammate's checkout has no record, so remove the MCP server's usual grants with it.
             added = added if self._record["files"] else [[hooks.path, *x] for x in self._grants()]
         for path, place, value in added:
@@ -163,7 +167,7 @@ class Setup:
             undo.pop_all()
         for folder in new if self.scope == "managed" else ():
             folder.chmod(0o755)
-        if not any(entries.own_hooks(self._file(self.files.hooks), self.agent)):
+        if not any(agent_settings.own_hooks(self._file(self.files.hooks), self.agent)):
             self._record_path.unlink(missing_ok=True)
             for folder in sorted(made, reverse=True):
                 with suppress(OSError):
@@ -175,7 +179,7 @@ class Setup:
 
     def _move_trust(self, ours: dict[str, str], places: dict[str, str]) -> None:
         """Update Codex's trust entries, which are keyed by position, for hooks that have moved."""
-        config = self._file(entries.codex_config())
+        config = self._file(agent_settings.codex_config())
         for key, digest in ours.items():
             is_ours = config.get("hooks", "state", key, "trusted_hash") == digest
             if is_ours or key in places.values():
@@ -190,7 +194,7 @@ class Setup:
     def _is_complete(self, wanted: Wanted) -> bool:
         """Leave complete entries where they are: Codex trusts other hooks by their position."""
         self._put_entries(wanted)
-        hooks = entries.own_hooks(self._file(self.files.hooks), self.agent)
+        hooks = agent_settings.own_hooks(self._file(self.files.hooks), self.agent)
         is_complete = not self.changes() and all(each.words == wanted.hook for each in hooks)
         if entry := self._own_mcp_entry():
             is_complete &= [entry["command"], *entry["args"]] == wanted.mcp
@@ -201,16 +205,18 @@ class Setup:
     def _put_entries(self, wanted: Wanted) -> None:
         hooks = self._file(self.files.hooks)
         found = SettingsFile(hooks.path, self._on_disk[hooks.path])
-        for event, group in entries.hook_groups(self.agent, wanted.hook, found).items():
+        for event, group in agent_settings.hook_groups(self.agent, wanted.hook, found).items():
             if group not in hooks.items("hooks", event):
                 hooks.append(("hooks", event), group)
         if wanted.mcp and self.files.mcp:
-            self._put_mcp(self._file(self.files.mcp), entries.mcp_entry(self.agent, wanted.mcp))
+            self._put_mcp(
+                self._file(self.files.mcp), agent_settings.mcp_entry(self.agent, wanted.mcp)
+            )
         if self.agent == "claude-code":
             self._append_once(hooks, _ALLOWED_HOSTS, wanted.host)
-        for key, digest in entries.codex_trust(hooks).items() if self._needs_trust else ():
+        for key, digest in agent_settings.codex_trust(hooks).items() if self._needs_trust else ():
             config, keys = (
-                self._file(entries.codex_config()),
+                self._file(agent_settings.codex_config()),
                 ("hooks", "state", key, "trusted_hash"),
             )
             if config.get(*keys) != digest:
@@ -223,7 +229,7 @@ class Setup:
                 self._added.append([str(file.path), switch, True])
 
     def _put_mcp(self, file: SettingsFile, entry: dict[str, Any]) -> None:
-        keys = entries.mcp_keys(self.agent)
+        keys = agent_settings.mcp_keys(self.agent)
         if file.get(*keys) is None:
             file.put(keys, entry)
         elif file.get(*keys) != entry:
@@ -240,9 +246,9 @@ class Setup:
         return [tools, server] if self.scope == "project" else [tools]
 
     def _own_mcp_entry(self) -> Any:
-        keys = entries.mcp_keys(self.agent)
+        keys = agent_settings.mcp_keys(self.agent)
         entry = self._file(self.files.mcp).get(*keys) if self.files.mcp else None
-        return entry if entries.is_own_mcp_entry(self.agent, entry) else None
+        return entry if agent_settings.is_own_mcp_entry(self.agent, entry) else None
 
     def _append_once(self, file: SettingsFile, keys: Sequence[str], value: str) -> None:
         if value not in file.items(*keys):

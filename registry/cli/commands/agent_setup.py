@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from registry.agents.hooks import entries, session_memory
+from registry.agents.hooks import agent_settings, session_memory
 from registry.agents.hooks.diagnosis import findings_of
 from registry.agents.hooks.folders import AGENTS
 from registry.agents.hooks.guards import refresh_names
@@ -33,7 +33,7 @@ def configure_setup(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prefix", default="", help="guard the names under PREFIX/ (default: all)")
     parser.add_argument(
         "--scope",
-        choices=entries.SCOPES,
+        choices=agent_settings.SCOPES,
         default="user",
         help="your own settings (the default), the current folder's, or the whole machine's",
     )
@@ -87,7 +87,7 @@ def _apply(args: argparse.Namespace, prefix: str, session: Session) -> Setup:
 
 
 def _wanted(args: argparse.Namespace, prefix: str, url: str) -> Wanted:
-    program = entries.program_words(args.scope)
+    program = agent_settings.program_words(args.scope)
     offline = ["--offline"] if offline_options(args).offline else []
     offline += [] if args.max_age is None else [f"--max-age={args.max_age}"]
     hook = [*program, "hook", args.agent, *([f"--prefix={prefix}"] if prefix else []), "--locked"]
@@ -101,7 +101,7 @@ def _wanted(args: argparse.Namespace, prefix: str, url: str) -> Wanted:
 def _limits(args: argparse.Namespace) -> Iterator[str]:
     if not find_spec("mcp"):
         yield "For the MCP server too, install the `mcp` extra and run this again."
-    elif entries.files_of(args.agent, args.scope, Path()).mcp is None:
+    elif agent_settings.files_of(args.agent, args.scope, Path()).mcp is None:
         yield "A managed MCP server would displace all others, so each user adds it with `setup`."
     else:
         yield "The MCP tools need no prompt, and run approved steps outside the agent's sandbox."

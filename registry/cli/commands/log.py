@@ -7,7 +7,7 @@ from pathlib import Path
 from registry.cli import output
 from registry.cli.connecting import connect
 from registry.cli.parser import Actions
-from registry.client.log import verify_from_start
+from registry.client.log_copy import verify_from_start
 from registry.client.session import Session
 from registry.client.settings import load_settings, parse_pin
 from registry.content.review.describe import describe

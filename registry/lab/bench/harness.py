@@ -15,8 +15,8 @@ from registry.lab.bench.cases import NO_CASE
 from registry.lab.bench.config import Arm
 from registry.lab.bench.gateway import Gateway
 from registry.lab.bench.workspace import RunContext, stderr_tail
+from registry.lab.models.agents.agent_runs import minimal_environment, require_startable
 from registry.lab.models.agents.base import Harness
-from registry.lab.models.agents.run import minimal_environment, require_startable
 from registry.lab.models.reply import at, json_or_none, list_at, text_at
 from registry.lab.models.role_call import require_ready
 from registry.runner.execute import run_command

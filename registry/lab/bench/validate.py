@@ -14,7 +14,7 @@ from registry.lab.bench.results.scores import AMOUNTS
 from registry.lab.bench.snapshot import Snapshot, case_files
 from registry.lab.graphs.graph import Graph
 from registry.lab.graphs.nodes import Node
-from registry.lab.models.agents.run import read_home
+from registry.lab.models.agents.agent_runs import read_home
 from registry.lab.models.structured_output import schema_violation
 from registry.runner.gate import require_trusted
 

@@ -26,7 +26,7 @@ from registry.lab.bench.config import find_bench
 from registry.lab.bench.snapshot import PACKAGE, Snapshot, read_start, take_snapshot
 from registry.lab.bench.starter import SUITE
 from registry.lab.bench.task_checks import TaskChecks
-from registry.lab.models.agents.run import CERTIFICATE_VARIABLES, minimal_environment
+from registry.lab.models.agents.agent_runs import CERTIFICATE_VARIABLES, minimal_environment
 from registry.runner.cleanup import remove_folder
 from registry.runner.execute import run_command
 from registry.runner.process import Captured, Outcome

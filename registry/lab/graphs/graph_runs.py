@@ -26,7 +26,7 @@ from registry.lab.graphs.loader import changed_files, check_roles, resolve_steps
 from registry.lab.graphs.run_state import GraphRun, Journal, RunState, require_run_id
 from registry.lab.graphs.templates import MISSING, look_up
 from registry.lab.graphs.traversal import ANSWERS, stop_run, walk
-from registry.lab.models.agents.run import own_files_digest
+from registry.lab.models.agents.agent_runs import own_files_digest
 from registry.lab.models.config import ModelMap, parse_model_map, read_model_map
 from registry.lab.models.reply import truncate_middle
 from registry.lab.models.role_call import require_ready

@@ -11,7 +11,7 @@ from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.text.urls import normal_url
 from registry.core.parsing import Table, did_you_mean, parse_toml
 from registry.errors import InputError
-from registry.lab.models.agents.run import read_home
+from registry.lab.models.agents.agent_runs import read_home
 from registry.lab.models.reply import Prices
 from registry.lab.models.roles import (
     AGENT_PROVIDERS,

@@ -5,8 +5,13 @@ from pathlib import Path
 
 from registry.errors import InputError
 from registry.lab.models import providers
+from registry.lab.models.agents.agent_runs import (
+    home_digest,
+    resolve_command,
+    run_agent,
+    tool_version,
+)
 from registry.lab.models.agents.base import Harness
-from registry.lab.models.agents.run import home_digest, resolve_command, run_agent, tool_version
 from registry.lab.models.reply import Failure, RawReply, Reply, error_for, price_usage
 from registry.lab.models.roles import Role, read_key, redact_keys, secret_variables
 from registry.lab.models.structured_output import Schema, prompt_with_schema, read_answer

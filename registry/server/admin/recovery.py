@@ -22,8 +22,8 @@ from registry.server.db.reflection import stream_rows
 from registry.server.db.state import read_state, set_head, set_restored
 from registry.server.log import vetoes
 from registry.server.log.append import create_setup_link
-from registry.server.log.entries import store_entry, stored_pin
 from registry.server.log.store import archive_entries, entries_after, entry_at
+from registry.server.log.stored_entries import store_entry, stored_pin
 
 _RESTORE = "Restore a backup into a new database."
 _RESTORE_LOG = (

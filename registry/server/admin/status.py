@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from registry.core.statements import Head
 from registry.server.context import Context
-from registry.server.log.entries import stored_pin
+from registry.server.log.stored_entries import stored_pin
 
 
 class Status(NamedTuple):

@@ -20,7 +20,7 @@ from registry.errors import ForbiddenError, InputError, TrustError
 from registry.server.auth import store
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.context import Context, Transaction
-from registry.server.log.entries import require_confirmed
+from registry.server.log.stored_entries import require_confirmed
 
 _CHALLENGE_LIFETIME = 10 * MINUTE
 HOLDER, _LINK = "holder", "link"

@@ -26,8 +26,8 @@ from registry.errors import (
 from registry.server.auth import store
 from registry.server.auth.store import Token
 from registry.server.context import Context, Transaction
-from registry.server.db.cache import RevisionCache, RevisionReader, Validity
 from registry.server.db.executor import TimedExecutor
+from registry.server.db.revision_cache import RevisionCache, RevisionReader, Validity
 from registry.server.http.rate_limit import RateLimiter, address_of
 
 SCOPES = ("read", "publish", "report", "revoke", "admin")

@@ -48,8 +48,8 @@ from registry.server.catalogue import publish
 from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
 from registry.server.log import revocations, vetoes
-from registry.server.log.entries import require_confirmed, store_entry
 from registry.server.log.store import entry_at, is_archived, last_archive
+from registry.server.log.stored_entries import require_confirmed, store_entry
 
 _LINK_LIFETIME = DAY
 

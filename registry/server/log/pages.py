@@ -15,7 +15,7 @@ from registry.server.catalogue import pages as catalogue_pages
 from registry.server.catalogue.services import find_digest
 from registry.server.http.pages import TheUser, count, page_router, render
 from registry.server.http.routing import Body, NumberCursor, TextCursor, TheContext
-from registry.server.log import append, entries, revocations
+from registry.server.log import append, revocations, stored_entries
 from registry.server.log.routes import Covered, SignedEntry, statuses_in
 from registry.server.review import services as review_services
 from registry.server.runs.usage import RECENT_WINDOW
@@ -36,7 +36,7 @@ def log(
     q: TextCursor = "",
     kind: TextCursor = "",
 ) -> Response:
-    described = entries.entries_before(context, before, _PAGE + 1, q, kind)
+    described = stored_entries.entries_before(context, before, _PAGE + 1, q, kind)
     return render(
         request,
         "log.html",
@@ -56,7 +56,7 @@ def activity(
 ) -> Response:
     if "admin" not in user.caller.scopes:
         return render(request, "activity.html", events=None)
-    events = entries.events_before(context, before, _PAGE + 1)
+    events = stored_entries.events_before(context, before, _PAGE + 1)
     return render(request, "activity.html", events=events[:_PAGE], has_more=len(events) > _PAGE)
 
 
@@ -77,10 +77,10 @@ def store_signed(context: TheContext, user: TheUser, body: SignedEntry) -> Json:
     except ConflictError as error:
         if error.code == "head_moved":
             arrived = error.details["head"]["seq"] - seq + 1
-            arrivals = entries.entries_before(context, None, min(arrived, _MAX_ARRIVALS))
+            arrivals = stored_entries.entries_before(context, None, min(arrived, _MAX_ARRIVALS))
             error.details["arrivals"] = [each.sentence for each in arrivals]
         raise
-    (stored,) = entries.entries_before(context, seq + 1, 1)
+    (stored,) = stored_entries.entries_before(context, seq + 1, 1)
     notice = [f"Signed as entry {seq}. {stored.sentence}"]
     if isinstance(statement.body, Approve):
         notice += review_services.outcome_of(context, statement, statement.body, head)

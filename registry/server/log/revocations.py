@@ -25,7 +25,7 @@ from registry.server.catalogue import store as catalogue_store
 from registry.server.catalogue.services import dependents_of
 from registry.server.context import Context, Transaction
 from registry.server.db.state import IdempotentRequest
-from registry.server.log.entries import require_confirmed, store_entry
+from registry.server.log.stored_entries import require_confirmed, store_entry
 from registry.server.runs.usage import Use, recent_uses
 
 

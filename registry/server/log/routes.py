@@ -23,7 +23,7 @@ from registry.server.http.routing import (
     api_router,
     page_of,
 )
-from registry.server.log import append, entries, revocations
+from registry.server.log import append, revocations, stored_entries
 
 log_router = api_router("log")
 activity_router = api_router("activity")
@@ -76,7 +76,7 @@ def read_log(
 
     `cursor` takes the place of `after` on later pages.
     """
-    page = entries.read_page(context, cursor or after or 0, limit)
+    page = stored_entries.read_page(context, cursor or after or 0, limit)
     items = [EntryOut(seq=seq, hash=entry.hash, **entry.to_json()) for seq, entry in page.entries]
     next_cursor = str(items[-1].seq) if page.has_more else None
     head = HeadOut.of(page.head) if page.head else None
@@ -124,7 +124,7 @@ def list_activity(
 ) -> Page[EventOut]:
     """List publishes, tokens, invitations, sign-ins and log entries, latest first, to an admin."""
     caller.require("admin")
-    events = entries.events_before(context, cursor, limit + 1)
+    events = stored_entries.events_before(context, cursor, limit + 1)
     return page_of(events, limit, EventOut.of, lambda event: event.id)
 
 

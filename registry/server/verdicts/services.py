@@ -13,10 +13,10 @@ from registry.errors import CorruptError, NotFoundError
 from registry.server.auth.tokens import Caller
 from registry.server.catalogue import store as catalogue_store
 from registry.server.context import Context, Transaction
-from registry.server.db.cache import RevisionCache, Validity
 from registry.server.db.executor import TimedExecutor
 from registry.server.db.journal import RevisionHistory
-from registry.server.log.entries import AFTER_RESTORE
+from registry.server.db.revision_cache import RevisionCache, Validity
+from registry.server.log.stored_entries import AFTER_RESTORE
 from registry.server.verdicts import store
 from registry.server.verdicts.store import StoredHealth
 

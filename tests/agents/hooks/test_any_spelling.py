@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from registry.agents.hooks import entries
+from registry.agents.hooks import agent_settings
 from registry.agents.hooks.setup import Setup, Wanted
 from registry.client import toml_edit
 from registry.client.settings_file import SettingsFile
@@ -180,7 +180,7 @@ def test_settings_keep_their_meaning_and_comments(tmp_path, monkeypatch, agent):
 
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr("os.fsync", lambda _: None)
-    files = entries.files_of(agent, "user", tmp_path)
+    files = agent_settings.files_of(agent, "user", tmp_path)
     paths = sorted({*files})
     for seed in range(100, 160):
         speller = Speller(seed)
@@ -189,8 +189,8 @@ def test_settings_keep_their_meaning_and_comments(tmp_path, monkeypatch, agent):
             speller.write(path, own[path])
         run(is_removal=False)
         assert all(holds(read(path), own[path]) for path in paths), seed
-        table, name = entries.mcp_keys(agent)
-        assert read(files.mcp)[table][name] == entries.mcp_entry(agent, WANTED.mcp), seed
+        table, name = agent_settings.mcp_keys(agent)
+        assert read(files.mcp)[table][name] == agent_settings.mcp_entry(agent, WANTED.mcp), seed
         # The agent, or its user, writes it all again, with comments inside our entries too.
         for path in paths:
             speller.write(path, read(path))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from registry.agents.hooks import diagnosis, entries, folders
+from registry.agents.hooks import agent_settings, diagnosis, folders
 from registry.agents.hooks.setup import Setup
 from registry.client import jsonc
 from registry.client.settings_file import SettingsFile
@@ -26,7 +26,7 @@ JSON = (
 )
 TOML = '# Mine.\r\nmodel = "m"  # Why.\r\n\r\n[mcp_servers.other]\r\ncommand = "s3cret"'
 every_agent = pytest.mark.parametrize("agent", folders.AGENTS)
-every_scope = pytest.mark.parametrize("scope", entries.SCOPES)
+every_scope = pytest.mark.parametrize("scope", agent_settings.SCOPES)
 real_probe = diagnosis._probe
 
 
@@ -49,8 +49,8 @@ def contents(top):
 
 
 def write_own_settings(agent, scope):
-    paths = {*filter(None, entries.files_of(agent, scope, Path.cwd()))}
-    paths |= {entries.codex_config()} if agent == "codex" else set()
+    paths = {*filter(None, agent_settings.files_of(agent, scope, Path.cwd()))}
+    paths |= {agent_settings.codex_config()} if agent == "codex" else set()
     write_files(Path(), {path: TOML if path.suffix == ".toml" else JSON for path in paths})
     return paths
 
@@ -78,10 +78,12 @@ def test_it_can_be_tried_repeated_and_undone_exactly(cli, top, agent, scope, has
     assert all(b"Mine." in after[path] and b"s3cret" in after[path] for path in own)
     assert (setup(), contents(top)) == ([], after)
     setup("--prefix=team", "--offline")
-    hooks = entries.own_hooks(
-        SettingsFile.read(entries.files_of(agent, scope, Path.cwd())[0]), agent
+    hooks = agent_settings.own_hooks(
+        SettingsFile.read(agent_settings.files_of(agent, scope, Path.cwd())[0]), agent
     )
-    assert ["--prefix=team" in each.words for each in hooks] == [True] * len(entries.EVENTS[agent])
+    assert ["--prefix=team" in each.words for each in hooks] == [True] * len(
+        agent_settings.EVENTS[agent]
+    )
     setup("--remove")
     assert contents(top) == before
     assert setup("--remove") == []
@@ -125,7 +127,7 @@ def test_a_record_of_0_2_still_gives_the_old_bytes_back(cli, top):
 @pytest.mark.parametrize("options", [[], ["--prefix=team"]])
 def test_a_second_run_keeps_the_edits_that_cannot_weaken_a_hook(cli, agent, options):
     cli("setup", agent)
-    path = entries.files_of(agent, "user", Path.cwd()).hooks
+    path = agent_settings.files_of(agent, "user", Path.cwd()).hooks
     values = json.loads(path.read_text())
     first, *_, last = (groups[0]["hooks"][0] for groups in values["hooks"].values())
     first |= {"timeout": 99_000, "statusMessage": "Mine"}
@@ -285,7 +287,7 @@ def test_a_hook_whose_program_is_gone_blocks_and_is_reported(cli, top, monkeypat
 
 def test_doctor_starts_no_program_that_a_project_chooses(cli, top, monkeypatch):
     write_files(top, {"project/x": "#!/bin/sh\ntouch ran\n"})
-    monkeypatch.setattr(entries, "program_words", lambda _: ["./x", "-EP", "-m", "registry"])
+    monkeypatch.setattr(agent_settings, "program_words", lambda _: ["./x", "-EP", "-m", "registry"])
     monkeypatch.setattr(diagnosis, "_probe", real_probe)
     cli("setup", "gemini", "--scope=project")
     assert (codes("gemini"), (top / "project/ran").exists()) == (["hook_changed"], False)

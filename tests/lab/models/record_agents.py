@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from registry.lab.models.agents.agent_runs import ADAPTERS
 from registry.lab.models.agents.gemini import CHATS
-from registry.lab.models.agents.run import ADAPTERS
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import CallError
 from registry.lab.models.role_call import call, snapshot

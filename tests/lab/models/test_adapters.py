@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from registry.errors import InputError, RegistryError
-from registry.lab.models.agents.run import ADAPTERS
+from registry.lab.models.agents.agent_runs import ADAPTERS
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import CallError, Edit, Usage
 from registry.lab.models.role_call import call, snapshot

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from registry.errors import InputError
-from registry.lab.models.agents import run as agent_run
+from registry.lab.models.agents import agent_runs as agent_run
 from registry.lab.models.config import parse_model_map
 from registry.lab.models.reply import (
     BadOutputError,

@@ -7,7 +7,7 @@ from registry.core.bundle import Bundle, File
 from registry.core.times import DAY
 from registry.server.auth.tokens import OPERATOR
 from registry.server.catalogue import publish
-from registry.server.log import append, entries
+from registry.server.log import append, stored_entries
 from registry.testing.registry import LocalRegistry
 from tests.support import desk
 from tests.support.registries import EDITED, HELLO, enrol, head_seq, reasons, set_rule
@@ -20,7 +20,7 @@ def sign_count(visitor):
 
 
 def last_body(registry):
-    return entries.entries_before(registry.context, None, 1)[0].statement.body
+    return stored_entries.entries_before(registry.context, None, 1)[0].statement.body
 
 
 def open_review(visitor, registry, reference):
