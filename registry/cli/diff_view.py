@@ -81,7 +81,7 @@ def print_comparison(
 def source_lines(version: dict[str, Any]) -> list[str]:
     """Return the line that says where a version came from, if its publisher said."""
     claim = version.get("source")
-    return [f"source: {Source(**claim)}, by the publisher's word"] if claim else []
+    return [f"source: {Source(**claim)}, says the publisher"] if claim else []
 
 
 def _summary(comparison: BundleDiff) -> str:

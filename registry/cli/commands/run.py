@@ -1,6 +1,6 @@
 """The `check` and `run` commands. They must start quickly.
 
-A run through a service verifies nothing here, so the client and the runner are imported late.
+A run through a service verifies nothing here, so `client` and `runner` are imported late.
 """
 
 import argparse
