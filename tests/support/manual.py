@@ -20,7 +20,7 @@ PATTERNS = (
     "docs/**/*.md",
     "examples/*/README.md",
     "benchmarks/**/README.md",
-    "tests/lab/models/README.md",
+    "tests/lab/**/README.md",
 )
 PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 # At the start of a line, a pipe or a substitution, after any variables, up to the next operator.
