@@ -137,6 +137,8 @@ def test_a_connection_that_ended_while_idle_is_not_used(serving, scheme, farewel
             api.status()
             for peer in server.peers:
                 with suppress(OSError):
+                    # Otherwise the farewell may wait for an acknowledgement, and cross the request.
+                    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     peer.sendall(farewell) if farewell else peer.shutdown(socket.SHUT_RDWR)
             server.peers.clear()
             server.seen.clear()
