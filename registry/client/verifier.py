@@ -14,7 +14,6 @@ from registry.core.log import Log
 from registry.core.names import Reference
 from registry.core.statements import Head
 from registry.core.step import Step
-from registry.core.verdict import TRUSTED as TRUSTED
 from registry.core.verdict import Decision, HealthResult
 from registry.core.verification import ClientEvidence, ServerAnswer, client_verdict, not_cached
 from registry.errors import RegistryError, UnreachableError

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from registry.client.verifier import TRUSTED
 from registry.core.names import parse_reference
+from registry.core.verdict import TRUSTED
 from registry.errors import RegistryError
 from registry.lab.bench.cases import NO_CASE
 from registry.lab.bench.config import Arm
