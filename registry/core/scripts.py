@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
+from registry.core.arguments import Argument
 from registry.core.bundle import Bundle, File
 from registry.core.parsing import (
     MAX_SCRIPT_BLOCK_BYTES,
@@ -39,7 +40,10 @@ LOCK_SUFFIXES = (".requirements.lock", ".lock")
 
 
 class EntryPoint(NamedTuple):
-    """A script's path or a Python module to run, with its timeout in seconds."""
+    """A script's path or a Python module to run, with its timeout in seconds.
+
+    `arguments` is None where they are undeclared, and empty where it takes none.
+    """
 
     name: str
     script: str | None = None
@@ -47,6 +51,7 @@ class EntryPoint(NamedTuple):
     timeout: float | None = None
     description: str = ""
     usage: str = ""
+    arguments: tuple[Argument, ...] | None = None
 
 
 class HasEntries(Protocol):

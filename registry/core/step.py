@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from registry.core.arguments import read_arguments
 from registry.core.bundle import Bundle, File
 from registry.core.names import Reference, parse_reference
 from registry.core.parsing import Table, did_you_mean, parse_toml
@@ -21,10 +22,13 @@ from registry.errors import InputError
 STEP_FILE = "step.toml"
 MAX_STEP_BYTES = 2**20
 MAX_CHECKS = 200
+MAX_HOSTS = 100
 MAX_CHECK_NAME_LENGTH = 200
 MAX_TIMEOUT = 30 * 24 * 3600
 
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
+_HOST = rf"(?:({_LABEL}(?:\.{_LABEL})*)|\[([0-9a-f:.]+)\])(?::([1-9][0-9]{{0,4}}))?"
 _CHECK_KEYS_INSTEAD = {
     "arguments": "args",
     "argv": "args",
@@ -47,12 +51,24 @@ _CHECK_KEYS_INSTEAD = {
 }
 
 
+class Host(NamedTuple):
+    """A lower-case name or an IP address, without brackets, and a TCP port."""
+
+    name: str
+    port: int = 443
+
+    def __str__(self) -> str:
+        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+
+
 class Needs(NamedTuple):
     """What a step requires in order to run. `steps` maps an alias to a reference by digest."""
 
     commands: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     steps: Mapping[str, Reference] = MappingProxyType({})
+    hosts: tuple[Host, ...] = ()
+    optional_env: tuple[str, ...] = ()
 
 
 class Locks(NamedTuple):
@@ -151,6 +167,37 @@ def split_variable(path: str) -> tuple[str | None, str]:
     return (found[1] or found[2], found[3] or "") if found else (None, path)
 
 
+def read_hosts(table: Table, key: str = "hosts") -> tuple[Host, ...]:
+    """Read a list of `NAME` or `NAME:PORT`, without repeats. The port is 443 unless given."""
+    if len(table.texts(key)) > MAX_HOSTS:
+        raise table.error(key, f"has more than {MAX_HOSTS} items")
+    hosts = []
+    for text in table.texts(key):
+        if (host := _host(text)) is None:
+            hint = (
+                'Write "api.example.com" or "db.internal:5432", in ASCII, with no scheme or path.'
+            )
+            hint = "There are no wildcards: list each host." if "*" in text else hint
+            raise table.error(key, f"holds {text[:300]!r}, which is not a host", hint)
+        hosts.append(host)
+    return tuple(dict.fromkeys(hosts))
+
+
+def _host(text: str) -> Host | None:
+    found = text.isascii() and len(text) < 260 and re.fullmatch(_HOST, text.lower())
+    if not found or (port := int(found[3] or 443)) > 65535:
+        return None
+    # A resolver reads `127.1` and `0x7f000001` as addresses, where a reviewer may not.
+    if found[1] and not re.fullmatch(r"[0-9]+|0x[0-9a-f]*", found[1].rpartition(".")[2]):
+        return Host(found[1], port)
+    import ipaddress
+
+    try:
+        return Host(str(ipaddress.ip_address(found[1] or found[2])), port)
+    except ValueError:
+        return None
+
+
 def _entries(table: Table, bundle: Bundle) -> dict[str, EntryPoint]:
     for name, value in table.values.items():
         if not isinstance(value, dict):
@@ -163,8 +210,8 @@ def _entries(table: Table, bundle: Bundle) -> dict[str, EntryPoint]:
 
 def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
     instead = dict.fromkeys(("path", "file", "run", "command"), "script")
-    instead |= {"args": "usage", "arguments": "usage", "help": "description"}
-    keys = ("script", "module", "timeout", "description", "usage")
+    instead |= {"args": "arguments", "params": "arguments", "help": "description"}
+    keys = ("script", "module", "timeout", "description", "usage", "arguments")
     table = entries.table(name).only(*keys, instead=instead)
     timeout = table.number("timeout", None, low=0.001, high=MAX_TIMEOUT)
     entry = EntryPoint(
@@ -172,6 +219,7 @@ def _entry(name: str, entries: Table, bundle: Bundle) -> EntryPoint:
         timeout=timeout,
         description=table.text("description", ""),
         usage=table.text("usage", ""),
+        arguments=read_arguments(table),
     )
     if ("script" in table) == ("module" in table):
         raise entries.error(name, "needs either script or module, and not both")
@@ -198,21 +246,32 @@ def _needs(table: Table) -> Needs:
         "variables": "env",
         "programs": "commands",
         "tools": "commands",
+        "network": "hosts",
+        "domains": "hosts",
     }
-    table.only("commands", "env", "steps", instead=instead)
+    table.only("commands", "env", "optional_env", "hosts", "steps", instead=instead)
     for command in table.texts("commands"):
         if not re.fullmatch(r"[^\s/\0]+|/[^\0]+", command):
             hint = "Give a bare name to find on PATH, or an absolute path, without arguments."
             raise table.error("commands", f"holds {command!r}, which is not a command", hint)
-    for name in table.texts("env"):
-        _check_variable(table, name)
-    return Needs(table.texts("commands"), table.texts("env"), _dependencies(table.table("steps")))
+    for key in ("env", "optional_env"):
+        for name in table.texts(key):
+            _check_variable(table, name, key)
+    if both := set(table.texts("env")) & set(table.texts("optional_env")):
+        raise table.error("optional_env", f"holds {min(both)}, as env does", "Keep one of them.")
+    return Needs(
+        commands=table.texts("commands"),
+        env=table.texts("env"),
+        steps=_dependencies(table.table("steps")),
+        hosts=read_hosts(table),
+        optional_env=table.texts("optional_env"),
+    )
 
 
-def _check_variable(table: Table, name: str) -> None:
+def _check_variable(table: Table, name: str, key: str = "env") -> None:
     if not re.fullmatch(_VARIABLE, name):
-        hint = "Give the name alone, such as RESULTS_DIR, without '$' or a value."
-        raise table.error("env", f"holds {name!r}, which is not a variable's name", hint)
+        hint = "Give the name alone, such as RESULTS_DIR, without '$', a wildcard or a value."
+        raise table.error(key, f"holds {name!r}, which is not a variable's name", hint)
 
 
 def _dependencies(table: Table) -> dict[str, Reference]:
@@ -249,7 +308,12 @@ def _locks(table: Table, bundle: Bundle) -> Locks:
 
 
 def _sandbox(table: Table, needs: Needs) -> Sandbox:
+    if "hosts" in table:
+        raise table.error("hosts", "is not a known key", "Put hosts under [needs].")
     table.only("network", "write", "read", instead={"writable": "write", "net": "network"})
+    if needs.hosts and table.boolean("network", False):
+        hint = "Remove network = true to reach only those hosts, or remove hosts."
+        raise table.error("network", "is the whole network, and needs.hosts limits it", hint)
     for key in ("write", "read"):
         for path in table.texts(key):
             variable, rest = split_variable(path)
