@@ -178,7 +178,8 @@ def test_a_lock_file_fixes_the_steps_of_a_run_and_of_its_resume(workshop, cli, m
     path = workshop.save(alone(kind="step", step="draft", input="locked"))
     assert cli("lock", "check", env=workshop.env).code == 0
     refused = cli("graph", "run", path, "--locked", "--json", env=workshop.env)
-    assert (refused.code, refused.json["code"], refused.json["attempts"]) == (77, "not_locked", [])
+    assert (refused.code, refused.json["code"]) == (77, "not_locked")
+    assert [(a["kind"], a["outcome"]) for a in refused.json["attempts"]] == [("resolve", "refused")]
     assert graphs.resume(refused.json["id"]).trace.code == "not_locked"
 
     assert cli("lock", "draft", env=workshop.env).code == 0
