@@ -21,7 +21,7 @@ from registry.runner.neuter import (
 from registry.runner.process import Captured, Outcome
 from registry.runner.program import PrivateCopy, Program, private_copy
 from registry.runner.sandbox import can_confine
-from registry.runner.stand_ins import kept_apart, real_paths
+from registry.runner.stand_ins import real_paths, stand_in_variables
 
 _DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 16 * 2**20
@@ -173,7 +173,8 @@ def _run_check_in(
         (scratch / path).write_bytes(text.encode())
     entry = _entry(copy.program, check)
     timeout = entry.timeout or _DEFAULT_TIMEOUT
-    copy, stand_ins, wrap = kept_apart(copy, check, env, real)
+    paths = real_paths(copy.program, check, env)
+    stand_ins = stand_in_variables(copy, paths, env, real)
     outcome = execute_copy(
         copy,
         entry,
@@ -182,7 +183,7 @@ def _run_check_in(
         env={**scratch_environment(env, copy.root), **stand_ins, **check.env},
         streams=Captured(check.stdin.encode(), MAX_OUTPUT_BYTES),
         timeout=timeout,
-        wrap=wrap,
+        callers_data=paths.values() if can_confine(env) else None,
     )
     with closing(outcome.folder) if outcome.folder else nullcontext() as folder:
         if outcome.timed_out:

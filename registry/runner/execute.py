@@ -1,9 +1,8 @@
 """Executing a program from its private copy, in the caller's folder and any declared sandbox."""
 
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,17 +11,14 @@ from registry.errors import InputError, RegistryError
 from registry.runner.environment import (
     command_for,
     for_entry,
-    found_programs,
     missing_to_start,
-    uv_variables,
 )
+from registry.runner.permissions import Permissions, View, for_command, for_step, variables_for
 from registry.runner.process import Command, Outcome, Streams, launch
-from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
+from registry.runner.program import PrivateCopy, Program, private_copy
 from registry.runner.shims import with_shims
-from registry.runner.variables import step_environment
 
 if TYPE_CHECKING:
-    from registry.runner.sandbox import View
     from registry.runner.sized_folder import SizedFolder
 
 
@@ -59,16 +55,12 @@ def run_command(
     streams: Streams,
     timeout: float | None = None,
     confine: str | None = None,
-    view: "View | None" = None,
+    view: View | None = None,
 ) -> Outcome:
     """Run any command with exactly this environment, and either a confinement or a view."""
-    if view:
-        from registry.runner.sandbox import in_view
-
-        wrapped = in_view(command, view, cwd, env)
-    else:
-        wrapped = _confined(command, confine, env)
-    return launch(wrapped, cwd=cwd, env=env, streams=streams, timeout=timeout)
+    permissions = for_command(command[0], env, view, _allows_network(confine))
+    with _in_sandbox(command, permissions, Path(cwd).resolve(), env) as (wrapped, _):
+        return launch(wrapped, cwd=cwd, env=env, streams=streams, timeout=timeout)
 
 
 def require_needs(program: Program, entry: EntryPoint, env: Mapping[str, str]) -> None:
@@ -89,11 +81,11 @@ def execute_copy(
     streams: Streams,
     timeout: float | None = None,
     confine: str | None = None,
-    wrap: Callable[[Sequence[str]], Command] | None = None,
+    callers_data: Collection[Path] | None = None,
 ) -> Outcome:
     """Like `execute`, for a copy that is already written and whose needs are met.
 
-    `wrap` takes the place of a sandbox, for a step that declares none.
+    A health check that can be sandboxed names the `callers_data`, which it must not change.
     """
     began = time.monotonic()
     copy = copy._replace(program=for_entry(copy.program, entry))
@@ -101,14 +93,16 @@ def execute_copy(
     limits = (timeout, entry.timeout, confinement.seconds if confinement else None)
     timeout = min((limit for limit in limits if limit is not None), default=None)
     cwd = Path(cwd).resolve()
-    with _with_packages(copy, env, _variables(copy, cwd, env)) as (variables, python, mounts):
+    with _with_packages(copy, env, variables_for(copy, cwd, env)) as (variables, python, shown):
         # An environment is built once for many runs, so building counts against no run's limit.
         started = time.monotonic()
         argv, interpreter = command_for(copy, entry, env, python)
         variables = with_shims(copy, variables)
-        shown = [interpreter, *mounts]
-        argv += args
-        with _in_sandbox(copy, argv, shown, cwd, variables, confine, wrap) as (command, folder):
+        installed, network = [interpreter, *shown], _allows_network(confine)
+        permissions = for_step(
+            copy, cwd, variables, installed, network=network, callers_data=callers_data
+        )
+        with _in_sandbox([*argv, *args], permissions, cwd, variables) as (command, folder):
             prepared = time.monotonic()
             left = None if timeout is None else timeout - (prepared - started)
             outcome = launch(
@@ -132,63 +126,28 @@ def _with_packages(
         yield isolation
 
 
-def _variables(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
-    # zsh reads .zshenv from ZDOTDIR, or else from the home folder, before every script.
-    variables = step_environment(env) | {"PWD": str(cwd), "ZDOTDIR": str(copy.root)}
-    if uses_interpreter(copy.program, "uv"):
-        variables |= uv_variables()
-    return variables | dict(copy.variables)
-
-
 @contextmanager
 def _in_sandbox(
-    copy: PrivateCopy,
-    argv: list[str],
-    installed: list[str],
-    cwd: Path,
-    env: Mapping[str, str],
-    confine: str | None,
-    wrap: Callable[[Sequence[str]], Command] | None,
+    argv: Sequence[str], permissions: Permissions | None, cwd: Path, env: Mapping[str, str]
 ) -> Iterator[tuple[Command, "SizedFolder | None"]]:
-    """Yield the command, in any sandbox that the step declares, and a confined step's folder."""
-    declared = copy.program.step.sandbox
-    if declared is None:
-        yield wrap(argv) if wrap else _confined(argv, confine, env), None
+    """Yield the command, in a sandbox if it has permissions, and a limited run's folder."""
+    if permissions is None:
+        yield Command(argv), None
         return
-    from registry.runner.sandbox import confined_mounts, limited, sandboxed, step_mounts
+    from registry.runner.sandbox import sandboxed
 
-    network = not _wants_no_network(confine) and declared.network
-    programs = [*installed, *filter(None, found_programs(copy.program, env).values())]
-    temporary = ["TMPDIR", "XDG_CACHE_HOME"]
-    folder = None
-    if confinement := copy.program.confinement:
+    with sandboxed(argv, permissions, cwd, env) as command:
+        if permissions.limits is None:
+            yield command, None
+            return
         from registry.runner.sized_folder import SizedFolder
 
         folder = SizedFolder(cwd)
-        options = confined_mounts(confinement, declared, copy.root, programs, cwd)
-        # A check can set PATH, and must not choose the programs that confine it.
-        argv, env, temporary = limited(argv, confinement), os.environ, [*temporary, "HOME"]
-    else:
-        options = step_mounts(declared, copy.root, programs, cwd, env)
-    options += ["--chdir", str(cwd)]
-    for name in temporary:
-        options += ["--setenv", name, str(copy.root / "tmp")]
-    with (
-        sandboxed(argv, options, network, env) as command,
-        folder.handed_over(command) if folder else nullcontext(command) as waiting,
-    ):
-        yield waiting, folder
+        with folder.handed_over(command) as waiting:
+            yield waiting, folder
 
 
-def _confined(argv: Sequence[str], confine: str | None, env: Mapping[str, str]) -> Command:
-    if not _wants_no_network(confine):
-        return Command(argv)
-    from registry.runner.sandbox import without_network
-
-    return without_network(argv, env)
-
-
-def _wants_no_network(confine: str | None) -> bool:
+def _allows_network(confine: str | None) -> bool:
     if confine not in (None, "no-network"):
         raise InputError(f"{confine!r} is not a confinement.", hint="The only one is 'no-network'.")
-    return confine is not None
+    return confine is None

@@ -1,23 +1,15 @@
-"""Keeping a check from the caller's data.
-
-A needed variable that names a path is pointed at a copy. Where bubblewrap works, everything but
-temporary folders and caches is read-only too.
-"""
+"""Keeping a check from the caller's data: a needed variable that names a path gets a copy."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from registry.core.step import Check, split_variable
-from registry.runner.process import Command
+from registry.core.step import Check
 from registry.runner.program import PrivateCopy, Program
-from registry.runner.sandbox import can_confine, read_only
-from registry.runner.variables import find_program
 
 #: Data over either limit is not copied, and its stand-in is empty.
 MAX_COPY_FILES = 1000
@@ -36,38 +28,16 @@ def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[s
     return {name: path for name, path in paths.items() if path}
 
 
-def kept_apart(
-    copy: PrivateCopy, check: Check, env: Mapping[str, str], real: Collection[str]
-) -> tuple[PrivateCopy, dict[str, str], Callable[[Sequence[str]], Command] | None]:
-    """Return the copy as a check runs it, the variables to change, and how to wrap its command.
-
-    The variables in `real` keep their paths, which takes bubblewrap.
-    """
-    program, paths = copy.program, real_paths(copy.program, check, env)
+def stand_in_variables(
+    copy: PrivateCopy, paths: Mapping[str, Path], env: Mapping[str, str], real: Collection[str]
+) -> dict[str, str]:
+    """Point the variables of `real_paths` at copies. Those in `real` keep their paths."""
     changed = {}
     for name, path in paths.items():
         start, _, end = _split(env[name])
         given = path if name in real else _stand_in(path, copy.root / "stand-ins" / name)
         changed[name] = f"{start}{given}{end}"
-    if sandbox := program.step.sandbox:
-        values = {**env, **changed, **check.env}
-        outside = [text for text in sandbox.write if _leads_out(text, values, copy.root)]
-        write = tuple(text for text in sandbox.write if text not in outside)
-        sandbox = sandbox._replace(write=write, read=(*sandbox.read, *outside))
-        program = program._replace(step=program.step._replace(sandbox=sandbox))
-        return copy._replace(program=program), changed, None
-    if not can_confine(env):
-        return copy, changed, None
-    home = Path(env.get("HOME") or "/nonexistent")
-    temporary = [Path(each) for each in ("/tmp", "/var/tmp", env.get("TMPDIR")) if each]
-    caches = [Path(env.get("XDG_CACHE_HOME") or home / ".cache"), home / ".npm"]
-    # A program could not make its cache in a home that is read-only.
-    for cache in caches if find_program("npm", env) else caches[:1]:
-        with suppress(OSError):
-            cache.mkdir(0o700, exist_ok=True)
-    writable = [copy.root, *temporary, *caches]
-    kept = [*paths.values(), *([] if home in temporary else [home])]
-    return copy, changed, partial(read_only, writable=writable, kept=kept, env=env)
+    return changed
 
 
 def _split(value: str) -> tuple[str, ...]:
@@ -118,9 +88,3 @@ def _entries(path: Path) -> Iterator[Path]:
             yield path
             for child in path.iterdir():
                 yield from _entries(child)
-
-
-def _leads_out(text: str, env: Mapping[str, str], root: Path) -> bool:
-    variable = split_variable(text)[0]
-    base = Path(os.path.normpath(root / "scratch" / env.get(variable or "", "")))
-    return not base.is_relative_to(root)

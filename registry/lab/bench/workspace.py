@@ -29,8 +29,8 @@ from registry.lab.bench.task_checks import TaskChecks
 from registry.lab.models.agents.agent_runs import CERTIFICATE_VARIABLES, minimal_environment
 from registry.runner.cleanup import remove_folder
 from registry.runner.execute import run_command
+from registry.runner.permissions import View
 from registry.runner.process import Captured, Outcome
-from registry.runner.sandbox import View
 from registry.runner.variables import step_environment
 
 _GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}

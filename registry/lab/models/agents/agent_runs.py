@@ -28,8 +28,8 @@ from registry.lab.models.roles import (
 )
 from registry.runner.cleanup import MARK_VARIABLE, remove_folder
 from registry.runner.execute import run_command
+from registry.runner.permissions import View
 from registry.runner.process import Captured, Outcome
-from registry.runner.sandbox import View
 from registry.runner.variables import find_program, step_environment
 from registry.sdk.publishing.publish import read_path
 

@@ -20,8 +20,8 @@ from registry.lab.models.reply import (
     provider_failure,
 )
 from registry.lab.models.roles import Role
+from registry.runner.permissions import View
 from registry.runner.process import Outcome
-from registry.runner.sandbox import View
 
 #: The tools insist on a key even for a server that takes none.
 NO_KEY = "none"

@@ -1,0 +1,136 @@
+"""Turning permissions into bubblewrap's mounts."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.errors import InputError
+from registry.runner.permissions import Permissions
+from registry.runner.system_files import forkserver_modules, installation, system_paths
+
+_SPAWN_INSTEAD = "from .popen_spawn_posix import Popen\n"
+#: How long a process takes the system's folders and links to be where it found them.
+_REUSE_SECONDS = 5
+
+
+class _Mount(NamedTuple):
+    """One bubblewrap option. `source` is absent for file systems that the sandbox makes."""
+
+    option: str
+    target: Path
+    source: Path | None = None
+
+
+class _SystemView(NamedTuple):
+    """What a sandbox shows of the system and of a step's programs."""
+
+    mounts: list[_Mount]
+    forkservers: list[Path]
+
+
+def mount_options(permissions: Permissions, cwd: Path) -> list[str]:
+    """Return the options that show a sandbox these files and no others."""
+    if permissions.machine == "write":
+        return ["--dev-bind", "/", "/"]
+    changeable = _binds("--bind", permissions.write) + _binds("--ro-bind", permissions.protected)
+    if permissions.machine == "read":
+        devices = _binds("--dev-bind", [Path("/dev"), Path("/proc")])
+        return _arguments([*_binds("--ro-bind", [Path("/")]), *devices, *changeable], ())
+    limits = permissions.limits
+    period = int(time.monotonic() // _REUSE_SECONDS)
+    machine = (_machine if limits else _machine.__wrapped__)(permissions.programs, period)
+    mounts = [*machine.mounts, *_binds("--ro-bind", permissions.read)]
+    # A read-only mount must not cover part of a writable path.
+    inside = tuple(f"{path.resolve()}/".replace("//", "/") for path in permissions.write)
+    mounts = [m for m in mounts if m.option != "--ro-bind" or not f"{m.target}/".startswith(inside)]
+    mounts += changeable
+    if private := permissions.private:
+        mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
+        (private / "tmp").mkdir()
+        substitute = private / "popen_forkserver.py"
+        substitute.write_text(_SPAWN_INSTEAD)
+        mounts += [_Mount("--ro-bind", module, substitute) for module in machine.forkservers]
+    if limits is None:
+        return _arguments(mounts, permissions.hidden)
+    mounts.append(_Mount("--tmpfs", cwd))
+    _require_unseen(mounts, limits.unseen)
+    return [*_arguments(mounts, permissions.hidden, limits.file_bytes), "--remount-ro", "/dev"]
+
+
+def require_outside_system(unseen: Iterable[Path]) -> None:
+    """Refuse paths that lie among the files that every sandbox shows."""
+    _require_unseen(_system(), unseen)
+
+
+@lru_cache(maxsize=64)
+def _machine(programs: tuple[str, ...], _period: int) -> _SystemView:
+    installed = dict.fromkeys(path for each in programs for path in installation(Path(each)))
+    forkservers = forkserver_modules(installed) if programs else []
+    return _SystemView([*_system(), *_binds("--ro-bind", installed)], forkservers)
+
+
+def _system() -> list[_Mount]:
+    return [
+        *_binds("--ro-bind", system_paths()),
+        _Mount("--proc", Path("/proc")),
+        _Mount("--dev", Path("/dev")),
+        _Mount("--tmpfs", Path("/dev/shm")),
+        _Mount("--tmpfs", Path("/tmp")),
+    ]
+
+
+def _require_unseen(mounts: list[_Mount], unseen: Iterable[Path]) -> None:
+    """Refuse mounts that would expose an `unseen` path.
+
+    Mounting over the path would not be enough, since replacing the file removes such a mount.
+    """
+    shown = {mount.source for mount in mounts if mount.option in ("--bind", "--ro-bind")}
+    for path in unseen:
+        if not shown.isdisjoint(((real := path.resolve()), *real.parents)):
+            message = f"{path} lies in a folder that steps are shown."
+            hint = "Move it to /etc/script-registry."
+            raise InputError(message, code="exposed", hint=hint)
+
+
+def _binds(option: str, paths: Iterable[Path]) -> list[_Mount]:
+    """Mount each path at its real location, with a symlink from the name that was used for it."""
+    mounts = []
+    for path in filter(os.path.exists, dict.fromkeys(paths)):
+        real = Path(os.path.realpath(path))
+        mounts.append(_Mount(option, real, real))
+        if real != path:
+            mounts.append(_Mount("--symlink", path, real))
+    return mounts
+
+
+def _arguments(mounts: list[_Mount], hidden: Iterable[Path], tmpfs_bytes: int = 0) -> list[str]:
+    bound = {m.target for m in mounts if m.option in ("--bind", "--ro-bind")}
+    masks = [path for path in dict.fromkeys(hidden) if not bound.isdisjoint((path, *path.parents))]
+    mounts = [*mounts, *(_Mount("--tmpfs", path) for path in masks)]
+    links = {m.target for m in mounts if m.option == "--symlink"}
+    present = bound | links
+    argv: list[str] = []
+    made: dict[tuple[str, ...], _Mount] = {}
+    # Parents come first, so that no mount covers a deeper one.
+    for mount in sorted(dict.fromkeys(mounts), key=lambda mount: len(mount.target.parts)):
+        if mount.option != "--symlink":
+            if _is_shown_already(mount, made):
+                continue
+            made[mount.target.parts] = mount
+        if mount.option == "--tmpfs" and tmpfs_bytes:
+            argv += ["--size", str(tmpfs_bytes)]
+        if mount.option != "--symlink" or present.isdisjoint(mount.target.parents):
+            argv += [mount.option, *map(str, filter(None, (mount.source, mount.target)))]
+    for path in masks if Path("/") in bound else [*masks, Path("/")]:
+        argv += ["--remount-ro", str(path)]
+    return argv
+
+
+def _is_shown_already(mount: _Mount, made: Mapping[tuple[str, ...], _Mount]) -> bool:
+    """Return whether the nearest mount above already shows these files, which saves a mount."""
+    parts = mount.target.parts
+    above = next((made[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in made), None)
+    return all(m and m.option == "--ro-bind" and m.source == m.target for m in (mount, above))

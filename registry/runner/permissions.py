@@ -1,0 +1,199 @@
+"""What a run may reach, worked out from the signed step and the kind of caller.
+
+`sandbox.sandboxed` enforces the result, and decides nothing.
+
+| Caller                     | A step with no `[sandbox]` gets                       |
+|----------------------------|-------------------------------------------------------|
+| A person, the SDK, a graph | The caller's own rights                               |
+| A health check of theirs   | The same, but it changes only temporary files, caches |
+| A runner service           | An empty folder                                       |
+"""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from registry.core.step import Sandbox, split_variable
+from registry.errors import RegistryError
+from registry.home import find_home
+from registry.runner.environment import found_programs, uv_variables
+from registry.runner.program import Confinement, PrivateCopy, uses_interpreter
+from registry.runner.system_files import files_for_any_program
+from registry.runner.variables import find_program, step_environment
+
+
+class Permissions(NamedTuple):
+    """What one sandbox allows."""
+
+    #: Of the machine's files, it shows only the system's, or all to read, or all to change. The
+    #: last two guard against accidents only: they hide no process, socket or device.
+    machine: Literal["system", "read", "write"] = "system"
+    #: The programs whose installations it shows.
+    programs: tuple[str, ...] = ()
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    #: These stay read-only within a path in `write`.
+    protected: tuple[Path, ...] = ()
+    #: These folders stay empty within a path that is shown.
+    hidden: tuple[Path, ...] = ()
+    #: A step's private copy. It is read-only, but for a throw-away `tmp` in it.
+    private: Path | None = None
+    network: bool = False
+    unix_sockets: bool = False
+    #: Variables that have other values inside the sandbox.
+    variables: Mapping[str, str] = MappingProxyType({})
+    #: With limits, the working folder is an empty file system for a `SizedFolder` to fill.
+    limits: Confinement | None = None
+
+
+class View(NamedTuple):
+    """What a benchmark's sandbox shows, beside the system and the programs on PATH.
+
+    A folder in `unseen` stays empty even if it lies within one that is shown.
+    """
+
+    writable: tuple[Path, ...]
+    readable: tuple[Path, ...]
+    unseen: tuple[Path, ...]
+
+
+def variables_for(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that a step gets, given its caller's."""
+    # zsh reads .zshenv from ZDOTDIR, or else from the home folder, before every script.
+    variables = step_environment(env) | {"PWD": str(cwd), "ZDOTDIR": str(copy.root)}
+    if uses_interpreter(copy.program, "uv"):
+        variables |= uv_variables()
+    return variables | dict(copy.variables)
+
+
+def for_step(
+    copy: PrivateCopy,
+    cwd: Path,
+    env: Mapping[str, str],
+    installed: Sequence[str],
+    *,
+    network: bool = True,
+    callers_data: Collection[Path] | None = None,
+) -> Permissions | None:
+    """Return a step's permissions, or None for the caller's own rights.
+
+    It creates the writable paths that are missing. `installed` holds its interpreter and packages.
+    Only a health check has `callers_data`, which it must not change.
+    """
+    program, is_check = copy.program, callers_data is not None
+    declared, limits = program.step.sandbox, program.confinement
+    if declared is None:
+        return _for_check(copy, callers_data or (), env) if is_check else _own_rights(network)
+    temporary = ["TMPDIR", "XDG_CACHE_HOME", *(["HOME"] if limits else [])]
+    # A service's check can set any variable, and must not choose what is hidden from it.
+    hidden = _registry_folders(os.environ if limits else env)
+    permissions = Permissions(
+        programs=(*installed, *filter(None, found_programs(program, env).values())),
+        hidden=hidden,
+        private=copy.root,
+        network=network and declared.network,
+        variables=dict.fromkeys(temporary, str(copy.root / "tmp")),
+        limits=limits,
+    )
+    if limits:
+        for text in declared.write:
+            _create(cwd / text, text)
+        return permissions
+    if is_check:
+        declared = _writing_only_within(copy.root, declared, cwd, env)
+    read = [_declared_path(text, cwd, env, hidden) for text in declared.read]
+    write = [_declared_path(text, cwd, env, hidden) for text in declared.write]
+    for text, path in zip(declared.write, write, strict=True):
+        _create(path.resolve(), text)
+    return permissions._replace(read=(cwd, *read), write=tuple(write))
+
+
+def for_command(
+    command: str, env: Mapping[str, str], view: View | None, network: bool
+) -> Permissions | None:
+    """Return the permissions of a benchmark's command, or None for the caller's own rights."""
+    if view is None:
+        return _own_rights(network)
+    unseen = map(Path.resolve, filter(os.path.isdir, view.unseen))
+    return Permissions(
+        read=(*view.readable, *files_for_any_program(command, env)),
+        write=view.writable,
+        hidden=(*_registry_folders(os.environ), *unseen),
+        network=network,
+        # Agents and test suites use Unix sockets of their own.
+        unix_sockets=True,
+    )
+
+
+def _own_rights(network: bool) -> Permissions | None:
+    return None if network else Permissions(machine="write", unix_sockets=True)
+
+
+def _for_check(copy: PrivateCopy, data: Collection[Path], env: Mapping[str, str]) -> Permissions:
+    """Let a check change only temporary folders and caches."""
+    home = Path(env.get("HOME") or "/nonexistent")
+    temporary = [Path(each) for each in ("/tmp", "/var/tmp", env.get("TMPDIR")) if each]
+    caches = [Path(env.get("XDG_CACHE_HOME") or home / ".cache"), home / ".npm"]
+    # A program could not make its cache in a home that is read-only.
+    for cache in caches if find_program("npm", env) else caches[:1]:
+        with suppress(OSError):
+            cache.mkdir(0o700, exist_ok=True)
+    return Permissions(
+        machine="read",
+        write=(copy.root, *temporary, *caches),
+        protected=(*data, *([] if home in temporary else [home])),
+        network=True,
+        unix_sockets=True,
+    )
+
+
+def _writing_only_within(
+    root: Path, declared: Sandbox, cwd: Path, env: Mapping[str, str]
+) -> Sandbox:
+    """Make the paths that a variable leads out of `root` read-only."""
+    bases = {text: cwd / env.get(split_variable(text)[0] or "", "") for text in declared.write}
+    inside = [t for t, base in bases.items() if Path(os.path.normpath(base)).is_relative_to(root)]
+    outside = [text for text in bases if text not in inside]
+    return declared._replace(write=tuple(inside), read=(*declared.read, *outside))
+
+
+def _declared_path(text: str, cwd: Path, env: Mapping[str, str], hidden: Sequence[Path]) -> Path:
+    """Resolve a path from step.toml. Refuse one that escapes its base or is the registry's own."""
+    variable, rest = split_variable(text)
+    if variable and not env.get(variable):
+        raise _path_error(text, f"${variable} is not set")
+    base = cwd / env[variable] if variable else cwd
+    path = Path(os.path.normpath(base / rest))
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(os.path.realpath(base)):
+        raise _path_error(text, f"a link leads it out of {base}")
+    if any(real != folder and real.is_relative_to(folder) for folder in hidden):
+        raise _path_error(text, "it lies among the registry's own files")
+    return path
+
+
+def _create(path: Path, text: str) -> None:
+    """Create a missing path so that it can be mounted. A name with an extension becomes a file."""
+    try:
+        if path.exists():
+            return
+        if Path(split_variable(text)[1]).suffix and not text.endswith("/"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        else:
+            path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _path_error(text, f"it cannot be created: {error.strerror}") from error
+
+
+def _registry_folders(env: Mapping[str, str]) -> tuple[Path, ...]:
+    folders = {path.resolve() for known in (env, os.environ, {}) for path in find_home(known)}
+    return tuple(sorted(folder for folder in folders if folder.is_dir()))
+
+
+def _path_error(text: str, problem: str) -> RegistryError:
+    message = f"The sandbox cannot offer the path {text!r}: {problem}."
+    return RegistryError(message, code="needs_missing")
