@@ -68,10 +68,10 @@ ANY_ARGUMENTS = (Argument("args", "any", many=True, required=False),)
 
 
 class Matched(NamedTuple):
-    """A call that its entry takes: the words for the step, and the values that are paths."""
+    """A call that its entry takes: the words for the step, and each path with its label."""
 
     words: tuple[str, ...]
-    paths: tuple[str, ...] = ()
+    paths: tuple[tuple[str, str], ...] = ()
 
 
 def read_arguments(entry: Table) -> tuple[Argument, ...] | None:
@@ -110,8 +110,7 @@ def usage_of(arguments: Sequence[Argument]) -> str:
 def argument_lines(arguments: Sequence[Argument]) -> list[str]:
     """Return a line for each argument: its name, the values that it takes, and its description."""
     return [
-        f"{each.name if each.is_flag else each.name.upper()}: {each.takes}"
-        + (f" ({each.description})" if each.description else "")
+        f"{_label(each)}: {each.takes}" + (f" ({each.description})" if each.description else "")
         for each in arguments
     ]
 
@@ -146,7 +145,7 @@ def match_arguments(arguments: tuple[Argument, ...] | None, words: Sequence[str]
                 passed.append(f"{argument.name}={value}")
             else:
                 passed += [argument.name, value]
-    paths = (value for each, values in given.items() if each.type == "path" for value in values)
+    paths = ((_label(a), value) for a in arguments if a.type == "path" for value in given[a])
     return Matched(tuple(passed), tuple(paths))
 
 

@@ -92,10 +92,8 @@ class Pattern:
                 raise ValueError(f"a group is not closed at {self._rest!r}")
         elif found := self._take(_CHARACTER):
             part = _Part(found[0])
-            try:
-                re.compile(found[0])
-            except re.error as error:
-                raise ValueError(error.msg) from error
+            if found[0].startswith("["):
+                _check_ranges(found[0][1:-1].removeprefix("^"))
         else:
             return None
         if not (repeat := self._take(_REPEAT)):
@@ -106,6 +104,21 @@ class Pattern:
         if high and int(high) < low:
             raise ValueError(f"{repeat[0]} counts backwards")
         return _Part(part.body, low, int(high) if high else None)
+
+
+def _check_ranges(members: str) -> None:
+    """Refuse the ranges that `re` would. It takes milliseconds to compile each wide one."""
+    for low, high in re.findall(rf"(?s)({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", members):
+        if high and not 0 <= _code_point(low) <= _code_point(high):
+            raise ValueError(f"{low}-{high} is not a range")
+
+
+def _code_point(member: str) -> int:
+    """Return the character that a member of a class stands for, or -1 if it is many."""
+    if re.fullmatch(r"\\[dDsSwW]", member):
+        return -1
+    is_coded = re.match(r"\\[nrtxu]", member)
+    return ord(member.encode().decode("unicode_escape") if is_coded else member[-1])
 
 
 def _automaton(whole: _Part) -> tuple[list[tuple[str | None, list[int]]], int]:
@@ -147,8 +160,8 @@ def _fits(expression: str, character: str, *, first: bool) -> bool:
         return expression in (character, f"\\{character}", f"[{character}]") or (
             character == "-" and expression in ("[-+]", "[+-]")
         )
-    if character in _LINE_ENDS and not {"\\n", "\\r", "\n"} & {*re.findall(r"\\.|\n", expression)}:
-        return False
-    if character in _LINE_ENDS and expression.startswith("[^"):
-        return False
+    if character in _LINE_ENDS:
+        spellings = {character, repr(character)[1:-1]}
+        if spellings.isdisjoint(re.findall(r"(?s)\\.|.", expression)):
+            return False
     return re.fullmatch(expression, character, re.ASCII) is not None

@@ -190,6 +190,26 @@ def choose_entry(bundle: Bundle, step: HasEntries, entry: str | None) -> EntryPo
     raise _no_entry(entry, [*step.entries, *scripts])
 
 
+def callable_entry(bundle: Bundle, step: HasEntries, entry: str | None) -> EntryPoint:
+    """Like `choose_entry`, for a caller. A step that declares arguments runs only its entries.
+
+    Another script, or an entry's own file named in another form, would take any arguments.
+    """
+    chosen = choose_entry(bundle, step, entry)
+    if is_closed(step) and chosen not in step.entries.values():
+        message = (
+            f"This step declares its arguments, and {chosen.name!r} is not one of its entries."
+        )
+        hint = f"Choose one with --entry: {', '.join(step.entries)}"
+        raise InputError(message, code="bad_entry", hint=hint, choices=list(step.entries))
+    return chosen
+
+
+def is_closed(step: HasEntries) -> bool:
+    """Return whether a caller may run only the declared entries."""
+    return any(entry.arguments is not None for entry in step.entries.values())
+
+
 def typed_path(text: str) -> str:
     """Normalise a path that a user typed: NFC, forward slashes, no leading `./`."""
     return unicodedata.normalize("NFC", text).replace("\\", "/").removeprefix("./")

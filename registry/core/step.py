@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from registry.core.arguments import read_arguments
+from registry.core.arguments import match_arguments, read_arguments
 from registry.core.bundle import Bundle, File
 from registry.core.names import Reference, parse_reference
 from registry.core.parsing import Table, did_you_mean, parse_toml
@@ -154,6 +154,20 @@ def read_step(bundle: Bundle) -> Step:
     checks = _checks(top.tables("check"), bundle, step)
     neuters = tuple(_neuter(table, checks) for table in top.tables("neuter"))
     return step._replace(checks=checks, neuters=neuters)
+
+
+def require_runnable_checks(bundle: Bundle, step: Step) -> None:
+    """Refuse a check whose entry refuses its `args`, unless it expects that refusal."""
+    for check in step.checks:
+        try:
+            match_arguments(choose_entry(bundle, step, check.entry).arguments, check.args)
+        except InputError as error:
+            if check.exit != error.exit_code:
+                message = f"{STEP_FILE}: the args of {check.name!r} are refused. {error.message}"
+                hint = (
+                    f"Mend them, or set exit = {error.exit_code} to test the refusal. {error.hint}"
+                )
+                raise InputError(message, code="bad_step", hint=hint) from error
 
 
 def step_variable(alias: str) -> str:

@@ -1,4 +1,4 @@
-"""The gate that every run passes: trust, needs, packages and health. See `pass_gate`."""
+"""The gate that every run passes: trust, arguments, needs, packages and health."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,10 +8,11 @@ from typing import NamedTuple
 from registry.client.session import Session
 from registry.client.verifier import DeniedError, Verifier, refusal_for, verify
 from registry.core.names import Reference
-from registry.core.scripts import EntryPoint, choose_entry, lock_beside, scripts_in
+from registry.core.scripts import EntryPoint, callable_entry, lock_beside, scripts_in
 from registry.core.verdict import TRUSTED, Decision, Reason
 from registry.errors import InputError, RegistryError
 from registry.runner import health
+from registry.runner.arguments import checked_arguments
 from registry.runner.environment import (
     entries_to_run,
     environment_names,
@@ -44,14 +45,14 @@ class RunnableStep(NamedTuple):
     verdict: Decision
     program: Program
     entry: EntryPoint
+    args: tuple[str, ...]
+    cwd: Path
     env: Mapping[str, str]
     environments: tuple[str, ...]
 
     def run(
         self,
-        args: Sequence[str],
         *,
-        cwd: Path,
         streams: Streams,
         timeout: float | None = None,
         confine: str | None = None,
@@ -60,8 +61,8 @@ class RunnableStep(NamedTuple):
         return execute(
             self.program,
             self.entry,
-            args,
-            cwd=cwd,
+            self.args,
+            cwd=self.cwd,
             env=self.env,
             streams=streams,
             timeout=timeout,
@@ -73,6 +74,8 @@ def pass_gate(
     session: Session,
     reference: Reference,
     entry: str | None,
+    args: Sequence[str],
+    cwd: Path,
     env: Mapping[str, str],
     watch: Stopwatch,
     admit: Admit | None = None,
@@ -87,9 +90,11 @@ def pass_gate(
         verified = verified._replace(program=admitted)
     program, verdict = verified.program, verified.verdict
 
-    # 2. Needs: this machine has the entry's interpreter, commands, variables and sandbox.
+    # 2. The call: the entry takes these arguments, and this machine has its interpreter, commands,
+    #    variables and sandbox.
     with watch.timing("verification"):
-        entry_point = choose_entry(program.bundle, program.step, entry)
+        entry_point = callable_entry(program.bundle, program.step, entry)
+        args = checked_arguments(entry_point, args, cwd)
         _require_needs(verified, entry_point, env)
 
     # 3. Packages: an isolated step has its environments. Installing takes time, and a revocation
@@ -109,7 +114,7 @@ def pass_gate(
     if not verdict.allowed:
         raise DeniedError(verdict)
     environments = environment_names(for_entry(program, entry_point), env)
-    return RunnableStep(verdict, program, entry_point, env, environments)
+    return RunnableStep(verdict, program, entry_point, args, cwd, env, environments)
 
 
 def require_trusted(

@@ -47,7 +47,7 @@ class CheckOptions(NamedTuple):
         return session.under(self.lock, self.max_age if self.offline else None)
 
 
-class Host(Protocol):
+class ServicePart(Protocol):
     """A runner service's part in a run for someone else. Each method may raise a refusal.
 
     `caller` and `secrets`, the names of those that `admit` gave, are for the receipt.
@@ -128,7 +128,7 @@ def run_step(
     confine: str | None = None,
     options: CheckOptions = _DEFAULTS,
     on_receipt: Callable[[Receipt], None] | None = None,
-    host: Host | None = None,
+    host: ServicePart | None = None,
 ) -> StepRun:
     """Verify a step, execute it and send a receipt. A refusal is returned, not raised.
 
@@ -174,18 +174,17 @@ def run_step(
             host.take_turn()
         started_at = time.time()
 
-        # 2. Pass the gate: trust, needs, packages and health.
+        # 2. Pass the gate: trust, arguments, needs, packages and health.
         admit = host.admit if host else None
-        step = gate.pass_gate(options.applied_to(session), reference, entry, env, watch, admit)
+        view, cwd = options.applied_to(session), cwd or Path.cwd()
+        step = gate.pass_gate(view, reference, entry, args, cwd, env, watch, admit)
         verdict = step.verdict
 
         # 3. Execute a private copy of the bytes that the gate verified. If this process is killed
         #    meanwhile, a later one sends the receipt of an interrupted run.
         until_sent.enter_context(outbox.unless_finished(session.settings, receipt_now()))
         with watch.timing("execution"):
-            outcome = step.run(
-                args, cwd=cwd or Path.cwd(), streams=streams, timeout=timeout, confine=confine
-            )
+            outcome = step.run(streams=streams, timeout=timeout, confine=confine)
         watch.seconds["startup"] += outcome.startup_seconds
         watch.seconds["execution"] = outcome.execution_seconds
     except RegistryError as caught:

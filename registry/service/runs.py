@@ -144,7 +144,7 @@ def service_failed() -> RegistryError:
 
 
 class _ServiceHost:
-    """The service's part in one `run_step`. See `registry.runner.run.Host`."""
+    """The service's part in one `run_step`. See `registry.runner.run.ServicePart`."""
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A bundle's entries: the scripts that are meant to be run, what each does and how to call it.
 
 What step.toml does not declare is read from the text of the scripts and the docs. Nothing is run.
-This decides only what is suggested: `choose_entry` runs any script that a caller names.
+This decides only what is suggested: `callable_entry` decides what a caller may run.
 """
 
 import re

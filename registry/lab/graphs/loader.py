@@ -7,7 +7,7 @@ from pathlib import Path
 from registry.client.session import Session
 from registry.client.verifier import DeniedError
 from registry.core.names import Reference, name_part_from, parse_reference
-from registry.core.scripts import choose_entry
+from registry.core.scripts import callable_entry
 from registry.errors import InputError
 from registry.lab.graphs.graph import TOML, Graph, check_independence
 from registry.lab.models.config import ModelMap
@@ -54,7 +54,7 @@ def resolve_steps(
                 programs[call.step] = _verified_program(session, reference, node.name, place)
             program = programs[call.step]
             try:
-                entry = choose_entry(program.bundle, program.step, call.entry)
+                entry = callable_entry(program.bundle, program.step, call.entry)
             except InputError as error:
                 problem = f"cannot be run: {error.message.rstrip('.')}"
                 hint = f"Set entry in that table. {error.hint or ''}".strip()

@@ -30,7 +30,7 @@ from registry.content.bundles.tree import LeftOut, TreeNode, read_tree, require_
 from registry.core.bundle import Bundle, File
 from registry.core.names import name_part_from
 from registry.core.scripts import LOCK_SUFFIXES
-from registry.core.step import read_step
+from registry.core.step import read_step, require_runnable_checks
 from registry.errors import CorruptError, InputError, RegistryError
 from registry.sdk.publishing.git_ignored import BundleLocation, screen
 
@@ -125,7 +125,9 @@ def require_publishable(
         index = os.fsdecode(ask_git(place.folder, "ls-files", "--stage", "-z") or b"").split("\0")
         submodules = (each.partition("\t")[2] for each in index if each.startswith("160000 "))
         refuse_absent_submodules(bundle, submodules)
-    require_current_locks(bundle, read_step(bundle))
+    step = read_step(bundle)
+    require_current_locks(bundle, step)
+    require_runnable_checks(bundle, step)
 
 
 class _Disk:
