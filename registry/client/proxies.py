@@ -3,8 +3,9 @@
 `urllib` reads them otherwise: it takes HTTP_PROXY in upper case, and knows no address ranges.
 """
 
+import base64
 import os
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from registry.content.text.urls import is_loopback
 from registry.errors import InputError
@@ -21,6 +22,15 @@ def proxy_for(url: str) -> str | None:
     if variable is None or is_loopback(url) or _is_exempt(host):
         return None
     return _read_proxy(variable)
+
+
+def proxy_credentials(proxy: str) -> dict[str, str]:
+    """Return the header for the user and password in a proxy's address, if it has any."""
+    parts = urlsplit(proxy)
+    if not parts.username:
+        return {}
+    secret = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()
+    return {"Proxy-Authorization": "Basic " + base64.b64encode(secret).decode()}
 
 
 def describe_route(url: str, proxy: str | None) -> str:

@@ -4,15 +4,14 @@ A request is sent twice only if repeating it is harmless: it changes nothing, or
 server applies it once. httpx is not used, because importing it takes longer than a whole run.
 """
 
-import base64
 import threading
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from registry.client.connection import Connection, Request, Response, Wait
-from registry.client.proxies import describe_route, proxy_for, sandbox_proxy_for
+from registry.client.proxies import describe_route, proxy_credentials, proxy_for, sandbox_proxy_for
 from registry.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -88,7 +87,7 @@ class HttpTransport:
             unless_kept.enter_context(closing(connection))
             target, own = request.target, {"Host": urlsplit(self._url).netloc}
             if self._proxy and self._url.startswith("http:"):
-                target, own = self._url + target, own | _proxy_credentials(self._proxy)
+                target, own = self._url + target, own | proxy_credentials(self._proxy)
             headers = {**request.headers, **own, "Accept-Encoding": "identity"}
             data = request._replace(target=target, headers=headers).encode()
             try:
@@ -125,7 +124,7 @@ class HttpTransport:
             try:
                 if proxy:
                     address = server.netloc if server.port else f"{server.netloc}:443"
-                    connection.tunnel(address, _proxy_credentials(proxy), _CONNECT_SECONDS)
+                    connection.tunnel(address, proxy_credentials(proxy), _CONNECT_SECONDS)
                 connection.start_tls(self._tls, server.hostname or "", _CONNECT_SECONDS)
             except BaseException:
                 connection.close()
@@ -140,14 +139,6 @@ class HttpTransport:
 
     def _route(self) -> str:
         return describe_route(self._url, self._proxy)
-
-
-def _proxy_credentials(proxy: str) -> dict[str, str]:
-    parts = urlsplit(proxy)
-    if not parts.username:
-        return {}
-    secret = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()
-    return {"Proxy-Authorization": "Basic " + base64.b64encode(secret).decode()}
 
 
 def _way_out_of_sandbox(url: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -136,15 +136,18 @@ def _in_sandbox(
         return
     from registry.runner.sandbox import sandboxed
 
-    with sandboxed(argv, permissions, cwd, env) as command:
-        if permissions.limits is None:
-            yield command, None
-            return
-        from registry.runner.sized_folder import SizedFolder
+    with ExitStack() as stack:
+        command, folder = stack.enter_context(sandboxed(argv, permissions, cwd, env)), None
+        if permissions.hosts is not None:
+            from registry.runner.hosts import reaching
 
-        folder = SizedFolder(cwd)
-        with folder.handed_over(command) as waiting:
-            yield waiting, folder
+            command = stack.enter_context(reaching(permissions.hosts, command))
+        if permissions.limits:
+            from registry.runner.sized_folder import SizedFolder
+
+            folder = SizedFolder(cwd)
+            command = stack.enter_context(folder.handed_over(command))
+        yield command, folder
 
 
 def _allows_network(confine: str | None) -> bool:

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from registry.core.step import Sandbox, split_variable
+from registry.core.step import Host, Sandbox, split_variable
 from registry.errors import RegistryError
 from registry.home import find_home
 from registry.runner.environment import found_programs, uv_variables
@@ -42,6 +42,8 @@ class Permissions(NamedTuple):
     #: A step's private copy. It is read-only, but for a throw-away `tmp` in it.
     private: Path | None = None
     network: bool = False
+    #: Without the network, all that it reaches. Unless None, the names that it looks up are noted.
+    hosts: tuple[Host, ...] | None = None
     unix_sockets: bool = False
     #: Variables that have other values inside the sandbox.
     variables: Mapping[str, str] = MappingProxyType({})
@@ -95,6 +97,7 @@ def for_step(
         hidden=hidden,
         private=copy.root,
         network=network and declared.network,
+        hosts=(program.step.needs.hosts or None) if network else None,
         variables=dict.fromkeys(temporary, str(copy.root / "tmp")),
         limits=limits,
     )

@@ -13,10 +13,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
-from typing import IO, NamedTuple, Protocol
+from typing import IO, Literal, NamedTuple, Protocol
 
 from registry.errors import InputError, RegistryError, Terminated, TimedOutError
 from registry.runner import cleanup
+from registry.runner.holding import Held, Hold, held
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
@@ -82,10 +83,22 @@ class LeftFiles(Protocol):
     def close(self) -> None: ...
 
 
+RefusalReason = Literal["undeclared", "local_address", "server_name", "unreachable"]
+
+
+class RefusedConnection(NamedTuple):
+    """A host that a sandbox did not reach: `NAME:PORT`, or an undeclared name that it looked up."""
+
+    host: str
+    reason: RefusalReason
+    detail: str
+
+
 class Outcome(NamedTuple):
     """How a command ended. `exit_code` is 128+n after signal n, and 124 after a timeout.
 
-    A confined step leaves its files in `folder`, which the caller closes.
+    A confined step leaves its files in `folder`, which the caller closes. `hosts` are the
+    declared ones that a sandbox reached.
     """
 
     exit_code: int
@@ -96,18 +109,22 @@ class Outcome(NamedTuple):
     execution_seconds: float = 0.0
     truncated: bool = False
     folder: LeftFiles | None = None
+    hosts: tuple[str, ...] = ()
+    refused: tuple[RefusedConnection, ...] = ()
 
 
 class Command(NamedTuple):
     """A command line. A `wrapped` command starts under a parent that does not forward signals.
 
-    `prepare` is called once it has started. If that raises, it is killed.
+    A bubblewrap command waits for `while_held`, and is killed if one of them raises. `finish` adds
+    to the outcome.
     """
 
     argv: Sequence[str]
     wrapped: bool = False
     descriptors: tuple[int, ...] = ()
-    prepare: Callable[[subprocess.Popen[bytes]], None] | None = None
+    while_held: tuple[Callable[[Held], None], ...] = ()
+    finish: Callable[[Outcome], Outcome] = lambda outcome: outcome
 
 
 class Cancelled(BaseException):
@@ -132,15 +149,18 @@ def launch(
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
     gets_signals = isinstance(streams, PassThrough) or streams.stdin is None
-    with _watchdog(child.mark, folder) as watchdog, _forward_signals(child, gets_signals):
-        with child.start(cwd, env, streams) as process:
+    with (
+        held(command.argv, command.while_held) as hold,
+        _watchdog(child.mark, folder) as watchdog,
+        _forward_signals(child, gets_signals),
+    ):
+        with child.start(hold, cwd, env, streams) as process:
             started = time.monotonic()
             deadline = started + (float("inf") if timeout is None else timeout)
             in_time = False
             try:
                 _notify(watchdog, b"%d\n" % process.pid)
-                if command.prepare:
-                    command.prepare(process)
+                hold.release(process)
                 if isinstance(streams, Relayed):
                     in_time = streams.relay(child.started(process, deadline))
                 elif output is None:
@@ -163,7 +183,7 @@ def launch(
         startup_seconds=started - began,
         execution_seconds=ended - started,
     )
-    return outcome if output is None else output.added_to(outcome)
+    return command.finish(outcome if output is None else output.added_to(outcome))
 
 
 @contextmanager
@@ -197,20 +217,22 @@ class _Child:
         self._pid: int | None = None
         self._pending_signals: list[int] = []
 
-    def start(self, cwd: Path, env: Mapping[str, str], streams: Streams) -> subprocess.Popen[bytes]:
+    def start(
+        self, hold: Hold, cwd: Path, env: Mapping[str, str], streams: Streams
+    ) -> subprocess.Popen[bytes]:
         marks = f"{env.get(cleanup.MARK_VARIABLE, ':')}{self.mark}:"
         pipe = None if isinstance(streams, PassThrough) else subprocess.PIPE
         is_fed = not isinstance(streams, PassThrough) and streams.stdin is not None
         try:
             process = subprocess.Popen(
-                self._command.argv,
+                hold.argv,
                 bufsize=0,
                 cwd=cwd,
                 env={**env, cleanup.MARK_VARIABLE: marks},
                 stdin=pipe if is_fed else None,
                 stdout=pipe,
                 stderr=pipe,
-                pass_fds=self._command.descriptors,
+                pass_fds=(*self._command.descriptors, *hold.descriptors),
                 # A service's own umask would make every file that is collected private.
                 umask=0o022 if isinstance(streams, Relayed) else -1,
                 # Staying in our process group keeps prompts, Ctrl-C, Ctrl-Z and pipelines working.

@@ -4,18 +4,15 @@ It exists only inside the sandbox. bubblewrap waits while the runner opens and f
 open descriptor keeps it readable after the sandbox is gone.
 """
 
-import json
 import os
 import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import IO
 
 from registry.errors import RegistryError, TooLargeError
+from registry.runner.holding import Held
 from registry.runner.process import Command, pause
 
 _SETUP_SECONDS = 30
@@ -39,33 +36,17 @@ class SizedFolder:
     @contextmanager
     def handed_over(self, command: Command) -> Iterator[Command]:
         """Yield the bubblewrap command, made to wait until its tmpfs is opened and filled."""
-        with ExitStack() as pipes:
-            info, info_end, gate_end, gate = (
-                pipes.enter_context(os.fdopen(descriptor, mode, buffering=0))
-                for descriptor, mode in zip((*os.pipe(), *os.pipe()), ("rb", "wb") * 2, strict=True)
-            )
-            theirs = info_end.fileno(), gate_end.fileno()
-            options = ["--info-fd", str(theirs[0]), "--block-fd", str(theirs[1])]
-            at = command.argv.index("--")
-            try:
-                yield command._replace(
-                    argv=[*command.argv[:at], *options, *command.argv[at:]],
-                    descriptors=(*command.descriptors, *theirs),
-                    prepare=partial(self._fill, info, info_end, gate),
-                )
-            except BaseException:
-                self.close()
-                raise
+        try:
+            yield command._replace(while_held=(*command.while_held, self._fill))
+        except BaseException:
+            self.close()
+            raise
 
-    def _fill(
-        self, info: IO[bytes], info_end: IO[bytes], gate: IO[bytes], bwrap: subprocess.Popen[bytes]
-    ) -> None:
-        info_end.close()
-        pid = json.loads(info.read() or "{}").get("child-pid")
-        inside = Path(f"/proc/{pid}/root{self._source}")
+    def _fill(self, sandbox: Held) -> None:
+        inside = Path(f"/proc/{sandbox.pid}/root{self._source}")
         deadline = time.monotonic() + _SETUP_SECONDS
         while not self._is_mounted(inside):
-            if bwrap.poll() is not None:
+            if sandbox.bwrap.poll() is not None:
                 return  # bubblewrap has failed, and its output and exit code say why.
             if time.monotonic() > deadline:
                 raise RegistryError("The sandbox did not start in time.", code="needs_missing")
@@ -78,7 +59,6 @@ class SizedFolder:
         except OSError:
             hint = "Send less, or ask whoever runs the service to raise `disk_mb`."
             raise TooLargeError("The step's folder cannot take its files.", hint=hint) from None
-        gate.close()
 
     def _is_mounted(self, inside: Path) -> bool:
         """Say whether the tmpfs is there yet.

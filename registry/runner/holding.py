@@ -1,0 +1,58 @@
+"""Holding bubblewrap between making a sandbox and starting its command, to work on the sandbox."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+
+class Held(NamedTuple):
+    """A sandbox whose command has not started. Its mounts may not be there yet.
+
+    `network` is the inode of its network namespace, or None if it shares this process's.
+    """
+
+    bwrap: subprocess.Popen[bytes]
+    pid: int
+    network: int | None
+
+
+class Hold(NamedTuple):
+    """What to start, and what to call once it has started."""
+
+    argv: Sequence[str]
+    descriptors: tuple[int, ...] = ()
+    release: Callable[[subprocess.Popen[bytes]], None] = lambda _: None
+
+
+def with_options(argv: Sequence[str], options: Sequence[str]) -> list[str]:
+    """Return a bubblewrap command line with more options after its own."""
+    at = argv.index("--")
+    return [*argv[:at], *options, *argv[at:]]
+
+
+@contextmanager
+def held(argv: Sequence[str], actions: Sequence[Callable[[Held], None]]) -> Iterator[Hold]:
+    """Make bubblewrap wait for `actions`. If one raises, kill it before leaving this block."""
+    if not actions:
+        yield Hold(argv)
+        return
+    with ExitStack() as pipes:
+        info, info_end, gate_end, gate = (
+            pipes.enter_context(os.fdopen(descriptor, mode, buffering=0))
+            for descriptor, mode in zip((*os.pipe(), *os.pipe()), ("rb", "wb") * 2, strict=True)
+        )
+
+        def release(bwrap: subprocess.Popen[bytes]) -> None:
+            info_end.close()
+            # If bubblewrap reports nothing it has failed, and its output and exit code say why.
+            if report := json.loads(info.read() or "{}"):
+                for action in actions:
+                    action(Held(bwrap, report["child-pid"], report.get("net-namespace")))
+            gate.close()
+
+        theirs = info_end.fileno(), gate_end.fileno()
+        options = ["--info-fd", str(theirs[0]), "--block-fd", str(theirs[1])]
+        yield Hold(with_options(argv, options), theirs, release)
