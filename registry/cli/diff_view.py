@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from registry.content.bundles.source import Source
+from registry.content.review.access import Access
 from registry.content.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.content.review.highlight import Lexed, Syntax, runs_of
 from registry.content.review.hints import Hint, find_hints
@@ -42,7 +43,7 @@ def print_comparison(
     origin_of: Callable[[FileChange], Origin | None] = lambda _: None,
     terminal: TextIO | None = None,
 ) -> None:
-    """Write every change, with the new bundle's hints under the lines that they point to.
+    """Write the permissions and every change, with hints under the lines that they point to.
 
     A lock is shown as its table of packages, and with `raw` line by line as well.
     If `stream` leads to a pager, give the `terminal` that it draws on.
@@ -51,6 +52,7 @@ def print_comparison(
     hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
     for hint in find_hints(bundle):
         hints[hint.path][hint.line].append(hint)
+    _print_access(screen, comparison.access)
     for change in comparison.changes:
         tables = [table for table in comparison.packages if table.shown_with == change.path]
         screen.write(f"== {change.status}: ", [(escape_hidden(change.path), _BOLD)], style=_BOLD)
@@ -70,10 +72,9 @@ def print_comparison(
     for alert in (alert for table in comparison.packages for alert in table.alerts):
         screen.write("!! ", [(escape_hidden(alert), _ALERT)], style=_ALERT)
     screen.write("", [(_summary(comparison), _BOLD)])
-    for access in comparison.access:
-        screen.write(f"{access.label}: ", [(access.text, "")])
-        if access.change:
-            screen.write("  CHANGED: ", [(access.change, f"{_BOLD};{_YELLOW}")], style=_REVERSE)
+    # A long diff scrolls the opening away before the prompt appears.
+    if widened := [each.kind for each in comparison.access if each.widened]:
+        screen.write("", [(f"Its permissions have widened: {', '.join(widened)}.", _YELLOW)])
     if comparison.docs_only:
         screen.write("", [(DOCS_ONLY_LABEL, _YELLOW)])
 
@@ -91,6 +92,17 @@ def _summary(comparison: BundleDiff) -> str:
     added, removed = sum(c.added for c in changes), sum(c.removed for c in changes)
     differ = "1 file differs" if len(changes) == 1 else f"{len(changes):,} files differ"
     return f"{differ} (+{added:,} -{removed:,}), {len(comparison.unchanged):,} unchanged."
+
+
+def _print_access(screen: "_Screen", access: list[Access]) -> None:
+    for each in access:
+        for number, line in enumerate(filter(None, (*each.lines, each.note))):
+            label = "" if number else f"{each.kind.capitalize()}:"
+            screen.write(f"{label:11}", [(line, "")], style=_BOLD)
+        for change in each.widened:
+            screen.write("  WIDENED: ", [(change.text, f"{_BOLD};{_YELLOW}")], style=_REVERSE)
+    if access:
+        screen.write("", [])
 
 
 def _print_packages(screen: "_Screen", table: LockChange) -> None:

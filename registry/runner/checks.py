@@ -9,6 +9,7 @@ from registry.client.git import scratch_environment
 from registry.core.scripts import EntryPoint, choose_entry
 from registry.core.step import Check, Neuter
 from registry.errors import InputError
+from registry.runner.arguments import checked_arguments
 from registry.runner.environment import missing_to_start
 from registry.runner.execute import execute_copy, require_needs
 from registry.runner.neuter import (
@@ -41,11 +42,13 @@ class _CheckRun(NamedTuple):
     """One run of a check. `problem` is None if it passed.
 
     `real` names the variables that kept their real paths, read-only, instead of stand-ins.
+    `started` is false if its arguments were refused, which a check may expect.
     """
 
     outcome: Outcome
     problem: str | None
     real: frozenset[str]
+    started: bool = True
 
 
 def run_checks(program: Program, env: Mapping[str, str]) -> CheckReport:
@@ -77,7 +80,7 @@ def _evaluate(
     program: Program, check: Check, runs: Mapping[str, _CheckRun], env: Mapping[str, str]
 ) -> dict[str, Any]:
     """Return a check's result, after running its neuters if it passed."""
-    outcome, problem, _ = runs[check.name]
+    outcome, problem, *_ = runs[check.name]
     if problem:
         return _result(check, "timed_out" if outcome.timed_out else "check_failed", problem)
     neuters = [neuter for neuter in program.step.neuters if neuter.check == check.name]
@@ -129,6 +132,7 @@ def _require_detected(
         for other in program.step.checks
         if other is not check
         and runs[other.name].problem is None
+        and runs[other.name].started
         and _entry(program, other) == _entry(program, check)
     ]
     if not controls:
@@ -172,13 +176,20 @@ def _run_check_in(
         (scratch / path).parent.mkdir(parents=True, exist_ok=True)
         (scratch / path).write_bytes(text.encode())
     entry = _entry(copy.program, check)
+    try:
+        args = checked_arguments(entry, check.args, scratch)
+    except InputError as error:
+        outcome = Outcome(error.exit_code, stderr=f"{error.message}\n{error.hint}".encode())
+        problem = _mismatch(check, outcome, scratch, False)
+        problem = problem and f"Its args are refused. {error.message} {problem}"
+        return _CheckRun(outcome, problem, real, started=False)
     timeout = entry.timeout or _DEFAULT_TIMEOUT
     paths = real_paths(copy.program, check, env)
     stand_ins = stand_in_variables(copy, paths, env, real)
     outcome = execute_copy(
         copy,
         entry,
-        check.args,
+        args,
         cwd=scratch,
         env={**scratch_environment(env, copy.root), **stand_ins, **check.env},
         streams=Captured(check.stdin.encode(), MAX_OUTPUT_BYTES),

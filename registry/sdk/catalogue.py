@@ -47,6 +47,7 @@ class SearchHit(NamedTuple):
     entry: str | None
     entry_description: str | None
     usage: str | None
+    arguments: list[str]
 
 
 class Found(NamedTuple):
@@ -81,7 +82,8 @@ def search(
     notice, size = None, min(limit, _PAGE_SIZE)
     filters = {"runnable": runnable, "has_entry": has_entry}
     for page in session.api.search_pages(words[:MAX_QUERY_CHARACTERS], size, **filters):
-        items += page["items"]
+        # A 0.2 server sends no `arguments`.
+        items += ({"arguments": []} | each for each in page["items"])
         notice = page.get("notice")
         if len(items) >= limit:
             break

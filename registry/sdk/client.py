@@ -105,7 +105,12 @@ class Client:
             description=found.about.description,
             entries=tuple(entry.name for entry in found.entries),
             usage=tuple(
-                Entry(name=entry.name, description=entry.description, usage=entry.usage)
+                Entry(
+                    name=entry.name,
+                    description=entry.description,
+                    usage=entry.usage,
+                    arguments=tuple(entry.arguments),
+                )
                 for entry in found.entries
             ),
             docs_path=found.about.docs_path,

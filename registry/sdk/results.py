@@ -68,6 +68,8 @@ class Entry:
     name: str
     description: str
     usage: str
+    #: A line on each declared argument: the values that it takes, and what it is for.
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

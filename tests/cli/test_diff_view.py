@@ -37,7 +37,9 @@ def test_another_encoding_is_named_and_excuses_no_hidden_character(data, encodin
 
 def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
     old, new = File("a.sh", b"wget x\nb\n"), File("a.sh", b"wget x\nb\r\ncurl y", True)
-    assert render([old], [new]).splitlines() == [
+    permissions, diff = render([old], [new]).split("\n\n", 1)
+    assert permissions.startswith("Files:")
+    assert diff.splitlines() == [
         "== changed: a.sh",
         "   mode 644 → 755: now executable",
         "   line ends LF → mixed",
@@ -50,8 +52,6 @@ def test_a_change_shows_modes_line_ends_and_hints_on_changed_lines():
         "          ! uses the network",
         "",
         "1 file differs (+2 -1), 0 unchanged.",
-        "Secrets: none",
-        "Network: not limited (no sandbox)",
     ]
 
 

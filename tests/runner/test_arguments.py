@@ -4,7 +4,8 @@ import pytest
 
 from registry.errors import InputError
 from registry.runner.arguments import checked_arguments
-from tests.support.steps import program_of
+from registry.runner.checks import run_checks
+from tests.support.steps import program_of, step_env
 
 ENTRY = """[entry.default]
 module = "tool"
@@ -68,3 +69,16 @@ def test_a_check_with_refused_args_is_not_published(project):
         (folder / "step.toml").write_text(f'{ENTRY}[[check]]\nname = "usage"\nexit = {expected}\n')
         done = project("publish", "--json", str(folder), "--name", f"{project.prefix}/a")
         assert (done.code, done.json.get("code")) == (code, "bad_step" if code else None)
+
+
+@pytest.mark.parametrize(("expected", "health"), [(0, "failing"), (64, "healthy")])
+def test_a_check_is_refused_as_a_run_is(expected, health):
+    toml = f'{ENTRY}[[check]]\nname = "outside"\nargs = ["../a"]\nexit = {expected}\n'
+    assert run_checks(program_of({"tool.py": "", "step.toml": toml}), step_env()).health == health
+
+
+def test_a_test_of_the_refusal_does_not_show_that_a_neutered_script_works():
+    toml = ENTRY + '[[check]]\nname = "a"\nargs = ["a"]\n[[check]]\nname = "usage"\nexit = 64\n'
+    toml += '[[neuter]]\ncheck = "a"\nfile = "tool.py"\nfind = "print"\nreplace = "undefined"\n'
+    report = run_checks(program_of({"tool.py": "print(1)\n", "step.toml": toml}), step_env())
+    assert report.checks[0]["cause"] == "neuter_breaks_script"

@@ -239,12 +239,17 @@ def _entry_fields(match: Match, approved: Details) -> Answer:
         "entry": entry and _truncate(entry.name),
         "entry_description": entry and _truncate(entry.description),
         "usage": entry and _truncate(entry.usage),
+        **({"arguments": _truncate_list(entry.arguments)} if entry and entry.arguments else {}),
     }
 
 
 def _usage_lines(details: Details) -> list[str]:
-    described = (entry for entry in details.usage if entry.description or entry.usage)
-    return [f"{each.name} {each.usage}  # {each.description}".strip(" #") for each in described]
+    lines = []
+    for each in details.usage:
+        if each.description or each.usage or each.arguments:
+            lines.append(f"{each.name} {each.usage}  # {each.description}".strip(" #"))
+            lines += (f"  {argument}" for argument in each.arguments)
+    return lines
 
 
 def _details_answer(details: Details, path: str | None, offset: int) -> Answer:

@@ -70,6 +70,7 @@ def _match_lines(found: SearchHit) -> Iterator[str]:
         yield f"  {mark}{textwrap.shorten(text, _DESCRIPTION_WIDTH, placeholder='…')}"
     if found.runnable and found.command:
         yield f"  $ {_with_usage(found.command, found.usage)}"
+        yield from (f"      {line}" for line in found.arguments)
     elif found.runnable and found.entries:
         yield f"  Its entries: registry show {found.ref}"
 
@@ -130,6 +131,7 @@ def _entry_lines(entries: list[EntryScript], ref: str, mark: str) -> Iterator[st
     for entry in entries:
         yield f"  {mark}{entry.name}  {entry.description}".rstrip()
         yield f"    {mark}$ {_with_usage(entry.command(ref), entry.usage)}"
+        yield from (f"        {mark}{line}" for line in entry.arguments)
 
 
 def _version_lines(versions: list[dict[str, Any]]) -> Iterator[str]:

@@ -16,8 +16,10 @@ from registry.content.bundles.calls import DocumentedCall, calls_in, code_in, li
 from registry.content.bundles.imports import TEST_FILE
 from registry.content.bundles.metadata import leading_comment, one_line
 from registry.content.text.encoding import decode
+from registry.core.arguments import ANY_ARGUMENTS, argument_lines, usage_of
 from registry.core.bundle import Bundle, File
 from registry.core.graph_steps import GRAPH_FILE
+from registry.core.patterns import MAX_PATTERN_LENGTH
 from registry.core.scripts import (
     EntryPoint,
     choose_entry,
@@ -60,6 +62,7 @@ class EntryScript(NamedTuple):
     """`name` is what `--entry` takes, and `usage` the arguments that follow `--`.
 
     `is_implied`: it runs without `--entry`. `is_main`: it is the one to suggest by default.
+    `arguments` has a line on each one that step.toml declares.
     """
 
     name: str
@@ -67,6 +70,7 @@ class EntryScript(NamedTuple):
     usage: str = ""
     is_implied: bool = False
     is_main: bool = False
+    arguments: Sequence[str] = ()
 
     @property
     def stem(self) -> str:
@@ -78,9 +82,9 @@ class EntryScript(NamedTuple):
         entry = [] if self.is_implied else [f"--entry={self.name}"]
         return shlex.join(["registry", "run", ref, *entry])
 
-    def to_json(self, ref: str) -> dict[str, str]:
-        described = {"description": self.description, "usage": self.usage}
-        return {"name": self.name, **described, "command": self.command(ref)}
+    def to_json(self, ref: str) -> dict[str, object]:
+        described = {"name": self.name, "description": self.description, "usage": self.usage}
+        return {**described, "arguments": list(self.arguments), "command": self.command(ref)}
 
 
 class _Script(NamedTuple):
@@ -131,7 +135,8 @@ def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[
         text = scripts[path].text if path in scripts else ""
         description = _short(point.description) or _description(path, text)
         usage = _usage(point, path, text, calls.get(path, ()))
-        entries.append(EntryScript(point.name, description, usage, point == implied, is_main))
+        entry = EntryScript(point.name, description, usage, point == implied, is_main)
+        entries.append(entry._replace(arguments=_argument_lines(point)))
     return entries
 
 
@@ -261,6 +266,8 @@ def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[DocumentedCa
         found = chain.from_iterable(map(calls_in, lines))
         return (call for call in found if _file_name(call.target) in names)
 
+    if point.arguments is not None and point.arguments != ANY_ARGUMENTS:
+        return _short(usage_of(point.arguments))
     if point.usage:
         # It may be written as a whole command.
         call = next(own_calls(lines_of(point.usage)), None)
@@ -272,6 +279,13 @@ def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[DocumentedCa
     general = (each for each in shown if re.search(r"(?:^|\s)(?:<\w|\[[-\w])", each))
     usage = next((each for each in general if not re.fullmatch(r"\[\w+\]", each)), None)
     return _short(usage or next((each for each in shown if each[0] != "["), "".join(shown[:1])))
+
+
+def _argument_lines(point: EntryPoint) -> tuple[str, ...]:
+    if point.arguments is None or point.arguments == ANY_ARGUMENTS:
+        return ()
+    lines = argument_lines(point.arguments) or ["It takes no arguments."]
+    return tuple(one_line(line, MAX_PATTERN_LENGTH + MAX_TEXT_CHARACTERS) for line in lines)
 
 
 def _shown_text(line: str) -> str:

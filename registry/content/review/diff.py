@@ -224,6 +224,7 @@ class BundleDiff(NamedTuple):
             "changes": [change.to_json() for change in self.changes],
             "unchanged": self.unchanged,
             "packages": [table.to_json() for table in self.packages],
+            "permissions": [each.to_json() for each in self.access],
         }
 
 

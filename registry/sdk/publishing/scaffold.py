@@ -1,4 +1,4 @@
-"""Writing a new step: a small script with a description, a check and a neuter that pass."""
+"""Writing a new step: a small script with permissions, a check and a neuter that pass."""
 
 from pathlib import Path
 
@@ -33,8 +33,14 @@ description = {description}
 
 [entry.default]
 script = "main.py"
-usage = "FILE"
 timeout = 30
+# A run with any other arguments is refused. A path stays inside the working folder.
+arguments = [{{ name = "file", type = "path", description = "The file to count" }}]
+
+# Through MCP or a runner service, the step gets only the hosts and variables listed here.
+[needs]
+hosts = []  # such as "api.example.com"
+env = []
 
 # A check runs the entry in a scratch folder that holds these files.
 [[check]]

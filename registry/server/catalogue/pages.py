@@ -12,6 +12,7 @@ from fastapi import Query, Request, Response
 
 from registry.content.bundles.entries import EntryScript, find_entries, graph_command, is_graph
 from registry.content.bundles.metadata import main_doc, read_metadata
+from registry.content.review.access import Access, access_of
 from registry.content.review.approval_rules import read_intact
 from registry.content.review.diff import compare_file
 from registry.content.review.evidence import CheckLine, check_lines
@@ -75,6 +76,7 @@ class Profile(NamedTuple):
     bundle: Bundle | None
     step: Step
     entries: list[EntryScript]
+    access: list[Access]
     results: list[verdicts_store.StoredHealth]
     checks: list[CheckLine]
     needs: list[Pin]
@@ -208,6 +210,7 @@ def read_profile(context: Context, reference: Reference, before: int | None) -> 
             bundle,
             step,
             find_entries(bundle, step, read_metadata(bundle).docs, name) if bundle else [],
+            access_of(None, bundle) if bundle else [],
             results,
             check_lines(step, results[0].checks if results else ()),
             [_pin(tx, each.name, Pair(each.name, needed_digest(tx, each) or "")) for each in needs],

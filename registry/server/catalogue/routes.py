@@ -123,7 +123,8 @@ class HitOut(VersionOut):
     """`status` is the reason that a check of `ref` gives. `warning` marks unapproved text.
 
     `entry` is the script that matched best. `command` runs it, or else the main entry, which
-    `entry_description` describes. `usage` shows its arguments, which follow `--`.
+    `entry_description` describes. `usage` shows its arguments, which follow `--`, and
+    `arguments` has a line on each one that is declared.
     """
 
     ref: str
@@ -135,6 +136,7 @@ class HitOut(VersionOut):
     entry_description: str | None
     command: str | None
     usage: str | None
+    arguments: list[str]
     recent_runs: int
 
     @classmethod
@@ -152,6 +154,7 @@ class HitOut(VersionOut):
             entry_description=hit.suggested.description or None if hit.suggested else None,
             command=hit.command,
             usage=hit.suggested.usage or None if hit.suggested else None,
+            arguments=list(hit.suggested.arguments) if hit.suggested else [],
             recent_runs=hit.recent_runs,
         )
 

@@ -96,5 +96,6 @@ def test_what_is_declared_wins():
         "name": "sort",
         "description": "Sorts",
         "usage": "FILE",
+        "arguments": [],
         "command": "registry run tool",
     }

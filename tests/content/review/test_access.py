@@ -1,4 +1,4 @@
-"""A review states the secrets and the network that a step asks for, and marks a change."""
+"""A review opens with the permissions of a step, and marks what has widened."""
 
 import re
 
@@ -19,17 +19,56 @@ def bundle(toml):
     return Bundle(File(path, text.encode()) for path, text in files(toml).items())
 
 
+def takes(*arguments, entry="default"):
+    listed = ", ".join(f"{{ {each} }}" for each in arguments)
+    return f'[entry.{entry}]\nscript = "post.sh"\narguments = [{listed}]\n'
+
+
+ANY = takes().replace("[]", '"any"')
+HOST = '[needs]\nhosts = ["a.example"]\n'
+TEXT, PATH, SWITCH = 'name = "a"', 'name = "a", type = "path"', 'flag = "-n", type = "switch"'
+WIDER = [("arguments", "default")]
+
+
 @pytest.mark.parametrize(
-    ("old", "new", "changes"),
+    ("old", "new", "widened"),
     [
-        (CLOSED, OPEN, ["now asks for DEPLOY_TOKEN; no longer asks for OLD", "before, none"]),
-        (CLOSED, '[needs]\nenv = ["KEPT", "OLD"]\n[sandbox]\n', [None, None]),
-        ("[sandbox]\n", "", [None, "before, none"]),
-        ("[broken", "[needs]\nenv = ['A']", ["now asks for A", None]),
+        (CLOSED, OPEN, [("hosts", "*"), ("variables", "DEPLOY_TOKEN")]),
+        (CLOSED, '[needs]\nenv = ["KEPT"]\noptional_env = ["OLD"]\n[sandbox]\n', []),
+        ("[sandbox]\n", "", [("files", "*"), ("hosts", "*")]),
+        ("[broken", "[needs]\noptional_env = ['A']", [("variables", "A")]),
+        ("", "[sandbox]\nnetwork = true", [("hosts", "*")]),
+        (HOST, HOST.replace("example", "example:22"), [("hosts", "a.example:22")]),
+        (OPEN, HOST + "[sandbox]", []),
+        ("[sandbox]\nwrite = ['a']", "[sandbox]\nwrite = ['a/b', 'ab']", [("files", "ab")]),
+        ("", "[sandbox]\nwrite = ['a']\nread = ['.env']", [("files", ".env")]),
+        ("", takes(TEXT), []),
+        (CLOSED, takes(TEXT) + CLOSED, WIDER),
+        (takes(), "", [("arguments", "*")]),
+        (takes(), takes() + takes(entry="other"), [("arguments", "other")]),
+        (takes(TEXT), ANY, WIDER),
+        (ANY, takes(TEXT), []),
+        (takes(TEXT), takes(PATH + ', description = "A file"'), []),
+        (takes(PATH), takes(TEXT), WIDER),
+        (takes(TEXT), takes(TEXT, SWITCH), WIDER),
+        (takes(TEXT), takes(TEXT + ", many = true"), WIDER),
+        (takes(TEXT), takes(TEXT + ', pattern = "-.*"'), WIDER),
+        (takes(TEXT + ', pattern = "a"'), takes(TEXT + ', pattern = "a+"'), WIDER),
+        (takes(TEXT + ', choices = ["x", "y"]'), takes(TEXT + ', choices = ["x"]'), []),
+        (takes(TEXT + ', choices = ["x"]'), takes(TEXT + ', choices = ["x", "y"]'), WIDER),
+        (takes(SWITCH + ", required = true"), takes(), WIDER),
+        (takes(PATH, 'name = "b"'), takes('name = "b"', PATH), WIDER),
     ],
 )
-def test_only_a_real_change_is_marked(old, new, changes):
-    assert [line.change for line in access_of(bundle(old), bundle(new))] == changes
+def test_only_what_has_widened_is_marked(old, new, widened):
+    access = access_of(bundle(old), bundle(new))
+    assert [(each.kind, each.subject) for line in access for each in line.widened] == widened
+
+
+def test_hidden_characters_in_permissions_are_escaped():
+    toml = takes(TEXT + ', choices = ["\\u202e"]') + '[sandbox]\nwrite = ["a\\nHosts: None"]'
+    for access in access_of(bundle(takes() + "[sandbox]"), bundle(toml)):
+        assert "".join([*access.lines, *(each.text for each in access.widened)]).isprintable()
 
 
 def test_docs_alone_ask_for_nothing():
@@ -42,7 +81,18 @@ def test_the_page_and_the_terminal_show_the_same_change(sqlite_registry, sqlite_
     sqlite_registry.publish("post", files(OPEN))
     page = sqlite_pages.get("/review/post", follow_redirects=True).text
     section = re.search(r'(?s)<section class="notice warn" data-access>.*?</section>', page)[0]
-    for shown in (section, cli("diff", "post", env=sqlite_registry.env).out):
+    for shown in (section, cli("diff", "post", env=sqlite_registry.env).out.split("\n==")[0]):
         assert "DEPLOY_TOKEN, KEPT" in shown
-        assert re.search(r"(?i)changed.*now asks for DEPLOY_TOKEN", shown)
-        assert re.search(r"(?is)wanted.*changed.*before, none", shown)
+        assert re.search(r"(?i)widened.*DEPLOY_TOKEN", shown)
+        assert re.search(r"(?i)widened.*the whole network", shown)
+    assert page.index("data-access") < page.index('class="file')
+
+
+def test_search_show_and_the_page_give_the_arguments(sqlite_registry, sqlite_pages, cli):
+    toml = takes('name = "zone", pattern = "z[0-9]+", description = "Which one"', SWITCH)
+    sqlite_registry.publish("post", files(toml))
+    sqlite_registry.approve("post")
+    texts = [cli(command, "post", env=sqlite_registry.env).out for command in ("search", "show")]
+    for shown in (*texts, sqlite_pages.get("/catalogue/post").text):
+        assert "ZONE [-n]" in shown
+        assert re.search(r"z\[0-9\]\+.*Which one", shown)
