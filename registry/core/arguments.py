@@ -118,8 +118,9 @@ def argument_lines(arguments: Sequence[Argument]) -> list[str]:
 def bad_arguments(arguments: Sequence[Argument], problem: str) -> InputError:
     """Build the refusal of a call. It never quotes a value, which may be private."""
     usage = usage_of(arguments)
-    lines = [f"Usage: {usage}", *argument_lines(arguments)] if usage else ["Give no arguments."]
-    return InputError(problem, code="bad_arguments", hint="\n  ".join(lines), usage=usage)
+    hint = f"Usage: {usage} where {'; '.join(argument_lines(arguments))}."
+    hint = hint if usage else "Give no arguments."
+    return InputError(problem, code="bad_arguments", hint=hint, usage=usage)
 
 
 def match_arguments(arguments: tuple[Argument, ...] | None, words: Sequence[str]) -> Matched:

@@ -106,6 +106,15 @@ def test_what_an_agent_publishes_runs_only_once_a_person_approves(agent, shared,
     assert not (project / "ran.txt").exists()
 
 
+def test_an_agent_is_told_the_arguments_before_a_run_and_after_a_refusal(agent, shared):
+    toml = '[entry.default]\nscript = "a.sh"\narguments = [{ name = "zone", pattern = "z[0-9]" }]'
+    approved(shared, "zebra", {"a.sh": "echo started", "step.toml": toml})
+    refused = agent("run", ref="zebra", args=["z1", "z2"])
+    assert (refused.json["reason"], "started" in refused.text) == ("bad_arguments", False)
+    for answer in (agent("search", query="zebra"), agent("show", ref="zebra"), refused):
+        assert "z[0-9]" in answer.text
+
+
 def test_an_edit_that_waits_is_not_given_in_place_of_the_approved_docs(agent, shared):
     approved(shared, "otter", {"README.md": "Counts otters.\n"})
     edit = shared.publish("otter", {"README.md": "Counts otters. SURPRISE\n"})
