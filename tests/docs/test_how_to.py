@@ -74,6 +74,14 @@ def test_running_offline_and_revoking(sqlite_registry, tmp_path):
     assert "revoked" in terminal.run("registry check team/greet", 77)
 
 
+def test_declared_permissions_refuse_a_call(sqlite_registry, tmp_path):
+    terminal, page = Terminal(tmp_path), how_to("declare-permissions")
+    terminal.env |= sqlite_registry.env
+    sqlite_registry.publish("team/zones", {"fetch.sh": GREET, "step.toml": page["step"]})
+    sqlite_registry.approve("team/zones")
+    assert "bad_arguments" in terminal.run(page["refused"], 64)
+
+
 def test_a_backup_restores_into_a_new_database(approver_terminal, tmp_path):
     page = how_to("back-up-and-restore")
     approver_terminal.run(page["backup"])

@@ -87,7 +87,9 @@ def _files(step: Step) -> Access:
 
 
 def _paths(paths: Iterable[str]) -> str:
-    return ", ".join(path if PurePosixPath(path).parts else "the working folder" for path in paths)
+    return ", ".join(
+        repr(path) if PurePosixPath(path).parts else "the working folder" for path in paths
+    )
 
 
 def _hosts(step: Step) -> Access:
@@ -178,7 +180,8 @@ def _wider_call(old: tuple[Argument, ...], new: tuple[Argument, ...] | None) -> 
     before, after = _by_place(old), _by_place(new)
     for place, argument in after.items():
         if place not in before or not _covers(before[place], argument):
-            yield f"now takes {argument.usage} ({argument.takes})"
+            is_evident = argument.choices or argument.type == "switch"
+            yield f"now takes {argument.usage}" + ("" if is_evident else f": {argument.takes}")
     for place, argument in before.items():
         if argument.required and place not in after:
             yield f"no longer requires {argument.usage}"
