@@ -18,6 +18,7 @@ from registry.runner.variables import find_program
 _ENV, _PRLIMIT = "/usr/bin/env", "/usr/bin/prlimit"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
 _PROBE_SECONDS = 30
+_STACK_BYTES = 8 << 20
 
 _APPARMOR = (
     "AppArmor probably denies it a user namespace, as on Ubuntu 24.04. As root, install "
@@ -93,8 +94,9 @@ def _options(permissions: Permissions, cwd: Path) -> Iterator[tuple[list[str], t
 
 def _limited(argv: Sequence[str], confinement: Confinement) -> list[str]:
     """Set the kernel's limits from inside the sandbox, where processes count for this run alone."""
+    # The kernel counts each thread's whole stack as data, however little of it is used.
     limits = {
-        "data": confinement.memory_bytes,
+        "data": confinement.memory_bytes + confinement.processes * _STACK_BYTES,
         "nproc": confinement.processes,
         "fsize": confinement.file_bytes,
         "core": 0,

@@ -15,8 +15,11 @@ _ETC_FILES = (
     *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "perl"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    *("debian_version", "magic", "papersize", "maven/m2.conf", "chromium.d", "xml", "texmf"),
 )
+_ETC_PATTERNS = ("java-*/security", "java-*/jvm*.cfg", "java-*/logging.properties")
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
+_USR = ("/usr/", "/bin", "/sbin")
 _MAX_LINKS = 16
 # These are often links into an installation that is not itself on PATH.
 _INTERPRETERS = ("python3", "node")
@@ -29,7 +32,8 @@ _FORKSERVER = "multiprocessing/popen_forkserver.py"
 
 def system_paths() -> list[Path]:
     """Return the system's files and folders that every sandbox shows, where they exist."""
-    return [*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC_FILES)]
+    matched = (path for pattern in _ETC_PATTERNS for path in Path("/etc").glob(pattern))
+    return [*map(Path, _SYSTEM), *(Path("/etc", name) for name in _ETC_FILES), *matched]
 
 
 def installation(program: Path) -> Iterator[Path]:
@@ -38,12 +42,43 @@ def installation(program: Path) -> Iterator[Path]:
         yield program
         prefix = program.parent.parent
         if program.parent.name == "shims":
-            yield prefix
+            yield program.parent if Path.home().is_relative_to(prefix) else prefix
         elif program.parent.name == "bin":
-            yield from (prefix / name for name in _BESIDE_BIN)
+            is_java = os.path.exists(prefix / "lib/jrt-fs.jar")  # noqa: PTH110
+            beside = [prefix / name for name in (*_BESIDE_BIN, *["conf"] * is_java)]
+            # A step may have made such a link in a project's .venv, to be shown where it leads.
+            real = os.path.realpath(prefix)
+            yield from (p for p in beside if Path(os.path.realpath(p)).is_relative_to(real))
         if not program.is_symlink():
             return
         program = Path(os.path.normpath(program.parent.resolve() / program.readlink()))
+
+
+def programs_on_path(project: Path, env: Mapping[str, str]) -> list[str]:
+    """Return programs whose installations hold what a script may start, as it would outside.
+
+    Those are in PATH's `bin` and `shims` folders, and behind the project's virtual environments.
+    """
+    folders = dict.fromkeys(map(Path, step_environment(env)["PATH"].split(os.pathsep)))
+    own = [each for each in folders if each.is_relative_to(project)]
+    others = [each for each in folders if each not in own and not str(each).startswith(_USR)]
+    found = [each / name for each in others for name in _INTERPRETERS]
+    for folder in (*own, project / ".venv/bin", project / "venv/bin"):
+        found += _base_python(folder / "python", project)
+    return list(map(str, found))
+
+
+def _base_python(link: Path, project: Path) -> list[Path]:
+    """Follow a link that anyone may have made, if it leads to a Python outside the project."""
+    for _ in range(_MAX_LINKS):
+        if not os.path.islink(link):  # noqa: PTH114
+            break
+        link = Path(os.path.normpath(link.parent / link.readlink()))
+        prefix = Path(os.path.realpath(link.parent.parent))
+        if not prefix.is_relative_to(project):
+            is_python = link.parent.name == "bin" and any(prefix.glob("lib/python3*/os.py"))
+            return [link] if is_python else []
+    return []
 
 
 def files_for_any_program(command: str, env: Mapping[str, str]) -> list[Path]:

@@ -216,7 +216,8 @@ class TestLimits:
         assert answer["exit_code"] != 0
 
     def test_memory_of_one_process(self, run):
-        assert "memory exhausted" in run("dd if=/dev/zero of=/dev/null bs=100M count=1")["stderr"]
+        # 64 MiB, and room for the stacks of 12 threads.
+        assert "memory exhausted" in run("dd if=/dev/zero of=/dev/null bs=160M count=1")["stderr"]
 
     def test_memory_of_all_processes(self, run):
         hold = "dd if=/dev/zero bs=40M count=1 | sleep 60"
