@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks.speed import at_scale, beside_peers, hook, load, packages, service
+from benchmarks.speed import at_scale, beside_peers, confined, hook, load, packages, service
 from benchmarks.speed.figures import Figure, hardware, table
 from benchmarks.speed.peers import MissingPeerError, find_peer
 from benchmarks.speed.stage import FULL, Stage
@@ -18,6 +18,8 @@ _PIPELINE = ("docker-registry", "oras", "cosign")
 ROWS: dict[str, tuple[Callable[[Stage], Iterator[Figure]], tuple[str, ...]]] = {
     "check": (load.check, ("docker-registry", "oras", "wrk", "postgres")),
     "run": (beside_peers.run, _PIPELINE),
+    "mcp": (confined.mcp, _PIPELINE),
+    "sandbox": (confined.sandbox, ("srt", "node", "rg", "socat")),
     "service": (service.service, _PIPELINE),
     "packages": (packages.packages, ("node",)),
     "hook": (hook.hook, ()),

@@ -1,4 +1,4 @@
-"""The programs that we are measured against: an OCI registry, oras and cosign."""
+"""The programs that we are measured against: an OCI registry, oras, cosign and sandbox-runtime."""
 
 import hashlib
 import json
@@ -20,14 +20,16 @@ from tests.support.databases import free_port
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
 _TOOLS = Path(__file__).parents[2] / ".tools"
-_FROM_CONDA = "micromamba create -y -p .tools/peers -c conda-forge oras cosign"
+_FROM_CONDA = (
+    "micromamba create -y -p .tools/peers -c conda-forge oras cosign 'nodejs>=22.12' ripgrep"
+)
 _HOW_TO_GET = {
     "docker-registry": "mkdir -p .tools && (cd .tools && apt-get download docker-registry && "
     "dpkg -x docker-registry_*.deb docker-registry)",
-    "oras": _FROM_CONDA,
-    "cosign": _FROM_CONDA,
+    **dict.fromkeys(("oras", "cosign", "node", "rg"), _FROM_CONDA),
+    "srt": "npm install --prefix .tools/srt @anthropic-ai/sandbox-runtime@0.0.84",
+    "socat": "apt-get install socat",
     "wrk": "apt-get install wrk",
-    "node": "micromamba create -y -p .tools/peers -c conda-forge nodejs",
     "postgres": "apt-get install postgresql",
 }
 # A detached signature under a local key: cosign then has no service to ask.
@@ -41,7 +43,8 @@ class MissingPeerError(Exception):
 
 def find_peer(name: str) -> str:
     """Look in .tools, on PATH, and where Debian puts PostgreSQL."""
-    folders = [_TOOLS / "peers/bin", _TOOLS / "docker-registry/usr/bin", *os.get_exec_path()]
+    own = ("peers/bin", "docker-registry/usr/bin", "srt/node_modules/.bin")
+    folders = [*(_TOOLS / each for each in own), *os.get_exec_path()]
     folders += Path("/usr/lib/postgresql").glob("*/bin")
     if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
         return found
