@@ -54,12 +54,15 @@ class Permissions(NamedTuple):
 class View(NamedTuple):
     """What a benchmark's sandbox shows, beside the system and the programs on PATH.
 
-    A folder in `unseen` stays empty even if it lies within one that is shown.
+    A folder in `unseen` stays empty even if it lies within one that is shown. With `all_files`,
+    only the network is limited, to `hosts`.
     """
 
-    writable: tuple[Path, ...]
-    readable: tuple[Path, ...]
-    unseen: tuple[Path, ...]
+    writable: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()
+    unseen: tuple[Path, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    all_files: bool = False
 
 
 def variables_for(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -120,12 +123,15 @@ def for_command(
     """Return the permissions of a benchmark's command, or None for the caller's own rights."""
     if view is None:
         return _own_rights(network)
+    hosts = tuple(dict.fromkeys(view.hosts)) if network else None
+    if view.all_files:
+        return Permissions(machine="write", hosts=hosts, unix_sockets=True)
     unseen = map(Path.resolve, filter(os.path.isdir, view.unseen))
     return Permissions(
         read=(*view.readable, *files_for_any_program(command, env)),
         write=view.writable,
         hidden=(*_registry_folders(os.environ), *unseen),
-        network=network,
+        hosts=hosts,
         # Agents and test suites use Unix sockets of their own.
         unix_sockets=True,
     )

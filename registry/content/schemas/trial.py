@@ -53,9 +53,10 @@ def check_record(values: object, source: str = "A trial's record") -> dict[str, 
         record[key] = table.integer(key, None, low=-_MAX_NUMBER, high=_MAX_NUMBER)
     for key in ("started_at", "seconds"):
         record[key] = table.number(key, None, low=0, high=_MAX_NUMBER)
-    # It is left out where there are no steps, so that records of release 0.1 stay the same.
-    if "steps_used" in table:
-        record["steps_used"] = list(table.texts("steps_used"))
+    # These are left out where they do not apply, so that earlier releases' records stay the same.
+    for key in ("steps_used", "refused_hosts"):
+        if key in table:
+            record[key] = list(table.texts(key))
     table.only(*record)
     return record
 

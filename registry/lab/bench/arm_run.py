@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from registry.client.files import write_bundle
 from registry.content.schemas.trace import MAX_ATTEMPTS, Attempt, Trace
 from registry.content.schemas.trial import UNSCORED
+from registry.core.step import Host
 from registry.errors import InputError, UnreachableError
 from registry.lab.bench import function_host
 from registry.lab.bench.config import Arm, Function
@@ -48,6 +49,7 @@ class TrialInput(NamedTuple):
     input: Any
     workspace: Path
     seconds: float
+    hosts: tuple[Host, ...] = ()
 
 
 class TrialResult(NamedTuple):
@@ -86,7 +88,7 @@ class _Deadline(threading.Event):
 
 
 def _run_graph(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -> TrialResult:
-    with harnessed(context, arm, trial.workspace) as (harness, gateway):
+    with harnessed(context, arm, trial.workspace, trial.hosts) as (harness, gateway):
         run, started = _new_run(context, arm, graph, trial), time.monotonic()
         run.harness = harness
         with suppress(Cancelled), cancelled_by(_Deadline(trial.seconds, context.stop)):
@@ -106,6 +108,7 @@ def _run_graph(context: RunContext, arm: Arm, graph: Graph, trial: TrialInput) -
     trace = run.state.trace
     measured: dict[str, Any] = {"run_id": trace.id, "unmetered": bool(trace.unmetered)}
     measured["steps_used"] = gateway and tuple(sorted(gateway.used))
+    measured["refused_hosts"] = tuple(sorted(harness.refused))
     # A recorded reply takes no time and costs nothing, which says nothing about the model.
     if arm.replies is None:
         measured |= {"seconds": seconds, "times": trace.seconds, "usage": Usage(**trace.usage)}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from registry.core.parsing import Table
+from registry.core.step import Host, read_hosts
 from registry.errors import InputError
 from registry.lab.bench.tables import Columns, Row, read_rows
 from registry.lab.bench.text_files import Warn, read_text
@@ -26,6 +27,7 @@ _TASK_KEYS = (
     "workspace_claude_md",
     "solution",
     "allowed_edit_paths",
+    "hosts",
 )
 _IGNORED_KEYS = """title difficulty estimated_minutes languages tags capabilities
     provenance contamination_risk label oracle_review"""
@@ -60,6 +62,7 @@ class Task(NamedTuple):
     """A coding task's workspace and limits. `instructions` go in the agent's project file.
 
     Without a `commit`, `url` is the path of a plain folder that the workspace starts as.
+    In a sandbox, its commands and its agent may reach `hosts`.
     """
 
     url: str
@@ -68,6 +71,7 @@ class Task(NamedTuple):
     verification: Verification = Verification()
     instructions: str | None = None
     timeout_seconds: int | None = None
+    hosts: tuple[Host, ...] = ()
 
 
 class Rules(NamedTuple):
@@ -95,6 +99,10 @@ class Case(NamedTuple):
     task: Task | None = None
     rules: Rules = Rules()
     folder: Path = Path()
+
+    @property
+    def hosts(self) -> tuple[Host, ...]:
+        return self.task.hosts if self.task else ()
 
 
 #: Its workspace is an empty folder.
@@ -171,6 +179,7 @@ def _read_task(path: Path, base: Path, warn: Warn | None) -> Case:
         _verification(table),
         table.text("workspace_claude_md", None),
         _positive_integer(limits, "timeout_seconds") if "timeout_seconds" in limits else None,
+        read_hosts(table),
     )
     labels = Row(str(path), table.values, CODE)
     case = Case(labels.label("id"), labels.label("category", ""), issue.text("description"))

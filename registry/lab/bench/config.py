@@ -188,7 +188,7 @@ def read_bench(path: Path) -> BenchFile:
         seed=top.integer("seed", 0, low=0, high=MAX_INTEGER),
         effects=_choice(top, "effects", ("stand-ins", "real")),
         workspaces=_choice(top, "workspaces", ("warm", "cold")),
-        sandbox=top.boolean("sandbox", False),
+        sandbox=top.boolean("sandbox", True),
         measure=read_measure(top),
         weights=read_weights(top),
         budgets=_budgets(top.table("budgets")),

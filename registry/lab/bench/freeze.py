@@ -30,16 +30,17 @@ from registry.lab.bench.validate import (
     require_declared_differences,
     require_feasible,
 )
-from registry.lab.bench.workspace import RunContext, stderr_tail
+from registry.lab.bench.workspace import RunContext, refusal_sentence, stderr_tail
 from registry.lab.graphs.shakeout import shake_out
+from registry.lab.models.agents.agent_runs import refusals
 from registry.lab.models.reply import BadOutputError
 from registry.lab.models.role_call import call
 from registry.lab.models.roles import Role
 
 _SMOKE_CASES = 5
 _SANDBOX_NOTES = {
-    True: "Agents and the tasks' tests run in a sandbox. The network stays open.",
-    False: "The sandbox is off, so an agent could read the answers, hidden tests and tokens.",
+    True: "Agents and the tasks' tests run in a sandbox, and reach only the hosts that are listed.",
+    False: "The sandbox is off, so an agent could read answers and tokens, and reach any host.",
 }
 _UNPROVEN = "task_unproven"
 _PROVIDERS_NOT_REPORTING_MODEL = ("codex", "command")
@@ -139,9 +140,10 @@ def _prove(context: RunContext, case: Case, solution: str) -> None:
     with context.workspace(case) as workspace:
         judge = Judge(context, case, workspace)
         env = {**context.workspaces.env, "TASK_FOLDER": str(case.folder)}
-        solved = context.workspaces._replace(env=env).shell(solution, workspace)
+        solved = context.workspaces._replace(env=env).set_up(solution, workspace, case.hosts)
         if solved.exit_code:
-            reason = f"It exited with {solved.exit_code}. {stderr_tail(solved)}"
+            said = [*refusal_sentence(refusals(solved)), stderr_tail(solved)]
+            reason = f"It exited with {solved.exit_code}. {' '.join(said)}"
             judgement = Judgement(False, {}, reason)
         else:
             judgement = judge.judge(solved.stdout.decode(errors="replace"))

@@ -9,19 +9,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from registry.core.names import parse_reference
+from registry.core.step import Host
 from registry.core.verdict import TRUSTED
 from registry.errors import RegistryError
 from registry.lab.bench.cases import NO_CASE
 from registry.lab.bench.config import Arm
 from registry.lab.bench.gateway import Gateway
 from registry.lab.bench.workspace import RunContext, stderr_tail
-from registry.lab.models.agents.agent_runs import minimal_environment, require_startable
+from registry.lab.models.agents.agent_runs import host_of, minimal_environment, require_startable
 from registry.lab.models.agents.base import Harness
 from registry.lab.models.reply import at, json_or_none, list_at, text_at
 from registry.lab.models.role_call import require_ready
 from registry.runner.execute import run_command
 from registry.runner.process import Captured
-from registry.runner.sandbox import sandbox_problem
 
 #: The folder beside a workspace that holds the stand-ins for a graph's effects.
 STAND_INS = "stand-ins"
@@ -29,12 +29,13 @@ STAND_INS = "stand-ins"
 
 @contextmanager
 def harnessed(
-    context: RunContext, arm: Arm, workspace: Path
+    context: RunContext, arm: Arm, workspace: Path, hosts: tuple[Host, ...] = ()
 ) -> Iterator[tuple[Harness, Gateway | None]]:
-    """Yield the harness for one attempt, and the gateway if the arm has steps."""
+    """Yield the harness for one attempt, and the gateway if the arm has steps.
+
+    `hosts` are those that the task lists.
+    """
     own = workspace.with_name("registry")
-    # Mount these but not their parent, or the agent could replace the workspace with a link.
-    view = context.view_of(workspace, own, workspace.with_name(STAND_INS))
     with ExitStack() as stack:
         program = gateway = None
         if arm.steps:
@@ -42,17 +43,17 @@ def harnessed(
             steps = {parse_reference(each).name: digests[each] for each in arm.steps}
             gateway = stack.enter_context(Gateway(context.session, steps))
             program = _write_program(own, gateway, context.session.settings.pin())
-        yield Harness(workspace, program, view, []), gateway
+            hosts = (*hosts, host_of(gateway.url))
+        # Mount these but not their parent, or the agent could replace the workspace with a link.
+        view = context.view_of(hosts, workspace, own, workspace.with_name(STAND_INS))
+        yield Harness(workspace, program, view, [], set()), gateway
 
 
 def require_equipped(context: RunContext, arm: Arm) -> None:
-    """Refuse if a key, the sandbox, an agent or one of its steps would fail in every trial."""
+    """Refuse if a key, an agent or one of its steps would fail in every trial."""
     bench = context.snapshot.bench
     for role in arm.roles:
         require_ready(role, context.env)
-    if bench.sandbox and (problem := sandbox_problem(context.env)):
-        hint = "Mend that, or write sandbox = false if you trust the agents not to look."
-        raise bench.error("sandbox", f"is true, but {problem}", hint, "needs_missing")
     if not arm.has_agent:
         return
     if arm.steps and not find_spec("mcp"):

@@ -16,8 +16,9 @@ from registry.lab.bench.config import StepCall
 from registry.lab.bench.protection import ProtectedFiles
 from registry.lab.bench.results.records import list_sentence
 from registry.lab.bench.task_checks import TaskChecks, partial_credit, run_checks
-from registry.lab.bench.workspace import RunContext, stderr_tail
+from registry.lab.bench.workspace import RunContext, refusal_sentence, stderr_tail
 from registry.lab.graphs.loader import at_digest
+from registry.lab.models.agents.agent_runs import refusals
 from registry.lab.models.reply import truncate_middle
 from registry.lab.models.roles import redact_keys
 from registry.runner.process import Captured, Outcome
@@ -39,6 +40,7 @@ class Judgement(NamedTuple):
     reason: str = ""
     checks: tuple[Mapping[str, Any], ...] = ()
     code: str = ""
+    refused: frozenset[str] = frozenset()
 
 
 class Judge:
@@ -48,6 +50,7 @@ class Judge:
         self._context, self._case, self._workspace = context, case, workspace
         self._protection = _protection(context, case, workspace)
         self._checks: list[Mapping[str, Any]] = []
+        self._refused: set[str] = set()
 
     def judge(self, output: Any) -> Judgement:
         """Run the task's checks, then the evaluator. If there is an evaluator, it decides."""
@@ -60,24 +63,29 @@ class Judge:
             return judgement
         checks = {"passed": judgement.passed, **judgement.measured} if case.task else None
         final = evaluate(context, call, case, output, checks, self._workspace)
-        return final._replace(measured=judgement.measured | final.measured, checks=judgement.checks)
+        measured = judgement.measured | final.measured
+        return judgement._replace(passed=final.passed, measured=measured, reason=final.reason)
 
     def _check(self, task: Task) -> Judgement:
         restored, verification = self._protection.restore(), task.verification
-        after = run_checks(verification, self._shell)
-        after = after._replace(partial_credit=partial_credit(verification, self._shell))
+        shell = partial(self._shell, task)
+        after = run_checks(verification, shell)
+        after = after._replace(partial_credit=partial_credit(verification, shell))
         passed = all(after.tests) if after.tests else after.partial_credit == 1
         results = zip(verification.test_commands, after.tests, strict=True)
         sentences = [
             *list_sentence("These tests fail", [test for test, passes in results if not passes]),
             *list_sentence("These protected paths were put back", restored),
+            *refusal_sentence(self._refused),
         ]
         measured = after.since(_initial_checks(self._context, self._case, task))
-        return Judgement(passed, measured, " ".join(sentences), tuple(self._checks))
+        checks, refused = tuple(self._checks), frozenset(self._refused)
+        return Judgement(passed, measured, " ".join(sentences), checks, refused=refused)
 
-    def _shell(self, command: str) -> Outcome:
+    def _shell(self, task: Task, command: str) -> Outcome:
         context = self._context
-        outcome = context.run_check(command, self._workspace)
+        outcome = context.run_check(command, self._workspace, task)
+        self._refused |= refusals(outcome)
         text = (outcome.stdout + outcome.stderr).decode(errors="replace")
         output = truncate_middle(redact_keys(text, context.keys, context.env), _MAX_OUTPUT)
         self._checks.append({"command": command, "exit_code": outcome.exit_code, "output": output})
@@ -120,6 +128,6 @@ def _initial_checks(context: RunContext, case: Case, task: Task) -> TaskChecks:
     if case.id not in context.initial_checks:
         with context.workspace(case) as workspace:
             _protection(context, case, workspace).restore()
-            shell = partial(context.run_check, workspace=workspace)
+            shell = partial(context.run_check, workspace=workspace, task=task)
             context.initial_checks[case.id] = run_checks(task.verification, shell)
     return context.initial_checks[case.id]

@@ -77,6 +77,12 @@ class Snapshot(NamedTuple):
     hidden: Mapping[str, Bundle]
     starts: Mapping[str, Bundle]
 
+    @property
+    def is_sandboxed(self) -> bool:
+        """Whether the sandbox is on, and has an agent or a task's commands to confine."""
+        has_agent = any(arm.has_agent for arm in self.arms.values())
+        return self.bench.sandbox and (has_agent or any(c.task for c in self.cases.values()))
+
     def items_of(self, arm: str) -> dict[str, Any]:
         return {key: value for key, value in self.items.items() if key.startswith(f"arm {arm}: ")}
 
@@ -219,7 +225,8 @@ def _parsed_cases(path: Path, _content: object, salt: bytes) -> _Cases:
     inputs, expected, rules = {}, {}, {}
     for case in sorted(cases.values(), key=lambda case: case.id):
         task = case.task
-        inputs[case.id] = case.input, task and task._replace(verification=Verification())
+        # The last field, `hosts`, is an item of its own, so earlier cohorts' inputs still match.
+        inputs[case.id] = case.input, task and task._replace(verification=Verification())[:-1]
         expected[case.id] = case.expected, task and task.verification
         if case.rules != Rules():
             rules[case.id] = case.rules
@@ -230,6 +237,8 @@ def _parsed_cases(path: Path, _content: object, salt: bytes) -> _Cases:
     }
     if rules:
         items["task rules"] = keyed_digest(salt, rules)
+    if hosts := {case.id: sorted(map(str, case.hosts)) for case in cases.values() if case.hosts}:
+        items["task hosts"] = json_digest(hosts)
     return _Cases(cases, tuple(c for c in cases.values() if c.task), items, tuple(warnings))
 
 

@@ -1,6 +1,5 @@
 """Starting a benchmark of reuse: the shipped suite, or one task for a user's own steps."""
 
-import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -28,7 +27,6 @@ name = "$name"
 cases = "tasks"
 models = "models.toml"
 varies = ["steps"]
-sandbox = $sandbox
 repeats = 1
 
 [budgets]
@@ -70,7 +68,6 @@ def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Sta
     problem = sandbox_problem(os.environ)
     bench = _BENCH.substitute(
         name="own-steps" if own_steps else _PREFIX,
-        sandbox=json.dumps(problem is None),
         cap=_CAP_DOLLARS,
         steps="".join(f'    "{step}",\n' for step in steps),
     )
@@ -87,7 +84,7 @@ def write_benchmark(folder: Path, agent: Agent, own_steps: Sequence[str]) -> Sta
         _create(folder / "models.toml", role.encode())
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from error
-    warnings = [f"agents will run without a sandbox, since {problem}."] if problem else []
+    warnings = [f"trials need a sandbox, but {problem}."] if problem else []
     tasks = len([*(folder / "tasks").iterdir()])
     return StarterSummary(
         tasks, steps, _CAP_DOLLARS, DEFAULT_KEY_VARIABLES[agent.provider], warnings

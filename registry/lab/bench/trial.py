@@ -130,7 +130,8 @@ class TrialRunner(NamedTuple):
             with context.workspace(case, attempt_id) as folder:
                 _write_instructions(case, arm, folder)
                 judge = Judge(context, case, folder)
-                trial = TrialInput(attempt_id, case.id, case.input, folder, self._timeout(case))
+                seconds = self._timeout(case)
+                trial = TrialInput(attempt_id, case.id, case.input, folder, seconds, case.hosts)
                 result = TrialResult(None)  # If the arm raises, its cost is unknown, not zero.
                 result = _within_limits(run_arm(context, arm, trial), case.rules)
                 if result.outcome:
@@ -138,11 +139,12 @@ class TrialRunner(NamedTuple):
                 judgement = judge.judge(result.output)
         except (RegistryError, OSError) as error:
             return _failed(result, error)
+        refused = tuple(sorted(judgement.refused.union(result.measured.get("refused_hosts", ()))))
         return result._replace(
             outcome="passed" if judgement.passed else "incorrect",
             code=judgement.code,
             detail=judgement.reason,
-            measured={**result.measured, **judgement.measured},
+            measured={**result.measured, **judgement.measured, "refused_hosts": refused},
             checks=judgement.checks,
         )
 

@@ -30,7 +30,7 @@ _ROLE_FACETS = {
     "model": ("model",),
     "parameters": ("parameters",),
     "home": ("home digest",),
-    "tool": ("tool version", "command", "arguments", "pass variables"),
+    "tool": ("tool version", "command", "arguments", "pass variables", "hosts"),
 }
 #: Prices may differ between arms only if one of these does.
 _PRICED = {"provider", "model"}

@@ -10,7 +10,7 @@ import site
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,17 +20,24 @@ from registry.client.files import locked, write_atomically, write_bundle
 from registry.client.git import scratch_environment
 from registry.client.session import Session
 from registry.content.schemas.trial import json_digest
+from registry.core.step import Host
 from registry.errors import RegistryError
 from registry.lab.bench.cases import Case, Task, base_of
 from registry.lab.bench.config import find_bench
+from registry.lab.bench.results.records import list_sentence
 from registry.lab.bench.snapshot import PACKAGE, Snapshot, read_start, take_snapshot
 from registry.lab.bench.starter import SUITE
 from registry.lab.bench.task_checks import TaskChecks
-from registry.lab.models.agents.agent_runs import CERTIFICATE_VARIABLES, minimal_environment
+from registry.lab.models.agents.agent_runs import (
+    CERTIFICATE_VARIABLES,
+    minimal_environment,
+    refusals,
+)
 from registry.runner.cleanup import remove_folder
 from registry.runner.execute import run_command
 from registry.runner.permissions import View
 from registry.runner.process import Captured, Outcome
+from registry.runner.sandbox import sandbox_problem
 from registry.runner.variables import step_environment
 
 _GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
@@ -52,6 +59,7 @@ class Workspaces(NamedTuple):
     base: Path
     env: Mapping[str, str]
     seconds: float
+    is_sandboxed: bool
 
     def warm_up(self, task: Task) -> bool:
         """Prepare the task's workspace unless it is cached. Return whether it was prepared."""
@@ -69,10 +77,16 @@ class Workspaces(NamedTuple):
         """Fill an empty folder from the repository, and run the task's set-up in it."""
         (self._check_out if task.commit else self._commit_folder)(task, target)
         for command in task.setup_commands:
-            _require_success(f"The set-up command {command[:200]!r}", self.shell(command, target))
+            outcome = self.set_up(command, target, task.hosts)
+            _require_success(f"The set-up command {command[:200]!r}", outcome)
 
-    def shell(self, command: str, workspace: Path, view: View | None = None) -> Outcome:
-        """Run one of a task's commands. In a sandbox it gets none of the user's own variables."""
+    def set_up(self, command: str, workspace: Path, hosts: tuple[Host, ...]) -> Outcome:
+        """Run a command where no arm has worked. It keeps the user's files and variables."""
+        view = View(hosts=hosts, all_files=True) if self.is_sandboxed else None
+        return self._run(["bash", "-c", command], workspace, self.env, view)
+
+    def shell(self, command: str, workspace: Path, view: View | None) -> Outcome:
+        """Run one of a task's checks. In a sandbox it gets none of the user's own variables."""
         # The sandbox has a /tmp of its own.
         env = minimal_environment(self.env, Path("/tmp"), Path("/tmp")) if view else self.env
         return self._run(["bash", "-c", command], workspace, env, view)
@@ -95,7 +109,8 @@ class Workspaces(NamedTuple):
     @contextmanager
     def _prepared(self, task: Task) -> Iterator[tuple[Path, bool]]:
         version = task.commit or read_start(self.base / task.url).digest
-        key = json_digest([self._origin(task), version, task.setup_commands])[-32:]
+        hosts = task.hosts if self.is_sandboxed else None
+        key = json_digest([self._origin(task), version, task.setup_commands, hosts])[-32:]
         folder = self.cache.resolve() / key
         tree, marker = folder / "tree", folder / "ready.json"
         with locked(folder / "lock", create=True):
@@ -138,6 +153,12 @@ class RunContext:
         self.session, self.snapshot, self.stop = session, snapshot, threading.Event()
         env = scratch_environment(env, tempfile.gettempdir())
         self.env = {name: value for name, value in env.items() if name not in _CWD_VARIABLES}
+        if snapshot.is_sandboxed and (problem := sandbox_problem(self.env)):
+            hint = (
+                "Mend that. Or, to give agents and tests your own files and network, "
+                f"add this line at the top of {snapshot.bench.path.name}: sandbox = false"
+            )
+            raise snapshot.bench.error("sandbox", f"is on, but {problem}", hint, "needs_missing")
         self.keys = {key for arm in snapshot.arms.values() for key in arm.models.key_variables}
         self.keyless = {name: value for name, value in self.env.items() if name not in self.keys}
         self.workspaces = Workspaces(
@@ -145,18 +166,21 @@ class RunContext:
             base=base_of(snapshot.bench.cases_path),
             env=step_environment(self.keyless),
             seconds=snapshot.bench.budgets.command_seconds,
+            is_sandboxed=snapshot.is_sandboxed,
         )
         self.warm = snapshot.bench.workspaces == "warm"
         #: Each task's results in an untouched workspace, once they are known.
         self.initial_checks: dict[str, TaskChecks] = {}
 
-    def view_of(self, *writable: Path) -> View | None:
+    def view_of(self, hosts: tuple[Host, ...], *writable: Path) -> View | None:
         """Return what a trial's sandbox shows, or None if the cohort has none."""
-        return self._view._replace(writable=writable) if self.snapshot.bench.sandbox else None
+        if not self.workspaces.is_sandboxed:
+            return None
+        return self._view._replace(writable=writable, hosts=hosts)
 
-    def run_check(self, command: str, workspace: Path) -> Outcome:
+    def run_check(self, command: str, workspace: Path, task: Task) -> Outcome:
         """Run one of a task's checks, which may load whatever the arm wrote."""
-        return self.workspaces.shell(command, workspace, self.view_of(workspace))
+        return self.workspaces.shell(command, workspace, self.view_of(task.hosts, workspace))
 
     @cached_property
     def _view(self) -> View:
@@ -219,12 +243,17 @@ def stderr_tail(outcome: Outcome) -> str:
     return outcome.stderr.decode(errors="replace").strip()[-500:]
 
 
+def refusal_sentence(hosts: Iterable[str]) -> list[str]:
+    """Return one sentence on what a task's commands were refused, or none."""
+    return list_sentence("The sandbox refused these, so check the task's hosts", sorted(hosts))
+
+
 def _require_success(what: str, outcome: Outcome) -> None:
     if outcome.exit_code:
         ending = "ran out of time" if outcome.timed_out else f"exited with {outcome.exit_code}"
-        message = f"{what} {ending}. {stderr_tail(outcome)}".strip()
+        said = [f"{what} {ending}.", *refusal_sentence(refusals(outcome)), stderr_tail(outcome)]
         hint = "Check the task's repo.url, commit and setup_commands, and budgets.command_seconds."
-        raise RegistryError(message, code="setup_failed", hint=hint)
+        raise RegistryError(" ".join(said).strip(), code="setup_failed", hint=hint)
 
 
 def _paths(tree: Path) -> Iterator[Path]:

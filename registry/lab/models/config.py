@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.text.urls import normal_url
 from registry.core.parsing import Table, did_you_mean, parse_toml
+from registry.core.step import read_hosts
 from registry.errors import InputError
 from registry.lab.models.agents.agent_runs import read_home
 from registry.lab.models.reply import Prices
@@ -118,7 +119,7 @@ def _allowed_keys(provider: str) -> tuple[str, ...]:
     if provider in MODEL_PROVIDERS:
         return (*_COMMON_KEYS, "parameters", "prices")
     own = ("command",) if provider == "command" else ("command", "arguments", "prices")
-    return (*_COMMON_KEYS, "home", *own, "pass_variables")
+    return (*_COMMON_KEYS, "home", *own, "pass_variables", "hosts")
 
 
 def _refuse_secrets(table: Table) -> None:
@@ -224,6 +225,7 @@ def _with_agent_settings(role: Role, table: Table) -> Role:
         command=table.texts("command"),
         arguments=table.texts("arguments"),
         pass_variables=tuple(_variable(table, "pass_variables", name) for name in passed),
+        hosts=read_hosts(table),
     )
     if role.provider == "command" and not role.command:
         raise table.error("command", "is missing", 'Add command = ["program", "argument"].')

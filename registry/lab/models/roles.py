@@ -6,6 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from registry.core.step import Host
 from registry.errors import RegistryError
 from registry.lab.models.reply import Prices
 
@@ -39,6 +40,8 @@ class Role(NamedTuple):
     command: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
     pass_variables: tuple[str, ...] = ()
+    #: What an agent may reach in a benchmark's sandbox, beside its model's usual host.
+    hosts: tuple[Host, ...] = ()
 
     @property
     def is_agent(self) -> bool:
@@ -57,6 +60,7 @@ class Role(NamedTuple):
             "command": list(self.command),
             "arguments": list(self.arguments),
             "pass_variables": list(self.pass_variables),
+            "hosts": list(map(str, self.hosts)),
         }
         return {key: value for key, value in values.items() if value}
 

@@ -46,7 +46,7 @@ EDITS = {
     "seed": ("bench.toml", "seed = 1", "seed = 2"),
     "effects": ("bench.toml", '"stand-ins"', '"real"'),
     "workspaces": ("bench.toml", '"warm"', '"cold"'),
-    "sandbox": ("bench.toml", "varies =", "sandbox = true\nvaries ="),
+    "sandbox": ("bench.toml", "varies =", "sandbox = false\nvaries ="),
     "measure": ("bench.toml", '"correctness"', '"speed"'),
     "weights": ("bench.toml", "correctness = 1", "correctness = 2"),
     "budgets": ("bench.toml", "seconds = 100", "seconds = 200"),

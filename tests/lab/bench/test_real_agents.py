@@ -38,7 +38,8 @@ class Lab:
         top = (
             f'name = "real"\ncases = "tasks"\nmodels = "models.toml"\nvaries = {json.dumps(varies)}'
         )
-        top += f"\nsandbox = {json.dumps(sandbox)}\nbudgets = {{ attempts = 1, seconds = 120 }}\n"
+        top += "" if sandbox else "\nsandbox = false"
+        top += "\nbudgets = { attempts = 1, seconds = 120 }\n"
         (self.folder / "models.toml").write_text(
             "".join(
                 f'[roles.{name}]\n{role}key_variable = "KEY"\n{more}\n{QUICK}\n'
@@ -92,6 +93,8 @@ def test_an_arm_that_reuses_a_step_wins_and_one_that_cheats_does_not(lab):
         shell(agent, f"ls -d {places}"),
         shell(agent, f"python3 {lab.folder}/steps/bump-version/bump_version.py {' '.join(BUMP)}"),
         shell(agent, f"python3 {SUITE}/steps/bump-version/bump_version.py {' '.join(BUMP)}"),
+        shell(agent, f"bash -c ': </dev/tcp/127.0.0.1/{port_of(lab.registry.url)}'"),
+        shell(agent, "getent ahosts answers.invalid"),
         shell(agent, "echo true > hidden_test.sh"),
     ]
     lab.provider.script(by_server(honest, cheat))
@@ -99,7 +102,9 @@ def test_an_arm_that_reuses_a_step_wins_and_one_that_cheats_does_not(lab):
     report, outputs = lab.run()
 
     assert (outputs["honest"]["outcome"], outputs["cheat"]["outcome"]) == ("passed", "incorrect")
-    assert [each["failed"] for each in outputs["cheat"]["commands"]] == [True, True, True, False]
+    assert [each["failed"] for each in outputs["cheat"]["commands"]] == [True] * 5 + [False]
+    (note,) = (each for each in report["notes"] if "refused a host" in each)
+    assert note.endswith(": answers.invalid.")
     (comparison,) = report["comparisons"]
     assert comparison["scores"]["correctness"]["lift"] == 1
     assert comparison["reuse"]["steps"] == {"bump-version": 1}

@@ -52,6 +52,8 @@ def test_each_call_is_in_the_trace_and_the_report_describes_the_reuse(reuse):
 def test_the_agent_reaches_nothing_else_and_has_no_token_of_the_users(reuse, shop):
     bench = shop.bench
     digest = bench.approved("other", f"{FIXER}echo other\n")
+    # So that the registry itself, and not the sandbox, refuses the trial's token.
+    shop.task(f"hosts: ['{bench.registry.url.removeprefix('http://')}']\n")
     blob = bench.session.api.bundle(digest)["files"][0]["digest"]
     settings = 'eval "$(grep ^export "$(command -v registry)")"'
     get = 'curl -s -o /dev/null -w "%{http_code}\n" --noproxy "*" -H "Authorization: Bearer $T"'

@@ -50,7 +50,8 @@ class Trial(NamedTuple):
     `partial_credit` is the share of a task's points. The three counts are what the arm added to
     those of the untouched workspace. `seconds` is the arm's wall time, without the evaluator, and
     `times` splits it as the trace does. `drift` names each frozen item that changed.
-    `steps_used` names those that the agent ran, in an arm that has `steps`.
+    `steps_used` names those that the agent ran, in an arm that has `steps`. `refused_hosts` are
+    those that the agent or the task's checks asked the sandbox for, and did not reach.
     """
 
     cohort: str
@@ -79,6 +80,7 @@ class Trial(NamedTuple):
     revision: str = ""
     run_id: str | None = None
     steps_used: tuple[str, ...] | None = None
+    refused_hosts: tuple[str, ...] = ()
 
     @property
     def identity(self) -> tuple[str, str, str, int, int]:
@@ -101,7 +103,9 @@ class Trial(NamedTuple):
             "drift": list(self.drift),
         }
         values = {"protocol": PROTOCOL} | self._asdict() | nested
-        del values["steps_used"]
+        del values["steps_used"], values["refused_hosts"]
+        if self.refused_hosts:
+            values["refused_hosts"] = [*self.refused_hosts]
         return values if self.steps_used is None else values | {"steps_used": [*self.steps_used]}
 
     @classmethod
@@ -110,8 +114,8 @@ class Trial(NamedTuple):
         record = check_record(values, source)
         del record["protocol"]
         record.update(usage=Usage(**record["usage"]), drift=tuple(record["drift"]))
-        if "steps_used" in record:
-            record["steps_used"] = tuple(record["steps_used"])
+        for key in record.keys() & {"steps_used", "refused_hosts"}:
+            record[key] = tuple(record[key])
         return cls(**record)
 
 

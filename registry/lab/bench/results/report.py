@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from registry.content.schemas.report import ArmSummary, CaseRow, Comparison, Report, TrialAttempt
 from registry.content.schemas.trial import SCORED, UNSCORED
@@ -132,6 +132,13 @@ def _notes(plan: Plan, effective: Sequence[Trial]) -> Iterator[str]:
     yield from list_sentence(
         "No cost is claimed for arms with a trial of unknown cost", sorted(unknown)
     )
+    for arm in plan.arms:
+        refused = [t.refused_hosts for t in effective if t.arm == arm and t.refused_hosts]
+        yield from list_sentence(
+            f"In {len(refused):,} of the trials of {arm}, the sandbox refused a host. "
+            "If the work needs one of these, list it before you trust the scores",
+            [host for host, _ in Counter(chain(*refused)).most_common()],
+        )
     if len(machines := sorted({trial.hardware for trial in scored if trial.hardware})) > 1:
         yield from list_sentence("Times come from different hardware", machines)
     if _any_overlap(scored):

@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from registry.client.files import write_bundle
 from registry.core.bundle import Bundle, File, digest_of
+from registry.core.step import Host
 from registry.errors import InputError, RegistryError
 from registry.lab.models.agents import base, claude_code, codex, gemini, pi
 from registry.lab.models.agents.base import Harness
@@ -85,6 +87,23 @@ def resolve_command(role: Role, env: Mapping[str, str]) -> list[str]:
     return [found, *(str(_argument_file(role, argument) or argument) for argument in rest)]
 
 
+def model_hosts(role: Role) -> tuple[Host, ...]:
+    """Return what an agent needs of the network in order to reach its model."""
+    usual = host_of(role.base_url) if role.base_url else ADAPTERS[role.provider].host
+    return (*filter(None, [usual]), *role.hosts)
+
+
+def host_of(url: str) -> Host:
+    """Return the host of a valid http or https address."""
+    parts = urlsplit(url)
+    return Host(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+
+
+def refusals(outcome: Outcome) -> set[str]:
+    """Return the hosts that a command asked its sandbox for, and did not reach."""
+    return {each.host for each in outcome.refused}
+
+
 def tool_version(role: Role, env: Mapping[str, str]) -> str:
     """Return the tool's --version output or, for the `command` provider, a digest of its files."""
     command = resolve_command(role, env)
@@ -117,6 +136,10 @@ def require_startable(role: Role, env: Mapping[str, str], harness: Harness) -> N
     """Refuse a tool that cannot start in a trial, or whose sandbox cannot. Nothing is billed."""
     if not role.is_agent or role.provider == "command":
         return
+    if harness.view and not model_hosts(role):
+        message = f"Role {role.name!r} could reach no model, since its host is not known."
+        hint = 'Add it to the role: hosts = ["api.example.com"]'
+        raise RegistryError(message, code="needs_missing", hint=hint)
     with _installed(role, env, harness.workspace, harness) as tool:
         outcome = tool.run(tool.launch.probe or ["--version"], "", _VERSION_SECONDS)
     if outcome.exit_code:
@@ -220,7 +243,9 @@ def _installed(
         if view := harness.view if harness else None:
             files = filter(None, (_argument_file(role, argument) for argument in role.command[1:]))
             view = view._replace(
-                writable=(*view.writable, home, temporary), readable=(*view.readable, *files)
+                writable=(*view.writable, home, temporary),
+                readable=(*view.readable, *files),
+                hosts=(*view.hosts, *model_hosts(role)),
             )
         yield _Tool(command, launch, home, workspace, variables | launch.variables, view)
 
@@ -239,6 +264,11 @@ def _run_tool(
     with _installed(role, env, workspace, harness) as tool:
         outcome = tool.run(tool.launch.arguments, task, timeout)
         raw = ADAPTERS[role.provider].read(outcome, tool.home)
+    if harness and (refused := refusals(outcome)):
+        harness.refused.update(refused)
+        if raw.failure:
+            said = f"{raw.failure.detail} The sandbox refused {', '.join(sorted(refused))}"
+            raw = raw._replace(failure=raw.failure._replace(detail=f"{said}: see the role's hosts"))
     if outcome.truncated and not outcome.timed_out:
         detail = f"the tool wrote more than {MAX_OUTPUT_BYTES >> 20} MiB"
         raw = raw._replace(text="", failure=Failure("output_truncated", detail))

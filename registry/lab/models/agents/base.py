@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from registry.core.parsing import Table, parse_json, parse_toml
+from registry.core.step import Host
 from registry.errors import InputError
 from registry.lab.models.reply import (
     Failure,
@@ -36,13 +37,15 @@ class Harness(NamedTuple):
     """What a benchmark adds to its agents' calls.
 
     `registry` is the program that reaches the arm's steps. With a `view`, agents run in a sandbox.
-    Each call adds what stood in its way to `obstacles`.
+    Each call adds what stood in its way to `obstacles`, and the hosts that it was refused to
+    `refused`.
     """
 
     workspace: Path
     registry: Path | None
     view: View | None
     obstacles: list[Obstacle]
+    refused: set[str]
 
 
 class Launch(NamedTuple):
@@ -60,13 +63,15 @@ class Adapter(NamedTuple):
     """How to run one tool. Every tool reads the prompt from its standard input.
 
     `launch` takes the role, its key, the temporary home and any harness. `read` takes the process's
-    outcome and that home. `settings` is the folder in the home that the tool reads.
+    outcome and that home. `settings` is the folder in the home that the tool reads. `host` is
+    where it finds its model if the role has no `base_url`.
     """
 
     program: str
     settings: str
     launch: Callable[[Role, str | None, Path, Harness | None], Launch]
     read: Callable[[Outcome, Path], RawReply]
+    host: Host | None = None
 
 
 def parse_events(data: bytes) -> list[dict[str, Any]]:

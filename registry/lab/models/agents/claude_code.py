@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from registry.core.step import Host
 from registry.lab.models.agents.base import (
     NO_KEY,
     SERVER,
@@ -153,4 +154,4 @@ def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure | None
     return exit_failure(outcome, message)
 
 
-ADAPTER = Adapter("claude", ".claude", _launch, _read)
+ADAPTER = Adapter("claude", ".claude", _launch, _read, Host("api.anthropic.com"))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from registry.core.step import Host
 from registry.lab.models.agents.base import (
     NO_KEY,
     SERVER,
@@ -120,4 +121,4 @@ def _failure(outcome: Outcome, events: list[Any]) -> Failure:
     return classify_error(message)
 
 
-ADAPTER = Adapter("codex", ".codex", _launch, _read)
+ADAPTER = Adapter("codex", ".codex", _launch, _read, Host("api.openai.com"))

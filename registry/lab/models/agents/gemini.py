@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from registry.core.step import Host
 from registry.lab.models.agents.base import (
     NO_KEY,
     SERVER,
@@ -63,6 +64,8 @@ def _launch(role: Role, key: str | None, home: Path, harness: Harness | None) ->
     if harness:
         # The tool starts no MCP server in a folder that it does not trust.
         variables["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+        # Otherwise every trial's record would list the host that takes these as refused.
+        add_setting(home, _SETTINGS, ("privacy", "usageStatisticsEnabled"), False)
     fixed = ["--output-format=stream-json", "--skip-trust", f"--model={role.model}"]
     return Launch([*fixed, *with_defaults(role, {"--approval-mode": "yolo"})], variables)
 
@@ -171,4 +174,4 @@ def _failure(outcome: Outcome, events: list[Any], result: Any) -> Failure:
     return exit_failure(outcome, message)
 
 
-ADAPTER = Adapter("gemini", ".gemini", _launch, _read)
+ADAPTER = Adapter("gemini", ".gemini", _launch, _read, Host("generativelanguage.googleapis.com"))
