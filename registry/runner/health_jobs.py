@@ -61,7 +61,7 @@ def check_pending(session: Session, version: Pair, env: Mapping[str, str]) -> Ch
     """
     if not read_step(bundle := session.bundle(version.digest)).checks:
         return CheckReport("undeclared", [])
-    program = _with_dependencies(bundle, lambda: nullcontext(session))
+    program = _without_hosts(_with_dependencies(bundle, lambda: nullcontext(session)), {})
     declared = program.step.sandbox or Sandbox()
     sandbox = Sandbox(write=tuple(path for path in declared.write if not split_variable(path)[0]))
     confined = program._replace(
@@ -73,6 +73,17 @@ def check_pending(session: Session, version: Pair, env: Mapping[str, str]) -> Ch
     checks = truncate_details(report.checks)
     session.api.report_evidence(version._asdict() | {"health": report.health, "checks": checks})
     return report
+
+
+def _without_hosts(program: Program, done: dict[str, Program]) -> Program:
+    if (digest := program.bundle.digest) not in done:
+        done[digest] = program._replace(
+            step=program.step._replace(needs=program.step.needs._replace(hosts=())),
+            dependencies={
+                alias: _without_hosts(each, done) for alias, each in program.dependencies.items()
+            },
+        )
+    return done[digest]
 
 
 def _with_dependencies(

@@ -71,12 +71,15 @@ def _lines(found: Json) -> Iterator[str]:
     yield from output.columns(machines)
     if found["more_machines"]:
         yield "Earlier machines are left out. Give a DIGEST or --caller to see them."
-    receipts = [["TIME", "CALLER", "VERSION", "OUTCOME", "ENTRY OR HOOK"]]
+    receipts: list[list[object]] = [["TIME", "CALLER", "VERSION", "OUTCOME", "ENTRY OR HOOK"]]
     for each in found["items"]:
         outcome = each["outcome"] + ("" if each["reason"] == "ok" else f" ({each['reason']})")
         receipts.append(
             [each["started_at"], each["caller"], _version(each), outcome, each["entry"]]
         )
+    if any(each["hosts"] for each in found["items"]):
+        reached = ["HOSTS", *(", ".join(each["hosts"]) or None for each in found["items"])]
+        receipts = [[*row, cell] for row, cell in zip(receipts, reached, strict=True)]
     yield from ["", *output.columns(receipts)] if found["items"] else ()
     if found["more"]:
         yield "Earlier receipts are left out. Raise --limit, or give --caller."

@@ -55,7 +55,7 @@ class Receipt(_Record):
     """`reason` is `ok` or why it was refused. `exit_code` is the step's own, if it finished.
 
     In a hook's receipt, `entry` names the hook. `environments` name a run's locked packages,
-    and `secrets` the variables that a runner service gave it.
+    `secrets` the variables that a runner service gave it, and `hosts` what its sandbox reached.
     """
 
     id: Annotated[str, Within(pattern=r"^[0-9a-zA-Z_-]{16,64}$")]
@@ -74,3 +74,4 @@ class Receipt(_Record):
     seconds: ReceiptSeconds
     environments: Annotated[tuple[Line, ...], Within(max_length=1000)] = ()
     secrets: Annotated[tuple[Line, ...], Within(max_length=1000)] = ()
+    hosts: Annotated[tuple[Line, ...], Within(max_length=100)] = ()

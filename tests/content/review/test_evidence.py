@@ -52,11 +52,12 @@ def test_pending_checks_get_no_variable_and_no_file_of_the_callers(team, cli, tm
     assert [each["health"] for each in done.json["items"]] == ["healthy"]
 
 
-def test_pending_checks_get_no_network_though_they_ask_for_it(team):
+@pytest.mark.parametrize("asked", ["[sandbox]\nnetwork = true", '[needs]\nhosts = ["127.0.0.1:{}"]'])
+def test_pending_checks_get_no_network_though_they_ask_for_it(team, asked):
     require("bwrap")
     port = team.registry.url.rpartition(":")[2]
     script = f"import socket\nprint(bool(socket.socket().connect_ex(('127.0.0.1', {port}))))"
-    toml = '[sandbox]\nnetwork = true\n[[check]]\nname = "cut"\nstdout_contains = "True"\n'
+    toml = asked.format(port) + '\n[[check]]\nname = "cut"\nstdout_contains = "True"\n'
     team.registry.publish("calling", {"run.py": script, "step.toml": toml})
     done = team.run("health", "--pending", "calling", "--json")
     assert [each["health"] for each in done.json["items"]] == ["healthy"]
