@@ -248,7 +248,7 @@ def _addresses(hosts: Sequence[Host]) -> _Addresses:
     return {name: address or next(free) for name, address in known.items()}
 
 
-def _family(address: IPv4Address | IPv6Address) -> int:
+def _family(address: IPv4Address | IPv6Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
 
 

@@ -36,7 +36,7 @@ _MAX_HEAD_BYTES = 2**14
 _CONNECT_SECONDS = 30.0
 #: How long one of a name's addresses may be silent before the next is tried.
 _ATTEMPT_SECONDS = 2.0
-#: What a step sent just before its end is still delivered, unless that stalls for this long.
+#: Once the step has ended, a connection that is not made yet gets this long.
 _STALL_SECONDS = 1.0
 _POLL_SECONDS = 0.05
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -68,21 +68,20 @@ class Relay:
         self.reached: set[str] = set()
         self.refused: dict[RefusedConnection, None] = {}
         self.ended = ended
-        self._deadline: float | None = None
+        self._deadline = math.inf
 
     @property
     def has_ended(self) -> bool:
-        return self._deadline is not None
+        return self._deadline != math.inf
 
     @property
     def is_out_of_time(self) -> bool:
-        return self._deadline is not None and time.monotonic() >= self._deadline
+        return time.monotonic() >= self._deadline
 
     def end(self, seconds: float) -> None:
         """Give connections this long to deliver what the step has sent."""
-        if self._deadline is None:
-            self._deadline = time.monotonic() + seconds
-            os.eventfd_write(self.ended, 1)
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        os.eventfd_write(self.ended, 1)
 
     def refuse(self, host: str, reason: RefusalReason, detail: str) -> None:
         if len(self.refused) < _MAX_REFUSALS:
@@ -193,7 +192,13 @@ class Relay:
             events: dict[socket.socket | int, int] = {}
             for each, event in (way.awaited for way in (up, down) if not way.is_done):
                 events[each] = events.get(each, 0) | event
-            self._wait(events if has_ended else events | {self.ended: select.POLLIN})
+            try:
+                self._wait(events if has_ended else events | {self.ended: select.POLLIN})
+            except TimeoutError:
+                server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+                if up.awaited[0] is server:
+                    self.refuse(str(host), "unreachable", "it did not take all that was sent")
+                raise
             up.advance()
             down.advance()
 
@@ -222,7 +227,8 @@ class Relay:
                 return
 
     def _require_time(self, silent: float, seconds: float) -> None:
-        if self.is_out_of_time or silent > (_STALL_SECONDS if self.has_ended else seconds):
+        is_stalled = self.has_ended and seconds != math.inf and silent > _STALL_SECONDS
+        if self.is_out_of_time or is_stalled or silent > seconds:
             raise TimeoutError("it did not answer in time")
 
 

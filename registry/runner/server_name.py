@@ -5,8 +5,8 @@ import re
 # A handshake record of TLS 1.0 or later, whose first message is a ClientHello.
 _START = re.compile(rb"\x16\x03[\x01-\x04]..\x01", re.DOTALL)
 _SOME_START = b"\x16\x03\x01\x00\x00\x01"
-_MAX_BYTES = 2**17
-_HANDSHAKE, _SERVER_NAME = 0x16, b"\0\0"
+_MAX_BYTES = 2**15
+_HANDSHAKE, _SERVER_NAME = b"\x16", b"\0\0"
 
 
 def server_names(sent: bytes) -> list[str] | None:
@@ -16,16 +16,14 @@ def server_names(sent: bytes) -> list[str] | None:
     """
     if not _START.match(sent + _SOME_START[len(sent) :]):
         return []
-    if len(sent) > _MAX_BYTES:
-        raise ValueError("too long")
     # The message may be split over any number of records.
     message, at = bytearray(), 0
     while len(message) < 4 + int.from_bytes(message[1:4]):
         end = at + 5 + int.from_bytes(sent[at + 3 : at + 5])
+        if end > _MAX_BYTES or sent[at : at + 1] not in (_HANDSHAKE, b""):
+            raise ValueError("too long, or interrupted")
         if end > len(sent):
             return None
-        if sent[at] != _HANDSHAKE:
-            raise ValueError("interrupted")
         message += sent[at + 5 : end]
         at = end
     # After the version and the random bytes come the session, the ciphers and the compressions.

@@ -235,6 +235,24 @@ def test_runs_in_threads_deliver_their_last_words_and_leave_nothing_open(tmp_pat
     assert received == set(range(9))
 
 
+def test_an_upload_that_is_cut_off_is_reset_and_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosts, "_DRAIN_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        host = f"127.0.0.1:{server.getsockname()[1]}"
+        # It ends as soon as its writes block, which is when every buffer on the way is full.
+        script = f"""
+import contextlib, socket
+peer = socket.create_connection({server.getsockname()}, timeout=0.3)
+with contextlib.suppress(TimeoutError):
+    while True:
+        peer.send(bytes(2**20))
+"""
+        outcome = run(tmp_path, [host], script, name="a.py")
+        with server.accept()[0] as connection, pytest.raises(ConnectionResetError):
+            echo(connection)
+    assert reasons(outcome) == [(host, "unreachable")]
+
+
 def test_a_sandbox_that_shares_the_network_is_not_started(tmp_path):
     command = Command([require("bwrap"), "--bind", "/", "/", "--", "touch", "ran"])
     with hosts.reaching([], command) as limited, pytest.raises(RegistryError) as refusal:
