@@ -21,7 +21,7 @@ from pathlib import Path
 from registry.core.step import Host
 from registry.errors import RegistryError
 from registry.runner.holding import Held, with_options
-from registry.runner.process import Command, Outcome
+from registry.runner.process import FORWARDED, Command, Outcome
 from registry.runner.relay import Relay, literal_address
 
 #: Further connections wait until one closes. Each takes a thread and two descriptors.
@@ -100,7 +100,7 @@ class _Network:
             message = f"The sandbox cannot be given its hosts: {error}."
             raise RegistryError(message, code="needs_missing") from error
         # `launch` waits for signals in the main thread, so these threads must take none.
-        previous = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        previous = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, *FORWARDED))
         try:
             self._thread.start()
             self._stack.callback(self._stop, 0)

@@ -52,7 +52,9 @@ def test_pending_checks_get_no_variable_and_no_file_of_the_callers(team, cli, tm
     assert [each["health"] for each in done.json["items"]] == ["healthy"]
 
 
-@pytest.mark.parametrize("asked", ["[sandbox]\nnetwork = true", '[needs]\nhosts = ["127.0.0.1:{}"]'])
+@pytest.mark.parametrize(
+    "asked", ["[sandbox]\nnetwork = true", '[needs]\nhosts = ["127.0.0.1:{}"]']
+)
 def test_pending_checks_get_no_network_though_they_ask_for_it(team, asked):
     require("bwrap")
     port = team.registry.url.rpartition(":")[2]
