@@ -179,6 +179,9 @@ class Endpoints:
     def create_token(self, name: str, scopes: Sequence[str], **limits: str | None) -> Json:
         return self._http.post("/v1/tokens", {"name": name, "scopes": scopes, **limits})
 
+    def derive_token(self, name: str, scopes: Sequence[str], **limits: str | None) -> Json:
+        return self._http.post("/v1/tokens/derived", {"name": name, "scopes": scopes, **limits})
+
     def revoke_token(self, token: str) -> Json:
         return self._http.delete(f"/v1/tokens/{_segment(token)}")
 

@@ -64,6 +64,10 @@ class Session:
         self.remote = HttpApi(self.settings.url, self.settings.token, transport)
         self.api = Endpoints(self.remote)
 
+    def runner_token(self) -> str | None:
+        """Return the token that a runner service may be sent."""
+        return self.settings.given_token
+
     def offline_state(self) -> OfflineState:
         """Return the server's cached answers, for use offline."""
         return OfflineState(self.settings.home.data / "seen", self.settings.pin())

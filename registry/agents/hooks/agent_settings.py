@@ -17,6 +17,11 @@ from registry.client.settings_file import SettingsFile
 SCOPES = ("user", "project", "managed")
 #: The name of the MCP server, and of the hooks in Gemini CLI.
 NAME = "registry"
+#: The MCP server's flag with which no tool is granted in advance.
+UNCONFINED = "--unconfined"
+#: The key of an MCP entry that grants its tools. Claude Code has a list in its settings instead.
+GRANT_KEYS = {"codex": "default_tools_approval_mode", "gemini": "trust"}
+ALLOWED_TOOLS = ("permissions", "allow")
 #: Each event that the hook takes, with the tools that it is for.
 EVENTS = {
     "claude-code": {
@@ -128,6 +133,13 @@ def mcp_keys(agent: str) -> tuple[str, str]:
 
 def mcp_entry(agent: str, words: list[str]) -> dict[str, Any]:
     """Return the MCP server's entry. Only Claude Code passes on variables that it does not name."""
+    entry = _granted_entry(agent, words)
+    if UNCONFINED in words:
+        entry.pop(GRANT_KEYS.get(agent, ""), None)
+    return entry
+
+
+def _granted_entry(agent: str, words: list[str]) -> dict[str, Any]:
     entry: dict[str, Any] = {"command": words[0], "args": words[1:]}
     if agent == "claude-code":
         return {"type": "stdio", **entry}
@@ -149,7 +161,7 @@ def is_own_mcp_entry(agent: str, entry: object) -> bool:
         return False
     words = [str(entry.get("command")), *entry["args"]]
     is_ours = words[1:5] == [*_PYTHON_WORDS, "mcp"] or words[:2] == ["registry", "mcp"]
-    return is_ours and entry == mcp_entry(agent, words)
+    return is_ours and entry in (mcp_entry(agent, words), _granted_entry(agent, words))
 
 
 def codex_config() -> Path:

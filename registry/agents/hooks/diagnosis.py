@@ -6,13 +6,16 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from registry.agents import token
 from registry.agents.hooks import agent_settings, folders, session_memory
-from registry.agents.hooks.agent_settings import NAME
+from registry.agents.hooks.agent_settings import ALLOWED_TOOLS, GRANT_KEYS, NAME, UNCONFINED
 from registry.agents.hooks.events import AGENT_TIMEOUT_SECONDS, PROBE
 from registry.agents.hooks.folders import AGENTS
+from registry.client.session import Session
+from registry.client.settings import Settings
 from registry.client.settings_file import SettingsFile
 from registry.core.times import format_time
-from registry.errors import RegistryError
+from registry.errors import RegistryError, UnauthorizedError
 from registry.home import Home
 from registry.sdk.doctor import DoctorFinding
 
@@ -39,20 +42,72 @@ def off_switches(agent: str, scope: str) -> str:
     return f"It can be switched off by {_OFF_SWITCHES[agent]}{limits}."
 
 
-def agent_findings(home: Home, folder: Path) -> Iterator[DoctorFinding]:
+def agent_findings(settings: Settings, folder: Path) -> Iterator[DoctorFinding]:
     """Yield findings for each agent that has the hook, or settings in which it could."""
+    is_set_up = False
     for agent in AGENTS:
         try:
-            yield from findings_of(agent, home, folder)
+            yield from findings_of(agent, settings.home, folder)
+            is_set_up |= bool(_set_up_in(agent, folder))
         except RegistryError as error:
             yield DoctorFinding(agent, "problem", error.code, error.message, error.hint)
         except OSError as error:
             yield DoctorFinding(
                 agent, "warning", "os_error", f"{error.filename}: {error.strerror}."
             )
+    if is_set_up:
+        yield from _token_findings(settings)
+
+
+def _token_findings(settings: Settings) -> Iterator[DoctorFinding]:
+    """Say which token the hook and the MCP server send. This derives none."""
+    derived = (token.stored(settings) or token.AgentToken()).secret
+    try:
+        with Session(settings._replace(token=derived or settings.token)) as session:
+            status = session.api.status()
+    except RegistryError as error:
+        # Any other failure is already a finding about the server.
+        if derived and isinstance(error, UnauthorizedError):
+            detail = f"The registry refuses the agent's token. {error.message}"
+            yield DoctorFinding("agent_token", "problem", "agent_token_ended", detail, token.ENDED)
+        return
+    held = f"{status['caller']} ({', '.join(status['scopes'])})"
+    if token.SCOPES.issuperset(status["scopes"]):
+        yield DoctorFinding("agent_token", "ok", "ok", f"The hook and the MCP server use {held}.")
+    else:
+        detail = f"The hook and the MCP server will derive a narrower token from {held}."
+        advice = "To do that now, run `registry setup AGENT` again, with your options."
+        yield DoctorFinding("agent_token", "warning", "no_agent_token", detail, advice)
 
 
 def findings_of(agent: str, home: Home, folder: Path) -> list[DoctorFinding]:
+    return [*_hook_findings(agent, home, folder), *_unconfined_findings(agent, folder)]
+
+
+def _unconfined_findings(agent: str, folder: Path) -> Iterator[DoctorFinding]:
+    """Report an unconfined MCP server. In Claude Code, a grant in any scope covers it."""
+    places = [agent_settings.files_of(agent, scope, folder) for scope in agent_settings.SCOPES]
+    lists = [*(each.hooks for each in places), folder / ".claude/settings.local.json"]
+    tools = (f"mcp__{NAME}", f"mcp__{NAME}__*", f"mcp__{NAME}__run")
+    for path in dict.fromkeys(each.mcp for each in places if each.mcp):
+        file, keys = SettingsFile.read(path), agent_settings.mcp_keys(agent)
+        if UNCONFINED not in file.items(*keys, "args"):
+            continue
+        if agent in GRANT_KEYS:
+            grants = [path] if file.get(*keys, GRANT_KEYS[agent]) in (True, "approve") else []
+        else:
+            allowed = {each: SettingsFile.read(each).items(*ALLOWED_TOOLS) for each in lists}
+            grants = [each for each in allowed if any(tool in allowed[each] for tool in tools)]
+        detail = f"The MCP server in {path} runs steps with all your rights"
+        if grants:
+            detail += f", and {grants[0]} lets the agent call it without asking."
+            advice = f"Remove that grant, or {UNCONFINED}."
+            yield DoctorFinding(agent, "problem", "unconfined_granted", detail, advice)
+        else:
+            yield DoctorFinding(agent, "warning", "unconfined", f"{detail}.")
+
+
+def _hook_findings(agent: str, home: Home, folder: Path) -> list[DoctorFinding]:
     found = _set_up_in(agent, folder)
     if not found:
         if not Path(folders.user_folder(agent)).is_dir():

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry.agents.hooks import agent_settings
-from registry.agents.hooks.agent_settings import NAME
+from registry.agents.hooks.agent_settings import ALLOWED_TOOLS, NAME, UNCONFINED
 from registry.client.jsonc import Keys
 from registry.client.settings_file import SettingsFile
 from registry.client.user_files import make_folders, replace_seen
@@ -22,7 +22,7 @@ from registry.core.bundle import digest_of
 from registry.errors import ConflictError
 from registry.home import Home
 
-_ALLOWED_TOOLS = ("permissions", "allow")
+_TOOLS_GRANT = (ALLOWED_TOOLS, f"mcp__{NAME}")
 _ALLOWED_HOSTS = ("sandbox", "network", "allowedDomains")
 _ENABLED_SERVERS = ("enabledMcpjsonServers",)
 #: The switch that an administrator sets, so that a user's own setting cannot turn hooks off.
@@ -197,7 +197,11 @@ class Setup:
         hooks = agent_settings.own_hooks(self._file(self.files.hooks), self.agent)
         is_complete = not self.changes() and all(each.words == wanted.hook for each in hooks)
         if entry := self._own_mcp_entry():
-            is_complete &= [entry["command"], *entry["args"]] == wanted.mcp
+            is_complete &= entry == (
+                wanted.mcp and agent_settings.mcp_entry(self.agent, wanted.mcp)
+            )
+            is_granted = _TOOLS_GRANT[1] in self._file(self.files.hooks).items(*ALLOWED_TOOLS)
+            is_complete &= not (is_granted and UNCONFINED in entry["args"])
         if not is_complete:
             self._open, self._added, self.notes = {}, [], []
         return is_complete
@@ -235,15 +239,15 @@ class Setup:
         elif file.get(*keys) != entry:
             self.notes.append(f"{file.path} has an MCP server `{NAME}` of your own, which is kept.")
             return
-        for place, value in self._grants():
-            self._append_once(self._file(self.files.hooks), place, value)
+        for grant in self._grants():
+            if grant != _TOOLS_GRANT or UNCONFINED not in entry["args"]:
+                self._append_once(self._file(self.files.hooks), *grant)
 
     def _grants(self) -> list[tuple[Sequence[str], str]]:
         """Claude Code keeps its consent to an MCP server apart from the server's entry."""
-        tools, server = (_ALLOWED_TOOLS, f"mcp__{NAME}"), (_ENABLED_SERVERS, NAME)
         if self.agent != "claude-code":
             return []
-        return [tools, server] if self.scope == "project" else [tools]
+        return [_TOOLS_GRANT, *([(_ENABLED_SERVERS, NAME)] if self.scope == "project" else [])]
 
     def _own_mcp_entry(self) -> Any:
         keys = agent_settings.mcp_keys(self.agent)
@@ -295,6 +299,11 @@ class Setup:
     def _write_back(self, change: SettingsEdit) -> None:
         with suppress(ConflictError, OSError):
             self._write(SettingsEdit(change.path, change.after, change.before))
+
+
+def is_any_set_up(home: Home) -> bool:
+    """Say whether `setup` has a record of any agent, in any scope."""
+    return any((home.data / "setup").glob("*"))
 
 
 def _digest(text: str | None) -> str | None:

@@ -6,16 +6,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from registry.agents import token
 from registry.agents.hooks import agent_settings, session_memory
 from registry.agents.hooks.diagnosis import findings_of
 from registry.agents.hooks.folders import AGENTS
 from registry.agents.hooks.guards import refresh_names
-from registry.agents.hooks.setup import SettingsEdit, Setup, Wanted
+from registry.agents.hooks.setup import SettingsEdit, Setup, Wanted, is_any_set_up
 from registry.cli import output
 from registry.cli.connecting import connect
 from registry.cli.options import add_json, add_offline, offline_options
 from registry.client.lockfile import LOCK_NAME
 from registry.client.session import Session
+from registry.client.settings import Settings
 from registry.client.user_files import FileChangedError
 from registry.core.names import parse_prefix
 from registry.errors import InputError, RegistryError
@@ -26,8 +28,9 @@ _ATTEMPTS = 10
 def configure_setup(parser: argparse.ArgumentParser) -> None:
     """Connect a coding agent: add the hook and the MCP server to its settings.
 
-    It shows each change, keeps all else in those files, and writes no secret. Run it again to
-    change the options.
+    It shows each change, keeps all else in those files, and writes no secret there. From a token
+    with more scopes than an agent needs, it derives a narrower one. Run it again to change the
+    options.
     """
     parser.add_argument("agent", choices=list(AGENTS))
     parser.add_argument("--prefix", default="", help="guard the names under PREFIX/ (default: all)")
@@ -36,6 +39,11 @@ def configure_setup(parser: argparse.ArgumentParser) -> None:
         choices=agent_settings.SCOPES,
         default="user",
         help="your own settings (the default), the current folder's, or the whole machine's",
+    )
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="let MCP run steps with all your rights; the agent then asks before each tool",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
     parser.add_argument("--remove", action="store_true", help="undo it")
@@ -55,6 +63,7 @@ def handle_setup(args: argparse.Namespace) -> int:
         if not args.dry_run:
             if changes:
                 session_memory.forget_fired(session.settings.home, args.agent)
+            notes += _token_notes(args, session.settings)
             notes += [] if args.remove else _left_to_do(session, args.agent, prefix)
     value = {
         "agent": args.agent,
@@ -94,7 +103,8 @@ def _wanted(args: argparse.Namespace, prefix: str, url: str) -> Wanted:
     hook += ["--allow-unknown"] if args.agent == "claude-code" else []
     # Unlike the hook, `mcp --locked` needs a lock file, and runs nothing else.
     locked = ["--locked"] if args.scope == "project" and Path(LOCK_NAME).exists() else []
-    mcp = [*program, "mcp", *locked, *offline] if find_spec("mcp") else None
+    unconfined = [agent_settings.UNCONFINED] if args.unconfined else []
+    mcp = [*program, "mcp", *locked, *offline, *unconfined] if find_spec("mcp") else None
     return Wanted([*hook, *offline], mcp, urlsplit(url).netloc)
 
 
@@ -103,10 +113,27 @@ def _limits(args: argparse.Namespace) -> Iterator[str]:
         yield "For the MCP server too, install the `mcp` extra and run this again."
     elif agent_settings.files_of(args.agent, args.scope, Path()).mcp is None:
         yield "A managed MCP server would displace all others, so each user adds it with `setup`."
+    elif args.unconfined:
+        yield "MCP runs approved steps with all your rights, so no tool is granted in advance."
     else:
-        yield "The MCP tools need no prompt, and run approved steps outside the agent's sandbox."
+        yield "The MCP tools need no prompt. Each step runs in a sandbox, with what it declares."
     if args.agent != "claude-code":
         yield "Its sandbox keeps `registry run` from the server: see docs/reference/agents.md."
+
+
+def _token_notes(args: argparse.Namespace, settings: Settings) -> Iterator[str]:
+    """Derive the agent's token, or discard it with the last set-up. Users derive their own."""
+    if args.remove:
+        yield from () if is_any_set_up(settings.home) else token.discard(settings, every=True)
+    elif args.scope != "managed":
+        try:
+            if (derived := token.renew(settings)).secret:
+                yield (
+                    f"The hook and the MCP server use the token {derived.name} ({derived.id}), "
+                    "which cannot revoke or administer, and ends with yours."
+                )
+        except RegistryError as error:
+            yield f"The agent's token is derived at its first use, and not now. {error.message}"
 
 
 def _left_to_do(session: Session, agent: str, prefix: str) -> Iterator[str]:

@@ -112,14 +112,15 @@ def _decide_in_time(args: argparse.Namespace, event: Event) -> list[str]:
 def _decide(args: argparse.Namespace, event: Event) -> list[str]:
     from registry.agents.hooks.decision import objections, start_session
     from registry.agents.hooks.guards import Guards
-    from registry.cli.connecting import connect
+    from registry.agents.token import AgentSession
     from registry.client.lockfile import find_lock, read_lock
+    from registry.client.settings import load_settings
     from registry.core.names import parse_prefix
 
     options = offline_options(args)
     if args.locked and (lock := find_lock(Path(event.project))).exists():
         options = options._replace(lock=read_lock(lock))
-    with connect() as session:
+    with AgentSession(load_settings()) as session:
         view = options.applied_to(session)
         guards = Guards(view, event, parse_prefix(args.prefix), args.targets)
         return (start_session if event.kind == "start" else objections)(view, guards, event)

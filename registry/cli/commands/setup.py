@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from registry.agents import token as agent_token
 from registry.agents.hooks.diagnosis import agent_findings
 from registry.cli import output
 from registry.cli.connecting import connect
 from registry.cli.options import add_json, add_ssh_key
 from registry.cli.parser import Parser, build_parser, command_names
-from registry.client.settings import Settings, load_settings, parse_pin, save, save_pin_if_none
+from registry.client.settings import (
+    Settings,
+    load_settings,
+    parse_pin,
+    read_saved,
+    save,
+    save_pin_if_none,
+)
 from registry.core.canonical_json import read_person, typed
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
 from registry.runner.remote import RUNNER_VARIABLE
@@ -85,11 +93,13 @@ def handle_login(args: argparse.Namespace) -> int:
     pins = {source: each for source, each in settings.pins.items() if source == "REGISTRY_PIN"}
     with connect(settings._replace(pins=pins | {"--pin": pin})) as session:
         head = session.sync()
+    replaced = read_saved(settings.home).of(settings.url).token
     save(settings.home, settings.url, token=settings.token, pin=pin, usual=True)
+    lines = [f"Logged in to {settings.url}. Its log verifies to entry {head.seq}."]
+    if replaced not in (None, settings.token):
+        lines += agent_token.discard(settings._replace(token=replaced))
     value = {"url": settings.url, "pin": pin, "head": head._asdict()}
-    output.report(
-        args, value, [f"Logged in to {settings.url}. Its log verifies to entry {head.seq}."]
-    )
+    output.report(args, value, lines)
     return 0
 
 
@@ -176,7 +186,7 @@ def handle_doctor(args: argparse.Namespace) -> int:
     finding, protection = sandbox_finding(sandbox_problem(os.environ)), None
     if runner.address:
         finding, protection = service_finding(runner)
-    findings += [finding, *agent_findings(session.settings.home, Path.cwd())]
+    findings += [finding, *agent_findings(session.settings, Path.cwd())]
     protection = protection or own_protection()
     ok = all(finding.level != "problem" for finding in findings)
     lines = []

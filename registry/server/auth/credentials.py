@@ -10,7 +10,7 @@ from registry.core.statements import Compromise, TrustChange
 from registry.core.times import format_optional_time, format_time
 from registry.server.auth import store
 from registry.server.auth.store import BrowserSession, Invitation, Token
-from registry.server.auth.tokens import Caller
+from registry.server.auth.tokens import Caller, revoke
 from registry.server.context import Context, Transaction
 
 
@@ -66,11 +66,6 @@ def end(tx: Transaction, actor: str, credentials: Credentials) -> None:
 def withdraw(tx: Transaction, actor: str, invitation: Invitation) -> None:
     store.mark_withdrawn(tx.db, invitation.id, tx.now)
     tx.record_event(actor, "invitation.withdraw", f"{invitation.person} ({invitation.id})")
-
-
-def revoke(tx: Transaction, actor: str, token: Token) -> None:
-    store.mark_revoked(tx.db, token.id, tx.now)
-    tx.record_event(actor, "token.revoke", f"{token.name} ({token.id})")
 
 
 def preview(context: Context, caller: Caller, change: TrustChange) -> list[Credential]:

@@ -45,6 +45,15 @@ class NewToken(Body):
     expires: Line | None = None
 
 
+class DerivedToken(Body):
+    """It is named PARENT:NAME, has its parent's `prefix` by default, and expires no later."""
+
+    name: Line
+    scopes: list[Line]
+    prefix: Line = ""
+    expires: Line | None = None
+
+
 class TokenOut(BaseModel):
     id: str
     name: str
@@ -84,6 +93,13 @@ def create_token(context: TheContext, caller: TheCaller, body: NewToken) -> NewT
     return NewTokenOut(**TokenOut.of(token).model_dump(), token=secret)
 
 
+@tokens_router.post("/tokens/derived", status_code=201)
+def derive_token(context: TheContext, caller: TheCaller, body: DerivedToken) -> NewTokenOut:
+    """Make a token that can do no more than the caller's, and ends with it."""
+    token, secret = tokens.derive_token(context, caller, **body.model_dump())
+    return NewTokenOut(**TokenOut.of(token).model_dump(), token=secret)
+
+
 @tokens_router.get("/tokens")
 def list_tokens(
     context: TheContext, caller: TheCaller, cursor: TextCursor = "", limit: Limit = 100
@@ -95,7 +111,7 @@ def list_tokens(
 
 @tokens_router.delete("/tokens/{id_or_name:path}")
 def revoke_token(context: TheContext, caller: TheCaller, id_or_name: str) -> TokenOut:
-    """Revoke a token, by its id or its name."""
+    """Revoke a token, by its id or its name, and those derived from it."""
     return TokenOut.of(tokens.revoke_token(context, caller, id_or_name))
 
 

@@ -84,7 +84,10 @@ setup_links = Table(
 
 
 class Token(NamedTuple):
-    """`made_by` is a person, and `made_with` the id of their key or of the token that made it."""
+    """`made_by` is a person, and `made_with` the id of their key or of the token that made it.
+
+    A derived token's name is PARENT:LABEL. No other name has a colon.
+    """
 
     id: str
     name: str
@@ -97,6 +100,10 @@ class Token(NamedTuple):
     last_used_at: int | None = None
     made_by: str | None = None
     made_with: str | None = None
+
+    @property
+    def derived_from(self) -> str | None:
+        return self.made_with if ":" in self.name else None
 
     def state(self, now: float) -> str:
         if self.revoked_at is not None:

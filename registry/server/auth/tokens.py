@@ -15,11 +15,12 @@ from registry.core.bundle import digest_of
 from registry.core.canonical_json import read_person, typed
 from registry.core.names import parse_prefix, under_prefix
 from registry.core.statements import Signer
-from registry.core.times import MINUTE, parse_expiry
+from registry.core.times import HOUR, MINUTE, parse_expiry
 from registry.errors import (
     ForbiddenError,
     InputError,
     NotFoundError,
+    RateLimitError,
     UnauthorizedError,
     UnreachableError,
 )
@@ -39,7 +40,9 @@ SECRET_PREFIX = "sreg_"
 LAST_USE_PRECISION = 10 * MINUTE
 
 _TOKEN_NAME = re.compile(r"[^\W_][\w .@/-]{0,49}(?<! )")
-
+_MAX_DERIVED_NAME = 150
+#: For one token and all that come from it. Even a `read` token can derive, and each is a row.
+_MAX_DERIVED_HOURLY = 500
 
 _MAX_TOKENS = 5000
 _LOOK_UP_SECONDS = 10
@@ -103,6 +106,43 @@ def create_token(
         return token, _issue(tx, caller, token)
 
 
+def derive_token(
+    context: Context,
+    caller: Caller,
+    name: str,
+    scopes: Collection[str],
+    *,
+    prefix: str = "",
+    expires: str | None = None,
+) -> tuple[Token, str]:
+    """Return a token that can do no more than the caller's and ends with it, and its secret.
+
+    Its name begins with its parent's, so it cannot pose as another caller of a runner service.
+    """
+    token = _draft(name, scopes, parse_prefix(prefix) or caller.prefix, None, expires)
+    if "admin" in scopes:
+        raise InputError("A derived token cannot have `admin`, which makes tokens that outlive it.")
+    for scope in set(scopes) - {"read"}:
+        caller.require(scope)
+    if not under_prefix(token.prefix, caller.prefix):
+        message = f"{caller.name} is limited to names under {caller.prefix}/, and so is this."
+        raise ForbiddenError(message, code="outside_prefix")
+    with context.write() as tx:
+        known = {each.id: each for each in store.all_tokens(tx.db)}
+        parent = root = known[caller.id]
+        while root.derived_from:
+            root = known[root.derived_from]
+        family = _with_derived(known.values(), root.id)
+        if sum(each.created_at > tx.now - HOUR for each in family) > _MAX_DERIVED_HOURLY:
+            raise RateLimitError(f"{root.name} has derived {_MAX_DERIVED_HOURLY} tokens this hour.")
+        ends = min(filter(None, (token.expires_at, parent.expires_at)), default=None)
+        token = token._replace(name=f"{parent.name}:{name}", owner=parent.owner, expires_at=ends)
+        if len(token.name) > _MAX_DERIVED_NAME:
+            raise InputError(f"With its parent's, the name passes {_MAX_DERIVED_NAME} characters.")
+        token = _with_maker(tx, caller, token)
+        return token, _issue(tx, caller, token)
+
+
 def create_first_token(context: Context) -> str | None:
     """Return the secret of a new admin token, if the database has never had a token."""
     with context.write() as tx:
@@ -118,12 +158,18 @@ def list_tokens(context: Context, caller: Caller) -> list[Token]:
 
 
 def revoke_token(context: Context, caller: Caller, id_or_name: str) -> Token:
-    """Revoke the token with this id, or the one live token with this name."""
-    caller.require("admin")
+    """Revoke the token with this id, or the one live token with this name, and all derived from it.
+
+    Without `admin`, it must be a derived token: the caller's own, or one that comes from that.
+    """
     with context.write() as tx:
-        known = [each for each in store.all_tokens(tx.db) if id_or_name in (each.id, each.name)]
+        tokens = store.all_tokens(tx.db)
+        if "admin" not in caller.scopes:
+            tokens = [each for each in _with_derived(tokens, caller.id) if each.derived_from]
+        known = [each for each in tokens if id_or_name in (each.id, each.name)]
         live = [token for token in known if token.revoked_at is None]
         if not known:
+            caller.require("admin")
             raise NotFoundError(f"No token has the id or name {id_or_name!r}.")
         if len(live) > 1:
             ids = ", ".join(token.id for token in live)
@@ -132,9 +178,15 @@ def revoke_token(context: Context, caller: Caller, id_or_name: str) -> Token:
             )
         if not live:
             return known[-1]
-        store.mark_revoked(tx.db, live[0].id, tx.now)
-        tx.record_event(caller.name, "token.revoke", f"{live[0].name} ({live[0].id})")
+        for token in _with_derived(tokens, live[0].id):
+            if token.revoked_at is None:
+                revoke(tx, caller.name, token)
         return live[0]._replace(revoked_at=int(tx.now))
+
+
+def revoke(tx: Transaction, actor: str, token: Token) -> None:
+    store.mark_revoked(tx.db, token.id, tx.now)
+    tx.record_event(actor, "token.revoke", f"{token.name} ({token.id})")
 
 
 def look_up(context: Context, secret: str) -> tuple[Token | None, Validity]:
@@ -259,6 +311,14 @@ def _draft(
         created_at=int(now),
         expires_at=None if expires is None else parse_expiry(expires, now),
     )
+
+
+def _with_derived(tokens: Collection[Token], token_id: str) -> list[Token]:
+    """Return a token and those derived from it, at any depth."""
+    ids = {token_id}
+    while derived := {token.id for token in tokens if token.derived_from in ids} - ids:
+        ids |= derived
+    return [token for token in tokens if token.id in ids]
 
 
 def _with_maker(tx: Transaction, caller: Caller, token: Token) -> Token:

@@ -319,3 +319,23 @@ def test_doctor_knows_where_a_projects_hook_does_not_reach(cli, top):
     for agent in ("claude-code", "codex"):
         cli("setup", agent, "--scope=project")
     assert codes("claude-code", top / "project/sub") == codes("codex") == ["hook_off"]
+
+
+@every_agent
+@pytest.mark.parametrize("is_by_hand", [False, True])
+def test_no_tool_of_an_unconfined_server_is_granted_in_advance(cli, agent, is_by_hand):
+    files = agent_settings.files_of(agent, "user", Path.cwd())
+
+    def is_granted():
+        text = "".join(path.read_text() for path in files)
+        return any(grant in text for grant in ("mcp__registry", '"approve"', '"trust"'))
+
+    cli("setup", agent)
+    assert is_granted()
+    if is_by_hand:
+        files.mcp.write_text(files.mcp.read_text().replace('"mcp"', '"mcp", "--unconfined"'))
+        assert "unconfined_granted" in codes(agent)
+    cli("setup", agent, "--unconfined")
+    assert (is_granted(), codes(agent)[1:]) == (False, ["unconfined"])
+    cli("setup", agent)
+    assert (is_granted(), codes(agent)[1:]) == (True, [])
