@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Self, TypeVar
 
+from registry.client.session import Session
 from registry.runner import process
 from registry.runner.output_limit import OUTPUT_LIMIT
 from registry.runner.run import CheckOptions
@@ -178,11 +179,12 @@ class AsyncClient:
             self._client.close()
 
 
-def client_under(options: Callable[[], CheckOptions]) -> AsyncClient:
+def client_under(kind: type[Session], options: Callable[[], CheckOptions]) -> AsyncClient:
     """Return a client that applies these options to every call, for MCP. It is not public."""
 
     def open_client() -> Client:
         client = Client()
+        connection_of(client).reopen_as(kind)
         connection_of(client).options = options
         return client
 

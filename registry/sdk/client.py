@@ -205,7 +205,9 @@ class Client:
                     timeout=timeout,
                 )
                 return run_remotely(
-                    Runner(address, session.settings.given_token),
+                    Runner(
+                        address, None if Runner(address).socket_path else session.runner_token()
+                    ),
                     request,
                     streams,
                     send=_as_strings(send, "send"),
@@ -241,6 +243,10 @@ class ClientSession:
         self.options: Callable[[], CheckOptions] = CheckOptions
         self._session, self._own_env = session, own_env
         self._is_closed = False
+
+    def reopen_as(self, kind: type[Session]) -> None:
+        """Replace the session, before its first use."""
+        self._session = kind(self._session.settings)
 
     def close(self) -> None:
         self._is_closed = True

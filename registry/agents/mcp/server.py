@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from registry.agents.mcp.project import Project
 from registry.agents.mcp.tools import Answer, Tools, error_answer
+from registry.agents.token import AgentSession
 from registry.errors import InputError, RegistryError
 from registry.runner.remote import RUNNER_VARIABLE
 from registry.sdk.async_client import client_under
@@ -69,7 +70,7 @@ def serve(project: Project) -> None:
 
 async def _serve(project: Project) -> None:
     server = new_server(_INSTRUCTIONS)
-    async with client_under(project.options) as client:
+    async with client_under(AgentSession, project.options) as client:
         tools, is_remote = Tools(client, project), bool(os.environ.get(RUNNER_VARIABLE))
         add_tool(server, tools.search, "Search for approved scripts", READS)
         add_tool(server, tools.show, "Read a script's docs", READS)
