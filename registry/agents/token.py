@@ -71,7 +71,7 @@ class _NarrowingTransport:
             return self._inner.send(request)
         headers = {**request.headers, "Authorization": f"Bearer {secret}"}
         response = self._inner.send(request._replace(headers=headers))
-        if response.status == UnauthorizedError.status:
+        if response.status == 401:
             # Someone may have revoked it on purpose, so only `setup` derives another.
             self._token = None
             raise UnauthorizedError("The registry refuses the agent's token.", hint=ENDED)

@@ -38,7 +38,8 @@ def hook(project, cli, sent):
         """Start a session, and return the requests that the hook made."""
         sent.clear()
         event = event_text(START, project.folder)
-        assert cli("hook", "codex", *flags, env=project.env | env, stdin=event).code == 0
+        done = cli("hook", "codex", *flags, env=project.env | env, stdin=event)
+        assert (done.code, "systemMessage" in done.json) == (0, False)
         return sent[:]
 
     return hook
@@ -95,8 +96,9 @@ def test_without_setup_the_admin_token_only_derives_another(project, hook):
 
 def test_the_mcp_server_acts_under_the_derived_token(project):
     name, _ = project.add()
-    with connected_agent(project.folder, project.env) as agent:
-        agent("run", ref=name)
+    (folder := project.folder / "project").mkdir()
+    with connected_agent(folder, project.env) as agent:
+        assert not agent("run", ref=name).is_error
         assert project.receipts(name, 1)[0]["reported_by"] == "token admin:agent"
 
 
