@@ -51,14 +51,14 @@ def test_a_path_stays_inside_the_working_folder(tmp_path):
         (work / link).symlink_to(target)
     (tmp_path / "alias").symlink_to(work)
     entry = program_of(FILES | {"step.toml": ENTRY}).step.entries["default"]
-    for path in (".", "new/file", "in/a", "deep/../a", "../work/a", f"{tmp_path}/alias/a"):
-        assert checked_arguments(entry, [path], tmp_path / "alias") == (path,)
     outside = ["..", "/etc/passwd", "../work-2/a", "out", "out/new/a", "gone", "deep/up/../a"]
     outside += ["in/../../a", "loop/../out/a", "new/../out/a", f"/proc/self/root{work}/a"]
     for path in outside:
         with pytest.raises(InputError) as refused:
             checked_arguments(entry, [path], work)
         assert refused.value.code == "bad_arguments", path
+    for path in (".", "new/file", "in/a", "deep/../a", "../work/a", f"{tmp_path}/alias/a"):
+        assert checked_arguments(entry, [path], tmp_path / "alias") == (path,)
 
 
 def test_a_check_with_refused_args_is_not_published(project):
