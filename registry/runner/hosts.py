@@ -4,6 +4,7 @@ The sandbox has an empty network namespace, in which each host has an address. T
 on those addresses, and makes the real connections from outside.
 """
 
+import array
 import atexit
 import os
 import selectors
@@ -13,8 +14,10 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
@@ -35,8 +38,17 @@ _FIRST_STAND_IN = IPv4Address("127.77.0.1")
 # A client that obeyed these would ask for the proxy, which the sandbox cannot reach.
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 # Linux's numbers.
-_IP_FREEBIND, _LOOPBACK_INDEX = 15, 1
+_IP_FREEBIND, _SO_ATTACH_FILTER, _LOOPBACK_INDEX = 15, 26, 1
 _RTM_NEWADDR, _CREATE_AND_ACKNOWLEDGE, _IFA_LOCAL, _IFA_F_NODAD = 20, 0x505, 2, 2
+# Classic BPF that keeps an IPv4 packet if it is a closed port's answer: RST and ACK, at sequence 0.
+_REFUSALS = (
+    (0x20, 0, 0, 24),
+    (0x15, 0, 3, 0),
+    (0x30, 0, 0, 33),
+    (0x15, 0, 1, 0x14),
+    (0x06, 0, 0, 64),
+    (0x06, 0, 0, 0),
+)
 
 _Addresses = Mapping[str, IPv4Address | IPv6Address]
 
@@ -46,7 +58,7 @@ def reaching(hosts: Sequence[Host], command: Command) -> Iterator[Command]:
     """Yield the command for `launch`, whose outcome then has `hosts` and `refused`.
 
     The command is bubblewrap's. It must not share the network, and must show /etc/hosts and
-    /etc/resolv.conf. With no hosts, it reaches nothing, and the names that it looks up are noted.
+    /etc/resolv.conf. With no hosts, it reaches nothing, and what it tries is noted.
     """
     _SOCKET_MAKER.start()
     with ExitStack() as stack:
@@ -76,6 +88,7 @@ class _Network:
         self._relay = Relay(os.eventfd(0))
         stack.callback(os.close, self._relay.ended)
         self._selector = stack.enter_context(selectors.PollSelector())
+        self._carriers: list[threading.Thread] = []
         self._thread = threading.Thread(target=self._serve, name="hosts", daemon=True)
 
     def files(self) -> dict[str, str]:
@@ -119,57 +132,68 @@ class _Network:
 
     def _listen(self, sandbox: Held) -> None:
         """Bind from outside, where the namespace's owner may use any port, root or not."""
-        kinds = [(socket.AF_NETLINK, socket.SOCK_RAW), (socket.AF_INET, socket.SOCK_DGRAM)]
-        kinds += [(_family(address), socket.SOCK_STREAM) for address, _ in self._hosts]
+        kinds = [
+            (socket.AF_NETLINK, socket.SOCK_RAW, 0),
+            (socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP),
+            (socket.AF_INET, socket.SOCK_DGRAM, 0),
+            *((_family(address), socket.SOCK_STREAM, 0) for address, _ in self._hosts),
+        ]
         with Path(f"/proc/{sandbox.pid}/ns/net").open("rb", buffering=0) as namespace:
             if os.fstat(namespace.fileno()).st_ino != sandbox.network:
                 raise OSError("it has no network namespace of its own")
             made = _SOCKET_MAKER.sockets(namespace.fileno(), kinds)
-            netlink, resolver, *listeners = map(self._stack.enter_context, made)
-        if outside := {each for each in self._addresses.values() if not each.is_loopback}:
-            # With an IPv6 address alone, AI_ADDRCONFIG would hide the names' IPv4 addresses.
-            for address in (_FIRST_STAND_IN, *outside):
-                _add_address(netlink, address)
-        places = [((_LOOPBACK, 53), None), *self._hosts.items()]
-        for each, ((address, port), host) in zip((resolver, *listeners), places, strict=True):
-            # bubblewrap may not have brought the interface up yet.
-            each.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
-            each.bind((str(address), port))
-            each.setblocking(False)
-            if host:
-                each.listen(socket.SOMAXCONN)
-            self._selector.register(each, selectors.EVENT_READ, (each, host))
+            netlink, resets, resolver, *listeners = map(self._stack.enter_context, made)
+        # With only 127.0.0.1, AI_ADDRCONFIG takes the sandbox to have no IPv4.
+        outside = {each for each in self._addresses.values() if not each.is_loopback}
+        for address in (_FIRST_STAND_IN, *outside):
+            _add_address(netlink, address)
+        _take_only_refusals(resets)
+        self._watch(resets, self._note_refusal)
+        _bind(resolver, _LOOPBACK, 53)
+        self._watch(resolver, self._answer_query)
+        for listener, (place, host) in zip(listeners, self._hosts.items(), strict=True):
+            _bind(listener, *place)
+            listener.listen(socket.SOMAXCONN)
+            self._watch(listener, partial(self._accept, host))
         self._selector.register(self._relay.ended, selectors.EVENT_READ)
+
+    def _watch(self, watched: socket.socket, handle: Callable[[socket.socket], None]) -> None:
+        watched.setblocking(False)
+        self._selector.register(watched, selectors.EVENT_READ, partial(handle, watched))
 
     def _serve(self) -> None:
         """Accept connections until the step has ended and none is left waiting."""
-        threads: list[threading.Thread] = []
         while not self._relay.is_out_of_time:
             has_ended = self._relay.has_ended
             ready = [key.data for key, _ in self._selector.select() if key.data]
             if has_ended and not ready:
                 break
-            for each, host in ready:
-                while len(threads := [t for t in threads if t.is_alive()]) >= MAX_CONNECTIONS:
-                    threads[0].join(_POLL_SECONDS / 10)
+            for handle in ready:
                 try:
-                    if host is None:
-                        self._answer_query(each)
-                    else:
-                        threads.append(self._accept(each, host))
+                    handle()
                 except (OSError, RuntimeError):
                     # Descriptors or threads have run out, and may come free.
-                    threading.Event().wait(_POLL_SECONDS)
-        for thread in threads:
+                    time.sleep(_POLL_SECONDS)
+        for thread in self._carriers:
             thread.join()
 
-    def _accept(self, listener: socket.socket, host: Host) -> threading.Thread:
+    def _accept(self, host: Host, listener: socket.socket) -> None:
+        self._carriers = [each for each in self._carriers if each.is_alive()]
+        if len(self._carriers) >= MAX_CONNECTIONS:
+            self._carriers[0].join(_POLL_SECONDS / 10)
+            return
         with ExitStack() as on_failure:
             client = on_failure.enter_context(listener.accept()[0])
             thread = threading.Thread(target=self._relay.carry, args=(client, host), name="relay")
             thread.start()
             on_failure.pop_all()
-        return thread
+        self._carriers.append(thread)
+
+    def _note_refusal(self, resets: socket.socket) -> None:
+        """Note the port at which the sandbox's own kernel has refused a connection."""
+        source, port = struct.unpack_from("!12xI4xH", resets.recv(64))
+        names = {_LOOPBACK: "localhost"} | {at: name for name, at in self._addresses.items()}
+        self._relay.refuse_undeclared(names.get(at := IPv4Address(source), str(at)), port)
 
     def _answer_query(self, resolver: socket.socket) -> None:
         """Answer a DNS query from the list alone, and note a name that is not on it (RFC 1035)."""
@@ -181,7 +205,7 @@ class _Network:
         address, record = self._addresses.get(name), b""
         wants_ipv4 = question[-4:-2] == b"\0\1"
         if address is None and wants_ipv4:
-            self._relay.refuse_name(name)
+            self._relay.refuse_undeclared(name)
         if isinstance(address, IPv4Address) and wants_ipv4:
             record = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + address.packed
         header = struct.pack("!5H", 0x8180 if address else 0x8183, 1, bool(record), 0, 0)
@@ -214,8 +238,8 @@ class _SocketMaker:
                 self._running = process, ours
             return self._running[1]
 
-    def sockets(self, namespace: int, kinds: Sequence[tuple[int, int]]) -> Iterator[socket.socket]:
-        """Yield a new socket in the namespace for each family and type."""
+    def sockets(self, namespace: int, kinds: Sequence[Sequence[int]]) -> Iterator[socket.socket]:
+        """Yield a new socket in the namespace for each family, type and protocol."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
             with theirs:
@@ -250,6 +274,18 @@ def _addresses(hosts: Sequence[Host]) -> _Addresses:
 
 def _family(address: IPv4Address | IPv6Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+def _bind(unbound: socket.socket, address: IPv4Address | IPv6Address, port: int) -> None:
+    # bubblewrap may not have brought the interface up yet.
+    unbound.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
+    unbound.bind((str(address), port))
+
+
+def _take_only_refusals(raw: socket.socket) -> None:
+    code = array.array("B", b"".join(struct.pack("=HBBI", *each) for each in _REFUSALS))
+    program = struct.pack("HP", len(_REFUSALS), code.buffer_info()[0])
+    raw.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
 
 
 def _add_address(netlink: socket.socket, address: IPv4Address | IPv6Address) -> None:

@@ -87,9 +87,10 @@ class Relay:
         if len(self.refused) < _MAX_REFUSALS:
             self.refused[RefusedConnection(host, reason, detail)] = None
 
-    def refuse_name(self, name: str) -> None:
+    def refuse_undeclared(self, name: str, port: int | None = None) -> None:
         if _NAME.fullmatch(name):
-            self.refuse(name, "undeclared", "it is not among the step's hosts")
+            host = name if port is None else f"{name}:{port}"
+            self.refuse(host, "undeclared", "it is not among the step's hosts")
 
     def carry(self, client: socket.socket, host: Host) -> None:
         """Connect the client to its host until both are done. Any failure resets the client."""

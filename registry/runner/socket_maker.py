@@ -16,7 +16,7 @@ _NS_GET_USERNS = 0xB701
 
 
 def _serve(requests: socket.socket) -> None:
-    """Take a namespace, a socket to answer on, and a family and type for each socket to open."""
+    """Take a namespace, a socket to answer on, and each new socket's family, type and protocol."""
     libc = ctypes.CDLL(None, use_errno=True)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
@@ -39,8 +39,8 @@ def _answer(libc: ctypes.CDLL, kinds: bytes, network: int, reply: socket.socket)
         for namespace in [network] if is_ours else [owner, network]:
             if libc.setns(namespace, 0):
                 raise OSError(os.strerror(ctypes.get_errno()))
-        for at in range(0, len(kinds), 2):
-            with socket.socket(*kinds[at : at + 2]) as made:
+        for at in range(0, len(kinds), 3):
+            with socket.socket(*kinds[at : at + 3]) as made:
                 socket.send_fds(reply, [b"."], [made.fileno()])
     except OSError as error:
         reply.send(str(error).encode())

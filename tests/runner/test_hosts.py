@@ -107,11 +107,13 @@ def resolver(monkeypatch):
 
 def test_a_step_reaches_its_hosts_and_no_other_port_or_name(tmp_path, resolver):
     with serving() as port, serving() as other:
-        script = ASK + "ask localhost $1; ask localhost $2; ask other.test $1"
+        script = ASK + "ask localhost $1; ask localhost $2; ask other.test $1; ask unused.test 80"
+        script += "; getent ahostsv4 unused.test >/dev/null || echo unknown"
         outcome = run(tmp_path, [f"localhost:{port}", "unused.test"], script, port, other)
-    assert outcome.stdout == b"localhost\nno\nno\n"
+    assert outcome.stdout == b"localhost\nno\nno\nno\n"
     assert outcome.hosts == (f"localhost:{port}",)
-    assert reasons(outcome) == [("other.test", "undeclared")]
+    tried = [f"localhost:{other}", "other.test", "unused.test:80"]
+    assert sorted(reasons(outcome)) == [(each, "undeclared") for each in tried]
 
 
 def test_no_network_gives_no_hosts(tmp_path):
