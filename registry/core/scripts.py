@@ -30,10 +30,13 @@ _BY_EXTENSION = {
     "php": "php",
 }
 _MAX_SHEBANG_BYTES = 1024
+_OPTIONS = r"(?: -\S*+(?: [^-\s]\S*+)??)*?"
 _LAUNCHER = (
-    r"(?:(?P<python>uvx|uv tool run|pipx run)|p?npx|bunx|bun x|npm (?:exec|x)|(?:pnpm|yarn) dlx)"
+    rf"(?:(?P<python>uvx|(?:uv{_OPTIONS} tool|pipx){_OPTIONS} run)|p?npx|bunx"
+    rf"|(?:bun|deno|npm){_OPTIONS} x|npm{_OPTIONS} exec|(?:pnpm|yarn){_OPTIONS} dlx"
+    r"|deno(?: \S+)*?(?= (?:npm|jsr|https?):))"
     r"(?: (?:--(?:with|from|python|package|spec|index|registry)|-[wp]) \S+| -\S*)*+"
-    r"(?: (?:\S*/)?(?P<program>[\w.-]+)\S*(?P<arguments> .*)?)?"
+    r"(?: (?:\S*/|npm:)?(?P<program>[\w.-]+)\S*(?P<arguments> .*)?)?"
 )
 #: Suffixes that turn a script's path into its package lock's: ours first, then uv's.
 LOCK_SUFFIXES = (".requirements.lock", ".lock")

@@ -119,10 +119,10 @@ def dependency_digests(program: Program) -> dict[str, set[str]]:
     return claims
 
 
-def uses_interpreter(program: Program, name: str) -> bool:
-    """Return whether any script of the program or its dependencies uses this interpreter."""
+def uses_interpreter(program: Program, *names: str) -> bool:
+    """Return whether any script of the program or its dependencies uses one of these."""
     interpreters = (interpreter_of(file) for member in program.closure() for file in member.bundle)
-    return any(interpreter and interpreter.name == name for interpreter in interpreters)
+    return any(interpreter and interpreter.name in names for interpreter in interpreters)
 
 
 def _write_program(program: Program, root: Path) -> PrivateCopy:
@@ -149,7 +149,9 @@ def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:
     folders = sorted((folder for folder in folders if folder.is_dir()), key=_is_noexec)
     for folder in folders:
         above = (parent / "node_modules" for parent in (folder, *folder.parents))
-        if not any(map(os.path.lexists, above)) or not uses_interpreter(program, "node"):
+        if not any(map(os.path.lexists, above)) or not uses_interpreter(
+            program, "node", "bun", "deno"
+        ):
             return folder
     raise RegistryError(
         "No temporary folder can hold the step's private copy.",

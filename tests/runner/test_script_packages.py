@@ -10,7 +10,7 @@ from registry.content.review.hints import find_hints
 from registry.errors import RegistryError
 from tests.support.package_index import npm_lock
 from tests.support.programs import require
-from tests.support.steps import program_of, run_step
+from tests.support.steps import program_of, run_step, step_env
 
 BLOCK = '# /// script\n# dependencies = ["leaf"]\n# ///\n'
 UV = "#!/usr/bin/env -S uv run --script\n"
@@ -55,6 +55,9 @@ def test_a_script_that_names_no_packages_has_the_standard_library(start, tmp_pat
 
 LAUNCHERS = ["uvx --from leaf leaf@1", "uv tool run leaf", "pipx run --spec=leaf leaf==1.0"]
 NODE_LAUNCHERS = ["npx -y leaf@1", "bunx -p x @a/leaf", "pnpm dlx leaf", "npm exec --yes -- leaf"]
+LAUNCHERS += ["uv -q tool --offline run leaf", "pipx --quiet run leaf"]
+NODE_LAUNCHERS += ["npm --yes exec leaf", "pnpm --package x dlx leaf", "deno x -A leaf"]
+NODE_LAUNCHERS += ["deno run -A npm:leaf@1"]
 
 
 @pytest.mark.parametrize("launcher", [*LAUNCHERS, *NODE_LAUNCHERS, "pipx run"])
@@ -137,3 +140,26 @@ def test_python_still_finds_the_bundles_modules_and_a_folder_that_is_asked_for(l
     files = locks | {"s.sh": script, "main.py": "import ours", "ours.py": "print('ours')"}
     done = run_step(program_of(files), tmp_path, entry="s.sh")
     assert done.stdout.split() == b"ours ours theirs theirs ours ours".split(), done.stderr
+
+
+BUN = "--no-install --config=/dev/null --env-file=/dev/null"
+DENO = "--node-modules-dir=manual --no-remote --cached-only"
+
+
+@pytest.mark.parametrize(
+    ("shebang", "files", "words"),
+    [
+        ("bun", {}, BUN),
+        ("bun run", {}, f"{BUN} run"),
+        ("deno -A", {}, f"{DENO} -A"),
+        ("deno -q run -A", {}, f"-q run {DENO} -A"),
+        ("deno run", {"deno.lock": "{}"}, "run --node-modules-dir=manual --frozen --lock=/"),
+    ],
+)
+def test_bun_and_deno_are_told_to_load_only_signed_code(shebang, files, words, tmp_path):
+    echo = tmp_path / shebang.split()[0]
+    echo.write_text('#!/bin/sh\necho "$BUN_OPTIONS$*"')
+    echo.chmod(0o755)
+    program = program_of({"s": f"#!{tmp_path}/{shebang}\n"} | files)
+    done = run_step(program, tmp_path, env=step_env(BUN_OPTIONS="--preload=./mine.js"))
+    assert done.stdout.decode().startswith(words)
