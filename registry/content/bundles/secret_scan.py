@@ -52,6 +52,17 @@ _PATTERNS = tuple(
     (kind, re.compile(rb"%s(?:(?<![A-Za-z0-9]%s)|(?<=\\[nrt]%s))%s" % (*[re.escape(at)] * 3, rest)))
     for kind, at, rest in _FORMATS
 )
+# Elsewhere, as in docs and tests, a password in an address is mostly made up.
+_PACKAGE_FILE = (
+    r"(?:.*/)?(?:[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)|[^/]*\.lock|pylock[^/]*\.toml"
+    r"|(?:pyproject|uv|\.?bunfig)\.toml|Pipfile|pip\.(?:conf|ini)|\.npmrc|\.yarnrc(?:\.yml)?"
+    r"|(?:package|package-lock|npm-shrinkwrap)\.json|pnpm-lock\.yaml)"
+)
+_INDEX_CREDENTIALS = (
+    rb"://(?:[^\s/:@\"']{0,200}+:|(?=[\w-]{16}))([^\s/@\"'$<{*]{1,4096}+):?@",
+    rb"(?:_authToken|_auth|_password|npmAuthToken)[\"' ]{0,3}[=:][\"' ]{0,3}([\w+/=.-]{8,4096}+)",
+)
+_STAND_IN = re.compile(rb"(?i)pass(?:word|wd)?|pwd|token|secret|x-oauth-basic|%\w+%")
 _PLACEHOLDER = re.compile(rb"(?i)example|placeholder|redacted|your[_-]|xxxxxx|0000000")
 # The storage emulator's key is in Microsoft's documentation, and opens nothing.
 _DOCUMENTED = (b"Eby8vdM02xNOcqFl",)
@@ -111,11 +122,24 @@ def mask_secrets(text: str) -> str:
 def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
     for file in bundle:
         data, seen = _as_utf8(file.data), set()
-        for kind, line, secret in _matches(data):
+        for kind, line, secret in chain(_matches(data), _index_credentials(file.path, data)):
             identifier = _identifier(file.path, secret)
             if identifier not in seen:
                 seen.add(identifier)
                 yield SecretFinding(file.path, line, kind, identifier)
+
+
+def _index_credentials(path: str, data: bytes) -> Iterator[tuple[str, int, bytes]]:
+    if not re.fullmatch(_PACKAGE_FILE, path):
+        block = re.search(rb"# /// script\s(?:\s*+#.*+)*+", data)
+        data = b"\n" * data.count(b"\n", 0, block.start()) + block[0] if block else b""
+    for pattern in _INDEX_CREDENTIALS:
+        line, counted = 1, 0
+        for match in re.finditer(pattern, data):
+            if not (_STAND_IN.fullmatch(match[1]) or _PLACEHOLDER.search(match[1])):
+                line += data.count(b"\n", counted, match.start())
+                counted = match.start()
+                yield "package index credential", line, match[0]
 
 
 def _ignored_env_files(bundle: Bundle, git_ignored: set[str]) -> Iterator[SecretFinding]:

@@ -91,3 +91,24 @@ def test_notes_are_scanned():
     with pytest.raises(InputError, match="in the note") as caught:
         refuse_secret_in(f"leaked {TOKEN}", "the note")
     assert caught.value.code == "secret_found"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("uv.lock", 'source = {{ registry = "https://ci:{}@index.test/simple" }}'),
+        ("a/requirements-dev.txt", "--extra-index-url https://ci:{}@index.test/simple"),
+        ("pyproject.toml", 'url = "https://{}@index.test/"'),
+        ("a.py", '# /// script\n# tool.uv.index-url = "https://ci:{}@index.test"\n# ///'),
+        (".npmrc", "//index.test/:_authToken={}"),
+        (".yarnrc.yml", 'npmAuthToken: "{}"'),
+    ],
+)
+def test_an_indexs_credential_is_found_among_package_settings(path, text):
+    def kinds(path, value):
+        bundle = Bundle([File(path, text.format(value).encode())])
+        return [each.kind for each in find_secrets(bundle)]
+
+    assert kinds(path, noise(20)) == ["package index credential"]
+    for harmless in ("${INDEX_TOKEN_OF_THE_CI}", "password", "****", "YOUR_TOKEN_GOES_HERE"):
+        assert kinds(path, harmless) == []
