@@ -350,3 +350,77 @@ def test_a_single_script_is_published_and_run_with_its_lock(registry, cli, index
     assert run("publish", folder / name, "--json").json["code"] == "packages_stale"
     assert "packages_stale" in run("sync", folder, "--scripts", "--dry-run", "--json").out
     assert run("check", "tool", "--json").json["digest"] == digest
+
+
+def uv_lock(version):
+    wheel = f'{{ url = "https://a.test/leaf-{version}-py3-none-any.whl", hash = "{{}}" }}'
+    return (
+        f'version = 1\n[[package]]\nname = "leaf"\nversion = "{version}"\n'
+        f'source = {{ registry = "{PYPI}" }}\nwheels = [{wheel}]\n'
+    )
+
+
+def test_a_later_change_to_uvs_lock_of_a_script_counts(registry, cli, index, folder):
+    def run(*words):
+        return cli(*words, "--json", env=registry.env | index.env)
+
+    write_files(folder, {"a.py": block("top")})
+    assert versions(run("packages", "lock", folder / "a.py"))["leaf"] == "1.0"
+    digest = index.wheel("leaf", "2.0").split("--hash=")[1].strip()
+    write_files(folder, {"a.py.lock": uv_lock("2.0").replace("{}", digest)})
+    assert run("publish", folder / "a.py").json.get("code") == "packages_stale"
+    assert run("publish", folder).json.get("code") == "packages_stale"
+    assert "packages_stale" in run("sync", folder, "--scripts").out
+    assert versions(run("packages", "lock", folder / "a.py"))["leaf"] == "2.0"
+    assert run("publish", folder / "a.py").json["digest"] in run("sync", folder, "--scripts").out
+
+
+MEMBER = '[[package]]\nname = "member"\nsource = { editable = "member" }'
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        {"uv.lock": uv_lock("1.0") + MEMBER},
+        {"poetry.lock": PINNED_LEAF},
+        {"pyproject.toml": 'tool.uv.constraint-dependencies = ["leaf<2"]'},
+        {"uv.toml": 'resolution = "lowest"'},
+    ],
+)
+def test_the_repositorys_pins_and_choices_are_followed(lock, folder, index, above):
+    index.wheel("leaf", "2.0")
+    write_files(folder.parent, {".git/HEAD": ""} | above)
+    assert versions(lock(TOP))["leaf"] == "1.0"
+    write_files(folder.parent, {"poetry.lock": PINNED_LEAF.replace("1.0", "2.0")})
+    assert lock().json["written"] == []
+
+
+def test_the_repositorys_node_pins_are_followed(lock, folder, index):
+    packages = {"node_modules/ws": index.npm("ws", "1.0.0"), "apps/web": {"version": "0.1.0"}}
+    index.npm("ws", "1.1.0")
+    above = {"package-lock.json": json.dumps({"packages": packages}), ".git/HEAD": ""}
+    write_files(folder.parent, above)
+    assert versions(lock(project(ws="*"))) == {"ws": "1.0.0"}
+
+
+def test_an_unreadable_lock_above_the_bundle_is_named(lock, folder):
+    write_files(folder.parent, {".git/HEAD": "", "poetry.lock": "<<<<<<<"})
+    [warning] = lock(TOP).json["warnings"]
+    assert "poetry.lock" in warning
+
+
+@pytest.mark.parametrize(("build", "code"), [("cpu", None), ("corp", "bad_requirement")])
+def test_a_folders_build_for_some_hardware_is_the_servers_package(
+    lock, index, tmp_path, monkeypatch, build, code
+):
+    own = PackageIndex("", tmp_path)
+    own.wheel("leaf", f"1.0+{build}")
+    monkeypatch.setenv("UV_FIND_LINKS", str(write_files(tmp_path / "wheels", own.files)))
+    index.wheel("leaf", "2.0")
+    assert lock(TOP).json.get("code") == code
+
+
+def test_locking_says_what_it_is_doing(cli, folder, index):
+    index.npm("ws", "1.0.0")
+    done = cli("packages", "lock", write_files(folder, TOP | project(ws="*")))
+    assert (done.code, "Python" in done.err, "Node" in done.err) == (0, True, True)

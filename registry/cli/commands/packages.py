@@ -1,7 +1,8 @@
 """The `packages` command: lock and list bundles' packages, and clean their environments."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from registry.core.step import read_step
 from registry.core.times import parse_duration
 from registry.errors import InputError
 from registry.home import find_home
+from registry.runner.packages.installers import Installer, show_progress
 from registry.sdk.catalogue import show
 from registry.sdk.package_usage import approved_usage, matches
 from registry.sdk.publishing.publish import read_path
@@ -61,19 +63,22 @@ def handle_lock(args: argparse.Namespace) -> int:
     script gets FILE.requirements.lock, which `publish` and `sync --scripts` take along.
     """
     from registry.sdk.locking.bundle_locks import lock_packages, lock_script, write_locks
+    from registry.sdk.locking.folders_above import FoldersAbove
     from registry.sdk.locking.other_sources import require_intended_sources
     from registry.sdk.publishing.git_ignored import work_tree
 
     path = args.folder.expanduser()
     bundle = read_path(path, follow_links=args.follow_links).bundle
+    above = FoldersAbove(path.resolve(), work_tree(path.resolve()))
+    installer = Installer(progress=None if args.json else _progress())
     if not path.is_file():
-        locking = lock_packages(bundle, args.add)
+        locking = lock_packages(bundle, above, args.add, installer=installer)
     elif args.add:
         hint = "Add it to `dependencies` in the script's '# /// script' block."
         raise InputError("--add is for a folder.", code="bad_usage", hint=hint)
     else:
-        locking = lock_script(bundle, typed_path(path.name))
-    require_intended_sources(locking.packages, path.resolve(), work_tree(path.resolve()))
+        locking = lock_script(bundle, typed_path(path.name), above, installer)
+    require_intended_sources(locking.packages, above)
     write_locks(locking.files, path.parent if path.is_file() else path, bundle)
     output.print_err(*_lock_warnings(locking, args.folder))
     value = {
@@ -90,6 +95,19 @@ def handle_lock(args: argparse.Namespace) -> int:
         )
     output.report(args, value, [*_table(locking.packages), outcome])
     return 0
+
+
+def _progress() -> Callable[[str], None]:
+    """Show each stage, uv's large downloads, and a count of npm's requests."""
+    requests = count(1)
+
+    def show(line: str) -> None:
+        if line.startswith(("Locking", "Downloading")):
+            show_progress(line)
+        elif line.startswith("npm http") and (done := next(requests)) % 100 == 0:
+            show_progress(f"  {done:,} packages looked up")
+
+    return show
 
 
 def _lock_warnings(locking: "Locking", folder: Path) -> Iterator[str]:

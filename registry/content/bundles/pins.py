@@ -22,12 +22,17 @@ _INTEGRITY = r"sha512-[A-Za-z0-9+/=]{88}"
 _SEMVER = r"\d++\.\d++\.\d++(?:[-+][A-Za-z0-9.+-]{1,80}+)?"
 
 
-def pins_of(bundle: Bundle, kind: str, paths: list[str], lock: str) -> dict[str, list[Package]]:
+_Readers = dict[str, Callable[[File], Iterator[Package]]]
+
+
+def pins_of(
+    bundle: Bundle, kind: str, paths: list[str], lock: str, readers: _Readers | None = None
+) -> dict[str, list[Package]]:
     """Return, by file, the pins for the manifests at `paths`. `lock` is the one being made.
 
     A pin's `source` is the index that it must come from, where no hash would show another.
     """
-    readers = _READERS[kind]
+    readers = readers or _READERS[kind]
     files = files_above(bundle, paths, readers)
     files += filter(None, (bundle.get(f"{path}.lock") for path in paths))
     files = [file for file in files if file.path != lock]
@@ -51,6 +56,12 @@ def pins_of(bundle: Bundle, kind: str, paths: list[str], lock: str) -> dict[str,
 
 def _usable(file: File) -> Iterator[Package]:
     return (each._replace(source=None) for each in read_lock("python", file))
+
+
+def _uv_workspace(file: File) -> Iterator[Package]:
+    for table in Table(parse_toml(file.data, file.path), file.path).tables("package"):
+        if "registry" in table.table("source"):
+            yield _python(table.text("name"), table.text("version", ""), (), None)
 
 
 def _python(name: str, version: str, hashes: Iterable[str], source: str | None) -> Package:
@@ -89,7 +100,8 @@ def npm_pins(file: File) -> Iterator[Package]:
 
     top = Table(parse_json(file.data, file.path), file.path)
     for place, entry in entries(top.table("packages" if "packages" in top else "dependencies")):
-        if place and re.fullmatch(_SEMVER, version := entry.text("version", "")):
+        is_installed = "node_modules/" in place or "packages" not in top
+        if is_installed and re.fullmatch(_SEMVER, version := entry.text("version", "")):
             name = entry.text("name", place.rpartition("node_modules/")[2])
             yield _node(name, version, entry.text("integrity", ""))
 
@@ -140,7 +152,7 @@ def _unreadable(file: File, why: str) -> InputError:
     return InputError(message, code="bad_lock", hint=_hint(file))
 
 
-_READERS: dict[str, dict[str, Callable[[File], Iterator[Package]]]] = {
+_READERS: dict[str, _Readers] = {
     "python": {
         "uv.lock": _usable,
         "pylock.toml": _usable,
@@ -157,3 +169,5 @@ _READERS: dict[str, dict[str, Callable[[File], Iterator[Package]]]] = {
         "bun.lockb": _binary,
     },
 }
+#: For the lock of a whole project, which also holds the project's own packages.
+PROJECT_READERS = _READERS | {"python": _READERS["python"] | {"uv.lock": _uv_workspace}}

@@ -74,7 +74,10 @@ def undeclared_locks(bundle: Bundle, step: Step) -> list[tuple[Bundle, str, File
     if len(pairs) > _MAX_SCRIPT_LOCKS:
         message = f"Over {_MAX_SCRIPT_LOCKS} scripts have a lock of their own."
         raise InputError(message, code="bad_lock", hint=f"Give them one: {LOCK_COMMAND}")
-    return [(Bundle(pair), "python", pair[1]) for pair in pairs]
+    return [
+        (Bundle({script, lock, bundle.get(f"{script.path}.lock") or lock}), "python", lock)
+        for script, lock in pairs
+    ]
 
 
 def contradictions(bundle: Bundle, kind: str, lock: File) -> list[str]:

@@ -20,6 +20,7 @@ from registry.core.step import STEP_FILE, Locks, read_step
 from registry.errors import InputError
 from registry.runner.packages.installers import Installer, PackagesError
 from registry.sdk.locking import node_lock, python_lock
+from registry.sdk.locking.folders_above import FoldersAbove
 
 NPM_PREFIX = "npm:"
 
@@ -40,6 +41,7 @@ class Locking(NamedTuple):
 
 def lock_packages(
     bundle: Bundle,
+    above: FoldersAbove,
     add: Sequence[str] = (),
     *,
     installer: Installer = Installer(),  # noqa: B008
@@ -60,9 +62,9 @@ def lock_packages(
 
     written: dict[str, bytes] = {}
     paths: dict[str, str] = {}
-    if lock := python_lock.lock(bundle, python, declared.get("python"), for_uv, installer):
+    if lock := python_lock.lock(bundle, python, declared.get("python"), for_uv, above, installer):
         paths["python"], written[lock.path] = lock.path, lock.data
-    if files := node_lock.lock(bundle, node, declared.get("node"), for_npm, installer):
+    if files := node_lock.lock(bundle, node, declared.get("node"), for_npm, above, installer):
         paths["node"] = files[0].path
         written |= {file.path: file.data for file in files}
     if paths.items() - declared.items():
@@ -71,10 +73,15 @@ def lock_packages(
     kept = {file.path: file for file in bundle}
     changed = {p: data for p, data in written.items() if p not in kept or kept[p].data != data}
     locked = Bundle((kept | {path: File(path, data) for path, data in changed.items()}).values())
-    return _checked(changed, locked, installer)
+    return _checked(changed, locked, above, installer)
 
 
-def lock_script(bundle: Bundle, path: str, installer: Installer = Installer()) -> Locking:  # noqa: B008
+def lock_script(
+    bundle: Bundle,
+    path: str,
+    above: FoldersAbove,
+    installer: Installer = Installer(),  # noqa: B008
+) -> Locking:
     """Lock the PEP 723 block of the script at `path`, to a file beside it."""
     manifest = next((each for each in manifests_in(bundle) if each.path == path), None)
     if manifest is None or (script := bundle.get(path)) is None:
@@ -84,17 +91,20 @@ def lock_script(bundle: Bundle, path: str, installer: Installer = Installer()) -
             hint="Name its packages in such a block, or put it in a folder and lock that.",
         )
     if not (manifest.requirements or manifest.error or lock_beside(bundle, path)):
-        return _checked({}, bundle, installer)
+        return _checked({}, bundle, above, installer)
     own = path + LOCK_SUFFIXES[0]
-    made = python_lock.lock(bundle, [manifest], own, (), installer)
+    made = python_lock.lock(bundle, [manifest], own, (), above, installer)
     assert made
     lock = made._replace(path=own)
     old = bundle.get(lock.path)
     changed = {} if old and old.data == lock.data else {lock.path: lock.data}
-    return _checked(changed, Bundle([script, lock, step_for(lock.path)]), installer)
+    files = {script, lock, bundle.get(f"{path}.lock") or lock, step_for(lock.path)}
+    return _checked(changed, Bundle(files), above, installer)
 
 
-def _checked(changed: dict[str, bytes], locked: Bundle, installer: Installer) -> Locking:
+def _checked(
+    changed: dict[str, bytes], locked: Bundle, above: FoldersAbove, installer: Installer
+) -> Locking:
     step = read_step(locked)
     for kind, lock in locks_of(locked, step).items():
         # uv and npm drop a pin that they cannot keep, and say nothing.
@@ -105,7 +115,8 @@ def _checked(changed: dict[str, bytes], locked: Bundle, installer: Installer) ->
                 "Update that file with its own tool, or name it in .registryignore.",
             )
     packages = locked_packages(locked, step)
-    return Locking(changed, locked, packages, *_unprovided(locked, packages, installer))
+    unprovided, warnings = _unprovided(locked, packages, installer)
+    return Locking(changed, locked, packages, unprovided, [*above.warnings, *warnings])
 
 
 def write_locks(files: Mapping[str, bytes], folder: Path, read: Bundle) -> None:

@@ -18,6 +18,7 @@ from registry.core.manifests import Manifest, node_dependencies
 from registry.core.parsing import Table, parse_json
 from registry.errors import InputError
 from registry.runner.packages.installers import Installer, PackagesError
+from registry.sdk.locking.folders_above import FoldersAbove
 from registry.sdk.locking.node_settings import npm_options
 
 LOCK_FILE = "package-lock.json"
@@ -34,6 +35,7 @@ def lock(
     manifests: Sequence[Manifest],
     declared: str | None,
     add: Sequence[str],
+    above: FoldersAbove,
     installer: Installer,
 ) -> list[File]:
     """Return the lock and then its package.json, or nothing if nothing is asked for.
@@ -56,11 +58,16 @@ def lock(
     if old and (theirs or not _is_usable(old)):
         names = {pin.name for pin in theirs}
         theirs += [pin for pin in npm_pins(old) if pin.name not in names]
+    elif not (old or theirs):
+        theirs = above.pins("node")
+    installer.say("Locking the Node packages")
     with tempfile.TemporaryDirectory() as scratch:
         # npm names a project that has no name after its folder.
         work = Path(scratch, "step")
         work.mkdir()
-        options = npm_options(bundle, paths, installer, work)
+        # Of two values for one option, npm takes the later.
+        nearest_last = reversed([bundle, *above.settings()])
+        options = [o for each in nearest_last for o in npm_options(each, paths, installer, work)]
         try:
             new = _resolve(_project(project), pins, theirs, options, installer, work)
         except PackagesError as error:
@@ -98,7 +105,7 @@ def _resolve(
         (work / LOCK_FILE).write_bytes(_encode(start or {"lockfileVersion": 3, "packages": {}}))
         installer.npm(
             *("install", "--package-lock-only", "--package-lock", "--lockfile-version=3"),
-            *("--omit-lockfile-registry-resolved", *options),
+            *("--omit-lockfile-registry-resolved", "--loglevel=http", *options),
             doing="lock the Node packages",
             cwd=work,
         )

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from registry.content.bundles.packages import Package, normal_name
 from registry.content.bundles.requirements import PythonInputs, refused
-from registry.core.bundle import Bundle, File
+from registry.core.bundle import Bundle
 from registry.core.manifests import manifests_in
 from registry.runner.packages.installers import Installer, PackagesError
 from registry.runner.packages.machine_settings import (
@@ -24,39 +24,27 @@ from registry.runner.packages.machine_settings import (
     uv_settings,
     variables_from_pip,
 )
-from registry.sdk.locking import node_settings
+from registry.sdk.locking.folders_above import FoldersAbove
 from registry.sdk.locking.python_lock import require_indexes
 
-_SETTINGS = ("uv.toml", "pyproject.toml", ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
+_HARDWARE_BUILD = r"\+(?:cpu|xpu|cu\d|rocm).*"
 
 
 def require_intended_sources(
     packages: Sequence[Package],
-    path: Path,
-    top: Path | None,
+    above: FoldersAbove,
     installer: Installer = Installer(),  # noqa: B008
 ) -> None:
-    """Check the lock of `path` against the settings from there to `top`, and the machine's."""
+    """Check a bundle's lock against the settings above it, and the machine's."""
     python = [each for each in packages if each.kind == "python"]
-    for above in (each for each in path.parents if top and each.is_relative_to(top)):
-        files = [File(n, (above / n).read_bytes()) for n in _SETTINGS if (above / n).is_file()]
-        if python and files:
-            require_indexes(_indexes_in(files, {each.name for each in python}), installer)
-        if len(python) < len(packages):
-            with tempfile.TemporaryDirectory() as scratch:
-                node_settings.npm_options(_with_script(files), [], installer, Path(scratch))
+    for settings in above.settings() if python else ():
+        require_indexes(_indexes_in(settings, {each.name for each in python}), installer)
     if python:
         _require_copies(python, installer)
 
 
-def _with_script(files: list[File]) -> Bundle:
-    """A project counts only beside a script."""
-    return Bundle([*files, File("script.py", b"")])
-
-
-def _indexes_in(files: list[File], names: set[str]) -> dict[str, str]:
+def _indexes_in(bundle: Bundle, names: set[str]) -> dict[str, str]:
     """Return the indexes that these settings would ask for any of the packages."""
-    bundle = _with_script(files)
     inputs = PythonInputs(bundle, list(manifests_in(bundle)))
     for table in inputs.settings:
         if names.isdisjoint(normal_name("python", name) for name in table.table("sources")):
@@ -79,9 +67,13 @@ def _require_copies(packages: Sequence[Package], installer: Installer) -> None:
         listed = [wheel for folder in indexes for wheel in _listed(folder / name)]
         held = sorted(_releases(name, [*flat, *listed]))
         is_other = held and not any(_hash(wheel) in locked for _, wheel in held)
-        if is_other and _hash(wheel := held[0][1]) not in _served(
-            name, held[0][0], settings, installer
-        ):
+        if not is_other:
+            continue
+        version, wheel = str(held[0][0]), held[0][1]
+        # PyPI holds no build such as torch's 2.5+cpu, so for one it is enough to have the release.
+        release = re.sub(_HARDWARE_BUILD, "", version)
+        served = _served(name, release, settings, installer)
+        if not served or (release == version and _hash(wheel) not in served):
             raise refused(
                 f"This machine has {wheel}, and the index has another {name}, without that file.",
                 "For the folder's, make it uv's first index: [[index]] in ~/.config/uv/uv.toml, "
@@ -90,7 +82,7 @@ def _require_copies(packages: Sequence[Package], installer: Installer) -> None:
             )
 
 
-def _served(name: str, version: Version, settings: dict[str, object], installer: Installer) -> str:
+def _served(name: str, version: str, settings: dict[str, object], installer: Installer) -> str:
     """Return a release's hashes, as the indexes of these settings give them."""
     with tempfile.TemporaryDirectory() as scratch, suppress(PackagesError):
         Path(scratch, "uv.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")

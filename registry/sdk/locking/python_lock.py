@@ -25,10 +25,11 @@ from registry.content.bundles.requirements import (
 )
 from registry.content.bundles.stale_locks import MADE_FOR, contradictions
 from registry.core.bundle import Bundle, File
-from registry.core.manifests import Manifest
+from registry.core.manifests import Manifest, manifests_in
 from registry.errors import InputError
 from registry.runner.packages.installers import Installer, PackagesError
 from registry.runner.packages.machine_settings import is_pypi
+from registry.sdk.locking.folders_above import FoldersAbove
 
 LOCK_FILE = "requirements.lock"
 
@@ -40,6 +41,7 @@ def lock(
     manifests: Sequence[Manifest],
     declared: str | None,
     add: Sequence[str],
+    above: FoldersAbove,
     installer: Installer,
 ) -> File | None:
     """Return the Python lock, or None if nothing is asked for. `declared` is step.toml's."""
@@ -70,7 +72,7 @@ def lock(
     oldest = asked = oldest_python(manifests) or OLDEST_PYTHON
     body = ""
     if inputs.roles["requirements"]:
-        oldest, body = _resolve(bundle, manifests, inputs, old, path, installer)
+        oldest, body = _resolve(bundle, manifests, inputs, old, path, above, installer)
     header = [LOCK_HEADER, *(ADDED + line for _, line in sorted(added.items()))]
     # A lock of release 0.2 lacks the next two lines. Adding them alone would undo its approval.
     if old and old.data == "\n".join([*header, body]).encode() and oldest == asked:
@@ -88,7 +90,7 @@ def importable(packages: Sequence[Package], lock: File, installer: Installer) ->
         requirements, target = Path(scratch, "requirements.txt"), Path(scratch, "modules")
         requirements.write_bytes(lock.data if is_requirements else _as_lines(listed).encode())
         installer.uv(
-            *("pip", "install", "--quiet", "--no-deps", "--require-hashes", "--only-binary=:all:"),
+            *("pip", "install", "--no-deps", "--require-hashes", "--only-binary=:all:"),
             *("--python", sys.executable, "--target", target, "--requirements", requirements),
             doing="install the locked packages on this machine",
         )
@@ -101,16 +103,24 @@ def _resolve(
     inputs: PythonInputs,
     old: File | None,
     path: str,
+    above: FoldersAbove,
     installer: Installer,
 ) -> tuple[int, str]:
     """Return the oldest Python that the lock covers, and its lines."""
     theirs = pins_of(bundle, "python", [each.path for each in manifests], path)
     sources = {pin.source: file for file, pins in theirs.items() for pin in pins if pin.source}
     require_indexes(sources | inputs.indexes, installer)
-    # A project's or a script's own lock outranks the earlier one.
+    # The bundle's other locks outrank the earlier one, which outranks the repository's.
     pins = [pin for each in theirs.values() for pin in each]
-    names = {pin.name for pin in pins}
-    pins += [pin for pin in (_earlier_pins(old) if old else ()) if pin.name not in names]
+    for lower in (_earlier_pins(old) if old else (), above.pins("python")):
+        names = {pin.name for pin in pins}
+        pins += [pin for pin in lower if pin.name not in names]
+    choices = _choices(inputs)
+    for settings in above.settings():
+        outer = PythonInputs(settings, list(manifests_in(settings)))
+        choices = _choices(outer) | choices
+        inputs.roles["constraints"] |= outer.roles["constraints"]
+    installer.say("Locking the Python packages")
     with tempfile.TemporaryDirectory() as scratch:
         arguments: list[str | Path] = []
         for role, requirements in inputs.roles.items():
@@ -128,7 +138,7 @@ def _resolve(
                 *("--generate-hashes", "--only-binary=:all:", "--no-header", "--no-annotate"),
                 *("--no-emit-index-url", "--no-emit-find-links", "--no-emit-build-options"),
                 *("--python", sys.executable, "--python-version", f"3.{minor}"),
-                *("--no-strip-extras", *_choices(inputs)),
+                *("--no-strip-extras", *(f"{key}={value}" for key, value in choices.items())),
                 doing="lock the Python packages",
             )
 
@@ -149,8 +159,8 @@ def _from_oldest(run: Callable[[int], None], oldest: int | None) -> int:
     return minor
 
 
-def _choices(inputs: PythonInputs) -> list[str]:
-    """Return, as options, the bundle's settings that choose among versions."""
+def _choices(inputs: PythonInputs) -> dict[str, str]:
+    """Return, by option, the settings that choose among versions."""
     options: dict[str, str] = {}
     for table in inputs.settings:
         chosen = {f"--{key}": table.values[key] for key in _CHOICES if key in table}
@@ -162,7 +172,7 @@ def _choices(inputs: PythonInputs) -> list[str]:
                 key = option[2:].partition("=")[0]
                 problem = f"is {text[:80]!r}, and in another file {options[option][:80]!r}"
                 raise table.error(key, problem, "A bundle has one lock. Give them the same value.")
-    return [f"{option}={value}" for option, value in options.items()]
+    return options
 
 
 def require_indexes(named: Mapping[str, str], installer: Installer) -> None:

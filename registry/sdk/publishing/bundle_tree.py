@@ -77,13 +77,11 @@ class BundleTree:
         # A script finds its library by a relative path, so then the tree's layout is kept.
         folder = location.path.parent if self.libraries else Path()
         files = [file for path in location.files for file in self._read_into(path, folder)]
-        lock = next(
-            (file for file in files if file.path.removeprefix(files[0].path) in LOCK_SUFFIXES), None
-        )
-        if lock and can_have_lock(files[0]):
-            files.append(step_for(lock.path))
-        elif lock:
-            files.remove(lock)
+        locks = [file for file in files if file.path.removeprefix(files[0].path) in LOCK_SUFFIXES]
+        if locks and can_have_lock(files[0]):
+            files.append(step_for(locks[0].path))
+        else:
+            files = [file for file in files if file not in locks]
         shared = (file for library in self.libraries.values() for file in library)
         return Bundle({file.path: file for file in (*files, *shared)}.values()), []
 
@@ -198,7 +196,7 @@ class BundleTree:
             stems = {script.stem.lower(), script.name.lower(), *["readme"] * (len(scripts) == 1)}
             own = (doc for doc in docs if doc.stem.lower() in stems)
             lock = [path for each in LOCK_SUFFIXES if (path := Path(f"{script}{each}")) in locks]
-            self.locations.append(Location(script, (script, *own, *lock[:1])))
+            self.locations.append(Location(script, (script, *own, *lock)))
 
 
 def _is_script(path: Path) -> bool:

@@ -74,8 +74,8 @@ def read_path(path: Path, *, follow_links: bool = False, alone: bool = False) ->
     require_file(str(path), root)
     files = [File(require_encodable(named.name), _read(root), root.executable)]
     locks = (Path(f"{path}{suffix}") for suffix in LOCK_SUFFIXES)
-    if not alone and can_have_lock(files[0]) and (lock := next(filter(Path.exists, locks), None)):
-        files += read_path(lock, alone=True).bundle
+    if not alone and can_have_lock(files[0]) and (found := list(filter(Path.exists, locks))):
+        files += (file for lock in found for file in read_path(lock, alone=True).bundle)
         files.append(step_for(files[1].path))
     bundle = Bundle(files)
     refuse_forbidden_paths(bundle)

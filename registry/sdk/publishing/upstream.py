@@ -14,6 +14,7 @@ from registry.core.scripts import typed_path
 from registry.errors import InputError, RegistryError
 from registry.runner.packages.installers import PackagesError
 from registry.sdk.locking.bundle_locks import lock_packages, lock_script
+from registry.sdk.locking.folders_above import FoldersAbove
 from registry.sdk.locking.other_sources import require_intended_sources
 from registry.sdk.publishing.bundle_tree import BundleTree, Location
 from registry.sdk.publishing.checkout import Checkout
@@ -97,8 +98,9 @@ class UpstreamTree(BundleTree):
         if location.files:
             self._lock_script(location, overlay, keep=keep)
             return
-        locking = lock_packages(bundle)
-        require_intended_sources(locking.packages, self.root / location.path, self._top)
+        above = FoldersAbove(self.root / location.path, self._top)
+        locking = lock_packages(bundle, above)
+        require_intended_sources(locking.packages, above)
         overlay.add_locks(location.path, locking.files, keep=keep)
         warnings = [BundleWarning(Topic.CONTENT, each) for each in locking.warnings]
         # Publishing warns of the imports of a kind that has no lock at all.
@@ -112,13 +114,17 @@ class UpstreamTree(BundleTree):
         script = bundle.get(typed_path(location.path.name))
         if not (script and can_have_lock(script)):
             return
-        files, _, packages, *_ = lock_script(bundle, script.path)
-        require_intended_sources(packages, self.root / location.path, self._top)
+        above = FoldersAbove(self.root / location.path, self._top)
+        files, _, packages, _, warnings = lock_script(bundle, script.path, above)
+        require_intended_sources(packages, above)
         overlay.add_locks(location.path.parent, files, keep=keep)
         if files:
-            others = [path for path in location.files if path.suffix != ".lock"]
-            paths = (*others, *map(location.path.with_name, files))
-            self.locations[self.locations.index(location)] = location._replace(files=paths)
+            # The first lock is the one that the script runs with.
+            own = map(location.path.with_name, files)
+            paths = tuple(dict.fromkeys([location.path, *own, *location.files]))
+            at = self.locations.index(location)
+            self.locations[at] = location = location._replace(files=paths)
+        self._lock_warnings[location] = [BundleWarning(Topic.CONTENT, each) for each in warnings]
 
     def _holds(self, location: Location, path: Path) -> bool:
         in_library = any(map(path.is_relative_to, self.libraries))
