@@ -3,12 +3,16 @@
 import threading
 import time
 
+import pytest
+
+from registry.core.policy import Policy, Rule
 from registry.core.signatures import ENROL_NAMESPACE
-from registry.core.statements import enrolment_message
+from registry.core.statements import Retire, SetPolicy, enrolment_message
+from registry.errors import RegistryError
 from registry.sdk.approve import SshKey
 from registry.server.auth import invitations
 from registry.testing.keys import SoftwareKey
-from tests.support.registries import EDITED, HELLO, head_seq, reasons, set_rule
+from tests.support.registries import EDITED, HELLO, change_trust, enrol, head_seq, reasons, set_rule
 from tests.support.teams import key_id, trust_of
 
 OK, VOID = ("ok", "ok"), ("approval_void", "approval_void")
@@ -251,3 +255,21 @@ def test_a_mistyped_value_is_refused_before_signing(team):
         done = team.run(*words, stdin="y\n")
         assert (done.code, done.out, "Touch" in done.err) == (64, "", False), words
     assert head_seq(team.registry) == before
+
+
+def test_no_change_leaves_too_few_governors_whose_keys_ask_for_a_pin(team):
+    def is_refused(change, *signers):
+        before = trust_of(registry).last_change
+        with pytest.raises(RegistryError) as refused:
+            change_trust(registry, change, *signers)
+        return (refused.value.code, trust_of(registry).last_change) == ("no_verification", before)
+
+    def policy(trust):
+        return SetPolicy(trust.last_change, Policy((Rule(quorum=2, require_uv=True),)))
+
+    registry = team.registry
+    team.add("Bob")
+    assert is_refused(policy)
+    cat = enrol(registry, "Cat", key=SoftwareKey())
+    change_trust(registry, policy)
+    assert is_refused(lambda trust: Retire(trust.last_change, cat.key.id), registry.key, cat)

@@ -13,21 +13,27 @@ from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review import approval_rules, shown
 from registry.core import signatures
 from registry.core.canonical_json import Json
+from registry.core.governance import Enrolled, Trust
 from registry.core.keys import Key
 from registry.core.log import Log
-from registry.core.signatures import LOG_NAMESPACE
+from registry.core.signatures import ENROL_NAMESPACE, LOG_NAMESPACE
 from registry.core.statements import (
     NONCE_BYTES,
     Approve,
     Body,
+    Enrol,
     Genesis,
     Head,
     Item,
     LogEntry,
     Refuse,
+    Remove,
+    Retire,
     SetPolicy,
     Signer,
     Statement,
+    enrolment_message,
+    proposal_id,
 )
 from registry.core.times import DAY, HOUR, format_time
 from registry.core.verdict import CLOCK_TOLERANCE
@@ -117,6 +123,7 @@ def append(
         extended = log.extended([entry])
         _require_timely(tx, statement)
         _require_no_lockout(log, entry, statement)
+        _require_verifying_quorum(tx, log.trust, extended.trust, statement)
         vetoes.admit(tx, caller, log.trust, statement)
         if isinstance(statement.body, Approve):
             _admit_approval(tx, caller, log, statement.body, republish, newest or {})
@@ -247,6 +254,43 @@ def _require_no_lockout(log: Log, entry: LogEntry, statement: Statement) -> None
         except TrustError as error:
             error.hint = f"This policy would lock the key out of every trust change. {error.hint}"
             raise
+
+
+def _require_verifying_quorum(
+    tx: Transaction, before: Trust, after: Trust, statement: Statement
+) -> None:
+    """Refuse to complete a change after which too few governors could sign with a PIN."""
+    change, rule = statement.body, after.policy.governing_rule
+    is_complete = after.last_change != before.last_change
+    if not (is_complete and rule.require_uv and isinstance(change, SetPolicy | Retire | Remove)):
+        return
+    earlier = before.proposals.get(proposal_id(change))
+    signers = {statement.signer.key, *(s.key for s in (earlier.signatures if earlier else ()))}
+    able = {
+        each.person
+        for each in after.active_keys
+        if each.key.id in signers or _verified_at_enrolment(tx, after, each)
+    }
+    if len(able & after.governors) < min(rule.quorum, len(after.governors)):
+        raise TrustError(
+            f"Trust changes would need {rule.quorum} governors with a PIN or a fingerprint, and no "
+            f"key of {', '.join(sorted(after.governors - able))} is known to ask for one.",
+            code="no_verification",
+            hint="First enrol passkeys for them, or keys made with `-O verify-required`.",
+        )
+
+
+def _verified_at_enrolment(tx: Transaction, trust: Trust, enrolled: Enrolled) -> bool:
+    entry = entry_at(tx.db, enrolled.seq)
+    assert entry
+    signed = LOG_NAMESPACE, entry.data, entry.signature
+    if isinstance(body := Statement.decode(entry.data).body, Enrol):
+        signed = ENROL_NAMESPACE, enrolment_message(trust.pin, body.person, body.key), body.proof
+    try:
+        signatures.verify(enrolled.key, *signed, require_uv=True)
+    except TrustError:
+        return False
+    return True
 
 
 def _admit_approval(
