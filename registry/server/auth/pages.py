@@ -4,7 +4,7 @@ import re
 import time
 from typing import Annotated, Any
 
-from fastapi import Query, Request, Response
+from fastapi import Depends, Header, Query, Request, Response
 
 from registry.content.schemas.fields import Line
 from registry.core.canonical_json import Json
@@ -31,6 +31,11 @@ from registry.server.log import append
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 public, router = public_router(), page_router()
+
+
+def _once(context: TheContext, x_attempt: Annotated[str, Header()] = "") -> None:
+    if x_attempt:
+        sessions.require_first(context, x_attempt)
 
 
 class Assertion(Body):
@@ -149,7 +154,7 @@ class InvitationAnswerForm(Code):
     proof: dict[str, Any]
 
 
-@router.post("/invitations")
+@router.post("/invitations", dependencies=[Depends(_once)])
 def invite(context: TheContext, user: TheUser, body: NewInvitation) -> Json:
     invitation, code = invitations.invite(context, user.caller, body.person, body.expires)
     link, until = invitations.link_for(context, code), format_time(invitation.expires_at)
@@ -213,7 +218,7 @@ def tokens_page(request: Request, context: TheContext, user: TheUser) -> Respons
     return render(request, "tokens.html", tokens=listed, now=now)
 
 
-@router.post("/tokens")
+@router.post("/tokens", dependencies=[Depends(_once)])
 def create_token(context: TheContext, user: TheUser, body: TokenForm) -> Json:
     token, secret = tokens.create_token(
         context,

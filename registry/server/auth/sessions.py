@@ -16,7 +16,7 @@ from registry.core.governance import Enrolled, Trust
 from registry.core.keys import RSA_EXPONENT, Key
 from registry.core.statements import holder_message
 from registry.core.times import HOUR, MINUTE
-from registry.errors import ForbiddenError, InputError, TrustError
+from registry.errors import ConflictError, ForbiddenError, InputError, TrustError
 from registry.server.auth import store
 from registry.server.auth.tokens import Caller, hash_secret
 from registry.server.context import Context, Transaction
@@ -64,6 +64,19 @@ def redeem(context: Context, purpose: str, challenge: str) -> str:
             hint="Start again.",
         )
     return subject
+
+
+def require_first(context: Context, attempt: str) -> None:
+    """Refuse a form that has arrived before under this random id."""
+    key = hash_secret(f"attempt {attempt}")
+    with context.write() as tx:
+        if store.find_challenge(tx.db, key, "attempt", tx.now) is not None:
+            raise ConflictError(
+                "The browser sent this twice, and the first answer was lost.",
+                code="sent_twice",
+                hint="Reload the page, revoke or withdraw what it made, and make another.",
+            )
+        store.add_challenge(tx.db, key, "attempt", "", tx.now, HOUR)
 
 
 class SessionUser(NamedTuple):

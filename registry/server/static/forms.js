@@ -16,11 +16,13 @@ export function element(tag, className, ...children) {
 
 export async function post(url, body = {}) {
   const token = document.querySelector("meta[name=csrf-token]").content;
+  // A browser sends a request again by itself if a reused connection closes before the answer.
+  const attempt = crypto.getRandomValues(new Uint32Array(4)).join("-");
   let response, answer;
   try {
     response = await fetch(url, {
       method: "POST",
-      headers: { "Content-Type": "application/json", "X-CSRF-Token": token },
+      headers: { "Content-Type": "application/json", "X-CSRF-Token": token, "X-Attempt": attempt },
       body: JSON.stringify(body),
     });
     answer = await response.json();

@@ -107,3 +107,15 @@ def test_the_governance_pages_need_a_session(sqlite_registry):
             assert client.get(path).headers["location"].startswith("/sign-in?"), path
         for path in ("/invitations", "/policy/rule", "/policy/governors", "/tokens"):
             assert client.post(path, json={}).json()["code"] == "signed_out", path
+
+
+def test_a_form_that_the_browser_sends_again_makes_nothing_more(sqlite_registry, sqlite_pages):
+    def made():
+        context = sqlite_registry.context
+        return len([*tokens.list_tokens(context, OPERATOR), *invitations.list_invitations(context)])
+
+    for path, form in (("/tokens", TOKEN), ("/invitations", {"person": "Bob"})):
+        before = made()
+        sent = (sqlite_pages.post(path, json=form, headers={"X-Attempt": path}) for _ in range(2))
+        assert [each.json().get("code") == "sent_twice" for each in sent] == [False, True]
+        assert made() == before + 1
