@@ -177,3 +177,13 @@ def test_the_manuals_agent_posts_through_the_step_and_not_by_itself():
         assert (alone.code, "401" in alone.err) == (1, True)
         assert run("agent", "service-run", {}) == (0, "posted as number 1\n", "")
         assert host.path("/run/board.log").read_text().count("board: ") == 1
+
+
+def test_a_second_service_on_one_home_is_refused_and_leaves_the_first_alone(service):
+    mark = service.host.path(f"{HOME}/data/runner/runs/mark")
+    mark.touch()
+    words = (*REGISTRY, "runner", "serve", "--config", CONFIG, "--json")
+    done = service.host.run(ACCOUNT, *words, env=service.env | {"REGISTRY_HOME": HOME})
+    assert (done.json["code"], mark.exists()) == ("cannot_listen", True)
+    mark.unlink()
+    assert service.run("team/shell", "--", "echo ran").out == "ran\n"
