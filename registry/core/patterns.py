@@ -21,10 +21,10 @@ _COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
-class _Part(NamedTuple):
+class _Term(NamedTuple):
     """One character's expression, or a group's alternatives, repeated `low` to `high` times."""
 
-    body: "str | list[list[_Part]]"
+    body: "str | list[list[_Term]]"
     low: int = 1
     high: int | None = 1
 
@@ -40,7 +40,7 @@ class Pattern:
         if len(text) > MAX_PATTERN_LENGTH:
             raise ValueError(f"it is over {MAX_PATTERN_LENGTH} characters")
         self._rest = text
-        self._whole = _Part(self._alternatives(0))
+        self._whole = _Term(self._alternatives(0))
         if self._rest:
             raise ValueError(f"it cannot be read from {self._rest!r}")
         self.size = _size(self._whole)
@@ -72,8 +72,8 @@ class Pattern:
             self._rest = self._rest[found.end() :]
         return found
 
-    def _alternatives(self, depth: int) -> list[list[_Part]]:
-        alternatives: list[list[_Part]] = []
+    def _alternatives(self, depth: int) -> list[list[_Term]]:
+        alternatives: list[list[_Term]] = []
         while not alternatives or self._take(r"\|"):
             # Anchors are needless, and harmless at the ends of the whole.
             if not depth:
@@ -85,13 +85,13 @@ class Pattern:
                 self._take(r"\$")
         return alternatives
 
-    def _part(self, depth: int) -> _Part | None:
+    def _part(self, depth: int) -> _Term | None:
         if depth < _MAX_DEPTH and self._take(r"\((?:\?:|(?!\?))"):
-            part = _Part(self._alternatives(depth + 1))
+            part = _Term(self._alternatives(depth + 1))
             if not self._take(r"\)"):
                 raise ValueError(f"a group is not closed at {self._rest!r}")
         elif found := self._take(_CHARACTER):
-            part = _Part(found[0])
+            part = _Term(found[0])
             if found[0].startswith("["):
                 _check_ranges(found[0][1:-1].removeprefix("^"))
         else:
@@ -99,11 +99,11 @@ class Pattern:
         if not (repeat := self._take(_REPEAT)):
             return part
         if repeat[1]:
-            return _Part(part.body, *_COUNTS[repeat[1]])
+            return _Term(part.body, *_COUNTS[repeat[1]])
         low, high = int(repeat[2]), repeat[4] if repeat[3] else repeat[2]
         if high and int(high) < low:
             raise ValueError(f"{repeat[0]} counts backwards")
-        return _Part(part.body, low, int(high) if high else None)
+        return _Term(part.body, low, int(high) if high else None)
 
 
 def _check_ranges(members: str) -> None:
@@ -121,7 +121,7 @@ def _code_point(member: str) -> int:
     return ord(member.encode().decode("unicode_escape") if is_coded else member[-1])
 
 
-def _automaton(whole: _Part) -> tuple[list[tuple[str | None, list[int]]], int]:
+def _automaton(whole: _Term) -> tuple[list[tuple[str | None, list[int]]], int]:
     """Return the states and the first. Each reads one character, or none. State 0 accepts."""
     states: list[tuple[str | None, list[int]]] = [(None, [])]
 
@@ -129,12 +129,12 @@ def _automaton(whole: _Part) -> tuple[list[tuple[str | None, list[int]]], int]:
         states.append((character, list(following)))
         return len(states) - 1
 
-    def once(part: _Part, then: int) -> int:
+    def once(part: _Term, then: int) -> int:
         if isinstance(part.body, str):
             return add(part.body, then)
         return add(None, *(sequence(parts, then) for parts in part.body))
 
-    def sequence(parts: list[_Part], then: int) -> int:
+    def sequence(parts: list[_Term], then: int) -> int:
         for part in reversed(parts):
             after = then
             if part.high is None:
@@ -149,7 +149,7 @@ def _automaton(whole: _Part) -> tuple[list[tuple[str | None, list[int]]], int]:
     return states, sequence([whole], 0)
 
 
-def _size(part: _Part) -> int:
+def _size(part: _Term) -> int:
     groups = [] if isinstance(part.body, str) else part.body
     inner = sum(1 + sum(map(_size, parts)) for parts in groups)
     return (inner + 2) * (part.high or part.low + 1)
