@@ -20,6 +20,7 @@ from registry.core.scripts import (
 from registry.errors import InputError
 
 STEP_FILE = "step.toml"
+STEP_KEYS = ("description", "entry", "needs", "packages", "sandbox", "check", "neuter", "links")
 MAX_STEP_BYTES = 2**20
 MAX_CHECKS = 200
 MAX_HOSTS = 100
@@ -120,6 +121,8 @@ class Step(NamedTuple):
     checks: tuple[Check, ...] = ()
     neuters: tuple[Neuter, ...] = ()
     packages: Locks | None = None
+    #: Each link's path, and the file or folder of the bundle that it leads to.
+    links: Mapping[str, str] = MappingProxyType({})
 
     @property
     def proven(self) -> tuple[str, ...]:
@@ -137,7 +140,7 @@ def read_step(bundle: Bundle) -> Step:
         raise InputError(f"{file.path} is over {MAX_STEP_BYTES >> 20} MiB.", code="bad_step")
     top = Table(parse_toml(file.data, file.path, code="bad_step"), file.path, code="bad_step")
     top.only(
-        *("description", "entry", "needs", "packages", "sandbox", "check", "neuter"),
+        *STEP_KEYS,
         instead={"test": "check", "tests": "check", "requires": "needs", "dependencies": "needs"},
     )
     needs = _needs(top.table("needs"))
@@ -147,6 +150,7 @@ def read_step(bundle: Bundle) -> Step:
         needs=needs,
         sandbox=_sandbox(top.table("sandbox"), needs) if "sandbox" in top else None,
         packages=_locks(top.table("packages"), bundle) if "packages" in top else None,
+        links=_links(top, bundle) if "links" in top else {},
     )
     for key in ("check", "neuter"):
         if len(top.tables(key)) > MAX_CHECKS:
@@ -321,11 +325,30 @@ def _locks(table: Table, bundle: Bundle) -> Locks:
     return Locks(**paths)
 
 
+def _links(top: Table, bundle: Bundle) -> dict[str, str]:
+    """A link stands where a file could, and leads to a path of the bundle. So none leads out."""
+    pairs = [(typed_path(a), typed_path(b).rstrip("/")) for a, b in top.text_map("links").items()]
+    paths = [file.path for file in bundle]
+    try:
+        Bundle(File(path, b"") for path in (*paths, *(link for link, _ in pairs)))
+    except InputError as error:
+        raise top.error("links", f"is not valid: {error.message[:-1]}") from error
+    held = {path[: end.start()] for path in paths for end in re.finditer(r"/|$", path)}
+    for link, target in pairs:
+        # Under these names, a file that was reviewed as data would be loaded as code.
+        if re.search(r"(?i)(?:^|/)(?:\.git|__pycache__|node_modules|[^/]*\.pyc)(?:/|$)", link):
+            raise top.error("links", f"holds {link!r}, a name that no link may have")
+        if target not in held:
+            hint = 'Give a file or a folder from the bundle\'s top, as in "bin/lib" = "lib".'
+            raise top.error("links", f"leads to {target!r}, which is not in the bundle", hint)
+    return dict(pairs)
+
+
 def _sandbox(table: Table, needs: Needs) -> Sandbox:
     if "hosts" in table:
         raise table.error("hosts", "is not a known key", "Put hosts under [needs].")
     table.only("network", "write", "read", instead={"writable": "write", "net": "network"})
-    if needs.hosts and table.boolean("network", False):
+    if table.boolean("network", False) and needs.hosts:
         hint = "Remove network = true to reach only those hosts, or remove hosts."
         raise table.error("network", "is the whole network, and needs.hosts limits it", hint)
     for key in ("write", "read"):

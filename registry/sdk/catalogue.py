@@ -15,6 +15,7 @@ from registry.core.names import (
     parse_digest,
     parse_name,
     parse_reference,
+    short,
     start_of_digest,
 )
 from registry.core.step import read_step
@@ -120,6 +121,25 @@ def show(session: Session, reference: Reference) -> BundleDetails:
     about = read_metadata(bundle)
     entries = find_entries(bundle, read_step(bundle), about.docs, verdict.name)
     return BundleDetails(verdict, status.reason == Reason.OK, bundle, about, entries)
+
+
+def outdated_pins(session: Session, bundle: Bundle) -> list[str]:
+    """Say which steps that a bundle pins have had another version approved since."""
+    pins = read_step(bundle).needs.steps.values()
+    log, now = session.log({pin.name for pin in pins}) if pins else None, time.time()
+    found = []
+    for pin in pins:
+        if log is None or (current := log.record(pin.name).current) in (None, pin.digest):
+            continue
+        # A pin that has never been approved may be the newer of the two.
+        is_past = pin.digest in log.record(pin.name).approvals
+        status = approval_status(log, pin.name, current or "", now, as_current=True)
+        if is_past and status.reason == Reason.OK:
+            found.append(
+                f"It pins {pin.name} at {short(pin.digest or '')}. "
+                f"The approved version is now {pin.name}@{current}."
+            )
+    return found
 
 
 def digests_to_purge(session: Session, target: str) -> list[str]:

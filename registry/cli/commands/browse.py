@@ -21,7 +21,7 @@ from registry.core.bundle import Bundle
 from registry.core.names import Reference, short
 from registry.errors import InputError
 from registry.sdk.approve import changes_in, prepare_review
-from registry.sdk.catalogue import SEARCH_LIMIT, SearchHit, read_digest, search, show
+from registry.sdk.catalogue import SEARCH_LIMIT, SearchHit, outdated_pins, read_digest, search, show
 
 _DESCRIPTION_WIDTH = 200
 _MAX_VERSIONS = 10
@@ -91,6 +91,7 @@ def handle_show(args: argparse.Namespace) -> int:
         reference = _reference_or_digest(session, args.ref)
         verdict, approved, bundle, about, entries = show(session, reference)
         versions = session.api.versions_page(verdict.name, _MAX_VERSIONS)["items"]
+        outdated = outdated_pins(session, bundle)
     docs = bundle.get(about.docs_path) if about.docs_path else None
     if docs and (warning := decode(docs.data).warning):
         output.print_err(f"warning: {docs.path} {warning}.")
@@ -103,6 +104,7 @@ def handle_show(args: argparse.Namespace) -> int:
         "usage": [entry.to_json(str(reference)) for entry in entries],
         "files": [file._asdict() for file in bundle.listing.files],
         "versions": versions,
+        "outdated_pins": outdated,
     }
     files = [(f"  {file.mode}", f"{file.size:>9,}", file.path) for file in bundle.listing.files]
     lines = [
@@ -110,6 +112,7 @@ def handle_show(args: argparse.Namespace) -> int:
         *(["", mark + description] if description else []),
         *(["", f"A graph: {graph_command(str(reference))}"] if is_graph(bundle) else []),
         *["", *_entry_lines(entries, str(reference), mark)],
+        *(["", *outdated] if outdated else []),
         *["", "Files:", *output.columns(files)],
         *["", "Latest versions:", *_version_lines(versions)],
     ]

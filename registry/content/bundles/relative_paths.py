@@ -1,12 +1,16 @@
-"""Finding where a script names one of its bundle's files by a relative path.
+"""Finding where a script names other files: from the caller's folder, or from its own.
 
-A step runs in the caller's folder, so such a path leads to the caller's unapproved file.
+A step runs in the caller's folder, so a bare relative path leads to the caller's unapproved file.
+Reviews scan lines for those. Paths from a script's own folder are built through variables, so
+`sync` parses the script into statements, which `reach.py` works out.
 """
 
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
+from registry.content.bundles.imports import imported
+from registry.content.bundles.path_syntax import Statement, parse_statements
 from registry.core.bundle import Bundle, File
 from registry.core.scripts import interpreter_of
 
@@ -29,6 +33,31 @@ _ENTERS_OWN_FOLDER = re.compile(
     r"^\s*+(?:cd|pushd)\s.{0,200}?(?:\$\{?0|BASH_SOURCE|\$\{?(?i:\w{0,40}(?:dir|root|here)))"
     r"|\bchdir\(.{0,200}?(?:__file__|__dirname|__dir__|import\.meta)"
 )
+_OTHER_LANGUAGE = re.compile(r"(?m)^[^#\n]*?\b(?:require_relative|FindBin|__(?:dir|DIR|FILE)__)\b")
+
+
+def language_of(file: File) -> str | None:
+    """Return `shell`, `python`, `node`, or `other` for any other script."""
+    if (interpreter := interpreter_of(file)) is None:
+        return None
+    if interpreter.is_python:
+        return "python"
+    if interpreter.name in ("node", "nodejs", "bun") or interpreter.from_lock == "node":
+        return "node"
+    return "shell" if interpreter.name in _SHELLS else "other"
+
+
+def statements_in(data: bytes, language: str) -> list[Statement]:
+    """Return what a script does with paths and modules, in the order of its lines."""
+    text = data.decode("utf-8-sig", "replace")
+    if language == "other":
+        starts = (match.start() for match in _OTHER_LANGUAGE.finditer(text))
+        return [Statement("unknown", text.count("\n", 0, start) + 1) for start in starts]
+    found = parse_statements(text.encode(), language)
+    for start, _, name in imported(language, text) if language != "shell" else ():
+        kind = "import" if language == "python" else "require"
+        found.append(Statement(kind, text.count("\n", 0, start) + 1, name))
+    return sorted(found, key=lambda each: each.line)
 
 
 def find_relative_paths(

@@ -42,6 +42,8 @@ class Topic(Enum):
     UNLOCKED = "packages without a lock, which no approval covers"
     IMPORTS = "imports that nothing provides"
     SCRIPTS = "scripts that may not run as meant"
+    PATHS = "paths that the bundle does not hold"
+    PINS = "pins that are out of date"
     DOCS = "docs that some agents may not read"
 
 

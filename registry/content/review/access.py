@@ -44,9 +44,10 @@ def access_of(base: Bundle | None, bundle: Bundle) -> list[Access]:
     if step is None or (step == Step() and not scripts_in(bundle)):
         return []
     widened = widenings(_step(base) or Step(), step) if base else []
+    links = [f"Its {link!r} is a link to its {target!r}" for link, target in step.links.items()]
     return [
         each._replace(
-            lines=tuple(map(escape_hidden, each.lines)),
+            lines=tuple(map(escape_hidden, (*each.lines, *links * (each.kind == "files")))),
             widened=tuple(change for change in widened if change.kind == each.kind),
         )
         for each in (_files(step), _hosts(step), _variables(step), _arguments(step))

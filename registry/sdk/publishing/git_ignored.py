@@ -7,7 +7,7 @@ depend on what is around it.
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,24 +29,26 @@ _ANY_NAME = "\x01"
 class BundleLocation(NamedTuple):
     """A bundle's paths start at `folder`. `named` is the file or folder that the user asked for.
 
-    `is_whole` says that the bundle is all of `folder`, and not a few of its files.
+    `is_whole` says that the bundle is all of `folder`, and not a few of its files. `is_clear`
+    says that Git was already asked, for many bundles at once, and ignores none of its files.
     """
 
     folder: Path
     named: Path
     is_whole: bool = True
+    is_clear: bool = False
 
 
 def screen(bundle: Bundle, place: BundleLocation | None, allowed_secrets: Collection[str]) -> None:
     """Refuse likely secrets, and what Git ignores. `place` is where the bundle was read."""
-    ignored = git_ignored(bundle, place)
+    ignored = [] if place and place.is_clear else git_ignored(bundle, place)
     refuse_secrets(bundle, allowed_secrets, ignored)
     if place:
         # An ignored `.env*` that comes this far was accepted by its id.
         accepted = {path for path in ignored if Path(path).name.lower().startswith(".env")}
         refuse_ignored([path for path in unnamed(bundle, place, ignored) if path not in accepted])
     if place and place.is_whole:
-        refuse_ignored(_ignored_elsewhere(bundle, place), by_git=False)
+        refuse_ignored(_ignored_elsewhere(_names(bundle), place), by_git=False)
 
 
 def refuse_ignored(paths: list[str], *, by_git: bool = True) -> None:
@@ -68,13 +70,26 @@ def git_ignored(bundle: Bundle, place: BundleLocation | None) -> list[str]:
     if place is None:
         rules = [(Path(f.path).parent, f.data) for f in bundle if Path(f.path).name == _RULES_FILE]
         return sorted(map(str, _matching([Path(file.path) for file in bundle], rules)))
+    return _ignored_on_disk(_names(bundle), place)
+
+
+def private_paths(root: Path, paths: Collection[str]) -> tuple[set[str], set[str]]:
+    """Return which paths below a root Git ignores, and which of them all must stay unpublished."""
+    place, names = BundleLocation(root, root), {path: path for path in paths}
+    ignored = _ignored_on_disk(names, place)
+    private = _unnamed({path: path for path in ignored}, place, len(ignored) == len(paths))
+    return set(ignored), {*private, *_ignored_elsewhere(names, place)}
+
+
+def _ignored_on_disk(names: Mapping[str, str], place: BundleLocation) -> list[str]:
+    """`names` has each file's name in the answer, by its spelling on disk."""
     folder, top_of = place.folder.resolve(), cache(work_tree)
     # A link's target and a nested repository's files have rules of their own.
     located: defaultdict[Path | None, list[tuple[Path, str]]] = defaultdict(list)
-    for file in bundle:
-        on_disk = folder / bundle.spelling(file.path)
+    for spelling, name in names.items():
+        on_disk = folder / spelling
         for path in {on_disk, on_disk.resolve()}:
-            located[top_of(path.parent)].append((path, file.path))
+            located[top_of(path.parent)].append((path, name))
     ignored: set[str] = set()
     for top, files in located.items():
         paths = [path for path, _ in files]
@@ -87,11 +102,19 @@ def git_ignored(bundle: Bundle, place: BundleLocation | None) -> list[str]:
 
 def unnamed(bundle: Bundle, place: BundleLocation, ignored: list[str]) -> list[str]:
     """Return the ignored paths that the user has not asked for, by a path or by a `!` line."""
-    folder, named = place.folder.resolve(), place.named.resolve()
-    if not (ignored and named.is_dir()):
+    return _unnamed({bundle.spelling(p): p for p in ignored}, place, len(ignored) == len(bundle))
+
+
+def _names(bundle: Bundle) -> dict[str, str]:
+    return {bundle.spelling(file.path): file.path for file in bundle}
+
+
+def _unnamed(ignored: Mapping[str, str], place: BundleLocation, is_all: bool) -> list[str]:
+    if not (ignored and place.named.is_dir()):
         return []
-    paths = {folder / bundle.spelling(path): path for path in ignored}
-    if len(ignored) == len(bundle) and (top := work_tree(named)):
+    folder, named = place.folder.resolve(), place.named.resolve()
+    paths = {folder / spelling: name for spelling, name in ignored.items()}
+    if is_all and (top := work_tree(named)):
         # Asking for an ignored folder waives the lines that ignore it, and no others.
         files = [*_rule_files(paths, top), *_excludes(top)]
         rules = [(base, _without_lines_for(named / _ANY_NAME, base, data)) for base, data in files]
@@ -102,9 +125,9 @@ def unnamed(bundle: Bundle, place: BundleLocation, ignored: list[str]) -> list[s
     return sorted(paths.values())
 
 
-def _ignored_elsewhere(bundle: Bundle, place: BundleLocation) -> list[str]:
+def _ignored_elsewhere(names: Mapping[str, str], place: BundleLocation) -> list[str]:
     """Return the paths that a `.registryignore` above or below the bundle's top names."""
-    paths = {place.folder / bundle.spelling(file.path): file.path for file in bundle}
+    paths = {place.folder / spelling: name for spelling, name in names.items()}
     files = _rule_files(paths, place.named, IGNORE_FILE)
     named = _matching(paths, [(base, data) for base, data in files if base != place.folder])
     # The root's rules also keep an inner bundle from being published by itself.

@@ -65,4 +65,5 @@ def test_a_block_that_uv_would_drop_is_warned_of(block):
 def test_the_important_warnings_come_first():
     files = {"SKILL.md": "---\nname: A\ndescription: b\n---\n", "a.sh": "#!/bin/sh\r\n"}
     files |= {"b.py": PINNED, "c.js": "require('ws')", "pyproject.toml": "["}
-    assert [each.topic for each in warnings_of(files)] == list(Topic)
+    of_one_bundle = [each for each in Topic if each not in (Topic.PATHS, Topic.PINS)]
+    assert [each.topic for each in warnings_of(files)] == of_one_bundle

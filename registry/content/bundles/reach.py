@@ -1,0 +1,368 @@
+"""Which files of a tree a script reaches: what it sources, imports, calls or reads, at any depth.
+
+Nothing is run. Every branch counts, so a variable holds each value that the script may give it.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from itertools import islice, product
+from typing import NamedTuple
+
+from registry.content.bundles.imports import node_files, python_files
+from registry.content.bundles.path_syntax import MAIN_FILE, OWN_FILE, UNKNOWN, Expression, Statement
+from registry.content.bundles.relative_paths import language_of, statements_in
+from registry.core.bundle import File
+
+MAX_FOLDER_FILES = 200
+OUTSIDE = "is outside the root"
+
+# A path that starts at the tree's root starts with this.
+_ROOT = "\0"
+_MAX_VALUES, _MAX_LENGTH, _MAX_PARSED_BYTES = 32, 1000, 2**20
+_COMPUTED = "cannot be worked out"
+_LOADS = ("source", "import", "require", "unknown")
+
+_Values = tuple[str, ...]
+
+
+class Unresolved(NamedTuple):
+    """A path that a line names, and why no file was taken for it. `*` marks what is not known."""
+
+    file: str
+    line: int
+    path: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.file} line {self.line}: {self.path or 'a path'} {self.why}."
+
+
+class Reached(NamedTuple):
+    """Real paths, the links on the way to them with their targets, and what was not followed."""
+
+    files: set[str]
+    links: dict[str, str]
+    unresolved: set[Unresolved]
+
+
+class _Script(NamedTuple):
+    """Each statement with the variables that it reads and its results so far, and plain values."""
+
+    statements: list[tuple[Statement, _Values, dict[object, _Values]]]
+    constants: dict[str, _Values]
+
+
+class _Place(NamedTuple):
+    path: str
+    links: tuple[str, ...]
+
+
+class Reach:
+    """A tree's `files`, and its `links` with their real targets. Each file is parsed once.
+
+    `withheld` are the files and folders that exist and must not be taken, each with the reason.
+    """
+
+    def __init__(
+        self,
+        files: Collection[str],
+        read: Callable[[str], File],
+        links: Mapping[str, str],
+        withheld: Mapping[str, str],
+    ) -> None:
+        self.files, self.read, self.links, self.withheld = files, read, links, withheld
+        self.children: dict[str, set[str]] = {"": set()}
+        for path in (*files, *links, *withheld):
+            while path:
+                path, _, name = path.rpartition("/")
+                self.children.setdefault(path, set()).add(name)
+        self.script, self.find = cache(self._parse), cache(self._find)
+        self.language = cache(lambda path: language_of(read(path)))
+        self._run = cache(lambda path, exported: _Process(self, path, dict(exported)))
+
+    def of(self, paths: Iterable[str]) -> Reached:
+        """Return these files, and all that the scripts among them reach."""
+        reached = Reached(set(paths), {}, set())
+        queue: list[tuple[str, tuple[tuple[str, _Values], ...]]]
+        queue = [(f"{_ROOT}/{path}", ()) for path in sorted(reached.files)]
+        started = set()
+        for spelling, exported in queue:
+            place = self.find(spelling)[0]
+            if place in started or place.path not in self.files or not self.language(place.path):
+                continue
+            started.add(place)
+            process = self._run(spelling, exported)
+            reached.files.update(process.reached.files)
+            reached.links.update(process.reached.links)
+            reached.unresolved.update(process.reached.unresolved)
+            queue += [(each, process.exported) for each in process.called]
+        return reached
+
+    def _parse(self, path: str, language: str) -> _Script:
+        data, script = self.read(path).data, _Script([], {})
+        is_large = len(data) > _MAX_PARSED_BYTES
+        for each in [Statement("unknown", 1)] if is_large else statements_in(data, language):
+            names = tuple(dict.fromkeys(_variables(each.value)))
+            if each.kind == "set":
+                values = self.evaluate(each.value, {}, script.constants)
+                script.constants[each.name] = _merged(values, script.constants.get(each.name, ()))
+            if names or each.kind in (*_LOADS, "export"):
+                script.statements.append((each, names, {}))
+        return script
+
+    def evaluate(
+        self, value: Expression, paths: Mapping[str, _Values], constants: Mapping[str, _Values]
+    ) -> _Values:
+        """Return each text that an expression may give."""
+        if isinstance(value, str):
+            return (value.replace(_ROOT, UNKNOWN),)
+        if value[0] == "var":
+            name = str(value[1])
+            return paths.get(name) or constants.get(name) or ("~" if name == "HOME" else UNKNOWN,)
+        operands = [self.evaluate(each, paths, constants) for each in value[1:]]
+        if value[0] == "any":
+            return _merged(*operands)
+        choices = islice(product(*operands), _MAX_VALUES)
+        return _merged(self._apply(str(value[0]), parts)[:_MAX_LENGTH] for parts in choices)
+
+    def _apply(self, operation: str, parts: _Values) -> str:
+        if operation == "concat":
+            return "".join(parts)
+        if operation == "join":
+            starts = [n for n, part in enumerate(parts) if part.startswith((_ROOT, "/"))]
+            is_rooted = parts[0].startswith(_ROOT)
+            start = max((n for n in starts if parts[n][0] == _ROOT or not is_rooted), default=0)
+            return "/".join(parts[start:])
+        if operation == "basename":
+            return parts[0].rpartition("/")[2]
+        if not (path := parts[0].rstrip("/")).startswith(_ROOT):
+            return UNKNOWN
+        if operation == "dirname":
+            folder, _, name = path.rpartition("/")
+            return f"{path}/.." if name in (_ROOT, "..", ".") else folder
+        if operation == "real" and "*" not in path:
+            return f"{_ROOT}/{self.find(path)[0].path}".rstrip("/")
+        return f"{_ROOT}/{posixpath.normpath('.' + path[1:])}".removesuffix("/.")
+
+    def _find(self, spelling: str) -> list[_Place]:
+        """Follow a path as the system does: a link is entered before the `..` after it."""
+        places = [_Place("", ())]
+        for part in spelling[1:].split("/"):
+            if part not in ("", "."):
+                places = [found for place in places for found in self._enter(place, part)]
+        return places or [_Place(spelling[2:], ())]
+
+    def _enter(self, place: _Place, part: str) -> Iterator[_Place]:
+        names = [part]
+        if part == "**":
+            yield place
+            inner = (each for each in self.children if each and _is_below(each, place.path))
+            yield from (_Place(each, place.links) for each in sorted(inner))
+            return
+        if "*" in part and not place.path.startswith("../"):
+            listed = sorted(self.children.get(place.path, ()))
+            names = [n for n in listed if fnmatchcase(n, part) and (n[0] != "." or part[0] == ".")]
+        for name in names:
+            path = posixpath.normpath(posixpath.join(place.path, name))
+            links = (*place.links, path) if path in self.links else place.links
+            path = self.links.get(path, path)
+            yield _Place("" if path == "." else path, links)
+
+
+class _Process:
+    """One script as it starts, with the code that it loads. `called` are the files that it uses."""
+
+    def __init__(self, tree: Reach, spelling: str, inherited: dict[str, _Values]) -> None:
+        self.reached = Reached(set(), {}, set())
+        self.called: list[str] = []
+        self._tree, self._loaded = tree, set[_Place]()
+        self._paths = inherited | {MAIN_FILE: (spelling,)}
+        self._exported = {"PATH", "PYTHONPATH", "PWD", *inherited}
+        self._functions: list[tuple[str, str, _Script]] = []
+        place = tree.find(spelling)[0]
+        language = tree.language(place.path) or "other"
+        if language == "python":
+            self._set("PYTHONPATH", [posixpath.dirname(f"{_ROOT}/{place.path}")])
+        self._load(spelling, place, language)
+        # A function may be called once every variable has its value.
+        for each in self._functions:
+            self._follow(*each, is_late=True)
+        self.exported = tuple(sorted(i for i in self._paths.items() if i[0] in self._exported))
+        del self._paths, self._functions, self._loaded
+
+    def _load(self, spelling: str, place: _Place, language: str) -> None:
+        if place in self._loaded or len(place.links) > 8:
+            return
+        self._loaded.add(place)
+        if language == "node":
+            spelling = f"{_ROOT}/{place.path}"
+            self._take_module_type(place.path)
+        loaded = (spelling, place.path, self._tree.script(place.path, language))
+        self._functions.append(loaded)
+        self._follow(*loaded, is_late=False)
+
+    def _follow(self, spelling: str, file: str, script: _Script, *, is_late: bool) -> None:
+        paths, known = self._paths, self._paths.keys()
+        paths[OWN_FILE] = (spelling,)
+        for statement, names, results in script.statements:
+            if is_late and not statement.in_function:
+                continue
+            if statement.kind == "export":
+                self._exported.add(statement.name)
+            elif not known.isdisjoint(names) or statement.kind in _LOADS:
+                key = tuple(map(paths.get, names))
+                if key not in results:
+                    results[key] = self._tree.evaluate(statement.value, paths, script.constants)
+                missed = self._do(statement, results[key], file)
+                paths[OWN_FILE] = (spelling,)
+                if missed and is_late == statement.in_function:
+                    shown = missed[0].replace(f"{_ROOT}/", "").replace(UNKNOWN, "*")
+                    shown = shown.replace(_ROOT, ".") if shown.strip("*") else ""
+                    self.reached.unresolved.add(Unresolved(file, statement.line, shown, missed[1]))
+
+    def _do(self, statement: Statement, values: _Values, file: str) -> tuple[str, str] | None:
+        """Follow a statement. Return a path that it misses, and why."""
+        kind = statement.kind
+        if kind == "unknown":
+            return "", _COMPUTED
+        if kind in ("import", "require"):
+            return self._import(statement, values)
+        if kind in ("source", "cd"):
+            folders = (*self._paths.get("PWD", ()), *self._paths.get("PATH", ()))
+            relative = [each for each in values if each[:1] not in (_ROOT, UNKNOWN, "/", "~")]
+            values = (*values, *(f"{folder}/{each}" for folder in folders for each in relative))
+        rooted = [path for value in values for path in self._paths_in(value)]
+        if kind in ("set", "cd"):
+            is_list = statement.name.endswith("PATH")
+            own = rooted if is_list else [each for each in values if each.startswith(_ROOT)]
+            self._set(statement.name or "PWD", own)
+            # What is imported from such a folder is missing, with no line of its own to say so.
+            kind = "name" if statement.name == "PYTHONPATH" else kind
+        if kind == "source" and not rooted:
+            elsewhere = (each for each in values if each.startswith(("/", "~")))
+            return None if any(elsewhere) else (values[0] if values else "", _COMPUTED)
+        return self._take_all(rooted, kind, file)
+
+    def _take_all(self, paths: list[str], kind: str, file: str) -> tuple[str, str] | None:
+        outcomes = [(path, self._take(path, kind, file)) for path in paths]
+        is_found = any(why is None for _, why in outcomes)
+        if kind == "source" and not any(why != "" for _, why in outcomes):
+            return paths[0], "was not found"
+        # Where one value leads to a file, the others are usually those of other branches.
+        missed = (each for each in outcomes if each[1] and not (is_found and each[1] == OUTSIDE))
+        return next(((path, why) for path, why in missed if why), None)
+
+    def _paths_in(self, value: str) -> list[str]:
+        """Return the value if it is a path, or else the paths in it, as in `--file=PATH`."""
+        if value[:1] == _ROOT and self._tree.find(value)[0].path in self._tree.files:
+            return [value]
+        return re.findall(r"\0[^\0\s:;,'\"|&)]*", value) if _ROOT in value else []
+
+    def _set(self, name: str, values: Iterable[str]) -> None:
+        if merged := _merged(values, self._paths.get(name, ())):
+            self._paths[name] = merged
+
+    def _take(self, spelling: str, kind: str, file: str) -> str | None:
+        """Take what a path leads to. Return why not, which is empty if there is nothing to say."""
+        tree, is_needed = self._tree, kind in ("use", "source", "cd")
+        if UNKNOWN in spelling or "{" in spelling:
+            return _COMPUTED if is_needed else ""
+        why: str | None = ""
+        for place in tree.find(spelling):
+            path = place.path
+            if path in tree.files:
+                exact = spelling if "*" not in spelling else f"{_ROOT}/{path}"
+                self._add(place, exact, "shell" if kind == "source" else None)
+                why = why or None
+            elif reason := self._withheld(path):
+                why = reason if kind != "maybe" else why
+            elif f"{path}/".startswith("../"):
+                why = OUTSIDE if is_needed or kind == "name" else why
+            elif path in tree.children and (is_needed or spelling.endswith("/.")):
+                why = self._take_folder(place, kind, file)
+        return why
+
+    def _withheld(self, path: str) -> str | None:
+        while path and path not in self._tree.withheld:
+            path = path.rpartition("/")[0]
+        return f"is left out ({self._tree.withheld[path]})" if path else None
+
+    def _take_folder(self, place: _Place, kind: str, file: str) -> str | None:
+        main = self._tree.find(self._paths[MAIN_FILE][0])[0].path
+        if _is_below(file, place.path) or _is_below(main, place.path):
+            return "" if kind == "cd" else "is a folder, of which only named files are taken"
+        inside = [each for each in self._tree.files if _is_below(each, place.path)]
+        if len(inside) > MAX_FOLDER_FILES:
+            return f"is a folder of over {MAX_FOLDER_FILES} files"
+        for path in sorted(inside):
+            self._add(_Place(path, place.links), f"{_ROOT}/{path}", None)
+        left_out = (each for each in sorted(self._tree.withheld) if _is_below(each, place.path))
+        return next((f"holds {each}, which {self._withheld(each)}" for each in left_out), None)
+
+    def _add(self, place: _Place, spelling: str, language: str | None) -> None:
+        self.reached.files.add(place.path)
+        self.reached.links.update((link, self._tree.links[link]) for link in place.links)
+        if language:
+            self._load(spelling, place, language)
+        elif place not in self._loaded and len(place.links) <= 8:
+            self.called.append(spelling)
+
+    def _import(self, statement: Statement, values: _Values) -> tuple[str, str] | None:
+        folder, missed = posixpath.dirname(self._paths[OWN_FILE][0]), None
+        is_python = statement.kind == "import"
+        for name in values:
+            if UNKNOWN in name:
+                missed = name, _COMPUTED
+            elif is_python:
+                folders = self._paths.get("PYTHONPATH", ())
+                folders += self._paths.get("PWD", ()) if statement.name else ()
+                paths = list(python_files(f"{name}.{statement.name}" if statement.name else name))
+                for base in [folder] if name.startswith(".") else folders:
+                    missed = self._load_any([f"{base}/{p}" for p in paths], "python") or missed
+            elif name.startswith((".", _ROOT)):
+                paths = node_files(name if name[0] == _ROOT else f"{folder}/{name}")
+                missed = self._load_any(paths, "node") or missed
+        return missed
+
+    def _load_any(self, spellings: list[str], language: str) -> tuple[str, str] | None:
+        """Load each Python file that exists, or the first for Node."""
+        for spelling in spellings:
+            place = self._tree.find(spelling)[0]
+            if place.path in self._tree.files:
+                is_data = place.path.endswith((".json", ".node"))
+                self._add(place, spelling, None if is_data else language)
+                if language == "node":
+                    return None
+            elif place.path in self._tree.withheld:
+                return spelling, self._withheld(place.path) or ""
+        if language == "node":
+            return spellings[0], OUTSIDE if place.path.startswith("../") else "was not found"
+        return None
+
+    def _take_module_type(self, path: str) -> None:
+        """Take the nearest package.json, if that is what makes a file an ES module."""
+        while path and not path.endswith((".mjs", ".cjs")):
+            path = path.rpartition("/")[0]
+            if (manifest := posixpath.join(path, "package.json")) in self._tree.files:
+                if re.search(rb'"type"\s*:\s*"module"', self._tree.read(manifest).data):
+                    self.reached.files.add(manifest)
+                return
+
+
+def _variables(value: Expression) -> Iterator[str]:
+    if value[:1] == ("var",):
+        yield str(value[1])
+    elif not isinstance(value, str):
+        for operand in value[1:]:
+            yield from _variables(operand)
+
+
+def _merged(*groups: Iterable[str]) -> _Values:
+    return tuple(dict.fromkeys(value for group in groups for value in group))[:_MAX_VALUES]
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return not folder or path.startswith(folder + "/")

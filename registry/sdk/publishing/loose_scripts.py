@@ -1,0 +1,104 @@
+"""The bundle of a loose script: the script, its docs, and the files of the tree that it reaches."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry.content.bundles.file_types import has_doc_name
+from registry.content.bundles.reach import Reach, Unresolved
+from registry.content.bundles.script_locks import can_have_lock
+from registry.content.bundles.script_settings import merged, read_settings, step_file
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import LOCK_SUFFIXES
+from registry.errors import InputError
+
+_DOC_FOLDERS = ("man", "docs")
+
+
+class Contents(NamedTuple):
+    """A bundle's paths below the root. Without `keeps_layout` they all lie beside the script."""
+
+    paths: frozenset[str]
+    keeps_layout: bool
+    links: Mapping[str, str]
+    unresolved: tuple[Unresolved, ...]
+
+
+class LooseScripts:
+    """The scripts of one tree. `library` goes into every bundle. `settings` is registry.toml."""
+
+    def __init__(
+        self,
+        reach: Reach,
+        read: Callable[[str], File],
+        scripts: Collection[str],
+        library: Sequence[File],
+        settings: bytes,
+    ) -> None:
+        self._reach, self._read, self._library = reach, read, library
+        self._settings = read_settings(settings, scripts, reach.files)
+        self._docs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for path in reach.files:
+            folder, name = posixpath.split(path)
+            if posixpath.basename(folder) in _DOC_FOLDERS and has_doc_name(name):
+                self._docs[posixpath.dirname(folder), Path(name).stem.lower()].append(path)
+        self.contents = cache(self._contents)
+
+    def bundle(self, own: tuple[Path, ...]) -> Bundle:
+        """Read a script's bundle. `own` is the script, then the docs and the lock beside it."""
+        contents, script = self.contents(own), self._read(str(own[0]))
+        files = [self._read(path) for path in sorted(contents.paths)]
+        lock = next((f for f in files if f.path.removeprefix(script.path) in LOCK_SUFFIXES), None)
+        step: dict[str, Any] = {}
+        if contents.keeps_layout:
+            step["entry"] = {"default": {"script": script.path}}
+        if lock and can_have_lock(script):
+            step["packages"] = {"python": lock.path if step else posixpath.basename(lock.path)}
+        elif lock:
+            files.remove(lock)
+        if not contents.keeps_layout:
+            files = [file._replace(path=posixpath.basename(file.path)) for file in files]
+        if contents.links:
+            step["links"] = dict(sorted(contents.links.items()))
+        if settings := self._settings.get(script.path):
+            step = merged(step, settings.step)
+        by_path = {file.path: file for file in (*files, *self._library)}
+        return Bundle([*by_path.values(), *([step_file(step)] if step else [])])
+
+    def _contents(self, own: tuple[Path, ...]) -> Contents:
+        script, beside = str(own[0]), set(map(str, own))
+        settings = self._settings.get(script)
+        files, links, unresolved = self._reach.of([script, *(settings.files if settings else ())])
+        files.update(beside, self._docs_of(own[0]))
+        held = {*files, *(file.path for file in self._library)}
+        for link, target in list(links.items()):
+            if _holds(held, link):  # --library has put a copy there.
+                del links[link]
+            elif not _holds(held, target):
+                unresolved.add(Unresolved(script, 1, link, "is a link that no bundle can hold"))
+                del links[link]
+        keeps_layout = bool(files != beside or links or settings or self._library)
+        return Contents(frozenset(files), keeps_layout, links, tuple(sorted(unresolved)))
+
+    def _docs_of(self, script: Path) -> list[str]:
+        """Return the docs in the nearest `man` or `docs` folder that has any of its name."""
+        for folder in script.parents:
+            stems = (script.stem.lower(), script.name.lower())
+            if docs := [d for s in stems for d in self._docs.get(("/".join(folder.parts), s), ())]:
+                return docs
+        return []
+
+
+def read_or_empty(read: Callable[[str], File], path: str) -> File:
+    """Read a file to look for paths in it. Reading its bundle reports why that fails."""
+    with suppress(InputError):
+        return read(path)
+    return File(path, b"")
+
+
+def _holds(paths: Collection[str], path: str) -> bool:
+    return path in paths or any(each.startswith(path + "/") for each in paths)
