@@ -19,7 +19,7 @@ Kind = Literal["files", "hosts", "variables", "arguments"]
 
 
 class Widening(NamedTuple):
-    """Something that a step may now do. `subject` is the path, host, variable or entry, or `*`."""
+    """What a step may now do. `subject` is the path, host, variable, entry or step, or `*`."""
 
     kind: Kind
     subject: str
@@ -102,7 +102,8 @@ def _hosts(step: Step) -> Access:
 
 def _variables(step: Step) -> Access:
     optional = (f"{name} (if set)" for name in sorted(set(step.needs.optional_env)))
-    names = ", ".join([*sorted(set(step.needs.env)), *optional]) or "None"
+    inherited = (f"any that {each.name} declares" for each in step.needs.steps.values())
+    names = ", ".join([*sorted(set(step.needs.env)), *optional, *inherited]) or "None"
     return Access("variables", (names,), "Run directly, it has its caller's variables too.")
 
 
@@ -154,6 +155,10 @@ def _wider_hosts(old: Step, new: Step) -> Iterator[tuple[str, str]]:
 def _wider_variables(old: Step, new: Step) -> Iterator[tuple[str, str]]:
     added = {*new.needs.env, *new.needs.optional_env} - {*old.needs.env, *old.needs.optional_env}
     yield from ((name, f"now gets {name}") for name in sorted(added))
+    # MCP passes on a dependency's variables too, and its step.toml is not at hand here.
+    for needed in new.needs.steps.values():
+        if needed not in old.needs.steps.values():
+            yield str(needed), f"now gets any that this version of {needed.name} declares"
 
 
 def _wider_arguments(old: Step, new: Step) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,7 @@ def takes(*arguments, entry="default"):
 ANY = takes().replace("[]", '"any"')
 HOST = '[needs]\nhosts = ["a.example"]\n'
 TEXT, PATH, SWITCH = 'name = "a"', 'name = "a", type = "path"', 'flag = "-n", type = "switch"'
+NEEDED = "a@sha256:" + "0" * 64
 WIDER = [("arguments", "default")]
 
 
@@ -42,6 +43,7 @@ WIDER = [("arguments", "default")]
         (OPEN, HOST + "[sandbox]", []),
         ("[sandbox]\nwrite = ['a']", "[sandbox]\nwrite = ['a/b', 'ab']", [("files", "ab")]),
         ("", "[sandbox]\nwrite = ['a']\nread = ['.env']", [("files", ".env")]),
+        ("", f'needs.steps.a = "{NEEDED}"', [("variables", NEEDED)]),
         ("", takes(TEXT), []),
         (CLOSED, takes(TEXT) + CLOSED, WIDER),
         (takes(), "", [("arguments", "*")]),
