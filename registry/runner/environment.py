@@ -180,11 +180,25 @@ def _missing(program: Program, entries: list[EntryPoint], env: Mapping[str, str]
         missing += [f"{problem} (for the dependency {name})" for problem in found]
         if dependency.step.sandbox and not program.step.sandbox:
             missing.append(f"the dependency {name} requires a sandbox, and this step declares none")
+    missing += _unmet_hosts(program, names)
     for variable, digests in dependency_digests(program).items():
         if len(digests) > 1:
             conflicting = " and ".join(sorted(names[digest] for digest in digests))
             missing.append(f"${variable} cannot name both {conflicting}: one needs another alias")
     return list(dict.fromkeys(missing))
+
+
+def _unmet_hosts(program: Program, names: Mapping[str, str]) -> Iterator[str]:
+    """A step gets no host from a dependency, since its own reviewers were not shown that."""
+    step, members = program.step, program.closure()
+    if step.sandbox and step.sandbox.network:
+        return
+    lacking = [each for each in members if set(each.step.needs.hosts) - set(step.needs.hosts)]
+    if lacking:
+        listed = dict.fromkeys(host for each in members for host in each.step.needs.hosts)
+        line = ", ".join(f'"{str(host).removesuffix(":443")}"' for host in listed)
+        who = " and ".join(names[each.bundle.digest] for each in lacking)
+        yield f"for the dependency {who}, step.toml needs hosts = [{line}] under [needs]"
 
 
 def _missing_for_entry(

@@ -279,7 +279,10 @@ def _family(address: IPv4Address | IPv6Address) -> socket.AddressFamily:
 def _bind(unbound: socket.socket, address: IPv4Address | IPv6Address, port: int) -> None:
     # bubblewrap may not have brought the interface up yet.
     unbound.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
-    unbound.bind((str(address), port))
+    try:
+        unbound.bind((str(address), port))
+    except OSError as error:
+        raise OSError(f"{address}: {error.strerror}") from error
 
 
 def _take_only_refusals(raw: socket.socket) -> None:

@@ -263,6 +263,20 @@ def test_a_sandbox_that_shares_the_network_is_not_started(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_dependencys_hosts_must_be_the_steps_own(tmp_path):
+    library = program_of({"a.sh": "", "step.toml": '[needs]\nhosts = ["b.test:22", "a.test"]'})
+
+    def run_with(toml):
+        return run_step(program_of({"a.sh": "echo ran", "step.toml": toml}, lib=library), tmp_path)
+
+    with pytest.raises(RegistryError) as refusal:
+        run_with('[needs]\nhosts = ["a.test"]')
+    assert refusal.value.code == "needs_missing"
+    assert 'hosts = ["a.test", "b.test:22"]' in refusal.value.message
+    for toml in ('[needs]\nhosts = ["a.test", "b.test:22"]', "[sandbox]\nnetwork = true"):
+        assert run_with(toml).stdout == b"ran\n"
+
+
 CLIENTS = """
 export SSL_CERT_FILE=$PWD/ca GIT_SSL_CAINFO=$PWD/ca NODE_EXTRA_CA_CERTS=$PWD/ca
 curl -sS --cacert ca $1/HEAD

@@ -141,3 +141,9 @@ def test_a_search_finds_what_reading_every_receipt_would(registry, http, monkeyp
     assert http.get("/v1/receipts/search").json()["more_machines"]
     for bad in ({"digest": "x"}, {"caller": "\0"}, {"since": "soon"}, {"name": "?"}):
         assert http.get("/v1/receipts/search", params=bad).status_code in (400, 422)
+
+
+def test_the_runs_page_shows_the_hosts_that_were_reached(registry, pages):
+    with http_client(registry) as http:
+        http.post("/v1/receipts", json=receipt(1, hosts=["a.test:443", "<b>:1"]))
+    assert "reached a.test:443, &lt;b&gt;:1" in pages.get("/runs").text
