@@ -2,10 +2,14 @@
 
 import json
 import os
+import select
+import signal
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
+
+_END_MILLISECONDS = 5000
 
 
 class Held(NamedTuple):
@@ -25,6 +29,27 @@ class Hold(NamedTuple):
     argv: Sequence[str]
     descriptors: tuple[int, ...] = ()
     release: Callable[[subprocess.Popen[bytes]], None] = lambda _: None
+
+
+class FirstProcess(ExitStack):
+    """Process 1 of a sandbox's own PID namespace. The kernel lets it end only after all others."""
+
+    _descriptor: int | None = None
+
+    def find(self, sandbox: Held) -> None:
+        with suppress(OSError):
+            self._descriptor = os.pidfd_open(sandbox.pid)
+            self.callback(os.close, self._descriptor)
+
+    def end(self) -> bool:
+        """Kill it, and return whether every process in the sandbox is known to be gone."""
+        if self._descriptor is None:
+            return False
+        with suppress(OSError):
+            signal.pidfd_send_signal(self._descriptor, signal.SIGKILL)
+        ended = select.poll()
+        ended.register(self._descriptor, select.POLLIN)
+        return bool(ended.poll(_END_MILLISECONDS))
 
 
 def with_options(argv: Sequence[str], options: Sequence[str]) -> list[str]:

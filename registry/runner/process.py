@@ -17,7 +17,7 @@ from typing import IO, Literal, NamedTuple, Protocol
 
 from registry.errors import InputError, RegistryError, Terminated, TimedOutError
 from registry.runner import cleanup
-from registry.runner.holding import Held, Hold, held
+from registry.runner.holding import FirstProcess, Held, Hold, held
 
 _CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
@@ -117,7 +117,7 @@ class Command(NamedTuple):
     """A command line. A `wrapped` command starts under a parent that does not forward signals.
 
     A bubblewrap command waits for `while_held`, and is killed if one of them raises. `finish` adds
-    to the outcome.
+    to the outcome. With `own_pids`, it runs in a PID namespace of its own.
     """
 
     argv: Sequence[str]
@@ -125,6 +125,7 @@ class Command(NamedTuple):
     descriptors: tuple[int, ...] = ()
     while_held: tuple[Callable[[Held], None], ...] = ()
     finish: Callable[[Outcome], Outcome] = lambda outcome: outcome
+    own_pids: bool = False
 
 
 class Cancelled(BaseException):
@@ -149,8 +150,12 @@ def launch(
     child = _Child(command, shares_terminal=isinstance(streams, PassThrough) and _has_terminal())
     output = _Output(streams) if isinstance(streams, Captured) else None
     gets_signals = isinstance(streams, PassThrough) or streams.stdin is None
+    # Ending a whole namespace spares a search through every process of the machine.
+    first = FirstProcess()
+    actions = (*([first.find] if command.own_pids and output else []), *command.while_held)
     with (
-        held(command.argv, command.while_held) as hold,
+        first,
+        held(command.argv, actions) as hold,
         _watchdog(child.mark, folder) as watchdog,
         _forward_signals(child, gets_signals),
     ):
@@ -174,7 +179,8 @@ def launch(
             finally:
                 ended = time.monotonic()
                 if output is not None or not in_time:
-                    cleanup.end_tree(process.pid, child.mark)
+                    if not first.end():
+                        cleanup.end_tree(process.pid, child.mark)
                     process.kill()
         code = process.returncode if process.returncode >= 0 else 128 - process.returncode
     outcome = Outcome(
