@@ -35,6 +35,8 @@ def exit_code_of(answer: dict[str, Any], stdout: bytes = b"", stderr: bytes = b"
         what = _LIMITS.get(limit, limit)
         lines.append(f"error (over_limit): {name} passed the service's limit on {what}.")
     lines += dict.fromkeys(f"error ({e['code']}): {e['detail']}" for e in answer["uncollected"])
+    if lacked := answer.get("lacked"):
+        lines += f"note: {lacked}".splitlines()
     output.print_err(*lines)
     is_incomplete = limit or is_lost or answer["uncollected"]
     return int(answer["exit_code"] or (RegistryError.exit_code if is_incomplete else 0))

@@ -191,7 +191,7 @@ def read_hosts(table: Table, key: str = "hosts") -> tuple[Host, ...]:
         raise table.error(key, f"has more than {MAX_HOSTS} items")
     hosts = []
     for text in table.texts(key):
-        if (host := _host(text)) is None:
+        if (host := parse_host(text)) is None:
             hint = (
                 'Write "api.example.com" or "db.internal:5432", in ASCII, with no scheme or path.'
             )
@@ -201,7 +201,8 @@ def read_hosts(table: Table, key: str = "hosts") -> tuple[Host, ...]:
     return tuple(dict.fromkeys(hosts))
 
 
-def _host(text: str) -> Host | None:
+def parse_host(text: str) -> Host | None:
+    """Read `NAME` or `NAME:PORT`, or return None if it is neither."""
     found = text.isascii() and len(text) < 260 and re.fullmatch(_HOST, text.lower())
     if not found or (port := int(found[3] or 443)) > 65535:
         return None

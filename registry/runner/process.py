@@ -111,6 +111,8 @@ class Outcome(NamedTuple):
     folder: LeftFiles | None = None
     hosts: tuple[str, ...] = ()
     refused: tuple[RefusedConnection, ...] = ()
+    #: What a sandbox is known to have kept from a step that failed.
+    lacked: str | None = None
 
 
 class Command(NamedTuple):

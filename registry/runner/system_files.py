@@ -7,7 +7,10 @@ from pathlib import Path
 
 from registry.runner.variables import find_program, step_environment
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"),
+    "/sys/devices/system/cpu",
+)
 # These are listed one by one, since root could read every secret in a mounted /etc.
 _ETC_FILES = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group"),
@@ -15,7 +18,8 @@ _ETC_FILES = (
     *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "perl"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
-    *("debian_version", "magic", "papersize", "maven/m2.conf", "chromium.d", "xml", "texmf"),
+    *("debian_version", "magic", "papersize", "chromium.d", "xml", "texmf"),
+    *("maven/m2.conf", "maven/logging"),
 )
 _ETC_PATTERNS = ("java-*/security", "java-*/jvm*.cfg", "java-*/logging.properties")
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")

@@ -38,6 +38,12 @@ def step_environment(env: Mapping[str, str]) -> dict[str, str]:
     return inherited | _FIXED | {"PATH": search_path(env)}
 
 
+def proxy_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that lead clients through a company's proxy."""
+    names = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    return {name: value for name, value in env.items() if name.lower() in names}
+
+
 def find_program(name: str, env: Mapping[str, str]) -> str | None:
     """Find a program as a step would: by absolute path or on PATH, never by the caller's folder."""
     if "/" in name and not name.startswith("/"):

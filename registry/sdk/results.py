@@ -115,6 +115,8 @@ class RunResult:
     #: Through a runner service: the limit that ended the step, and why any path was not collected.
     limit: str | None = None
     uncollected: Mapping[str, str] = field(default_factory=dict, hash=False)
+    #: If it failed in a sandbox: what that kept from it, and the lines of step.toml that grant it.
+    lacked: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -158,6 +160,7 @@ def result_of(answer: dict[str, Any], stdout: bytes, stderr: bytes) -> RunResult
         seconds=answer["receipt"]["seconds"]["execution"],
         limit=answer["limit"],
         uncollected={each["path"]: each["detail"] for each in answer["uncollected"]},
+        lacked=answer.get("lacked"),
     )
 
 
