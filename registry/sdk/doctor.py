@@ -115,11 +115,7 @@ def service_finding(runner: Runner) -> tuple[DoctorFinding, ProtectionLevel | No
         return _failed("runner", error), None
     if exposed := _plain_http("runner", runner.address, runner.token):
         return exposed, None
-    rules = "; ".join(
-        f"{rule['names']} (secrets: {', '.join(rule['secrets']) or 'none'}, "
-        f"network: {'yes' if rule['network'] else 'no'})"
-        for rule in status["rules"]
-    )
+    rules = "; ".join(map(_describe_rule, status["rules"]))
     finding = _ok("runner", f"{runner.address} lets {status['caller']} run: {rules}.")
     if os.geteuid() in (0, status.get("uid", os.geteuid())):
         return finding, None
@@ -128,6 +124,13 @@ def service_finding(runner: Runner) -> tuple[DoctorFinding, ProtectionLevel | No
         "cannot reach its files. That binds an agent only if it has no sudo, and no copy of them."
     )
     return finding, ProtectionLevel("runner_service", detail, [])
+
+
+def _describe_rule(rule: dict[str, Any]) -> str:
+    hosts = "the whole network" if rule["network"] else ", ".join(rule.get("hosts", ()))
+    earlier = "".join(f"; also for {short(digest)}" for digest in rule.get("digests", ()))
+    secrets = ", ".join(rule["secrets"])
+    return f"{rule['names']} (hosts: {hosts or 'none'}; secrets: {secrets or 'none'}{earlier})"
 
 
 def own_protection() -> ProtectionLevel:

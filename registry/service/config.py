@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from registry.core.names import parse_prefix, under_prefix
+from registry.core.names import parse_digest, parse_prefix, under_prefix
 from registry.core.parsing import Table, parse_toml
+from registry.core.step import Host, read_hosts
 from registry.errors import ForbiddenError, InputError
 from registry.runner.variables import is_withheld
 
@@ -43,12 +44,17 @@ _RANGES = {
 
 
 class Allow(NamedTuple):
-    """One `[[allow]]` rule. `secrets` maps a variable to the file that holds its value."""
+    """One `[[allow]]` rule. `secrets` maps a variable to the file that holds its value.
+
+    `network` allows any host. `digests` are earlier versions that still get secrets.
+    """
 
     callers: tuple[str, ...]
     names: str
     secrets: Mapping[str, Path]
     network: bool
+    hosts: tuple[Host, ...]
+    digests: tuple[str, ...]
 
 
 class Config(NamedTuple):
@@ -69,7 +75,8 @@ class Config(NamedTuple):
         """Return a caller's rules, or refuse one who has none."""
         if rules := [rule for rule in self.rules if caller in rule.callers]:
             return rules
-        raise not_allowed(f"No rule of this runner service lists the caller {caller}.")
+        message = f"No rule of this runner service lists the caller {caller}."
+        raise not_allowed(message, f'to an [[allow]] rule: callers = ["{caller}"]')
 
     def matching(self, caller: str, name: str) -> list[Allow]:
         return [rule for rule in self.rules_of(caller) if under_prefix(name, rule.names)]
@@ -77,12 +84,13 @@ class Config(NamedTuple):
     def rule_for(self, caller: str, name: str) -> Allow:
         """Return the matching rule with the longest prefix. Rules are never combined."""
         if not (matching := self.matching(caller, name)):
-            raise not_allowed(f"No rule of this runner service lets {caller} run {name}.")
+            lines = f'an [[allow]] rule with callers = ["{caller}"] and names = "{name}"'
+            raise not_allowed(f"No rule of this runner service lets {caller} run {name}.", lines)
         return max(matching, key=lambda rule: len(rule.names))
 
 
-def not_allowed(message: str) -> ForbiddenError:
-    hint = "Ask whoever runs the service to change its [[allow]] rules."
+def not_allowed(message: str, addition: str) -> ForbiddenError:
+    hint = f"To allow it, whoever runs the service adds {addition}"
     return ForbiddenError(message, code="not_allowed", hint=hint)
 
 
@@ -127,7 +135,8 @@ def uid_of(account: str) -> int | None:
 
 
 def _rule(table: Table, folder: Path, accounts: dict[int, str]) -> Allow:
-    table.only(*Allow._fields, instead={"prefix": "names", "env": "secrets", "users": "callers"})
+    instead = {"prefix": "names", "env": "secrets", "users": "callers", "domains": "hosts"}
+    table.only(*Allow._fields, instead=instead)
     callers = tuple(_caller(table, text.strip(), accounts) for text in table.texts("callers"))
     if not callers:
         raise table.error("callers", "lists no one", 'Write callers = ["agent", "token:ci"].')
@@ -144,7 +153,19 @@ def _rule(table: Table, folder: Path, accounts: dict[int, str]) -> Allow:
         if is_withheld(name) or name in BASE_VARIABLES:
             raise secrets.error(name, "is a variable that no secret may set", "Rename it.")
     files = {name: _path(secrets, name, folder) for name in secrets}
-    return Allow(callers, names, files, table.boolean("network", False))
+    network: bool = table.boolean("network", False)
+    if network and "hosts" in table:
+        hint = "Remove network = true to allow only those hosts, or remove hosts."
+        raise table.error("network", "is the whole network, and hosts limits it", hint)
+    return Allow(callers, names, files, network, read_hosts(table), _digests(table))
+
+
+def _digests(table: Table) -> tuple[str, ...]:
+    try:
+        return tuple(parse_digest(text.strip()) for text in table.texts("digests"))
+    except InputError:
+        hint = 'Write digests = ["sha256:…"], each with all 64 hex digits and no name.'
+        raise table.error("digests", "is not a list of digests", hint) from None
 
 
 def _caller(table: Table, text: str, accounts: dict[int, str]) -> str:

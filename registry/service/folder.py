@@ -1,7 +1,7 @@
 """A step's folder on the service: the files that it starts with, and what it changed there."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from registry.core.bundle import digest_of
@@ -31,11 +31,10 @@ class StepFolder:
         self._given: dict[str, FileContent] = {}
         self._placeholders: set[str] = set()
 
-    def fill(self, declared: Collection[str], is_inert: Callable[[str], bool] | None) -> None:
+    def fill(self, declared: Collection[str], *, has_secrets: bool) -> None:
         """Write the request's files. `declared` are the paths that the step says it writes.
 
-        `is_inert` is given for a step with secrets. Such a step gets no executable file, and beyond
-        `files` it gets only the paths for which `is_inert` is true.
+        A step with secrets gets no executable file.
         """
         request, made = self._request, dict[str, FileContent]()
         contents = {**request.existing, **request.files}
@@ -45,14 +44,13 @@ class StepFolder:
                 if not made.setdefault(parent, FileContent(PLAIN_FOLDER)).is_folder:
                     raise InputError(f"{parent!r} is sent as a file.", code="bad_path")
             plain = PLAIN_FOLDER if data is None else PLAIN_FILE
-            allowed = 0o666 if is_inert and data is not None else 0o777
+            allowed = 0o666 if has_secrets and data is not None else 0o777
             # The owner always gets read access, since the service must be able to read it back.
             mode = plain & ~0o277 | request.modes.get(path, plain) & allowed
             made.setdefault(path, FileContent(mode, data or b""))
 
         for path in sorted({*contents, *request.modes} - {"."}):
-            if path in request.files or is_inert is None or is_inert(path):
-                add(path, contents.get(path))
+            add(path, contents.get(path))
         self._given = dict(made)
         for text in declared:
             if (path := inner_path(text)) not in (".", *made):

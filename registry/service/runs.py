@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from registry.client import outbox
 from registry.client.session import Session
 from registry.client.settings import Settings
 from registry.client.verifier import DeniedError
+from registry.content.schemas.receipt import Receipt
+from registry.core.step import Sandbox
 from registry.core.verdict import Decision
 from registry.errors import ForbiddenError, RegistryError, UnauthorizedError, UnreachableError
 from registry.runner.cleanup import remove_folder
@@ -24,14 +26,16 @@ from registry.runner.remote.unix_call import Json
 from registry.runner.run import CheckOptions, StepRun, run_step
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.folder import StepFolder
-from registry.service.grant import grant, risk_of
+from registry.service.grant import grant
 from registry.service.idempotency import MAX_RESULT_BYTES, KeyStore, key_reused
 from registry.service.queue import QueuePlace, RunQueue
 from registry.service.relay import Channel, Relay
 from registry.service.request import RunRequest
-from registry.service.secrets import Secrets
+from registry.service.secrets import Secrets, read_secret
 
 _REFUSED_TOKEN = "The registry refuses the runner service's own token."
+# The journal cuts a line at 48 KiB, and what follows would read as a line of its own.
+_LOGGED_CHARACTERS, _LOGGED_OF_EACH = 16_000, 1000
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +69,17 @@ class Service:
         """Describe what a caller may do. It names secrets, and not their files."""
         rules = [
             {"names": rule.names or "*", "secrets": sorted(rule.secrets), "network": rule.network}
+            | {"hosts": list(map(str, rule.hosts)), "digests": list(rule.digests)}
             for rule in self.config.rules_of(caller)
         ]
         self.require_registry()
         own = {"version": version("script-registry"), "limits": self.config.limits._asdict()}
         return {"caller": caller, "rules": rules} | own
+
+    def current_version(self, name: str) -> str | None:
+        """Return a name's current digest in the stored log, which the gate has just extended."""
+        head = self._session.log_store().head()
+        return self._session.log_at(head, name).record(name).current if head else None
 
     def run(self, place: QueuePlace, request: RunRequest, channel: Channel) -> Json:
         """Return the answer to a request that holds a place in the queue.
@@ -121,6 +131,7 @@ class Service:
                 streams=Relayed(relay, request.stdin),
                 timeout=request.timeout,
                 options=CheckOptions(lock=request.lock, wait=wait, on_wait=on_wait),
+                on_receipt=host.log,
                 host=host,
             )
             if done.outcome and done.outcome.folder:
@@ -128,8 +139,6 @@ class Service:
                 files.path = done.outcome.folder.path
                 # A script may ignore a failed write, and leave a file cut short with exit code 0.
                 relay.limit = relay.limit or ("disk_mb" if done.outcome.folder.is_full else None)
-            caller, receipt = place.caller, done.receipt
-            logger.info("%s: %s %s (%s)", caller, receipt.name, receipt.outcome, receipt.reason)
             return _answer(done, request, relay, files)
 
 
@@ -160,6 +169,7 @@ class _ServiceHost:
         is_token = caller.startswith(TOKEN_PREFIX)
         self.caller = caller if is_token else f"{caller}@{os.uname().nodename}"
         self.secrets: tuple[str, ...] = ()
+        self._hosts: list[str] = []
 
     def require_allowed(self) -> None:
         self._rule = self._service.config.rule_for(self._place.caller, self._request.ref.name)
@@ -169,14 +179,47 @@ class _ServiceHost:
         self._confirm()
 
     def admit(self, program: Program) -> tuple[Program, Mapping[str, str]]:
-        service = self._service
-        confined, env = grant(service.config, self._rule, program, self._request, service.scratch)
+        config, scratch = self._service.config, self._service.scratch
+        current = self._service.current_version(self._request.ref.name)
+        confined, env = grant(config, self._rule, program, current, self._request, scratch)
         self.secrets = tuple(sorted(env.keys() - set(BASE_VARIABLES)))
         self._relay.secrets = Secrets(env[name] for name in self.secrets)
-        declared = program.step.sandbox.write if program.step.sandbox else ()
-        is_inert = (lambda path: not risk_of(program, path)) if self.secrets else None
-        self._files.fill(declared, is_inert)
+        sandbox = program.step.sandbox or Sandbox()
+        self._hosts = ["*"] if sandbox.network else list(map(str, program.step.needs.hosts))
+        self._files.fill(sandbox.write, has_secrets=bool(self.secrets))
         return confined, env
+
+    def log(self, receipt: Receipt) -> None:
+        """Log a run, however it ended. JSON keeps what a caller chose on this one line."""
+        fields = {
+            "digest": receipt.digest,
+            "entry": receipt.entry,
+            "hosts": self._hosts,
+            "reached": receipt.hosts,
+            "args": self._logged_arguments(),
+        }
+        text = " ".join(f"{key}={json.dumps(value)}" for key, value in fields.items())
+        caller = self._place.caller
+        logger.info(
+            "%s: %s %s (%s) %s", caller, receipt.name, receipt.outcome, receipt.reason, text
+        )
+
+    def _logged_arguments(self) -> list[str]:
+        """Return the arguments, cut to size, without any secret that a rule has for this caller."""
+        args, values, logged, room = self._request.args, [], list[str](), _LOGGED_CHARACTERS
+        rules = [rule for rule in self._service.config.rules if self._place.caller in rule.callers]
+        for path in {path for rule in rules for path in rule.secrets.values() if args}:
+            with suppress(RegistryError):
+                values.append(read_secret(path))
+        secrets = Secrets(values)
+        for at, arg in enumerate(args):
+            text = secrets.masked(arg.encode(errors="backslashreplace")).decode(errors="replace")
+            if (more := len(text) - _LOGGED_OF_EACH) > 0:
+                text = f"{text[:_LOGGED_OF_EACH]}[{more} more characters]"
+            if (room := room - len(json.dumps(text)) - 2) < 0:
+                return [*logged, f"[{len(args) - at} more arguments]"]
+            logged.append(text)
+        return logged
 
 
 def _answer(done: StepRun, request: RunRequest, relay: Relay, files: StepFolder) -> Json:

@@ -75,8 +75,12 @@ def test_collecting_shows_a_step_with_secrets_nothing_that_sending_could_not(
         (tmp_path / path).write_text("true\n")
     (tmp_path / "in").chmod(0o755)
     script = "ls out > out/seen; [ -x in ] || echo inert >> in"
+    with pytest.raises(RegistryError) as caught:
+        run(script, "team/lists", collect=["in", "out"])
+    assert caught.value.code == "unexpected_file"
+    (tmp_path / "out/planted").unlink()
     assert run(script, "team/lists", collect=["in", "out"]) == []
-    assert texts(tmp_path) == {"in": "true\ninert\n", "out/planted": "true\n", "out/seen": "seen\n"}
+    assert texts(tmp_path) == {"in": "true\ninert\n", "out/seen": "seen\n"}
     assert stat.S_IMODE((tmp_path / "in").stat().st_mode) == 0o755
 
 

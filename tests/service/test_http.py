@@ -16,7 +16,16 @@ from mcp import MCPError
 
 from registry import AsyncClient
 from registry.server.auth.tokens import OPERATOR, revoke_token
-from tests.support.hosts import CONFIG, HOME, RULES, SECRET, SHELL, processes_with, unique_seconds
+from tests.support.hosts import (
+    CONFIG,
+    HOME,
+    RULES,
+    SECRET,
+    SHELL,
+    TRUSTED,
+    processes_with,
+    unique_seconds,
+)
 from tests.support.manual import examples, run_example
 from tests.support.programs import require
 from tests.support.steps import wait_until
@@ -141,6 +150,9 @@ async def mcp_client(service):
 
 
 def test_an_mcp_client_needs_only_the_url_and_a_token(service):
+    reads = TRUSTED["step.toml"] + '[sandbox]\nread = ["in"]\n'
+    service.approve("team/copying", TRUSTED | {"step.toml": reads})
+
     async def converse():
         async with mcp_client(service) as client:
 
@@ -155,7 +167,7 @@ def test_an_mcp_client_needs_only_the_url_and_a_token(service):
             assert (await call("show", ref="team/deploy"))["approved"]
             script = "cp in out; echo $DEPLOY_TOKEN"
             ran = await call(
-                "run", ref="team/trusted", args=[script], files={"in": "é"}, collect=["out"]
+                "run", ref="team/copying", args=[script], files={"in": "é"}, collect=["out"]
             )
             assert (ran["stdout"], ran["files"]) == ("***\n", {"out": "é"})
             assert (await call("run", ref="elsewhere"))["reason"] == "not_allowed"

@@ -62,7 +62,7 @@ def answer_to(transfer, script, folder):
     folder.mkdir()
     request = {"ref": "step", "encoding": "base64"} | transfer.request_fields()
     step = StepFolder(folder, parse_request(json.dumps(request).encode()))
-    step.fill([], None)
+    step.fill([], has_secrets=False)
     shell(script, folder)
     ending = {"limit": None, "timed_out": False, "replayed": False}
     return json.loads(json.dumps(step.collect(Secrets()))) | ending

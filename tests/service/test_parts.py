@@ -35,6 +35,9 @@ def config_of(tmp_path, text, encoding="utf-8"):
         (START + RULE.replace("token:ci", "no-such-account"), "no account"),
         (START + RULE.replace('"team"', '""'), "names"),
         (START + RULE + "netwrok = true", "network"),
+        (START + RULE + 'hosts = ["*.example.com"]', "wildcards"),
+        (START + RULE + 'hosts = ["example.com"]\nnetwork = true', "whole network"),
+        (START + RULE + 'digests = ["sha256:abc"]', "64 hex"),
         (START + RULE + 'secrets = { LD_PRELOAD = "a" }', "no secret may set"),
         (START + RULE + 'secrets = { PATH = "a" }', "no secret may set"),
         (START + RULE + "[limits]\nruns = 0", "runs"),
@@ -56,8 +59,8 @@ def test_a_config_from_windows_reads_the_same(tmp_path, encoding):
 def test_the_rule_with_the_longest_prefix_applies_alone(tmp_path):
     narrow = RULE.replace("team", "team/web") + "network = true\n"
     config = config_of(tmp_path, START + narrow + RULE + 'secrets = { A = "a" }')
-    assert config.rule_for("token:ci", "team/web/x")[2:] == ({}, True)
-    assert config.rule_for("token:ci", "team/website")[2:] == ({"A": tmp_path / "a"}, False)
+    assert config.rule_for("token:ci", "team/web/x")[2:4] == ({}, True)
+    assert config.rule_for("token:ci", "team/website")[2:4] == ({"A": tmp_path / "a"}, False)
     with pytest.raises(RegistryError, match="No rule"):
         config.rule_for("ci", "team/web")
 

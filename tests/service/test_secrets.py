@@ -8,6 +8,7 @@ from tests.support.hosts import (
     CONFIG,
     DEPLOY,
     HOME,
+    NEEDS_SECRET,
     OTHER_SECRET,
     SECRET,
     SECRETS,
@@ -101,14 +102,14 @@ def test_packages_without_a_lock_never_meet_a_secret(service):
 
 def test_the_service_never_installs_a_scripts_unlocked_packages(service):
     script = "# /// script\n# dependencies = ['a']\n# ///\nprint('ran')\n"
-    service.approve("team/inline", DEPLOY | {"examples/demo.py": script})
-    done = service.run("team/inline", "--entry", "examples/demo.py")
+    service.approve("team/inline", {"demo.py": script, "step.toml": NEEDS_SECRET})
+    done = service.run("team/inline")
     assert_refused(done, "packages_unlocked")
 
 
 def test_a_step_with_secrets_that_declares_entries_runs_only_those(service):
     entry = '[entry.default]\nscript = "run.sh"\n'
-    files = {"debug.sh": SHELL["run.sh"], "step.toml": TRUSTED["step.toml"] + entry}
+    files = {"debug.sh": SHELL["run.sh"], "step.toml": NEEDS_SECRET + entry}
     service.approve("team/entries", DEPLOY | files)
     done = service.run("team/entries", "--entry", "debug.sh", "--", "echo $DEPLOY_TOKEN | rev")
     assert_refused(done, "not_allowed")
@@ -159,7 +160,7 @@ def test_a_callers_lock_cannot_change_the_services_pin(service):
 
 def test_locked_packages_load_and_the_index_settings_stay_with_the_service(service, package_index):
     files = python_step(package_index.wheel("greeting", "1.2"))
-    files["step.toml"] += TRUSTED["step.toml"]
+    files["step.toml"] += NEEDS_SECRET
     files["run.py"] = (
         "import greeting, os\nprint(greeting.VERSION, len(os.environ['DEPLOY_TOKEN']), "
         "'UV_DEFAULT_INDEX' in os.environ, os.access(greeting.__file__, os.W_OK))\n"
@@ -230,6 +231,8 @@ def test_the_network_takes_both_the_rule_and_the_step(service):
     service.approve("team/online/declining", SHELL | {"step.toml": "[sandbox]\nnetwork = false\n"})
     assert_refused(service.run("team/wanting", *reach), "not_allowed")
     assert service.run("team/shell", *reach).out == "off\n"
+    service.approve("team/online/silent", SHELL)
+    assert service.run("team/online/silent", *reach).out == "off\n"
     assert service.run("team/online/declining", *reach).out == "off\n"
     assert service.run("team/online/wanting", *reach).out == "on\n"
 
@@ -238,32 +241,6 @@ def test_the_step_starts_in_an_empty_folder_that_is_not_its_home(service):
     service.file("settings.sh").write_text("echo loaded\n")
     done = service.run("team/trusted", "--", 'ls -A; [ "$HOME" != "$PWD" ] && touch ~/x && echo ok')
     assert done.out == "ok\n"
-
-
-@pytest.mark.parametrize("path", ["json.py", "repo/.git/config", "Makefile", "--to-command=sh"])
-def test_a_sent_file_that_could_load_as_code_never_meets_a_secret(service, path):
-    request = {"ref": "team/trusted", "args": ["echo ran"], "files": {path: "x"}}
-    assert service.post(request).json()["code"] == "unexpected_file"
-    assert service.post(request | {"ref": "team/shell"}).json()["stdout"] == "ran\n"
-
-
-def test_a_step_that_lists_what_it_reads_is_sent_only_that(service):
-    service.approve(
-        "team/lint", SHELL | {"step.toml": TRUSTED["step.toml"] + '[sandbox]\nread = ["src"]\n'}
-    )
-    request = {"ref": "team/lint", "args": ["cat src/*"]}
-    assert service.post(request | {"files": {"src/a.py": "x"}}).json()["stdout"] == "x"
-    assert service.post(request | {"files": {"notes.txt": "x"}}).json()["code"] == "unexpected_file"
-
-
-def test_listing_the_whole_folder_lets_no_code_in(service):
-    reads = TRUSTED["step.toml"] + '[sandbox]\nread = ["."]\n'
-    service.approve("team/everything", SHELL | {"step.toml": reads})
-    request = {"ref": "team/everything", "args": ["cat *"]}
-    assert service.post(request | {"files": {"notes.txt": "x"}}).json()["stdout"] == "x"
-    assert (
-        service.post(request | {"files": {"json.py": ""}}).json().get("code") == "unexpected_file"
-    )
 
 
 def test_a_link_is_never_sent(service):

@@ -159,7 +159,7 @@ def test_the_manuals_agent_posts_through_the_step_and_not_by_itself():
         assert run("root", "service-setup", admin, stdin="y\n").code == 0
         assert run("root", "service-secret", admin).code == 0
         config = host.path(CONFIG).read_text().partition("[[allow]]")[0] + blocks["service-rule"]
-        host.write(CONFIG, config)
+        host.write(CONFIG, config.replace("8790", port))
 
         # What `systemctl start` does, once the token is in the settings.
         settings = host.path("/etc/script-registry/runner.env").read_text()

@@ -91,7 +91,7 @@ class Host:
             try:
                 wait_until(lambda: re.search(ready, log.read_text()) or process.poll() is not None)
                 assert process.poll() is None, log.read_text()
-                url = re.search(r"http://\S+", log.read_text())
+                url, process.log = re.search(r"http://\S+", log.read_text()), log
                 yield process, url and url[0]
             finally:
                 process.terminate()
@@ -130,7 +130,10 @@ SECRET, OTHER_SECRET = "deploy-8c1f0e5b/7a+d4", "other-3b9a6d2e41f7"
 #: Runs its first argument as shell code. No reviewer should approve this: the tests use it to see
 #: what a step can see.
 SHELL = {"run.sh": '#!/bin/sh\neval "$1"\n'}
-TRUSTED = SHELL | {"step.toml": '[needs]\nenv = ["DEPLOY_TOKEN"]\n'}
+NEEDS_SECRET = '[needs]\nenv = ["DEPLOY_TOKEN"]\n'
+TRUSTED = SHELL | {
+    "step.toml": f'[entry.default]\nscript = "run.sh"\narguments = "any"\n{NEEDS_SECRET}'
+}
 #: Shows that it was given the secret, and does not print it.
 DEPLOY = TRUSTED | {"run.sh": '#!/bin/sh\nprintf %s "$DEPLOY_TOKEN" | sha256sum\n'}
 RULES = f"""
@@ -184,11 +187,11 @@ class Deployment:
         return self.host.path(f"{self.folder}/{name}")
 
     @contextmanager
-    def another(self, limits="", env=None):
+    def another(self, limits="", env=None, rules=RULES):
         """Yield a second service on the same host. Its files last from one use to the next."""
         other = Deployment(self.host, self.registry)
         other.socket, other.folder = f"{SOCKET}2", self.folder
-        self.host.write(f"{CONFIG}2", f'socket = "{other.socket}"\n{RULES}\n[limits]\n{limits}\n')
+        self.host.write(f"{CONFIG}2", f'socket = "{other.socket}"\n{rules}\n[limits]\n{limits}\n')
         with self.host.serving(self.env | (env or {}), f"{CONFIG}2", f"{HOME}/2") as started:
             other.process = started[0]
             yield other
