@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from registry.client.verifier import DeniedError
 from registry.core.scripts import EntryPoint
 from registry.errors import InputError, RegistryError
 from registry.runner.environment import (
@@ -20,6 +21,15 @@ from registry.runner.shims import with_shims
 
 if TYPE_CHECKING:
     from registry.runner.sized_folder import SizedFolder
+
+_PROTECTED = (
+    "\nprotected_path: While the step ran, paths changed that can run code outside its sandbox: "
+    "{changes}. No line of step.toml allows that. Tell your user, who can rename them back.\n"
+)
+_READ_ONLY = (
+    b"\nprotected_path: The whole project is read-only, since code runs from its top folder. Ask "
+    b"your user to take it off PATH and PYTHONPATH, and not to start MCP with `python -m`.\n"
+)
 
 
 def execute(
@@ -102,12 +112,21 @@ def execute_copy(
         permissions = for_step(
             copy, cwd, variables, installed, network=network, callers_data=callers_data
         )
-        with _in_sandbox([*argv, *args], permissions, cwd, variables) as (command, folder):
+        with (
+            _putting_back(permissions) as changes,
+            _in_sandbox([*argv, *args], permissions, cwd, variables) as (command, folder),
+        ):
             prepared = time.monotonic()
             left = None if timeout is None else timeout - (prepared - started)
             outcome = launch(
                 command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
             )
+    if changes:
+        note = _PROTECTED.format(changes="; ".join(changes)).encode(errors="replace")
+        code = outcome.exit_code or DeniedError.exit_code
+        outcome = outcome._replace(exit_code=code, stderr=outcome.stderr + note)
+    elif outcome.exit_code and permissions and permissions.project in permissions.protected:
+        outcome = outcome._replace(stderr=outcome.stderr + _READ_ONLY)
     startup = prepared - began + outcome.startup_seconds
     return outcome._replace(startup_seconds=startup, folder=folder)
 
@@ -148,6 +167,19 @@ def _in_sandbox(
             folder = SizedFolder(cwd)
             command = stack.enter_context(folder.handed_over(command))
         yield command, folder
+
+
+@contextmanager
+def _putting_back(permissions: Permissions | None) -> Iterator[list[str]]:
+    """Yield a list that gets the changes to protected paths, however the step ends."""
+    changes: list[str] = []
+    try:
+        yield changes
+    finally:
+        if permissions and permissions.survey:
+            from registry.runner.protected import put_back
+
+            changes += put_back(permissions.survey)
 
 
 def _allows_network(confine: str | None) -> bool:

@@ -35,17 +35,29 @@ def mount_options(permissions: Permissions, cwd: Path) -> list[str]:
     """Return the options that show a sandbox these files and no others."""
     if permissions.machine == "write":
         return ["--dev-bind", "/", "/"]
-    changeable = _binds("--bind", permissions.write) + _binds("--ro-bind", permissions.protected)
+    project = permissions.project
+    changeable = _binds("--bind", permissions.write, project)
+    changeable += _binds("--ro-bind", permissions.protected, project)
     if permissions.machine == "read":
         devices = _binds("--dev-bind", [Path("/dev"), Path("/proc")])
         return _arguments([*_binds("--ro-bind", [Path("/")]), *devices, *changeable], ())
     limits = permissions.limits
     period = int(time.monotonic() // _REUSE_SECONDS)
-    machine = (_machine if limits else _machine.__wrapped__)(permissions.programs, period)
-    mounts = [*machine.mounts, *_binds("--ro-bind", permissions.read)]
+    machine = (_machine if limits or project else _machine.__wrapped__)(
+        permissions.programs, project, period
+    )
+    mounts = [*machine.mounts, *_binds("--ro-bind", permissions.read, project)]
     # A read-only mount must not cover part of a writable path.
     inside = tuple(f"{path.resolve()}/".replace("//", "/") for path in permissions.write)
-    mounts = [m for m in mounts if m.option != "--ro-bind" or not f"{m.target}/".startswith(inside)]
+    covered = tuple(f"{path}/" for path in permissions.hidden)
+    mounts = [
+        mount
+        for mount in mounts
+        if mount.option != "--ro-bind"
+        or not f"{mount.target}/".startswith(inside)
+        or f"{mount.target}".startswith(covered)
+    ]
+    folders = [path for path in permissions.hidden if path.is_dir()]
     mounts += changeable
     if private := permissions.private:
         mounts += [_Mount("--ro-bind", private, private), _Mount("--tmpfs", private / "tmp")]
@@ -53,11 +65,14 @@ def mount_options(permissions: Permissions, cwd: Path) -> list[str]:
         substitute = private / "popen_forkserver.py"
         substitute.write_text(_SPAWN_INSTEAD)
         mounts += [_Mount("--ro-bind", module, substitute) for module in machine.forkservers]
+        if files := [path for path in permissions.hidden if path not in folders]:
+            (private / "empty").touch()
+            mounts += [_Mount("--ro-bind", path, private / "empty") for path in files]
     if limits is None:
-        return _arguments(mounts, permissions.hidden)
+        return [*_pins(permissions), *_arguments(mounts, folders)]
     mounts.append(_Mount("--tmpfs", cwd))
     _require_unseen(mounts, limits.unseen)
-    return [*_arguments(mounts, permissions.hidden, limits.file_bytes), "--remount-ro", "/dev"]
+    return [*_arguments(mounts, folders, limits.file_bytes), "--remount-ro", "/dev"]
 
 
 def require_outside_system(unseen: Iterable[Path]) -> None:
@@ -65,11 +80,29 @@ def require_outside_system(unseen: Iterable[Path]) -> None:
     _require_unseen(_system(), unseen)
 
 
+def _pins(permissions: Permissions) -> list[str]:
+    """Return mounts that keep a step from renaming a folder above a protected or hidden path.
+
+    Linux renames no folder that is a mount point anywhere in the sandbox. These mounts lie under
+    its /tmp, out of sight, since files could not be renamed across mounts that were in sight.
+    """
+    if permissions.survey is None:
+        return []
+    options, links = [], map(Path, permissions.survey.links)
+    paths = (*permissions.protected, *permissions.hidden, *links)
+    above = sorted({folder for path in paths for folder in path.parents}, reverse=True)
+    for number, root in enumerate(map(Path, permissions.survey.writable)):
+        if pinned := [folder.relative_to(root) for folder in above if root in folder.parents]:
+            options += ["--ro-bind", str(root), f"/tmp/{number}"]
+            options += [word for each in pinned for word in ("--tmpfs", f"/tmp/{number}/{each}")]
+    return options
+
+
 @lru_cache(maxsize=64)
-def _machine(programs: tuple[str, ...], _period: int) -> _SystemView:
+def _machine(programs: tuple[str, ...], project: Path | None, _period: int) -> _SystemView:
     installed = dict.fromkeys(path for each in programs for path in installation(Path(each)))
     forkservers = forkserver_modules(installed) if programs else []
-    return _SystemView([*_system(), *_binds("--ro-bind", installed)], forkservers)
+    return _SystemView([*_system(), *_binds("--ro-bind", installed, project)], forkservers)
 
 
 def _system() -> list[_Mount]:
@@ -95,12 +128,16 @@ def _require_unseen(mounts: list[_Mount], unseen: Iterable[Path]) -> None:
             raise InputError(message, code="exposed", hint=hint)
 
 
-def _binds(option: str, paths: Iterable[Path]) -> list[_Mount]:
-    """Mount each path at its real location, with a symlink from the name that was used for it."""
+def _binds(option: str, paths: Iterable[Path], project: Path | None = None) -> list[_Mount]:
+    """Mount each path at its real location, with a symlink from the name that was used for it.
+
+    A link in the `project` brings nothing into view, since a step could have made it.
+    """
     mounts = []
     for path in filter(os.path.exists, dict.fromkeys(paths)):
         real = Path(os.path.realpath(path))
-        mounts.append(_Mount(option, real, real))
+        if real == path or not (project and path.is_relative_to(project)):
+            mounts.append(_Mount(option, real, real))
         if real != path:
             mounts.append(_Mount("--symlink", path, real))
     return mounts

@@ -6,23 +6,41 @@
 |----------------------------|-------------------------------------------------------|
 | A person, the SDK, a graph | The caller's own rights                               |
 | A health check of theirs   | The same, but it changes only temporary files, caches |
+| MCP's `run`, and its checks | The project, less its protected paths                |
 | A runner service           | An empty folder                                       |
 """
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from registry.core.step import Host, Sandbox, split_variable
 from registry.errors import RegistryError
 from registry.home import find_home
+from registry.runner.agent_project import AgentProject, current_project
 from registry.runner.environment import found_programs, uv_variables
-from registry.runner.program import Confinement, PrivateCopy, uses_interpreter
+from registry.runner.program import (
+    Confinement,
+    PrivateCopy,
+    Program,
+    uses_interpreter,
+)
 from registry.runner.system_files import files_for_any_program
 from registry.runner.variables import find_program, step_environment
+
+if TYPE_CHECKING:
+    from registry.runner.protected import Survey
+
+#: What a step gets through MCP without declaring it, beside the `LC_` variables.
+_HARMLESS = frozenset(
+    {"LANG", "LANGUAGE", "TZ", "TERM", "NO_COLOR", "USER", "LOGNAME", "HOME", "TMPDIR"}
+)
+_NARROWER_HINT = 'Name only what it needs, as in: [sandbox] read = ["$HOME/.config/tool"]'
+_SHELL_HINT = "No line of step.toml allows that through MCP. Use `registry run` in your shell."
+_TMP_HINT = "Set TMPDIR for the MCP server to a folder outside it."
 
 
 class Permissions(NamedTuple):
@@ -37,7 +55,7 @@ class Permissions(NamedTuple):
     write: tuple[Path, ...] = ()
     #: These stay read-only within a path in `write`.
     protected: tuple[Path, ...] = ()
-    #: These folders stay empty within a path that is shown.
+    #: These files and folders are empty within a path that is shown.
     hidden: tuple[Path, ...] = ()
     #: A step's private copy. It is read-only, but for a throw-away `tmp` in it.
     private: Path | None = None
@@ -49,6 +67,10 @@ class Permissions(NamedTuple):
     variables: Mapping[str, str] = MappingProxyType({})
     #: With limits, the working folder is an empty file system for a `SizedFolder` to fill.
     limits: Confinement | None = None
+    #: Through MCP, the project, where the agent and other steps may change files at any time.
+    project: Path | None = None
+    #: Through MCP, what to put back after the run.
+    survey: "Survey | None" = None
 
 
 class View(NamedTuple):
@@ -63,6 +85,23 @@ class View(NamedTuple):
     unseen: tuple[Path, ...] = ()
     hosts: tuple[Host, ...] = ()
     all_files: bool = False
+
+
+def confined_to(
+    project: AgentProject, env: Mapping[str, str], program: Program
+) -> tuple[Program, dict[str, str]]:
+    """Return a program as MCP runs it, and the caller's variables that it and its checks get."""
+    needs = [member.step.needs for member in program.closure()]
+    names = _HARMLESS.union(*(each.env + each.optional_env for each in needs))
+    given = {name: value for name, value in env.items() if name in names or name.startswith("LC_")}
+    # The sandbox follows no link out of the project, such as a linked virtual environment.
+    path = [
+        os.path.realpath(entry) if Path(entry).is_relative_to(project.folder) else entry
+        for entry in project.search_path.split(os.pathsep)
+    ]
+    packages = program.packages._replace(installer_env=os.environ)
+    confined = program._replace(packages=packages)
+    return confined, given | {"PATH": os.pathsep.join(path)}
 
 
 def variables_for(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -90,11 +129,17 @@ def for_step(
     """
     program, is_check = copy.program, callers_data is not None
     declared, limits = program.step.sandbox, program.confinement
+    if project := current_project():
+        declared = declared or Sandbox(write=(".",))
     if declared is None:
         return _for_check(copy, callers_data or (), env) if is_check else _own_rights(network)
-    temporary = ["TMPDIR", "XDG_CACHE_HOME", *(["HOME"] if limits else [])]
+    temporary = ["TMPDIR", "XDG_CACHE_HOME", *(["HOME"] if limits or project else [])]
     # A service's check can set any variable, and must not choose what is hidden from it.
-    hidden = _registry_folders(os.environ if limits else env)
+    hidden = (
+        _existing(project.own_folders)
+        if project
+        else _registry_folders(os.environ if limits else env)
+    )
     permissions = Permissions(
         programs=(*installed, *filter(None, found_programs(program, env).values())),
         hidden=hidden,
@@ -112,6 +157,10 @@ def for_step(
         declared = _writing_only_within(copy.root, declared, cwd, env)
     read = [_declared_path(text, cwd, env, hidden) for text in declared.read]
     write = [_declared_path(text, cwd, env, hidden) for text in declared.write]
+    if project:
+        if not (program.step.sandbox or is_check):
+            write = [project.folder]
+        return _in_project(permissions, project, cwd, declared, read, write)
     for text, path in zip(declared.write, write, strict=True):
         _create(path.resolve(), text)
     return permissions._replace(read=(cwd, *read), write=tuple(write))
@@ -134,6 +183,54 @@ def for_command(
         hosts=hosts,
         # Agents and test suites use Unix sockets of their own.
         unix_sockets=True,
+    )
+
+
+def _in_project(
+    permissions: Permissions,
+    project: AgentProject,
+    cwd: Path,
+    declared: Sandbox,
+    read: list[Path],
+    write: list[Path],
+) -> Permissions:
+    """Give an agent's step these paths, less what is protected or hidden in them."""
+    from registry.runner.protected import is_within, survey, why_not_shown, why_not_writable
+
+    assert permissions.private
+    # A check's own folder is thrown away, so nothing in it is protected.
+    own = [path for path in (cwd, *read, *write) if path.is_relative_to(permissions.private)]
+    if cwd not in own and not cwd.is_relative_to(project.folder):
+        raise _path_error(".", "it lies outside the project", "outside_project")
+    # Each path is resolved once, so that the one which is checked is the one which is mounted.
+    real = {path: Path(os.path.realpath(path)) for path in (*read, *write)} | {cwd: cwd}
+    texts = (*declared.read, *declared.write)
+    for text, path in zip(texts, (*read, *write), strict=True):
+        if why := why_not_shown(path, real[path], project):
+            raise _path_error(text, why, "protected_path", _NARROWER_HINT)
+    found = survey(project, *({p: real[p] for p in each if p not in own} for each in (read, write)))
+    for text, path in ((".", cwd), *zip(texts, (*read, *write), strict=True)):
+        is_named = path in read and ".env" in text.lower()
+        if not is_named and is_within(str(real[path]), [*found.hidden, *found.own_folders]):
+            hint = f'Name it under [sandbox]: read = ["{os.path.relpath(real[path], cwd)}"]'
+            raise _path_error(text, "it is hidden", "protected_path", hint)
+    for text, path in zip(declared.write, write, strict=True):
+        if path not in own and (why := why_not_writable(real[path], project, found)):
+            raise _path_error(text, why, "protected_path", _SHELL_HINT)
+        if path not in own and permissions.private.is_relative_to(real[path]):
+            raise _path_error(text, "steps' private copies lie in it", "protected_path", _TMP_HINT)
+        _create(real[path], text)
+
+    shown = [*found.writable, *map(str, real.values())]
+    hidden = [Path(path) for path in found.hidden if is_within(path, shown)]
+    mounted = {path: real[path] if path.is_relative_to(project.folder) else path for path in real}
+    return permissions._replace(
+        read=(cwd, *(mounted[path] for path in read)),
+        write=tuple(mounted[path] for path in write),
+        protected=tuple(Path(path) for path, inode in found.inodes.items() if inode),
+        hidden=(*permissions.hidden, *hidden),
+        project=project.folder,
+        survey=found,
     )
 
 
@@ -199,10 +296,15 @@ def _create(path: Path, text: str) -> None:
 
 
 def _registry_folders(env: Mapping[str, str]) -> tuple[Path, ...]:
-    folders = {path.resolve() for known in (env, os.environ, {}) for path in find_home(known)}
-    return tuple(sorted(folder for folder in folders if folder.is_dir()))
+    return _existing(path for known in (env, os.environ, {}) for path in find_home(known))
 
 
-def _path_error(text: str, problem: str) -> RegistryError:
+def _existing(folders: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(sorted({folder.resolve() for folder in set(folders) if folder.is_dir()}))
+
+
+def _path_error(
+    text: str, problem: str, code: str = "needs_missing", hint: str | None = None
+) -> RegistryError:
     message = f"The sandbox cannot offer the path {text!r}: {problem}."
-    return RegistryError(message, code="needs_missing")
+    return RegistryError(message, code=code, hint=hint)

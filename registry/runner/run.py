@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -20,7 +21,9 @@ from registry.core.times import format_time
 from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, measuring, process
+from registry.runner.agent_project import AgentProject, working_for
 from registry.runner.measuring import Stopwatch
+from registry.runner.permissions import confined_to
 from registry.runner.process import Captured, Outcome, PassThrough, Streams
 from registry.runner.program import Program
 
@@ -33,6 +36,7 @@ class CheckOptions(NamedTuple):
 
     `max_age` limits how old offline data may be, and `wait` how long to wait for an approval, both
     in seconds. `on_wait` is called with each verdict whose review link is being waited on.
+    With a `project`, a run is confined to it.
     """
 
     offline: bool = False
@@ -40,6 +44,7 @@ class CheckOptions(NamedTuple):
     lock: Lock | None = None
     wait: float | None = None
     on_wait: Callable[[Decision], None] | None = None
+    project: AgentProject | None = None
 
     def applied_to(self, session: Session) -> Session:
         if self.offline and self.wait is not None:
@@ -175,8 +180,11 @@ def run_step(
         started_at = time.time()
 
         # 2. Pass the gate: trust, arguments, needs, packages and health.
-        admit = host.admit if host else None
+        admit: gate.Admit | None = host.admit if host else None
+        if options.project:
+            admit = partial(confined_to, options.project, env)
         view, cwd = options.applied_to(session), cwd or Path.cwd()
+        until_sent.enter_context(working_for(options.project))
         step = gate.pass_gate(view, reference, entry, args, cwd, env, watch, admit)
         verdict = step.verdict
 

@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -46,6 +46,8 @@ def sandboxed(
     if permissions.limits:
         # A check can set PATH, and must not choose the programs that confine it.
         argv, env = _limited(argv, permissions.limits), os.environ
+    elif permissions.project:
+        env = os.environ
     with _options(permissions, cwd) as (options, descriptors):
         yield _wrap([_working_bwrap(env), *options], argv)._replace(descriptors=descriptors)
 
@@ -88,8 +90,32 @@ def _options(permissions: Permissions, cwd: Path) -> Iterator[tuple[list[str], t
     if permissions.unix_sockets:
         yield options, ()
         return
-    with _filter_descriptor() as descriptor:
-        yield [*options, "--seccomp", str(descriptor)], (descriptor,)
+    with ExitStack() as stack:
+        held = _bind_by_descriptor(options, permissions, stack)
+        # In a namespace of its own, a step could rename the mount points of protected paths.
+        descriptor = stack.enter_context(_filter_descriptor(not permissions.project))
+        yield [*options, "--seccomp", str(descriptor)], (*held, descriptor)
+
+
+def _bind_by_descriptor(
+    options: list[str], permissions: Permissions, stack: ExitStack
+) -> list[int]:
+    """Open each source in the project, so that no link can take its place before it is mounted."""
+    if permissions.project is None:
+        return []
+    from registry.runner.protected import open_exactly
+
+    descriptors, inside = [], f"{permissions.project}/"
+    for at, option in enumerate(options):
+        if option in ("--bind", "--ro-bind") and options[at + 1].startswith(inside):
+            try:
+                descriptors.append(open_exactly(options[at + 1]))
+            except OSError as error:
+                message = f"The sandbox cannot offer {error.filename}: {error.strerror}."
+                raise RegistryError(message, code="needs_missing", hint="Run it again.") from error
+            stack.callback(os.close, descriptors[-1])
+            options[at : at + 2] = f"{option}-fd", str(descriptors[-1])
+    return descriptors
 
 
 def _limited(argv: Sequence[str], confinement: Confinement) -> list[str]:
@@ -121,11 +147,11 @@ def _wrap(bwrap: list[str], argv: Sequence[str]) -> Command:
 
 
 @contextmanager
-def _filter_descriptor() -> Iterator[int]:
+def _filter_descriptor(user_namespaces: bool) -> Iterator[int]:
     reader, writer = os.pipe()
     try:
         with os.fdopen(writer, "wb") as pipe:
-            pipe.write(syscall_filter() or b"")
+            pipe.write(syscall_filter(user_namespaces) or b"")
         yield reader
     finally:
         os.close(reader)

@@ -6,7 +6,8 @@ import struct
 from typing import NamedTuple
 
 # Linux's numbers for what the seccomp filter inspects.
-_IO_URING_SETUP = 425
+_IO_URING_SETUP, _CLONE3 = 425, 435
+_CLONE_NEWUSER = 0x10000000
 _X32_CALLS = 0x40000000
 _AF_UNIX, _AF_VSOCK = 1, 40
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
@@ -17,6 +18,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 # Offsets into struct seccomp_data. An argument's low half comes first on both architectures.
 _NUMBER, _AUDIT_ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
+_UNKNOWN_CALL = 0x00050000 | errno.ENOSYS
 
 
 class _Architecture(NamedTuple):
@@ -24,15 +26,19 @@ class _Architecture(NamedTuple):
     socket: int
     socketpair: int
     ioctl: int
+    clone: int
+    unshare: int
 
 
 _ARCHITECTURES = {
-    "x86_64": _Architecture(0xC000003E, socket=41, socketpair=53, ioctl=16),
-    "aarch64": _Architecture(0xC00000B7, socket=198, socketpair=199, ioctl=29),
+    "x86_64": _Architecture(0xC000003E, socket=41, socketpair=53, ioctl=16, clone=56, unshare=272),
+    "aarch64": _Architecture(
+        0xC00000B7, socket=198, socketpair=199, ioctl=29, clone=220, unshare=97
+    ),
 }
 
 
-def syscall_filter() -> bytes | None:
+def syscall_filter(user_namespaces: bool = True) -> bytes | None:
     """Return the seccomp filter as classic BPF, or None on an unsupported processor.
 
     It blocks typing into the host's terminal, and opening Unix sockets: a read-only mount does not
@@ -42,6 +48,13 @@ def syscall_filter() -> bytes | None:
     known = _ARCHITECTURES.get(os.uname().machine)
     if known is None:
         return None
+    no_namespace = _by_argument(_FIRST_ARGUMENT, (0,), _ALLOW, _DENY, _CLONE_NEWUSER)
+    without_namespaces = [
+        *_when(known.clone, no_namespace),
+        *_when(known.unshare, no_namespace),
+        # A filter cannot read this call's flags. Where it is unknown, C libraries use `clone`.
+        *_when(_CLONE3, [_bpf(_RETURN, _UNKNOWN_CALL)]),
+    ]
     program = [
         _bpf(_LOAD, _AUDIT_ARCH),
         _bpf(_IF_EQUAL, known.audit, skip_if_true=1),
@@ -60,6 +73,7 @@ def syscall_filter() -> bytes | None:
                 _SECOND_ARGUMENT, (_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, _DENY, _SOCK_TYPE_MASK
             ),
         ),
+        *([] if user_namespaces else without_namespaces),
         _bpf(_RETURN, _ALLOW),
     ]
     return b"".join(program)

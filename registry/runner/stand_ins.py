@@ -8,7 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from registry.core.step import Check
+from registry.core.step import Check, split_variable
+from registry.runner.agent_project import current_project
 from registry.runner.program import PrivateCopy, Program
 
 #: Data over either limit is not copied, and its stand-in is empty.
@@ -24,6 +25,10 @@ def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[s
         # A confined step's variables are secrets, and its sandbox hides the caller's data.
         return {}
     needed = {name for member in program.closure() for name in member.step.needs.env}
+    if current_project():
+        # Its sandbox shows declared paths read-only, so only those that it writes need a stand-in.
+        written = program.step.sandbox.write if program.step.sandbox else ()
+        needed &= {split_variable(text)[0] for text in written}
     paths = {name: _path_in(_split(env.get(name, ""))[1]) for name in needed - {"PATH", *check.env}}
     return {name: path for name, path in paths.items() if path}
 
@@ -35,7 +40,9 @@ def stand_in_variables(
     changed = {}
     for name, path in paths.items():
         start, _, end = _split(env[name])
-        given = path if name in real else _stand_in(path, copy.root / "stand-ins" / name)
+        # A copy could hold more than an agent's step may see.
+        folder, is_copied = copy.root / "stand-ins" / name, not current_project()
+        given = path if name in real else _stand_in(path, folder, is_copied)
         changed[name] = f"{start}{given}{end}"
     return changed
 
@@ -60,13 +67,13 @@ def _path_in(value: str) -> Path | None:
     return None
 
 
-def _stand_in(path: Path, folder: Path) -> str:
+def _stand_in(path: Path, folder: Path, is_copied: bool) -> str:
     """Copy a small file or folder, with what its links lead to. A large one comes out empty."""
     target = folder / path.name
     folder.mkdir(parents=True)
     entries = list(islice(_entries(path), MAX_COPY_FILES + 1))
     size = sum(each.stat().st_size for each in entries)
-    is_small = len(entries) <= MAX_COPY_FILES and size <= MAX_COPY_BYTES
+    is_small = is_copied and len(entries) <= MAX_COPY_FILES and size <= MAX_COPY_BYTES
     for entry in entries if is_small else entries[:1]:
         copied = target / entry.relative_to(path)
         with suppress(OSError):

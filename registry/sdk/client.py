@@ -225,7 +225,9 @@ class Client:
                 env=self._connection.env(env),
                 streams=streams,
                 timeout=timeout,
-                options=_check_options(lock, offline, wait),
+                options=_check_options(lock, offline, wait)._replace(
+                    project=self._connection.options().project
+                ),
             )
             outcome = run.require_started()
         return result_of(run.to_json(), outcome.stdout, outcome.stderr)

@@ -39,7 +39,7 @@ def connected_agent(project, env, *flags, **options):
 
     server = StdioServerParameters(
         command=sys.executable,
-        args=["-m", "registry", "mcp", *flags],
+        args=["-P", "-m", "registry", "mcp", *flags],
         env=os.environ | env,
         cwd=project,
     )

@@ -1,11 +1,15 @@
 """The project that an MCP server works for: its folder, its lock file and its offline mode."""
 
 import os
+import shlex
 from pathlib import Path
 
 from registry.client.lockfile import find_lock, read_lock
-from registry.errors import InputError, UnreachableError
+from registry.errors import InputError, RegistryError, UnreachableError
+from registry.home import find_home
+from registry.runner.agent_project import AgentProject
 from registry.runner.run import CheckOptions
+from registry.runner.sandbox import sandbox_problem
 
 
 class Project:
@@ -15,9 +19,40 @@ class Project:
         self._folder = (folder or Path()).expanduser().resolve()
         self._is_locked, self._options = is_locked, options
         # Some agents start their servers in the home folder, or at the root.
-        self._is_unknown = folder is None and Path.home().resolve().is_relative_to(self._folder)
+        self._holds_home = Path.home().resolve().is_relative_to(self._folder)
+        self._is_unknown = folder is None and self._holds_home
         if not self._folder.is_dir():
             raise InputError(f"The project {self._folder} is not a folder.", code="no_such_path")
+
+    def confine(self) -> None:
+        """Confine runs to the project, and keep this process from its programs and its files."""
+        path = os.environ.get("PATH", os.defpath)
+        project = AgentProject(self._folder, path, (*find_home(), *find_home({})))
+        self._options = self._options._replace(project=project)
+        if not self._holds_home:
+            outside = [entry for entry in path.split(os.pathsep) if self._is_outside(entry)]
+            os.environ["PATH"] = os.pathsep.join(outside) or os.defpath
+            # A step could change the private copies of others there.
+            if not self._is_outside(os.environ.get("TMPDIR", "/")):
+                del os.environ["TMPDIR"]
+
+    def require_sandbox(self, ref: str, args: list[str], entry: str | None, cwd: str) -> None:
+        """Refuse a run that is to be confined, and cannot be."""
+        if (project := self._options.project) is None:
+            return
+        folder = self.resolve(cwd)
+        own = map(Path.resolve, project.own_folders)
+        if self._holds_home or any(map(self._folder.is_relative_to, own)):
+            raise self._no_project()
+        if problem := sandbox_problem(os.environ):
+            flags = ["--locked"] * self._is_locked + ["--offline"] * self._options.offline
+            flags += ["--entry", entry] if entry else []
+            command = shlex.join(["registry", "run", *flags, ref, "--", *args])
+            raise RegistryError(
+                f"MCP runs steps only in a sandbox, and {problem}.",
+                code="no_sandbox",
+                hint=f"Use your shell instead: cd {shlex.quote(str(folder))} && {command}",
+            )
 
     def options(self) -> CheckOptions:
         """Read the lock file at each call, since a checkout can change it during a session."""
@@ -34,11 +69,7 @@ class Project:
     def resolve(self, path: str) -> Path:
         """Return a path inside the project, or refuse."""
         if self._is_unknown:
-            raise InputError(
-                f"The MCP server was started in {self._folder}, which is not a project.",
-                code="no_project",
-                hint="Ask your user to start it as: registry mcp --project FOLDER",
-            )
+            raise self._no_project()
         # This process runs outside the agent's sandbox, so it must not expose other files.
         joined = self._folder / path
         if "\0" in path or not Path(os.path.realpath(joined)).is_relative_to(self._folder):
@@ -48,3 +79,18 @@ class Project:
                 hint="Give a path inside that folder.",
             )
         return joined
+
+    def _no_project(self) -> InputError:
+        return InputError(
+            f"The MCP server was started for {self._folder}, which is not a project.",
+            code="no_project",
+            hint="Ask your user to start it as: registry mcp --project FOLDER",
+        )
+
+    def _is_outside(self, entry: str) -> bool:
+        """Return whether a path is absolute, and nowhere passes through the project."""
+        path = Path(entry)
+        return path.is_absolute() and not any(
+            Path(os.path.realpath(each)).is_relative_to(self._folder)
+            for each in (path, *path.parents)
+        )

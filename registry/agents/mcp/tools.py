@@ -123,8 +123,10 @@ class Tools:
         """Run an approved script on this machine, and return its exit code and output.
 
         The approval, the bytes and the script's own checks are verified first. If any fails,
-        nothing runs and `next` says what to do. Long output loses its middle.
+        nothing runs and `next` says what to do. Long output loses its middle. By default it is
+        sandboxed: it can change only the project, and not `.git` or agents' settings.
         """
+        await asyncio.to_thread(self._project.require_sandbox, ref, args, entry, cwd)
         return await self._run(ref, args, cwd, entry=entry, stdin=stdin, timeout=timeout)
 
     async def run_remotely(

@@ -35,6 +35,11 @@ def configure_mcp(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--project", metavar="FOLDER", type=Path, help="where steps run (default: the current one)"
     )
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="give a step with no [sandbox] all of your rights and variables",
+    )
     add_locked(parser)
     add_offline(parser)
     parser.set_defaults(run=handle_mcp)
@@ -54,7 +59,10 @@ def handle_mcp(args: argparse.Namespace) -> int:
     for name, value in list(os.environ.items()):
         if name.startswith("REGISTRY_") and value in (f"${{{name}}}", f"${name}"):
             del os.environ[name]
-    serve(Project(args.project, args.locked, offline_options(args)))
+    project = Project(args.project, args.locked, offline_options(args))
+    if not args.unconfined:
+        project.confine()
+    serve(project)
     return 0
 
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from registry.client.user_files import FileChangedError
 from registry.core.bundle import digest_of
 from registry.errors import RegistryError
+from registry.runner.protected_names import GIT_FOLDER_CONTENTS, REPOSITORIES, RUN_UNASKED
 from registry.runner.remote.transfer import (
     PLAIN_FILE,
     PLAIN_FOLDER,
@@ -34,13 +35,6 @@ from registry.runner.remote.transfer import (
 )
 from registry.runner.remote.unix_call import Json
 
-_REPOSITORIES = {".git", "git~1", ".hg", "hg~1", ".jj", ".sl", ".svn"}
-#: The caller's own tools run code from these paths without asking.
-_RUN_UNASKED = {
-    *(".githooks", ".husky", ".pre-commit-config.yaml", ".gitconfig", ".envrc", ".vscode", ".idea"),
-    *(".claude", ".claude.json", ".mcp.json", ".codex", ".gemini", ".agents", ".cursor", ".config"),
-    *(".ssh", ".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc"),
-}
 #: What macOS or Windows leaves out when it compares names.
 _IGNORED_IN_NAMES = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]*(:.*)?$")
 
@@ -120,11 +114,11 @@ class Transfer:
 
     def _require_safe(self, path: str, change: _PathChange, is_whole: bool) -> None:
         real = self._folder.resolve() / path
-        if _plain_names(path) & _REPOSITORIES or any(map(_is_git_folder, real.parents)):
+        if _plain_names(path) & REPOSITORIES or any(map(_is_git_folder, real.parents)):
             message = f"The step changed {path!r}, which is a repository's own."
             raise RegistryError(message, code="protected_path")
         named = [each for each in self._wanted if is_within(path, [each])]
-        if all(_plain_names(os.path.relpath(path, each)) & _RUN_UNASKED for each in named):
+        if all(_plain_names(os.path.relpath(path, each)) & RUN_UNASKED for each in named):
             message = f"The step changed {path!r}, which can run code. Name it to collect it."
             raise RegistryError(message, code="protected_path")
         # Change no existing file after a partial result: its old bytes may have moved to a file
@@ -229,8 +223,7 @@ def _plain_names(path: str) -> set[str]:
 
 
 def _is_git_folder(folder: Path) -> bool:
-    """Git knows its own folder by what it holds, whatever its name."""
-    return all(os.path.lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
+    return any(all(os.path.lexists(folder / n) for n in names) for names in GIT_FOLDER_CONTENTS)
 
 
 def _staged(index: bytes) -> list[bytes]:

@@ -1,6 +1,7 @@
 """`registry mcp`, as the SDK's client sees a real process."""
 
 import json
+import os
 import sys
 import tracemalloc
 
@@ -9,7 +10,6 @@ import pytest
 from registry.agents.mcp.tools import run_answer
 from registry.testing.registry import LocalRegistry
 from tests.support.agents import connected_agent
-from tests.support.lingering import LINGERING, living
 from tests.support.registries import HELLO
 from tests.support.steps import wait_until
 
@@ -58,7 +58,7 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def agent(shared, project):
     token = shared.create_token("publish", "report")
-    env = shared.env | {"REGISTRY_TOKEN": token, "PIDS": str(project / "pids")}
+    env = shared.env | {"REGISTRY_TOKEN": token}
     with connected_agent(project, env) as connected:
         yield connected
 
@@ -214,13 +214,16 @@ def test_a_file_that_is_too_long_for_an_answer_takes_no_memory_to_refuse(shared)
 
 
 def test_a_cancelled_or_overlong_call_ends_its_step(agent, shared, project):
-    approved(shared, "linger", LINGERING)
-    call = agent.begin("run", ref="linger")
-    wait_until((project / "pids").exists)
-    assert agent("check", ref="linger").json["allowed"]
-    assert living(project / "pids")
-    call.cancel()
-    wait_until(lambda: not living(project / "pids"))
+    # Process ids mean nothing outside the sandbox, but a pipe ends with its last writer.
+    os.mkfifo(project / "pipe")
+    approved(shared, "linger", {"a.sh": "exec 3<>pipe; sleep 600 & echo >started; wait"})
+    with os.fdopen(os.open(project / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as pipe:
+        call = agent.begin("run", ref="linger")
+        wait_until((project / "started").exists)
+        assert agent("check", ref="linger").json["allowed"]
+        assert pipe.read() is None
+        call.cancel()
+        wait_until(lambda: pipe.read() == b"")
     assert agent("run", ref="linger", timeout=0.1).json["timed_out"]
 
 
