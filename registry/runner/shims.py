@@ -1,4 +1,4 @@
-"""Files in a private copy that keep a step's own Python and uv from loading unsigned code."""
+"""Files in a private copy that keep the programs a step starts from loading unsigned code."""
 
 import os
 import re
@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from registry.core.declared import lacks_lock
-from registry.runner.program import LOCK_HINT, PrivateCopy
+from registry.core.scripts import Interpreter
+from registry.runner.environment import _arguments
+from registry.runner.program import LOCK_HINT, PrivateCopy, uses_interpreter
 from registry.runner.variables import find_program
 
 STARTUP = Path(__file__).with_name("startup")
@@ -19,9 +21,16 @@ def with_shims(copy: PrivateCopy, variables: Mapping[str, str]) -> dict[str, str
     site = copy.root / "site"
     site.mkdir()
     (site / "sitecustomize.py").write_bytes((STARTUP / "sitecustomize.py").read_bytes())
-    folders = [*_for_python(copy, variables), *_for_uv(copy, variables)]
+    folders = [
+        *_for_python(copy, variables),
+        *_for_uv(copy, variables),
+        *_for_javascript(copy, variables),
+    ]
     path = os.pathsep.join([*map(str, folders), variables["PATH"]])
-    return {**variables, "PYTHONPATH": str(site), "PATH": path}
+    own = {"PYTHONPATH": str(site), "PATH": path}
+    if uses_interpreter(copy.program, "tsx"):
+        own["TSX_TSCONFIG_PATH"] = _tsconfig(copy)
+    return {**variables, **own}
 
 
 def write_shim(path: Path, script: bytes, **settings: str) -> Path:
@@ -47,6 +56,31 @@ def _for_python(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
         for name in ("python", "python3")
         if find_program(name, variables)
     }
+
+
+def _for_javascript(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
+    """Write a `bun`, `deno` or `tsx` shim, if a file names that program."""
+    options = {name: _arguments(copy, Interpreter(name)) for name in ("bun", "deno")}
+    options["tsx"] = (f"--tsconfig={_tsconfig(copy)}",)
+    files = [file.data for member in copy.program.closure() for file in member.bundle]
+    return {
+        write_shim(
+            copy.root / "bin" / name,
+            (STARTUP / "javascript.sh").read_bytes(),
+            _root=str(copy.root),
+            _real=real,
+            _options=shlex.join(options[name]),
+        )
+        for name in options
+        if any(re.search(rf"{name}\b".encode(), data) for data in files)
+        and (real := find_program(name, variables))
+    }
+
+
+def _tsconfig(copy: PrivateCopy) -> str:
+    """tsx would resolve imports by the caller's tsconfig.json. The copy's package.json is empty."""
+    is_own = copy.program.bundle.get("tsconfig.json")
+    return str(copy.bundle_folder / "tsconfig.json" if is_own else copy.root / "package.json")
 
 
 def _for_uv(copy: PrivateCopy, variables: Mapping[str, str]) -> list[Path]:

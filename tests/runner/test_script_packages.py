@@ -151,15 +151,35 @@ DENO = "--node-modules-dir=manual --no-remote --cached-only"
     [
         ("bun", {}, BUN),
         ("bun run", {}, f"{BUN} run"),
+        ("tsx", {}, "tsconfig: "),
         ("deno -A", {}, f"{DENO} -A"),
         ("deno -q run -A", {}, f"-q run {DENO} -A"),
         ("deno run", {"deno.lock": "{}"}, "run --node-modules-dir=manual --frozen --lock=/"),
     ],
 )
-def test_bun_and_deno_are_told_to_load_only_signed_code(shebang, files, words, tmp_path):
+def test_bun_deno_and_tsx_are_told_to_load_only_signed_code(shebang, files, words, tmp_path):
     echo = tmp_path / shebang.split()[0]
-    echo.write_text('#!/bin/sh\necho "$BUN_OPTIONS$*"')
+    echo.write_text('#!/bin/sh\necho "${TSX_TSCONFIG_PATH:+tsconfig: }$BUN_OPTIONS$*"')
     echo.chmod(0o755)
     program = program_of({"s": f"#!{tmp_path}/{shebang}\n"} | files)
     done = run_step(program, tmp_path, env=step_env(BUN_OPTIONS="--preload=./mine.js"))
+    assert done.stdout.decode().startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ('bun "$0"', f"{BUN} /"),
+        ('deno -q run -A "$0"', f"-q run {DENO} -A /"),
+        ('deno fmt "$0"', "fmt /"),
+        ('tsx "$0"', "--tsconfig=/"),
+        ("bun install", "install"),
+    ],
+)
+def test_so_are_those_that_a_step_starts_on_its_own_files(command, words, tmp_path):
+    echo = tmp_path / command.split()[0]
+    echo.write_text('#!/bin/sh\necho "$*"')
+    echo.chmod(0o755)
+    env = step_env(PATH=f"{tmp_path}:/usr/bin:/bin")
+    done = run_step(program_of({"s.sh": command}), tmp_path, env=env)
     assert done.stdout.decode().startswith(words)
