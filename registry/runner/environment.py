@@ -13,7 +13,6 @@ from registry.core.declared import lacks_lock
 from registry.core.names import short
 from registry.core.scripts import (
     EntryPoint,
-    Interpreter,
     choose_entry,
     entry_source,
     has_own_packages,
@@ -27,6 +26,7 @@ from registry.core.verdict import Reason
 from registry.errors import RegistryError
 from registry.runner.agent_project import current_project, outside_env
 from registry.runner.program import LOCK_HINT, PrivateCopy, Program, dependency_digests
+from registry.runner.shims import interpreter_arguments
 from registry.runner.variables import find_program, is_withheld
 
 _SYSTEM_UV_SETTINGS = Path("/etc/uv/uv.toml")
@@ -88,7 +88,7 @@ def command_for(
     """
     file, interpreter = entry_source(copy.program.bundle, entry)
     program = find_program(interpreter.program, env) or interpreter.program
-    arguments = _arguments(copy, interpreter)
+    arguments = interpreter_arguments(copy, interpreter)
     if interpreter.from_lock:
         # The step's PATH starts with the locked packages' commands.
         program, arguments = "/usr/bin/env", (interpreter.program, *arguments)
@@ -140,20 +140,6 @@ def found_programs(program: Program, env: Mapping[str, str]) -> dict[str, str | 
     for member in program.closure():
         names |= programs_of(member.bundle) | set(member.step.needs.commands)
     return {name: find_program(name, env) for name in names}
-
-
-def _arguments(copy: PrivateCopy, interpreter: Interpreter) -> tuple[str, ...]:
-    """Bun and Deno download imports, and Bun runs what settings in the caller's folder name."""
-    given = interpreter.arguments
-    if interpreter.name == "bun":
-        return ("--no-install", "--config=/dev/null", "--env-file=/dev/null", *given)
-    if interpreter.name == "deno":
-        remote = ("--no-remote", "--cached-only")
-        if copy.program.bundle.get("deno.lock"):
-            remote = ("--frozen", f"--lock={copy.bundle_folder}/deno.lock")
-        at = next((n for n, word in enumerate(given, 1) if word in ("run", "serve", "test")), 0)
-        return (*given[:at], "--node-modules-dir=manual", *remote, *given[at:])
-    return () if interpreter.name == "uv" else given
 
 
 def _main_file(copy: PrivateCopy, entry: EntryPoint, file: File) -> Path:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from registry.core.declared import lacks_lock
 from registry.core.scripts import Interpreter
-from registry.runner.environment import _arguments
 from registry.runner.program import LOCK_HINT, PrivateCopy, uses_interpreter
 from registry.runner.variables import find_program
 
@@ -31,6 +30,20 @@ def with_shims(copy: PrivateCopy, variables: Mapping[str, str]) -> dict[str, str
     if uses_interpreter(copy.program, "tsx"):
         own["TSX_TSCONFIG_PATH"] = _tsconfig(copy)
     return {**variables, **own}
+
+
+def interpreter_arguments(copy: PrivateCopy, interpreter: Interpreter) -> tuple[str, ...]:
+    """Bun and Deno download imports, and Bun runs what settings in the caller's folder name."""
+    given = interpreter.arguments
+    if interpreter.name == "bun":
+        return ("--no-install", "--config=/dev/null", "--env-file=/dev/null", *given)
+    if interpreter.name == "deno":
+        remote = ("--no-remote", "--cached-only")
+        if copy.program.bundle.get("deno.lock"):
+            remote = ("--frozen", f"--lock={copy.bundle_folder}/deno.lock")
+        at = next((n for n, word in enumerate(given, 1) if word in ("run", "serve", "test")), 0)
+        return (*given[:at], "--node-modules-dir=manual", *remote, *given[at:])
+    return () if interpreter.name == "uv" else given
 
 
 def write_shim(path: Path, script: bytes, **settings: str) -> Path:
@@ -60,7 +73,7 @@ def _for_python(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
 
 def _for_javascript(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path]:
     """Write a `bun`, `deno` or `tsx` shim, if a file names that program."""
-    options = {name: _arguments(copy, Interpreter(name)) for name in ("bun", "deno")}
+    options = {name: interpreter_arguments(copy, Interpreter(name)) for name in ("bun", "deno")}
     options["tsx"] = (f"--tsconfig={_tsconfig(copy)}",)
     files = [file.data for member in copy.program.closure() for file in member.bundle]
     return {
