@@ -165,6 +165,7 @@ def run_step(
             offline=options.offline or session.is_offline,
             seconds=watch.rounded(),
             secrets=host.secrets if host else (),
+            hosts=outcome.hosts if outcome else (),
             environments=step.environments if step else (),
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from registry.client.settings import load_settings
 from registry.core.names import Reference
 from registry.runner.process import Captured
 from registry.runner.run import check_step, run_step
+from tests.support.programs import require
 from tests.support.projects import CHECK, SCRIPTS, read_json
 
 
@@ -194,3 +196,15 @@ def test_a_run_that_is_killed_has_its_receipt_sent_by_the_next(project, long_tim
     (cut,) = (each for each in project.receipts(name, 3) if each["outcome"] != "succeeded")
     assert (cut["outcome"], f"{name}@{cut['digest']}") == ("interrupted", ref)
     assert not [*Path(os.environ["REGISTRY_HOME"]).glob("data/running/*/*")]
+
+
+def test_a_receipt_has_the_hosts_that_were_reached(project):
+    require("bwrap")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        host = f"127.0.0.1:{server.getsockname()[1]}"
+        toml = f'[sandbox]\n[needs]\nhosts = ["{host}", "unused.test"]'
+        script = f"#!/bin/bash\necho >/dev/tcp/{host.replace(':', '/')}"
+        name, _ = project.add(toml=toml, files={"s.sh": script})
+        assert project("run", name).code == 0
+    assert project.receipts(name, 1)[0]["hosts"] == [host]
+    assert host in project("receipts", name).out
