@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from registry.client.files import write_bundle
+from registry.client.files import require_encodable, write_bundle
 from registry.core.bundle import Bundle
 from registry.core.scripts import interpreter_of
 from registry.core.step import Step, step_variable
@@ -133,6 +133,7 @@ def _write_program(program: Program, root: Path) -> PrivateCopy:
     folders = copy.folders
     for member in program.closure():
         _write_sources(member.bundle, folders[member.bundle.digest])
+        _write_links(member.step.links, folders[member.bundle.digest])
     claims = dependency_digests(program)
     return copy._replace(variables={name: str(folders[d]) for name, (d,) in claims.items()})
 
@@ -140,6 +141,14 @@ def _write_program(program: Program, root: Path) -> PrivateCopy:
 def _write_sources(bundle: Bundle, folder: Path) -> None:
     # Python would load bytecode in place of the source that the approver read.
     write_bundle(folder, (file for file in bundle if not file.path.lower().endswith(".pyc")))
+
+
+def _write_links(links: Mapping[str, str], folder: Path) -> None:
+    """The links are relative, so they hold wherever a sandbox shows the folder."""
+    for path, target in links.items():
+        link = folder / require_encodable(path)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(folder / target, link.parent))
 
 
 def _temporary_folder(program: Program, env: Mapping[str, str]) -> Path:

@@ -190,7 +190,8 @@ def test_loose_scripts_go_with_their_docs_and_library(sync, root, cli, sqlite_re
     assert sync().json["code"] == "no_bundles"
     assert set(statuses(sync("--scripts"))) == {"bin/hi.sh", "bin/bye", "lib/greet.sh"}
     shown = cli("show", "bin/hi.sh", "--json", env=sqlite_registry.env).json
-    assert [file["path"] for file in shown["files"]] == ["hi.md", "hi.sh"]
+    held = [file["path"] for file in shown["files"]]
+    assert held == ["bin/hi.md", "bin/hi.sh", "lib/greet.sh", "step.toml"]
     assert set(statuses(sync("--scripts", "--library", "lib"))) == {"bin/hi.sh", "bin/bye"}
     sqlite_registry.approve("bin/bye")
     assert cli("run", "bin/bye", "--entry", "bin/bye", env=sqlite_registry.env).out == "hi\n"

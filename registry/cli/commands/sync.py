@@ -53,7 +53,7 @@ def configure_sync(parser: argparse.ArgumentParser) -> None:
         help="exit with 1 unless every bundle is what is approved and locked, and none is gone",
     )
     parser.add_argument(
-        "--scripts", action="store_true", help="publish each loose script too, with its docs"
+        "--scripts", action="store_true", help="publish each loose script, with what it reaches"
     )
     parser.add_argument(
         "--library",
@@ -183,6 +183,8 @@ def _skipped_lines(tree: BundleTree) -> Iterator[str]:
 def _warning_lines(args: argparse.Namespace, outcome: _SyncResult) -> Iterator[str]:
     """Yield the warnings by topic, the most important first, each with its remedy once."""
     for topic in Topic:
+        if topic == Topic.PATHS:
+            yield from _unresolved_lines(outcome.done)
         found = [(e.path, w) for e in outcome.done for w in e.warnings if w.topic == topic]
         if not found:
             continue
@@ -193,6 +195,22 @@ def _warning_lines(args: argparse.Namespace, outcome: _SyncResult) -> Iterator[s
             yield f"  {more:,} more, which --json lists"
         if commands := [(path, warning) for path, warning in found if warning.command]:
             yield f"  next: {_remedy(args, outcome.tree, *commands[0])}"
+
+
+def _unresolved_lines(done: list[Synced]) -> Iterator[str]:
+    """Yield each line once, however many changed bundles hold its file."""
+    changed = (each for each in done if each.status in ("new", "changed"))
+    lines = [{path[:2]: path for path in each.unresolved} for each in changed]
+    counts = Counter(place for each in lines for place in each)
+    examples = {place: path for each in lines for place, path in each.items()}
+    if counts:
+        yield f"warning: {Topic.PATHS.value}:"
+        for place, count in sorted(counts.items()):
+            yield f"  {examples[place]}" + f" ({count:,} bundles)" * (count > 1)
+        yield (
+            "  next: If one is needed, add it to a loose script's `files` in ROOT/registry.toml, "
+            "or link it into the bundle's folder and add --follow-links."
+        )
 
 
 def _remedy(args: argparse.Namespace, tree: BundleTree, path: str, warning: BundleWarning) -> str:
@@ -241,6 +259,7 @@ def _sync_json(outcome: _SyncResult) -> dict[str, Any]:
             | {
                 "warnings": list(map(str, each.warnings)),
                 "left_out": [path._asdict() for path in each.left_out],
+                "unresolved": [path._asdict() for path in each.unresolved],
             }
             for each in done
         ],
@@ -248,6 +267,9 @@ def _sync_json(outcome: _SyncResult) -> dict[str, Any]:
             error.details
             | {"path": path, "code": error.code, "detail": error.message, "next": error.hint}
             for path, error in failed
+        ],
+        "unresolved": [
+            path._asdict() for path in sorted({path for each in done for path in each.unresolved})
         ],
         "skipped": [each._asdict() for each in tree.skipped],
         "gone": [each._asdict() for each in gone],

@@ -27,7 +27,7 @@ _PYTHON = (
 )
 _NODE = (
     r"(?s)(?<![\w.$])(?:from|import|(?:require|import)\s*+\()\s*+"
-    rf"""["'](?P<module>{NODE_NAME}|\.\.?)(?P<rest>/[^"'\n]*+)?["']"""
+    rf"""["'](?P<module>{NODE_NAME}|\.\.?(?![^"'\n]*+["'] ?\+))(?P<rest>/[^"'\n]*+)?["']"""
     rf"|{_QUOTED}|`(?:[^`\\]++|\\.)*+`?|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+"
 )
 TEST_FILE = r"(?:(?:^|/)(?:test_[^/]*+|conftest\.py)|_test\.py|\.(?:test|spec)\.[cm]?[jt]sx?)$"

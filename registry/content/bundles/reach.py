@@ -11,10 +11,12 @@ from functools import cache
 from itertools import islice, product
 from typing import NamedTuple
 
+from registry.content.bundles.file_types import has_doc_name
 from registry.content.bundles.imports import node_files, python_files
 from registry.content.bundles.path_syntax import MAIN_FILE, OWN_FILE, UNKNOWN, Expression, Statement
 from registry.content.bundles.relative_paths import language_of, statements_in
-from registry.core.bundle import File
+from registry.core.bundle import Bundle, File
+from registry.core.scripts import scripts_in
 
 MAX_FOLDER_FILES = 200
 OUTSIDE = "is outside the root"
@@ -23,7 +25,7 @@ OUTSIDE = "is outside the root"
 _ROOT = "\0"
 _MAX_VALUES, _MAX_LENGTH, _MAX_PARSED_BYTES = 32, 1000, 2**20
 _COMPUTED = "cannot be worked out"
-_LOADS = ("source", "import", "require", "unknown")
+_ALWAYS = frozenset({"source", "import", "require", "unknown", "export"})
 
 _Values = tuple[str, ...]
 
@@ -53,6 +55,7 @@ class _Script(NamedTuple):
 
     statements: list[tuple[Statement, _Values, dict[object, _Values]]]
     constants: dict[str, _Values]
+    reads: set[str]
 
 
 class _Place(NamedTuple):
@@ -81,6 +84,7 @@ class Reach:
                 self.children.setdefault(path, set()).add(name)
         self.script, self.find = cache(self._parse), cache(self._find)
         self.language = cache(lambda path: language_of(read(path)))
+        self.below = cache(lambda folder: [each for each in files if _is_below(each, folder)])
         self._run = cache(lambda path, exported: _Process(self, path, dict(exported)))
 
     def of(self, paths: Iterable[str]) -> Reached:
@@ -94,23 +98,28 @@ class Reach:
             if place in started or place.path not in self.files or not self.language(place.path):
                 continue
             started.add(place)
-            process = self._run(spelling, exported)
+            process = self._run(spelling, ())
+            # Most scripts read nothing that their callers export, and one result serves them all.
+            if inherited := tuple(each for each in exported if each[0] in process.reads):
+                process = self._run(spelling, inherited)
             reached.files.update(process.reached.files)
             reached.links.update(process.reached.links)
             reached.unresolved.update(process.reached.unresolved)
-            queue += [(each, process.exported) for each in process.called]
+            passed = tuple((dict(exported) | process.exported).items())
+            queue += [(each, passed) for each in process.called]
         return reached
 
     def _parse(self, path: str, language: str) -> _Script:
-        data, script = self.read(path).data, _Script([], {})
+        data, script = self.read(path).data, _Script([], {}, set())
         is_large = len(data) > _MAX_PARSED_BYTES
         for each in [Statement("unknown", 1)] if is_large else statements_in(data, language):
             names = tuple(dict.fromkeys(_variables(each.value)))
             if each.kind == "set":
                 values = self.evaluate(each.value, {}, script.constants)
                 script.constants[each.name] = _merged(values, script.constants.get(each.name, ()))
-            if names or each.kind in (*_LOADS, "export"):
+            if names or each.kind in _ALWAYS:
                 script.statements.append((each, names, {}))
+                script.reads.update(name for name in names if name not in script.constants)
         return script
 
     def evaluate(
@@ -130,7 +139,8 @@ class Reach:
 
     def _apply(self, operation: str, parts: _Values) -> str:
         if operation == "concat":
-            return "".join(parts)
+            # `$DIR/$LINK` is meant for a relative link, and every link is already followed.
+            return re.sub(r"^\0\S*/(?=\0)", "", "".join(parts))
         if operation == "join":
             starts = [n for n, part in enumerate(parts) if part.startswith((_ROOT, "/"))]
             is_rooted = parts[0].startswith(_ROOT)
@@ -143,9 +153,13 @@ class Reach:
         if operation == "dirname":
             folder, _, name = path.rpartition("/")
             return f"{path}/.." if name in (_ROOT, "..", ".") else folder
-        if operation == "real" and "*" not in path:
-            return f"{_ROOT}/{self.find(path)[0].path}".rstrip("/")
-        return f"{_ROOT}/{posixpath.normpath('.' + path[1:])}".removesuffix("/.")
+        normal = f"{_ROOT}/{posixpath.normpath('.' + path[1:])}".removesuffix("/.")
+        # Where the path as spelt is not there, `cd` follows the links in it instead.
+        found = self.find(normal)[0].path
+        is_there = found in self.files or found in self.children
+        if "*" in path or (operation == "normal" and is_there):
+            return normal
+        return f"{_ROOT}/{self.find(path)[0].path}".rstrip("/")
 
     def _find(self, spelling: str) -> list[_Place]:
         """Follow a path as the system does: a link is entered before the `..` after it."""
@@ -177,20 +191,24 @@ class _Process:
 
     def __init__(self, tree: Reach, spelling: str, inherited: dict[str, _Values]) -> None:
         self.reached = Reached(set(), {}, set())
-        self.called: list[str] = []
+        self.called: dict[str, None] = {}
+        self.reads: set[str] = set()
         self._tree, self._loaded = tree, set[_Place]()
         self._paths = inherited | {MAIN_FILE: (spelling,)}
-        self._exported = {"PATH", "PYTHONPATH", "PWD", *inherited}
+        self._exported = {"PATH", "PYTHONPATH", *inherited}
         self._functions: list[tuple[str, str, _Script]] = []
         place = tree.find(spelling)[0]
         language = tree.language(place.path) or "other"
         if language == "python":
+            self.reads.add("PYTHONPATH")
             self._set("PYTHONPATH", [posixpath.dirname(f"{_ROOT}/{place.path}")])
         self._load(spelling, place, language)
         # A function may be called once every variable has its value.
         for each in self._functions:
             self._follow(*each, is_late=True)
-        self.exported = tuple(sorted(i for i in self._paths.items() if i[0] in self._exported))
+        self.exported = {
+            name: self._paths[name] for name in sorted(self._exported & {*self._paths})
+        }
         del self._paths, self._functions, self._loaded
 
     def _load(self, spelling: str, place: _Place, language: str) -> None:
@@ -202,17 +220,20 @@ class _Process:
             self._take_module_type(place.path)
         loaded = (spelling, place.path, self._tree.script(place.path, language))
         self._functions.append(loaded)
+        self.reads |= loaded[2].reads
         self._follow(*loaded, is_late=False)
 
     def _follow(self, spelling: str, file: str, script: _Script, *, is_late: bool) -> None:
         paths, known = self._paths, self._paths.keys()
         paths[OWN_FILE] = (spelling,)
         for statement, names, results in script.statements:
-            if is_late and not statement.in_function:
+            if (known.isdisjoint(names) and statement.kind not in _ALWAYS) or (
+                is_late and not statement.in_function
+            ):
                 continue
             if statement.kind == "export":
                 self._exported.add(statement.name)
-            elif not known.isdisjoint(names) or statement.kind in _LOADS:
+            else:
                 key = tuple(map(paths.get, names))
                 if key not in results:
                     results[key] = self._tree.evaluate(statement.value, paths, script.constants)
@@ -271,6 +292,8 @@ class _Process:
         if UNKNOWN in spelling or "{" in spelling:
             return _COMPUTED if is_needed else ""
         why: str | None = ""
+        if len(tree.find(spelling)) > MAX_FOLDER_FILES:
+            return f"matches over {MAX_FOLDER_FILES} files"
         for place in tree.find(spelling):
             path = place.path
             if path in tree.files:
@@ -292,9 +315,11 @@ class _Process:
 
     def _take_folder(self, place: _Place, kind: str, file: str) -> str | None:
         main = self._tree.find(self._paths[MAIN_FILE][0])[0].path
+        if kind == "maybe" and file != main:
+            return ""  # In a library, `.` is seldom the folder that its caller entered.
         if _is_below(file, place.path) or _is_below(main, place.path):
             return "" if kind == "cd" else "is a folder, of which only named files are taken"
-        inside = [each for each in self._tree.files if _is_below(each, place.path)]
+        inside = self._tree.below(place.path)
         if len(inside) > MAX_FOLDER_FILES:
             return f"is a folder of over {MAX_FOLDER_FILES} files"
         for path in sorted(inside):
@@ -308,7 +333,7 @@ class _Process:
         if language:
             self._load(spelling, place, language)
         elif place not in self._loaded and len(place.links) <= 8:
-            self.called.append(spelling)
+            self.called[spelling] = None
 
     def _import(self, statement: Statement, values: _Values) -> tuple[str, str] | None:
         folder, missed = posixpath.dirname(self._paths[OWN_FILE][0]), None
@@ -350,6 +375,22 @@ class _Process:
                 if re.search(rb'"type"\s*:\s*"module"', self._tree.read(manifest).data):
                     self.reached.files.add(manifest)
                 return
+
+
+def paths_outside(bundle: Bundle, exists: Callable[[str], bool]) -> list[Unresolved]:
+    """Return where a folder's scripts name a path outside it, and its docs one that `exists`."""
+    files = {file.path: file for file in bundle}
+    reached = Reach(files, files.__getitem__, {}, {}).of(scripts_in(bundle))
+    found = {each for each in reached.unresolved if each.why == OUTSIDE}
+    for doc in (file for file in bundle if has_doc_name(file.path)):
+        text = doc.data[:_MAX_PARSED_BYTES].decode(errors="replace")
+        for match in re.finditer(r"(?<![\w.])\.\./[\w./-]*\w", text):
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(doc.path), match[0]))
+            if path.startswith("../") and exists(path):
+                line = text.count("\n", 0, match.start()) + 1
+                found.add(Unresolved(doc.path, line, path, OUTSIDE))
+    why = "is outside the bundle's folder"
+    return sorted(each._replace(path=posixpath.normpath(each.path), why=why) for each in found)
 
 
 def _variables(value: Expression) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """Finding the bundles in a tree of folders."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from registry.content.bundles.file_types import has_doc_name
 from registry.content.bundles.ignore import IGNORE_FILE, IgnoreRules
-from registry.content.bundles.script_locks import can_have_lock, step_for
+from registry.content.bundles.reach import Reach, Unresolved, paths_outside
+from registry.content.bundles.script_settings import SETTINGS_FILE
 from registry.content.bundles.source import Source, parse_source
 from registry.content.bundles.tree import MARKERS, LeftOut
 from registry.content.bundles.warnings import BundleWarning
@@ -17,10 +19,12 @@ from registry.core.bundle import Bundle, File
 from registry.core.scripts import LOCK_SUFFIXES, interpreter_of
 from registry.errors import InputError
 from registry.sdk.publishing.folder_source import folder_source
-from registry.sdk.publishing.git_ignored import BundleLocation
+from registry.sdk.publishing.git_ignored import BundleLocation, private_paths
+from registry.sdk.publishing.loose_scripts import LooseScripts, read_or_empty
 from registry.sdk.publishing.publish import read_path
 
 _SHEBANG_BYTES = 1024
+_ENV_FILE = re.compile(r"(?i)(?:^|/)\.env(?![^/]*(?:example|sample|template))[^/]*$")
 
 
 class Location(NamedTuple):
@@ -28,9 +32,6 @@ class Location(NamedTuple):
 
     path: Path
     files: tuple[Path, ...] = ()
-
-    def holds(self, path: Path) -> bool:
-        return path in self.files if self.files else path.is_relative_to(self.path)
 
 
 class BundleTree:
@@ -57,8 +58,10 @@ class BundleTree:
         self.root, self._real_root = root, root.resolve()
         self.locations: list[Location] = []
         self.skipped: list[LeftOut] = []
-        #: The skipped paths that are links to something else in the tree.
-        self.aliases: set[str] = set()
+        #: The links to something else in the tree, each with its real target.
+        self.aliases: dict[str, str] = {}
+        self._files: set[str] = set()
+        self._withheld: dict[str, str] = {}
         self.unreadable: list[tuple[Path, InputError]] = []
         self._scripts, self._copies_aliases = scripts, follow_links
         self._follow_links = follow_links or self._is_contained
@@ -68,29 +71,45 @@ class BundleTree:
         ignore_file = root / IGNORE_FILE
         self._ignore_rules = IgnoreRules(ignore_file.read_bytes() if ignore_file.is_file() else b"")
         self._visit(Path(), (), in_bundle=False)
+        if any(each.files for each in self.locations):
+            self._loose = self._loose_scripts()
 
     def read(self, location: Location) -> tuple[Bundle, list[LeftOut]]:
         """Return a bundle, and what was left out of it."""
         if not location.files:
             local = read_path(self.root / location.path, follow_links=self._follow_links)
             return local.bundle, local.left_out
-        # A script finds its library by a relative path, so then the tree's layout is kept.
-        folder = location.path.parent if self.libraries else Path()
-        files = [file for path in location.files for file in self._read_into(path, folder)]
-        locks = [file for file in files if file.path.removeprefix(files[0].path) in LOCK_SUFFIXES]
-        if locks and can_have_lock(files[0]):
-            files.append(step_for(locks[0].path))
-        else:
-            files = [file for file in files if file not in locks]
-        shared = (file for library in self.libraries.values() for file in library)
-        return Bundle({file.path: file for file in (*files, *shared)}.values()), []
+        return self._loose.bundle(location.files), []
+
+    def top_of(self, location: Location) -> Path:
+        """Return the folder below the root at which a bundle's own paths start."""
+        if not location.files:
+            return location.path
+        return Path() if self._loose.contents(location.files).keeps_layout else location.path.parent
+
+    def holds(self, location: Location, path: Path) -> bool:
+        """Say whether a path below the root belongs in a bundle."""
+        if not location.files:
+            return path.is_relative_to(location.path)
+        in_library = any(map(path.is_relative_to, self.libraries))
+        return in_library or str(path) in self._loose.contents(location.files).paths
 
     def place_of(self, location: Location) -> BundleLocation | None:
         """Return where a bundle is on disk, for Git to say what it ignores."""
+        folder = self.root / self.top_of(location)
         if not location.files:
-            return BundleLocation(self.root / location.path, self.root)
-        folder = self.root if self.libraries else self.root / location.path.parent
-        return BundleLocation(folder, self.root, is_whole=False)
+            return BundleLocation(folder, self.root)
+        paths = self._loose.contents(location.files).paths
+        is_clear = self._is_library_clear and self._ignored[0].isdisjoint(paths)
+        return BundleLocation(folder, self.root, is_whole=False, is_clear=is_clear)
+
+    def unresolved(self, location: Location, bundle: Bundle) -> Sequence[Unresolved]:
+        """Return the paths that a bundle's files name, and that it does not hold."""
+        if location.files:
+            return self._loose.contents(location.files).unresolved
+        folder = self.root / location.path
+        found = paths_outside(bundle, lambda path: os.path.lexists(folder / path))
+        return [each._replace(file=str(location.path / each.file)) for each in found]
 
     @cached_property
     def source(self) -> Source:
@@ -110,6 +129,39 @@ class BundleTree:
         """Return the warnings that the bundle's own files do not show."""
         return []
 
+    @cached_property
+    def _ignored(self) -> tuple[set[str], set[str]]:
+        """What Git ignores, and what no script may take along. Git is asked once for the tree."""
+        if self._is_contained:
+            return set(), set()
+        library = (file.path for files in self.libraries.values() for file in files)
+        return private_paths(self.root, {*self._files, *library})
+
+    @cached_property
+    def _is_library_clear(self) -> bool:
+        library = (file.path for files in self.libraries.values() for file in files)
+        return self._ignored[0].isdisjoint(library)
+
+    def _loose_scripts(self) -> LooseScripts:
+        scripts = {str(each.path) for each in self.locations if each.files}
+        withheld = dict.fromkeys(filter(_ENV_FILE.search, self._files), "it may hold secrets")
+        withheld |= dict.fromkeys(self._ignored[1], "it is ignored") | self._withheld
+        cached = cache(self._read_file)
+        files = self._files - withheld.keys()
+        reach = Reach(files, partial(read_or_empty, cached), self.aliases, withheld)
+
+        def read(path: str) -> File:
+            # Locking rewrites a lock between two readings of its bundle.
+            return self._read_file(path) if path.endswith(".lock") else cached(path)
+
+        library = [file for files in self.libraries.values() for file in files]
+        settings = self._read_file(SETTINGS_FILE).data if SETTINGS_FILE in self._files else b""
+        return LooseScripts(reach, read, scripts, library, settings)
+
+    def _read_file(self, path: str) -> File:
+        [file] = read_path(self.root / path, alone=True).bundle
+        return file._replace(path=path)
+
     def _library_path(self, library: Path) -> Path:
         path = Path(os.path.relpath(self.root / library, self.root))
         if path.parts[:1] in ((), ("..",)):
@@ -120,9 +172,7 @@ class BundleTree:
         return path
 
     def _read_library(self, path: Path) -> list[File]:
-        return self._read_into(path, path if (self.root / path).is_dir() else path.parent)
-
-    def _read_into(self, path: Path, folder: Path) -> list[File]:
+        folder = path if (self.root / path).is_dir() else path.parent
         bundle = read_path(self.root / path, follow_links=self._follow_links, alone=True).bundle
         return [file._replace(path=str(folder / bundle.spelling(file.path))) for file in bundle]
 
@@ -143,10 +193,13 @@ class BundleTree:
             if why := self._why_skipped(path, above):
                 # Inside a bundle, `read` reports what is left out.
                 self.skipped += [] if in_bundle else [LeftOut(str(path), why)]
+                self._withheld |= {} if str(path) in self.aliases else {str(path): why}
             elif (self.root / path).is_dir():
                 self._visit(path, above, in_bundle=in_bundle)
-            elif not in_bundle and not any(map(path.is_relative_to, self.libraries)):
-                files.append(path)
+            else:
+                self._files.add(str(path))
+                is_loose = not in_bundle and not any(map(path.is_relative_to, self.libraries))
+                files += [path] * is_loose
         self._add_scripts(files)
 
     def _is_bundle(self, paths: list[Path]) -> bool:
@@ -178,7 +231,7 @@ class BundleTree:
         except OSError:
             return "a link that dangles or loops"
         if target.is_relative_to(self._real_root):
-            self.aliases.add(str(path))
+            self.aliases[str(path)] = str(target.relative_to(self._real_root))
             return f"an alias of {target.relative_to(self._real_root)}"
         if any(folder.is_relative_to(target) for folder in above):
             return "a link that loops"

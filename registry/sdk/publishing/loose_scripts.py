@@ -51,15 +51,14 @@ class LooseScripts:
     def bundle(self, own: tuple[Path, ...]) -> Bundle:
         """Read a script's bundle. `own` is the script, then the docs and the lock beside it."""
         contents, script = self.contents(own), self._read(str(own[0]))
-        files = [self._read(path) for path in sorted(contents.paths)]
-        lock = next((f for f in files if f.path.removeprefix(script.path) in LOCK_SUFFIXES), None)
+        locks = [script.path + end for end in LOCK_SUFFIXES if script.path + end in contents.paths]
+        paths = contents.paths if can_have_lock(script) else contents.paths - set(locks)
+        files = [self._read(path) for path in sorted(paths)]
         step: dict[str, Any] = {}
         if contents.keeps_layout:
             step["entry"] = {"default": {"script": script.path}}
-        if lock and can_have_lock(script):
-            step["packages"] = {"python": lock.path if step else posixpath.basename(lock.path)}
-        elif lock:
-            files.remove(lock)
+        if locks and can_have_lock(script):
+            step["packages"] = {"python": locks[0] if step else posixpath.basename(locks[0])}
         if not contents.keeps_layout:
             files = [file._replace(path=posixpath.basename(file.path)) for file in files]
         if contents.links:

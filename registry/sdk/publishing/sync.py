@@ -6,6 +6,7 @@ import time
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from registry.client.http import text_in
 from registry.client.lockfile import Lock
 from registry.client.session import Session
 from registry.content.bundles.intact import respelling_warnings
+from registry.content.bundles.reach import Unresolved
 from registry.content.bundles.source import Source
 from registry.content.bundles.tree import LeftOut
 from registry.content.bundles.warnings import BundleWarning, Topic, bundle_warnings
@@ -28,6 +30,7 @@ from registry.errors import (
     RegistryError,
 )
 from registry.runner.packages.installers import PackagesError
+from registry.sdk.catalogue import outdated_pins
 from registry.sdk.publishing.bundle_tree import BundleTree, Location
 from registry.sdk.publishing.publish import publish, require_publishable
 
@@ -52,6 +55,7 @@ class Synced(NamedTuple):
     status: str
     warnings: tuple[BundleWarning, ...] = ()
     left_out: tuple[LeftOut, ...] = ()
+    unresolved: tuple[Unresolved, ...] = ()
 
 
 class Failed(NamedTuple):
@@ -97,7 +101,7 @@ def sync(
             is_new_source = source and (name, newest, source.path) not in sourced
             if is_new_source and not dry_run and not _is_outranked(session, name, tree.source):
                 store()
-            return "unchanged", []
+            return "unchanged", _pin_warnings(session, bundle)
         if dry_run:
             said = respelling_warnings(bundle)
             require_publishable(bundle, place, allowed)
@@ -105,7 +109,7 @@ def sync(
             said = store()
         own = bundle_warnings(bundle)
         others = [BundleWarning(Topic.CONTENT, each) for each in said if each not in map(str, own)]
-        return "changed" if newest else "new", [*others, *own]
+        return "changed" if newest else "new", [*others, *own, *_pin_warnings(session, bundle)]
 
     return _for_each_bundle(tree, _names(tree, prefix), send)
 
@@ -172,6 +176,13 @@ def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
     return {location: name_at(tree, location.path, prefix) for location in tree.locations}
 
 
+def _pin_warnings(session: Session, bundle: Bundle) -> list[BundleWarning]:
+    # Publishing needs no pin of the log, and without one nothing is known to be approved.
+    with suppress(RegistryError):
+        return [BundleWarning(Topic.PINS, each) for each in outdated_pins(session, bundle)]
+    return []
+
+
 def _is_outranked(session: Session, name: str, source: Source) -> bool:
     """Say whether the source is a plain folder and the stored one is a commit, which is kept."""
     stored = next(session.api.versions(name, 1))["source"] if source.is_folder else None
@@ -194,13 +205,16 @@ def _for_each_bundle(
             bundle, left_out = tree.read(location)
             status, warnings = act(parse_name(name), bundle, location)
             warnings += tree.warnings_for(location)
+            # A folder's bundle is known without parsing, so an unchanged one is spared that.
+            is_known = location.files or status in ("new", "changed")
+            unresolved = tuple(tree.unresolved(location, bundle)) if is_known else ()
         except _BUNDLE_ERRORS as error:
             if error.code == "missing_scope":
                 raise
             yield Failed(str(location.path), _with_sync_hint(error))
         else:
-            path = str(location.path)
-            yield Synced(name, bundle.digest, path, status, tuple(warnings), tuple(left_out))
+            found = tuple(warnings), tuple(left_out), unresolved
+            yield Synced(name, bundle.digest, str(location.path), status, *found)
 
 
 def _with_sync_hint(error: RegistryError) -> RegistryError:

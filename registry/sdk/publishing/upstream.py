@@ -60,16 +60,14 @@ class UpstreamTree(BundleTree):
         if location in self._lock_errors:
             raise self._lock_errors[location]
         for path, error in self.overlay.refusals.items() if self.overlay else ():
-            if self._holds(location, path):
+            if self.holds(location, path):
                 raise error
         bundle, left_out = super().read(location)
-        folder = location.path
-        if location.files:
-            folder = Path() if self.libraries else folder.parent
-        absent = (path for path in self._absent if self._holds(location, path))
+        folder = self.top_of(location)
+        absent = (path for path in self._absent if self.holds(location, path))
         refuse_absent_submodules(bundle, (str(path.relative_to(folder)) for path in absent))
         if self.overlay:
-            laid = [path for path in self.overlay.covered if self._holds(location, path)]
+            laid = [path for path in self.overlay.covered if self.holds(location, path)]
             self.overlay.require_carried(folder, bundle, laid)
         return bundle, left_out
 
@@ -126,14 +124,10 @@ class UpstreamTree(BundleTree):
             self.locations[at] = location = location._replace(files=paths)
         self._lock_warnings[location] = [BundleWarning(Topic.CONTENT, each) for each in warnings]
 
-    def _holds(self, location: Location, path: Path) -> bool:
-        in_library = any(map(path.is_relative_to, self.libraries))
-        return location.holds(path) or (in_library and bool(location.files))
-
     def _report_unused(self) -> None:
         def is_used(path: Path) -> bool:
             in_library = any(map(path.is_relative_to, self.libraries))
-            return in_library or any(each.holds(path) for each in self.locations)
+            return in_library or any(self.holds(each, path) for each in self.locations)
 
         self.skipped += [LeftOut(str(p), why) for p, why in self._absent.items() if not is_used(p)]
         if self.overlay:
