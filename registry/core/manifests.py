@@ -16,6 +16,7 @@ _KINDS = dict.fromkeys(("requirements.txt", "pyproject.toml", "Pipfile"), "pytho
 _KINDS["package.json"] = "node"
 _NODE_PROGRAMS = frozenset(("node", "nodejs", "npx", "tsx", "ts-node", "bun", "deno"))
 _NODE_EXTENSIONS = (".ts", ".mts", ".cts", ".tsx", ".jsx")
+_STARTERS = (("python", rb"\b(?:python|pip|uv)3?\b"), ("node", rb"\b(?:node|npm|npx)\b"))
 # Files in these folders are data for a script to read or copy. A step does not run them.
 _MATERIAL = frozenset(
     ("node_modules", "test", "tests", "fixtures", "evals", "examples", "templates", "assets")
@@ -56,7 +57,7 @@ def manifests_in(bundle: Bundle) -> Iterator[Manifest]:
         return
     with_scripts = {
         (kind, "/".join(file.path.split("/")[:depth]))
-        for kind, file in scripts_by_kind(bundle)
+        for kind, file in (*scripts_by_kind(bundle), *_shell_scripts_by_kind(files))
         for depth in range(file.path.count("/") + 1)
     }
     total = 0
@@ -113,6 +114,13 @@ def requirement_lines(text: str) -> Iterator[str]:
             if joined := re.sub(r"[ \t]+", " ", " ".join(parts)).strip(" "):
                 yield joined
             parts = []
+
+
+def _shell_scripts_by_kind(files: list[File]) -> Iterator[tuple[str, File]]:
+    """Yield each shell script that names Python or Node, and so may use their packages."""
+    for file in files:
+        if (interpreter := interpreter_of(file)) and interpreter.name.endswith("sh"):
+            yield from ((kind, file) for kind, word in _STARTERS if re.search(word, file.data))
 
 
 def _script_manifests(files: list[File]) -> Iterator[Manifest]:

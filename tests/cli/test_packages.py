@@ -395,6 +395,14 @@ def test_the_repositorys_pins_and_choices_are_followed(lock, folder, index, abov
     assert lock().json["written"] == []
 
 
+def test_the_repositorys_overrides_apply_unless_the_bundle_has_its_own(lock, folder, index):
+    index.wheel("leaf", "2.0")
+    override = 'override-dependencies = ["leaf==%s"]'
+    write_files(folder.parent, {".git/HEAD": "", "uv.toml": override % "1.0"})
+    assert versions(lock(TOP))["leaf"] == "1.0"
+    assert versions(lock({"uv.toml": override % "2.0"}))["leaf"] == "2.0"
+
+
 def test_the_repositorys_node_pins_are_followed(lock, folder, index):
     packages = {"node_modules/ws": index.npm("ws", "1.0.0"), "apps/web": {"version": "0.1.0"}}
     index.npm("ws", "1.1.0")

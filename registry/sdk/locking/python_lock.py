@@ -120,6 +120,9 @@ def _resolve(
         outer = PythonInputs(settings, list(manifests_in(settings)))
         choices = _choices(outer) | choices
         inputs.roles["constraints"] |= outer.roles["constraints"]
+        own = {each.name for each in inputs.roles["overrides"]}
+        overrides = outer.roles["overrides"].items()
+        inputs.roles["overrides"] |= {each: at for each, at in overrides if each.name not in own}
     installer.say("Locking the Python packages")
     with tempfile.TemporaryDirectory() as scratch:
         arguments: list[str | Path] = []
