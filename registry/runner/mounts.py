@@ -14,6 +14,7 @@ from registry.runner.system_files import forkserver_modules, installation, syste
 _SPAWN_INSTEAD = "from .popen_spawn_posix import Popen\n"
 #: How long a process takes the system's folders and links to be where it found them.
 _REUSE_SECONDS = 5
+_MAX_COPIED_BYTES = 2**18
 
 
 class _Mount(NamedTuple):
@@ -32,7 +33,10 @@ class _SystemView(NamedTuple):
 
 
 def mount_options(permissions: Permissions, cwd: Path) -> list[str]:
-    """Return the options that show a sandbox these files and no others."""
+    """Return the options that show a sandbox these files and no others.
+
+    Each `--file` has a path where bubblewrap takes a descriptor.
+    """
     if permissions.machine == "write":
         return ["--dev-bind", "/", "/"]
     project = permissions.project
@@ -154,9 +158,14 @@ def _arguments(mounts: list[_Mount], hidden: Iterable[Path], tmpfs_bytes: int = 
     # Parents come first, so that no mount covers a deeper one.
     for mount in sorted(dict.fromkeys(mounts), key=lambda mount: len(mount.target.parts)):
         if mount.option != "--symlink":
-            if _is_shown_already(mount, made):
+            above = _nearest(mount.target.parts, made)
+            if above and _shows_itself(mount) and _shows_itself(above):
                 continue
             made[mount.target.parts] = mount
+            # With no mount above it, a copy lies in the sandbox's own root, which ends read-only.
+            if above is None and _shows_itself(mount) and _is_small_setting(mount.target):
+                argv += ["--file", str(mount.source), str(mount.target)]
+                continue
         if mount.option == "--tmpfs" and tmpfs_bytes:
             argv += ["--size", str(tmpfs_bytes)]
         if mount.option != "--symlink" or present.isdisjoint(mount.target.parents):
@@ -166,8 +175,16 @@ def _arguments(mounts: list[_Mount], hidden: Iterable[Path], tmpfs_bytes: int = 
     return argv
 
 
-def _is_shown_already(mount: _Mount, made: Mapping[tuple[str, ...], _Mount]) -> bool:
-    """Return whether the nearest mount above already shows these files, which saves a mount."""
-    parts = mount.target.parts
-    above = next((made[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in made), None)
-    return all(m and m.option == "--ro-bind" and m.source == m.target for m in (mount, above))
+def _nearest(parts: tuple[str, ...], made: Mapping[tuple[str, ...], _Mount]) -> _Mount | None:
+    """Return the deepest mount at or above a path."""
+    return next((made[parts[:n]] for n in range(len(parts), 0, -1) if parts[:n] in made), None)
+
+
+def _shows_itself(mount: _Mount) -> bool:
+    return mount.option == "--ro-bind" and mount.source == mount.target
+
+
+def _is_small_setting(path: Path) -> bool:
+    """Return whether this is a file in /etc that is quicker to copy than to mount."""
+    is_readable = path.parts[1:2] == ("etc",) and os.access(path, os.R_OK) and path.is_file()
+    return is_readable and path.stat().st_size <= _MAX_COPIED_BYTES

@@ -49,7 +49,9 @@ def sandboxed(
     elif permissions.project:
         env = os.environ
     with _options(permissions, cwd) as (options, descriptors):
-        yield _wrap([_working_bwrap(env), *options], argv)._replace(descriptors=descriptors)
+        # No signal is passed on to a step that MCP runs.
+        command = _wrap([_working_bwrap(env), *options], argv, gets_signals=not permissions.project)
+        yield command._replace(descriptors=descriptors, own_pids=permissions.machine == "system")
 
 
 def can_confine(env: Mapping[str, str] | None = None) -> bool:
@@ -85,13 +87,14 @@ def _options(permissions: Permissions, cwd: Path) -> Iterator[tuple[list[str], t
     else:
         options = [] if permissions.network else ["--unshare-net"]
     options += ["--die-with-parent", *mount_options(permissions, cwd), "--chdir", str(cwd)]
-    for name, value in permissions.variables.items():
-        options += ["--setenv", name, value]
-    if permissions.unix_sockets:
-        yield options, ()
-        return
     with ExitStack() as stack:
         held = _bind_by_descriptor(options, permissions, stack)
+        held += _open_copied_files(options, stack)
+        for name, value in permissions.variables.items():
+            options += ["--setenv", name, value]
+        if permissions.unix_sockets:
+            yield options, tuple(held)
+            return
         # In a namespace of its own, a step could rename the mount points of protected paths.
         descriptor = stack.enter_context(_filter_descriptor(not permissions.project))
         yield [*options, "--seccomp", str(descriptor)], (*held, descriptor)
@@ -118,6 +121,17 @@ def _bind_by_descriptor(
     return descriptors
 
 
+def _open_copied_files(options: list[str], stack: ExitStack) -> list[int]:
+    """Put a descriptor in place of the source of each `--file`."""
+    descriptors = []
+    for at, option in enumerate(options):
+        if option == "--file":
+            descriptors.append(os.open(options[at + 1], os.O_RDONLY))
+            stack.callback(os.close, descriptors[-1])
+            options[at + 1] = str(descriptors[-1])
+    return descriptors
+
+
 def _limited(argv: Sequence[str], confinement: Confinement) -> list[str]:
     """Set the kernel's limits from inside the sandbox, where processes count for this run alone."""
     # The kernel counts each thread's whole stack as data, however little of it is used.
@@ -137,10 +151,10 @@ def _working_bwrap(env: Mapping[str, str]) -> str:
     return bwrap
 
 
-def _wrap(bwrap: list[str], argv: Sequence[str]) -> Command:
+def _wrap(bwrap: list[str], argv: Sequence[str], gets_signals: bool) -> Command:
     """Make bubblewrap ignore signals, or Ctrl-C would kill the step before it can clean up."""
     numbers = ",".join(str(number.value) for number in forwarded_signals())
-    if not numbers or not _env_sets_signals():
+    if not (gets_signals and numbers and _env_sets_signals()):
         return Command([*bwrap, "--", *argv], wrapped=True)
     ignore, restore = [_ENV, f"--ignore-signal={numbers}"], [_ENV, f"--default-signal={numbers}"]
     return Command([*ignore, *bwrap, "--", *restore, *argv], wrapped=True)

@@ -3,6 +3,7 @@
 import errno
 import os
 import struct
+from functools import cache
 from typing import NamedTuple
 
 # Linux's numbers for what the seccomp filter inspects.
@@ -38,6 +39,7 @@ _ARCHITECTURES = {
 }
 
 
+@cache
 def syscall_filter(user_namespaces: bool = True) -> bytes | None:
     """Return the seccomp filter as classic BPF, or None on an unsupported processor.
 
