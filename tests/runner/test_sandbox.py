@@ -1,5 +1,7 @@
+import fcntl
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,21 @@ def test_only_declared_paths_are_writable_and_settings_are_hidden(tmp_path):
     assert outcome.stdout == b"seen\nCapEff:\t0000000000000000\n"
     assert (tmp_path / "out/a").exists()
     assert not (tmp_path / "b").exists()
+
+
+def test_the_systems_settings_are_shown_whole_and_read_only(tmp_path):
+    script = "cat /etc/group; test -w /etc/group || test -w /etc || echo read-only"
+    outcome = run_step(program_of({"a.sh": script, "step.toml": "[sandbox]"}), tmp_path)
+    assert outcome.stdout == Path("/etc/group").read_bytes() + b"read-only\n"
+
+
+def test_no_process_of_a_step_is_left_when_its_run_returns(tmp_path):
+    (tmp_path / "lock").touch()
+    script = "exec 9<lock; flock 9 && { env -i setsid sleep 600 <&- >&- 2>&- & echo started; }"
+    outcome = run_step(program_of({"a.sh": script, "step.toml": "[sandbox]"}), tmp_path)
+    assert outcome.stdout == b"started\n"
+    with (tmp_path / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_a_link_cannot_lead_a_declared_path_outside(tmp_path):
