@@ -23,6 +23,7 @@ from registry.lab.models.reply import (
 from registry.lab.models.roles import Role
 from registry.runner.permissions import View
 from registry.runner.process import Outcome
+from registry.runner.sandbox import can_confine
 
 #: The tools insist on a key even for a server that takes none.
 NO_KEY = "none"
@@ -145,7 +146,12 @@ def registry_server(harness: Harness | None) -> dict[str, Any] | None:
     """Return the entry for the MCP server of an arm that has steps."""
     if harness is None or harness.registry is None:
         return None
-    return {"command": str(harness.registry), "args": ["mcp", f"--project={harness.workspace}"]}
+    arguments = ["mcp", f"--project={harness.workspace}"]
+    # A trial's sandbox confines steps as it does the agent, and for root no other can start in it.
+    # Where none starts at all, bench.toml has given the agent the user's own rights.
+    if harness.view or not can_confine():
+        arguments.append("--unconfined")
+    return {"command": str(harness.registry), "args": arguments}
 
 
 def _launch(role: Role, key: str | None, _home: Path, _harness: Harness | None) -> Launch:
