@@ -84,7 +84,8 @@ class Gateway:
         query = {key: value[:_MAX_QUERY] for key, value in parse_qsl(url.query)}
         match method, unquote(url.path).split("/")[1:]:
             case "GET", ["v1", "status"]:
-                return api.status()
+                # Shown the user's scopes, the MCP server would ask for a narrower token.
+                return api.status() | {"scopes": ["read", "report"]}
             case "GET", ["v1", "log"] if query.get("after", "").isdecimal():
                 return api.log_page(int(query["after"][:20]))
             case "GET", ["v1", "scripts"]:

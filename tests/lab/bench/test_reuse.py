@@ -7,6 +7,8 @@ from dataclasses import asdict
 import httpx
 import pytest
 
+from registry.agents.token import AgentSession
+from registry.home import Home
 from registry.lab.bench.gateway import Gateway
 from tests.support.benches import refused
 from tests.support.shops import FIX
@@ -163,3 +165,11 @@ def test_a_trial_checks_and_reports_only_its_frozen_digest_and_passes_on_no_heal
             failing = {"digest": frozen, "fingerprint": "a", "health": "failing"}
             http.post("/v1/health", json=failing).raise_for_status()
     assert (refusal.get("code"), sent, gateway.used) == ("unknown", [], set())
+
+
+def test_the_mcp_server_takes_a_trials_token_as_it_is(bench, tmp_path):
+    digest = bench.approved("fixer", FIXER)
+    with Gateway(bench.session, {"fixer": digest}) as gateway:
+        own = {"url": gateway.url, "token": gateway.token, "home": Home.at(tmp_path / "trial")}
+        with AgentSession(bench.session.settings._replace(**own)) as session:
+            assert session.api.check("fixer")["digest"] == digest
