@@ -1,5 +1,6 @@
 """Executing a program from its private copy, in the caller's folder and any declared sandbox."""
 
+import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,7 +15,14 @@ from registry.runner.environment import (
     for_entry,
     missing_to_start,
 )
-from registry.runner.permissions import Permissions, View, for_command, for_step, variables_for
+from registry.runner.permissions import (
+    Permissions,
+    View,
+    for_command,
+    for_step,
+    variables_for,
+    with_tools,
+)
 from registry.runner.process import Command, Outcome, Streams, launch
 from registry.runner.program import PrivateCopy, Program, private_copy
 from registry.runner.shims import with_shims
@@ -112,6 +120,7 @@ def execute_copy(
         permissions = for_step(
             copy, cwd, variables, installed, network=network, callers_data=callers_data
         )
+        permissions = permissions and with_tools(permissions, copy.program, cwd, env)
         with (
             _putting_back(permissions) as changes,
             _in_sandbox([*argv, *args], permissions, cwd, variables) as (command, folder),
@@ -121,6 +130,12 @@ def execute_copy(
             outcome = launch(
                 command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
             )
+    if outcome.exit_code and permissions and permissions.private and callers_data is None:
+        from registry.runner.lacked import Attempt, what_it_lacked
+
+        callers = os.environ if permissions.project else env
+        attempt = Attempt(copy.program, permissions, args, cwd, env, callers)
+        outcome = outcome._replace(lacked=what_it_lacked(attempt, outcome))
     if changes:
         note = _PROTECTED.format(changes="; ".join(changes)).encode(errors="replace")
         code = outcome.exit_code or DeniedError.exit_code

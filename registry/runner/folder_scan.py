@@ -8,7 +8,12 @@ import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from registry.runner.protected_names import GIT_FOLDER_CONTENTS, REPOSITORIES, RUN_UNASKED
+from registry.runner.protected_names import (
+    GIT_FOLDER_CONTENTS,
+    REPOSITORIES,
+    RUN_UNASKED,
+    SHELL_STARTUP,
+)
 
 _GIT_DATA = frozenset({"objects", "refs", "logs", "lfs"})
 #: File systems round times, so a folder that changed this recently may change again unnoticed.
@@ -67,7 +72,8 @@ def is_protected(relative: str) -> bool:
     npm packages often ship their authors' editor settings, which nothing loads from there.
     """
     *above, name = relative.lower().split("/")
-    return name in REPOSITORIES or (name in RUN_UNASKED and "node_modules" not in above)
+    is_loaded = name not in SHELL_STARTUP and "node_modules" not in above
+    return name in REPOSITORIES or (name in RUN_UNASKED and is_loaded)
 
 
 def is_env_file(path: str) -> bool:

@@ -28,8 +28,8 @@ from registry.runner.program import (
     Program,
     uses_interpreter,
 )
-from registry.runner.system_files import files_for_any_program
-from registry.runner.variables import find_program, step_environment
+from registry.runner.system_files import files_for_any_program, programs_on_path
+from registry.runner.variables import find_program, proxy_variables, step_environment
 
 if TYPE_CHECKING:
     from registry.runner.protected import Survey
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _HARMLESS = frozenset(
     {"LANG", "LANGUAGE", "TZ", "TERM", "NO_COLOR", "USER", "LOGNAME", "HOME", "TMPDIR"}
 )
+THROWN_AWAY_HOME = "tmp/home"
 _NARROWER_HINT = 'Name only what it needs, as in: [sandbox] read = ["$HOME/.config/tool"]'
 _SHELL_HINT = "No line of step.toml allows that through MCP. Use `registry run` in your shell."
 _TMP_HINT = "Set TMPDIR for the MCP server to a folder outside it."
@@ -59,6 +60,8 @@ class Permissions(NamedTuple):
     hidden: tuple[Path, ...] = ()
     #: A step's private copy. It is read-only, but for a throw-away `tmp` in it.
     private: Path | None = None
+    #: Files that are shown, read-only, in place of others.
+    substitutes: Mapping[Path, Path] = MappingProxyType({})
     network: bool = False
     #: Without the network, all that it reaches. Unless None, the names that it looks up are noted.
     hosts: tuple[Host, ...] | None = None
@@ -110,6 +113,8 @@ def variables_for(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[
     variables = step_environment(env) | {"PWD": str(cwd), "ZDOTDIR": str(copy.root)}
     if uses_interpreter(copy.program, "uv"):
         variables |= uv_variables()
+    if (sandbox := copy.program.step.sandbox) and sandbox.network:
+        variables = proxy_variables(_machines(copy.program, env)) | variables
     return variables | dict(copy.variables)
 
 
@@ -133,19 +138,21 @@ def for_step(
         declared = declared or Sandbox(write=(".",))
     if declared is None:
         return _for_check(copy, callers_data or (), env) if is_check else _own_rights(network)
-    temporary = ["TMPDIR", "XDG_CACHE_HOME", *(["HOME"] if limits or project else [])]
+    temporary = ("TMPDIR", "XDG_CACHE_HOME")
     # A service's check can set any variable, and must not choose what is hidden from it.
     hidden = (
         _existing(project.own_folders)
         if project
         else _registry_folders(os.environ if limits else env)
     )
+    # Noting the names that a step looks up takes a process, which only a server has at hand.
+    hosts = program.step.needs.hosts or (() if (project or limits) and not is_check else None)
     permissions = Permissions(
         programs=(*installed, *filter(None, found_programs(program, env).values())),
         hidden=hidden,
         private=copy.root,
         network=network and declared.network,
-        hosts=(program.step.needs.hosts or None) if network else None,
+        hosts=hosts if network and not declared.network else None,
         variables=dict.fromkeys(temporary, str(copy.root / "tmp")),
         limits=limits,
     )
@@ -164,6 +171,39 @@ def for_step(
     for text, path in zip(declared.write, write, strict=True):
         _create(path.resolve(), text)
     return permissions._replace(read=(cwd, *read), write=tuple(write))
+
+
+def with_tools(
+    permissions: Permissions, program: Program, cwd: Path, env: Mapping[str, str]
+) -> Permissions:
+    """Add what ordinary tools need to a step's sandbox. `env` is the caller's."""
+    if (private := permissions.private) is None:
+        return permissions
+    from registry.runner.tool_settings import ToolSettings
+
+    tools, programs = ToolSettings(private, _machines(program, env)), permissions.programs
+    declared = {name for each in program.closure() for name in each.step.needs.env}
+    # A health check may have been given a home in its own folder.
+    is_own = Path(env.get("HOME", "")).is_relative_to(private)
+    if permissions.limits or not ("HOME" in declared or is_own):
+        tools.add_home(private / THROWN_AWAY_HOME, declared)
+    if permissions.network or permissions.hosts:
+        tools.add_certificates()
+    if not permissions.limits:
+        shown = [path.resolve() for path in (*permissions.read, *permissions.write)]
+        project = permissions.project or cwd
+        tools.add_git(project if project in shown else cwd, shown)
+        tools.add_toolchains()
+        programs += (*programs_on_path(project, env),)
+    # A service's secret, or a check's own value, outranks the machine's.
+    own = {name for name in env if permissions.limits and name != "HOME"}
+    variables = {name: value for name, value in tools.variables.items() if name not in own}
+    return permissions._replace(
+        programs=programs,
+        read=(*permissions.read, *tools.read),
+        substitutes=tools.substitutes,
+        variables={**permissions.variables, **variables},
+    )
 
 
 def for_command(
@@ -232,6 +272,11 @@ def _in_project(
         project=project.folder,
         survey=found,
     )
+
+
+def _machines(program: Program, env: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the variables with the machine's settings, which a confined step's caller lacks."""
+    return os.environ if current_project() or program.confinement else env
 
 
 def _own_rights(network: bool) -> Permissions | None:

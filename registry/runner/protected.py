@@ -18,7 +18,7 @@ import registry
 from registry.client.git import ask_git
 from registry.runner.agent_project import AgentProject
 from registry.runner.folder_scan import is_env_file, is_protected, scan
-from registry.runner.protected_names import RUN_UNASKED
+from registry.runner.protected_names import RUN_UNASKED, SHELL_STARTUP
 
 _AGENT_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _GIT_PATH_SETTINGS = r"^(core\.hookspath|core\.fsmonitor|include\.path|includeif\..*\.path)$"
@@ -153,6 +153,8 @@ def _users_own() -> Iterator[str]:
     """Yield our own installation, and the home's settings, which may link elsewhere."""
     yield from map(os.path.abspath, (*registry.__path__, *sys.path, sys.executable, sys.prefix))
     settings = [os.path.expanduser(f"~/{name}") for name in RUN_UNASKED]
+    if zsh := os.environ.get("ZDOTDIR"):
+        settings += [os.path.abspath(f"{zsh}/{name}") for name in SHELL_STARTUP]
     settings += [os.path.abspath(os.environ[name]) for name in _AGENT_HOMES if os.environ.get(name)]
     for path in settings:
         yield path

@@ -93,7 +93,7 @@ class StepRun(NamedTuple):
         if outcome := self.outcome:
             answer |= {"exit_code": outcome.exit_code, "timed_out": outcome.timed_out}
             answer |= {"truncated": outcome.truncated, "limit": None, "replayed": False}
-            answer |= {"files": {}, "uncollected": []}
+            answer |= {"files": {}, "uncollected": [], "lacked": outcome.lacked}
         return answer | {"receipt": self.receipt.to_json()}
 
 

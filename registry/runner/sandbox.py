@@ -9,7 +9,7 @@ from pathlib import Path
 
 from registry.errors import RegistryError
 from registry.runner.mounts import mount_options, require_outside_system
-from registry.runner.permissions import Permissions
+from registry.runner.permissions import THROWN_AWAY_HOME, Permissions
 from registry.runner.process import Command, forwarded_signals
 from registry.runner.program import Confinement
 from registry.runner.seccomp import syscall_filter
@@ -87,6 +87,10 @@ def _options(permissions: Permissions, cwd: Path) -> Iterator[tuple[list[str], t
     else:
         options = [] if permissions.network else ["--unshare-net"]
     options += ["--die-with-parent", *mount_options(permissions, cwd), "--chdir", str(cwd)]
+    if permissions.private:
+        options += ["--dir", str(permissions.private / THROWN_AWAY_HOME)]
+    for path, substitute in permissions.substitutes.items():
+        options += ["--ro-bind", str(substitute), str(path)]
     with ExitStack() as stack:
         held = _bind_by_descriptor(options, permissions, stack)
         held += _open_copied_files(options, stack)

@@ -24,6 +24,7 @@ from registry.runner.program import Program
 from registry.runner.remote import frames
 from registry.runner.remote.unix_call import Json
 from registry.runner.run import CheckOptions, StepRun, run_step
+from registry.runner.variables import proxy_variables
 from registry.service.config import BASE_VARIABLES, SETTINGS_NAME, TOKEN_PREFIX, Config
 from registry.service.folder import StepFolder
 from registry.service.grant import grant
@@ -183,8 +184,10 @@ class _ServiceHost:
         current = self._service.current_version(self._request.ref.name)
         confined, env = grant(config, self._rule, program, current, self._request, scratch)
         self.secrets = tuple(sorted(env.keys() - set(BASE_VARIABLES)))
-        self._relay.secrets = Secrets(env[name] for name in self.secrets)
         sandbox = program.step.sandbox or Sandbox()
+        # A proxy's address may hold a password.
+        proxies = [each for each in proxy_variables(os.environ).values() if "@" in each]
+        self._relay.secrets = Secrets([*(env[name] for name in self.secrets), *proxies])
         self._hosts = ["*"] if sandbox.network else list(map(str, program.step.needs.hosts))
         self._files.fill(sandbox.write, has_secrets=bool(self.secrets))
         return confined, env

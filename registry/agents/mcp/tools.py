@@ -297,6 +297,7 @@ def run_answer(result: RunResult, files: Mapping[str, str] = {}) -> Answer:
         "stderr": stderr,
         "truncated": result.truncated or out_cut or err_cut,
         **({"over_limit": result.limit} if result.limit else {}),
+        **({"lacked": _truncate(result.lacked, _LIST_CHARACTERS)} if result.lacked else {}),
         **({"files": returned} if returned else {}),
         **({"uncollected": _truncate_list(left)} if left else {}),
     }

@@ -24,6 +24,7 @@ KEPT = (
     *("tools/hooks/pre-commit", "tools/git.inc", "tools/pre-push", ".claude/settings.json"),
     *("apps/web/.codex/config.toml", "skills/tidy/SKILL.md", ".mcp.json", "registry.lock"),
     *("bin/tool", "venv/lib/start.pth", "pythonpath/module.py", "dotfiles/zshrc"),
+    "zsh/.zshenv",
 )
 HIDDEN = (
     ".env",
@@ -92,6 +93,7 @@ def here(shared, tmp_path_factory):
     path = f"{project}/bin:{project}/venv/bin:{project}/later/bin:{os.environ['PATH']}"
     env = shared.env | {"HOME": str(home), "REGISTRY_HOME": str(home / "registry"), "PATH": path}
     env["PYTHONPATH"] = f"{ROOT}:{project}/pythonpath"
+    env["ZDOTDIR"] = f"{project}/zsh"
     env |= {"CLOUD_KEY": "SECRET", "REGION": "north"}
     env |= {"LANG": "C.UTF-8", "DATA": str(home / "data"), "OUT": f"{project}/out"}
     with connected_agent(project, env) as agent:
@@ -113,6 +115,10 @@ def test_a_step_does_ordinary_work_in_the_project(here):
     assert (done["exit_code"], done["stderr"]) == (0, "")
     assert (here.project / "apps/web/made").read_text() == "hi\n"
     assert not (here.home / ".cache-file").exists()
+
+
+def test_a_step_may_write_a_shells_settings_where_no_shell_reads_them(here):
+    assert here.run("mkdir image && touch image/.zshrc")["exit_code"] == 0
 
 
 def test_a_step_cannot_write_to_the_home(here):
