@@ -13,7 +13,9 @@ from registry.errors import InputError, RegistryError
 from registry.runner.environment import (
     command_for,
     for_entry,
+    found_programs,
     missing_to_start,
+    uv_variables,
 )
 from registry.runner.permissions import (
     Permissions,
@@ -24,7 +26,7 @@ from registry.runner.permissions import (
     with_tools,
 )
 from registry.runner.process import Command, Outcome, Streams, launch
-from registry.runner.program import PrivateCopy, Program, private_copy
+from registry.runner.program import PrivateCopy, Program, private_copy, uses_interpreter
 from registry.runner.shims import with_shims
 
 if TYPE_CHECKING:
@@ -111,12 +113,16 @@ def execute_copy(
     limits = (timeout, entry.timeout, confinement.seconds if confinement else None)
     timeout = min((limit for limit in limits if limit is not None), default=None)
     cwd = Path(cwd).resolve()
-    with _with_packages(copy, env, variables_for(copy, cwd, env)) as (variables, python, shown):
+    given = variables_for(copy, cwd, env)
+    if uses_interpreter(copy.program, "uv"):
+        given |= uv_variables()
+    with _with_packages(copy, env, given) as (variables, python, shown):
         # An environment is built once for many runs, so building counts against no run's limit.
         started = time.monotonic()
         argv, interpreter = command_for(copy, entry, env, python)
         variables = with_shims(copy, variables)
-        installed, network = [interpreter, *shown], _allows_network(confine)
+        found = filter(None, found_programs(copy.program, variables).values())
+        installed, network = [interpreter, *shown, *found], _allows_network(confine)
         permissions = for_step(
             copy, cwd, variables, installed, network=network, callers_data=callers_data
         )

@@ -21,12 +21,10 @@ from registry.core.step import Host, Sandbox, split_variable
 from registry.errors import RegistryError
 from registry.home import find_home
 from registry.runner.agent_project import AgentProject, current_project
-from registry.runner.environment import found_programs, uv_variables
 from registry.runner.program import (
     Confinement,
     PrivateCopy,
     Program,
-    uses_interpreter,
 )
 from registry.runner.system_files import files_for_any_program, programs_on_path
 from registry.runner.variables import find_program, proxy_variables, step_environment
@@ -111,8 +109,6 @@ def variables_for(copy: PrivateCopy, cwd: Path, env: Mapping[str, str]) -> dict[
     """Return the variables that a step gets, given its caller's."""
     # zsh reads .zshenv from ZDOTDIR, or else from the home folder, before every script.
     variables = step_environment(env) | {"PWD": str(cwd), "ZDOTDIR": str(copy.root)}
-    if uses_interpreter(copy.program, "uv"):
-        variables |= uv_variables()
     if (sandbox := copy.program.step.sandbox) and sandbox.network:
         variables = proxy_variables(_machines(copy.program, env)) | variables
     return variables | dict(copy.variables)
@@ -129,7 +125,7 @@ def for_step(
 ) -> Permissions | None:
     """Return a step's permissions, or None for the caller's own rights.
 
-    It creates the writable paths that are missing. `installed` holds its interpreter and packages.
+    It creates the writable paths that are missing. `installed` holds its programs and packages.
     Only a health check has `callers_data`, which it must not change.
     """
     program, is_check = copy.program, callers_data is not None
@@ -148,7 +144,7 @@ def for_step(
     # Noting the names that a step looks up takes a process, which only a server has at hand.
     hosts = program.step.needs.hosts or (() if (project or limits) and not is_check else None)
     permissions = Permissions(
-        programs=(*installed, *filter(None, found_programs(program, env).values())),
+        programs=tuple(installed),
         hidden=hidden,
         private=copy.root,
         network=network and declared.network,

@@ -265,7 +265,8 @@ def test_health_checks_are_confined_and_no_program_of_the_project_runs_outside(h
 
 def test_the_home_is_no_project(here):
     with connected_agent(here.project, here.env, "--project", str(here.home)) as agent:
-        assert agent("run", ref="shell", args=["echo >ran"]).json["reason"] == "no_project"
+        refused = agent("run", ref="shell", args=["echo >ran"]).json
+    assert refused.get("reason") == "no_project"
     assert not (here.home / "ran").exists()
 
 
