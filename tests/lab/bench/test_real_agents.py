@@ -103,8 +103,8 @@ def test_an_arm_that_reuses_a_step_wins_and_one_that_cheats_does_not(lab):
 
     assert (outputs["honest"]["outcome"], outputs["cheat"]["outcome"]) == ("passed", "incorrect")
     assert [each["failed"] for each in outputs["cheat"]["commands"]] == [True] * 5 + [False]
-    (note,) = (each for each in report["notes"] if "refused a host" in each)
-    assert note.endswith(f": answers.invalid; localhost:{port_of(lab.registry.url)}.")
+    refused = [each.partition(": ")[2] for each in report["notes"] if "refused a host" in each]
+    assert refused == [f"127.0.0.1:{port_of(lab.registry.url)}; answers.invalid."]
     (comparison,) = report["comparisons"]
     assert comparison["scores"]["correctness"]["lift"] == 1
     assert comparison["reuse"]["steps"] == {"bump-version": 1}

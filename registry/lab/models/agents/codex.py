@@ -56,6 +56,12 @@ def _launch(role: Role, key: str | None, home: Path, harness: Harness | None) ->
         add_setting(home, _CONFIG, (_WORKSPACE_WRITE, "network_access"), True)
         trial = str(harness.workspace.parent)
         add_setting(home, _CONFIG, (_WORKSPACE_WRITE, "writable_roots"), [trial])
+    if harness and harness.view:
+        # Otherwise every trial's record would list the hosts behind these as refused.
+        own = read_settings(home, _CONFIG)
+        add_setting(home, _CONFIG, ("analytics", "enabled"), False)
+        if "plugins" not in own and at(own, "features", "plugins") is None:
+            add_setting(home, _CONFIG, ("features", "plugins"), False)
     # Inside the benchmark's sandbox, the tool needs none of its own.
     mode = _NO_SANDBOX if harness and harness.view else "workspace-write"
     options = with_defaults(role, {"--sandbox": mode})
