@@ -80,11 +80,12 @@ def what_it_lacked(attempt: Attempt, outcome: Outcome) -> str | None:
 def _hosts(attempt: Attempt, outcome: Outcome, errors: list[str]) -> Iterator[_Lack]:
     limits, sources = attempt.permissions.limits, _sources(attempt.program)
     for text, reason, detail in outcome.refused:
-        if reason != "undeclared":
-            yield _Lack(f"the host {text}: {detail}")
-            continue
-        # A name that a step with secrets looks up may be part of one.
+        # A name that a step with secrets asks for may be part of one.
         if limits and limits.secrets and text.partition(":")[0] not in sources:
+            continue
+        if reason != "undeclared":
+            # The detail may hold such a name too, or an address in the service's network.
+            yield _Lack(f"the host {text}: {reason if limits else detail}")
             continue
         text = text if ":" in text else _with_port(text, [*attempt.args, *errors, sources])
         if (host := parse_host(text)) and host not in attempt.program.step.needs.hosts:

@@ -154,7 +154,9 @@ def test_a_check_cannot_write_to_a_path_that_it_names_itself(health_of, tmp_path
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
     assert health_of('touch "$OUT/a"', f'env = {{ OUT = "{home}" }}', OUT="x") == "failing"
-    assert health_of("touch ~/a", OUT="x") == "failing"
+    assert health_of(f"touch {home}/a", OUT="x") == "failing"
+    # A declared sandbox has a home of its own.
+    assert (health_of("touch ~/a", OUT="x") == "healthy") == (health_of.kind == "sandbox")
     assert health_of("rm $(mktemp); mkdir ${XDG_CACHE_HOME-~/.cache}/a", OUT="x") == "healthy"
     assert not (home / "a").exists()
 
