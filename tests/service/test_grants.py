@@ -63,7 +63,7 @@ def test_a_second_url_gets_no_token(service, listeners):
         at_api, at_other = received()
         assert (SECRET in at_api, at_other) == (True, None)
         logged = own.process.log.read_text().splitlines()[-1]
-        assert f'hosts=["{api}"]' in logged
+        assert f'hosts=["{api}"] reached=["{api}"]' in logged
         assert logged.endswith(f'args=["/zones", "{other}"]')
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import pytest
 
+from registry.errors import RegistryError
 from registry.runner.remote import collect
 from registry.runner.remote.collect import Transfer
 from registry.service.folder import StepFolder
@@ -125,3 +126,31 @@ def test_a_save_while_changes_are_applied_takes_them_all_back(tmp_path, monkeypa
     transfer.collect(answer)
     assert [each["code"] for each in answer["uncollected"]] == ["file_changed"]
     assert state_of(mine) == before | {"z": (before["z"][0], b"saved")}
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("truncate -s 17M big", "too_large"),
+        ("seq 1001 | xargs touch", "too_large"),
+        ("ln -s elsewhere link", "bad_link"),
+        ("mkfifo pipe", "bad_path"),
+    ],
+)
+def test_a_collected_path_that_the_step_could_not_see_whole_is_refused(tmp_path, script, code):
+    shell(f"mkdir out; cd out; {script}", tmp_path)
+    with pytest.raises(RegistryError) as caught:
+        Transfer(tmp_path, [], ["out"])
+    assert caught.value.code == code
+
+
+@pytest.mark.parametrize(("script", "left"), [("echo new > a", []), ("echo new >> a", ["a"])])
+def test_output_that_is_already_there_is_no_conflict_unless_it_was_appended(tmp_path, script, left):
+    (mine := tmp_path / "mine").mkdir()
+    shell("echo old > a", mine)
+    transfer = Transfer(mine, [], ["a"])
+    answer = answer_to(transfer, script, tmp_path / "service")
+    shell(script, mine)
+    before = state_of(mine)
+    transfer.collect(answer)
+    assert ([each["path"] for each in answer["uncollected"]], state_of(mine)) == (left, before)

@@ -63,8 +63,10 @@ class Transfer:
         for path in self._wanted:
             if path != ".":
                 reader.read(path)
-            if (unread := reader.errors.get(path)) and unread.code == "bad_link":
-                raise unread
+        for error in reader.errors.values():
+            if error.code != "no_such_path":
+                error.hint = "The step must see all that is at a collected path. Move that away."
+                raise error
 
     def request_fields(self) -> Json:
         fields: Json = {"files": {}, "existing": {}, "modes": {}, "collect": self._wanted}
@@ -144,16 +146,17 @@ class Transfer:
         else:
             if not found.is_folder and digest_of(found.data) == old_digest:
                 return found
-            # Equal bytes show that the change is already applied only in a replay. Otherwise an
-            # earlier run may have appended the same text.
-            if _same_content(found, new) and (is_replay or not found.data):
+            # Equal bytes are no conflict, unless the step may have appended: an earlier run could
+            # have added the same text. To a file that it never saw, any text may be an append.
+            may_append = found.data.startswith(self._items.get(path, FileContent(0)).data)
+            if _same_content(found, new) and (is_replay or not (found.data and may_append)):
                 return found
             is_emptied = all(f"{path}/{name}" in changes for name in inside)
             if found.is_folder and stat.S_ISDIR(old_mode or 0) and is_emptied:
                 return found
         if old_mode is None:
             message = f"{path!r} is here, and the step made its own without seeing it."
-            raise FileChangedError(f"{message} Send it, or move it away.")
+            raise FileChangedError(f"{message} Name it with --collect, or move it away.")
         raise FileChangedError(f"{path!r} has changed since the step got it.")
 
     def _apply(
