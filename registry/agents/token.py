@@ -145,9 +145,9 @@ def _derive(api: Endpoints, held: set[str]) -> AgentToken:
     scopes = SCOPES if "admin" in held else (held & SCOPES) | {"read"}
     try:
         made = api.derive_token("agent", sorted(scopes))
-    except (UnauthorizedError, UnreachableError):
-        raise
     except RegistryError as error:
+        if error.code in (UnauthorizedError.code, UnreachableError.code):
+            raise
         message = f"The token has more scopes than an agent needs, and none was derived: {error}"
         hint = f"Upgrade the server if it is older than this client. {_NARROW_BY_HAND}"
         raise UnauthorizedError(message, hint=hint) from None
