@@ -7,7 +7,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks.speed import at_scale, beside_peers, confined, hook, load, packages, service
+from benchmarks.speed import (
+    at_scale,
+    beside_peers,
+    confined,
+    hook,
+    load,
+    loose_scripts,
+    packages,
+    service,
+)
 from benchmarks.speed.figures import Figure, hardware, table
 from benchmarks.speed.peers import MissingPeerError, find_peer
 from benchmarks.speed.stage import FULL, Stage
@@ -30,6 +39,7 @@ ROWS: dict[str, tuple[Callable[[Stage], Iterator[Figure]], tuple[str, ...]]] = {
     "first-sync": (at_scale.first_sync, ()),
     "memory": (at_scale.memory, ()),
     "sync": (at_scale.sync, ()),
+    "scripts": (loose_scripts.scripts, ()),
 }
 
 

@@ -55,6 +55,8 @@ class _Script(NamedTuple):
 
     statements: list[tuple[Statement, _Values, dict[object, _Values]]]
     constants: dict[str, _Values]
+    #: The variables that can start anything in it, and those that it reads before it sets them.
+    names: set[str]
     reads: set[str]
 
 
@@ -110,15 +112,21 @@ class Reach:
         return reached
 
     def _parse(self, path: str, language: str) -> _Script:
-        data, script = self.read(path).data, _Script([], {}, set())
+        data, script = self.read(path).data, _Script([], {}, set(), set())
         is_large = len(data) > _MAX_PARSED_BYTES
+        seen = set()
         for each in [Statement("unknown", 1)] if is_large else statements_in(data, language):
+            # Functions are followed again at the end, so one of each statement in them is enough.
+            if each.in_function and each.kind != "set" and each._replace(line=0) in seen:
+                continue
+            seen.add(each._replace(line=0))
             names = tuple(dict.fromkeys(_variables(each.value)))
             if each.kind == "set":
                 values = self.evaluate(each.value, {}, script.constants)
                 script.constants[each.name] = _merged(values, script.constants.get(each.name, ()))
             if names or each.kind in _ALWAYS:
                 script.statements.append((each, names, {}))
+                script.names.update([*names, *[OWN_FILE] * (each.kind in _ALWAYS)])
                 script.reads.update(name for name in names if name not in script.constants)
         return script
 
@@ -226,7 +234,9 @@ class _Process:
     def _follow(self, spelling: str, file: str, script: _Script, *, is_late: bool) -> None:
         paths, known = self._paths, self._paths.keys()
         paths[OWN_FILE] = (spelling,)
-        for statement, names, results in script.statements:
+        for statement, names, results in (
+            () if known.isdisjoint(script.names) else script.statements
+        ):
             if (known.isdisjoint(names) and statement.kind not in _ALWAYS) or (
                 is_late and not statement.in_function
             ):

@@ -8,6 +8,8 @@ Reviews scan lines for those. Paths from a script's own folder are built through
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
 
 from registry.content.bundles.imports import imported
 from registry.content.bundles.path_syntax import Statement, parse_statements
@@ -65,25 +67,34 @@ def find_relative_paths(
 ) -> Iterator[tuple[int, str]]:
     """Yield a line's number and the path as typed, until the script enters its own folder."""
     interpreter = interpreter_of(file)
-    if interpreter is None:
-        return
-    paths_in = _shell_paths if interpreter.name in _SHELLS else _called_paths
+    for number, path in _bare_paths(interpreter.name in _SHELLS, lines) if interpreter else ():
+        if _is_other_file(bundle, file, path):
+            yield number, path
+
+
+def _bare_paths(is_shell: bool, lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    paths_in = _shell_paths if is_shell else _called_paths
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith(("#", "//")):
             continue
         if _ENTERS_OWN_FOLDER.search(line):
             return
-        for path in dict.fromkeys(paths_in(line)):
-            if _is_other_file(bundle, file, path):
-                yield number, path
+        yield from ((number, path) for path in dict.fromkeys(paths_in(line)))
+
+
+# A library is in many of the bundles that one sync publishes.
+@lru_cache(maxsize=64)
+def _bare_paths_at_start(is_shell: bool, start: bytes) -> tuple[tuple[int, str], ...]:
+    lines = start.decode(errors="replace").split("\n")[:_MAX_LINES]
+    return tuple(islice(_bare_paths(is_shell, lines), _MAX_LINES))
 
 
 def relative_path_warning(bundle: Bundle, file: File) -> str | None:
     """Return one warning for the publisher of a script that has such paths."""
-    if interpreter_of(file) is None:
+    if (interpreter := interpreter_of(file)) is None:
         return None
-    lines = file.data[:_MAX_SCANNED_BYTES].decode(errors="replace").split("\n")[:_MAX_LINES]
-    found = next(find_relative_paths(bundle, file, lines), None)
+    paths = _bare_paths_at_start(interpreter.name in _SHELLS, file.data[:_MAX_SCANNED_BYTES])
+    found = next((each for each in paths if _is_other_file(bundle, file, each[1])), None)
     if found is None:
         return None
     return (
@@ -93,6 +104,8 @@ def relative_path_warning(bundle: Bundle, file: File) -> str | None:
 
 
 def _shell_paths(line: str) -> Iterator[str]:
+    if "." not in line and "/" not in line and "source" not in line:
+        return
     if _QUOTED.fullmatch(line.strip()):
         return  # An item of a list, which is usually joined to a folder later.
     code = _SHELL_PROSE.sub(" ", _QUOTED.sub(_without_sentences, line))

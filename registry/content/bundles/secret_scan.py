@@ -7,10 +7,14 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from registry.content.text.encoding import MARKED_ENCODINGS, decode, detect_encoding
-from registry.core.bundle import Bundle
+from registry.core.bundle import Bundle, Listed
 from registry.errors import InputError
 
 MAX_FINDINGS = 100
+
+# The paths and hashes of files with no finding. A sync sends one library in many bundles.
+_CLEAN: set[Listed] = set()
+_MAX_CLEAN = 4096
 
 _TOKEN = rb"[A-Za-z0-9_-]"
 _BREAK = rb"(?:\s|\\[rn]|[\"',]| \+ ){1,80}+"
@@ -120,13 +124,19 @@ def mask_secrets(text: str) -> str:
 
 
 def _findings(bundle: Bundle) -> Iterator[SecretFinding]:
-    for file in bundle:
+    for listed, file in zip(bundle.listing.files, bundle, strict=True):
+        if listed in _CLEAN:
+            continue
         data, seen = _as_utf8(file.data), set()
         for kind, line, secret in chain(_matches(data), _index_credentials(file.path, data)):
             identifier = _identifier(file.path, secret)
             if identifier not in seen:
                 seen.add(identifier)
                 yield SecretFinding(file.path, line, kind, identifier)
+        if len(_CLEAN) >= _MAX_CLEAN:
+            _CLEAN.clear()
+        if not seen:
+            _CLEAN.add(listed)
 
 
 def _index_credentials(path: str, data: bytes) -> Iterator[tuple[str, int, bytes]]:
