@@ -83,7 +83,9 @@ class ToolSettings:
             patterns = (self._home / ignored.removeprefix("~/")).read_bytes()
             settings = [*settings, ("core.excludesfile", str(self._copy(patterns)))]
         self.variables["GIT_CONFIG_SYSTEM"] = str(self._copy(repository.settings_file(settings)))
-        if (found := repository.repository_of(project, self._home.resolve())) is None:
+        found = repository.repository_of(project, self._home.resolve())
+        # A health check's folder is in the private copy, which TMPDIR may put in a repository.
+        if found is None or project.is_relative_to(self._folder.parent):
             return
         self.read += repository.paths_outside(found, project)
         # The folder and the repository above it are separate mounts.

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from registry.core.scripts import choose_entry
+from registry.runner.checks import run_checks
 from registry.runner.execute import execute
 from registry.runner.process import Captured
 from registry.runner.program import Confinement
 from tests.support.programs import require
 from tests.support.repositories import git, new_repository
-from tests.support.steps import program_of, run_step
+from tests.support.steps import program_of, run_step, step_env
 
 require("bwrap")
 
@@ -188,3 +189,8 @@ class TestGit:
         (repository / "a.swp").touch()
         script = "".join(f"git config {key} || true\n" for key in settings) + "git status -s"
         assert output_of(script, repository, **env) == 'Ada "A" \\\n/a\n'
+
+    def test_a_check_is_not_shown_a_repository_that_holds_its_folder(self, repository):
+        step = '[sandbox]\n[[check]]\nname = "blind"'
+        program = program_of({"a.sh": f"! cat {repository}/.git/HEAD", "step.toml": step})
+        assert run_checks(program, env=step_env(TMPDIR=str(repository))).health == "healthy"
