@@ -16,7 +16,7 @@ from registry.content.bundles.source import Source
 from registry.content.review.access import Access
 from registry.content.review.diff import DOCS_ONLY_LABEL, BundleDiff, FileChange, Line
 from registry.content.review.highlight import Lexed, Syntax, runs_of
-from registry.content.review.hints import Hint, find_hints
+from registry.content.review.hints import Hint, Scans, find_hints
 from registry.content.review.line_marks import Marked, mark_lines
 from registry.content.review.origins import Origin
 from registry.content.review.package_changes import LockChange
@@ -42,6 +42,7 @@ def print_comparison(
     raw: bool = False,
     origin_of: Callable[[FileChange], Origin | None] = lambda _: None,
     terminal: TextIO | None = None,
+    scans: Scans | None = None,
 ) -> None:
     """Write the permissions and every change, with hints under the lines that they point to.
 
@@ -50,17 +51,22 @@ def print_comparison(
     """
     screen, syntax = _Screen(stream, terminal or stream), Syntax(time.process_time)
     hints: dict[str, dict[int | None, list[Hint]]] = defaultdict(lambda: defaultdict(list))
-    for hint in find_hints(bundle):
+    for hint in find_hints(bundle, scans):
         hints[hint.path][hint.line].append(hint)
     _print_access(screen, comparison.access)
     for change in comparison.changes:
         tables = [table for table in comparison.packages if table.shown_with == change.path]
-        screen.write(f"== {change.status}: ", [(escape_hidden(change.path), _BOLD)], style=_BOLD)
+        heading, path = f"== {change.status}: ", (escape_hidden(change.path), _BOLD)
+        origin = origin_of(change)
+        if origin and not (origin.digest or tables) and origin.path == change.path:
+            screen.write(heading, [path, (f" = {escape_hidden(str(origin))}", _CYAN)], style=_BOLD)
+            continue
+        screen.write(heading, [path], style=_BOLD)
         for note in change.notes:
             screen.write("", [(f"   {note}", _YELLOW)])
         for table in tables:
             _print_packages(screen, table)
-        if origin := origin_of(change):
+        if origin:
             screen.write("   =", [(f" {escape_hidden(str(origin))}", _CYAN)])
         if raw or not any(each.replaces_diff for each in (*tables, origin) if each):
             lexed = syntax.lex(bundle.get(change.path)) if screen.has_colour else {}

@@ -1,4 +1,4 @@
-"""Showing bundles for review in a terminal: all at once, or one at a time through a pager."""
+"""Showing bundles for review in a terminal: all at once, or change by change through a pager."""
 
 import os
 import shlex
@@ -15,10 +15,12 @@ from registry.cli import output
 from registry.cli.diff_view import print_comparison, source_lines
 from registry.client.session import Session
 from registry.content.review.evidence import approval_warnings, check_lines
+from registry.content.review.groups import group_key, grouped
+from registry.content.review.hints import Scans
 from registry.content.review.origins import Origins
 from registry.content.text.escape import escape_hidden
-from registry.core.bundle import Bundle
 from registry.core.graph_steps import needed_by
+from registry.core.names import short
 from registry.core.statements import Item
 from registry.core.step import read_step
 from registry.errors import RegistryError
@@ -26,58 +28,91 @@ from registry.sdk.approve import changes_in
 from registry.sdk.evidence import read_evidence
 
 
-def print_items(
-    session: Session, items: Sequence[Item], together: Sequence[Item], stream: TextIO
-) -> None:
-    origins = Origins()
-    for item in items:
-        _print_item(session, item, together, origins, stream, stream)
+class TerminalReview:
+    """Shows items from verified content. A change that several of them have is shown once."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._origins = session, Origins()
+        self._scans: Scans = {}
+
+    def print(self, items: Sequence[Item], together: Sequence[Item], stream: TextIO) -> None:
+        for group in self._groups(items):
+            self._print_group(group, together, stream, stream)
+
+    def choose(self, items: Sequence[Item]) -> list[Item]:
+        """Page through each group and ask about it. Return the items to sign: at least one."""
+        chosen: list[Item] = []
+        groups, done, step = self._groups(items), 0, 1
+        while shown := groups[done : done + step]:
+            before = self._origins.copy()
+            with _pager() as stream:
+                for group in shown:
+                    self._print_group(group, items, stream, sys.stderr)
+            place = f"{done + 1} of {len(groups)}: " if step == 1 else ""
+            has_rest = len(groups) > done + step
+            answer, taken = _ask(place, [item for each in shown for item in each], has_rest)
+            chosen += taken
+            if not taken:
+                # What is left out may not have been read, so later files must not refer to it.
+                self._origins = before
+            if answer == "q":
+                break
+            done, step = (done, len(groups)) if answer == "a" else (done + step, 1)
+        if not chosen:
+            raise RegistryError("Nothing was changed.", code="declined")
+        return chosen
+
+    def _groups(self, items: Sequence[Item]) -> list[list[Item]]:
+        return grouped(
+            (group_key(each, changes_in(self._session, each)[0]), each) for each in items
+        )
+
+    def _print_group(
+        self, group: Sequence[Item], together: Sequence[Item], stream: TextIO, terminal: TextIO
+    ) -> None:
+        def show(*lines: str) -> None:
+            stream.writelines(f"{escape_hidden(line)}\n" for line in lines)
+
+        session, first, is_alone, evidence = self._session, group[0], len(group) == 1, list[str]()
+        show("", f"#### {first.name if is_alone else f'{len(group):,} bundles, the same change'}")
+        for item in group:
+            if is_alone:
+                show(f"from {item.base or 'nothing'}", f"to   {item.digest}")
+            else:
+                show(f"{item.name}: {short(item.base or '')} to {short(item.digest)}")
+            versions = (v for v in session.api.versions(item.name) if v["digest"] == item.digest)
+            show(*source_lines(next(versions, {})))
+            lines = _evidence_lines(session, item, together, self._origins)
+            evidence += lines if is_alone else (f"{item.name}: {line}" for line in lines)
+        origin_of = partial(self._origins.of, first.name)
+        diff = changes_in(session, first)
+        print_comparison(*diff, stream, origin_of=origin_of, terminal=terminal, scans=self._scans)
+        show(*evidence)
 
 
-def choose_one_by_one(session: Session, items: Sequence[Item]) -> list[Item]:
-    """Page through each item and ask about it. Return those to sign: at least one."""
-    chosen: list[Item] = []
-    origins = Origins()
-    for number, item in enumerate(items, 1):
-        # A bundle that is left out may not have been read, so later files must not refer to it.
-        with_item = origins.copy()
-        with _pager() as stream:
-            _print_item(session, item, items, with_item, stream, sys.stderr)
-        answer = output.ask(f"{number} of {len(items)}: include {item.name}? [y/N, q to stop]")
-        if answer in output.YES:
-            origins, chosen = with_item, [*chosen, item]
-        elif answer in (None, "q"):
-            break
-    if not chosen:
-        raise RegistryError("Nothing was changed.", code="declined")
-    return chosen
-
-
-def _print_item(
-    session: Session,
-    item: Item,
-    together: Sequence[Item],
-    origins: Origins,
-    stream: TextIO,
-    terminal: TextIO,
-) -> None:
-    def show(*lines: str) -> None:
-        stream.writelines(f"{escape_hidden(line)}\n" for line in lines)
-
-    comparison, bundle = changes_in(session, item)
-    show("", f"#### {item.name}", f"from {item.base or 'nothing'}", f"to   {item.digest}")
-    versions = (each for each in session.api.versions(item.name) if each["digest"] == item.digest)
-    show(*source_lines(next(versions, {})))
-    lines = list(_evidence_lines(session, item, bundle, together, origins))
-    origin_of = partial(origins.of, item.name)
-    print_comparison(comparison, bundle, stream, origin_of=origin_of, terminal=terminal)
-    show(*lines)
+def _ask(place: str, items: list[Item], has_rest: bool) -> tuple[str, list[Item]]:
+    """Ask which of the items that were just shown to include. Return the answer, and those."""
+    subject = f"these {len(items):,}" if items[1:] else items[0].name
+    choices = ["y/N", *["y except NAME..."] * (len(items) > 1)]
+    choices += [*["a to read all the rest at once"] * has_rest, "q to stop"]
+    while (answer := output.ask(f"{place}include {subject}? [{', '.join(choices)}]")) is not None:
+        first, *rest = answer.replace(",", " ").split() or [""]
+        if first not in output.YES:
+            return answer, []
+        if rest and (rest[0] != "except" or not rest[1:]):
+            output.print_err("To leave names out, answer: y except NAME...")
+        elif unknown := set(rest[1:]) - {item.name for item in items}:
+            output.print_err(f"Not among them: {', '.join(sorted(unknown))}.")
+        else:
+            return answer, [item for item in items if item.name not in rest[1:]]
+    return "q", []
 
 
 def _evidence_lines(
-    session: Session, item: Item, bundle: Bundle, together: Sequence[Item], origins: Origins
+    session: Session, item: Item, together: Sequence[Item], origins: Origins
 ) -> Iterator[str]:
     """Yield the checks and warnings, and add to `origins` what is approved elsewhere."""
+    bundle = session.bundle(item.digest)
     step, (reports, approved, health) = read_step(bundle), read_evidence(session, item)
     for name, listing in approved:
         origins.add_approved(name, listing)

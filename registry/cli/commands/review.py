@@ -11,7 +11,7 @@ from typing import Any
 from registry.cli import output
 from registry.cli.connecting import connect
 from registry.cli.options import REFERENCE_HELP, add_json, add_reason, add_ssh_key, read_reference
-from registry.cli.review_view import choose_one_by_one, print_items
+from registry.cli.review_view import TerminalReview
 from registry.cli.signing import sign_until_stored
 from registry.client.session import Session
 from registry.client.verifier import check
@@ -20,7 +20,7 @@ from registry.content.review.shown import label
 from registry.core.canonical_json import Json
 from registry.core.log import Log
 from registry.core.names import Reference, short
-from registry.core.statements import MAX_ITEMS, Approve, Item, Pair
+from registry.core.statements import MAX_ITEMS, Item, Pair
 from registry.core.verdict import Reason, approval_status
 from registry.errors import InputError, RegistryError
 from registry.sdk import approve
@@ -31,10 +31,10 @@ _MAX_HOLDERS_LISTED = 5
 
 
 def configure_approve(parser: argparse.ArgumentParser) -> None:
-    """Review content, and approve it with one signature from an sk- key.
+    """Review content, and approve it from an sk- key, with one signature for each thousand.
 
     The content is hashed, and the diff is drawn, on this machine. It asks before it signs, unless
-    every REF has its full digest. In a terminal it pages through one bundle at a time.
+    every REF has its full digest. In a terminal it pages through one change at a time.
     """
     parser.add_argument("refs", metavar="REF", nargs="*", help=REFERENCE_HELP)
     parser.add_argument("--pending", action="store_true", help="all that waits for your signature")
@@ -64,51 +64,72 @@ def handle_approve(args: argparse.Namespace) -> int:
     asks_first = args.pending or not all(reference.digest for reference in references)
     with connect() as session:
         key = _key(session, args, references)
-        references = references or _pending(session, key)
+        references = references or approve.waiting_for(session, key)
         if not references:
             output.report(args, {"items": []}, ["Nothing waits for your signature."])
             return 0
-        shown: list[object] = []
-        read: list[Item] = []
+        view, read = TerminalReview(session), list[Item]()
         if asks_first and references[1:] and sys.stdin.isatty():
             review = prepare_review(session, references, roll_back=args.roll_back)
             review.require_eligible(approve.signer_for(review.log, key))
-            read = choose_one_by_one(session, review.items)
+            read = view.choose(review.items)
             references = [Reference(item.name, item.digest) for item in read]
-        signed: list[Approve] = []
-
-        def attempt() -> Log:
-            review = prepare_review(session, references, roll_back=args.roll_back)
-            signer = approve.signer_for(review.log, key)
-            review.require_eligible(signer)
-            expires = approval_rules.choose_expiry(
-                review.log, review.items, args.expires or "", time.time()
-            )
-            approval = review.approval(args.note, expires)
-            signed[:] = [approval]
-            effects = list(_effect_lines(session, review, args))
-            if [review.items, effects] != shown:
-                shown[:] = review.items, effects
-                unread = [item for item in review.items if item not in read]
-                print_items(session, unread, review.items, sys.stderr if args.json else sys.stdout)
-                _print_statement(review, expires, args)
-                output.preview(args, *effects)
-                if asks_first:
-                    otherwise = "Give each REF with its full digest, as NAME@sha256:..."
-                    output.confirm(f"Sign as {signer.name}?", otherwise)
-            return approve.append(
-                session,
-                review.log,
-                key,
-                approval,
-                republish=args.roll_back,
-                revoke_earlier=args.revoke_earlier,
-                newest=review.newest if args.roll_back else None,
-            )
-
-        log = sign_until_stored(session, attempt)
-        _report(session, args, log, signed[0].items)
+        signed: list[tuple[Log, Item]] = []
+        for start in range(0, len(references), MAX_ITEMS):
+            if start:
+                left = len(references) - start
+                output.print_err(f"{start:,} are signed and stored. Another {left:,} follow.")
+            part = references[start : start + MAX_ITEMS]
+            signed += _sign(session, args, key, part, view, set(read), asks_first=asks_first)
+        _report(session, args, signed)
     return 0
+
+
+def _sign(
+    session: Session,
+    args: argparse.Namespace,
+    key: SshKey,
+    references: Sequence[Reference],
+    view: TerminalReview,
+    read: set[Item],
+    *,
+    asks_first: bool,
+) -> list[tuple[Log, Item]]:
+    """Show what has not been `read`, and sign once. Return each item, with the log that has it."""
+    shown: list[object] = []
+    signed: list[Item] = []
+
+    def attempt() -> Log:
+        review = prepare_review(session, references, roll_back=args.roll_back)
+        signer = approve.signer_for(review.log, key)
+        review.require_eligible(signer)
+        expires = approval_rules.choose_expiry(
+            review.log, review.items, args.expires or "", time.time()
+        )
+        approval = review.approval(args.note, expires)
+        signed[:] = approval.items
+        effects = list(_effect_lines(session, review, args))
+        if [review.items, effects] != shown:
+            shown[:] = review.items, effects
+            unread = [item for item in review.items if item not in read]
+            view.print(unread, review.items, sys.stderr if args.json else sys.stdout)
+            _print_statement(review, expires, args)
+            output.preview(args, *effects)
+            if asks_first:
+                otherwise = "Give each REF with its full digest, as NAME@sha256:..."
+                output.confirm(f"Sign as {signer.name}?", otherwise)
+        return approve.append(
+            session,
+            review.log,
+            key,
+            approval,
+            republish=args.roll_back,
+            revoke_earlier=args.revoke_earlier,
+            newest=review.newest if args.roll_back else None,
+        )
+
+    log = sign_until_stored(session, attempt)
+    return [(log, item) for item in signed]
 
 
 def _key(session: Session, args: argparse.Namespace, references: Sequence[Reference]) -> SshKey:
@@ -120,15 +141,6 @@ def _key(session: Session, args: argparse.Namespace, references: Sequence[Refere
         code="no_key",
         hint=f"Add --ssh-key KEY, or use a passkey at {link or session.settings.url}",
     )
-
-
-def _pending(session: Session, key: SshKey) -> list[Reference]:
-    waiting = approve.waiting_for(session, key)
-    if len(waiting) > MAX_ITEMS:
-        output.print_err(
-            f"{len(waiting):,} wait, and one signature covers {MAX_ITEMS:,}. Run this again."
-        )
-    return waiting[:MAX_ITEMS]
 
 
 def _print_statement(review: LocalReview, expires: int | None, args: argparse.Namespace) -> None:
@@ -166,21 +178,22 @@ def _blocked_by(session: Session, revoked: Sequence[Pair]) -> list[str]:
     return sorted({_version(each) for impact in impacts for each in impact["dependents"]})
 
 
-def _report(session: Session, args: argparse.Namespace, log: Log, items: Sequence[Item]) -> None:
-    results, lines, complete = [], [], []
-    for item in items:
+def _report(session: Session, args: argparse.Namespace, items: Sequence[tuple[Log, Item]]) -> None:
+    results, lines, revoked = [], [], list[Pair]()
+    for log, item in items:
         record = log.record(item.name)
         is_complete = item not in record.pending
         results.append({"name": item.name, "digest": item.digest, "approved": is_complete})
         lines.append(f"{'approved' if is_complete else 'signed'}: {item.name}@{item.digest}")
         if is_complete:
-            complete.append(item)
+            revoked += approval_rules.replaced_by(log, [item]) if args.revoke_earlier else []
             if expires := record.approvals[item.digest].expires:
                 lines.append(f"  It holds {approval_rules.describe_expiry(expires)}.")
         else:
             signed, rule = approval_rules.progress(log, item, time.time())
             lines.append(f"  It waits for its quorum: {len(signed)} of {rule.quorum} have signed.")
-    revoked = approval_rules.replaced_by(log, complete) if args.revoke_earlier else []
+    kept = {(item.name, item.digest) for _, item in items}
+    revoked = [pair for pair in revoked if pair not in kept]
     lines += [f"revoked: {Reference(*pair)}" for pair in revoked]
     with suppress(RegistryError):
         lines += [f"blocked: {each}" for each in _blocked_by(session, revoked)]

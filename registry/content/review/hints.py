@@ -1,7 +1,7 @@
 """Lines that deserve a reviewer's second look. Hints are not a scanner: code can evade them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from registry.content.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
@@ -29,6 +29,9 @@ HintKind = Literal[
     "not_utf8",
     "unscanned",
 ]
+
+
+Scans = dict[Hashable, set[tuple[int, HintKind]]]
 
 
 class Hint(NamedTuple):
@@ -105,8 +108,13 @@ _PINNED = re.compile(r"==\s*+[0-9][\w.!+-]*+(?!\*)|@v?[0-9]++\.[0-9]++\.[0-9]|@[
 _FENCE = re.compile(r"\s*+(?:```|~~~)[`~]*+\s*+([A-Za-z]*)")
 
 
-def find_hints(bundle: Bundle) -> list[Hint]:
-    """Find hints in scripts and in the commands of docs, in the order of paths and lines."""
+def find_hints(bundle: Bundle, scans: Scans | None = None) -> list[Hint]:
+    """Find hints in scripts and in the commands of docs, in the order of paths and lines.
+
+    Give the same `scans` for each bundle of a review, and a file that they share is scanned once.
+    """
+    scans = {} if scans is None else scans
+    listed = {each.path: each for each in bundle.listing.files}
     hints: list[Hint] = []
     bytes_left, lines_left = MAX_SCANNED_BYTES, MAX_SCANNED_LINES
     manifests = _manifests(bundle)
@@ -116,7 +124,10 @@ def find_hints(bundle: Bundle) -> list[Hint]:
             continue
         text = file.data[:bytes_left].decode(errors="surrogateescape")
         lines = text.replace("\r\n", "\n").split("\n", lines_left)
-        found = set(_scan(bundle, file, lines[:lines_left], manifests))
+        scanned, is_manifest = lines[:lines_left], file.path in manifests
+        if (key := (listed[file.path], len(text), len(scanned), is_manifest)) not in scans:
+            scans[key] = set(_scan(file, scanned, is_manifest=is_manifest))
+        found = {*scans[key], *_scan_in_bundle(bundle, file, scanned, manifests)}
         if len(file.data) > bytes_left or len(lines) > lines_left:
             found.add((len(lines), "unscanned"))
         hints += [Hint(file.path, number, kind, _TEXTS[kind]) for number, kind in found]
@@ -125,9 +136,7 @@ def find_hints(bundle: Bundle) -> list[Hint]:
     return sorted(hints)
 
 
-def _scan(
-    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, HintKind | None]
-) -> Iterator[tuple[int, HintKind]]:
+def _scan(file: File, lines: list[str], *, is_manifest: bool) -> Iterator[tuple[int, HintKind]]:
     for number, line in enumerate(lines, 1):
         if has_hidden(line):
             yield number, "not_utf8" if only_stray_bytes(line) else "hidden_characters"
@@ -138,9 +147,14 @@ def _scan(
         if language != "requirements":
             is_unpinned = _installs_unpinned(code)
         else:
-            is_unpinned = file.path not in manifests and _names_unpinned(code)
+            is_unpinned = not is_manifest and _names_unpinned(code)
         if is_unpinned:
             yield number, "unpinned_packages"
+
+
+def _scan_in_bundle(
+    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, HintKind | None]
+) -> Iterator[tuple[int, HintKind]]:
     if unlocked := manifests.get(file.path):
         lists = (n for n, line in enumerate(lines, 1) if re.match(r'[#\s"]*+dependencies', line))
         yield next(lists, 1), unlocked

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -69,9 +69,13 @@ Rendered = list[tuple[Hunk, list[Block]]]
 
 
 class ShownFile(NamedTuple):
-    """A changed file. `change` keeps no lines: those are in `hunks`, unless they load later."""
+    """A changed file. `change` keeps no lines: those are in `hunks`, unless they load later.
+
+    `number` tells it from the page's other changes, and is the same in each bundle that has it.
+    """
 
     change: FileChange
+    number: int
     added: int
     removed: int
     height: int
@@ -84,17 +88,39 @@ class ShownFile(NamedTuple):
         return self.height > LONG_LINES
 
 
+class SharedFile(NamedTuple):
+    """A change to one path, the first diff that has it, and how many groups of the page have it."""
+
+    file: ShownFile
+    comparison: BundleDiff
+    holders: int
+
+
 class PageFiles:
     """Lays out the files of one page, and holds none of their bytes afterwards."""
 
     def __init__(self) -> None:
         self.origins = Origins()
         self._highlighter, self._room = Highlighter(), INLINE_LINES
+        self._met: dict[Hashable, SharedFile] = {}
+        self._hinted: set[tuple[Hashable, Hint]] = set()
+
+    @property
+    def shared(self) -> list[SharedFile]:
+        """The changes that several groups have, which the page shows once, above them all."""
+        return [each for each in self._met.values() if each.holders > 1]
 
     def show(
         self, name: str, base: Bundle | None, bundle: Bundle, diff: BundleDiff, hints: list[Hint]
     ) -> Iterator[ShownFile]:
+        # A table of packages depends on the rest of its bundle, so its file stays with that.
+        with_tables = {table.shown_with for table in diff.packages}
         for change in diff.changes:
+            key = change.path, change.old, change.new, change.path in with_tables and name
+            if met := self._met.get(key):
+                self._met[key] = met._replace(holders=met.holders + 1)
+                yield met.file
+                continue
             origin, height = self.origins.of(name, change), height_of(change.hunks)
             hunks = None
             if height <= self._room and not (origin and origin.replaces_diff):
@@ -102,8 +128,17 @@ class PageFiles:
                 sides = base.get(change.path) if base else None, bundle.get(change.path)
                 own = [each for each in hints if each.path == change.path] if height else []
                 hunks = list(self._highlighter.hunks(change.hunks, *sides, own))
-            counts = change.added, change.removed, height
-            yield ShownFile(change._replace(hunks=[]), *counts, change_key(change), origin, hunks)
+            counts = len(self._met), change.added, change.removed, height
+            file = ShownFile(change._replace(hunks=[]), *counts, change_key(change), origin, hunks)
+            self._met[key] = SharedFile(file, diff._replace(changes=[]), 1)
+            yield file
+
+    def unlisted(self, bundle: Bundle, hints: list[Hint]) -> list[Hint]:
+        """Return the hints that the page has not yet listed for the same file."""
+        files = {each.path: each for each in bundle.listing.files}
+        fresh = [each for each in hints if (files[each.path], each) not in self._hinted]
+        self._hinted.update((files[each.path], each) for each in fresh)
+        return fresh
 
 
 class Part(NamedTuple):

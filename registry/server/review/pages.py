@@ -10,8 +10,7 @@ from registry.content.review.diff import DOCS_ONLY_LABEL
 from registry.content.schemas.fields import Digest
 from registry.core.canonical_json import Json, to_base64
 from registry.core.names import parse_reference
-from registry.core.statements import MAX_ITEMS, Item, Pair
-from registry.server.catalogue import services as catalogue_services
+from registry.core.statements import Item, Pair
 from registry.server.catalogue.store import Version
 from registry.server.http.pages import TheUser, page_router, render
 from registry.server.http.routing import Body, TheContext
@@ -35,7 +34,7 @@ class ApprovalForm(Body):
 @router.get("/")
 def queue(request: Request, context: TheContext, user: TheUser) -> Response:
     found = services.read_queue(context, user.person)
-    return render(request, "queue.html", queue=found, short_id=_short_id, most=MAX_ITEMS)
+    return render(request, "queue.html", queue=found, short_id=_short_id)
 
 
 @router.get("/review")
@@ -47,11 +46,11 @@ def review_batch(
 ) -> Response:
     """Review the chosen part of the queue, or all of it."""
     wanted = set(ids or ())
-    waiting = catalogue_services.list_waiting(context, "", MAX_ITEMS)
+    waiting = services.all_waiting(context)
     chosen = [each for each in waiting if not wanted or _short_id(each.version) in wanted]
     prepared = services.prepare(context, user.person, [each.reference for each in chosen])
     gone = wanted - {_short_id(each.version) for each in chosen}
-    return _page(request, "batch.html", prepared, gone=len(gone))
+    return _page(request, "batch.html", prepared, groups=prepared.groups, gone=len(gone))
 
 
 @router.get("/review/{reference:path}")

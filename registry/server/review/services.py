@@ -1,9 +1,11 @@
 """What the queue and the review pages show, and the statements that they draft for a passkey."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from registry.content.bundles.secret_scan import refuse_secret_in
 from registry.content.review import approval_rules, shown, trust_changes
@@ -15,9 +17,10 @@ from registry.content.review.evidence import (
     approval_warnings,
     check_lines,
 )
-from registry.content.review.hints import Hint, find_hints
+from registry.content.review.groups import group_key, grouped
+from registry.content.review.hints import Hint, Scans, find_hints
 from registry.core.approvals import Refusal
-from registry.core.bundle import MAX_FILES, Bundle
+from registry.core.bundle import MAX_FILES, Bundle, Listed
 from registry.core.canonical_json import Json
 from registry.core.governance import people_in
 from registry.core.log import Log
@@ -49,11 +52,13 @@ from registry.server.log import append
 from registry.server.log.revocations import impact_of
 from registry.server.log.store import entries_after
 from registry.server.review import evidence, store
-from registry.server.review.changed_files import PageFiles, ShownFile
+from registry.server.review.changed_files import PageFiles, SharedFile, ShownFile
 from registry.server.verdicts.services import decide_from_database
 
 #: A batch lists at most this many files. The changes of any one bundle fit.
 PAGE_FILES = 2 * MAX_FILES
+#: A file that the page has met before is only a link, and this many weigh as much as one file.
+_LINKS_A_FILE = 10
 _MAX_HINTS = 300
 _UNREADABLE = ("purged", Reason.CORRUPT)
 
@@ -65,6 +70,7 @@ class ReviewContent(NamedTuple):
     """
 
     comparison: BundleDiff
+    group: Hashable
     files: list[ShownFile]
     hints: list[Hint]
     more_hints: int
@@ -97,19 +103,35 @@ class Review(NamedTuple):
     content: ReviewContent | None
     blocked_reason: str | None
 
+    @property
+    def can_sign(self) -> bool:
+        return self.blocked_reason is None
+
 
 class Reviews(NamedTuple):
-    """`after` is the last trust change: the keys and policy that these reviews were made under."""
+    """`after` is the last trust change: the keys and policy that these reviews were made under.
+
+    `more` counts the references that were not looked at, since one signature covers no more.
+    """
 
     after: str
     reviews: list[Review]
+    shared: list[SharedFile]
+    more: int
+
+    @property
+    def groups(self) -> list[list[Review]]:
+        """The reviews that can be signed, with those that have the same change together."""
+        signable = (each for each in self.reviews if each.can_sign)
+        return grouped((each.content.group, each) for each in signable if each.content)
 
 
 class Waiting(NamedTuple):
-    """`changed` counts files, and is None if the content is damaged."""
+    """`changed` has the paths of the changed files, and is None if the content is damaged."""
 
     status: VersionStatus
-    changed: int | None
+    group: Hashable
+    changed: list[str] | None
     docs_only: bool
     signed_by: list[str]
     quorum: int
@@ -120,26 +142,44 @@ class Waiting(NamedTuple):
         return self.status.approval.reason in (Reason.OK, Reason.EXPIRED)
 
 
+_Row = TypeVar("_Row", Review, Waiting)
+
+
 class Queue(NamedTuple):
-    """`proposals` describes each half-signed trust change, and who has signed it."""
+    """`proposals` describes each half-signed trust change, and who has signed it.
+
+    `more` counts the bundles that wait beyond those listed.
+    """
 
     waiting: list[Waiting]
+    more: int
     proposals: list[tuple[str, list[str]]]
     has_one_key: bool
     has_names: bool
 
+    @property
+    def groups(self) -> list[list[Waiting]]:
+        """What this person can sign, with the bundles that have the same change together."""
+        return grouped((each.group, each) for each in self.waiting if each.can_sign)
+
+
+def all_waiting(context: Context) -> list[VersionStatus]:
+    return list_waiting(context, "", sys.maxsize)
+
 
 def read_queue(context: Context, person: str) -> Queue:
-    """Return what waits, up to as many bundles as one signature covers."""
-    found = list_waiting(context, "", MAX_ITEMS)
+    """Return what waits, until there is as much for this person as one signature covers."""
+    found = all_waiting(context)
     with context.read() as tx:
         trust = tx.require_log().trust
         proposals = [
             (describe_change(each.change, trust), sorted(people_in(each.signatures)))
             for each in trust.proposals.values()
         ]
+        rows = _for_one_signature(_waiting(tx, person, status) for status in found)
         return Queue(
-            [_waiting(tx, person, status) for status in found],
+            rows,
+            len(found) - len(rows),
             proposals,
             has_one_key=len(trust.active_keys) == 1,
             has_names=bool(catalogue_store.newest_versions(tx.db, "", 1)),
@@ -151,20 +191,23 @@ def prepare(
 ) -> Reviews:
     """Review each reference at one head. To `roll_back` is to make older content current."""
     with context.read() as tx:
-        reviews = [_review(tx, person, reference, roll_back) for reference in references]
-        together = [each.item for each in reviews if not each.blocked_reason]
-        files, room = PageFiles(), PAGE_FILES
+        reviews = _for_one_signature(_review(tx, person, each, roll_back) for each in references)
+        together = [each.item for each in reviews if each.can_sign]
+        page, room, met = _Page(tx, together), PAGE_FILES, set[Listed]()
         for place, review in enumerate(reviews):
             if review.blocked_reason and (len(reviews) > 1 or review.blocked_reason in _UNREADABLE):
                 continue
-            if (count := _count_files(tx, review.item)) > room:
+            files = _listed(tx, review.item.base) | _listed(tx, review.item.digest)
+            if (count := _weight(files, met)) > room:
                 reviews[place] = review._replace(blocked_reason="no_room")
                 continue
             room -= count
-            content = _content(tx, review.item, files, together)
+            met |= files
+            content = page.content_of(review.item)
             blocked_reason = review.blocked_reason if content else Reason.CORRUPT
             reviews[place] = review._replace(content=content, blocked_reason=blocked_reason)
-        return Reviews(tx.require_log().trust.last_change, reviews)
+        more = len(references) - len(reviews)
+        return Reviews(tx.require_log().trust.last_change, reviews, page.files.shared, more)
 
 
 def draft_approval(
@@ -263,36 +306,67 @@ def _review(tx: Transaction, person: str, reference: Reference, roll_back: bool)
     )
 
 
-def _count_files(tx: Transaction, item: Item) -> int:
-    digests = filter(None, (item.base, item.digest))
-    listings = (catalogue_store.read_listing(tx.db, each) for each in digests)
-    return len({file.path for listing in listings for file in listing.files})
+def _for_one_signature(rows: Iterator[_Row]) -> list[_Row]:
+    """Take rows until one signature is full. What waits for others takes no room from it."""
+    taken, room = list[_Row](), MAX_ITEMS
+    while room and (row := next(rows, None)):
+        taken.append(row)
+        room -= row.can_sign
+    return taken
 
 
-def _content(
-    tx: Transaction, item: Item, page: PageFiles, together: Sequence[Item]
-) -> ReviewContent | None:
-    if (bundle := approval_rules.read_intact(_reader(tx), item.digest)) is None:
-        return None
-    base, version = _reader(tx)(item.base) if item.base else None, Pair(item.name, item.digest)
-    comparison, hints, step = compare(base, bundle), find_hints(bundle), read_step(bundle)
-    new = {change.new.digest for change in comparison.changes if change.new}
-    for name, digest in evidence.approved_holders(tx, version, new):
-        with suppress(CorruptError, NotFoundError):
-            page.origins.add_approved(name, catalogue_store.read_listing(tx.db, digest))
-    files = list(page.show(item.name, base, bundle, comparison, hints))
-    reports = store.reports_of(tx.db, version)
-    health = decide_from_database(tx, Reference(item.name, approved=True)).health
-    log = tx.require_log()
-    return ReviewContent(
-        comparison._replace(changes=[each.change for each in files]),
-        files,
-        hints[:_MAX_HINTS],
-        len(hints[_MAX_HINTS:]),
-        [(each, check_lines(step, each.checks)) for each in reports]
-        or [(None, check_lines(step, ()))],
-        list(approval_warnings(log, item, (bundle, step), reports, health, together, tx.now)),
-    )
+def _weight(files: set[Listed], met: set[Listed]) -> int:
+    return len({file.path for file in files - met}) + len(files & met) // _LINKS_A_FILE
+
+
+def _listed(tx: Transaction, digest: str | None) -> set[Listed]:
+    return set(catalogue_store.read_listing(tx.db, digest).files) if digest else set()
+
+
+class _Page:
+    """Works out what a page shows of each item. A change that several have is worked out once."""
+
+    def __init__(self, tx: Transaction, together: Sequence[Item]) -> None:
+        self.files, self._tx, self._together = PageFiles(), tx, together
+        self._groups: dict[Hashable, ReviewContent] = {}
+        self._scans: Scans = {}
+        self._looked_up: set[str] = set()
+        new = (_listed(tx, each.digest) - _listed(tx, each.base) for each in together)
+        self._uses = Counter(file.digest for files in new for file in files)
+
+    def content_of(self, item: Item) -> ReviewContent | None:
+        tx, version = self._tx, Pair(item.name, item.digest)
+        if (bundle := approval_rules.read_intact(_reader(tx), item.digest)) is None:
+            return None
+        base = _reader(tx)(item.base) if item.base else None
+        comparison, step = compare(base, bundle), read_step(bundle)
+        if (group := group_key(item, comparison)) not in self._groups:
+            self._add_origins(version, {each.new.digest for each in comparison.changes if each.new})
+            hints = find_hints(bundle, self._scans)
+            files = list(self.files.show(item.name, base, bundle, comparison, hints))
+            comparison = comparison._replace(changes=[each.change for each in files])
+            hints = self.files.unlisted(bundle, hints)
+            listed = hints[:_MAX_HINTS], len(hints[_MAX_HINTS:])
+            self._groups[group] = ReviewContent(comparison, group, files, *listed, [], [])
+        reports, log = store.reports_of(tx.db, version), tx.require_log()
+        health = decide_from_database(tx, Reference(item.name, approved=True)).health
+        content = bundle, step
+        warnings = approval_warnings(log, item, content, reports, health, self._together, tx.now)
+        checks = [(each, check_lines(step, each.checks)) for each in reports]
+        return self._groups[group]._replace(
+            checks=[*checks] or [(None, check_lines(step, ()))], warnings=list(warnings)
+        )
+
+    def _add_origins(self, version: Pair, files: set[str]) -> None:
+        files -= self._looked_up
+        self._looked_up |= files
+        # A query's rows are limited, and a file that many bundles hold would use them all up.
+        common = {file for file in files if self._uses[file] > 1}
+        for asked in (files - common, *({file} for file in sorted(common))):
+            for name, digest in evidence.approved_holders(self._tx, version, asked):
+                with suppress(CorruptError, NotFoundError):
+                    listing = catalogue_store.read_listing(self._tx.db, digest)
+                    self.files.origins.add_approved(name, listing)
 
 
 def _replaced(tx: Transaction, items: Sequence[Item]) -> Replaced:
@@ -333,21 +407,30 @@ def _waiting(tx: Transaction, person: str, status: VersionStatus) -> Waiting:
     newest = catalogue_store.newest_digest(tx.db, name)
     item, base = approval_rules.item_to_sign(log, name, digest, newest, _reader(tx), tx.now)
     progress = approval_rules.progress(log, item, tx.now)
-    changed, docs_only = _count_changes(tx, base, digest)
-    can_sign = changed is not None and progress.blocked_reason(person) is None
-    return Waiting(status, changed, docs_only, progress.signed_by, progress.rule.quorum, can_sign)
+    changed, comparison = _changed_paths(tx, base, digest)
+    return Waiting(
+        status,
+        group_key(item, comparison) if comparison else item,
+        changed,
+        bool(comparison and comparison.docs_only),
+        progress.signed_by,
+        progress.rule.quorum,
+        can_sign=changed is not None and progress.blocked_reason(person) is None,
+    )
 
 
-def _count_changes(tx: Transaction, base: Bundle | None, digest: str) -> tuple[int | None, bool]:
-    """Count the changed files, and say whether all of them are docs."""
+def _changed_paths(
+    tx: Transaction, base: Bundle | None, digest: str
+) -> tuple[list[str] | None, BundleDiff | None]:
+    """List the changed files. Only a bundle that has a base is read and compared."""
     if tx.requirements(digest) is None:
-        return None, False
+        return None, None
     if base is None:
-        return len(catalogue_store.read_listing(tx.db, digest).files), False
+        return [each.path for each in _listed(tx, digest)], None
     if (bundle := approval_rules.read_intact(_reader(tx), digest)) is None:
-        return None, False
+        return None, None
     comparison = compare(base, bundle)
-    return len(comparison.changes), comparison.docs_only
+    return [each.path for each in comparison.changes], comparison
 
 
 def _reader(tx: Transaction) -> approval_rules.ReadBundle:

@@ -24,4 +24,8 @@ form.addEventListener("change", ({ target }) => {
   saveSelection();
   update();
 });
+// With every row ticked, the review goes on to the bundles that wait behind these.
+form.addEventListener("formdata", ({ formData }) => {
+  if ("more" in form.dataset && boxesIn(form).every((box) => box.checked)) formData.delete("n");
+});
 keepSelection(update);

@@ -9,21 +9,34 @@ const [progress, approve, sideBySide, form, expires] = [
   ...["progress", "approve", "side-by-side", "signing", "expires"].map(byId),
 ];
 const verb = approve?.textContent;
-const bundles = [...document.querySelectorAll("[data-bundle]")].map((node) => ({
+const within = (node, selector) => [...(node?.querySelectorAll(selector) ?? [])];
+// A group of bundles that have the same change has a box for each name.
+const bundles = within(document, "[data-bundle]").map((node) => ({
   node,
   name: node.dataset.bundle,
-  box: node.querySelector("input[data-version]"),
-  files: [...node.querySelectorAll("[data-file]")],
+  boxes: within(node, "input[data-version]"),
+  files: within(node, "[data-file]"),
+  shared: within(node, "a[data-shared]").map((link) => byId(link.hash.slice(1))),
 }));
-const links = drawTree(byId("tree"), bundles);
-const included = () => bundles.filter(({ box }) => !box || box.checked);
-const includedFiles = () => included().flatMap(({ files }) => files);
+const shared = { name: "Shared files", files: within(byId("shared"), "[data-file]") };
+const parts = shared.files.length ? [shared, ...bundles] : bundles;
+const links = drawTree(byId("tree"), parts);
+const namesIn = ({ name, boxes }) =>
+  boxes.length ? boxes.filter((box) => box.checked).map((box) => box.dataset.name) : [name];
+const isBatch = bundles.flatMap(({ boxes }) => boxes).length > 1;
 let unread = [];
 
+function includedFiles() {
+  const included = bundles.filter((bundle) => namesIn(bundle).length);
+  const needed = new Set(included.flatMap((bundle) => bundle.shared));
+  const own = included.flatMap(({ files }) => files);
+  return [...shared.files.filter((file) => needed.has(file)), ...own];
+}
+
 function update() {
-  const chosen = included();
-  const names = new Set(chosen.map(({ name }) => name));
-  for (const { node, name } of bundles) node.classList.toggle("left-out", !names.has(name));
+  const chosen = bundles.flatMap(namesIn);
+  const names = new Set(chosen);
+  for (const each of bundles) each.node.classList.toggle("left-out", !namesIn(each).length);
   for (const row of document.querySelectorAll("[data-item]")) {
     row.hidden = !names.has(row.dataset.item);
     for (const input of row.querySelectorAll("input")) input.disabled = row.hidden;
@@ -39,7 +52,7 @@ function update() {
   byId("why-not").hidden = unread.length === 0;
   byId("to-signing").hidden = unread.length > 0;
   approve.disabled = unread.length > 0 || chosen.length === 0;
-  if (bundles.length > 1) approve.textContent = `${verb} ${chosen.length} with one signature`;
+  if (isBatch) approve.textContent = `${verb} ${chosen.length} with one signature`;
   suggestExpiry();
 }
 
@@ -115,5 +128,5 @@ sideBySide.checked = localStorage.getItem("side-by-side") === "true";
 sideBySide.addEventListener("change", chooseView);
 chooseView();
 byId("files").open = matchMedia("(min-width: 56.01rem)").matches;
-watchFiles(bundles.flatMap(({ files }) => files), update);
+watchFiles(parts.flatMap(({ files }) => files), update);
 keepSelection(update);

@@ -85,11 +85,11 @@ def test_a_selection_survives_reload_and_back_by_digest(sqlite_registry, ada):
 
 def test_a_repeat_opens_when_its_first_copy_is_left_out(sqlite_registry, ada):
     for name in "ab":
-        sqlite_registry.publish(name, {"shared.txt": numbered(200), "name.txt": name})
+        sqlite_registry.publish(name, {f"{name}/shared.txt": numbered(200), "name.txt": name})
     page = ada.page
     page.goto(f"{sqlite_registry.url}/review")
     repeat = page.locator("[data-bundle=b] .file", has_text="shared.txt")
-    expect(repeat).to_contain_text("the same as shared.txt in a")
+    expect(repeat).to_contain_text("the same as a/shared.txt in a")
     expect(repeat.locator("details[open]")).to_have_count(0)
     page.get_by_label("a", exact=True).uncheck()
     expect(page.locator("#approve")).to_be_disabled()
