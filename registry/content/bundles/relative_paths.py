@@ -62,14 +62,10 @@ def statements_in(data: bytes, language: str) -> list[Statement]:
     return sorted(found, key=lambda each: each.line)
 
 
-def find_relative_paths(
-    bundle: Bundle, file: File, lines: Iterable[str]
-) -> Iterator[tuple[int, str]]:
-    """Yield a line's number and the path as typed, until the script enters its own folder."""
+def bare_paths_in(file: File, lines: Iterable[str]) -> list[tuple[int, str]]:
+    """List each line's number and path as typed, until the script enters its own folder."""
     interpreter = interpreter_of(file)
-    for number, path in _bare_paths(interpreter.name in _SHELLS, lines) if interpreter else ():
-        if _is_other_file(bundle, file, path):
-            yield number, path
+    return list(_bare_paths(interpreter.name in _SHELLS, lines)) if interpreter else []
 
 
 def _bare_paths(is_shell: bool, lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -94,7 +90,7 @@ def relative_path_warning(bundle: Bundle, file: File) -> str | None:
     if (interpreter := interpreter_of(file)) is None:
         return None
     paths = _bare_paths_at_start(interpreter.name in _SHELLS, file.data[:_MAX_SCANNED_BYTES])
-    found = next((each for each in paths if _is_other_file(bundle, file, each[1])), None)
+    found = next((each for each in paths if is_other_file(bundle, file, each[1])), None)
     if found is None:
         return None
     return (
@@ -125,7 +121,7 @@ def _called_paths(line: str) -> Iterator[str]:
             yield from _shell_paths(literal)
 
 
-def _is_other_file(bundle: Bundle, script: File, path: str) -> bool:
+def is_other_file(bundle: Bundle, script: File, path: str) -> bool:
     spellings = (path, posixpath.join(posixpath.dirname(script.path), path))
     paths = {posixpath.normpath(each) for each in spellings} - {script.path}
     return any(bundle.get(each) for each in paths)

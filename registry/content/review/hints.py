@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from registry.content.bundles.file_types import MARKDOWN_SUFFIXES, is_binary, suffix_of
 from registry.content.bundles.packages import locks_of
-from registry.content.bundles.relative_paths import find_relative_paths
+from registry.content.bundles.relative_paths import bare_paths_in, is_other_file
 from registry.content.text.escape import has_hidden, only_stray_bytes
 from registry.core.bundle import Bundle, File
 from registry.core.declared import lacks_lock
@@ -31,7 +31,10 @@ HintKind = Literal[
 ]
 
 
-Scans = dict[Hashable, set[tuple[int, HintKind]]]
+_LISTS_PACKAGES = re.compile(r'[#\s"]*+dependencies')
+
+#: For each file, its hints that do not depend on the bundle, and the bare paths that it uses.
+Scans = dict[Hashable, tuple[set[tuple[int, HintKind]], list[tuple[int, str]]]]
 
 
 class Hint(NamedTuple):
@@ -126,8 +129,15 @@ def find_hints(bundle: Bundle, scans: Scans | None = None) -> list[Hint]:
         lines = text.replace("\r\n", "\n").split("\n", lines_left)
         scanned, is_manifest = lines[:lines_left], file.path in manifests
         if (key := (listed[file.path], len(text), len(scanned), is_manifest)) not in scans:
-            scans[key] = set(_scan(file, scanned, is_manifest=is_manifest))
-        found = {*scans[key], *_scan_in_bundle(bundle, file, scanned, manifests)}
+            own = set(_scan(file, scanned, is_manifest=is_manifest))
+            scans[key] = own, bare_paths_in(file, scanned)
+        own, paths = scans[key]
+        found = own | {
+            (n, "callers_file") for n, path in paths if is_other_file(bundle, file, path)
+        }
+        if unlocked := manifests.get(file.path):
+            lists = (n for n, line in enumerate(scanned, 1) if _LISTS_PACKAGES.match(line))
+            found.add((next(lists, 1), unlocked))
         if len(file.data) > bytes_left or len(lines) > lines_left:
             found.add((len(lines), "unscanned"))
         hints += [Hint(file.path, number, kind, _TEXTS[kind]) for number, kind in found]
@@ -150,16 +160,6 @@ def _scan(file: File, lines: list[str], *, is_manifest: bool) -> Iterator[tuple[
             is_unpinned = not is_manifest and _names_unpinned(code)
         if is_unpinned:
             yield number, "unpinned_packages"
-
-
-def _scan_in_bundle(
-    bundle: Bundle, file: File, lines: list[str], manifests: dict[str, HintKind | None]
-) -> Iterator[tuple[int, HintKind]]:
-    if unlocked := manifests.get(file.path):
-        lists = (n for n, line in enumerate(lines, 1) if re.match(r'[#\s"]*+dependencies', line))
-        yield next(lists, 1), unlocked
-    for number, _ in find_relative_paths(bundle, file, lines):
-        yield number, "callers_file"
 
 
 def _language(file: File) -> str:

@@ -39,7 +39,8 @@ def approved_holders(tx: Transaction, version: Pair, files: Collection[str]) -> 
     """Return a few approved versions, other than this one, that hold these files between them."""
     log, found = tx.require_log(), dict[str, Pair]()
     for file, holder in store.holders_of(tx.db, files):
-        if file not in found and holder != version:
+        was_approved = holder.digest in log.record(holder.name).approvals
+        if was_approved and file not in found and holder != version:
             status = approval_status(log, *holder, tx.now, as_current=False)
             found |= {file: holder} if status.reason == Reason.OK else {}
     return list(dict.fromkeys(found.values()))[:_MAX_ORIGINS]

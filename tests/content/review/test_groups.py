@@ -8,6 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from registry.cli.commands import review as review_command
+from registry.cli.main import main
+from registry.core.bundle import Bundle, File
+from registry.sdk.publishing import publish
 from registry.server.review import services
 from tests.support import desk
 from tests.support.pages import signed_in_client
@@ -56,7 +59,6 @@ def groups_on(page):
 @pytest.fixture
 def typing(team, monkeypatch, capfd):
     """Run `approve --pending` at a terminal with these answers, and return what it showed."""
-    from registry.cli.main import main
 
     def run(*answers):
         key = team.add("Ada")
@@ -70,22 +72,22 @@ def typing(team, monkeypatch, capfd):
     return run
 
 
-def test_any_further_difference_keeps_a_bundle_out_of_the_group(team, sqlite_pages, tmp_path):
+def test_any_further_difference_keeps_a_bundle_out_of_the_group(team, sqlite_pages):
     registry, sandboxed = team.registry, {"step.toml": "[sandbox]\n"}
     registry.publish("other-base", script("other-base", "older\n"))
     registry.publish("permissions", script("permissions") | sandboxed)
     registry.approve("other-base", "permissions")
-    edit_library(registry, ["a", "b", "extra", "lifts", "mode"])
+    edit_library(registry, ["a", "b", "extra", "lifts"])
     registry.publish("other-base", script("other-base", NEW))
     registry.publish("permissions", script("permissions", NEW) | sandboxed)
     registry.publish("extra", script("extra", NEW) | {"more.txt": "further change\n"})
     team.do("reject", "lifts", "--reason", "Not this one.")
-    (tmp_path / "mode/lib").mkdir(parents=True)
-    for path, text in script("mode", NEW).items():
-        (tmp_path / "mode" / path).write_text(text)
-    for path in script("mode"):
-        (tmp_path / "mode" / path).chmod(0o755)
-    registry.publish("mode", tmp_path / "mode")
+    files = [File(path, text.encode(), False) for path, text in script("mode").items()]
+    for library in (files[1], File("lib/aws.sh", NEW.encode(), True)):
+        with registry.session() as session:
+            publish.publish(session, "mode", Bundle([files[0], library]))
+        if not library.executable:
+            registry.approve("mode")
 
     alone = ["extra", "mode", "other-base", "permissions"]
     batch = sqlite_pages.get("/review")
