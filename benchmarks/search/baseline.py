@@ -5,7 +5,8 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
 
-from registry.content.bundles.metadata import leading_comment, read_metadata
+from registry.content.bundles.metadata import read_metadata
+from registry.content.bundles.script_help import read_help
 from registry.content.text.encoding import decode
 from registry.core.bundle import Bundle
 from registry.core.scripts import scripts_in
@@ -30,7 +31,9 @@ def bm25_rankings(
 def _scripts(bundle: Bundle) -> str:
     paths = set(scripts_in(bundle))
     files = (file for file in bundle if file.path in paths)
-    return " ".join(f"{file.path} {leading_comment(decode(file.data).text)}" for file in files)
+    return " ".join(
+        f"{file.path} {read_help(file.path, decode(file.data).text).description}" for file in files
+    )
 
 
 def _any_word(query: str) -> str:

@@ -32,6 +32,7 @@ class SearchHit(NamedTuple):
     `ref` is the name, or `NAME@approved` while an edit waits. `status` is the reason that a check
     of it gives, and `recent_runs` counts 30 days. `entry` is the script that matched best.
     `command` runs that or else the main entry, with arguments as `usage` shows, after `--`.
+    A `weak` result has little of the query, and may well do something else.
     """
 
     name: str
@@ -49,6 +50,7 @@ class SearchHit(NamedTuple):
     entry_description: str | None
     usage: str | None
     arguments: list[str]
+    weak: bool
 
 
 class Found(NamedTuple):
@@ -83,8 +85,8 @@ def search(
     notice, size = None, min(limit, _PAGE_SIZE)
     filters = {"runnable": runnable, "has_entry": has_entry}
     for page in session.api.search_pages(words[:MAX_QUERY_CHARACTERS], size, **filters):
-        # A 0.2 server sends no `arguments`.
-        items += ({"arguments": []} | each for each in page["items"])
+        # A 0.2 server sends no `arguments` or `weak`.
+        items += ({"arguments": [], "weak": False} | each for each in page["items"])
         notice = page.get("notice")
         if len(items) >= limit:
             break

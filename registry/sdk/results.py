@@ -59,6 +59,8 @@ class Match:
     #: The shell command that runs that script or else the main one, and its arguments.
     command: str | None = None
     usage: str | None = None
+    #: It has little of the query. If every match is weak, nothing published fits the task.
+    weak: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

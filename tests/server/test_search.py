@@ -233,3 +233,43 @@ def test_runs_are_counted(registry, http, cli):
     registry.approve("hello")
     assert cli("run", "hello", env=registry.env).code == 0
     assert hits(http, "hello")[0]["recent_runs"] == 1
+
+
+LOOSE = {
+    "step.toml": '[entry.default]\nscript = "bin/csv2tsv.sh"\n',
+    "bin/csv2tsv.sh": '# vim:et\nusage_description="Swaps separators\n\nKeeps quoted commas"\n',
+    "lib/kafka.sh": "# Talks to brokers\n",
+    "lib/README.md": "Shared zookeeper functions",
+}
+
+
+def test_a_script_is_found_by_its_own_help_and_not_by_its_library(registry, http):
+    registry.publish("csv2tsv.sh", LOOSE)
+    assert found(http, "quoted") == found(http, "tsv") == ["csv2tsv.sh"]
+    assert found(http, "kafka brokers zookeeper vim") == []
+
+
+def test_search_says_when_nothing_matches_well(registry, http, cli):
+    fill(registry)
+    env = registry.env
+    for q, is_weak in {"merge pdf documents": False, "bake a pdf lasagne for dinner": True}.items():
+        answer = http.get("/v1/scripts", params={"q": q}).json()
+        assert answer["no_good_match"] == answer["items"][0]["weak"] == is_weak
+        assert cli("search", q, "--json", env=env).json["no_good_match"] == is_weak
+        assert ("weak match" in cli("search", q, "--limit=1", env=env).out) == is_weak
+    assert not any(hit["weak"] for hit in hits(http))
+
+
+def test_an_upgrade_describes_what_is_stored_again(database_url):
+    bundle = Bundle([File(path, text.encode()) for path, text in LOOSE.items()])
+    with closing(Database(database_url)) as database, database.write() as db:
+        upgrade(db, "0015")
+        store.save_bundle(db, bundle, "vim:et", [])
+        store.set_newest(db, "go", bundle.digest, "ci", 0)
+        row = "(1, 'go', :digest, 1, '[]', 'go', 'vim', '')"
+        db.execute(text(f"INSERT INTO search_texts VALUES {row}"), {"digest": bundle.digest})
+        upgrade(db, "0018")
+        db.execute(text("UPDATE search_texts SET main_words = 'vim', docs_words = 'vim'"))
+    with LocalRegistry(database_url) as registry, http_client(registry) as http:
+        assert [hit["description"] for hit in hits(http, "quoted")] == ["Swaps separators"]
+        assert found(http, "vim") == []

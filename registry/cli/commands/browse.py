@@ -57,14 +57,18 @@ def handle_search(args: argparse.Namespace) -> int:
         output.print_err(
             "Nothing that may run now matches." if args.runnable else "Nothing matches."
         )
+    no_good_match = all(each.weak for each in found)
+    if found and no_good_match:
+        output.print_err("Nothing matches well. Try other words, or write a script of your own.")
     lines = (line for each in found for line in _match_lines(each))
-    output.report(args, {"items": [each._asdict() for each in found], "notice": notice}, lines)
+    items = [each._asdict() for each in found]
+    output.report(args, {"items": items, "notice": notice, "no_good_match": no_good_match}, lines)
     return 0
 
 
 def _match_lines(found: SearchHit) -> Iterator[str]:
     runs = f", runs in 30 days: {found.recent_runs:,}" if found.recent_runs else ""
-    yield f"{found.ref}  ({found.status}{runs})"
+    yield f"{found.ref}  ({found.status}{runs}){'  weak match' * found.weak}"
     mark = "" if found.approved else "[unapproved] "
     for text in dict.fromkeys(filter(None, (found.description, found.entry_description))):
         yield f"  {mark}{textwrap.shorten(text, _DESCRIPTION_WIDTH, placeholder='…')}"

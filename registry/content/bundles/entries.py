@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from registry.content.bundles.calls import DocumentedCall, calls_in, code_in, lines_of
 from registry.content.bundles.imports import TEST_FILE
-from registry.content.bundles.metadata import leading_comment, one_line
+from registry.content.bundles.metadata import one_line
+from registry.content.bundles.script_help import ScriptHelp, read_help
 from registry.content.text.encoding import decode
 from registry.core.arguments import ANY_ARGUMENTS, argument_lines, usage_of
 from registry.core.bundle import Bundle, File
@@ -55,7 +56,6 @@ _DEFINITION = r"(?m)^(?:(?:async )?def |class |export |module\.exports|exports\.
 _PYTHON_ACTION = (
     r"(?m)^(?:(?:for|with|while) .*:$|(?!sys\.path|logging\.|warnings\.|[A-Z_]++\.)[\w.]++\()"
 )
-_ARGPARSE_DESCRIPTION = r"""Parser\([^()]{0,200}?description=\(?\s*+["']++([^"\n]+?)["']+[,)\s]"""
 
 
 class EntryScript(NamedTuple):
@@ -133,8 +133,9 @@ def find_entries(bundle: Bundle, step: Step, docs: str, name: str = "") -> list[
         is_evident = len(points) == 1 or point.name == "default" or _is_named_after(name, path)
         is_main = not entries and (is_evident or most > 2 * second)
         text = scripts[path].text if path in scripts else ""
-        description = _short(point.description) or _description(path, text)
-        usage = _usage(point, path, text, calls.get(path, ()))
+        written = read_help(path, text)
+        description = _short(point.description) or _short(written.description)
+        usage = _usage(point, path, text, written, calls.get(path, ()))
         entry = EntryScript(point.name, description, usage, point == implied, is_main)
         entries.append(entry._replace(arguments=_argument_lines(point)))
     return entries
@@ -250,15 +251,9 @@ def _implied(bundle: Bundle, step: Step) -> EntryPoint | None:
     return None
 
 
-def _description(path: str, text: str) -> str:
-    comment = re.split(r"(?i)\busage:", leading_comment(text))[0]
-    comment = re.sub(rf"^{re.escape(_file_name(path))}(?:\s*[-—–:]+\s+|\s*$)", "", comment)  # noqa: RUF001
-    if not comment.strip() and (argparse := re.search(_ARGPARSE_DESCRIPTION, text)):
-        comment = argparse[1]
-    return _short(comment)
-
-
-def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[DocumentedCall]) -> str:
+def _usage(
+    point: EntryPoint, path: str, text: str, written: ScriptHelp, calls: Sequence[DocumentedCall]
+) -> str:
     """Return the declared arguments, or else those of the most general call that is shown."""
 
     def own_calls(lines: Iterator[str]) -> Iterator[DocumentedCall]:
@@ -273,10 +268,13 @@ def _usage(point: EntryPoint, path: str, text: str, calls: Sequence[DocumentedCa
         call = next(own_calls(lines_of(point.usage)), None)
         return _short(call.arguments if call else point.usage)
     header = (_shown_text(line) for line in lines_of(text[:_HEAD_CHARACTERS]))
-    shown = [call.arguments for call in chain(calls, own_calls(header))]
+    stated = own_calls(lines_of(f"$0 {written.usage}"))
+    shown = [call.arguments for call in chain(calls, stated, own_calls(header))]
     # A reader may paste it, so leave out whatever would start another program.
     shown = [each for each in shown if not re.search(r"[`]|[$<>]\(|^(?:-h|--help)$|^$", each)]
-    general = (each for each in shown if re.search(r"(?:^|\s)(?:<\w|\[[-\w])", each))
+    if not shown:
+        return _short(written.parsed)
+    general = (each for each in shown if re.search(r"(?:^|\s)(?:<\w|\[[-<\w])", each))
     usage = next((each for each in general if not re.fullmatch(r"\[\w+\]", each)), None)
     return _short(usage or next((each for each in shown if each[0] != "["), "".join(shown[:1])))
 

@@ -1,17 +1,18 @@
 """A bundle's description and docs."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from registry.content.bundles.file_types import has_doc_name, is_binary, suffix_of
+from registry.content.bundles.script_help import ScriptHelp, read_help, without_name
 from registry.content.text.encoding import Decoded, decode
 from registry.content.text.escape import escape_hidden
 from registry.content.text.front_matter import FrontMatter, read_front_matter
 from registry.core.bundle import Bundle, File
-from registry.core.scripts import scripts_in
+from registry.core.scripts import entry_source, scripts_in
 from registry.core.step import read_step
 from registry.errors import InputError
 
@@ -19,9 +20,7 @@ MAX_DESCRIPTION_CHARACTERS = 1024
 # PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
 MAX_DOCS_CHARACTERS = 100_000
 
-_NOT_PROSE = re.compile(r"#|!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
-_DIRECTIVE = re.compile(r"#!|#.{0,20}coding[:=]|\W+(?:shellcheck|SPDX-|Copyright|eslint|ruff:)")
-_PREAMBLE = re.compile(r"(?:#|//|set -.*|[\"']use strict[\"'];?)?")
+_NOT_PROSE = re.compile(r"#|% |!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
 
 
 class Metadata(NamedTuple):
@@ -34,10 +33,11 @@ class Metadata(NamedTuple):
 
 def read_metadata(bundle: Bundle) -> Metadata:
     """Describe any bundle, however malformed its files are."""
-    docs = sorted((file for file in bundle if _is_searchable(file)), key=_sort_key)
-    main = main_doc(bundle)
-    matter = front_matter_of(main) if main else FrontMatter({}, "")
-    found = (one_line(text) for text in _descriptions(bundle, matter, docs))
+    script = sole_script(bundle)
+    files = own_files(bundle, script)
+    docs = sorted(filter(_is_searchable, files), key=_sort_key)
+    main = _main_of(files)
+    found = (one_line(text) for text in _descriptions(bundle, script, main, docs))
     return Metadata(
         description=next(filter(None, found), ""),
         docs_path=main.path if main else None,
@@ -47,12 +47,63 @@ def read_metadata(bundle: Bundle) -> Metadata:
 
 def main_doc(bundle: Bundle) -> File | None:
     """Return the doc that a bundle's page shows."""
-    docs = (file for file in bundle if has_doc_name(file.path) and _rank(file) < 3)
+    return _main_of(own_files(bundle, sole_script(bundle)))
+
+
+def sole_script(bundle: Bundle) -> File | None:
+    """Return the script that a bundle exists to run: its only entry, or its only script."""
+    with suppress(InputError):
+        if entries := read_step(bundle).entries:
+            first, *others = entries.values()
+            return None if others else entry_source(bundle, first)[0]
+    scripts = scripts_in(bundle)
+    return bundle.get(scripts[0]) if len(scripts) == 1 else None
+
+
+def is_skill(bundle: Bundle) -> bool:
+    return any(file.path.lower() == "skill.md" for file in bundle)
+
+
+def own_files(bundle: Bundle, script: File | None) -> list[File]:
+    """Return the files that say what a bundle is for: all of a skill's, or a script and its docs.
+
+    The rest is what the script uses. A doc in another folder of code is about that code.
+    """
+    if not script or is_skill(bundle):
+        return list(bundle)
+    code = {folder for path in scripts_in(bundle) for folder in _folders_of(path)}
+    code -= _folders_of(script.path)
+    docs = [file for file in bundle if has_doc_name(file.path) and file is not script]
+    return [
+        script,
+        *(
+            doc
+            for doc in docs
+            if _is_named_for(doc, script) or code.isdisjoint(_folders_of(doc.path))
+        ),
+    ]
+
+
+def _folders_of(path: str) -> set[str]:
+    return {path[:place] for place, character in enumerate(path) if character == "/"}
+
+
+def _is_named_for(doc: File, script: File) -> bool:
+    stem, name = (posixpath.basename(each.path).lower() for each in (doc, script))
+    return posixpath.splitext(stem)[0] in (name, posixpath.splitext(name)[0])
+
+
+def _main_of(files: list[File]) -> File | None:
+    docs = (file for file in files if has_doc_name(file.path) and _rank(file) < 3)
     return min(docs, key=_sort_key, default=None)
 
 
 def front_matter_of(doc: File) -> FrontMatter:
     return read_front_matter(_text(doc))
+
+
+def help_of(script: File) -> ScriptHelp:
+    return read_help(script.path, _text(script))
 
 
 def _is_searchable(file: File) -> bool:
@@ -90,17 +141,28 @@ def _join_docs(docs: list[File]) -> str:
     return text[:MAX_DOCS_CHARACTERS].strip()
 
 
-def _descriptions(bundle: Bundle, matter: FrontMatter, docs: list[File]) -> Iterator[str]:
+def _descriptions(
+    bundle: Bundle, script: File | None, main: File | None, docs: list[File]
+) -> Iterator[str]:
+    matter = front_matter_of(main) if main else FrontMatter({}, "")
     with suppress(InputError):
         yield read_step(bundle).description or ""
     yield matter.fields.get("description") or ""
+    for doc in docs:
+        if script and _is_named_for(doc, script):
+            yield _summary(script, front_matter_of(doc).body)
     readme = next((file for file in docs if _rank(file) == 1 and "/" not in file.path), None)
     if readme:
         yield _first_paragraph(front_matter_of(readme).body)
     yield _first_paragraph(matter.body)
-    scripts = scripts_in(bundle)
-    if len(scripts) == 1 and (script := bundle.get(scripts[0])):
-        yield leading_comment(_text(script))
+    if script:
+        yield help_of(script).description
+
+
+def _summary(script: File, page: str) -> str:
+    """Return what a script's own page says first. A man page may say it in its title."""
+    title = re.match(r"\s*+#*+ *+(\S+\(\d\) -+ .++)", page)
+    return without_name(script.path, title[1] if title else _first_paragraph(page))
 
 
 def one_line(text: str, limit: int = MAX_DESCRIPTION_CHARACTERS) -> str:
@@ -122,19 +184,3 @@ def _first_paragraph(body: str) -> str:
         elif paragraph:
             break
     return re.sub(r"\[([^\[\]]*+)\]\([^()]*+\)", r"\1", " ".join(paragraph))
-
-
-def leading_comment(source: str) -> str:
-    """Return the first paragraph of a script's docstring or opening comment."""
-    source = re.sub(r"(?m)^# /// \w+\n(?:#.*\n){0,200}?# ///$", "", source[:8192])
-    # A single comment above `set -e` describes that line, not the script.
-    source = re.sub(r"(?im)^#.{0,30}\b(?:error|fail).{0,30}\nset -", "set -", source)
-    lines = [line.strip() for line in source.split("\n") if not _DIRECTIVE.match(line)]
-    lines = list(dropwhile(_PREAMBLE.fullmatch, lines))
-    start = "\n".join(lines)
-    if block := re.match(r"[rRuU]?(\"\"\"|''')(.*?)\1|/\*(.*?)\*/", start, re.DOTALL):
-        comment = (block[2] or block[3] or "").split("\n")
-    else:
-        comment = list(takewhile(lambda line: line.startswith(("#", "//")), lines))
-    words = (line.strip("#/*=- \t") for line in comment)
-    return " ".join(takewhile(bool, dropwhile(lambda line: not line, words)))

@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 MAX_WORD_LENGTH = 48
 MAX_QUERY_CHARACTERS = 2000
 MAX_QUERY_WORDS = 32
+_DOCS_WORD, _ENOUGH_SHARE, _ENOUGH_WORDS = 0.5, 0.51, 3
 
 # Chinese and Japanese are written without spaces, so each character counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _CAMEL_PART = re.compile(r"(?<=[a-z])[A-Z][a-z]+")
+_CONVERSION = re.compile(r"(?<![a-z])([a-z]{2,20}+)2([a-z]{2,20}+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _STOP_WORDS = """a about all an and any are as at be by can could do does for from has have how i
     if in into is it its me my of on or our please should so some that the their them then there
@@ -18,10 +21,27 @@ _STOP_WORDS = """a about all an and any are as at be by can could do does for fr
 
 
 def words_in(text: str) -> list[str]:
-    """Return the distinct words, without case or accents. `readFile` also gives `file`."""
+    """Return the distinct words, without case or accents.
+
+    `readFile` also gives `file`, and `csv2json` gives `csv` and `json`.
+    """
     plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
-    found = _WORD.findall(" ".join([plain, *_CAMEL_PART.findall(plain)]).casefold())
+    parts = [*_CAMEL_PART.findall(plain), *map(" ".join, _CONVERSION.findall(plain))]
+    found = _WORD.findall(" ".join([plain, *parts]).casefold())
     return list(dict.fromkeys(word[:MAX_WORD_LENGTH] for word in found))
+
+
+def is_mostly_in(stems: Collection[str], summary: str, docs: str) -> bool:
+    """Say whether enough of a query's stems start words of these texts, which `words_in` made.
+
+    Long docs hold many words by chance, so a word that is only there counts for less.
+    """
+    starts = [f" {stem} " if len(stem) == 2 else f" {stem}" for stem in stems]
+    summary, docs = f" {summary} ", f" {docs} "
+    counts = [1 if each in summary else _DOCS_WORD * (each in docs) for each in starts]
+    return sum(counts) >= min(_ENOUGH_SHARE * len(counts), _ENOUGH_WORDS) or (
+        len(counts) <= 2 and all(counts)
+    )
 
 
 def query_words(query: str) -> list[str]:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 #: A name and a digest.
 Key = tuple[str, str]
-#: The versions nearest to a query, in order, and how similar each of their entries is to it.
+#: The versions nearest to a query, in order, and how similar each is to it, then its entries.
 Nearest = dict[Key, list[float]]
 
 search_embeddings = Table(

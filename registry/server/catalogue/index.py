@@ -25,7 +25,14 @@ from sqlalchemy import (
 )
 
 from registry.content.bundles.entries import EntryScript, find_entries, is_graph
-from registry.content.bundles.metadata import Metadata, front_matter_of, main_doc
+from registry.content.bundles.metadata import (
+    Metadata,
+    front_matter_of,
+    help_of,
+    is_skill,
+    own_files,
+    sole_script,
+)
 from registry.content.bundles.sketch import Sketch, sketch_of
 from registry.content.text.words import words_in
 from registry.core.bundle import Bundle
@@ -130,11 +137,17 @@ _ALIKE = {
 def indexed_row(name: str, bundle: Bundle, step: Step, about: Metadata) -> dict[str, Any]:
     """Return a version's row of `search_texts`. Call it before the write that stores it."""
     entries = find_entries(bundle, step, about.docs, name)
-    scripts = [f"{entry.name} {entry.description}" for entry in entries]
+    scripts = [
+        f"{'' if entry.name == 'default' else entry.name} {entry.description}" for entry in entries
+    ]
     usages = [entry.usage for entry in entries]
-    main = front_matter_of(doc).body if (doc := main_doc(bundle)) else ""
-    paths = [file.path for file in bundle]
-    docs = words_in(" ".join([name, about.description, *scripts, *usages, about.docs, *paths]))
+    main = front_matter_of(doc).body if (doc := bundle.get(about.docs_path or "")) else ""
+    script = sole_script(bundle)
+    written = help_of(script).text if script and not is_skill(bundle) else ""
+    main = f"{written} {main}"
+    paths = [file.path for file in own_files(bundle, script)]
+    texts = [name, about.description, *scripts, *usages, written, about.docs, *paths]
+    docs = words_in(" ".join(texts))
     sketch = sketch_of(bundle, step, about, entries)
     return {
         "name": name,

@@ -124,7 +124,7 @@ class HitOut(VersionOut):
 
     `entry` is the script that matched best. `command` runs it, or else the main entry, which
     `entry_description` describes. `usage` shows its arguments, which follow `--`, and
-    `arguments` has a line on each one that is declared.
+    `arguments` has a line on each one that is declared. A `weak` hit has little of the query.
     """
 
     ref: str
@@ -138,6 +138,7 @@ class HitOut(VersionOut):
     usage: str | None
     arguments: list[str]
     recent_runs: int
+    weak: bool
 
     @classmethod
     def of_hit(cls, hit: Hit) -> "HitOut":
@@ -156,16 +157,21 @@ class HitOut(VersionOut):
             usage=hit.suggested.usage or None if hit.suggested else None,
             arguments=list(hit.suggested.arguments) if hit.suggested else [],
             recent_runs=hit.recent_runs,
+            weak=hit.weak,
         )
 
 
 class Page_HitOut_(Page[HitOut]):  # noqa: N801 (generated clients know it by this name)
-    """`notice` says why matching by meaning, though configured, was not used for every version."""
+    """`notice` says why matching by meaning, though configured, was not used for every version.
+
+    `no_good_match`: this page has no hit, or only weak ones.
+    """
 
     model_config = ConfigDict(title="Page[HitOut]")
 
     matching: Literal["words", "words and meaning"]
     notice: str | None
+    no_good_match: bool
 
 
 class FileOut(BaseModel):
@@ -202,7 +208,10 @@ def search_scripts(
     )
     page = page_of(hits, limit, HitOut.of_hit, lambda hit: hit.cursor)
     return Page_HitOut_(
-        **dict(page), matching="words and meaning" if is_ready else "words", notice=notice
+        **dict(page),
+        matching="words and meaning" if is_ready else "words",
+        notice=notice,
+        no_good_match=all(hit.weak for hit in hits[:limit]),
     )
 
 

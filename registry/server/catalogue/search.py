@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from registry.content.bundles.entries import EntryScript, graph_command
-from registry.content.text.words import query_words, words_in
+from registry.content.text.words import is_mostly_in, query_words, words_in
 from registry.core.names import Reference, is_name
 from registry.core.verdict import AWAITING_APPROVAL, Reason, approval_status
 from registry.errors import InputError
@@ -27,7 +27,7 @@ RUNNABLE = (Reason.OK, Reason.HEALTH_UNKNOWN)
 
 #: Rankings are fused by the sum of 1 / (this + rank), over their first `_FUSED` places.
 _RANK_OFFSET, _FUSED = 5, 100
-_MIN_ENTRY_SIMILARITY = 0.4
+_MIN_ENTRY_SIMILARITY, _GOOD_SIMILARITY = 0.4, 0.5
 _ENDING = re.compile(r"(?<=...)(?:ing|ion|e[drs]|[es])$")
 
 _INDEXED = (
@@ -35,6 +35,7 @@ _INDEXED = (
         *(versions, bundles.c.description, bundles.c.purged_at),
         *(search_texts.c.entries, search_texts.c.graph, names.c.digest == versions.c.digest),
         usage.recent_runs_of(versions.c.name),
+        *(search_texts.c.summary_words, func.substr(search_texts.c.docs_words, 1, 10_000)),
     )
     .join_from(versions, bundles)
     .join(names, names.c.name == versions.c.name)
@@ -64,7 +65,7 @@ class Hit(NamedTuple):
     """A version that matches. `status` is the reason that a check of `ref` gives.
 
     `matched` is the entry that best fits the query. Unless `approved`, no one has vouched for
-    its description or its entries.
+    its description or its entries. A `weak` hit has too little of the query to be relied on.
     """
 
     version_status: VersionStatus
@@ -76,6 +77,7 @@ class Hit(NamedTuple):
     matched: EntryScript | None
     is_graph: bool
     recent_runs: int
+    weak: bool
     cursor: str
 
     @property
@@ -114,6 +116,8 @@ class _Indexed(NamedTuple):
     graph: int | None
     is_newest: bool
     recent_runs: int | None
+    summary_words: str | None
+    docs_words: str | None
 
 
 def search(
@@ -215,7 +219,7 @@ def _read(
             "day": usage.first_recent_day(tx.now),
         }
         rows = tx.db.execute(_INDEXED, wanted)
-        read = {(row[0], row[1]): _Indexed(Version(*row[:-4]), *row[-4:]) for row in rows}
+        read = {(row[0], row[1]): _Indexed(Version(*row[:-6]), *row[-6:]) for row in rows}
         for name, digests, cursor in batch:
             versions = [read[name, digest] for digest in digests if (name, digest) in read]
             newest = (each for each in versions if each.is_newest and not only.runnable)
@@ -235,6 +239,9 @@ def _hit(tx: Transaction, found: _Indexed, cursor: str, words: list[str], neares
         status, detail = verdict.reason, verdict.detail
     own = approval_status(tx.log, name, digest, tx.now, as_current=False) if tx.log else None
     entries = index.stored_entries(found.entries)
+    similarities = nearest.get((name, digest), [])
+    is_close = max(similarities, default=0) >= _GOOD_SIMILARITY
+    has_words = is_mostly_in(_stems(words), found.summary_words or "", found.docs_words or "")
     if len(entries) > 1:
         # The words of the name found the bundle, and say nothing of which entry is meant.
         words = [word for word in words if word not in words_in(name)]
@@ -245,9 +252,10 @@ def _hit(tx: Transaction, found: _Indexed, cursor: str, words: list[str], neares
         detail,
         approved=own is not None and own.reason == Reason.OK,
         entries=entries,
-        matched=best_entry(entries, words, nearest.get((name, digest), ())),
+        matched=best_entry(entries, words, similarities[1:]),
         is_graph=bool(found.graph),
         recent_runs=int(found.recent_runs or 0),
+        weak=not (has_words or is_close),
         cursor=cursor,
     )
 

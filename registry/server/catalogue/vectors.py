@@ -85,7 +85,7 @@ class Vectors(NamedTuple):
         )
 
     def nearest(self, query: bytes) -> dict[tuple[str, str], list[float]]:
-        """Return the keys with a row nearest to the query, and the cosine of each entry's row."""
+        """Return the keys with a row nearest to the query, and the cosine of each of their rows."""
         if not self.keys:
             return {}
         # A dot product of these vectors is at most about 127², which fits in 16 bits.
@@ -93,7 +93,7 @@ class Vectors(NamedTuple):
         cosines, ends = products / _LENGTH**2, np.cumsum(self.counts)
         best = np.maximum.reduceat(cosines, ends - self.counts)
         return {
-            self.keys[each]: cosines[ends[each] - self.counts[each] + 1 : ends[each]].tolist()
+            self.keys[each]: cosines[ends[each] - self.counts[each] : ends[each]].tolist()
             for each in np.argsort(-best, kind="stable")[:_NEAREST]
             if best[each] >= _MIN_SIMILARITY
         }

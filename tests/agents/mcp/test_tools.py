@@ -133,6 +133,9 @@ def test_an_edit_that_waits_is_not_given_in_place_of_the_approved_docs(agent, sh
     shared.revoke("otter")
     assert not agent("show", ref="otter").json["approved"]
     assert not agent("search", query="otters").json["results"][0]["approved"]
+    assert "no_good_match" not in agent("search", query="otters").json
+    poor = agent("search", query="knit hats for otters").json
+    assert (poor["no_good_match"], poor["results"][0]["weak"]) == (True, True)
 
 
 def test_a_server_cannot_pass_text_off_as_approved(agent, shared, liar, monkeypatch):

@@ -277,3 +277,9 @@ def test_a_rejected_edit_does_not_hide_the_renewal_behind_it(sqlite_registry, sq
     assert "Waiting for others" in words_of(sqlite_pages.get("/"))
     registry.approve("due@approved", key=bob)
     assert queued() == []
+
+
+def test_the_catalogue_says_when_nothing_matches_well(registry, pages):
+    registry.publish("tool", HELLO | {"README.md": "Counts apples"})
+    assert 'id="no-good-match"' in pages.get("/catalogue?q=bake+apples+slowly").text
+    assert 'id="no-good-match"' not in pages.get("/catalogue?q=count+apples").text
