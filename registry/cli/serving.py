@@ -123,6 +123,8 @@ def _next_steps(context: Context, port: int) -> list[str]:
         link = create_setup_link(context, OPERATOR)
     except ConflictError:
         return ["", "Sign in there to review what waits. Ctrl-C stops the server."]
+    tunnel = f"  ssh -L {port}:localhost:{port} THIS-MACHINE    # then open the link on your own"
+    is_local = context.settings.public_url == f"http://localhost:{port}"
     return [
         "",
         "Open this one-time link, and become the first approver with a passkey:",
@@ -134,7 +136,7 @@ def _next_steps(context: Context, port: int) -> list[str]:
         "  registry run append-row -- --row 'first | 0.91'",
         "",
         "No browser on this machine? Any of these will do:",
-        f"  ssh -L {port}:localhost:{port} THIS-MACHINE    # then open the link on your own",
+        tunnel if is_local else "  Open the link on any machine that reaches that address",
         "  registry init --name YOU --ssh-key ~/.ssh/id_ecdsa_sk    # a security key",
         "  registry demo --keep    # look around a throw-away registry, with no key",
     ]

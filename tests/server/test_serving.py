@@ -147,6 +147,17 @@ def test_no_link_is_printed_where_passkeys_cannot_work(monkeypatch, url):
     assert all(each in printed for each in (url, "REGISTRY_PUBLIC_URL=https://", "--ssh-key"))
 
 
+@pytest.mark.parametrize(
+    ("url", "is_suggested"), [("http://localhost:8700", True), ("https://team.example", False)]
+)
+def test_a_tunnel_is_suggested_only_if_the_link_leads_through_it(monkeypatch, url, is_suggested):
+    monkeypatch.setenv("REGISTRY_PUBLIC_URL", url)
+    with open_database() as context:
+        printed = "\n".join(_next_steps(context, 8700))
+    assert f"{url}/setup" in printed
+    assert ("ssh -L" in printed) == is_suggested
+
+
 def test_a_restored_database_is_announced_with_the_next_step(tmp_path):
     with open_database() as context, context.write() as tx:
         set_restored(tx.db, True)

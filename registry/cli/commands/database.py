@@ -37,7 +37,8 @@ _WARNINGS = [
 _NEXT_STEPS = """Nothing may run until you finish:
   1. Start the server, and {}
   2. On each client, including approvers': registry log push
-  3. As an admin, with the head that the last push printed: registry log confirm HEAD"""
+  3. As an admin, with the head that the last push printed: registry log confirm HEAD
+Give a new token in REGISTRY_TOKEN until then: `login` refuses a log that lacks entries."""
 
 
 def configure_backup(parser: argparse.ArgumentParser) -> None:
