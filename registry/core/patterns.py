@@ -107,14 +107,14 @@ class Pattern:
 
 
 def _check_ranges(members: str) -> None:
-    """Refuse the ranges that `re` would. It takes milliseconds to compile each wide one."""
+    """Refuse a bad range such as `z-a` without `re`, which is slow to compile wide ranges."""
     for low, high in re.findall(rf"(?s)({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", members):
         if high and not 0 <= _code_point(low) <= _code_point(high):
             raise ValueError(f"{low}-{high} is not a range")
 
 
 def _code_point(member: str) -> int:
-    """Return the character that a member of a class stands for, or -1 if it is many."""
+    """Return the code point of a member of a character class, or -1 for a shorthand class."""
     if re.fullmatch(r"\\[dDsSwW]", member):
         return -1
     is_coded = re.match(r"\\[nrtxu]", member)

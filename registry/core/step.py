@@ -327,7 +327,7 @@ def _locks(table: Table, bundle: Bundle) -> Locks:
 
 
 def _links(top: Table, bundle: Bundle) -> dict[str, str]:
-    """A link stands where a file could, and leads to a path of the bundle. So none leads out."""
+    """Read `[links]`. Each must have a valid file path, and a target inside the bundle."""
     pairs = [(typed_path(a), typed_path(b).rstrip("/")) for a, b in top.text_map("links").items()]
     paths = [file.path for file in bundle]
     try:

@@ -92,7 +92,7 @@ class _Network:
         self._thread = threading.Thread(target=self._serve, name="hosts", daemon=True)
 
     def files(self) -> dict[str, str]:
-        """Return the resolver's files, by their real paths. A missing one means the same."""
+        """Return the sandbox's /etc/hosts and /etc/resolv.conf, by their real paths."""
         own = dict.fromkeys(("localhost", socket.gethostname()), _LOOPBACK)
         names = own | {
             name: at for name, at in self._addresses.items() if not literal_address(name)

@@ -112,7 +112,7 @@ def _paths(attempt: Attempt, errors: list[str]) -> Iterator[_Lack]:
         if _within(path, permissions.protected) or (permissions.project and ".git" in path.parts):
             yield _Lack(f"changing {path}, {_NO_LINE} through MCP")
         elif not _within(path, permissions.write):
-            # Its folder serves however the step writes, also by renaming or deleting.
+            # Suggest the folder, since renaming or deleting a file needs write access to it.
             folder = next(filter(os.path.isdir, path.parents), path)
             yield _Lack(f"changing {path}", _granting(attempt, "write", folder))
     arguments = (cwd / each.rpartition("=")[2] for each in attempt.args if "\0" not in each)

@@ -12,7 +12,7 @@ from registry.runner.permissions import Permissions
 from registry.runner.system_files import forkserver_modules, installation, system_paths
 
 _SPAWN_INSTEAD = "from .popen_spawn_posix import Popen\n"
-#: How long a process takes the system's folders and links to be where it found them.
+#: How long a process caches where the system's folders and links are.
 _REUSE_SECONDS = 5
 _MAX_COPIED_BYTES = 2**18
 

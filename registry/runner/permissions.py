@@ -61,7 +61,7 @@ class Permissions(NamedTuple):
     #: Files that are shown, read-only, in place of others.
     substitutes: Mapping[Path, Path] = MappingProxyType({})
     network: bool = False
-    #: Without the network, all that it reaches. Unless None, the names that it looks up are noted.
+    #: The hosts it may reach if `network` is false. Unless None, refused lookups are recorded.
     hosts: tuple[Host, ...] | None = None
     unix_sockets: bool = False
     #: Variables that have other values inside the sandbox.
@@ -141,7 +141,7 @@ def for_step(
         if project
         else _registry_folders(os.environ if limits else env)
     )
-    # Noting the names that a step looks up takes a process, which only a server has at hand.
+    # Recording DNS lookups needs a helper process, which only MCP and a service keep running.
     hosts = program.step.needs.hosts or (() if (project or limits) and not is_check else None)
     permissions = Permissions(
         programs=tuple(installed),

@@ -166,7 +166,7 @@ def _users_own() -> Iterator[str]:
 def _on_path(project: AgentProject) -> Iterator[str]:
     """Yield the folders on PATH, and the packages that the programs in them load."""
     for entry in project.search_path.split(os.pathsep):
-        # The current folder is wherever the user goes, so no mount could cover it.
+        # Skip `.` on PATH: it names no fixed folder, so no mount could protect it.
         if os.path.normpath(entry) != os.curdir:
             yield (folder := os.path.normpath(project.folder / entry))
             above = os.path.dirname(folder)

@@ -205,7 +205,7 @@ class Relay:
 
     def _may_start(self, sent: bytes, host: Host) -> bool:
         """Say whether a client's first bytes can go on. Raise if they ask for another site."""
-        # An address is approved with whatever it serves.
+        # A host declared by IP address has no name to compare with the TLS server name.
         if literal_address(host.name):
             return True
         try:

@@ -66,7 +66,7 @@ def write_partial_index(repository: Repository, folder: Path, copy: Path) -> boo
     tagged = _git(empty, env, *place, "ls-files", "-zt", "--", ".", others).split(b"\0")
     names = b"".join(each[2:] + b"\0" for each in tagged if each.startswith(b"H "))
     _git(empty, env, *place, "update-index", "--skip-worktree", "-z", "--stdin", fed=names)
-    # Git compares the content of files that are as new as the index.
+    # Keep the index's time: Git uses it to tell which files it must compare by content.
     shutil.copystat(index, copy)
     return True
 

@@ -99,7 +99,7 @@ def _options(permissions: Permissions, cwd: Path) -> Iterator[tuple[list[str], t
         if permissions.unix_sockets:
             yield options, tuple(held)
             return
-        # In a namespace of its own, a step could rename the mount points of protected paths.
+        # MCP forbids new namespaces, in which a step could rename protected mount points.
         descriptor = stack.enter_context(_filter_descriptor(not permissions.project))
         yield [*options, "--seccomp", str(descriptor)], (*held, descriptor)
 

@@ -91,7 +91,7 @@ def _for_javascript(copy: PrivateCopy, variables: Mapping[str, str]) -> set[Path
 
 
 def _tsconfig(copy: PrivateCopy) -> str:
-    """tsx would resolve imports by the caller's tsconfig.json. The copy's package.json is empty."""
+    """Return the bundle's tsconfig.json or empty settings, so that tsx ignores the caller's."""
     is_own = copy.program.bundle.get("tsconfig.json")
     return str(copy.bundle_folder / "tsconfig.json" if is_own else copy.root / "package.json")
 

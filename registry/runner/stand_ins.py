@@ -40,7 +40,7 @@ def stand_in_variables(
     changed = {}
     for name, path in paths.items():
         start, _, end = _split(env[name])
-        # A copy could hold more than an agent's step may see.
+        # Through MCP nothing is copied, since that could reveal files that the sandbox hides.
         folder, is_copied = copy.root / "stand-ins" / name, not current_project()
         given = path if name in real else _stand_in(path, folder, is_copied)
         changed[name] = f"{start}{given}{end}"

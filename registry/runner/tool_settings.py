@@ -28,7 +28,7 @@ _IN_THE_HOME = (
     *("CARGO_HOME", "GRADLE_USER_HOME", "npm_config_cache", "NPM_CONFIG_CACHE"),
 )
 _CHOOSING_A_VERSION = ("PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN")
-#: How long a process takes Git's settings to be what it read.
+#: How long a process caches Git's settings.
 _REUSE_SECONDS = 5
 
 
@@ -50,7 +50,7 @@ class ToolSettings:
         """Move the home here, and the folders that variables name in it, unless `declared`."""
         moved = (name for name in _IN_THE_HOME if name in self._env and name not in declared)
         self.variables |= {"HOME": str(home)} | {name: str(home / name) for name in moved}
-        # Java and OpenSSH ignore $HOME. This also names a user whom only a directory knows.
+        # Java and OpenSSH ignore $HOME. The line also covers a user from LDAP or the like.
         with suppress(KeyError, OSError):
             user, passwd = pwd.getpwuid(os.getuid()), Path("/etc/passwd").resolve()
             line = f"{user.pw_name}:x:{user.pw_uid}:{user.pw_gid}:{user.pw_gecos}:{home}:/bin/sh\n"

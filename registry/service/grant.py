@@ -104,7 +104,7 @@ def _require_locked(program: Program) -> None:
 
 
 def _require_current(rule: Allow, digest: str, current: str | None) -> None:
-    """Refuse an earlier version. It stays approved, whatever fault a later one mends."""
+    """Refuse secrets to an earlier version, which stays approved even after a later fix."""
     if digest not in (current, *rule.digests):
         raise not_allowed(
             f"Secrets go only to the name's current version, which is {current}.",

@@ -27,7 +27,7 @@ STATES = {
     "unscored": "the last record says nothing about the arm",
     "missing": "never started",
     "dropped": "finished here, but the registry does not have the record",
-    "running": "its benchmark runner is alive, or its record is not yet due",
+    "running": "its harness is alive, or its record is not yet due",
     "ambiguous": "started and never recorded: it may have spent money or had effects",
     "conflicting": "two different records claim one attempt",
     "drifted": "a frozen item changed",
@@ -105,7 +105,7 @@ class Ledger:
     def claim(
         self, slot: TrialKey, attempt: int, attempt_id: str, seconds: int, fast: bool
     ) -> bool:
-        """Claim an attempt. Return False if another benchmark runner was first."""
+        """Claim an attempt. Return False if another harness was first."""
         intent = slot._asdict() | {"attempt": attempt, "id": attempt_id, "runner": local_caller()}
         try:
             self._api.store_intent(self.cohort.digest, intent | {"seconds": seconds, "fast": fast})

@@ -60,7 +60,7 @@ class TrialRunner(NamedTuple):
     fast: bool
 
     def attempt(self, slot: TrialKey, number: int) -> AttemptResult | None:
-        """Run and record one attempt. Return None if another benchmark runner has claimed it."""
+        """Run and record one attempt. Return None if another harness has claimed it."""
         attempt_id, case = os.urandom(16).hex(), self.context.snapshot.cases[slot.case]
         with self.ledger.hold(attempt_id), cancelled_by(self.context.stop):
             before = self._drift()

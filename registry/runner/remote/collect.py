@@ -65,7 +65,7 @@ class Transfer:
                 reader.read(path)
         for error in reader.errors.values():
             if error.code != "no_such_path":
-                error.hint = "The step must see all that is at a collected path. Move that away."
+                error.hint = "Everything at a collected path is sent to the step. Move this away."
                 raise error
 
     def request_fields(self) -> Json:

@@ -161,7 +161,7 @@ def read_cohort(context: TheContext, digest: str) -> CohortOut:
 def record_intent(
     context: TheContext, caller: TheCaller, digest: str, body: Intent, response: Response
 ) -> WrittenOut:
-    """Claim an attempt before it starts. It is a 409 if another benchmark runner has claimed it."""
+    """Claim an attempt before it starts. It is a 409 if another harness has claimed it."""
     intent = body.model_dump()
     created = services.record_intent(context, caller, digest, intent)
     response.status_code = 201 if created else 200

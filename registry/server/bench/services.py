@@ -57,7 +57,7 @@ def read_cohort(context: Context, digest: str) -> StoredCohort:
 
 
 def record_intent(context: Context, caller: Caller, digest: str, intent: dict[str, Any]) -> bool:
-    """Claim an attempt for one benchmark runner. Return whether the claim is new."""
+    """Claim an attempt for one harness. Return whether the claim is new."""
     caller.require("report")
     plan = _plan_of(context, parse_digest(digest))
     caller.require("report", plan.name)
@@ -67,9 +67,7 @@ def record_intent(context: Context, caller: Caller, digest: str, intent: dict[st
         result = store.save_intent(db, digest, key, intent, caller.name, now)
     if result == "conflict":
         hint = "See who has it: registry bench reconcile"
-        raise ConflictError(
-            "Another benchmark runner has this attempt.", code="attempt_taken", hint=hint
-        )
+        raise ConflictError("Another harness has this attempt.", code="attempt_taken", hint=hint)
     return result == "stored"
 
 
