@@ -12,13 +12,15 @@ from registry.content.text.encoding import Decoded, decode
 from registry.content.text.escape import escape_hidden
 from registry.content.text.front_matter import FrontMatter, read_front_matter
 from registry.core.bundle import Bundle, File
-from registry.core.scripts import entry_source, scripts_in
+from registry.core.scripts import entry_source, interpreter_of, scripts_in
 from registry.core.step import read_step
 from registry.errors import InputError
 
 MAX_DESCRIPTION_CHARACTERS = 1024
 # PostgreSQL refuses a search vector over 1 MiB, and this many characters stay below that.
 MAX_DOCS_CHARACTERS = 100_000
+
+_MAX_SCANNED, _MAX_SCANNED_BYTES = 100, 2**16
 
 _NOT_PROSE = re.compile(r"#|% |!\[|\[!\[|<|\||\.\. |:\w+:|= |\[[^\]]*\]:|[-=*_~]{3,}\s*$")
 
@@ -67,21 +69,27 @@ def is_skill(bundle: Bundle) -> bool:
 def own_files(bundle: Bundle, script: File | None) -> list[File]:
     """Return the files that say what a bundle is for: all of a skill's, or a script and its docs.
 
-    The rest is what the script uses. A doc in another folder of code is about that code.
+    The rest is what the script uses. A doc in another folder of code is about that code, and
+    one that a script reads from another folder is data.
     """
     if not script or is_skill(bundle):
         return list(bundle)
-    code = {folder for path in scripts_in(bundle) for folder in _folders_of(path)}
+    scripts = [file for file in bundle if interpreter_of(file)]
+    code = {folder for each in scripts for folder in _folders_of(each.path)}
     code -= _folders_of(script.path)
-    docs = [file for file in bundle if has_doc_name(file.path) and file is not script]
-    return [
-        script,
-        *(
-            doc
-            for doc in docs
-            if _is_named_for(doc, script) or code.isdisjoint(_folders_of(doc.path))
-        ),
-    ]
+    sources = b"\n".join(each.data[:_MAX_SCANNED_BYTES] for each in scripts[:_MAX_SCANNED])
+
+    def is_own(place: int, doc: File) -> bool:
+        folder, name = posixpath.split(doc.path)
+        if _is_named_for(doc, script) or folder == posixpath.dirname(script.path):
+            return True
+        # A comment often points readers to a README, so only a path to one counts.
+        mention = f"/{name}" if _rank(doc) == 1 else name
+        is_read = place < _MAX_SCANNED and mention.encode() in sources
+        return code.isdisjoint(_folders_of(doc.path)) and not is_read
+
+    docs = (file for file in bundle if has_doc_name(file.path) and file is not script)
+    return [script, *(doc for place, doc in enumerate(docs) if is_own(place, doc))]
 
 
 def _folders_of(path: str) -> set[str]:

@@ -64,14 +64,14 @@ _USAGE_LINE = (
 _PREAMBLE = re.compile(
     r"(?:set [-+]|shopt |[\"']use strict|use (?:strict|warnings)|from __future__|<\?php).*"
 )
-#: A line for a tool, a header's field, a bare address, or code that is commented out.
+#: A line for a tool, a header's field, a banner, a bare address, or code that is commented out.
 _NOT_FOR_READERS = re.compile(
     r"(?i)!|.{0,20}coding[:=]|(?:vim?|ex):|shellcheck |SPDX-|eslint|@ts-|prettier-"
     r"|(?:ruff|pylint|flake8|mypy|pyright|type|fmt|frozen_string_literal):|noqa|\$Id\b"
     r"|copyright\b|\(c\) |©|all rights reserved"
     r"|licen[sc]ed (?:under|to)|(?:written|created|modified) (?:by|on) "
     r"|@(?:author|license|copyright|version)|<?https?:?//\S++$|set [-+]\w|\w++=\S"
-    r"|.{0,80}?(?:<[\w.+-]++@[\w.-]++>|\bdo not edit\b)"
+    r"|.{0,80}?(?:<[\w.+-]++@[\w.-]++>|\bdo not edit\b)|(?:\w ++){4}"
     r"|(?:authors?|maintainers?|date|created|(?:last )?(?:modified|updated)|version"
     r"|licen[sc]e|e-?mail"
     r"|contact|file(?:name)?|(?:script )?name|source|url|homepage|args|todo)[ \t.]*+:"

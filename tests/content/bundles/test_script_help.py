@@ -74,3 +74,9 @@ def test_neither_a_header_nor_a_library_describes_a_script():
 def test_a_man_page_describes_its_script(page):
     about = read_metadata(bundle_of({"bin/go.sh": "sort\n", "man/go.md": page, **LIBRARY}))
     assert (about.description, about.docs_path) == ("Sorts lines.", "man/go.md")
+
+
+@pytest.mark.parametrize(("line", "expected"), [("sort", "The tree."), ("cat $d/../README.md", "")])
+def test_a_readme_that_a_script_reads_from_another_folder_is_its_data(line, expected):
+    files = {"bin/go.sh": f"#  S o r t e r\n{line}\n", "README.md": "The tree.", **LIBRARY}
+    assert read_metadata(bundle_of(files)).description == expected
