@@ -19,7 +19,7 @@ const bundles = within(document, "[data-bundle]").map((node) => ({
   shared: within(node, "a[data-shared]").map((link) => byId(link.hash.slice(1))),
 }));
 const shared = { name: "Shared files", files: within(byId("shared"), "[data-file]") };
-const parts = shared.files.length ? [shared, ...bundles] : bundles;
+const parts = shared.files.length ? [shared, ...bundles.filter(({ files }) => files.length)] : bundles;
 const links = drawTree(byId("tree"), parts);
 const namesIn = ({ name, boxes }) =>
   boxes.length ? boxes.filter((box) => box.checked).map((box) => box.dataset.name) : [name];

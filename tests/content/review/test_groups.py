@@ -99,11 +99,21 @@ def test_any_further_difference_keeps_a_bundle_out_of_the_group(team, sqlite_pag
     assert "further change" in shown
 
 
-def test_a_terminal_shows_the_edit_once_and_signs_the_names_that_are_kept(team, typing):
-    edit_library(team.registry, "abc")
-    shown = typing("y except typo", "y b", "y except b", "y")
+def test_a_terminal_shows_the_edit_once_and_signs_the_names_that_are_kept(team, typing, tmp_path):
+    root, names = tmp_path / "tools", ["t/a.sh", "t/b.sh", "t/c.sh"]
+    (root / "lib").mkdir(parents=True)
+    for name in "abc":
+        (root / f"{name}.sh").write_text(
+            f'#!/bin/sh\n. "$(dirname "$0")/lib/aws.sh"\necho {name}\n'
+        )
+    for library in (OLD, NEW):
+        (root / "lib/aws.sh").write_text(library)
+        team.do("sync", root, "--scripts", "--library", "lib", "--prefix", "t")
+        if library == OLD:
+            team.registry.approve(*names)
+    shown = typing("y except typo", "y t/b.sh", "y except t/b.sh", "y")
     assert shown.count("new_helper") == 1
-    assert approved(team.registry, "abc") == ["a", "c"]
+    assert approved(team.registry, names) == ["t/a.sh", "t/c.sh"]
 
 
 def test_an_import_is_read_in_one_go_and_signed_in_as_few_entries_as_fit(team, typing, monkeypatch):
