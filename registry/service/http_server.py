@@ -102,6 +102,10 @@ class _CallerAdmission:
             with closing(self._transport):
                 await self._app(scope, receive, send)
             return
+        if (scope["method"], scope["path"]) == ("GET", "/healthz"):
+            # A caller in an agent's sandbox sends its token to a proxy only once this has answered.
+            await JSONResponse({"status": "ok"})(scope, receive, send)
+            return
         cancellation = threading.Event()
         try:
             channel = self._channel(scope)

@@ -222,3 +222,8 @@ def test_the_process_that_holds_the_secrets_loads_nothing_of_the_server(service)
     modules = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
     assert "registry.service.mcp" in modules
     assert modules & {"registry.server", "sqlalchemy", "fastapi"} == set()
+
+
+def test_a_caller_behind_a_sandboxs_proxy_finds_the_service_without_a_token(service):
+    assert httpx.get(f"{service.url}/healthz").json() == {"status": "ok"}
+    assert httpx.get(f"{service.url}/v1/status").status_code == 401
