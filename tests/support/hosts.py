@@ -193,7 +193,7 @@ class Deployment:
         other.socket, other.folder = f"{SOCKET}2", self.folder
         self.host.write(f"{CONFIG}2", f'socket = "{other.socket}"\n{rules}\n[limits]\n{limits}\n')
         with self.host.serving(self.env | (env or {}), f"{CONFIG}2", f"{HOME}/2") as started:
-            other.process = started[0]
+            other.process, other.url = started
             yield other
 
 

@@ -81,6 +81,9 @@ class Machine:
     def _namespaces(self, writable):
         words = [require("bwrap"), "--unshare-all", "--die-with-parent", "--new-session"]
         words += ["--uid", self.uid, "--gid", 1000, "--ro-bind", "/", "/", "--proc", "/proc"]
+        # For root, bubblewrap covers parts of /proc, and Linux then lets no sandbox inside mount
+        # its own unless a whole one is mounted too. The next /tmp puts this one out of sight.
+        words += ["--tmpfs", "/tmp", "--bind", "/proc", "/tmp/proc"]
         words += ["--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/run", "--tmpfs", "/etc"]
         for each in Path("/etc").iterdir():
             if each.name not in OWN_ETC:

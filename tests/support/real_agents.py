@@ -69,13 +69,13 @@ def port_of(url):
     return urlsplit(url).port
 
 
-def converse(machine, agent, cwd, *calls, prompt="Go.", env=None, options=(), model=None):
-    """Run one session. The registry that `env` names is the only other thing that it can reach."""
+def converse(machine, agent, cwd, *calls, prompt="Go.", env=None, options=(), model=None, urls=()):
+    """Run one session. It reaches only its model, the registry that `env` names, and `urls`."""
     env = env or {}
     with StubProvider() as provider:
         provider.script(model or scripted(*calls))
         words, variables = _launch(machine, agent, provider.url)
-        urls = filter(None, [provider.url, env.get("REGISTRY_URL")])
+        urls = filter(None, [provider.url, env.get("REGISTRY_URL"), *urls])
         done = machine.run(
             [PROGRAMS[agent], *words, f"--model={MODELS[agent]}", *options],
             ports=list(map(port_of, urls)),
