@@ -9,7 +9,6 @@ from registry.client.git import scratch_environment
 from registry.core.scripts import EntryPoint, choose_entry
 from registry.core.step import Check, Neuter
 from registry.errors import InputError
-from registry.runner.agent_project import outside_env
 from registry.runner.arguments import checked_arguments
 from registry.runner.environment import missing_to_start
 from registry.runner.execute import execute_copy, require_needs
@@ -70,7 +69,7 @@ def _first_run(program: Program, check: Check, env: Mapping[str, str]) -> _Check
     if first.problem is None or first.outcome.timed_out:
         return first
     names = frozenset(real_paths(program, check, env))
-    if names and not can_confine(outside_env(env)):
+    if names and not can_confine(program.outside_env(env)):
         return first._replace(problem=f"{first.problem} {_STOOD_IN}{', '.join(sorted(names))}.")
     choices = [names, *(frozenset([name]) for name in sorted(names))] if names else []
     runs = (_run_check(program, check, env, real) for real in dict.fromkeys(choices))
@@ -119,7 +118,7 @@ def _require_detected(
     """Raise NeuterError unless the change makes the check fail in a script that still works."""
     change = apply_neuter(program.bundle, neuter)
     neutered = program._replace(bundle=change.bundle)
-    require_valid_syntax(change, outside_env(env))
+    require_valid_syntax(change, program.outside_env(env))
     if not _can_start(neutered, check, env):
         raise NeuterError("neuter_breaks_script", f"With {change} changed, it cannot start.")
     with private_copy(neutered, env) as copy:
@@ -195,7 +194,7 @@ def _run_check_in(
         env={**scratch_environment(env, copy.root), **stand_ins, **check.env},
         streams=Captured(check.stdin.encode(), MAX_OUTPUT_BYTES),
         timeout=timeout,
-        callers_data=paths.values() if can_confine(outside_env(env)) else None,
+        callers_data=paths.values() if can_confine(copy.program.outside_env(env)) else None,
     )
     with closing(outcome.folder) if outcome.folder else nullcontext() as folder:
         if outcome.timed_out:

@@ -24,7 +24,6 @@ from registry.core.scripts import (
 from registry.core.step import Locks
 from registry.core.verdict import Reason
 from registry.errors import RegistryError
-from registry.runner.agent_project import current_project, outside_env
 from registry.runner.program import LOCK_HINT, PrivateCopy, Program, dependency_digests
 from registry.runner.shims import interpreter_arguments
 from registry.runner.variables import find_program, is_withheld
@@ -120,7 +119,7 @@ def fingerprint(program: Program, env: Mapping[str, str]) -> str:
     variables = {name for member in program.closure() for name in member.step.needs.env}
     lines += [ascii((name, bool(env.get(name)))) for name in sorted(variables)]
     lines += environment_names(program, env)
-    if program.confinement or current_project():
+    if program.confinement or program.project:
         lines.append(ascii(("confined", program.step.sandbox)))
     return digest_of("\n".join(lines).encode())
 
@@ -227,10 +226,10 @@ def _unlocked_packages(dependency: Program) -> Iterator[str]:
 
 
 def _sandbox_needs(program: Program, env: Mapping[str, str]) -> Iterator[str]:
-    if program.step.sandbox or current_project():
+    if program.step.sandbox:
         from registry.runner.sandbox import sandbox_problem
 
-        if problem := sandbox_problem(outside_env(env)):
+        if problem := sandbox_problem(program.outside_env(env)):
             yield f"a sandbox is required, but {problem}"
 
 

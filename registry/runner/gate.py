@@ -153,10 +153,15 @@ def build_environments(
             pass
 
 
-def check(session: Session, reference: Reference, env: Mapping[str, str]) -> Decision:
+def check(
+    session: Session, reference: Reference, env: Mapping[str, str], admit: Admit | None = None
+) -> Decision:
     """Return the verdict on a reference, using reported health. Nothing is run."""
     try:
         verified = require_trusted(session, reference)
+        if admit:
+            admitted, env = admit(verified.program)
+            verified = verified._replace(program=admitted)
         _require_needs(verified, None, env)
         _lacks_environments(verified, None, env)
     except DeniedError as refusal:

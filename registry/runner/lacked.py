@@ -14,7 +14,6 @@ from typing import NamedTuple
 from registry.core.scripts import interpreter_of
 from registry.core.step import Sandbox, parse_host
 from registry.home import find_home
-from registry.runner.agent_project import current_project
 from registry.runner.permissions import Permissions
 from registry.runner.process import Outcome
 from registry.runner.program import Program
@@ -149,7 +148,7 @@ def _granting(attempt: Attempt, key: str, path: Path) -> tuple[tuple[str, str], 
     else:
         return ()
     is_spelt = str(path).isprintable() and not re.search(r"^~|.\$|\\", values[0][1])
-    project, survey = current_project(), attempt.permissions.survey
+    project, survey = attempt.program.project, attempt.permissions.survey
     is_refused = _within(path, (*find_home(attempt.callers), *find_home({})))
     if project and survey:
         is_refused |= bool(why_not_shown(path, path, project))

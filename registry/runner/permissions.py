@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from registry.core.step import Host, Sandbox, split_variable
 from registry.errors import RegistryError
 from registry.home import find_home
-from registry.runner.agent_project import AgentProject, current_project
 from registry.runner.program import (
+    AgentProject,
     Confinement,
     PrivateCopy,
     Program,
@@ -101,7 +101,7 @@ def confined_to(
         for entry in project.search_path.split(os.pathsep)
     ]
     packages = program.packages._replace(installer_env=os.environ)
-    confined = program._replace(packages=packages)
+    confined = program._replace(packages=packages, project=project)
     return confined, given | {"PATH": os.pathsep.join(path)}
 
 
@@ -130,7 +130,7 @@ def for_step(
     """
     program, is_check = copy.program, callers_data is not None
     declared, limits = program.step.sandbox, program.confinement
-    if project := current_project():
+    if project := program.project:
         declared = declared or Sandbox(write=(".",))
     if declared is None:
         return _for_check(copy, callers_data or (), env) if is_check else _own_rights(network)
@@ -272,7 +272,7 @@ def _in_project(
 
 def _machines(program: Program, env: Mapping[str, str]) -> Mapping[str, str]:
     """Return the variables with the machine's settings, which a confined step's caller lacks."""
-    return os.environ if current_project() or program.confinement else env
+    return os.environ if program.project or program.confinement else env
 
 
 def _own_rights(network: bool) -> Permissions | None:

@@ -44,6 +44,15 @@ class Confinement(NamedTuple):
     secrets: tuple[str, ...]
 
 
+class AgentProject(NamedTuple):
+    """The folder to which an MCP server confines steps, and the PATH that its agent gave it."""
+
+    folder: Path
+    search_path: str
+    #: The registry's own folders, whether or not they exist.
+    own_folders: tuple[Path, ...]
+
+
 class Program(NamedTuple):
     """A step in memory, built from approved content or from a local folder that the user names.
 
@@ -55,6 +64,12 @@ class Program(NamedTuple):
     dependencies: Mapping[str, "Program"] = MappingProxyType({})
     packages: PackageOptions = PackageOptions()
     confinement: Confinement | None = None
+    #: Through MCP, the project to which the step and its checks are confined.
+    project: AgentProject | None = None
+
+    def outside_env(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """Return the variables by which to find programs that start outside its sandbox."""
+        return os.environ if self.project else env
 
     @property
     def is_isolated(self) -> bool:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import registry
 from registry.client.git import ask_git
-from registry.runner.agent_project import AgentProject
 from registry.runner.folder_scan import is_env_file, is_protected, scan
+from registry.runner.program import AgentProject
 from registry.runner.protected_names import RUN_UNASKED, SHELL_STARTUP
 
 _AGENT_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")

@@ -21,11 +21,10 @@ from registry.core.times import format_time
 from registry.core.verdict import Decision
 from registry.errors import InputError, RegistryError, TimedOutError
 from registry.runner import gate, measuring, process
-from registry.runner.agent_project import AgentProject, working_for
 from registry.runner.measuring import Stopwatch
 from registry.runner.permissions import confined_to
 from registry.runner.process import Captured, Outcome, PassThrough, Streams
-from registry.runner.program import Program
+from registry.runner.program import AgentProject, Program
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _NO_INPUT = Captured()
@@ -50,6 +49,9 @@ class CheckOptions(NamedTuple):
         if self.offline and self.wait is not None:
             raise InputError("No approval can arrive offline, so there is nothing to wait for.")
         return session.under(self.lock, self.max_age if self.offline else None)
+
+    def admit(self, env: Mapping[str, str]) -> gate.Admit | None:
+        return partial(confined_to, self.project, env) if self.project else None
 
 
 class ServicePart(Protocol):
@@ -181,11 +183,8 @@ def run_step(
         started_at = time.time()
 
         # 2. Pass the gate: trust, arguments, needs, packages and health.
-        admit: gate.Admit | None = host.admit if host else None
-        if options.project:
-            admit = partial(confined_to, options.project, env)
+        admit = host.admit if host else options.admit(env)
         view, cwd = options.applied_to(session), cwd or Path.cwd()
-        until_sent.enter_context(working_for(options.project))
         step = gate.pass_gate(view, reference, entry, args, cwd, env, watch, admit)
         verdict = step.verdict
 
@@ -239,7 +238,7 @@ def check_steps(
                 # Each further attempt could take as long to fail.
                 verdicts.append(verdicts[-1]._replace(name=reference.name, digest=reference.digest))
             else:
-                verdicts.append(gate.check(view, reference, env))
+                verdicts.append(gate.check(view, reference, env, options.admit(env)))
         return verdicts
 
     if options.wait is None:

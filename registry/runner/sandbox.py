@@ -69,6 +69,11 @@ def sandbox_problem(env: Mapping[str, str]) -> str | None:
     return _probe(bwrap)
 
 
+def project_problem(env: Mapping[str, str]) -> str | None:
+    """Return why MCP's sandbox cannot start here, or None if it can."""
+    return sandbox_problem(env) or _probe_descriptors(_working_bwrap(env))
+
+
 def confinement_problem(env: Mapping[str, str], unseen: Iterable[Path]) -> str | None:
     """Return why a runner service's sandbox cannot start here. Raise if it would show too much."""
     require_outside_system(unseen)
@@ -183,6 +188,18 @@ def _probe(bwrap: str) -> str | None:
         return None
     remedy = next((f". {text}" for words, text in _REMEDIES.items() if words in problem), "")
     return f"bubblewrap cannot start one here ({problem}){remedy}"
+
+
+@cache
+def _probe_descriptors(bwrap: str) -> str | None:
+    """Distributions add `--bind-fd` to earlier versions, so a version number would not tell."""
+    root = os.open("/", os.O_PATH)
+    try:
+        problem = _try_command([bwrap, *_ISOLATION, "--ro-bind-fd", str(root), "/", _ENV], root)
+    finally:
+        os.close(root)
+    needed = "it takes bubblewrap 0.10, or your system's security update of an earlier one"
+    return problem and f"{needed} ({problem})"
 
 
 @cache

@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 
 from registry.core.step import Check, split_variable
-from registry.runner.agent_project import current_project
 from registry.runner.program import PrivateCopy, Program
 
 #: Data over either limit is not copied, and its stand-in is empty.
@@ -25,7 +24,7 @@ def real_paths(program: Program, check: Check, env: Mapping[str, str]) -> dict[s
         # A confined step's variables are secrets, and its sandbox hides the caller's data.
         return {}
     needed = {name for member in program.closure() for name in member.step.needs.env}
-    if current_project():
+    if program.project:
         # Its sandbox shows declared paths read-only, so only those that it writes need a stand-in.
         written = program.step.sandbox.write if program.step.sandbox else ()
         needed &= {split_variable(text)[0] for text in written}
@@ -41,7 +40,7 @@ def stand_in_variables(
     for name, path in paths.items():
         start, _, end = _split(env[name])
         # Through MCP nothing is copied, since that could reveal files that the sandbox hides.
-        folder, is_copied = copy.root / "stand-ins" / name, not current_project()
+        folder, is_copied = copy.root / "stand-ins" / name, not copy.program.project
         given = path if name in real else _stand_in(path, folder, is_copied)
         changed[name] = f"{start}{given}{end}"
     return changed

@@ -155,7 +155,8 @@ class Client:
     def check(self, ref: str, *, lock: PathLike | None = None, offline: bool = False) -> Verdict:
         """Say whether a reference may run here. It runs nothing, and a refusal is not raised."""
         with self._connection.working() as session:
-            options = _check_options(lock, offline)
+            project = self._connection.options().project
+            options = _check_options(lock, offline)._replace(project=project)
             verdict = check_step(
                 session, parse_reference(ref), env=self._connection.env(), options=options
             )

@@ -99,11 +99,12 @@ def address_problem(url: str, public_url: str) -> DoctorFinding | None:
     return DoctorFinding("public_url", "problem", "wrong_public_url", detail, _SET_PUBLIC_URL)
 
 
-def sandbox_finding(problem: str | None) -> DoctorFinding:
+def sandbox_finding(problem: str | None, mcp_problem: str | None) -> DoctorFinding:
     """Report what keeps a sandbox from starting. Steps that declare none still run."""
-    if problem is None:
+    if mcp_problem is None:
         return _ok("sandbox", "bubblewrap starts one here.")
-    detail = f"Steps that declare a sandbox are refused, because {problem}."
+    also = ", and steps that declare a sandbox," if problem else ""
+    detail = f"Runs through MCP{also} are refused, because {mcp_problem}."
     return DoctorFinding("sandbox", "warning", "no_sandbox", detail)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from registry.client.lockfile import find_lock, read_lock
 from registry.errors import InputError, RegistryError, UnreachableError
 from registry.home import find_home
-from registry.runner.agent_project import AgentProject
+from registry.runner.program import AgentProject
 from registry.runner.run import CheckOptions
-from registry.runner.sandbox import sandbox_problem
+from registry.runner.sandbox import project_problem
 
 
 class Project:
@@ -44,7 +44,7 @@ class Project:
         own = map(Path.resolve, project.own_folders)
         if self._holds_home or any(map(self._folder.is_relative_to, own)):
             raise self._no_project()
-        if problem := sandbox_problem(os.environ):
+        if problem := project_problem(os.environ):
             flags = ["--locked"] * self._is_locked + ["--offline"] * self._options.offline
             flags += ["--entry", entry] if entry else []
             command = shlex.join(["registry", "run", *flags, ref, "--", *args])

@@ -26,7 +26,7 @@ from registry.core.canonical_json import read_person, typed
 from registry.errors import ConflictError, InputError, RegistryError, TrustError
 from registry.runner.remote import RUNNER_VARIABLE
 from registry.runner.remote.call import Runner
-from registry.runner.sandbox import sandbox_problem
+from registry.runner.sandbox import project_problem, sandbox_problem
 from registry.sdk import approve
 from registry.sdk.approve import SshKey
 from registry.sdk.doctor import diagnose, own_protection, sandbox_finding, service_finding
@@ -183,7 +183,8 @@ def handle_doctor(args: argparse.Namespace) -> int:
         # A caller on a service's socket needs no registry of its own.
         is_only_caller = runner.socket_path and not session.settings.token
         findings = [] if is_only_caller else [*diagnose(session)]
-    finding, protection = sandbox_finding(sandbox_problem(os.environ)), None
+    finding = sandbox_finding(sandbox_problem(os.environ), project_problem(os.environ))
+    protection = None
     if runner.address:
         finding, protection = service_finding(runner)
     findings += [finding, *agent_findings(session.settings, Path.cwd())]

@@ -281,3 +281,32 @@ def test_without_a_sandbox_it_gives_the_command_unless_a_person_chose_otherwise(
     with connected_agent(tmp_path, env, "--unconfined") as agent:
         assert agent("run", ref="shell", args=[script]).json["exit_code"] == 0
     assert (tmp_path / "ran").read_text() == "given\n"
+
+
+def test_a_bubblewrap_that_cannot_bind_a_descriptor_is_no_sandbox(shared, tmp_path, cli):
+    refusal = 'case "$*" in *bind-fd*) echo "bwrap: Unknown option" >&2; exit 1; esac'
+    write(old := tmp_path / "bin/bwrap", f'#!/bin/sh\n{refusal}\nexec {require("bwrap")} "$@"\n')
+    old.chmod(0o755)
+    (project := tmp_path / "project").mkdir()
+    env = shared.env | {"PATH": f"{old.parent}:{os.environ['PATH']}"}
+    with connected_agent(project, env) as agent:
+        assert agent("run", ref="shell", args=["echo >ran"]).json.get("reason") == "no_sandbox"
+    assert not (project / "ran").exists()
+    findings = cli("doctor", "--json", env=env).json["findings"]
+    assert [each["code"] for each in findings if each["check"] == "sandbox"] == ["no_sandbox"]
+
+
+def test_check_judges_a_step_as_run_would(shared, tmp_path):
+    step = '[needs]\ncommands = ["own-tool"]\n[[check]]\nname = "a"\nstdout_contains = "hi"\n'
+    shared.publish("judged", {"run.sh": "#!/bin/sh\necho hi\n", "step.toml": step})
+    shared.approve("judged")
+    write(tool := tmp_path / "bin/own-tool", "#!/bin/sh\n")
+    tool.chmod(0o755)
+    # A token that cannot report leaves the pass on this machine alone.
+    env = shared.env | {"REGISTRY_TOKEN": shared.create_token("read")}
+    env["PATH"] = f"{tool.parent}:{os.environ['PATH']}"
+    with connected_agent(tmp_path, env) as agent:
+        assert agent("run", ref="judged").json["exit_code"] == 0
+        assert agent("check", ref="judged").json["reason"] == "health_unknown"
+    with connected_agent(tmp_path, env, "--offline") as agent:
+        assert agent("check", ref="judged").json["reason"] == "ok"
