@@ -55,7 +55,8 @@ def run(site: Site, count: int) -> Findings:
 
 def _try_everything(caller: Caller, revoked: str, is_down: bool, findings: Findings) -> None:
     """On a full disk reads may go on, as long as they are right."""
-    must_fail = [caller.publish(f"{revoked}-new", {"a.sh": "true"}), caller.revoke("approved")]
+    writes = [caller.publish(f"{revoked}-new", {"a.sh": "true"}), caller.revoke("approved")]
+    must_fail = [*writes]
     for reply, right in ((caller.check(revoked), 409), (caller.check("approved"), 200)):
         if is_down or reply.status != right:
             must_fail.append(reply)
@@ -63,7 +64,9 @@ def _try_everything(caller: Caller, revoked: str, is_down: bool, findings: Findi
         must_fail.append(caller.send("GET", "/readyz"))
     for reply in must_fail:
         is_clear = (reply.status, reply.code) == (503, "database_unavailable")
-        findings.count("clear 503s", is_clear)
+        # PostgreSQL can stop during a commit, and then nobody knows whether that held.
+        is_clear |= reply in writes and (reply.status, reply.code) == (500, "outcome_unknown")
+        findings.count("clear errors", is_clear)
         findings.expect(is_clear, f"During {revoked}, the server answered {reply}.")
     findings.expect(caller.send("GET", "/healthz").ok, "The server did not stay alive.")
 

@@ -41,14 +41,14 @@ def test_replicas_and_writers_work_through_pgbouncer(tmp_path, postgres, new_dat
 def test_a_full_disk_under_sqlite(tmp_path, new_database):
     findings = outages.run(Site(tmp_path, new_database("sqlite")), 1)
     assert findings.misses == []
-    assert findings.figures["clear 503s"] >= 2
+    assert findings.figures["clear errors"] >= 2
 
 
 def test_postgresql_stops_crashes_and_runs_out_of_space(tmp_path):
     with Postgres() as cluster:
         findings = outages.run(Site(tmp_path, cluster.create_database(), cluster), 1)
     assert findings.misses == []
-    assert findings.figures["clear 503s"] >= 12
+    assert findings.figures["clear errors"] >= 12
 
 
 def test_limits_refuse_under_a_memory_cap(tmp_path, new_database):
@@ -58,4 +58,4 @@ def test_limits_refuse_under_a_memory_cap(tmp_path, new_database):
 def test_the_largest_publish_adds_at_most_twice_its_size(tmp_path, new_database):
     findings = memory.run(Site(tmp_path, new_database("postgresql")), 1)
     assert findings.misses == []
-    assert findings.figures["JSON, publish adds, MiB"] > 32
+    assert findings.figures["tar.gz, publish adds, MiB"] > 32

@@ -132,7 +132,7 @@ def find_hints(bundle: Bundle, scans: Scans | None = None) -> list[Hint]:
             own = set(_scan(file, scanned, is_manifest=is_manifest))
             scans[key] = own, bare_paths_in(file, scanned)
         own, paths = scans[key]
-        found = own | {
+        found: set[tuple[int, HintKind]] = own | {
             (n, "callers_file") for n, path in paths if is_other_file(bundle, file, path)
         }
         if unlocked := manifests.get(file.path):
