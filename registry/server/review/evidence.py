@@ -38,6 +38,8 @@ def read(context: Context, version: Pair) -> tuple[list[ReportedChecks], list[Pa
 def approved_holders(tx: Transaction, version: Pair, files: Collection[str]) -> list[Pair]:
     """Return a few approved versions, other than this one, that hold these files between them."""
     log, found = tx.require_log(), dict[str, Pair]()
+    if not any(record.approvals for record in log.records.values()):
+        return []  # A first import would list every holder of its libraries for each bundle.
     for file, holder in store.holders_of(tx.db, files):
         was_approved = holder.digest in log.record(holder.name).approvals
         if was_approved and file not in found and holder != version:

@@ -155,7 +155,7 @@ def test_a_browser_imports_in_batches_and_then_reviews_an_edit_once(
     expect(page.locator(".file h3")).to_have_text(["lib/aws.sh", "a.sh", "b.sh", "c.sh"])
     # The shared file has to be read for `b` too, though `a` brought it to the page.
     page.get_by_label("a", exact=True).uncheck()
-    expect(page.locator("#progress")).to_contain_text("of 3 changed files")
+    assert "of 3 changed files" in page.locator("#progress").inner_text()
     page.get_by_label("a", exact=True).check()
     for count in (" 3 with one signature", ""):
         desk.read_through(page)
