@@ -189,6 +189,9 @@ def with_tools(
         shown = [path.resolve() for path in (*permissions.read, *permissions.write)]
         project = permissions.project or cwd
         tools.add_git(project if project in shown else cwd, shown)
+        # Through MCP they are hidden as `.env` is: unless `read` names the file itself.
+        kept = [path for path in shown if not permissions.project or path.is_file()]
+        tools.hide_git_credentials([p for p in permissions.protected if p.name == ".git"], kept)
         tools.add_toolchains()
         programs += (*programs_on_path(project, env),)
     # A service's secret, or a check's own value, outranks the machine's.

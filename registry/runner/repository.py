@@ -1,9 +1,10 @@
 """What Git needs in a sandbox: the repository of a folder that is only part of it, and settings."""
 
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,13 @@ _SETTINGS = (
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _INERT = ("core.fsmonitor=", "core.hooksPath=/dev/null", "core.splitIndex=false")
 _GIT_SECONDS = 30
+# The user and password in a web address, and whole settings that can hold a credential.
+_CREDENTIALS = re.compile(
+    rb"(?:(?<=http://)|(?<=https://))[^/\s]*@"
+    rb"|^[ \t]*[\w-]*(?:extraheader|helper|proxy|token|secret|password|pass)[ \t]*="
+    rb"(?:.*\\\r?\n)*.*",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class Repository(NamedTuple):
@@ -69,6 +77,21 @@ def write_partial_index(repository: Repository, folder: Path, copy: Path) -> boo
     # Keep the index's time: Git uses it to tell which files it must compare by content.
     shutil.copystat(index, copy)
     return True
+
+
+def without_credentials(folder: Path) -> Iterator[tuple[Path, bytes]]:
+    """Yield each settings file that has any, of a Git folder and its submodules, less those."""
+    for path in filter(_is_plain_file, (folder / "config", folder / "config.worktree")):
+        with suppress(OSError):
+            text, count = _CREDENTIALS.subn(b"", path.read_bytes())
+            if count:
+                yield path, text
+    # A submodule's name may have slashes, so its folder can lie at any depth.
+    is_own = os.path.exists(folder / "HEAD")  # noqa: PTH110
+    with suppress(OSError):
+        for below in [folder / "modules", folder / "worktrees"] if is_own else folder.iterdir():
+            if below.is_dir() and not below.is_symlink():
+                yield from without_credentials(below)
 
 
 def locating_settings(env: Mapping[str, str]) -> dict[str, str]:

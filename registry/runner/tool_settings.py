@@ -45,6 +45,7 @@ class ToolSettings:
         self.read: list[Path] = []
         self.substitutes: dict[Path, Path] = {}
         self.variables: dict[str, str] = {}
+        self._git_folders: list[Path] = []
 
     def add_home(self, home: Path, declared: Collection[str]) -> None:
         """Move the home here, and the folders that variables name in it, unless `declared`."""
@@ -88,11 +89,19 @@ class ToolSettings:
         if found is None or project.is_relative_to(self._folder.parent):
             return
         self.read += repository.paths_outside(found, project)
+        self._git_folders.append(found.common)
         # The folder and the repository above it are separate mounts.
         self.variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
         is_whole = any(found.top.is_relative_to(path.resolve()) for path in (project, *shown))
         if not is_whole and repository.write_partial_index(found, project, self._folder / "index"):
             self.substitutes[found.own / "index"] = self._folder / "index"
+
+    def hide_git_credentials(self, others: Sequence[Path], kept: Sequence[Path]) -> None:
+        """Hide those in the settings of the repository and of `others`, except within `kept`."""
+        for folder in {*self._git_folders, *others}:
+            for path, text in repository.without_credentials(folder):
+                if not any(map(path.is_relative_to, kept)):
+                    self.substitutes[path] = self._copy(text)
 
     def _certificates_at(self, path: str) -> str:
         """Return where a file or a folder of certificates is in the sandbox, without any key."""

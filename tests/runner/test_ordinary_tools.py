@@ -170,6 +170,12 @@ class TestGit:
         assert shown == "Second\n M part/a.txt\n"
         assert (repository / ".git/index").read_bytes() == index
 
+    def test_a_repository_outside_the_folder_brings_no_credential(self, repository):
+        git(repository, "config", "remote.origin.url", "https://SECRET@example.com/a")
+        (below := repository / "below").mkdir()
+        assert output_of("git remote get-url origin", below) == "https://example.com/a\n"
+        assert "SECRET" in output_of("git remote get-url origin", repository)
+
     @pytest.mark.parametrize("target", [".git", ".git/worktrees/linked"])
     def test_a_git_file_cannot_claim_another_repository(self, repository, home, tmp_path, target):
         git(repository, "worktree", "add", "-q", home / "linked")

@@ -263,6 +263,26 @@ def test_health_checks_are_confined_and_no_program_of_the_project_runs_outside(h
     assert not (here.home / "escaped").exists()
 
 
+def test_credentials_in_gits_settings_are_hidden_unless_read_names_the_file(here):
+    text = (
+        '[remote "origin"]\n\turl = https://ada:SECRET@example.com/a.git\n'
+        '[remote "ssh"]\n\turl = ssh://git@example.com/a.git\n'
+        '[http "https://example.com/"]\n\textraHeader = AUTHORIZATION: basic \\\n SECRET\n'
+        '[url "https://SECRET@example.com/"]\n\tinsteadOf = ex:\n'
+        '[credential]\n\thelper = "!echo password=SECRET"\n[github]\n\ttoken = SECRET\n'
+    )
+    files = (".git/config", "vendor/lib/.git/config", ".git/modules/a/b/config")
+    write(here.project / ".git/modules/a/b/HEAD")
+    for path in files:
+        with (here.project / path).open("a") as config:
+            config.write(text)
+    seen = here.run(f"git remote get-url origin; git remote get-url ssh; cat {' '.join(files)}")
+    assert seen["stdout"].startswith("https://example.com/a.git\nssh://git@example.com/a.git\n")
+    assert (seen["exit_code"], "SECRET" in seen["stdout"]) == (0, False)
+    named = here.run("cat .git/config", '[sandbox]\nread = [".git/config"]')
+    assert "SECRET" in named["stdout"]
+
+
 def test_the_home_is_no_project(here):
     with connected_agent(here.project, here.env, "--project", str(here.home)) as agent:
         refused = agent("run", ref="shell", args=["echo >ran"]).json
