@@ -137,10 +137,10 @@ def execute_copy(
                 command, cwd=cwd, env=variables, streams=streams, timeout=left, folder=copy.root
             )
     if outcome.exit_code and permissions and permissions.private and callers_data is None:
-        from registry.runner.lacked import Attempt, what_it_lacked
+        from registry.runner.lacked import SandboxedRun, what_it_lacked
 
         callers = os.environ if permissions.project else env
-        attempt = Attempt(copy.program, permissions, args, cwd, env, callers)
+        attempt = SandboxedRun(copy.program, permissions, args, cwd, env, callers)
         outcome = outcome._replace(lacked=what_it_lacked(attempt, outcome))
     if changes:
         note = _PROTECTED.format(changes="; ".join(changes)).encode(errors="replace")

@@ -30,13 +30,13 @@ class Findings(NamedTuple):
     closed: list[str]
 
 
-class _Listing(NamedTuple):
+class _FolderContents(NamedTuple):
     stamp: tuple[int, int] | None
     folders: list[str]
     findings: Findings | None
 
 
-_last_scans: dict[str, dict[str, _Listing]] = {}
+_last_scans: dict[str, dict[str, _FolderContents]] = {}
 
 
 def scan(roots: Iterable[str], skipped: Collection[str]) -> Findings:
@@ -82,7 +82,7 @@ def is_env_file(path: str) -> bool:
     return is_named and not os.path.exists(f"{path}/pyvenv.cfg")
 
 
-def _list(folder: str, root: str, status: os.stat_result) -> _Listing:
+def _list(folder: str, root: str, status: os.stat_result) -> _FolderContents:
     is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
     # The dot makes it fail for a folder that can be read and not entered.
     with os.scandir(f"{folder}/.") as listed:
@@ -100,4 +100,4 @@ def _list(folder: str, root: str, status: os.stat_result) -> _Listing:
         if lower.startswith(".env"):
             found.env_files.append(path)
     stamp = (status.st_ino, status.st_ctime_ns) if is_settled else None
-    return _Listing(stamp, folders, found if any(found) else None)
+    return _FolderContents(stamp, folders, found if any(found) else None)

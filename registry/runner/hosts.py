@@ -24,8 +24,8 @@ from pathlib import Path
 from registry.core.step import Host
 from registry.errors import RegistryError
 from registry.runner.holding import Held, with_options
+from registry.runner.host_relay import HostRelay, literal_address
 from registry.runner.process import FORWARDED, Command, Outcome
-from registry.runner.relay import Relay, literal_address
 
 #: Further connections wait until one closes. Each takes a thread and two descriptors.
 MAX_CONNECTIONS = 128
@@ -85,7 +85,7 @@ class _Network:
     def __init__(self, hosts: Sequence[Host], stack: ExitStack) -> None:
         self._addresses, self._stack = _addresses(hosts), stack
         self._hosts = {(self._addresses[host.name], host.port): host for host in hosts}
-        self._relay = Relay(os.eventfd(0))
+        self._relay = HostRelay(os.eventfd(0))
         stack.callback(os.close, self._relay.ended)
         self._selector = stack.enter_context(selectors.PollSelector())
         self._carriers: list[threading.Thread] = []

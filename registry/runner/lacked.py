@@ -39,7 +39,7 @@ _PATH = re.compile(
 )
 
 
-class Attempt(NamedTuple):
+class SandboxedRun(NamedTuple):
     """One sandboxed run. Of the `callers` variables, only those `given` were offered to it."""
 
     program: Program
@@ -57,7 +57,7 @@ class _Lack(NamedTuple):
     values: tuple[tuple[str, str], ...] = ()
 
 
-def what_it_lacked(attempt: Attempt, outcome: Outcome) -> str | None:
+def what_it_lacked(attempt: SandboxedRun, outcome: Outcome) -> str | None:
     """Describe what a failed run is known to have been denied, or return None."""
     text = outcome.stderr[-_TAIL_BYTES:].decode(errors="replace")
     errors = [line[:_MAX_LINE] for line in text.splitlines()]
@@ -76,7 +76,7 @@ def what_it_lacked(attempt: Attempt, outcome: Outcome) -> str | None:
     return "\n".join(lines)
 
 
-def _hosts(attempt: Attempt, outcome: Outcome, errors: list[str]) -> Iterator[_Lack]:
+def _hosts(attempt: SandboxedRun, outcome: Outcome, errors: list[str]) -> Iterator[_Lack]:
     limits, sources = attempt.permissions.limits, _sources(attempt.program)
     for text, reason, detail in outcome.refused:
         # A name that a step with secrets asks for may be part of one.
@@ -102,7 +102,7 @@ def _with_port(name: str, texts: list[str]) -> str:
     return f"{name}:{443 if found[1] else 80}" if found else name
 
 
-def _paths(attempt: Attempt, errors: list[str]) -> Iterator[_Lack]:
+def _paths(attempt: SandboxedRun, errors: list[str]) -> Iterator[_Lack]:
     permissions, cwd = attempt.permissions, attempt.cwd
     programs = (path for each in permissions.programs for path in installation(Path(each)))
     shown = [*system_paths(), *programs, *permissions.read, *permissions.write]
@@ -126,7 +126,7 @@ def _paths(attempt: Attempt, errors: list[str]) -> Iterator[_Lack]:
             yield _Lack(f"reading {path}", values)
 
 
-def _named(attempt: Attempt, errors: Iterable[str]) -> Iterator[Path]:
+def _named(attempt: SandboxedRun, errors: Iterable[str]) -> Iterator[Path]:
     """Yield the last path in each error, with the real home in place of the throw-away one."""
     private, home = attempt.permissions.private, attempt.permissions.variables.get("HOME", "~")
     for line in errors:
@@ -138,7 +138,7 @@ def _named(attempt: Attempt, errors: Iterable[str]) -> Iterator[Path]:
                 yield _real(attempt.cwd / text)
 
 
-def _granting(attempt: Attempt, key: str, path: Path) -> tuple[tuple[str, str], ...]:
+def _granting(attempt: SandboxedRun, key: str, path: Path) -> tuple[tuple[str, str], ...]:
     """Return what declares a path, if step.toml can name it: in the folder, or below the home."""
     home = _real(Path(attempt.callers.get("HOME") or "/"))
     if path.is_relative_to(attempt.cwd):
@@ -156,7 +156,7 @@ def _granting(attempt: Attempt, key: str, path: Path) -> tuple[tuple[str, str], 
     return tuple(values) if is_spelt and not is_refused else ()
 
 
-def _commands(attempt: Attempt, errors: list[str]) -> Iterator[_Lack]:
+def _commands(attempt: SandboxedRun, errors: list[str]) -> Iterator[_Lack]:
     for found in filter(None, map(_NO_COMMAND.search, errors)):
         program = find_program(found[1], attempt.callers)
         is_declared = found[1] in attempt.program.step.needs.commands
@@ -164,7 +164,7 @@ def _commands(attempt: Attempt, errors: list[str]) -> Iterator[_Lack]:
             yield _Lack(f"the command {program}", (("commands", found[1]),))
 
 
-def _variables(attempt: Attempt) -> Iterator[_Lack]:
+def _variables(attempt: SandboxedRun) -> Iterator[_Lack]:
     if (
         withheld := attempt.callers.keys()
         - attempt.given.keys()

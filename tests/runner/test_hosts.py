@@ -17,7 +17,7 @@ import pytest
 
 from registry.core.step import Host
 from registry.errors import RegistryError
-from registry.runner import hosts, relay
+from registry.runner import host_relay, hosts
 from registry.runner.process import Captured, Command, launch
 from registry.runner.server_name import server_names
 from tests.support.hosts import scratch_host
@@ -82,11 +82,11 @@ def hello(name):
 @pytest.fixture
 def resolver(monkeypatch):
     """Answer the runner's look-ups from a table, and let it connect to loopback alone."""
-    answers, attempt = {"localhost": ["127.0.0.1"]}, relay.Relay._attempt
+    answers, attempt = {"localhost": ["127.0.0.1"]}, host_relay.Relay._attempt
 
     def look_up(name, port, **_):
         name = name.decode()
-        found = [name] if relay.literal_address(name) else answers.get(name)
+        found = [name] if host_relay.literal_address(name) else answers.get(name)
         if not found:
             raise socket.gaierror(socket.EAI_NONAME, "unknown")
         families = {True: socket.AF_INET6, False: socket.AF_INET}
@@ -98,7 +98,7 @@ def resolver(monkeypatch):
 
     look_up.answers, look_up.tried = answers, []
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(relay.Relay, "_attempt", on_loopback)
+    monkeypatch.setattr(host_relay.Relay, "_attempt", on_loopback)
     for name in ("https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)

@@ -100,9 +100,10 @@ def test_packages_without_a_lock_never_meet_a_secret(service):
     assert_refused(service.run("team/unlocked"), "packages_unlocked")
 
 
-def test_the_service_never_installs_a_scripts_unlocked_packages(service):
+@pytest.mark.parametrize("step", [NEEDS_SECRET, ""], ids=["secret", "plain"])
+def test_the_service_never_installs_a_scripts_unlocked_packages(service, step):
     script = "# /// script\n# dependencies = ['a']\n# ///\nprint('ran')\n"
-    service.approve("team/inline", {"demo.py": script, "step.toml": NEEDS_SECRET})
+    service.approve("team/inline", {"demo.py": script, "step.toml": step})
     done = service.run("team/inline")
     assert_refused(done, "packages_unlocked")
 

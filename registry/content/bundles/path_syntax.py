@@ -52,7 +52,7 @@ _FUNCTIONS = {"function_definition", "function_declaration", "method_definition"
 _CHOICES = {"list", "tuple", "array", "parenthesized_expression", "boolean_operator", "await"}
 
 
-class Statement(NamedTuple):
+class PathStatement(NamedTuple):
     """One thing that a script does with a path.
 
     `set` gives `name` a value, and `export` passes `name` on. `use` reads or runs a path, `name`
@@ -67,10 +67,10 @@ class Statement(NamedTuple):
     in_function: bool = False
 
 
-def parse_statements(data: bytes, language: str) -> list[Statement]:
+def parse_statements(data: bytes, language: str) -> list[PathStatement]:
     """Parse a script in `shell`, `python` or `node`."""
     root = _parser(language).parse(data).root_node
-    reader = _Shell() if language == "shell" else _Code(language)
+    reader = _Shell() if language == "shell" else _ProgramStatements(language)
     try:
         reader.read(root)
     except RecursionError:
@@ -102,12 +102,12 @@ def _up(value: Expression, times: int) -> Expression:
 
 class _Statements:
     def __init__(self) -> None:
-        self.found: list[Statement] = []
+        self.found: list[PathStatement] = []
         self._function_end = 0
 
     def add(self, kind: str, node: "Node", value: Expression = "", name: str = "") -> None:
         in_function = node.start_byte < self._function_end
-        self.found.append(Statement(kind, node.start_point[0] + 1, value, name, in_function))
+        self.found.append(PathStatement(kind, node.start_point[0] + 1, value, name, in_function))
 
     def use(self, kind: str, node: "Node", value: Expression) -> None:
         """Add a value that may be a path, from a variable or from a folder that was entered."""
@@ -272,7 +272,7 @@ class _Shell(_Statements):
         return printed
 
 
-class _Code(_Statements):
+class _ProgramStatements(_Statements):
     def __init__(self, language: str) -> None:
         super().__init__()
         self._is_python = language == "python"

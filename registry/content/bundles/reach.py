@@ -13,7 +13,13 @@ from typing import NamedTuple
 
 from registry.content.bundles.file_types import has_doc_name
 from registry.content.bundles.imports import node_files, python_files
-from registry.content.bundles.path_syntax import MAIN_FILE, OWN_FILE, UNKNOWN, Expression, Statement
+from registry.content.bundles.path_syntax import (
+    MAIN_FILE,
+    OWN_FILE,
+    UNKNOWN,
+    Expression,
+    PathStatement,
+)
 from registry.content.bundles.relative_paths import language_of, statements_in
 from registry.core.bundle import Bundle, File
 from registry.core.scripts import scripts_in
@@ -50,10 +56,10 @@ class Reached(NamedTuple):
     unresolved: set[Unresolved]
 
 
-class _Script(NamedTuple):
+class _ParsedScript(NamedTuple):
     """Each statement with the variables that it reads and its results so far, and plain values."""
 
-    statements: list[tuple[Statement, _Values, dict[object, _Values]]]
+    statements: list[tuple[PathStatement, _Values, dict[object, _Values]]]
     constants: dict[str, _Values]
     #: The variables that can start anything in it, and those that it reads before it sets them.
     names: set[str]
@@ -87,7 +93,7 @@ class Reach:
         self.script, self.find = cache(self._parse), cache(self._find)
         self.language = cache(lambda path: language_of(read(path)))
         self.below = cache(lambda folder: [each for each in files if _is_below(each, folder)])
-        self._run = cache(lambda path, exported: _Process(self, path, dict(exported)))
+        self._run = cache(lambda path, exported: _StartedScript(self, path, dict(exported)))
 
     def of(self, paths: Iterable[str]) -> Reached:
         """Return these files, and all that the scripts among them reach."""
@@ -111,11 +117,11 @@ class Reach:
             queue += [(each, passed) for each in process.called]
         return reached
 
-    def _parse(self, path: str, language: str) -> _Script:
-        data, script = self.read(path).data, _Script([], {}, set(), set())
+    def _parse(self, path: str, language: str) -> _ParsedScript:
+        data, script = self.read(path).data, _ParsedScript([], {}, set(), set())
         is_large = len(data) > _MAX_PARSED_BYTES
         seen = set()
-        for each in [Statement("unknown", 1)] if is_large else statements_in(data, language):
+        for each in [PathStatement("unknown", 1)] if is_large else statements_in(data, language):
             # Functions are followed again at the end, so one of each statement in them is enough.
             if each.in_function and each.kind != "set" and each._replace(line=0) in seen:
                 continue
@@ -194,7 +200,7 @@ class Reach:
             yield _Place("" if path == "." else path, links)
 
 
-class _Process:
+class _StartedScript:
     """One script as it starts, with the code that it loads. `called` are the files that it uses."""
 
     def __init__(self, tree: Reach, spelling: str, inherited: dict[str, _Values]) -> None:
@@ -204,7 +210,7 @@ class _Process:
         self._tree, self._loaded = tree, set[_Place]()
         self._paths = inherited | {MAIN_FILE: (spelling,)}
         self._exported = {"PATH", "PYTHONPATH", *inherited}
-        self._functions: list[tuple[str, str, _Script]] = []
+        self._functions: list[tuple[str, str, _ParsedScript]] = []
         place = tree.find(spelling)[0]
         language = tree.language(place.path) or "other"
         if language == "python":
@@ -231,7 +237,7 @@ class _Process:
         self.reads |= loaded[2].reads
         self._follow(*loaded, is_late=False)
 
-    def _follow(self, spelling: str, file: str, script: _Script, *, is_late: bool) -> None:
+    def _follow(self, spelling: str, file: str, script: _ParsedScript, *, is_late: bool) -> None:
         paths, known = self._paths, self._paths.keys()
         paths[OWN_FILE] = (spelling,)
         for statement, names, results in (
@@ -254,7 +260,7 @@ class _Process:
                     shown = shown.replace(_ROOT, ".") if shown.strip("*") else ""
                     self.reached.unresolved.add(Unresolved(file, statement.line, shown, missed[1]))
 
-    def _do(self, statement: Statement, values: _Values, file: str) -> tuple[str, str] | None:
+    def _do(self, statement: PathStatement, values: _Values, file: str) -> tuple[str, str] | None:
         """Follow a statement. Return a path that it misses, and why."""
         kind = statement.kind
         if kind == "unknown":
@@ -345,7 +351,7 @@ class _Process:
         elif place not in self._loaded and len(place.links) <= 8:
             self.called[spelling] = None
 
-    def _import(self, statement: Statement, values: _Values) -> tuple[str, str] | None:
+    def _import(self, statement: PathStatement, values: _Values) -> tuple[str, str] | None:
         folder, missed = posixpath.dirname(self._paths[OWN_FILE][0]), None
         is_python = statement.kind == "import"
         for name in values:

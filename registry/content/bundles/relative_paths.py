@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import islice
 
 from registry.content.bundles.imports import imported
-from registry.content.bundles.path_syntax import Statement, parse_statements
+from registry.content.bundles.path_syntax import PathStatement, parse_statements
 from registry.core.bundle import Bundle, File
 from registry.core.scripts import interpreter_of
 
@@ -49,16 +49,16 @@ def language_of(file: File) -> str | None:
     return "shell" if interpreter.name in _SHELLS else "other"
 
 
-def statements_in(data: bytes, language: str) -> list[Statement]:
+def statements_in(data: bytes, language: str) -> list[PathStatement]:
     """Return what a script does with paths and modules, in the order of its lines."""
     text = data.decode("utf-8-sig", "replace")
     if language == "other":
         starts = (match.start() for match in _OTHER_LANGUAGE.finditer(text))
-        return [Statement("unknown", text.count("\n", 0, start) + 1) for start in starts]
+        return [PathStatement("unknown", text.count("\n", 0, start) + 1) for start in starts]
     found = parse_statements(text.encode(), language)
     for start, _, name in imported(language, text) if language != "shell" else ():
         kind = "import" if language == "python" else "require"
-        found.append(Statement(kind, text.count("\n", 0, start) + 1, name))
+        found.append(PathStatement(kind, text.count("\n", 0, start) + 1, name))
     return sorted(found, key=lambda each: each.line)
 
 

@@ -90,7 +90,7 @@ def check_out(location: str) -> Iterator[Checkout]:
     # A repository that is itself a bundle is named for its folder.
     name = re.split(r"[/:]", address.removesuffix(".git").rstrip("/"))[-1].strip(".")[:100]
     with tempfile.TemporaryDirectory(prefix="registry-sync-") as scratch:
-        git = _Repository(Path(scratch, "git"), url)
+        git = _FetchTarget(Path(scratch, "git"), url)
         folder = Path(scratch, "files", name or "repository").resolve()
         try:
             commit = git.fetch(ref or "HEAD")
@@ -104,7 +104,7 @@ def check_out(location: str) -> Iterator[Checkout]:
         yield Checkout(folder, clone_address(path) if is_local else address, commit, absent)
 
 
-class _Repository:
+class _FetchTarget:
     """A bare repository of our own, and the address to fetch into it."""
 
     def __init__(self, folder: Path, url: str) -> None:

@@ -88,7 +88,7 @@ class ShownFile(NamedTuple):
         return self.height > LONG_LINES
 
 
-class SharedFile(NamedTuple):
+class SharedChange(NamedTuple):
     """A change to one path, the first diff that has it, and how many groups of the page have it."""
 
     file: ShownFile
@@ -102,11 +102,11 @@ class PageFiles:
     def __init__(self) -> None:
         self.origins = Origins()
         self._highlighter, self._room = Highlighter(), INLINE_LINES
-        self._met: dict[Hashable, SharedFile] = {}
+        self._met: dict[Hashable, SharedChange] = {}
         self._hinted: set[tuple[Hashable, Hint]] = set()
 
     @property
-    def shared(self) -> list[SharedFile]:
+    def shared(self) -> list[SharedChange]:
         """The changes that several groups have, which the page shows once, above them all."""
         return [each for each in self._met.values() if each.holders > 1]
 
@@ -130,7 +130,7 @@ class PageFiles:
                 hunks = list(self._highlighter.hunks(change.hunks, *sides, own))
             counts = len(self._met), change.added, change.removed, height
             file = ShownFile(change._replace(hunks=[]), *counts, change_key(change), origin, hunks)
-            self._met[key] = SharedFile(file, diff._replace(changes=[]), 1)
+            self._met[key] = SharedChange(file, diff._replace(changes=[]), 1)
             yield file
 
     def unlisted(self, bundle: Bundle, hints: list[Hint]) -> list[Hint]:

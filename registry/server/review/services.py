@@ -52,7 +52,7 @@ from registry.server.log import append
 from registry.server.log.revocations import impact_of
 from registry.server.log.store import entries_after
 from registry.server.review import evidence, store
-from registry.server.review.changed_files import PageFiles, SharedFile, ShownFile
+from registry.server.review.changed_files import PageFiles, SharedChange, ShownFile
 from registry.server.verdicts.services import decide_from_database
 
 #: A batch lists at most this many files. The changes of any one bundle fit.
@@ -116,7 +116,7 @@ class Reviews(NamedTuple):
 
     after: str
     reviews: list[Review]
-    shared: list[SharedFile]
+    shared: list[SharedChange]
     more: int
 
     @property
@@ -193,7 +193,7 @@ def prepare(
     with context.read() as tx:
         reviews = _for_one_signature(_review(tx, person, each, roll_back) for each in references)
         together = [each.item for each in reviews if each.can_sign]
-        page, room, met = _Page(tx, together), PAGE_FILES, set[Listed]()
+        page, room, met = _ReviewPage(tx, together), PAGE_FILES, set[Listed]()
         for place, review in enumerate(reviews):
             if review.blocked_reason and (len(reviews) > 1 or review.blocked_reason in _UNREADABLE):
                 continue
@@ -323,7 +323,7 @@ def _listed(tx: Transaction, digest: str | None) -> set[Listed]:
     return set(catalogue_store.read_listing(tx.db, digest).files) if digest else set()
 
 
-class _Page:
+class _ReviewPage:
     """Works out what a page shows of each item. A change that several have is worked out once."""
 
     def __init__(self, tx: Transaction, together: Sequence[Item]) -> None:

@@ -44,7 +44,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _Address = tuple[socket.AddressFamily, Any]
 
 
-class _RefusedError(Exception):
+class _HostRefusedError(Exception):
     def __init__(self, reason: RefusalReason, detail: str) -> None:
         self.reason, self.detail = reason, detail
 
@@ -58,7 +58,7 @@ def literal_address(name: str) -> IPv4Address | IPv6Address | None:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
-class Relay:
+class HostRelay:
     """Carries one sandbox's connections, each in the thread that calls `carry`.
 
     `ended` is a descriptor that becomes readable at `end`.
@@ -100,7 +100,7 @@ class Relay:
                     self.reached.add(str(host))
                     self._copy(client, server, host)
                     return
-            except _RefusedError as refusal:
+            except _HostRefusedError as refusal:
                 self.refuse(str(host), refusal.reason, refusal.detail)
             except OSError:
                 pass
@@ -120,7 +120,7 @@ class Relay:
             _require_remote(host, addresses)
             return self._tunnel(proxy, str(host)) if proxy else self._connect(addresses)
         except (OSError, InputError) as error:
-            raise _RefusedError("unreachable", str(error)) from error
+            raise _HostRefusedError("unreachable", str(error)) from error
 
     def _resolve(self, name: str, port: int) -> list[_Address]:
         """Ask the system's resolver in a thread that holds nothing, since it cannot be stopped."""
@@ -211,11 +211,11 @@ class Relay:
         try:
             names = server_names(sent)
         except ValueError:
-            raise _RefusedError("server_name", "its TLS handshake cannot be read") from None
+            raise _HostRefusedError("server_name", "its TLS handshake cannot be read") from None
         for name in names or ():
             if name != host.name:
                 shown = name if _NAME.fullmatch(name) else "another site"
-                raise _RefusedError("server_name", f"its TLS handshake asked for {shown}")
+                raise _HostRefusedError("server_name", f"its TLS handshake asked for {shown}")
         return names is not None
 
     def _wait(self, events: Mapping[socket.socket | int, int], seconds: float = math.inf) -> None:
@@ -283,4 +283,4 @@ def _require_remote(host: Host, addresses: list[_Address]) -> None:
     for _, (text, *_) in addresses:
         address = literal_address(text)
         if address is None or any(address in network for network in _LOCAL):
-            raise _RefusedError("local_address", f"it resolves to the local address {text}")
+            raise _HostRefusedError("local_address", f"it resolves to the local address {text}")
