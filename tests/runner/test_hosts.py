@@ -82,7 +82,7 @@ def hello(name):
 @pytest.fixture
 def resolver(monkeypatch):
     """Answer the runner's look-ups from a table, and let it connect to loopback alone."""
-    answers, attempt = {"localhost": ["127.0.0.1"]}, host_relay.Relay._attempt
+    answers, attempt = {"localhost": ["127.0.0.1"]}, host_relay.HostRelay._attempt
 
     def look_up(name, port, **_):
         name = name.decode()
@@ -98,7 +98,7 @@ def resolver(monkeypatch):
 
     look_up.answers, look_up.tried = answers, []
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(host_relay.Relay, "_attempt", on_loopback)
+    monkeypatch.setattr(host_relay.HostRelay, "_attempt", on_loopback)
     for name in ("https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
