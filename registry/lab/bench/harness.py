@@ -1,5 +1,6 @@
 """What surrounds an arm's agents in a trial: its sandbox, and its way to the arm's steps."""
 
+import os
 import shlex
 import site
 import sys
@@ -89,6 +90,7 @@ def _require_steps_usable(context: RunContext, arm: Arm, harness: Harness) -> No
 
 def _write_program(folder: Path, gateway: Gateway, pin: str) -> Path:
     """Write a `registry` with its settings in it, since agents pass on different variables."""
+    searched = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     variables = {
         "REGISTRY_URL": gateway.url,
         "REGISTRY_TOKEN": gateway.token,
@@ -96,6 +98,8 @@ def _write_program(folder: Path, gateway: Gateway, pin: str) -> Path:
         "REGISTRY_HOME": str(folder / "home"),
         # The agent has another HOME, where `pip install --user` put nothing.
         "PYTHONUSERBASE": site.getuserbase(),
+        # It must find the same copy of the package as this process did.
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, searched)),
     }
     settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     python = shlex.quote(sys.executable)
