@@ -42,6 +42,11 @@ class Endpoints:
         """Return the server's verdict, whether it allows or refuses."""
         return self._http.get("/v1/check", ref=ref, fingerprint=fingerprint, also=(404, 409))
 
+    def check_many(self, refs: Sequence[str]) -> dict[str, Json]:
+        """Return the server's verdict on each reference."""
+        answer = self._http.ask("/v1/check", {"refs": refs}, also=(409,))
+        return dict(zip(refs, answer["verdicts"], strict=True))
+
     def bundle(self, digest: str) -> Json:
         return self._http.get(f"/v1/bundles/{_segment(digest)}")
 

@@ -52,6 +52,11 @@ class HttpApi:
         """Send JSON once."""
         return self._write_once(self._post_request(path, body))
 
+    def ask(self, path: str, body: Any, *, also: Collection[int] = ()) -> dict[str, Any]:
+        """Post a question that changes nothing. `also` is as for `get`."""
+        request = self._post_request(path, body)._replace(is_idempotent=True)
+        return self._answer(self._transport.send(request), also)
+
     def post_idempotent(
         self, path: str, body: Any, *, patient: bool = True, **query: Any
     ) -> dict[str, Any]:

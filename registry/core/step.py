@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from registry.core.arguments import match_arguments, read_arguments
 from registry.core.bundle import Bundle, File
@@ -131,8 +132,16 @@ class Step(NamedTuple):
         return tuple(check.name for check in self.checks if check.name in named)
 
 
+# One publish asks for a bundle's step many times, and a bundle never changes.
+_STEPS: WeakKeyDictionary[Bundle, Step] = WeakKeyDictionary()
+
+
 def read_step(bundle: Bundle) -> Step:
     """Read the bundle's step.toml. Any mistake in it is an InputError with the code `bad_step`."""
+    return _STEPS.get(bundle) or _STEPS.setdefault(bundle, _parse_step(bundle))
+
+
+def _parse_step(bundle: Bundle) -> Step:
     file = next((file for file in bundle if file.path.lower() == STEP_FILE), None)
     if file is None:
         return Step()

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from registry.client.transport import HttpTransport
 from registry.core.names import is_name
 from registry.sdk.publishing.publish import read_path
 from registry.sdk.publishing.sync import name_for
@@ -67,6 +68,38 @@ def test_only_what_changed_is_published(registry, cli, root):
         done = cli("sync", root, "--json", *options, env=registry.env)
         assert statuses(done) == {"a": "unchanged", "b": "changed", "c": "new"}
     assert writes(registry) != before
+
+
+def test_names_are_checked_in_batches_that_a_bad_one_does_not_spoil(sync, root, monkeypatch):
+    too_long, prefix = "b" * 190, "p" * 100
+    write_files(root, {f"{folder}/SKILL.md": DOC for folder in ("a", too_long, "c", "d", "e", "f")})
+    monkeypatch.setattr("registry.sdk.publishing.sync._BATCH", 2)
+    sync("--prefix", prefix)
+    write_files(root, {"a/step.toml": "[", "c/gone": Path("../../elsewhere"), "e/new.md": ""})
+    sent, send = [], HttpTransport.send
+    monkeypatch.setattr(HttpTransport, "send", lambda *args: sent.append(args[1]) or send(*args))
+    done = sync("--prefix", prefix)
+    assert failures(done).keys() == {"a", too_long, "c"}
+    assert failures(done)[too_long] == "bad_name"
+    assert list(statuses(done).values()) == ["unchanged", "changed", "unchanged"]
+    assert sum(request.target.startswith("/v1/check") for request in sent) == 3
+
+
+def test_what_is_published_after_its_name_was_checked_is_not_replaced(
+    sync, root, sqlite_registry, monkeypatch
+):
+    write_files(root, {"a/SKILL.md": DOC, "b/SKILL.md": DOC})
+    theirs, send = [], HttpTransport.send
+
+    def publish_first(transport, request):
+        if request.target.startswith("/v1/versions?") and not theirs:
+            theirs.append(None)
+            sqlite_registry.publish("b", {"SKILL.md": "Theirs"})
+        return send(transport, request)
+
+    monkeypatch.setattr(HttpTransport, "send", publish_first)
+    done = sync()
+    assert (statuses(done), failures(done)) == ({"a": "new"}, {"b": "unexpected_newest"})
 
 
 def test_unchanged_content_that_was_revoked_is_warned_of(sync, root, sqlite_registry):

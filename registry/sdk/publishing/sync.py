@@ -2,14 +2,18 @@
 
 import hashlib
 import os
+import threading
 import time
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from registry.client.endpoints import Json
 from registry.client.http import text_in
 from registry.client.lockfile import Lock
 from registry.client.session import Session
@@ -36,6 +40,7 @@ from registry.sdk.publishing.publish import publish, require_publishable
 
 _MAX_PARTS = 4
 _MAX_CHARACTERS = 200
+_BATCH = 50
 _DOT, _SEPARATOR = "dot-", "--"
 _ALLOWED_SECRETS_FILE = ".registry-allowed-secrets"
 
@@ -77,9 +82,11 @@ def sync(
     `sourced` are the name, digest and path of each version that has the tree as its source.
     """
     allowed = [*allowed_secrets, *_read_allowed_secrets(tree.root)]
+    named = _names(tree, prefix)
+    verdict_on = _checked_ahead(session, named.values())
 
     def send(name: str, bundle: Bundle, location: Location) -> tuple[str, list[BundleWarning]]:
-        answer = session.api.check(name)
+        answer = verdict_on(name)
         newest, reason = text_in(answer, "digest"), text_in(answer, "reason")
         place, source = tree.place_of(location), tree.source_of(location)
 
@@ -111,7 +118,7 @@ def sync(
         others = [BundleWarning(Topic.CONTENT, each) for each in said if each not in map(str, own)]
         return "changed" if newest else "new", [*others, *own, *_pin_warnings(session, bundle)]
 
-    return _for_each_bundle(tree, _names(tree, prefix), send)
+    return _for_each_bundle(tree, named, send)
 
 
 def check_tree(
@@ -174,6 +181,34 @@ def name_at(tree: BundleTree, path: Path, prefix: str) -> str:
 
 def _names(tree: BundleTree, prefix: str) -> dict[Location, str]:
     return {location: name_at(tree, location.path, prefix) for location in tree.locations}
+
+
+def _checked_ahead(session: Session, names: Iterable[str]) -> Callable[[str], Json]:
+    """Return a lookup of verdicts. The server judges the next batch while the caller uses one."""
+    valid = list(filter(is_name, map(str.lower, names)))
+    start_of = {name: place - place % _BATCH for place, name in enumerate(valid)}
+
+    @cache
+    def batch(start: int) -> Future[dict[str, Json]]:
+        verdicts: Future[dict[str, Json]] = Future()
+
+        def ask() -> None:
+            try:
+                verdicts.set_result(session.api.check_many(valid[start : start + _BATCH]))
+            except Exception as error:
+                verdicts.set_exception(error)
+
+        # An executor's thread would keep Ctrl-C waiting for the server.
+        threading.Thread(target=ask, daemon=True).start()
+        return verdicts
+
+    def verdict_on(name: str) -> Json:
+        verdicts = batch(start_of[name]).result()
+        if (following := start_of[name] + _BATCH) < len(valid):
+            batch(following)
+        return verdicts[name]
+
+    return verdict_on
 
 
 def _pin_warnings(session: Session, bundle: Bundle) -> list[BundleWarning]:
