@@ -55,6 +55,16 @@ def test_a_script_runs_by_its_name_and_only_its_own_library_changes_it(
     assert changed == {"bin/hi.sh", "lib/greet.sh"}
 
 
+def test_a_bundle_with_links_is_not_installed(sync, ask, root, sqlite_registry, tmp_path):
+    write_files(root, {"bin/hi.sh": START + '. "$D/lib/greet.sh"', "lib/greet.sh": "echo hi"})
+    (root / "bin/lib").symlink_to("../lib")
+    sync()
+    sqlite_registry.approve("bin/hi.sh")
+    done = ask("install", "bin/hi.sh", "--to", tmp_path / "hi", "--json")
+    assert not (tmp_path / "hi").exists()
+    assert done.json["code"] == "has_links"
+
+
 @pytest.mark.parametrize("is_repository", [True, False])
 def test_nothing_private_is_reached(sync, ask, root, is_repository):
     private = ["local.conf", ".env", "notes/a.txt", "skill/own.txt", "conf/b.local"]

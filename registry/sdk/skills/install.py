@@ -23,6 +23,7 @@ from registry.content.schemas.receipt import (
 )
 from registry.core.bundle import Bundle, digest_of
 from registry.core.names import Reference
+from registry.core.step import read_step
 from registry.core.times import format_time
 from registry.core.verdict import Decision, Reason
 from registry.errors import ConflictError, InputError, RegistryError
@@ -65,6 +66,7 @@ def install(
     approved under the same name. The log tells which those are, so no marker file is needed.
     """
     verdict, bundle = approved_content(session, reference)
+    _refuse_links(verdict.name, bundle)
     target = Path(os.path.realpath(folder))
     found = scan(target)
     local = without_generated(found)
@@ -165,6 +167,13 @@ def report_copy(
         seconds=ReceiptSeconds(),
     )
     return outbox.submit(session, receipt)
+
+
+def _refuse_links(name: str, bundle: Bundle) -> None:
+    """An installed folder is verified as files alone, and without its links a script breaks."""
+    if links := read_step(bundle).links:
+        message = f"{name} needs the link {min(links)!r} of its [links], which only a run makes."
+        raise InputError(message, code="has_links", hint=f"Use it with: registry run {name}")
 
 
 def _remember(session: Session, reference: Reference, target: Path) -> None:
