@@ -77,12 +77,15 @@ def own_files(bundle: Bundle, script: File | None) -> list[File]:
     scripts = [file for file in bundle if interpreter_of(file)]
     code = {folder for each in scripts for folder in _folders_of(each.path)}
     code -= _folders_of(script.path)
+    has_code_at_top = any("/" not in each.path for each in scripts)
     sources = b"\n".join(each.data[:_MAX_SCANNED_BYTES] for each in scripts[:_MAX_SCANNED])
 
     def is_own(place: int, doc: File) -> bool:
         folder, name = posixpath.split(doc.path)
         if _is_named_for(doc, script) or folder == posixpath.dirname(script.path):
             return True
+        if not folder and has_code_at_top and _rank(doc) > 1:
+            return False
         # A comment often points readers to a README, so only a path to one counts.
         mention = f"/{name}" if _rank(doc) == 1 else name
         is_read = place < _MAX_SCANNED and mention.encode() in sources

@@ -38,6 +38,17 @@ def test_the_description_comes_from_the_first_source_that_has_one():
     assert metadata_of({"a.csv": "x"}) == ("", None, "")
 
 
+def test_a_doc_beside_other_code_at_the_top_does_not_describe_a_script():
+    files = {
+        "step.toml": 'entry.default.script = "bin/a.sh"',
+        "bin/a.sh": "#!/bin/sh\n# Tidy up.\nls",
+        "setup.sh": "#!/bin/sh",
+        "STATUS.md": "All builds pass.",
+    }
+    assert metadata_of(files) == ("Tidy up.", None, "")
+    assert metadata_of(files | {"README.md": "Tidies."}).description == "Tidies."
+
+
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
 
 
