@@ -57,7 +57,8 @@ class PathStatement(NamedTuple):
 
     `set` gives `name` a value, and `export` passes `name` on. `use` reads or runs a path, `name`
     only tests or prints it, and `maybe` is a word that may be no path at all. `source`, `import`
-    and `require` load code, `cd` enters a folder, and `unknown` cannot be followed.
+    and `require` load code, `cd` enters a folder, and `unknown` cannot be followed. `command` is a
+    program's bare `name`, which is looked for on PATH.
     """
 
     kind: str
@@ -192,7 +193,11 @@ class _Shell(_Statements):
             for word, value in zip(words, values, strict=True):
                 self.use(kind, word, value)
             if re.fullmatch(r"[\w.-]+", name):
-                self.add("maybe", node, ("join", ("var", "PATH"), name))
+                self.add("command", node, ("join", ("var", "PATH"), name), name)
+            # Git runs `git-NAME` from PATH for a subcommand that is not its own.
+            if name == "git" and operands and re.fullmatch(r"[\w-]+", str(operands[0])):
+                program = f"git-{operands[0]}"
+                self.add("command", node, ("join", ("var", "PATH"), program), program)
             if "python" in name.lower() and "-m" in values[:-1]:
                 self.add("import", node, values[values.index("-m") + 1], "__main__")
 
@@ -279,12 +284,17 @@ class _ProgramStatements(_Statements):
         #: The function being read, and the unique name of each of its own variables.
         self._function = ""
         self._locals: dict[str, str] = {}
+        #: The full name of what Python imports under another name, or from `sys`.
+        self._aliases: dict[str, str] = {}
 
     def read(self, node: "Node | None") -> Expression:
         """Return a node's value. What is not part of a path counts as a use of its children."""
-        if node is None or node.type in ("comment", "import_statement", "import_from_statement"):
+        if node is None or node.type == "comment":
             return UNKNOWN
-        if node.end_byte - node.start_byte < 30 and (known := _CODE_NAMES.get(_text(node))):
+        if node.type in ("import_statement", "import_from_statement"):
+            self._note_aliases(node)
+            return UNKNOWN
+        if node.end_byte - node.start_byte < 30 and (known := _CODE_NAMES.get(self._spelt(node))):
             return known
         value = self._expression(node) if not self._binds(node) else UNKNOWN
         if value is not None:
@@ -293,6 +303,19 @@ class _ProgramStatements(_Statements):
         for child in node.named_children:
             self.use(kind, child, self.read(child))
         return UNKNOWN
+
+    def _note_aliases(self, node: "Node") -> None:
+        module = _text(node.child_by_field_name("module_name"))
+        for each in node.children_by_field_name("name"):
+            words = _text(each).split()
+            if words and (len(words) > 1 or module == "sys"):
+                self._aliases[words[-1]] = f"{module}.{words[0]}".lstrip(".")
+
+    def _spelt(self, node: "Node | None") -> str:
+        """Return a node's text, with the full name in place of an alias at its start."""
+        first, *rest = re.split(r"(?=[.\[])", _text(node), maxsplit=1)
+        full = first if first in self._locals else self._aliases.get(first, first)
+        return "".join([full, *rest])
 
     def _binds(self, node: "Node") -> bool:
         """Read a node that gives names their values, and say whether it is one."""
@@ -380,7 +403,7 @@ class _ProgramStatements(_Statements):
         function = node.child_by_field_name("function") or node.child_by_field_name("constructor")
         given = node.child_by_field_name("arguments")
         values = [self.read(n) for n in (given.named_children if given else ()) if not n.is_extra]
-        owner, _, name = _text(function).rpartition(".")
+        owner, _, name = self._spelt(function).rpartition(".")
         target = function and function.child_by_field_name("object")
         if target and not re.fullmatch(r"(?:\w+\.)?(?:os|\w*path|osp|pathlib|fs|url|glob)", owner):
             values.insert(0, self.read(target))
@@ -392,7 +415,7 @@ class _ProgramStatements(_Statements):
         if owner == "sys.path" or name == "addsitedir":
             self.add("set", node, last, "PYTHONPATH")
         elif name in ("import_module", "__import__"):
-            self.add("import", node, values[bool(owner)] if values[bool(owner) :] else UNKNOWN)
+            self.add("import", node, values[bool(target)] if values[bool(target) :] else UNKNOWN)
         elif name in ("require", "import", "chdir"):
             self.add("cd" if name == "chdir" else "require", node, last)
         else:

@@ -31,7 +31,8 @@ OUTSIDE = "is outside the root"
 _ROOT = "\0"
 _MAX_VALUES, _MAX_LENGTH, _MAX_PARSED_BYTES = 32, 1000, 2**20
 _COMPUTED = "cannot be worked out"
-_ALWAYS = frozenset({"source", "import", "require", "unknown", "export"})
+_BY_NAME = "is called by name, so a run needs it on the caller's PATH"
+_ALWAYS = frozenset({"source", "import", "require", "unknown", "export", "neighbour"})
 
 _Values = tuple[str, ...]
 
@@ -117,6 +118,12 @@ class Reach:
             queue += [(each, passed) for each in process.called]
         return reached
 
+    def count(self, spelling: str, *, with_folders: bool) -> int:
+        """Count what a wildcard matches. `with_folders`, a folder counts as the files in it."""
+        paths = {place.path for place in self.find(spelling)}
+        folders = paths & self.children.keys() if with_folders else set()
+        return len((paths - folders).union(*map(self.below, folders)))
+
     def _parse(self, path: str, language: str) -> _ParsedScript:
         data, script = self.read(path).data, _ParsedScript([], {}, set(), set())
         is_large = len(data) > _MAX_PARSED_BYTES
@@ -130,11 +137,20 @@ class Reach:
             if each.kind == "set":
                 values = self.evaluate(each.value, {}, script.constants)
                 script.constants[each.name] = _merged(values, script.constants.get(each.name, ()))
+            if each.kind == "command":
+                each = self._command(each, path)
             if names or each.kind in _ALWAYS:
                 script.statements.append((each, names, {}))
                 script.names.update([*names, *[OWN_FILE] * (each.kind in _ALWAYS)])
                 script.reads.update(name for name in names if name not in script.constants)
         return script
+
+    def _command(self, statement: PathStatement, caller: str) -> PathStatement:
+        """Make a command a `neighbour` if a script beside its caller has its name."""
+        path = posixpath.join(posixpath.dirname(caller), statement.name)
+        if path != caller and path in self.files and self.language(path):
+            return statement._replace(kind="neighbour", name=path)
+        return statement._replace(kind="maybe")
 
     def evaluate(
         self, value: Expression, paths: Mapping[str, _Values], constants: Mapping[str, _Values]
@@ -272,6 +288,9 @@ class _StartedScript:
             relative = [each for each in values if each[:1] not in (_ROOT, UNKNOWN, "/", "~")]
             values = (*values, *(f"{folder}/{each}" for folder in folders for each in relative))
         rooted = [path for value in values for path in self._paths_in(value)]
+        if kind == "neighbour":
+            taken = [self._take(path, "maybe", file) for path in rooted]
+            return None if None in taken else (statement.name, _BY_NAME)
         if kind in ("set", "cd"):
             is_list = statement.name.endswith("PATH")
             own = rooted if is_list else [each for each in values if each.startswith(_ROOT)]
@@ -308,7 +327,7 @@ class _StartedScript:
         if UNKNOWN in spelling or "{" in spelling:
             return _COMPUTED if is_needed else ""
         why: str | None = ""
-        if len(tree.find(spelling)) > MAX_FOLDER_FILES:
+        if "*" in spelling and tree.count(spelling, with_folders=is_needed) > MAX_FOLDER_FILES:
             return f"matches over {MAX_FOLDER_FILES} files"
         for place in tree.find(spelling):
             path = place.path

@@ -68,6 +68,16 @@ def test_shell_names_its_own_folder_in_many_ways(text):
         ("sys.path.insert(0, os.path.dirname(__file__) + '/../lib')\nimport os, a", "lib/a.py"),
         ("sys.path.append(str(Path(__file__).parents[1]))\nfrom lib import (\n a,\n)", "lib/a.py"),
         ("sys.path += [f'{sys.path[0]}/..']\nimportlib.import_module('lib.a')", "lib/a.py"),
+        (
+            "from os.path import join as j, dirname\nfrom sys import path as p\n"
+            "p.append(j(dirname(__file__), '../lib'))\nimport a",
+            "lib/a.py",
+        ),
+        (
+            "from sys import argv, path\npath.append(dirname(argv[0]) + '/../lib')\nimport a",
+            "lib/a.py",
+        ),
+        ("import os.path as p\nopen(p.join(p.dirname(__file__), '../data/a.txt'))", "data/a.txt"),
         ("sys.path[:0] = [f'{sys.path[0]}/../lib']\ntry: import a\nexcept: print 'x'", "lib/a.py"),
     ],
 )
@@ -157,6 +167,26 @@ def test_a_path_that_is_not_followed_is_given_with_its_line(name, text, path):
     found = reached(name, text, withheld={"bin/private": "it is ignored"})
     assert [each[:3] for each in found.unresolved] == [(f"bin/{name}", 2, path)]
     assert found.files == set()
+
+
+@pytest.mark.parametrize("wildcard", ["../*", "../part*"])
+def test_the_limit_on_a_wildcard_counts_the_files_in_its_folders(wildcard):
+    more = {f"part{n % 3}/{n}.txt": "" for n in range(reach_module.MAX_FOLDER_FILES + 1)}
+    found = reached("x.sh", HERE + f'ls "$D"/{wildcard}', more)
+    assert found.files == set()
+    assert [each[:3] for each in found.unresolved] == [("bin/x.sh", 2, f"bin/{wildcard}")]
+
+
+@pytest.mark.parametrize("call", ["git-b", "git b -v", "f() { x=$(git b); }"])
+def test_a_neighbour_that_is_called_by_name_is_unresolved_unless_the_script_sets_path(call):
+    more = {"bin/git-b": "#!/bin/sh", "bin/git": "not a script"}
+    found = reached("x.sh", HERE + call, more)
+    assert [each[:3] for each in found.unresolved] == [("bin/x.sh", 2, "bin/git-b")]
+    assert reached("x.sh", HERE + f'PATH="$D:$PATH"\n{call}', {"bin/git-b": "#!/bin/sh"}) == (
+        {"bin/git-b"},
+        {},
+        set(),
+    )
 
 
 def test_deep_nesting_is_unresolved_and_no_crash():
