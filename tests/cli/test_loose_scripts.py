@@ -62,7 +62,7 @@ def test_a_bundle_with_links_is_not_installed(sync, ask, root, sqlite_registry, 
     sqlite_registry.approve("bin/hi.sh")
     done = ask("install", "bin/hi.sh", "--to", tmp_path / "hi", "--json")
     assert not (tmp_path / "hi").exists()
-    assert done.json["code"] == "has_links"
+    assert (done.code, done.json["code"]) == (64, "has_links")
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
