@@ -139,14 +139,14 @@ def test_a_mistake_in_the_settings_publishes_nothing(sync, ask, root, text):
 
 def test_a_skill_that_reaches_outside_its_folder_is_warned_of(ask, root):
     doc = skill_doc("a") + "See [this](../../references/x.md), and not ../absent.md.\n"
-    script = START + '. "$D/../../../shared/lib.sh"\ncat "$D/../SKILL.md"'
+    script = START + '. "$D/../../../common/lib.sh"\ncat "$D/../SKILL.md"'
     write_files(root, {"skills/a/SKILL.md": doc, "skills/a/scripts/x.sh": script})
-    write_files(root, {"references/x.md": "", "shared/lib.sh": ""})
+    write_files(root, {"references/x.md": "", "common/lib.sh": ""})
     done = ask("sync", root, "--json")
     found = [(each["file"], each["path"]) for each in done.json["unresolved"]]
     assert found == [
         ("skills/a/SKILL.md", "../../references/x.md"),
-        ("skills/a/scripts/x.sh", "../../shared/lib.sh"),
+        ("skills/a/scripts/x.sh", "../../common/lib.sh"),
     ]
     assert all(path in done.err for _, path in found)
 

@@ -5,7 +5,7 @@ import pytest
 
 from registry.content.bundles.packages import read_lock
 from registry.core.bundle import File
-from registry.runner.packages.machine_settings import PYPI
+from registry.runner.packages.machine_settings import public_index
 from tests.support.locks import package_lock
 from tests.support.package_index import PackageIndex, npm_lock
 from tests.support.skill_trees import write_files
@@ -242,7 +242,7 @@ def test_no_server_stands_in_for_a_folders_own_package(
 def test_this_machines_index_and_the_public_one_may_be_named(lock, index):
     index.npm("ws", "1.0.0")
     files = {
-        "requirements.txt": f"-i {PYPI}\ntop==1.0; python_version >= '3.8'\n",
+        "requirements.txt": f"-i {public_index()}\ntop==1.0; python_version >= '3.8'\n",
         "uv.toml": f'[[index]]\nurl = "{index.url}/simple/"',
         ".npmrc": f"@corp:registry={index.url}/npm",
     }
@@ -356,7 +356,7 @@ def uv_lock(version):
     wheel = f'{{ url = "https://a.test/leaf-{version}-py3-none-any.whl", hash = "{{}}" }}'
     return (
         f'version = 1\n[[package]]\nname = "leaf"\nversion = "{version}"\n'
-        f'source = {{ registry = "{PYPI}" }}\nwheels = [{wheel}]\n'
+        f'source = {{ registry = "{public_index()}" }}\nwheels = [{wheel}]\n'
     )
 
 

@@ -10,15 +10,15 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+from uv import find_uv_bin
 
 from registry.core.parsing import Table, parse_toml
 from registry.errors import RegistryError
-
-_ASK = "pip compile - --emit-index-url --no-header --no-config --no-cache --offline --python"
-_ARGV = [sys.executable, "-m", "uv", *_ASK.split(), sys.executable]
-PYPI = subprocess.run(_ARGV, input="", capture_output=True, text=True, env={}).stdout.split()[-1]
 
 _UV_VARIABLES = (
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_PROXY_INDEX"),
@@ -165,17 +165,29 @@ def _pip_indexes(pip: Mapping[str, str], has_default: bool) -> list[dict[str, An
     extra = pip.get("extra-index-url", "").split()
     servers = [url for url in extra if url.startswith(("http://", "https://"))]
     folders = [url for url in extra if url not in servers]
-    urls = sorted([*servers, pip.get("index-url", PYPI)], key=is_pypi)
+    urls = sorted([*servers, pip.get("index-url", public_index())], key=is_pypi)
     if has_default:
         return [{"url": url} for url in urls[:-1] if not is_pypi(url)]
     *first, last = dict.fromkeys([*urls, *folders])
     indexes: list[dict[str, Any]] = [{"url": url} for url in first]
-    return indexes if last == PYPI else [*indexes, {"url": last, "default": True}]
+    return indexes if last == public_index() else [*indexes, {"url": last, "default": True}]
+
+
+@cache
+def public_index() -> str:
+    """Return the address of PyPI, which uv takes when nothing names an index."""
+    words = ("pip", "compile", "-", "--emit-index-url", "--no-header", "--no-config", "--no-cache")
+    argv = [find_uv_bin(), *words, "--offline", "--python", sys.executable]
+    done = subprocess.run(argv, input="", capture_output=True, text=True, cwd="/", env={})
+    if done.returncode:
+        message = f"uv cannot say which index is its default: {done.stderr.strip()}"
+        raise RegistryError(message, code="packages_failed")
+    return done.stdout.split()[-1]
 
 
 def is_pypi(url: str) -> bool:
-    """Say whether an address is the public index."""
-    return url.split("/")[2:3] == PYPI.split("/")[2:3]
+    """Say whether an address is on the public index."""
+    return url.split("/")[2:3] == [urlsplit(public_index()).netloc]
 
 
 def _add_from_pip(chosen: dict[str, Any], pip: Mapping[str, str], home: Path) -> None:

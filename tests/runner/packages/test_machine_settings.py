@@ -8,7 +8,7 @@ import pytest
 
 from registry.errors import RegistryError
 from registry.runner.packages.installers import Installer, PackagesError
-from registry.runner.packages.machine_settings import PYPI, uv_settings
+from registry.runner.packages.machine_settings import public_index, uv_settings
 from tests.support.package_index import npm_lock, serving_index
 from tests.support.programs import require
 from tests.support.steps import program_of, run_step
@@ -112,8 +112,11 @@ def test_pips_extra_folder_supplies_only_what_the_indexes_lack(machine, package_
 
 
 def test_pypi_comes_last_wherever_pip_lists_it(machine, package_index):
-    machine({"PIP_INDEX_URL": "{url}/simple", "PIP_EXTRA_INDEX_URL": f"{PYPI}/"})
-    listed = [{"url": f"{package_index.url}/simple"}, {"url": f"{PYPI}/", "default": True}]
+    machine({"PIP_INDEX_URL": "{url}/simple", "PIP_EXTRA_INDEX_URL": f"{public_index()}/"})
+    listed = [
+        {"url": f"{package_index.url}/simple"},
+        {"url": f"{public_index()}/", "default": True},
+    ]
     assert uv_settings(os.environ)["index"] == listed
 
 
