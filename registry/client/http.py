@@ -93,7 +93,8 @@ class HttpApi:
     def _write_until_answered(self, request: Request, pauses: Sequence[float]) -> dict[str, Any]:
         lost = None
         for pause in (0, *pauses):
-            time.sleep(pause)
+            if pause:  # Even a sleep of no time gives the processor away.
+                time.sleep(pause)
             try:
                 return self._answer(self._transport.send(request))
             except NoAnswerError as error:
