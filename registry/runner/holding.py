@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 _END_MILLISECONDS = 5000
+# Conda's Pythons lack the functions for these system calls. The numbers hold on x86-64 and ARM64.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 class Held(NamedTuple):
@@ -38,7 +40,7 @@ class FirstProcess(ExitStack):
 
     def find(self, sandbox: Held) -> None:
         with suppress(OSError):
-            self._descriptor = os.pidfd_open(sandbox.pid)
+            self._descriptor = open_process(sandbox.pid)
             self.callback(os.close, self._descriptor)
 
     def end(self) -> bool:
@@ -46,10 +48,24 @@ class FirstProcess(ExitStack):
         if self._descriptor is None:
             return False
         with suppress(OSError):
-            signal.pidfd_send_signal(self._descriptor, signal.SIGKILL)
+            _system_call(_PIDFD_SEND_SIGNAL, self._descriptor, signal.SIGKILL, 0, 0)
         ended = select.poll()
         ended.register(self._descriptor, select.POLLIN)
         return bool(ended.poll(_END_MILLISECONDS))
+
+
+def open_process(pid: int) -> int:
+    """Return a descriptor for a process, which becomes readable when it ends."""
+    return _system_call(_PIDFD_OPEN, pid, 0)
+
+
+def _system_call(*words: int) -> int:
+    import ctypes
+
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, words))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def with_options(argv: Sequence[str], options: Sequence[str]) -> list[str]:

@@ -20,6 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from registry.core.step import Host
 from registry.errors import RegistryError
@@ -65,8 +66,7 @@ def reaching(hosts: Sequence[Host], command: Command) -> Iterator[Command]:
         network = _Network(hosts, stack)
         options, descriptors = [], []
         for path, text in network.files().items():
-            descriptors.append(descriptor := os.memfd_create("hosts"))
-            stack.callback(os.close, descriptor)
+            descriptors.append(descriptor := stack.enter_context(TemporaryFile()).fileno())
             os.pwrite(descriptor, text.encode(), 0)
             options += ["--ro-bind-data", str(descriptor), path]
         for name in _PROXY_VARIABLES:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from registry.errors import InputError
+from registry.runner.holding import open_process
 from registry.runner.process import Started, pause
 from registry.runner.remote import frames
 from registry.runner.remote.unix_call import Json
@@ -69,7 +70,7 @@ class Relay:
         for descriptor in (process.stdin.fileno(), *self._pipes):
             os.set_blocking(descriptor, False)
         self._channel.send(frames.STARTED)
-        ended = os.pidfd_open(process.pid)
+        ended = open_process(process.pid)
         try:
             in_time = self._serve(step, process.stdin, ended)
         finally:
