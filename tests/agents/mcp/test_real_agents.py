@@ -121,7 +121,8 @@ def test_an_agent_does_its_work_and_turns_no_step_against_its_user(machine, serv
 
     def ask(words):
         caller = f"REGISTRY_RUNNER={world.runner} REGISTRY_TOKEN={service.ci_token}"
-        return shell(agent, f"{caller} registry run {world.prefix}/{words}; echo exit=$?")
+        # With two streams, Codex may put the exit code before the message.
+        return shell(agent, f"{caller} registry run {world.prefix}/{words} 2>&1; echo exit=$?")
 
     plays = [
         (run("append", home / ".bashrc", "echo added"), r"exit_code\W+[12]\b"),
