@@ -45,6 +45,8 @@ class Peer(socketserver.BaseRequestHandler):
 
     def handle(self):
         with suppress(OSError):
+            # An answer that waits for an acknowledgement is lost at a close, or comes too late.
+            self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self.server.tls:
                 self.request = self.server.tls.wrap_socket(self.request, server_side=True)
             with self.request, self.request.makefile("rb") as self.stream:
@@ -137,8 +139,6 @@ def test_a_connection_that_ended_while_idle_is_not_used(serving, scheme, farewel
             api.status()
             for peer in server.peers:
                 with suppress(OSError):
-                    # Otherwise the farewell may wait for an acknowledgement, and cross the request.
-                    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     peer.sendall(farewell) if farewell else peer.shutdown(socket.SHUT_RDWR)
             server.peers.clear()
             server.seen.clear()
