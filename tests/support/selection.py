@@ -1,4 +1,4 @@
-"""`--fast`: the tests to run while you work, in under a minute."""
+"""`--fast`: the tests to run while you work, in about a minute and a half."""
 
 from pathlib import Path
 
